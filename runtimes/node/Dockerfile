@@ -1,0 +1,12 @@
+ARG BASE_IMAGE=node:22-slim
+FROM ${BASE_IMAGE}
+
+ENV NODE_ENV=production NODE_PATH=/app/node_modules
+WORKDIR /app
+COPY package.json package-lock.json ./
+RUN npm ci --omit=dev --ignore-scripts && npm cache clean --force
+COPY *.js ./
+
+USER 65532:65532
+EXPOSE 8888
+ENTRYPOINT ["node", "/app/server.js"]

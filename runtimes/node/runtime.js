@@ -1,0 +1,161 @@
+/** The HTTP contract: a generic server that is specialized once and then serves its function. */
+"use strict";
+
+const http = require("node:http");
+const path = require("node:path");
+const express = require("express");
+const { WebSocketServer } = require("ws");
+const { BODY_LIMIT, BodyError, readBody } = require("./body");
+const { invoke, invokeWebSocket, logFailure, sendText } = require("./invoke");
+const { describeFailure, load } = require("./loader");
+
+const V1_CODE = path.join(process.env.USERFUNCVOL ?? "/userfunc", "user");
+const SPECIALIZE_PATHS = new Set(["/specialize", "/v2/specialize"]);
+// Not all of 127.0.0.0/8: service meshes deliver outside traffic from 127.0.0.6.
+const LOOPBACK = new Set(["127.0.0.1", "::ffff:127.0.0.1", "::1"]);
+// Longer than any router keeps an idle connection, so that the router closes first.
+const KEEP_ALIVE_MS = 620_000;
+const PING_INTERVAL_MS = 60_000;
+const GOING_AWAY = 1001;
+const CLOSE_HANDSHAKE_MS = 1000;
+
+class Runtime {
+  /** @type {Function | undefined} */
+  #handler;
+  /** Stays set after a failed load, which may have run part of the function's code. */
+  #claimed = false;
+  /** @type {Set<http.ServerResponse | import("ws").WebSocket>} */
+  #inFlight = new Set();
+  /** @type {(() => void) | undefined} */
+  #onDrained;
+  #webSockets = new WebSocketServer({ noServer: true, maxPayload: BODY_LIMIT });
+
+  constructor() {
+    const app = express();
+    app.disable("x-powered-by");
+    app.disable("etag");
+    // In any other mode Express puts stack traces in its error pages.
+    app.set("env", "production");
+    app.use((request, response) => this.#serve(request, response));
+
+    // The router bounds calls, and the sidecar holds a connection on which it never sends.
+    const timeouts = { headersTimeout: 0, requestTimeout: 0, keepAliveTimeout: KEEP_ALIVE_MS };
+    this.server = http.createServer({ ...timeouts, noDelay: true, maxHeaderSize: 1 << 20 }, app);
+    this.server.on("upgrade", (request, socket, head) => this.#upgrade(request, socket, head));
+  }
+
+  /**
+   * Stops listening and closes WebSockets, which have no end to wait for.
+   * @param {() => void} onDrained Called once no call is in flight.
+   */
+  drain(onDrained) {
+    this.#onDrained = onDrained;
+    this.server.close();
+    for (const call of this.#inFlight) {
+      if (call instanceof http.ServerResponse) {
+        call.shouldKeepAlive = false;
+      } else {
+        call.close(GOING_AWAY);
+        setTimeout(() => call.terminate(), CLOSE_HANDSHAKE_MS);
+      }
+    }
+    if (!this.#handler || this.#inFlight.size === 0) onDrained();
+  }
+
+  /** @param {http.ServerResponse | import("ws").WebSocket} call */
+  #track(call) {
+    this.#inFlight.add(call);
+    call.once("close", () => {
+      this.#inFlight.delete(call);
+      if (this.#onDrained && this.#inFlight.size === 0) setImmediate(this.#onDrained);
+    });
+  }
+
+  /**
+   * @param {express.Request} request
+   * @param {express.Response} response
+   */
+  async #serve(request, response) {
+    this.#track(response);
+    try {
+      if (request.method === "POST" && SPECIALIZE_PATHS.has(request.path)) {
+        await this.#specialize(request, response);
+      } else if (this.#handler) {
+        Object.assign(request, await readBody(request));
+        invoke(this.#handler, request, response);
+      } else if (request.path === "/healthz") {
+        sendText(response, 200, "");
+      } else {
+        sendText(response, 500, "this runtime holds no function");
+      }
+    } catch (error) {
+      if (!(error instanceof BodyError)) throw error;
+      // Discarding the rest lets a caller that is still sending read the answer.
+      request.resume();
+      sendText(response, error.status, error.message);
+    }
+  }
+
+  /**
+   * @param {express.Request} request
+   * @param {express.Response} response
+   */
+  async #specialize(request, response) {
+    if (!LOOPBACK.has(request.socket.remoteAddress ?? "")) {
+      return sendText(response, 403, "specialize is accepted only from loopback");
+    }
+    const { filepath, functionName } =
+      request.path === "/specialize"
+        ? { filepath: V1_CODE, functionName: "" }
+        : { functionName: "", ...Object((await readBody(request)).body) };
+    if (typeof filepath !== "string" || typeof functionName !== "string") {
+      return sendText(response, 400, "expected JSON with the strings filepath and functionName");
+    }
+    if (this.#claimed) return sendText(response, 400, "specialize is accepted only once");
+    this.#claimed = true;
+
+    try {
+      this.#handler = await load(filepath, functionName);
+    } catch (error) {
+      logFailure("the function could not be loaded", error);
+      return sendText(response, 500, describeFailure(error, filepath));
+    }
+    sendText(response, 200, "");
+  }
+
+  /**
+   * @param {http.IncomingMessage} request
+   * @param {import("node:stream").Duplex} socket
+   * @param {Buffer} head
+   */
+  #upgrade(request, socket, head) {
+    const handler = this.#handler;
+    if (!handler) {
+      socket.on("error", () => socket.destroy());
+      socket.end("HTTP/1.1 500 Internal Server Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+      return;
+    }
+    this.#webSockets.handleUpgrade(request, socket, head, (webSocket) => {
+      this.#track(webSocket);
+      dropWhenSilent(webSocket);
+      invokeWebSocket(handler, webSocket, this.#webSockets.clients, request);
+    });
+  }
+}
+
+/**
+ * Ends a WebSocket whose peer misses a ping, so that a vanished client does not hold the pod.
+ * @param {import("ws").WebSocket} webSocket
+ */
+function dropWhenSilent(webSocket) {
+  let answered = true;
+  const timer = setInterval(() => {
+    if (!answered) return webSocket.terminate();
+    answered = false;
+    webSocket.ping();
+  }, PING_INTERVAL_MS);
+  webSocket.on("pong", () => (answered = true));
+  webSocket.on("close", () => clearInterval(timer));
+}
+
+module.exports = { Runtime };

@@ -1,0 +1,15 @@
+ARG BASE_IMAGE=python:3.13-slim
+FROM ${BASE_IMAGE}
+
+ENV PYTHONUNBUFFERED=1
+WORKDIR /app
+COPY requirements.txt ./
+RUN pip install --no-cache-dir --requirement requirements.txt
+COPY *.py ./
+# The base image ships no bytecode, and a read-only root would recompile it at every start.
+RUN python3 -m compileall -q -x '/(site-packages|tests?|lib2to3)/' /app \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+
+USER 65532:65532
+EXPOSE 8888
+ENTRYPOINT ["python3", "/app/server.py"]

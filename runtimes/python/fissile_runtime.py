@@ -1,0 +1,94 @@
+"""The HTTP contract: a generic server that is specialized once and then serves its function."""
+
+import asyncio
+import json
+import os
+import queue
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import NoReturn
+
+from fissile_app import FunctionApp, log
+from fissile_loader import describe_failure, load
+from fissile_wsgi import Exchange, Receive, Scope, Send
+
+V1_CODE = os.path.join(os.environ.get("USERFUNCVOL", "/userfunc"), "user")
+SPECIALIZE_PATHS = {"/specialize", "/v2/specialize"}
+# Not all of 127.0.0.0/8: service meshes deliver outside traffic from 127.0.0.6.
+LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+Answer = tuple[int, str]
+
+
+class MainThread:
+    """Lends the main thread to the event loop."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Answer], asyncio.Future[Answer]]]
+        self._jobs = queue.SimpleQueue()
+
+    async def call(self, job: Callable[[], Answer]) -> Answer:
+        done: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._jobs.put((job, done))
+        return await done
+
+    def run(self) -> NoReturn:
+        while True:
+            job, done = self._jobs.get()
+            done.get_loop().call_soon_threadsafe(done.set_result, job())
+
+
+class Runtime:
+    """The ASGI application behind the runtime's port."""
+
+    def __init__(self, main_thread: MainThread, pool: Executor) -> None:
+        self._main_thread = main_thread
+        self._pool = pool
+        self._app = FunctionApp()
+        # Stays set after a failed load, which may have run part of the function's code.
+        self._claimed = False
+        self.specialized = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send)
+        if scope["method"] == "POST" and scope["path"] in SPECIALIZE_PATHS:
+            await exchange.send_text(*await self._specialize(scope, exchange))
+        elif self.specialized:
+            await exchange.serve(self._app, self._pool)
+        elif scope["path"] == "/healthz":
+            await exchange.send_text(200, "")
+        else:
+            await exchange.send_text(500, "this runtime holds no function")
+
+    async def _specialize(self, scope: Scope, exchange: Exchange) -> Answer:
+        if not scope["client"] or scope["client"][0] not in LOOPBACK:
+            return 403, "specialize is accepted only from loopback"
+        v1 = scope["path"] == "/specialize"
+        target = (V1_CODE, "") if v1 else parse_v2(await exchange.read_body())
+        if target is None:
+            return 400, "expected JSON with the strings filepath and functionName"
+        if self._claimed:
+            return 400, "specialize is accepted only once"
+        self._claimed = True
+        return await self._main_thread.call(lambda: self._load(*target))
+
+    def _load(self, filepath: str, entry_point: str) -> Answer:
+        try:
+            self._app.handler = load(filepath, entry_point)
+        except BaseException as error:  # `sys.exit()` at the top level is a failed load too.
+            log.exception("the function could not be loaded")
+            return 500, describe_failure(error, filepath)
+        self.specialized = True
+        return 200, ""
+
+
+def parse_v2(body: bytes) -> tuple[str, str] | None:
+    """Return the code's path and the entry point, or None if the request is malformed."""
+    try:
+        fields = json.loads(body)
+        filepath, entry_point = fields["filepath"], fields.get("functionName", "")
+    except (ValueError, KeyError, TypeError):
+        return None
+    if isinstance(filepath, str) and isinstance(entry_point, str):
+        return filepath, entry_point
+    return None
