@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # The scripts that source this file read its variables.
+# What every script here shares: where things live, the pinned tools, and how to report.
+set -euo pipefail
+shopt -s inherit_errexit
+
+REPO=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/../..")
+
+# Both are outside the clone, so that every clone on the machine finds the same cluster and tools.
+FISSILE_STATE_DIR=$(readlink -m "${FISSILE_STATE_DIR:-/var/lib/fissile-dev}")
+FISSILE_CACHE_DIR=$(readlink -m "${FISSILE_CACHE_DIR:-/var/cache/fissile-dev}")
+export FISSILE_STATE_DIR FISSILE_CACHE_DIR
+# A folder of our own, so that removing it is safe whatever FISSILE_STATE_DIR names.
+STATE=$FISSILE_STATE_DIR/cluster
+
+declare -A VERSION=([kubernetes]=1.34.3 [coredns]=1.8.4 [rust]=1.95.0 [node]=22.21.1)
+
+tool_dir() { echo "$FISSILE_CACHE_DIR/tools/$1-${VERSION[$1]}"; }
+
+[[ :$PATH: == *:/usr/sbin:* ]] || PATH+=:/usr/sbin:/sbin
+for tool in "${!VERSION[@]}"; do
+  [[ :$PATH: == *:$(tool_dir "$tool")/bin:* ]] || PATH=$(tool_dir "$tool")/bin:$PATH
+done
+unset tool
+
+say() { echo "==> $*" >&2; }
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Prints the calling script's opening comment.
+usage() {
+  sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
+  exit 2
+}
+
+require_root() {
+  ((EUID == 0)) || die "the local cluster creates namespaces, mounts and cgroups, so it needs root: run this with sudo"
+}
+
+# wait_until SECONDS CMD...: fails if CMD has not succeeded by then.
+wait_until() {
+  local deadline=$((SECONDS + $1))
+  shift
+  until "$@" &>/dev/null; do
+    ((SECONDS < deadline)) || return 1
+    sleep 0.2
+  done
+}
+
+# The processor's name as Go and OCI spell it.
+architecture() {
+  case $(uname -m) in
+    x86_64) echo amd64 ;;
+    aarch64) echo arm64 ;;
+    *) die "the local cluster runs on x86_64 and aarch64, not on $(uname -m)" ;;
+  esac
+}
