@@ -13,7 +13,7 @@ export FISSILE_STATE_DIR FISSILE_CACHE_DIR
 # A folder of our own, so that removing it is safe whatever FISSILE_STATE_DIR names.
 STATE=$FISSILE_STATE_DIR/cluster
 
-declare -A VERSION=([kubernetes]=1.34.3 [coredns]=1.8.4 [rust]=1.95.0 [node]=22.21.1)
+declare -A VERSION=([kubernetes]=1.34.3 [coredns]=1.8.4 [rust]=1.95.0 [node]=22.22.3)
 
 tool_dir() { echo "$FISSILE_CACHE_DIR/tools/$1-${VERSION[$1]}"; }
 
@@ -39,6 +39,8 @@ usage() {
 require_root() {
   ((EUID == 0)) || die "the local cluster creates namespaces, mounts and cgroups, so it needs root: run this with sudo"
 }
+
+in_cluster() { "$REPO/hack/cluster" exec "$@"; }
 
 # wait_until SECONDS CMD...: fails if CMD has not succeeded by then.
 wait_until() {
