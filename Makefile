@@ -1,0 +1,49 @@
+# docs/development.md describes these targets.
+
+CARGO := hack/env cargo
+RELEASE := --release --locked
+SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*' \
+	'^.!.*[ /](ba)?sh$$|^. shellcheck shell=' hack runtimes) .ci/run
+
+# Each step builds on the one before it.
+.NOTPARALLEL:
+.PHONY: build prerequisites up down demo lint unit e2e test bench generate
+
+build:
+	$(CARGO) build $(RELEASE)
+
+prerequisites:
+	hack/prerequisites
+
+up: prerequisites build
+	hack/cluster up
+	hack/images
+	hack/install
+
+down:
+	hack/cluster down
+
+demo: up
+	hack/demo
+
+lint:
+	$(CARGO) fmt --check
+	$(CARGO) clippy $(RELEASE) --all-targets -- -D warnings
+	$(CARGO) clippy $(RELEASE) --test e2e -- -D warnings
+	shellcheck --external-sources $(SHELL_SCRIPTS)
+	hack/env runtimes/check lint
+
+unit:
+	$(CARGO) test $(RELEASE)
+	hack/env runtimes/check test
+
+e2e: up
+	hack/cargo-in-cluster test e2e --test-threads 3 $(FILTER)
+
+test: up lint unit e2e
+
+bench: up
+	hack/cargo-in-cluster bench cluster --bench
+
+generate:
+	$(CARGO) run --release -- generate .
