@@ -74,6 +74,8 @@ function peek(request) {
       request.unshift(body);
       resolve(size <= BODY_LIMIT ? body : undefined);
     };
+    // Left to `on`, this first read would come a tick later and end an empty body unseen.
+    request.read(0);
     request.on("readable", onReadable).on("close", onClose);
   });
 }

@@ -1,12 +1,14 @@
 /** Finds a function's handler by Fission's entry point rules, and explains a failure briefly. */
 "use strict";
 
+const { spawnSync } = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
 const MAX_MESSAGE_LENGTH = 300;
+const SYNTAX_CHECK_MS = 5000;
 
 /**
  * @param {string} filepath One source file, or a directory.
@@ -37,9 +39,23 @@ async function evaluate(file) {
   try {
     return require(file);
   } catch (error) {
+    if (error instanceof SyntaxError) locateSyntaxError(error, file);
     if (!["ERR_REQUIRE_ASYNC_MODULE", "ERR_REQUIRE_ESM"].includes(Object(error).code)) throw error;
     return import(pathToFileURL(file).href);
   }
+}
+
+/**
+ * Node leaves the place out of an ES module's syntax error, but prints it when checking syntax.
+ * @param {SyntaxError} error
+ * @param {string} file
+ */
+function locateSyntaxError(error, file) {
+  if (!error.stack?.startsWith("SyntaxError")) return;
+  const options = { input: fs.readFileSync(file), timeout: SYNTAX_CHECK_MS };
+  const report = String(spawnSync(process.execPath, ["--input-type=module", "--check"], options).stderr);
+  const line = /^\[stdin\]:(\d+)/.exec(report)?.[1];
+  if (line && report.includes(error.message)) error.stack = `${file}:${line}\n${error.stack}`;
 }
 
 /**

@@ -77,6 +77,8 @@ class Runtime {
    */
   async #serve(request, response) {
     this.#track(response);
+    // Discarding an unread body frees the connection, and a caller that is still sending.
+    response.once("finish", () => request.resume());
     try {
       if (request.method === "POST" && SPECIALIZE_PATHS.has(request.path)) {
         await this.#specialize(request, response);
@@ -90,8 +92,6 @@ class Runtime {
       }
     } catch (error) {
       if (!(error instanceof BodyError)) throw error;
-      // Discarding the rest lets a caller that is still sending read the answer.
-      request.resume();
       sendText(response, error.status, error.message);
     }
   }

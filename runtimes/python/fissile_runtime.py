@@ -9,8 +9,9 @@ from concurrent.futures import Executor
 from typing import NoReturn
 
 from fissile_app import FunctionApp, log
+from fissile_http import Receive, Scope, Send
 from fissile_loader import describe_failure, load
-from fissile_wsgi import Exchange, Receive, Scope, Send
+from fissile_wsgi import Exchange
 
 V1_CODE = os.path.join(os.environ.get("USERFUNCVOL", "/userfunc"), "user")
 SPECIALIZE_PATHS = {"/specialize", "/v2/specialize"}

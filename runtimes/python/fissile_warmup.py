@@ -6,8 +6,8 @@ import os
 
 from uvicorn.server import ServerState
 
+from fissile_http import Connection, server_config
 from fissile_runtime import Runtime
-from fissile_wsgi import Connection, server_config
 
 FUNCTION = os.path.join(os.path.dirname(__file__), "fissile_warmup_function.py")
 

@@ -8,54 +8,16 @@ import asyncio
 import io
 import os
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Executor
 from typing import Any
 from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from werkzeug.exceptions import ClientDisconnected
 
 from fissile_app import log
-
-Scope = dict[str, Any]
-Receive = Callable[[], Awaitable[dict[str, Any]]]
-Send = Callable[[dict[str, Any]], Awaitable[None]]
-
-BACKLOG = 4096
-# Longer than any router keeps an idle connection, so that the router closes first.
-KEEP_ALIVE_SECONDS = 620
-
-
-class Connection(HttpToolsProtocol):
-    """Shows each request its transport: ASGI has no way to ask whether the caller has gone."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.app_state = {"transport": transport}
-
-
-def server_config(app: Callable[[Scope, Receive, Send], Awaitable[None]]) -> uvicorn.Config:
-    config = uvicorn.Config(
-        app,
-        interface="asgi3",
-        http=Connection,
-        ws="none",
-        lifespan="off",
-        backlog=BACKLOG,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        # X-Forwarded-For must not stand in for the peer's address, which guards specialize.
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        access_log=False,
-        log_config=None,
-        log_level="warning",
-    )
-    config.load()
-    return config
+from fissile_http import CorkedTransport, Receive, Scope, Send
 
 
 class RequestBody(io.RawIOBase):
@@ -84,7 +46,7 @@ class Exchange:
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._transport: asyncio.Transport = scope["state"]["transport"]
+        self._transport: CorkedTransport = scope["state"]["transport"]
         self._loop = asyncio.get_running_loop()
         self._more_body = True
         self._cut_short = False
@@ -137,11 +99,15 @@ class Exchange:
     async def _write(self, body: bytes, *, more: bool) -> None:
         if self._transport.is_closing():
             return
-        if not self._started:
-            self._started = True
-            start = {"status": self._status, "headers": self._headers}
-            await self._send({"type": "http.response.start", **start})
-        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        self._transport.cork()
+        try:
+            if not self._started:
+                self._started = True
+                start = {"status": self._status, "headers": self._headers}
+                await self._send({"type": "http.response.start", **start})
+            await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        finally:
+            self._transport.uncork()
 
     def _run(self, app: WSGIApplication, environ: WSGIEnvironment) -> bytes:
         """Call the application, and return the part of its reply that is still to be sent."""

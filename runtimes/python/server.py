@@ -5,7 +5,6 @@ handler; the main thread loads the function, so that its top level may do all th
 The other modules are named `fissile_*` to leave ordinary names free for functions.
 """
 
-import asyncio
 import atexit
 import gc
 import io
@@ -22,9 +21,9 @@ import uvicorn
 import uvloop
 
 from fissile_app import log
+from fissile_http import server_config
 from fissile_runtime import MainThread, Runtime
 from fissile_warmup import warm_up
-from fissile_wsgi import server_config
 
 PORT = int(os.environ.get("RUNTIME_PORT", "8888"))
 THREADS = int(os.environ.get("RUNTIME_THREADS", "256"))
