@@ -1,0 +1,108 @@
+"""Runs a runtime as a real process and talks to it over loopback."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+RUNTIMES = Path(__file__).parent.parent
+COMMANDS = {
+    "python": [sys.executable, RUNTIMES / "python/server.py"],
+    "node": ["node", RUNTIMES / "node/server.js"],
+}
+PROBES = {
+    "python": RUNTIMES / "tests/functions/probe.py",
+    "node": RUNTIMES / "tests/functions/probe.js",
+}
+TIMEOUT = 30
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.01)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def text(self):
+        return self.body.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Runtime:
+    def __init__(self, language, directory, env):
+        self.language = language
+        self.code = directory / "user"
+        self._log = directory / "log"
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            self.port = unused.getsockname()[1]
+        env = {**os.environ, "RUNTIME_PORT": str(self.port), "USERFUNCVOL": str(directory), **env}
+        env.pop("PYTHONUNBUFFERED", None)
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(COMMANDS[language], env=env, stdout=log, stderr=log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for_log(self, text):
+        wait_until(lambda: text in self.log, f"the log says {text!r}")
+
+    def wait_until_listening(self):
+        wait_until(lambda: self.listening() or self.process.poll() is not None, "it listens")
+        assert self.process.poll() is None, self.log
+
+    def listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def connect(self, source="127.0.0.1"):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, TIMEOUT, (source, 0))
+        connection.connect()
+        return connection
+
+    def open(self, path, method="GET", body=None, headers=None, source="127.0.0.1"):
+        """Send a request and return once the reply's headers have arrived."""
+        connection = self.connect(source)
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        # The response keeps the descriptor open until it is closed itself.
+        if connection.sock:
+            connection.sock.close()
+        return response
+
+    def call(self, *args, **kwargs):
+        with self.open(*args, **kwargs) as response:
+            return Reply(response.status, response.headers, response.read())
+
+    def post(self, path, body, content_type, **headers):
+        return self.call(path, "POST", body, {"Content-Type": content_type, **headers})
+
+    def place(self, code):
+        """Write bytes or text as one extensionless file, or a dict as a directory."""
+        files = code if isinstance(code, dict) else {"": code}
+        for name, content in files.items():
+            path = self.code / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+            path.chmod(0o444)
+
+    def specialize(self, code, entry_point=""):
+        self.place(code)
+        fields = {"filepath": str(self.code), "functionName": entry_point, "envVersion": 2}
+        return self.post("/v2/specialize", json.dumps(fields), "application/json")

@@ -1,0 +1,159 @@
+"""The Node runtime's entry points and handler API."""
+
+import gzip
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from harness import TIMEOUT
+
+OK = "() => ({status: 200, body: 'ok'})"
+COMMONJS = f"module.exports = {OK}"
+ESM = f"import 'node:fs'; export default {OK}"
+SMALL_LIMIT = pytest.mark.parametrize("env", [{"BODY_PARSER_LIMIT": "1kb"}])
+
+
+@pytest.fixture
+def language():
+    return "node"
+
+
+@pytest.mark.parametrize(
+    ("code", "entry_point"),
+    [
+        (COMMONJS, "ignored"),
+        (f"exports.run = {OK}", "ignored.run"),
+        (f"\ufeff{ESM}\r\n", ""),
+        (f"await null; export const run = {OK}", "ignored.run"),
+        ({"only.mjs": ESM}, ""),
+        ({"a.js": "", "index.js": COMMONJS}, ""),
+        ({"index.js": "", "z.js": ESM, "package.json": '{"main": "z.js", "type": "module"}'}, ""),
+        ({"index.js": "", "lib/b.cjs": COMMONJS}, "lib/b"),
+        ({"a.js": "exports.run = require('dep')", "node_modules/dep/index.js": COMMONJS}, "a.run"),
+    ],
+)
+def test_the_entry_point_picks_the_handler(generic, code, entry_point):
+    assert generic.specialize(code, entry_point).status == 200
+    assert generic.call("/").text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("\nconst = 1", "SyntaxError: Unexpected token '=' (line 2)"),
+        ("export default 1\nconst = 1", "SyntaxError: Unexpected token '=' (line 2)"),
+        ("\nrequire('absent')", "Error: Cannot find module 'absent' (line 2)"),
+        ("await null; export {}\nabsent()", "ReferenceError: absent is not defined (line 2)"),
+        ({"a.js": "absent()"}, "ReferenceError: absent is not defined (a.js, line 1)"),
+        ({"a.txt": ""}, "Error: the package has no file index.js; check functionName"),
+        ("", "TypeError: the default export is missing or is not a function; check functionName"),
+    ],
+)
+def test_a_failed_load_names_its_cause(generic, code, cause):
+    reply = generic.specialize(code)
+    assert (reply.status, reply.text) == (500, cause)
+    assert "    at " in generic.log
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "(context, callback) => setImmediate(callback, 202, 'ok', {'X-A': 'b'})",
+        "({response}) => response.status(202).set('X-A', 'b').send('ok')",
+        "({response}) => { require('stream').Readable.from('ok').pipe(response.status(202)"
+        ".set('X-A', 'b')) }",
+        "() => ({status: 202, body: new Response('ok').body, headers: {'X-A': 'b'}})",
+    ],
+)
+def test_each_handler_style_replies(generic, handler):
+    generic.specialize(f"module.exports = {handler}")
+    reply = generic.call("/")
+    assert (reply.status, reply.text, reply.headers["X-A"]) == (202, "ok", "b")
+    assert generic.log == ""
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "() => {}",
+        "() => ({status: 'teapot'})",
+        "async (context, callback) => { throw null }",
+        "(context, callback) => { setImmediate(() => { throw new Error() }) }",
+        "(context, callback) => { Promise.reject(new Error()) }",
+    ],
+)
+def test_a_faulty_handler_fails_only_its_call(generic, handler):
+    generic.specialize(f"module.exports = {handler}")
+    for request_id in ("id-1", "id-2"):
+        assert generic.call("/", headers={"X-Fission-Request-ID": request_id}).status == 500
+        assert f"request {request_id}" in generic.log
+
+
+@SMALL_LIMIT
+def test_bodies_are_parsed_by_type(generic):
+    generic.specialize("module.exports = ({request}) => ({status: 200, body: [request.body]})")
+    form, zipped = "application/x-www-form-urlencoded", {"Content-Encoding": "gzip"}
+    assert generic.post("/", '{"a": 1}', "application/json").json == [{"a": 1}]
+    assert generic.post("/", "a=1&a=2&b=c+d", form).json == [{"a": ["1", "2"], "b": "c d"}]
+    assert generic.post("/", b"\xe9", "text/plain; charset=latin1").json == ["é"]
+    assert generic.post("/", gzip.compress(b"a"), "text/plain", **zipped).json == ["a"]
+    assert generic.post("/", "{", "application/json").status == 400
+    assert generic.post("/", "a", "text/plain", **zipped).status == 400
+    assert generic.post("/", "a", "text/plain; charset=unknown").status == 415
+    assert generic.post("/", bytes(2000), "text/plain").status == 413
+    assert generic.post("/", iter([bytes(1 << 20)] * 8), "text/plain").status == 413
+    assert generic.post("/", gzip.compress(bytes(2000)), "text/plain", **zipped).status == 413
+
+
+@SMALL_LIMIT
+def test_the_request_is_still_a_stream_at_any_size(generic):
+    code = """module.exports = ({request}, callback) => {
+      let size = 0;
+      request.on("data", (chunk) => (size += chunk.length)).on("end", () => callback(200, [size]));
+    }"""
+    generic.specialize(code)
+    for size in (0, 10, 1 << 20):
+        for body in (bytes(size), iter([bytes(size)])):
+            assert generic.post("/", body, "multipart/form-data").json == [size]
+
+
+@pytest.fixture
+def chat(generic):
+    code = """module.exports = (ws, clients) => ws.on("message", (data) => {
+      if (String(data) === "fail") throw new Error("private detail");
+      for (const client of clients) client.send(String(data));
+    })"""
+    generic.specialize(code)
+    headers = {"X-Fission-Request-ID": "id-1"}
+    return lambda: connect(
+        f"ws://127.0.0.1:{generic.port}/", additional_headers=headers, proxy=None
+    )
+
+
+def close_code(client):
+    with pytest.raises(ConnectionClosed) as closed:
+        client.recv(TIMEOUT)
+    return closed.value.rcvd.code
+
+
+def test_a_websocket_handler_reaches_every_client(chat):
+    with chat() as first, chat() as second:
+        second.send("hello")
+        assert first.recv(TIMEOUT) == second.recv(TIMEOUT) == "hello"
+
+
+def test_an_exception_closes_only_its_websocket(generic, chat):
+    with chat() as first, chat() as second:
+        first.send("fail")
+        assert close_code(first) == 1011
+        assert "request id-1" in generic.log
+        second.send("hello")
+        assert second.recv(TIMEOUT) == "hello"
+
+
+def test_sigterm_closes_websockets(generic, chat):
+    with chat() as client:
+        generic.process.terminate()
+        assert close_code(client) == 1001
+    assert generic.process.wait(5) == 0
