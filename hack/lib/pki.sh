@@ -3,7 +3,10 @@
 
 PKI=$STATE/pki
 
-new_key() { openssl genpkey -quiet -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$PKI/$1.key"; }
+new_key() {
+  openssl genpkey -quiet -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$PKI/$1.key"
+  openssl pkey -in "$PKI/$1.key" -pubout -out "$PKI/$1.pub"
+}
 
 # new_authority NAME
 new_authority() {
@@ -15,15 +18,14 @@ new_authority() {
 # new_certificate NAME AUTHORITY SUBJECT EXTENSION
 new_certificate() {
   new_key "$1"
-  openssl req -x509 -days 3650 -subj "$3" -key "$PKI/$1.key" -out "$PKI/$1.crt" \
-    -CA "$PKI/$2.crt" -CAkey "$PKI/$2.key" -addext basicConstraints=critical,CA:FALSE -addext "$4"
+  openssl x509 -new -days 3650 -subj "$3" -force_pubkey "$PKI/$1.pub" -out "$PKI/$1.crt" \
+    -CA "$PKI/$2.crt" -CAkey "$PKI/$2.key" -extfile <(echo "$4")
 }
 
 write_pki() {
   local node_names=IP:${NODE_IPS//,/,IP:},DNS:$NODE_NAME
   mkdir -m 700 "$PKI"
   new_key service-accounts
-  openssl pkey -in "$PKI/service-accounts.key" -pubout -out "$PKI/service-accounts.pub"
   new_authority ca
   new_certificate apiserver ca /CN=kube-apiserver \
     "subjectAltName=$node_names,IP:$API_SERVICE_IP,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local"
