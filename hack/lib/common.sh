@@ -32,7 +32,7 @@ die() {
 
 # Prints the calling script's opening comment.
 usage() {
-  sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
+  sed -n '/^# shellcheck/q; 2,$s/^# \?//p' "$0" >&2
   exit 2
 }
 
