@@ -1,0 +1,17 @@
+//! End-to-end tests: Fissile as installed in the local cluster, under its real RBAC. `make e2e` runs them.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod api;
+mod environment;
+mod failures;
+mod packages;
+mod pool;
+mod roles;
+mod routing;
+mod runtimes;
+mod streaming;
+mod update;

@@ -1,0 +1,94 @@
+//! The content of Packages, and a server for those given by URL.
+
+use std::{
+    io::{self, BufRead, BufReader, Cursor, Write},
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+use zip::{ZipWriter, write::SimpleFileOptions};
+
+use super::{NODE, seconds};
+
+pub fn base64(bytes: impl AsRef<[u8]>) -> String {
+    BASE64_STANDARD.encode(bytes)
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(digest(&SHA256, bytes.as_ref()))
+}
+
+/// Its entries are readable by their owner alone, as after `umask 077`.
+pub fn zip(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, content) in files {
+        archive.start_file(*name, SimpleFileOptions::default().unix_permissions(0o600)).unwrap();
+        archive.write_all(content.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+/// A Package's `deployment` that holds these bytes.
+pub fn literal(bytes: impl AsRef<[u8]>) -> Value {
+    json!({"literal": base64(bytes)})
+}
+
+/// Serves one file at `/file`, and 404 elsewhere, until the process ends.
+pub struct FileServer {
+    pub address: SocketAddr,
+    checksum: String,
+    requests: Arc<AtomicUsize>,
+}
+
+impl FileServer {
+    /// Listens where pods can reach it.
+    pub fn new(content: impl Into<Vec<u8>>) -> Self {
+        Self::at(*NODE, content.into())
+    }
+
+    pub fn at(ip: IpAddr, content: Vec<u8>) -> Self {
+        let listener = TcpListener::bind((ip, 0)).unwrap();
+        let requests = Arc::new(AtomicUsize::new(0));
+        let server =
+            Self { address: listener.local_addr().unwrap(), checksum: sha256(&content), requests: requests.clone() };
+        thread::spawn(move || {
+            for socket in listener.incoming() {
+                requests.fetch_add(1, Ordering::Relaxed);
+                if let Err(error) = socket.and_then(|socket| answer(&socket, &content)) {
+                    eprintln!("a download failed: {error}");
+                }
+            }
+        });
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/file", self.address)
+    }
+
+    /// A Package's `deployment` with the file's URL and checksum.
+    pub fn archive(&self) -> Value {
+        json!({"url": self.url(), "checksum": {"type": "sha256", "sum": self.checksum}})
+    }
+
+    pub fn requests(&self) -> usize {
+        self.requests.load(Ordering::Relaxed)
+    }
+}
+
+fn answer(mut socket: &TcpStream, content: &[u8]) -> io::Result<()> {
+    socket.set_read_timeout(Some(seconds(10)))?;
+    let head: Vec<_> =
+        BufReader::new(socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let found = head.first().is_some_and(|line| line.starts_with("GET /file "));
+    let (status, body) = if found { ("200 OK", content) } else { ("404 Not Found", &[][..]) };
+    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    socket.write_all(&[head.as_bytes(), body].concat())
+}

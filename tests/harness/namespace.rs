@@ -1,0 +1,175 @@
+//! A namespace that lasts for one test. Objects in it are named as for kubectl: `function/hello`.
+
+use std::{
+    collections::BTreeSet,
+    sync::{PoisonError, RwLock},
+    thread,
+};
+
+use ring::rand::{SystemRandom, generate};
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Held shared by every test, and exclusively by one that disturbs the operator or the router.
+static ROLES: RwLock<()> = RwLock::new(());
+
+/// Dropping it deletes the namespace.
+pub struct Namespace {
+    /// Also the Host of its routes, which keeps them apart from those of other tests.
+    pub name: String,
+    _roles: Box<dyn Sync>,
+}
+
+impl Namespace {
+    /// One for each test: a second could wait for ever behind an exclusive one.
+    pub fn new(purpose: &str) -> Self {
+        Self::create(purpose, Box::new(ROLES.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Waits until no other test runs, and keeps it so.
+    pub fn exclusive(purpose: &str) -> Self {
+        Self::create(purpose, Box::new(ROLES.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn create(purpose: &str, roles: Box<dyn Sync>) -> Self {
+        let suffix: [u8; 3] = generate(&SystemRandom::new()).unwrap().expose();
+        let name = format!("e2e-{purpose}-{}", hex::encode(suffix));
+        kubectl(&name, &["create", "namespace", &name]);
+        Self { name, _roles: roles }
+    }
+
+    fn print_diagnosis(&self) {
+        let show = |namespace: &str, command: &str| {
+            let output = try_kubectl(namespace, &command.split(' ').collect::<Vec<_>>(), "");
+            eprintln!("--- kubectl -n {namespace} {command}\n{}", output.unwrap_or_else(|complaint| complaint));
+        };
+        show(&self.name, "get fissile,replicasets,pods --output=wide");
+        show(
+            &self.name,
+            r#"get fissile --output=jsonpath={range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#,
+        );
+        show(&self.name, "events");
+        show(&self.name, "logs --selector=environmentName --all-containers --prefix --ignore-errors --tail=10");
+        show(SYSTEM, "get pods");
+        show(SYSTEM, "logs --selector=fissile.io/role --prefix --ignore-errors --tail=60");
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        kubectl(&self.name, args)
+    }
+
+    pub fn try_apply(&self, objects: &[Value]) -> Result<String, String> {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        try_kubectl(&self.name, &["apply", "--filename=-"], &list.to_string())
+    }
+
+    #[track_caller]
+    pub fn apply(&self, objects: &[Value]) {
+        if let Err(complaint) = self.try_apply(objects) {
+            panic!("kubectl apply: {complaint}");
+        }
+    }
+
+    /// Applies the objects, and waits until those of Fission's kinds are Ready.
+    #[track_caller]
+    pub fn install(&self, objects: &[Value]) {
+        self.apply(objects);
+        let ours = objects.iter().filter(|object| object["apiVersion"] == "fission.io/v1");
+        let mut get = vec!["get".to_owned()];
+        get.extend(ours.map(|object| format!("{}/{}", object.text("/kind"), object.name())));
+        let unready = || {
+            let found = kubectl_json(&self.name, &get.iter().map(String::as_str).collect::<Vec<_>>());
+            let found = if found["kind"] == "List" { found.list("/items") } else { std::slice::from_ref(&found) };
+            let unready = found.iter().filter(|object| !object.is_ready());
+            unready.map(|object| format!("{}/{}", object.text("/kind"), object.name())).collect::<Vec<_>>()
+        };
+        until("no object is left unready", unready, Vec::is_empty);
+    }
+
+    /// As [`Self::install`], adding for each Function a route with the prefix `/NAME`.
+    #[track_caller]
+    pub fn deploy(&self, objects: &[Value]) {
+        let functions = objects.iter().filter(|object| object["kind"] == "Function");
+        let routes: Vec<_> = functions.map(|function| self.route(function.name())).collect();
+        self.install(&[objects, &routes].concat());
+    }
+
+    /// Sends GET and POST for `/FUNCTION` and all below it to that function.
+    pub fn route(&self, function: &str) -> Value {
+        self.trigger(function, function, json!({"prefix": format!("/{function}"), "methods": ["GET", "POST"]}))
+    }
+
+    /// An HTTPTrigger, by default on this namespace's Host.
+    pub fn trigger(&self, name: &str, function: &str, spec: Value) -> Value {
+        object("HTTPTrigger", name, merged(json!({"host": self.name, "functionref": {"name": function}}), spec))
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, object: &str) -> Value {
+        kubectl_json(&self.name, &["get", object, "--ignore-not-found"])
+    }
+
+    pub fn list(&self, kind: &str, selector: &str) -> Vec<Value> {
+        kubectl_json(&self.name, &["get", kind, "--selector", selector]).list("/items").to_vec()
+    }
+
+    /// The names of the matching pods that are not terminating.
+    pub fn pods(&self, selector: &str) -> BTreeSet<String> {
+        self.list("pods", selector).iter().filter(|pod| !pod.is_terminating()).map(|pod| pod.name().into()).collect()
+    }
+
+    pub fn pods_of(&self, function: &str) -> BTreeSet<String> {
+        self.pods(&format!("functionName={function}"))
+    }
+
+    /// Whether the pod exists and is not terminating.
+    pub fn is_live(&self, pod: &str) -> bool {
+        self.pods("").contains(pod)
+    }
+
+    #[track_caller]
+    pub fn wait(&self, object: &str, what: &str, accept: impl Fn(&Value) -> bool) -> Value {
+        until(&format!("{object} {what}"), || self.get(object), accept)
+    }
+
+    #[track_caller]
+    pub fn wait_ready(&self, object: &str) -> Value {
+        self.wait(object, "is Ready", Value::is_ready)
+    }
+
+    /// Waits for Ready to be false for this reason, and for the Warning Event that goes with it. Returns the object.
+    #[track_caller]
+    pub fn wait_problem(&self, object: &str, reason: &str) -> Value {
+        let found = self.wait(object, &format!("reports {reason}"), |found| {
+            found.condition("Ready")["status"] == "False" && found.condition("Ready")["reason"] == reason
+        });
+        let selector = format!("--field-selector=type=Warning,involvedObject.uid={}", found.text("/metadata/uid"));
+        let reasons = || self.kubectl(&["get", "events", &selector, "--output=jsonpath={.items[*].reason}"]);
+        until(&format!("{object} has a {reason} Event"), reasons, |seen| seen.split(' ').any(|seen| seen == reason));
+        found
+    }
+
+    /// A request to the router with this namespace's Host.
+    pub fn request(&self, method: &str, path: &str) -> Call {
+        Call::new(method, *ROUTER, path).header("host", &self.name)
+    }
+
+    /// GET through the router.
+    #[track_caller]
+    pub fn call(&self, path: &str) -> Reply {
+        self.request("GET", path).send()
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.print_diagnosis();
+        }
+        if let Err(complaint) = try_kubectl(&self.name, &["delete", "namespace", &self.name, "--wait=false"], "") {
+            eprintln!("namespace {} was left behind: {complaint}", self.name);
+        }
+    }
+}
