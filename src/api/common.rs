@@ -1,0 +1,125 @@
+//! Types that several kinds share.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use k8s_openapi::{
+    api::core::v1::{ResourceClaim, ResourceRequirements},
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Condition},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::schema::NAME;
+
+/// Condition: the object does its job.
+pub const READY: &str = "Ready";
+/// Condition: false while the spec uses a field that is stored but has no effect.
+pub const FIELDS_SUPPORTED: &str = "FieldsSupported";
+
+/// The condition of this type, if any.
+pub fn condition<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// Whether the condition is true of this generation of its object.
+pub fn holds(conditions: &[Condition], type_: &str, generation: Option<i64>) -> bool {
+    condition(conditions, type_).is_some_and(|found| found.status == "True" && found.observed_generation == generation)
+}
+
+/// Why something does not work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("{message}")]
+#[serde(default)]
+pub struct Problem {
+    /// One CamelCase word for programs.
+    pub reason: String,
+    /// The cause and the remedy, for people.
+    pub message: String,
+}
+
+impl Problem {
+    /// Messages quote runtimes and the API server, so they are cut to what an Event can hold.
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(1000));
+        Self { reason: reason.to_owned(), message }
+    }
+}
+
+/// Names an object in the referrer's namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Reference {
+    /// The object's name.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub name: String,
+    /// Optional. If given, it must be the referrer's own namespace.
+    #[schemars(length(max = 63))]
+    pub namespace: String,
+}
+
+/// Refuses a reference that leaves its tenant. CEL cannot see `metadata.namespace`, so the schema cannot do this.
+pub fn same_namespace(field: &str, named: &str, own: &str) -> Result<(), Problem> {
+    if named.is_empty() || named == own {
+        return Ok(());
+    }
+    let message = format!("{field} names namespace {named:?}, but references must stay in {own:?}; remove it");
+    Err(Problem::new("CrossNamespaceReference", message))
+}
+
+/// An object that the API server stores unchecked and the operator checks. Embedding the schema of a pod would make a
+/// CRD too large for client-side `kubectl apply`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Opaque(pub Map<String, Value>);
+
+impl JsonSchema for Opaque {
+    fn schema_name() -> Cow<'static, str> {
+        "Opaque".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+/// CPU and memory, as on a container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    /// The least that the container is guaranteed, such as `cpu: 100m`.
+    #[schemars(schema_with = "quantities")]
+    pub requests: Option<BTreeMap<String, Quantity>>,
+    /// The most that the container may use, such as `memory: 256Mi`.
+    #[schemars(schema_with = "quantities")]
+    pub limits: Option<BTreeMap<String, Quantity>>,
+    /// Entries of the pod's `resourceClaims` that the container uses.
+    pub claims: Option<Vec<ResourceClaim>>,
+}
+
+fn quantities(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "nullable": true, "additionalProperties": {
+        "x-kubernetes-int-or-string": true,
+        "pattern": r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$",
+    }})
+}
+
+impl Resources {
+    /// The values that are set. As in Fission, zero means "not set".
+    pub fn requirements(&self) -> ResourceRequirements {
+        let nonzero = |values: &Option<BTreeMap<String, Quantity>>| {
+            let mut values = values.clone()?;
+            values.retain(|_, quantity| {
+                !quantity.0.trim_end_matches(char::is_alphabetic).trim_matches(['0', '.']).is_empty()
+            });
+            (!values.is_empty()).then_some(values)
+        };
+        let claims = self.claims.clone().filter(|claims| !claims.is_empty());
+        ResourceRequirements { requests: nonzero(&self.requests), limits: nonzero(&self.limits), claims }
+    }
+}
+
+/// The names of the fields whose flag is true.
+pub(super) fn flagged(fields: &[(&'static str, bool)]) -> Vec<&'static str> {
+    fields.iter().filter(|(_, used)| *used).map(|(name, _)| *name).collect()
+}

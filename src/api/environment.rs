@@ -1,0 +1,146 @@
+//! Environment: a language runtime and its pool of generic pods.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    common::{Opaque, Resources, flagged},
+    schema::rules,
+};
+
+/// Condition: a function that needs a pod can have one, from the newest template or the one before it.
+pub const SUPPLYING: &str = "Supplying";
+
+/// A runtime image and how many generic pods of it to keep warm.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "fission.io", version = "v1", kind = "Environment", namespaced, category = "fissile", shortname = "env")]
+#[kube(
+    status = "EnvironmentStatus",
+    doc = "A language runtime, with a pool of warm generic pods for functions to claim."
+)]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Warm", type_ = "integer", json_path = ".status.readyPods"))]
+#[kube(printcolumn(name = "Wanted", type_ = "integer", json_path = ".status.wantedPods"))]
+#[kube(printcolumn(name = "Image", type_ = "string", json_path = ".spec.runtime.image"))]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["runtime"], "x-kubernetes-validations" = rules(&[
+    ("self.?version.orValue(3) == oldSelf.?version.orValue(3)", "version cannot be changed; create another Environment"),
+])))]
+pub struct EnvironmentSpec {
+    /// The runtime's interface: 1 loads a single file through /specialize; 2 and 3 use /v2/specialize and take an
+    /// entry point. Default 3. Cannot be changed.
+    #[schemars(range(min = 1, max = 3))]
+    pub version: Option<u32>,
+    /// The container that runs functions.
+    pub runtime: Runtime,
+    /// Stored, but source packages are not built yet.
+    pub builder: Builder,
+    /// Only `single` is implemented: a pod runs one function, ever.
+    #[schemars(extend("enum" = ["", "single", "infinite"]))]
+    pub allowed_functions_per_container: String,
+    /// Turns off Istio's sidecar injection for this Environment's pods.
+    pub allow_access_to_external_network: bool,
+    /// CPU and memory of the runtime container.
+    pub resources: Resources,
+    /// How many generic pods to keep warm. Default 3, or 0 where `version: 3` is written out, as Fission's CLI means
+    /// it. An empty pool still grows for waiting calls.
+    #[schemars(range(max = 10000))]
+    pub poolsize: Option<u32>,
+    /// Seconds that a deleted pod has to finish its calls. Default 90.
+    pub termination_grace_period: Option<u32>,
+    /// Hand a zip package to the runtime as one file rather than unpacked. A jar needs this.
+    pub keeparchive: bool,
+    /// The Secret with which to pull the runtime image.
+    #[schemars(length(max = 253))]
+    pub imagepullsecret: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["image"]))]
+pub struct Runtime {
+    /// An image that serves Fission's runtime contract on port 8888.
+    #[schemars(length(min = 1, max = 1024), pattern(r"^\S+$"))]
+    pub image: String,
+    /// A Kubernetes Container merged into the runtime container. Privilege and host access are refused.
+    pub container: Option<Opaque>,
+    /// A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege, host access and other
+    /// ServiceAccounts are refused.
+    pub podspec: Option<Opaque>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Builder {
+    /// The image that builds source packages.
+    pub image: String,
+    /// The default build command.
+    pub command: String,
+    /// A Kubernetes Container merged into the builder container.
+    pub container: Option<Opaque>,
+    /// A Kubernetes PodSpec merged into the builder pod.
+    pub podspec: Option<Opaque>,
+}
+
+impl EnvironmentSpec {
+    pub fn interface(&self) -> u32 {
+        self.version.unwrap_or(3)
+    }
+
+    pub fn pool_size(&self) -> u32 {
+        self.poolsize.unwrap_or(if self.version == Some(3) { 0 } else { 3 })
+    }
+
+    pub fn grace_seconds(&self) -> u32 {
+        self.termination_grace_period.unwrap_or(90)
+    }
+
+    /// Fields in use that have no effect.
+    pub fn unsupported(&self) -> Vec<&'static str> {
+        flagged(&[
+            ("builder", !self.builder.image.is_empty()),
+            ("allowedFunctionsPerContainer", self.allowed_functions_per_container == "infinite"),
+        ])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EnvironmentPhase {
+    #[default]
+    Filling,
+    Ready,
+    Rolling,
+    Degraded,
+    Invalid,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvironmentStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Filling or Ready; Rolling while a new template's pool fills; Degraded if pods cannot start; Invalid if the
+    /// spec is refused.
+    pub phase: Option<EnvironmentPhase>,
+    /// Generic pods that can be claimed now.
+    pub ready_pods: u32,
+    /// The size that the pool is heading for.
+    pub wanted_pods: u32,
+    /// Ready, Supplying and FieldsSupported.
+    pub conditions: Vec<Condition>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absent_poolsize_is_three_except_at_an_explicit_version_three() {
+        let size = |version, poolsize| EnvironmentSpec { version, poolsize, ..Default::default() }.pool_size();
+        assert_eq!([size(None, None), size(Some(1), None), size(Some(2), None), size(Some(3), None)], [3, 3, 3, 0]);
+        assert_eq!([size(Some(1), Some(5)), size(None, Some(0))], [5, 0]);
+    }
+}

@@ -1,0 +1,144 @@
+//! The optional blocks of a Function's spec.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{common::Opaque, http_trigger::FunctionReference};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Streaming {
+    /// Any value has the effect of `auto`: the router passes on events, chunks and WebSocket frames alike.
+    #[schemars(extend("enum" = ["", "auto", "sse", "chunked", "websocket"]))]
+    pub protocol: String,
+    /// Seconds of silence that end a call. 0 or absent means 60.
+    pub idle_timeout_seconds: u32,
+    /// Seconds after which a call is ended whatever it does. 0 or absent means no limit.
+    pub max_duration_seconds: u32,
+}
+
+impl Streaming {
+    pub fn idle_seconds(&self) -> u32 {
+        if self.idle_timeout_seconds == 0 { 60 } else { self.idle_timeout_seconds }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["target"]))]
+pub struct ProvisionedConcurrency {
+    /// How many pods to keep specialized, up to `concurrency`.
+    #[schemars(range(min = 1))]
+    pub target: u32,
+    /// Stored, but scheduled windows are not implemented.
+    #[schemars(length(max = 32))]
+    pub windows: Option<Vec<Window>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Window {
+    /// Identifies the window.
+    pub name: String,
+    /// When it opens, as a cron expression.
+    pub start: String,
+    /// How long it stays open.
+    pub duration: String,
+    /// The pods to keep while it is open.
+    pub target: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Invocation {
+    /// How failed deliveries are repeated.
+    pub retry: Option<Retry>,
+    /// How long a call may stay queued.
+    pub max_age: String,
+    /// Where a result goes.
+    pub on_success: Option<Destination>,
+    /// Where a final failure goes.
+    pub on_failure: Option<Destination>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Retry {
+    /// Deliveries in all.
+    #[schemars(range(min = 1, max = 3))]
+    pub max_attempts: Option<u32>,
+    /// The first delay.
+    pub backoff_base: String,
+    /// The longest delay.
+    pub backoff_cap: String,
+    /// Whether delays are randomized.
+    pub jitter: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Destination {
+    /// A function to call.
+    pub function: Option<FunctionReference>,
+    /// A topic to publish to.
+    pub topic: Option<Topic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Topic {
+    /// The kind of broker.
+    pub message_queue_type: String,
+    /// The topic's name.
+    pub topic: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Versioning {
+    /// When a version is published.
+    #[schemars(extend("enum" = ["", "auto", "manual"]))]
+    pub mode: String,
+    /// How many versions are kept.
+    #[schemars(range(min = 1))]
+    pub retain: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tool {
+    /// What the tool does.
+    pub description: String,
+    /// A JSON Schema of its input.
+    pub input_schema: Option<Opaque>,
+    /// The name under which it is offered.
+    pub tool_name: String,
+    /// The alias that it calls.
+    pub alias: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct State {
+    /// The keys' namespace.
+    pub keyspace: String,
+    /// How long a key lives.
+    #[serde(rename = "defaultTTL")]
+    pub default_ttl: String,
+    /// The largest value.
+    pub max_value_bytes: i64,
+    /// The most keys.
+    pub max_keys: i64,
+    /// The store that holds them.
+    pub backend: String,
+    /// What ties a caller to one pod.
+    pub sticky: Option<Sticky>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sticky {
+    /// Where the key is read from.
+    #[schemars(extend("enum" = ["header", "queryparam"]))]
+    pub source: String,
+    /// The header's or parameter's name.
+    pub name: String,
+}

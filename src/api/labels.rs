@@ -1,0 +1,64 @@
+//! Labels on the objects that the operator makes, and names derived from users' names.
+
+use ring::digest::{SHA256, digest};
+
+// Fission's own pod labels, which its CLI and users' scripts select by.
+pub const EXECUTOR_TYPE: &str = "executorType";
+pub const ENVIRONMENT_NAME: &str = "environmentName";
+pub const ENVIRONMENT_NAMESPACE: &str = "environmentNamespace";
+pub const ENVIRONMENT_UID: &str = "environmentUid";
+pub const FUNCTION_NAME: &str = "functionName";
+pub const FUNCTION_NAMESPACE: &str = "functionNamespace";
+pub const FUNCTION_UID: &str = "functionUid";
+/// `true` on a generic pod, `false` once it is claimed.
+pub const MANAGED: &str = "managed";
+pub const SERVED: &str = "fission.io/served";
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const FISSILE: &str = "fissile";
+/// On Fissile's own pods: `operator` or `router`.
+pub const ROLE: &str = "fissile.io/role";
+/// The ReplicaSet that made a generic pod.
+pub const POOL: &str = "fissile.io/pool";
+/// A hash of what the Environment says about a pod, leaving out what the operator's version adds.
+pub const RUNTIME: &str = "fissile.io/runtime";
+pub const REVISION: &str = "fissile.io/revision";
+
+/// An annotation on pods whose author gave them a readiness probe, which must then pass before they get calls.
+pub const PROBED: &str = "fissile.io/probed";
+
+/// Sixteen hex digits of SHA-256.
+pub fn short_hash(bytes: &[u8]) -> String {
+    hex::encode(&digest(&SHA256, bytes).as_ref()[..8])
+}
+
+/// An object's name as a label value: unchanged if it fits.
+pub fn label_value(name: &str) -> String {
+    if name.len() <= 63 { name.to_owned() } else { hashed(name, 63) }
+}
+
+/// `name` as a DNS label of at most `limit` bytes. Distinct names stay distinct.
+pub fn dns_label(name: &str, limit: usize) -> String {
+    if name.len() <= limit && !name.contains('.') { name.to_owned() } else { hashed(name, limit) }
+}
+
+fn hashed(name: &str, limit: usize) -> String {
+    let stem: String = name.chars().map(|c| if c == '.' { '-' } else { c }).take(limit.saturating_sub(11)).collect();
+    format!("{stem}-{}", &short_hash(name.as_bytes())[..10])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_or_dotted_names_stay_valid_and_distinct() {
+        let (a, b) = (format!("{}a", "x.".repeat(120)), format!("{}b", "x.".repeat(120)));
+        assert_eq!(label_value(&a).len(), 63);
+        assert_ne!(label_value(&a), label_value(&b));
+        assert_eq!(label_value("my.function"), "my.function");
+        assert_eq!(dns_label("python", 30), "python");
+        assert_ne!(dns_label("a.b", 30), dns_label("a-b", 30));
+        assert!(!dns_label(&a, 30).contains('.') && dns_label(&a, 30).len() == 30);
+    }
+}

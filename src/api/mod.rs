@@ -1,0 +1,23 @@
+//! The `fission.io/v1` kinds, with their defaults and validation. No I/O.
+//!
+//! Doc comments on fields are what `kubectl explain` prints. Defaults live in accessors rather than in the schema, so
+//! a stored object is exactly what its author wrote. Lists and maps are optional because Fission's CLI writes `null`.
+
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat `type_`")]
+
+pub mod common;
+pub mod environment;
+pub mod function;
+pub mod function_extras;
+pub mod http_trigger;
+pub mod labels;
+pub mod package;
+pub mod path_pattern;
+pub mod record;
+mod schema;
+
+pub use environment::Environment;
+pub use function::Function;
+pub use http_trigger::HTTPTrigger;
+pub use package::Package;
+pub use record::FunctionServiceRecord;

@@ -1,0 +1,146 @@
+//! The paths of routes: literal or templated, exact or prefix. They are matched against the decoded path.
+
+use regex::{Regex, RegexBuilder};
+
+#[derive(Clone, Debug)]
+pub enum PathPattern {
+    Exact(String),
+    /// `/a` matches `/a` and `/a/b` but not `/ab`; `/a/` does not match `/a`.
+    Prefix(String),
+    Template(Template),
+}
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    regex: Regex,
+    /// Each variable's name and the number of its capture group.
+    variables: Vec<(String, usize)>,
+    /// The literal text before the first variable.
+    pub stem: String,
+    pub prefix: bool,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum PatternError {
+    #[error("its braces are unbalanced")]
+    Unbalanced,
+    #[error("{0:?} cannot name a variable; use letters, digits, '-', '_' and '.', and each name once")]
+    Name(String),
+    #[error("its regular expression is invalid: {0}")]
+    Regex(#[from] regex::Error),
+}
+
+enum Piece<'a> {
+    Literal(&'a str),
+    Variable { name: &'a str, regex: &'a str },
+}
+
+fn pieces(path: &str) -> Result<Vec<Piece<'_>>, PatternError> {
+    let (mut pieces, mut depth, mut start) = (Vec::new(), 0_u32, 0);
+    for (at, brace) in path.match_indices(['{', '}']) {
+        depth = if brace == "{" { depth + 1 } else { depth.checked_sub(1).ok_or(PatternError::Unbalanced)? };
+        let text = &path[start..at];
+        match (brace, depth) {
+            ("{", 1) => pieces.push(Piece::Literal(text)),
+            ("}", 0) => {
+                let (name, regex) = text.split_once(':').unwrap_or((text, "[^/]+"));
+                pieces.push(Piece::Variable { name, regex });
+            }
+            _ => continue,
+        }
+        start = at + 1;
+    }
+    pieces.push(Piece::Literal(&path[start..]));
+    if depth == 0 { Ok(pieces) } else { Err(PatternError::Unbalanced) }
+}
+
+/// The path with its variables' names removed: two routes of one shape match the same requests.
+pub fn shape(path: &str) -> String {
+    let Ok(pieces) = pieces(path) else { return path.to_owned() };
+    let text = |piece| match piece {
+        Piece::Literal(text) => text.to_owned(),
+        Piece::Variable { regex, .. } => format!("{{{regex}}}"),
+    };
+    pieces.into_iter().map(text).collect()
+}
+
+fn compile(regex: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(regex).size_limit(1 << 20).dfa_size_limit(1 << 18).build()
+}
+
+impl PathPattern {
+    pub fn parse(path: &str, prefix: bool) -> Result<Self, PatternError> {
+        let (mut source, mut variables, mut group) = (String::from("^"), Vec::<(String, usize)>::new(), 1);
+        for piece in pieces(path)? {
+            match piece {
+                Piece::Literal(text) => source.push_str(&regex::escape(text)),
+                Piece::Variable { name, regex } => {
+                    let fits_a_header = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+                    if name.is_empty() || !fits_a_header || variables.iter().any(|(n, _)| n.eq_ignore_ascii_case(name))
+                    {
+                        return Err(PatternError::Name(name.to_owned()));
+                    }
+                    variables.push((name.to_owned(), group));
+                    // Compiling it alone also shows that it cannot close the group around it.
+                    group += compile(regex)?.captures_len();
+                    source.push_str(&format!("({regex})"));
+                }
+            }
+        }
+        if variables.is_empty() {
+            return Ok(if prefix { Self::Prefix(path.to_owned()) } else { Self::Exact(path.to_owned()) });
+        }
+        source.push_str(match (prefix, path.ends_with('/')) {
+            (false, _) => "$",
+            (true, false) => "(?:/|$)",
+            (true, true) => "",
+        });
+        let stem = path.split('{').next().unwrap_or_default().to_owned();
+        Ok(Self::Template(Template { regex: compile(&source)?, variables, stem, prefix }))
+    }
+}
+
+impl Template {
+    pub fn matches(&self, path: &str) -> bool {
+        path.starts_with(&self.stem) && self.regex.is_match(path)
+    }
+
+    /// Each variable's name and value.
+    pub fn values<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let captures = self.regex.captures(path);
+        let value = move |group: usize| Some(captures.as_ref()?.get(group)?.as_str());
+        self.variables.iter().filter_map(move |(name, group)| Some((name.as_str(), value(*group)?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(pattern: &str, prefix: bool, path: &str) -> Option<Vec<String>> {
+        let PathPattern::Template(template) = PathPattern::parse(pattern, prefix).unwrap() else { panic!("literal") };
+        template.matches(path).then(|| template.values(path).map(|(name, value)| format!("{name}={value}")).collect())
+    }
+
+    #[test]
+    fn a_variable_is_one_segment_unless_its_regex_says_otherwise() {
+        assert_eq!(values("/u/{id}", false, "/u/7").unwrap(), ["id=7"]);
+        assert_eq!(values("/u/{id}", false, "/u/7/8"), None);
+        assert_eq!(values("/f/{rest:.*}", false, "/f/a/b").unwrap(), ["rest=a/b"]);
+        assert_eq!(values("/{a:(x|y){2}}.{b}", false, "/xy.z").unwrap(), ["a=xy", "b=z"]);
+        assert_eq!(values("/u/{id}", true, "/u/7/8").unwrap(), ["id=7"]);
+    }
+
+    #[test]
+    fn bad_templates_are_refused() {
+        for path in ["/{a", "/a}", "/{}", "/{a b}", "/{a}/{A}", "/{a:(}", "/x/{a:x)|(.*}"] {
+            assert!(PathPattern::parse(path, false).is_err(), "{path}");
+        }
+    }
+
+    #[test]
+    fn shape_ignores_the_names_of_variables() {
+        assert_eq!(shape("/u/{id}"), shape("/u/{name}"));
+        assert_ne!(shape("/u/{id}"), shape("/u/{id:[0-9]+}"));
+    }
+}

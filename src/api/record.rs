@@ -1,0 +1,122 @@
+//! FunctionServiceRecord: where a function runs. The operator writes it and routers watch it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{common::Problem, function::Executor, function_extras::Streaming};
+
+/// The Function's settings with their defaults filled in. Written by the operator.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "fission.io", version = "v1", kind = "FunctionServiceRecord", namespaced, category = "fissile")]
+#[kube(shortname = "fsr", status = "RecordStatus", doc = "Where the Function of the same name runs. Read-only.")]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Pods", type_ = "integer", json_path = ".status.servingPods"))]
+#[kube(printcolumn(name = "Address", type_ = "string", json_path = ".status.endpoints[0].address"))]
+#[kube(printcolumn(name = "Revision", type_ = "string", json_path = ".status.revision"))]
+#[serde(default, rename_all = "camelCase")]
+pub struct FunctionServiceRecordSpec {
+    /// The Function's UID.
+    pub function_uid: String,
+    /// The generation of the Function that this describes.
+    pub function_generation: i64,
+    /// The Function's resourceVersion when that generation was first seen.
+    pub function_resource_version: String,
+    /// How the function gets its pods.
+    pub executor: Executor,
+    /// The revision that new pods get. Empty while the Function does not resolve.
+    pub revision: String,
+    /// The reason for which no new pod can be had, if there is one. Callers see it.
+    pub obstacle: String,
+    /// The most calls on one pod at once; 0 for no limit.
+    pub requests_per_pod: u32,
+    /// The most pods of one revision.
+    pub concurrency: u32,
+    /// Whether a pod serves one call only.
+    pub once_only: bool,
+    /// Pods that are started, and kept, without any call.
+    pub min_pods: u32,
+    /// Pods that are spared when idle.
+    pub retain_pods: u32,
+    /// Seconds that a call may take.
+    pub function_timeout: u32,
+    /// Seconds that loading may take.
+    pub specialization_timeout: u32,
+    /// Seconds without a call after which a pod is removed.
+    pub idle_timeout: u32,
+    /// The bounds of a streaming function.
+    pub streaming: Option<Streaming>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RecordPhase {
+    #[default]
+    Cold,
+    Starting,
+    Serving,
+    Draining,
+}
+
+/// Changes when the set of endpoints does, never per call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RecordStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Cold with no pod; Starting while the first one loads; Serving; Draining while the last ones finish.
+    pub phase: RecordPhase,
+    /// The revision that answers calls.
+    pub revision: String,
+    /// How many endpoints take calls.
+    pub serving_pods: u32,
+    /// The function's pods.
+    pub endpoints: Vec<Endpoint>,
+    /// Why the revision in the spec does not load, if it does not.
+    pub load_failure: Option<Problem>,
+    /// The last few pods that failed, oldest first. This outlives the pods.
+    pub failures: Vec<Failure>,
+    /// Ready.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Endpoint {
+    /// The pod's name.
+    pub pod: String,
+    /// The pod's UID.
+    pub uid: String,
+    /// The IP address and port of its runtime.
+    pub address: String,
+    /// The revision that it runs.
+    pub revision: String,
+    /// Serving, or Draining while it finishes its calls and takes no new one.
+    pub state: EndpointState,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EndpointState {
+    Serving,
+    #[default]
+    Draining,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Failure {
+    /// When it was recorded.
+    pub time: Option<Time>,
+    /// The pod's name.
+    pub pod: String,
+    /// The revision that it ran.
+    pub revision: String,
+    /// One word, such as LoadFailed, OOMKilled, RuntimeExited or Unresponsive.
+    pub reason: String,
+    /// The cause.
+    pub message: String,
+    /// The runtime's exit code, if it exited.
+    pub exit_code: Option<i32>,
+    /// The end of its log, if it exited: at most 2 KiB.
+    pub log_tail: String,
+}

@@ -1,0 +1,155 @@
+//! The API client, and watches that survive bad objects and outages.
+
+use std::{collections::HashSet, fmt, time::Duration};
+
+use anyhow::Context;
+use futures::StreamExt;
+use hyper_util::{client::legacy, rt::TokioExecutor};
+use kube::{
+    Api, Client, Config, Resource,
+    api::ObjectMeta,
+    client::ConfigExt,
+    core::{DeserializeGuard, PartialObjectMeta},
+};
+use kube_runtime::watcher;
+use serde::de::DeserializeOwned;
+
+use super::Backoff;
+
+/// A client with `TCP_NODELAY`, which kube's own lacks, and without its hidden retries: callers back off themselves.
+pub async fn client() -> anyhow::Result<Client> {
+    let config = Config::infer().await.context("finding the cluster")?;
+    let mut connector = legacy::connect::HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(Duration::from_secs(5)));
+    connector.set_keepalive(Some(Duration::from_secs(15)));
+    connector.set_keepalive_interval(Some(Duration::from_secs(5)));
+    connector.set_keepalive_retries(Some(3));
+    let connector = config.rustls_https_connector_with_connector(connector)?;
+    let service = tower::ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(legacy::Client::builder(TokioExecutor::new()).build(connector));
+    Ok(Client::new(service, config.default_namespace))
+}
+
+/// The namespace and name of an object. The namespace of a cluster-scoped one is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self::new(&self.namespace, name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub fn uid(meta: &ObjectMeta) -> &str {
+    meta.uid.as_deref().unwrap_or_default()
+}
+
+pub fn label<'a>(meta: &'a ObjectMeta, name: &str) -> &'a str {
+    meta.labels.as_ref().and_then(|labels| labels.get(name)).map_or("", String::as_str)
+}
+
+pub fn annotation<'a>(meta: &'a ObjectMeta, name: &str) -> &'a str {
+    meta.annotations.as_ref().and_then(|annotations| annotations.get(name)).map_or("", String::as_str)
+}
+
+/// A kind that can be watched.
+pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug + Send + Sync + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug + Send + Sync + 'static> Watched for K {}
+
+/// One namespace, or all of them.
+pub fn scoped<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+{
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+pub enum Change<K> {
+    Applied(K),
+    Deleted(Box<ObjectMeta>),
+    /// A full listing has ended. Objects that are not among these went while the watch was down.
+    Listed(HashSet<Key>),
+}
+
+/// Reports changes for ever. An object that cannot be read counts as deleted, so that it harms only itself.
+pub async fn watch<K: Watched>(api: Api<DeserializeGuard<K>>, config: watcher::Config, on: impl FnMut(Change<K>)) {
+    follow(api, config, |guard| guard, on).await;
+}
+
+/// As [`watch`], for metadata only. Behind a `DeserializeGuard`, kube would ask for whole objects.
+pub async fn watch_metadata<K>(api: Api<PartialObjectMeta<K>>, on: impl FnMut(Change<PartialObjectMeta<K>>))
+where
+    PartialObjectMeta<K>: Watched,
+{
+    follow(api, watcher::Config::default(), |meta| DeserializeGuard(Ok(meta)), on).await;
+}
+
+async fn follow<W: Watched, K: Watched>(
+    api: Api<W>,
+    config: watcher::Config,
+    guard: fn(W) -> DeserializeGuard<K>,
+    mut on: impl FnMut(Change<K>),
+) {
+    let mut events = watcher(api, config).boxed();
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+    let mut listed = HashSet::new();
+    while let Some(event) = events.next().await {
+        let object = match event {
+            Err(error) => {
+                tracing::warn!(kind = %K::kind(&()), "watch failed: {error}");
+                tokio::time::sleep(backoff.next()).await;
+                continue;
+            }
+            Ok(watcher::Event::Init) => {
+                listed.clear();
+                continue;
+            }
+            Ok(watcher::Event::InitDone) => {
+                on(Change::Listed(std::mem::take(&mut listed)));
+                continue;
+            }
+            Ok(watcher::Event::Delete(object)) => {
+                on(Change::Deleted(Box::new(object.meta().clone())));
+                continue;
+            }
+            Ok(watcher::Event::InitApply(object)) => {
+                listed.insert(Key::of(object.meta()));
+                object
+            }
+            Ok(watcher::Event::Apply(object)) => {
+                backoff.reset();
+                object
+            }
+        };
+        match guard(object).0 {
+            Ok(object) => on(Change::Applied(object)),
+            Err(invalid) => {
+                tracing::warn!(kind = %K::kind(&()), object = %Key::of(&invalid.metadata), "unreadable: {}", invalid.error);
+                on(Change::Deleted(Box::new(invalid.metadata)));
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Plumbing that more than one role needs.
+
+pub mod admin;
+pub mod kubernetes;
+pub mod net;
+mod retry;
+pub mod shutdown;
+#[cfg(test)]
+pub mod testing;
+pub mod tls;
+pub mod yaml;
+
+pub use retry::Backoff;
+
+use std::time::Duration;
+
+pub fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+/// A count as the API's integers hold it.
+pub fn count(items: usize) -> u32 {
+    u32::try_from(items).unwrap_or(u32::MAX)
+}
