@@ -1,0 +1,172 @@
+//! Unpacks a zip that nobody has vetted: it cannot leave its folder or expand without bound.
+
+use std::{
+    fs::{self, Permissions},
+    io::{self, BufReader, Read, Seek},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use zip::ZipArchive;
+
+pub const READABLE: u32 = 0o644;
+pub const EXECUTABLE: u32 = 0o755;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    bytes: u64,
+    entries: usize,
+}
+
+pub const LIMITS: Limits = Limits { bytes: 2 << 30, entries: 200_000 };
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the path {0:?} leaves its folder")]
+    Escapes(String),
+    #[error("the zip's entry {0:?} is a symbolic link; zip the file that it points to instead")]
+    Link(String),
+    #[error("the zip unpacks to more than {0} bytes")]
+    TooLarge(u64),
+    #[error("the zip has more than {0} entries")]
+    TooMany(usize),
+    #[error("the zip cannot be read: {0}")]
+    Zip(#[from] zip::result::ZipError),
+    #[error("cannot write {0:?}: {1}")]
+    Write(String, io::Error),
+}
+
+/// As in Fission, the bytes decide, not a name or a field.
+pub fn is_zip(path: &Path) -> io::Result<bool> {
+    let mut magic = Vec::new();
+    fs::File::open(path)?.take(4).read_to_end(&mut magic)?;
+    Ok(magic == b"PK\x03\x04" || magic == b"PK\x05\x06")
+}
+
+/// The parts of a relative name. Some Windows tools separate them with backslashes.
+fn parts(name: &str) -> Result<Vec<&str>, Error> {
+    let parts: Vec<&str> = name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+    if name.starts_with(['/', '\\']) || parts.contains(&"..") {
+        Err(Error::Escapes(name.to_owned()))
+    } else {
+        Ok(parts)
+    }
+}
+
+fn folders(root: &Path, parts: &[&str]) -> io::Result<PathBuf> {
+    let mut path = root.to_owned();
+    for part in parts {
+        path.push(part);
+        match fs::create_dir(&path) {
+            Ok(()) => fs::set_permissions(&path, Permissions::from_mode(EXECUTABLE))?,
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(path)
+}
+
+/// Creates the file `name` below `root`, and the folders above it.
+pub fn create(root: &Path, name: &str, mode: u32) -> Result<fs::File, Error> {
+    let parts = parts(name)?;
+    let (last, above) = parts.split_last().ok_or_else(|| Error::Escapes(name.to_owned()))?;
+    let open = || {
+        let file = fs::File::create(folders(root, above)?.join(last))?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        Ok(file)
+    };
+    open().map_err(|error| Error::Write(name.to_owned(), error))
+}
+
+pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), Error> {
+    let mut zip = ZipArchive::new(BufReader::with_capacity(64 << 10, zip))?;
+    if zip.len() > limits.entries {
+        return Err(Error::TooMany(limits.entries));
+    }
+    // An honest bomb is refused before a byte is written; one that lies about its sizes, when it reaches the limit.
+    if zip.decompressed_size().is_some_and(|bytes| bytes > limits.bytes.into()) {
+        return Err(Error::TooLarge(limits.bytes));
+    }
+    let root = fs::create_dir(into).and_then(|()| fs::set_permissions(into, Permissions::from_mode(EXECUTABLE)));
+    root.map_err(|error| Error::Write(into.display().to_string(), error))?;
+    let mut room = limits.bytes;
+    for index in 0..zip.len() {
+        let entry = zip.by_index(index)?;
+        let name = entry.name()?.to_string();
+        let failed = |error| Error::Write(name.clone(), error);
+        if entry.is_symlink() {
+            return Err(Error::Link(name));
+        }
+        if entry.is_dir() {
+            folders(into, &parts(&name)?).map_err(failed)?;
+            continue;
+        }
+        let executable = entry.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
+        let mut file = create(into, &name, if executable { EXECUTABLE } else { READABLE })?;
+        let written = io::copy(&mut entry.take(room + 1), &mut file).map_err(failed)?;
+        room = room.checked_sub(written).ok_or(Error::TooLarge(limits.bytes))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Write};
+
+    use zip::{ZipWriter, write::SimpleFileOptions};
+
+    use super::*;
+
+    fn zip_of(entries: &[(&str, u32, &[u8])]) -> Vec<u8> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        for (name, mode, content) in entries {
+            zip.start_file(*name, SimpleFileOptions::default().unix_permissions(*mode)).unwrap();
+            zip.write_all(content).unwrap();
+        }
+        zip.finish().unwrap().into_inner()
+    }
+
+    fn unpack(zip: Vec<u8>) -> (tempfile::TempDir, Result<(), Error>) {
+        let folder = tempfile::tempdir().unwrap();
+        let result = unzip(Cursor::new(zip), &folder.path().join("out"), Limits { bytes: 1000, entries: 3 });
+        (folder, result)
+    }
+
+    #[test]
+    fn files_are_readable_by_anyone_and_stay_executable() {
+        let (folder, result) = unpack(zip_of(&[("./a/b.py", 0o600, b"x"), ("bin\\run", 0o700, b"y")]));
+        result.unwrap();
+        let mode = |name| fs::metadata(folder.path().join("out").join(name)).unwrap().permissions().mode() & 0o777;
+        assert_eq!([mode("a"), mode("a/b.py"), mode("bin/run")], [0o755, 0o644, 0o755]);
+    }
+
+    #[test]
+    fn no_name_leaves_the_folder() {
+        for name in ["../x", "a/../../x", "..\\x", "/x"] {
+            let (folder, result) = unpack(zip_of(&[(name, 0o644, b"x")]));
+            assert!(matches!(result, Err(Error::Escapes(_))), "{name}");
+            assert!(!folder.path().join("x").exists());
+        }
+    }
+
+    #[test]
+    fn links_are_refused() {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        zip.add_symlink("link", "/etc", SimpleFileOptions::default()).unwrap();
+        assert!(matches!(unpack(zip.finish().unwrap().into_inner()).1, Err(Error::Link(_))));
+    }
+
+    #[test]
+    fn bombs_stop_at_the_limit_even_when_they_lie() {
+        let mut bomb = zip_of(&[("a", 0o644, &[0; 100_000])]);
+        assert!(matches!(unpack(bomb.clone()).1, Err(Error::TooLarge(1000))));
+        while let Some(at) = bomb.windows(4).position(|bytes| bytes == 100_000_u32.to_le_bytes()) {
+            bomb[at..at + 4].copy_from_slice(&10_u32.to_le_bytes());
+        }
+        let (folder, result) = unpack(bomb);
+        assert!(result.is_err());
+        assert!(fs::metadata(folder.path().join("out/a")).unwrap().len() <= 1001);
+        let many = zip_of(&[("a", 0, b""), ("b", 0, b""), ("c", 0, b""), ("d", 0, b"")]);
+        assert!(matches!(unpack(many).1, Err(Error::TooMany(3))));
+    }
+}

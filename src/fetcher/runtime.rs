@@ -1,0 +1,139 @@
+//! The runtime container, as seen over loopback: whether it listens, when it exits, and Fission's specialize calls.
+
+use std::{
+    net::Ipv4Addr,
+    path::Path,
+    sync::atomic::{AtomicU16, Ordering},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::{
+    Request, StatusCode,
+    header::{CONTENT_TYPE, HOST},
+};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::{io::AsyncReadExt, net::TcpStream, time::sleep};
+
+use super::sockets;
+use crate::{
+    api::common::Problem,
+    protocol::fetcher::{Assignment, RUNTIME_EXITED, RUNTIME_PORT},
+};
+
+#[derive(Default)]
+pub struct Runtime {
+    /// The local port of the connection that [`Process`] holds, which is no caller's.
+    held_port: AtomicU16,
+}
+
+/// One run of the runtime. A container that exits listens again, empty, up to a second before the pod's status says
+/// so; an idle connection tells at once.
+pub struct Process<'a> {
+    runtime: &'a Runtime,
+    held: TcpStream,
+    listeners: Vec<u64>,
+}
+
+async fn connect() -> std::io::Result<TcpStream> {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, RUNTIME_PORT)).await
+}
+
+/// Resolves once nothing listens.
+pub async fn gone() {
+    while connect().await.is_ok() {
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+impl Runtime {
+    async fn hold(&self) -> std::io::Result<TcpStream> {
+        let stream = connect().await?;
+        self.held_port.store(stream.local_addr()?.port(), Ordering::Relaxed);
+        Ok(stream)
+    }
+
+    pub async fn listening(&self) -> Process<'_> {
+        let began = Instant::now();
+        loop {
+            if let Ok(held) = self.hold().await {
+                return Process { runtime: self, held, listeners: sockets::listeners(RUNTIME_PORT) };
+            }
+            sleep((began.elapsed() / 100).clamp(Duration::from_millis(4), Duration::from_millis(250))).await;
+        }
+    }
+
+    /// Whether anyone but the fetcher has a connection to the runtime.
+    pub fn has_callers(&self) -> bool {
+        sockets::peer_ports(RUNTIME_PORT).iter().any(|port| *port != self.held_port.load(Ordering::Relaxed))
+    }
+
+    pub async fn specialize(&self, assignment: &Assignment, code: &Path) -> Result<(), Problem> {
+        match post(assignment, code).await {
+            Ok((status, _)) if status.as_u16() < 300 => Ok(()),
+            Ok((status, text)) => {
+                let message = format!("the runtime refused the code ({}): {}", status.as_u16(), text.trim());
+                Err(Problem::new("LoadFailed", message))
+            }
+            Err(error) => {
+                Err(Problem::new(RUNTIME_EXITED, format!("the runtime hung up while loading the code: {error}")))
+            }
+        }
+    }
+}
+
+async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCode, String)> {
+    let claim = &assignment.claim;
+    let (path, content_type, body) = if assignment.interface == 1 {
+        ("/specialize", "text/plain", String::new())
+    } else {
+        let body = json!({
+            "filepath": code, "functionName": assignment.entry_point, "url": "", "envVersion": assignment.interface,
+            "FunctionMetadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.function},
+        });
+        ("/v2/specialize", "application/json", body.to_string())
+    };
+    let request =
+        Request::post(path).header(HOST, format!("127.0.0.1:{RUNTIME_PORT}")).header(CONTENT_TYPE, content_type);
+    let request = request.header("content-length", body.len()).body(Full::new(Bytes::from(body)))?;
+    let stream = connect().await?;
+    stream.set_nodelay(true)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let (head, mut body) = sender.send_request(request).await?.into_parts();
+    let mut text = Vec::new();
+    while head.status.as_u16() >= 300
+        && text.len() < 1024
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        text.extend(frame.into_data().unwrap_or_default());
+    }
+    Ok((head.status, String::from_utf8_lossy(&text).into_owned()))
+}
+
+impl Process<'_> {
+    pub fn listeners(&self) -> &[u64] {
+        &self.listeners
+    }
+
+    /// Resolves when this run has ended. Safe to cancel.
+    pub async fn exited(&mut self) {
+        let mut last_dial = Instant::now();
+        loop {
+            while self.held.read(&mut [0; 256]).await.is_ok_and(|bytes| bytes > 0) {}
+            // Servers also close idle connections. The same listening socket means the same process.
+            let now = sockets::listeners(RUNTIME_PORT);
+            if !self.listeners.is_empty() && !now.iter().any(|socket| self.listeners.contains(socket)) {
+                return;
+            }
+            sleep(Duration::from_millis(20).saturating_sub(last_dial.elapsed())).await;
+            last_dial = Instant::now();
+            match self.runtime.hold().await {
+                Ok(held) => self.held = held,
+                Err(_) => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Messages between a fetcher and the operator, and the layout of the pod that they share.
+
+use std::{fmt, net::IpAddr};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use super::Uid;
+use crate::api::common::Problem;
+
+pub const RUNTIME_PORT: u16 = 8888;
+/// The fetcher's HTTP port. Nothing on it assigns the pod or reveals code.
+pub const FETCHER_PORT: u16 = 8000;
+/// Answers 200 with [`POD_UID_HEADER`] while the runtime holds the code and the pod takes new connections.
+pub const SERVING_PATH: &str = "/serving";
+/// As [`SERVING_PATH`], but succeeds once in the pod's life: this is what makes `onceOnly` hold across routers.
+pub const TAKE_PATH: &str = "/take";
+/// The runtime's preStop hook: answers once no connection to the runtime is left.
+pub const DRAIN_PATH: &str = "/drain";
+pub const POD_UID_HEADER: &str = "x-fissile-pod-uid";
+
+/// The reason of a failure that the pod's status will explain further, with an exit code.
+pub const RUNTIME_EXITED: &str = "RuntimeExited";
+
+pub const CODE_DIR: &str = "/userfunc";
+pub const SECRETS_DIR: &str = "/secrets";
+pub const CONFIGS_DIR: &str = "/configs";
+/// The fetcher's own volume, which the runtime cannot see.
+pub const STATE_DIR: &str = "/var/lib/fissile";
+/// The most bytes of Secrets and ConfigMaps that one function may have.
+pub const MAX_FILE_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToFetcher {
+    Assign(std::sync::Arc<Assignment>),
+}
+
+/// All that a pod is specialized with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub claim: Claim,
+    pub code: Code,
+    pub entry_point: String,
+    /// The Environment's version.
+    pub interface: u32,
+    pub keep_archive: bool,
+    pub timeout_seconds: u32,
+    pub secrets: Vec<File>,
+    pub configs: Vec<File>,
+}
+
+/// What a pod runs, for the rest of its life.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub function: Uid,
+    pub namespace: String,
+    pub name: String,
+    pub revision: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Code {
+    Inline(Blob),
+    Url { url: String, sha256: Option<String> },
+}
+
+impl Default for Code {
+    fn default() -> Self {
+        Self::Inline(Blob::default())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    /// Relative to [`SECRETS_DIR`] or [`CONFIGS_DIR`].
+    pub path: String,
+    pub content: Blob,
+}
+
+/// Sent on connecting and at every change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FetcherReport {
+    pub state: PodState,
+    /// The pod is shutting down.
+    pub leaving: bool,
+    /// The pod's own idea of its address, believed only if the connection comes from there too.
+    pub ip: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum PodState {
+    /// The runtime does not listen yet.
+    #[default]
+    Starting,
+    Generic,
+    Loading(Claim),
+    Loaded(Claim),
+    Failed(Claim, Problem),
+    /// The runtime exited, and the code went with it.
+    Lost(Claim),
+}
+
+impl PodState {
+    pub fn claim(&self) -> Option<&Claim> {
+        match self {
+            Self::Starting | Self::Generic => None,
+            Self::Loading(claim) | Self::Loaded(claim) | Self::Failed(claim, _) | Self::Lost(claim) => Some(claim),
+        }
+    }
+}
+
+/// Bytes that travel as base64 and never appear in a log.
+#[derive(Clone, Default, PartialEq)]
+pub struct Blob(pub Bytes);
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
+    }
+}
+
+impl Serialize for Blob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
+        Ok(Self(bytes.into()))
+    }
+}

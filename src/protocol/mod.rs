@@ -1,0 +1,50 @@
+//! What the roles say to each other, and how they authenticate.
+//!
+//! Routers and fetchers dial the operator over TLS and keep the connection, so no handshake is on the cold path. The
+//! operator proves itself with a certificate from its own CA; a peer, with a projected token for a private audience.
+//!
+//! Messages are length-prefixed JSON. Within one [`VERSION`] fields and messages are only added: a reader skips what
+//! it does not know, so roles one release apart work together.
+
+pub mod fetcher;
+pub mod link;
+pub mod router;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+/// The audience of peers' tokens. The API server itself refuses such a token.
+pub const AUDIENCE: &str = "fissile.io/operator";
+/// The name in the operator's certificate. Only its own CA is trusted, so it need not match a DNS name.
+pub const SERVER_NAME: &str = "operator.fissile.internal";
+pub const OPERATOR_PORT: u16 = 8443;
+/// Where a peer finds `token` and `ca.crt`.
+pub const CREDENTIALS_DIR: &str = "/var/run/fissile";
+/// Health checks and `/metrics` of the operator and the router.
+pub const ADMIN_PORT: u16 = 8080;
+
+/// The UID of a Kubernetes object.
+pub type Uid = Arc<str>;
+
+/// A peer's first message.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    pub role: Role,
+    pub token: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Router,
+    Fetcher,
+}
+
+/// The operator's answer to [`Hello`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Welcome {
+    Accepted,
+    Refused(String),
+}

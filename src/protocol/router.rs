@@ -1,0 +1,45 @@
+//! Messages between a router and the operator.
+
+use std::{net::SocketAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::Uid;
+
+/// The port that callers reach.
+pub const PUBLIC_PORT: u16 = 8888;
+/// How often a router sends [`FromRouter::Report`], with or without news.
+pub const REPORT_PERIOD: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromRouter {
+    /// The pods that the function needs in all, or 0 when no call waits. It is a level, not a request for one more,
+    /// so a message that crosses a grant claims no second pod.
+    Want { function: Uid, pods: u32 },
+    /// This pod must take no more calls.
+    Reject { pod: Uid, why: Rejection },
+    /// `used`: pods with a call in flight at any time since the last report. `drained`: retired pods with none now.
+    Report { used: Vec<Uid>, drained: Vec<Uid> },
+    /// The router has this generation of these routes and records; generation 0 says that it has dropped one.
+    Knows(Vec<(Uid, i64)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rejection {
+    /// It has had its one call.
+    Spent,
+    /// A call outlived its deadline and the handler did not come back.
+    Unresponsive,
+    /// No connection to it could be opened.
+    Unreachable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToRouter {
+    /// Use this pod now; the record will confirm it.
+    Grant { function: Uid, pod: Uid, address: SocketAddr },
+    /// Send this pod no new call, and report when it has none.
+    Retire { function: Uid, pod: Uid },
+    /// No pod is coming. Only the reason is sent, as callers see it and a message could quote code.
+    Refuse { function: Uid, reason: String, load_failed: bool },
+}
