@@ -1,0 +1,190 @@
+//! One function as the router knows it: the owner of its [`Gate`], and the waiting and waking around it.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    failure::Failure,
+    gate::{Gate, Limits, Ticket},
+    link::Outbox,
+    upstream::Upstream,
+};
+use crate::{
+    api::function::Executor,
+    protocol::{Uid, router::Rejection},
+};
+
+/// What a function's record says about its calls.
+#[derive(Debug)]
+pub struct Settings {
+    pub executor: Executor,
+    pub once_only: bool,
+    pub timeout: Duration,
+    pub start_timeout: Duration,
+    pub streaming: Option<StreamLimits>,
+    /// Why no new pod can be had, or empty.
+    pub obstacle: String,
+    /// The values of the X-Fission-Function-* headers: UID, name, namespace, resource version.
+    pub identity: [HeaderValue; 4],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StreamLimits {
+    pub idle: Duration,
+    pub total: Option<Duration>,
+}
+
+type Waiter = oneshot::Sender<Result<Slot, Failure>>;
+pub type FunctionGate = Gate<Arc<Upstream>, Waiter>;
+
+pub struct Backend {
+    pub uid: Uid,
+    state: Mutex<State>,
+    outbox: Arc<Outbox>,
+}
+
+struct State {
+    gate: FunctionGate,
+    settings: Arc<Settings>,
+}
+
+impl Backend {
+    pub fn new(uid: Uid, settings: Arc<Settings>, outbox: Arc<Outbox>) -> Self {
+        Self { uid, state: Mutex::new(State { gate: Gate::new(Limits::default()), settings }), outbox }
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.state.lock().settings.clone()
+    }
+
+    pub fn configure(self: &Arc<Self>, settings: Arc<Settings>, limits: Limits, serving: &[(Uid, SocketAddr)]) {
+        self.state.lock().settings = settings;
+        self.update(|gate| {
+            gate.limits = limits;
+            gate.sync(serving, |uid, address| Arc::new(Upstream::new(uid.clone(), *address, false)));
+        });
+    }
+
+    /// For what cannot free a slot or change demand.
+    pub fn inspect<T>(&self, look: impl FnOnce(&mut FunctionGate) -> T) -> T {
+        look(&mut self.state.lock().gate)
+    }
+
+    /// Changes the gate, admits whoever now fits, and has the operator told of any change in demand.
+    pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut FunctionGate) -> T) -> T {
+        let mut state = self.state.lock();
+        let gate = &mut state.gate;
+        let before = gate.wanted();
+        let result = change(gate);
+        let admitted: Vec<_> = std::iter::from_fn(|| gate.next_admitted()).collect();
+        let news = gate.wanted() != before || gate.has_untold_rejection();
+        drop(state);
+        if news {
+            self.outbox.mark(&self.uid);
+        }
+        for (waiter, pod) in admitted {
+            // If the caller has gone, dropping the slot frees it, which is why the lock is no longer held.
+            let _ = waiter.send(Ok(Slot { backend: self.clone(), pod }));
+        }
+        result
+    }
+
+    pub fn refuse(self: &Arc<Self>, failure: &Failure) {
+        for waiter in self.update(Gate::refuse) {
+            let _ = waiter.send(Err(failure.clone()));
+        }
+    }
+
+    /// Waits for a slot. A call that waits its turn, or for a pod that is known not to be coming, gives up after
+    /// `functionTimeout`; one whose pod is on its way, after `SpecializationTimeout`.
+    pub async fn acquire(self: &Arc<Self>, settings: &Settings, arrived: Instant) -> Result<Slot, Failure> {
+        let entered = self.update(|gate| {
+            gate.try_take().ok_or_else(|| {
+                let (waiter, answer) = oneshot::channel();
+                (gate.enqueue(waiter), answer)
+            })
+        });
+        let (ticket, mut answer) = match entered {
+            Ok(pod) => return Ok(Slot { backend: self.clone(), pod }),
+            Err((None, _)) => return Err(Failure::QueueFull),
+            Err((Some(ticket), answer)) => (ticket, answer),
+        };
+        let _place = Place { backend: self, ticket };
+        let mut patience = settings.timeout.min(settings.start_timeout);
+        loop {
+            if let Ok(answer) = timeout_at(arrived + patience, &mut answer).await {
+                return answer.unwrap_or(Err(Failure::NoOperator));
+            }
+            let obstacle = self.settings().obstacle.clone();
+            let at_cap = self.inspect(|gate| gate.is_at_cap());
+            let limit = if at_cap { settings.timeout } else { settings.start_timeout };
+            return Err(match () {
+                () if !at_cap && !obstacle.is_empty() => Failure::Unavailable(obstacle),
+                () if !at_cap && !self.outbox.is_linked() => Failure::NoOperator,
+                () if patience < limit => {
+                    patience = limit;
+                    continue;
+                }
+                () if at_cap => Failure::AtCapacity(patience),
+                () => Failure::NoPod(patience),
+            });
+        }
+    }
+}
+
+/// Leaves the queue when the call ends, however it ends.
+struct Place<'a> {
+    backend: &'a Arc<Backend>,
+    ticket: Ticket,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.backend.update(|gate| gate.cancel(self.ticket));
+    }
+}
+
+/// The right to have one call on a pod. Dropping it frees the slot.
+pub struct Slot {
+    backend: Arc<Backend>,
+    pub pod: Arc<Upstream>,
+}
+
+impl Slot {
+    pub fn reject(&self, why: Rejection) {
+        self.backend.update(|gate| gate.reject(&self.pod.uid, why));
+    }
+
+    pub fn drop_if_unconfirmed(&self) {
+        self.backend.update(|gate| gate.drop_unconfirmed(&self.pod.uid));
+    }
+
+    /// Keeps new calls off the pod until the result is dropped.
+    pub fn pause(&self) -> Pause {
+        self.backend.update(|gate| gate.pause(&self.pod.uid));
+        Pause { backend: self.backend.clone(), pod: self.pod.uid.clone() }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.backend.update(|gate| gate.release(&self.pod.uid));
+    }
+}
+
+pub struct Pause {
+    backend: Arc<Backend>,
+    pod: Uid,
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.backend.update(|gate| gate.resume(&self.pod));
+    }
+}

@@ -1,0 +1,147 @@
+//! One call, from a slot to the head of its answer. A request that was not sent is tried on another pod; one that
+//! may have reached user code never is.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use http::{Request, Response, header::HOST};
+use hyper::{body::Incoming, client::conn::TrySendError};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{
+    backend::{Backend, Settings, Slot},
+    failure::Failure,
+    upload::{Progress, Stage, Upload},
+    upstream::{Connection, DialError},
+};
+use crate::{api::function::Executor, protocol::router::Rejection};
+
+/// Pool pods that one call may give up on, so that a broken network does not burn through the pool.
+const MAX_REJECTIONS: u32 = 8;
+const DOUBT: Duration = Duration::from_millis(250);
+/// How long past its deadline a handler may come back and keep its pod.
+const MAX_GRACE: Duration = Duration::from_secs(5);
+
+/// A call whose answer has begun.
+pub struct Answered {
+    pub response: Response<Incoming>,
+    pub slot: Slot,
+    pub connection: Connection,
+    pub upload: Progress,
+    pub clock: Clock,
+}
+
+/// The deadlines of one call.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub began: Instant,
+    pub idle: Option<Duration>,
+    pub total: Option<(&'static str, Duration)>,
+}
+
+impl Clock {
+    fn start(settings: &Settings) -> Self {
+        let (idle, total) = match settings.streaming {
+            Some(limits) => (Some(limits.idle), limits.total.map(|total| ("streaming.maxDurationSeconds", total))),
+            None => (None, Some(("functionTimeout", settings.timeout))),
+        };
+        Self { began: Instant::now(), idle, total }
+    }
+
+    /// When the next sign of life is due, and the failure if there is none.
+    pub fn deadline(&self) -> (Instant, Failure) {
+        let idle = self.idle.unwrap_or(Duration::from_secs(u32::MAX.into()));
+        let quiet = Instant::now() + idle;
+        match self.total {
+            Some((field, total)) if self.began + total <= quiet => (self.began + total, Failure::Timeout(field, total)),
+            _ => (quiet, Failure::Timeout("streaming.idleTimeoutSeconds", idle)),
+        }
+    }
+}
+
+pub async fn send(
+    backend: &Arc<Backend>,
+    settings: &Settings,
+    mut request: Request<Upload>,
+) -> Result<Answered, Failure> {
+    let (arrived, upload, mut rejections) = (Instant::now(), request.body().progress.clone(), 0);
+    loop {
+        let slot = backend.acquire(settings, arrived).await?;
+        match slot.pod.connection(settings).await {
+            Ok(mut connection) => {
+                request.headers_mut().insert(HOST, slot.pod.host.clone());
+                let clock = Clock::start(settings);
+                let (deadline, late) = clock.deadline();
+                let answer = connection.try_send_request(request).boxed();
+                let grace = settings.timeout.min(MAX_GRACE);
+                let mut pending = Pending { call: Some((answer, slot)), upload: upload.clone(), deadline, grace };
+                match pending.answer().await {
+                    Some((Ok(response), slot)) => return Ok(Answered { response, slot, connection, upload, clock }),
+                    Some((Err(mut error), _)) => request = error.take_message().ok_or_else(|| blame(&upload))?,
+                    None if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
+                    None => return Err(late),
+                }
+            }
+            Err(DialError::Gone) if settings.executor == Executor::Poolmgr => {
+                slot.reject(Rejection::Unreachable);
+                rejections += 1;
+            }
+            Err(error) => {
+                if error == DialError::Gone {
+                    slot.drop_if_unconfirmed();
+                }
+                let pause = slot.pause();
+                tokio::spawn(sleep(DOUBT).map(|()| drop(pause)));
+            }
+        }
+        if rejections >= MAX_REJECTIONS || arrived.elapsed() > settings.timeout.max(settings.start_timeout) {
+            return Err(Failure::Unreachable);
+        }
+    }
+}
+
+fn blame(upload: &Progress) -> Failure {
+    match upload.stage() {
+        Stage::TooLarge => Failure::BodyTooLarge,
+        Stage::Broken => Failure::BrokenBody,
+        Stage::Sending | Stage::Receiving | Stage::Done => Failure::PodClosed,
+    }
+}
+
+type Outcome = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
+
+/// A request that a pod is working on. If the caller hangs up or the deadline passes, the handler is still running,
+/// so its slot stays taken until it comes back; if it does not, the pod is replaced.
+struct Pending {
+    call: Option<(BoxFuture<'static, Outcome>, Slot)>,
+    upload: Progress,
+    deadline: Instant,
+    grace: Duration,
+}
+
+impl Pending {
+    async fn answer(&mut self) -> Option<(Outcome, Slot)> {
+        let outcome = timeout_at(self.deadline, &mut self.call.as_mut()?.0).await.ok()?;
+        self.call.take().map(|(_, slot)| (outcome, slot))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let Some((mut answer, slot)) = self.call.take() else { return };
+        // A caller that stalls its own upload must not cost the function a pod.
+        if self.upload.stage() == Stage::Receiving {
+            return;
+        }
+        let (deadline, grace) = (self.deadline, self.grace);
+        let pause = (Instant::now() >= deadline).then(|| slot.pause());
+        tokio::spawn(async move {
+            if timeout_at(deadline, &mut answer).await.is_err() {
+                let _pause = pause.unwrap_or_else(|| slot.pause());
+                if timeout(grace, answer).await.is_err() {
+                    slot.reject(Rejection::Unresponsive);
+                }
+            }
+        });
+    }
+}

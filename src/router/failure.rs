@@ -1,0 +1,92 @@
+//! The platform's own errors, as callers see them. None quotes code, a Secret or a pod's words.
+
+use std::time::Duration;
+
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{ALLOW, CONTENT_TYPE, RETRY_AFTER},
+};
+use serde_json::json;
+
+use super::{headers::COMPONENT, relay::Reply};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error("no HTTPTrigger matches this host and path")]
+    NoRoute,
+    #[error("this route takes only {0}")]
+    WrongMethod(String),
+    #[error("this path belongs to the runtime and cannot be called")]
+    ReservedPath,
+    #[error("the request body is over the router's limit")]
+    BodyTooLarge,
+    #[error("the request body did not arrive before the function's deadline")]
+    SlowBody,
+    #[error("the request body was cut short or malformed")]
+    BrokenBody,
+    #[error("too many calls already wait for this function; retry, or raise its concurrency or requestsPerPod")]
+    QueueFull,
+    #[error("every pod of this function was busy for {0:?}; retry, or raise its concurrency or requestsPerPod")]
+    AtCapacity(Duration),
+    #[error("the function's code did not load ({0}); `kubectl describe function` gives the cause")]
+    LoadFailed(String),
+    #[error("the function cannot get a pod ({0}); `kubectl describe function` gives the cause")]
+    Unavailable(String),
+    #[error("no pod was ready within SpecializationTimeout ({0:?}); see `kubectl describe function`")]
+    NoPod(Duration),
+    #[error("the function needs a new pod, and the operator cannot be reached")]
+    NoOperator,
+    #[error("the router cannot connect to the function's pods; the call was not sent")]
+    Unreachable,
+    #[error("the function's pod closed the connection without an answer; `kubectl describe fsr` lists recent failures")]
+    PodClosed,
+    #[error("the function did not answer within {0} ({secs} s)", secs = .1.as_secs())]
+    Timeout(&'static str, Duration),
+}
+
+impl Failure {
+    /// The status, the component at fault and the reason; Fission's words where it has them.
+    pub fn classify(&self) -> (StatusCode, &'static str, &'static str) {
+        use StatusCode as Code;
+        match self {
+            Self::NoRoute => (Code::NOT_FOUND, "router", "route_not_found"),
+            Self::WrongMethod(_) => (Code::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
+            Self::ReservedPath => (Code::FORBIDDEN, "router", "reserved_path"),
+            Self::BodyTooLarge => (Code::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
+            Self::SlowBody => (Code::REQUEST_TIMEOUT, "router", "body_timeout"),
+            Self::BrokenBody => (Code::BAD_REQUEST, "router", "client_disconnect"),
+            Self::QueueFull | Self::AtCapacity(_) => (Code::TOO_MANY_REQUESTS, "executor", "capacity_exceeded"),
+            Self::LoadFailed(_) => (Code::INTERNAL_SERVER_ERROR, "fetcher", "specialization_failed"),
+            Self::Unavailable(_) | Self::NoPod(_) => (Code::SERVICE_UNAVAILABLE, "executor", "function_unavailable"),
+            Self::NoOperator => (Code::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
+            Self::Unreachable => (Code::BAD_GATEWAY, "router", "dial_error"),
+            Self::PodClosed => (Code::BAD_GATEWAY, "function", "function_error"),
+            Self::Timeout(field, _) => {
+                let reason = match *field {
+                    "streaming.idleTimeoutSeconds" => "stream_idle",
+                    "streaming.maxDurationSeconds" => "stream_max_duration",
+                    _ => "function_timeout",
+                };
+                (Code::GATEWAY_TIMEOUT, "timeout", reason)
+            }
+        }
+    }
+
+    pub fn response(&self, request_id: &str) -> Response<Reply> {
+        let (status, component, reason) = self.classify();
+        let body =
+            json!({"component": component, "reason": reason, "requestId": request_id, "message": self.to_string()});
+        let mut response = Response::new(Reply::Whole(Some(format!("{body}\n").into())));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(COMPONENT, HeaderValue::from_static(component));
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if let Self::WrongMethod(allowed) = self {
+            headers.extend(HeaderValue::from_str(allowed).map(|allowed| (ALLOW, allowed)));
+        }
+        response
+    }
+}

@@ -1,0 +1,172 @@
+//! What a function sees of a caller's headers, and what the caller sees of the function's.
+
+use std::net::IpAddr;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{CONNECTION, COOKIE, FORWARDED, UPGRADE},
+};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
+/// Present only on the platform's own errors.
+pub const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
+const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const IDENTITY: [HeaderName; 4] = [
+    HeaderName::from_static("x-fission-function-uid"),
+    HeaderName::from_static("x-fission-function-name"),
+    HeaderName::from_static("x-fission-function-namespace"),
+    HeaderName::from_static("x-fission-function-resourceversion"),
+];
+
+/// What the router tells a function about a call.
+pub struct Call<'a> {
+    pub request_id: &'a HeaderValue,
+    pub identity: &'a [HeaderValue; 4],
+    pub full_url: &'a str,
+    pub host: &'a str,
+    pub peer: IpAddr,
+    pub websocket: bool,
+}
+
+/// Only WebSocket upgrades are passed on: any other, such as h2c, would be a way round the router.
+pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
+    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+        && connection_tokens(headers).any(|token| token.eq_ignore_ascii_case("upgrade"))
+}
+
+fn connection_tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    headers.get_all(CONNECTION).iter().flat_map(|value| value.to_str().unwrap_or_default().split(',')).map(str::trim)
+}
+
+/// Removes the headers of this hop, and those that `also` names.
+fn remove(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
+    const HOP: [&str; 8] = [
+        "connection",
+        "keep-alive",
+        "proxy-connection",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    // A length beside a transfer coding describes nothing, and the next hop might believe it.
+    let coded = headers.contains_key(http::header::TRANSFER_ENCODING);
+    let unwanted = |name: &&HeaderName| {
+        let name = name.as_str();
+        HOP.contains(&name)
+            || also(name)
+            || (coded && name == "content-length")
+            || connection_tokens(headers).any(|token| token.eq_ignore_ascii_case(name))
+    };
+    for name in headers.keys().filter(unwanted).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+/// CGI-style runtimes read any punctuation as `_`, so `X_Fission_Params_Id` would pass for the real thing. Some WSGI
+/// servers let `Script-Name` move the path that the runtime routes by.
+fn is_forged(name: &str) -> bool {
+    let starts_like = |model: &str| {
+        let alike = |(a, b): (u8, u8)| a == b || (b == b'-' && !a.is_ascii_alphanumeric());
+        name.len() >= model.len() && name.bytes().zip(model.bytes()).all(alike)
+    };
+    starts_like("x-fission-") || name == "script_name"
+}
+
+/// Users' text stays text: a control character is sent percent-encoded, and anything else as it is.
+fn text(value: &str) -> HeaderValue {
+    HeaderValue::from_str(value)
+        .or_else(|_| HeaderValue::try_from(utf8_percent_encode(value, CONTROLS).to_string()))
+        .unwrap_or(HeaderValue::from_static(""))
+}
+
+fn joined(headers: &HeaderMap, name: &HeaderName, separator: &str, last: Option<&str>) -> Option<HeaderValue> {
+    let values = headers.get_all(name).iter().map(HeaderValue::as_bytes).chain(last.map(str::as_bytes));
+    HeaderValue::from_bytes(&values.collect::<Vec<_>>().join(separator.as_bytes())).ok()
+}
+
+pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl Iterator<Item = (&'a str, &'a str)>) {
+    remove(headers, |name| is_forged(name) || name == "expect");
+    headers.reserve(10);
+    if call.websocket {
+        upgrade(headers);
+    }
+    // HTTP/2 may split cookies over several fields; HTTP/1.1 may not.
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let cookies = joined(headers, &COOKIE, "; ", None);
+        headers.extend(cookies.map(|cookies| (Some(COOKIE), cookies)));
+    }
+    if !headers.contains_key(FORWARDED) && !headers.contains_key(FORWARDED_HOST) {
+        let quote = if call.host.starts_with('[') { "\"" } else { "" };
+        headers.insert(FORWARDED, text(&format!("host={quote}{}{quote};", call.host)));
+        headers.insert(FORWARDED_HOST, text(call.host));
+    }
+    let chain = joined(headers, &FORWARDED_FOR, ", ", Some(&call.peer.to_string()));
+    headers.extend(chain.map(|chain| (Some(FORWARDED_FOR), chain)));
+    headers.extend(IDENTITY.into_iter().zip(call.identity.clone()));
+    headers.insert(FULL_URL, text(call.full_url));
+    headers.insert(REQUEST_ID, call.request_id.clone());
+    for (name, value) in variables {
+        headers.extend(HeaderName::try_from(format!("x-fission-params-{name}")).map(|name| (name, text(value))));
+    }
+}
+
+pub fn clean_response(headers: &mut HeaderMap, websocket: bool) {
+    remove(headers, |name| name == COMPONENT);
+    if websocket {
+        upgrade(headers);
+    }
+}
+
+fn upgrade(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn prepared(sent: &[(&'static str, &'static str)], variable: &str) -> HeaderMap {
+        let mut headers: HeaderMap = sent.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
+        let identity = ["u", "n", "ns", "1"].map(HeaderValue::from_static);
+        let peer = IpAddr::from([10, 0, 0, 1]);
+        let call =
+            Call { request_id: &identity[0], identity: &identity, full_url: "/a?b", host: "h", peer, websocket: false };
+        prepare_request(&mut headers, &call, [("id", variable)].into_iter());
+        headers
+    }
+
+    #[test]
+    fn a_caller_can_neither_forge_nor_remove_the_platforms_headers() {
+        let sent = [
+            ("x-fission-function-name", "evil"),
+            ("x_fission_params_admin", "1"),
+            ("x.fission.params.admin", "1"),
+            ("connection", "x-fission-function-uid, x-private"),
+            ("x-private", "1"),
+        ];
+        let headers = prepared(&sent, "7");
+        assert_eq!(headers.get_all("x-fission-function-name").iter().collect::<Vec<_>>(), ["n"]);
+        assert_eq!(headers["x-fission-function-uid"], "u");
+        assert!(sent[1..].iter().all(|(name, _)| !headers.contains_key(*name)));
+    }
+
+    #[test]
+    fn a_path_variable_cannot_start_a_new_header() {
+        assert_eq!(prepared(&[], "a\r\nb: c")["x-fission-params-id"], "a%0D%0Ab: c");
+        assert_eq!(prepared(&[], "é")["x-fission-params-id"].as_bytes(), "é".as_bytes());
+    }
+
+    #[test]
+    fn forwarding_headers_and_cookies_are_joined() {
+        let headers = prepared(&[("x-forwarded-for", "1.1.1.1"), ("cookie", "a=1"), ("cookie", "b=2")], "");
+        assert_eq!(headers.get_all("x-forwarded-for").iter().collect::<Vec<_>>(), ["1.1.1.1, 10.0.0.1"]);
+        assert_eq!(headers.get_all("cookie").iter().collect::<Vec<_>>(), ["a=1; b=2"]);
+        assert_eq!(headers["forwarded"], "host=h;");
+    }
+}

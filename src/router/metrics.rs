@@ -1,0 +1,89 @@
+//! The router's metrics. Names are Fission's where the meaning is the same. Labels come from routes, never from
+//! callers, and a route's series go with it.
+
+use std::{collections::HashSet, time::Duration};
+
+use http::StatusCode;
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Registry,
+    core::{Collector, MetricVec, MetricVecBuilder},
+    histogram_opts, opts,
+};
+
+use super::{directory::Directory, table::Route};
+use crate::support::admin::register;
+
+const CALL_LABELS: [&str; 5] = ["function_namespace", "function_name", "path", "method", "code"];
+const BUCKETS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+
+pub struct Metrics {
+    pub registry: Registry,
+    calls: IntCounterVec,
+    errors: IntCounterVec,
+    latency: HistogramVec,
+    pub failures: IntCounterVec,
+    waiting: IntGaugeVec,
+    routes: IntGauge,
+    linked: IntGauge,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let counter = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts!(name, help), labels)?);
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help)?);
+        let latency =
+            histogram_opts!("fission_function_overhead_seconds", "Time to the answer's head.", BUCKETS.into());
+        let waiting = opts!("fissile_router_queue_depth", "Calls waiting for a slot.");
+        Ok(Self {
+            calls: counter("fission_function_calls_total", "Calls to a function.", &CALL_LABELS)?,
+            errors: counter("fission_function_errors_total", "Calls answered with 400 or above.", &CALL_LABELS)?,
+            failures: counter(
+                "fission_invocation_failures_total",
+                "Errors that the router made.",
+                &["component", "reason"],
+            )?,
+            latency: register(&registry, HistogramVec::new(latency, &CALL_LABELS)?)?,
+            waiting: register(&registry, IntGaugeVec::new(waiting, &CALL_LABELS[..2])?)?,
+            routes: gauge("fission_router_routes", "Routes in the table.")?,
+            linked: gauge("fissile_router_operator_connected", "1 while cold starts can be asked for.")?,
+            registry,
+        })
+    }
+
+    pub fn observe(&self, route: &Route, method: &str, status: StatusCode, took: Duration) {
+        let labels = [&route.function.namespace, &route.function.name, &route.path, method, status.as_str()];
+        self.calls.with_label_values(&labels).inc();
+        self.latency.with_label_values(&labels).observe(took.as_secs_f64());
+        if status.as_u16() >= 400 {
+            self.errors.with_label_values(&labels).inc();
+        }
+    }
+
+    pub fn refresh(&self, directory: &Directory) {
+        self.linked.set(directory.outbox.is_linked().into());
+        self.waiting.reset();
+        directory.each_backend(|key, backend| {
+            if let waiting @ 1.. = backend.inspect(|gate| gate.waiting()) {
+                self.waiting.with_label_values(&[&key.namespace, &key.name]).set(waiting as i64);
+            }
+        });
+        let routes: Vec<_> = directory.table.read().routes().cloned().collect();
+        self.routes.set(routes.len() as i64);
+        let live = routes.iter().map(|route| [&*route.function.namespace, &route.function.name, &route.path]).collect();
+        prune(&self.calls, &live);
+        prune(&self.errors, &live);
+        prune(&self.latency, &live);
+    }
+}
+
+fn prune<T: MetricVecBuilder>(series: &MetricVec<T>, live: &HashSet<[&str; 3]>) {
+    for metric in series.collect().iter().flat_map(|family| family.get_metric()) {
+        let value =
+            |name| metric.get_label().iter().find(|label| label.name() == name).map_or("", |label| label.value());
+        let labels @ [namespace, name, path, ..] = CALL_LABELS.map(value);
+        if !live.contains(&[namespace, name, path]) {
+            let _ = series.remove_label_values(&labels);
+        }
+    }
+}

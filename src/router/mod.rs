@@ -1,0 +1,86 @@
+//! The data plane: match a route, take a slot on a pod, proxy the call.
+//!
+//! Tables come from watches on HTTPTriggers and records, so warm calls need neither the operator nor the API server.
+
+mod backend;
+mod call;
+mod directory;
+mod failure;
+mod gate;
+mod handler;
+mod headers;
+mod link;
+mod metrics;
+mod relay;
+mod reserved;
+mod server;
+mod table;
+mod upload;
+mod upstream;
+mod watches;
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use tokio_util::task::TaskTracker;
+
+use self::{directory::Directory, metrics::Metrics};
+use crate::{
+    protocol::{link::Dialer, router::PUBLIC_PORT},
+    support::{admin, kubernetes, net::Listener, shutdown},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    dialer: Dialer,
+    /// Serve this namespace only. Default: all.
+    #[arg(long)]
+    watch_namespace: Option<String>,
+    /// How many calls may wait for one function before the next gets 429.
+    #[arg(long, default_value_t = 1000)]
+    queue_limit: usize,
+    /// The largest request body.
+    #[arg(long, default_value_t = 1 << 30)]
+    max_body_bytes: u64,
+    /// How many callers' connections may be open at once.
+    #[arg(long, default_value_t = 20_000)]
+    max_connections: usize,
+}
+
+/// What every call shares.
+struct Router {
+    directory: Arc<Directory>,
+    metrics: Metrics,
+    max_body_bytes: u64,
+    /// Connections and tunnels that a graceful shutdown waits for.
+    tasks: TaskTracker,
+    leaving: AtomicBool,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let stop = shutdown::on_signal()?;
+    let directory = Arc::new(Directory::new(options.queue_limit));
+    let router = Arc::new(Router {
+        directory: directory.clone(),
+        metrics: Metrics::new()?,
+        max_body_bytes: options.max_body_bytes,
+        tasks: TaskTracker::new(),
+        leaving: false.into(),
+    });
+    let (ready, stopping, scraped) = (directory.clone(), stop.clone(), router.clone());
+    admin::start(
+        router.metrics.registry.clone(),
+        move || ready.is_synced() && !stopping.is_cancelled(),
+        move || scraped.metrics.refresh(&scraped.directory),
+    )?;
+
+    watches::start(&kubernetes::client().await?, options.watch_namespace.as_deref(), &directory);
+    tokio::spawn(link::stay_linked(options.dialer, directory.clone()));
+    tokio::spawn(directory.clone().sweep_connections());
+    // Listening before the tables are whole would answer 404 for routes that exist.
+    if stop.run_until_cancelled(directory.synced()).await.is_some() {
+        tracing::info!("serving");
+        server::serve(Listener::bind(PUBLIC_PORT, options.max_connections.max(1))?, router, stop).await;
+    }
+    Ok(())
+}

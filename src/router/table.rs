@@ -1,0 +1,198 @@
+//! The route table, with Fission's precedence: hosted before hostless; exact (templates included) before prefix;
+//! longer prefix first; then the oldest.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    api::{http_trigger::Seniority, path_pattern::PathPattern},
+    support::kubernetes::Key,
+};
+
+#[derive(Debug)]
+pub struct Route {
+    /// In lower case; empty for any host.
+    pub host: String,
+    /// As written in the trigger.
+    pub path: String,
+    pub pattern: PathPattern,
+    pub keep_prefix: bool,
+    pub methods: Vec<&'static str>,
+    pub seniority: Seniority,
+    pub function: Key,
+}
+
+impl Route {
+    fn is_prefix(&self) -> bool {
+        match &self.pattern {
+            PathPattern::Exact(_) => false,
+            PathPattern::Prefix(_) => true,
+            PathPattern::Template(template) => template.prefix,
+        }
+    }
+
+    /// The text that every path it matches starts with, cut back to a segment's edge.
+    fn anchor(&self) -> &str {
+        match &self.pattern {
+            PathPattern::Exact(path) | PathPattern::Prefix(path) => path,
+            PathPattern::Template(template) => template.stem.rfind('/').map_or("", |slash| &template.stem[..=slash]),
+        }
+    }
+
+    /// Lower wins.
+    fn rank(&self) -> (bool, Option<std::cmp::Reverse<usize>>, &Seniority) {
+        (self.host.is_empty(), self.is_prefix().then_some(std::cmp::Reverse(self.path.len())), &self.seniority)
+    }
+
+    /// The path that the function sees. `raw` is as the caller sent it, and its encoding is kept.
+    pub fn rewrite(&self, raw: &str) -> String {
+        let rest = match &self.pattern {
+            _ if !self.is_prefix() => "",
+            PathPattern::Prefix(prefix) if !self.keep_prefix => skip_decoded(raw, prefix.len()),
+            _ => raw,
+        };
+        if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") }
+    }
+}
+
+/// What is left of `raw` after the first `bytes` bytes of its decoded form.
+fn skip_decoded(raw: &str, bytes: usize) -> &str {
+    let escaped = |at: usize| matches!(raw.as_bytes().get(at..at + 3), Some([b'%', a, b]) if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    let end = (0..bytes).fold(0, |at, _| at + if escaped(at) { 3 } else { 1 });
+    raw.get(end..).unwrap_or_default()
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Miss {
+    Path,
+    /// The path has routes, for these methods only.
+    Method(Vec<&'static str>),
+}
+
+/// A lookup costs a few hash probes per path segment, however many routes there are.
+#[derive(Default)]
+pub struct Table {
+    by_trigger: HashMap<Key, Arc<Route>>,
+    /// By host, then by anchor.
+    index: HashMap<String, HashMap<String, Vec<Arc<Route>>>>,
+}
+
+/// No route's path is longer, so no anchor is.
+const MAX_ANCHOR: usize = 8192;
+
+impl Table {
+    pub fn set(&mut self, trigger: &Key, route: Option<Route>) {
+        if let Some(old) = self.by_trigger.remove(trigger)
+            && let Some(anchors) = self.index.get_mut(&old.host)
+            && let Some(routes) = anchors.get_mut(old.anchor())
+        {
+            routes.retain(|route| !Arc::ptr_eq(route, &old));
+            if routes.is_empty() {
+                anchors.remove(old.anchor());
+            }
+            if anchors.is_empty() {
+                self.index.remove(&old.host);
+            }
+        }
+        if let Some(route) = route.map(Arc::new) {
+            let anchors = self.index.entry(route.host.clone()).or_default();
+            anchors.entry(route.anchor().to_owned()).or_default().push(route.clone());
+            self.by_trigger.insert(trigger.clone(), route);
+        }
+    }
+
+    pub fn routes(&self) -> impl ExactSizeIterator<Item = &Arc<Route>> {
+        self.by_trigger.values()
+    }
+
+    /// `host` is in lower case and `path` is decoded.
+    pub fn find(&self, host: &str, method: &str, path: &str) -> Result<&Arc<Route>, Miss> {
+        let edges = path.match_indices('/').flat_map(|(at, _)| [at, at + 1]).take_while(|end| *end <= MAX_ANCHOR);
+        let ends = edges.filter(|end| (1..path.len()).contains(end)).chain([path.len()]);
+        let hosts = [Some(host).filter(|host| !host.is_empty()), Some("")].map(|host| self.index.get(host?));
+        let matching = ends
+            .flat_map(|end| hosts.into_iter().flatten().filter_map(move |anchors| anchors.get(&path[..end])))
+            .flatten()
+            .filter(|route| match &route.pattern {
+                PathPattern::Exact(exact) => exact == path,
+                PathPattern::Prefix(prefix) => {
+                    prefix.ends_with('/') || matches!(path.as_bytes().get(prefix.len()), None | Some(b'/'))
+                }
+                PathPattern::Template(template) => template.matches(path),
+            });
+        if let Some(best) = matching.clone().filter(|route| route.methods.contains(&method)).min_by_key(|r| r.rank()) {
+            return Ok(best);
+        }
+        let mut allowed: Vec<_> = matching.flat_map(|route| route.methods.iter().copied()).collect();
+        allowed.sort_unstable();
+        allowed.dedup();
+        Err(if allowed.is_empty() { Miss::Path } else { Miss::Method(allowed) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `spec` is "METHOD HOST/PATH", with `*` after a prefix. The function is named after the route's age.
+    fn route(age: i64, spec: &'static str) -> Route {
+        let (method, address) = spec.split_once(' ').unwrap();
+        let (host, path) = address.split_at(address.find('/').unwrap());
+        let (path, prefix) = path.strip_suffix('*').map_or((path, false), |path| (path, true));
+        Route {
+            host: host.into(),
+            path: path.into(),
+            pattern: PathPattern::parse(path, prefix).unwrap(),
+            keep_prefix: false,
+            methods: vec![method],
+            seniority: (age, String::new(), String::new()),
+            function: Key::new("", &age.to_string()),
+        }
+    }
+
+    fn table(specs: &[&'static str]) -> Table {
+        let mut table = Table::default();
+        for (age, spec) in (0..).zip(specs) {
+            table.set(&Key::new("", spec), Some(route(age, spec)));
+        }
+        table
+    }
+
+    fn winner(table: &Table, host: &str, path: &str) -> Option<i64> {
+        table.find(host, "GET", path).ok().map(|route| route.seniority.0)
+    }
+
+    #[test]
+    fn precedence_is_host_then_exactness_then_length_then_age() {
+        let table = table(&["GET /a*", "GET /a/b*", "GET /a/{x}/c", "GET /a/b/c", "GET h/a*", "GET /{x}.txt"]);
+        let hostless = ["/a", "/a/x", "/a/b/x", "/a/b/c", "/ab", "/n.txt"].map(|path| winner(&table, "other", path));
+        assert_eq!(hostless, [Some(0), Some(0), Some(1), Some(2), None, Some(5)]);
+        assert_eq!((winner(&table, "h", "/a/b/c"), winner(&table, "h:80", "/a/b/c")), (Some(4), Some(2)));
+    }
+
+    #[test]
+    fn a_prefix_with_a_slash_needs_the_slash() {
+        let table = table(&["GET /a/*"]);
+        assert_eq!(["/a", "/a/", "/a/b"].map(|path| winner(&table, "", path)), [None, Some(0), Some(0)]);
+    }
+
+    #[test]
+    fn a_wrong_method_falls_through_and_then_names_the_right_ones() {
+        let mut table = table(&["POST /a", "GET /a*"]);
+        assert_eq!(winner(&table, "", "/a"), Some(1));
+        assert_eq!(table.find("", "PUT", "/a").unwrap_err(), Miss::Method(vec!["GET", "POST"]));
+        table.set(&Key::new("", "GET /a*"), None);
+        table.set(&Key::new("", "POST /a"), None);
+        assert!(table.index.is_empty());
+    }
+
+    #[test]
+    fn rewriting_strips_the_prefix_however_it_was_encoded_and_keeps_the_rest() {
+        assert_eq!(route(0, "GET /a/{x}").rewrite("/a/b"), "/");
+        assert_eq!(
+            ["/api", "/api/x%2Fy", "/%61pi/x"].map(|raw| route(0, "GET /api*").rewrite(raw)),
+            ["/", "/x%2Fy", "/x"]
+        );
+        assert_eq!(route(0, "GET /api/*").rewrite("/api/x"), "/x");
+        assert_eq!(Route { keep_prefix: true, ..route(0, "GET /api*") }.rewrite("/api/x"), "/api/x");
+    }
+}

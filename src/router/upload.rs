@@ -1,0 +1,82 @@
+//! A request body on its way to a pod: streamed, bounded, and watched so that a failure is blamed on the right side.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tower::BoxError;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// Waiting for the pod to read more.
+    Sending,
+    /// Waiting for the caller to send more.
+    Receiving,
+    Done,
+    TooLarge,
+    Broken,
+}
+
+/// How far an [`Upload`] has come. A request with no body allocates nothing.
+#[derive(Clone)]
+pub struct Progress(Option<Arc<Mutex<Stage>>>);
+
+impl Progress {
+    pub fn stage(&self) -> Stage {
+        self.0.as_ref().map_or(Stage::Done, |stage| *stage.lock())
+    }
+
+    fn set(&self, stage: Stage) {
+        if let Some(current) = &self.0 {
+            *current.lock() = stage;
+        }
+    }
+}
+
+pub struct Upload {
+    body: Incoming,
+    room: u64,
+    pub progress: Progress,
+}
+
+impl Upload {
+    pub fn new(body: Incoming, max_bytes: u64) -> Self {
+        let progress = Progress((!body.is_end_stream()).then(|| Arc::new(Mutex::new(Stage::Sending))));
+        Self { body, room: max_bytes, progress }
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        self.progress.set(Stage::Receiving);
+        let (stage, frame) = match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+            None => (Stage::Done, None),
+            Some(Err(error)) => (Stage::Broken, Some(Err(error.into()))),
+            Some(Ok(frame)) => match self.room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64)) {
+                None => (Stage::TooLarge, Some(Err("the body is too large".into()))),
+                Some(room) => {
+                    self.room = room;
+                    (if self.body.is_end_stream() { Stage::Done } else { Stage::Sending }, Some(Ok(frame)))
+                }
+            },
+        };
+        self.progress.set(stage);
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,133 @@
+//! Connections to one pod. They are pooled by the pod's UID, never by its address, because addresses get reused.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, header::HOST};
+use http_body_util::Empty;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpStream,
+    time::{Instant, timeout},
+};
+
+use super::{backend::Settings, upload::Upload};
+use crate::{
+    api::function::Executor,
+    protocol::{
+        Uid,
+        fetcher::{FETCHER_PORT, POD_UID_HEADER, SERVING_PATH, TAKE_PATH},
+    },
+};
+
+/// A request that crosses the server's own idle close cannot safely be sent again, so the router closes first.
+/// Servers wait as little as 2 s.
+const MAX_IDLE: Duration = Duration::from_millis(1500);
+/// No address is handed to another pod this soon after the operator has vouched for it.
+const VOUCHED_FOR: Duration = Duration::from_millis(500);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Unanswered dials in a row after which a pod counts as gone.
+const STRIKES: u32 = 3;
+
+pub type Connection = SendRequest<Upload>;
+
+pub struct Upstream {
+    pub uid: Uid,
+    pub host: HeaderValue,
+    address: SocketAddr,
+    vouched: Option<Instant>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    strikes: AtomicU32,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum DialError {
+    /// The pod is not there, is not the one meant, or no longer holds the code.
+    Gone,
+    /// It may only be busy, or the fault may be the router's.
+    Doubtful,
+}
+
+impl Upstream {
+    pub fn new(uid: Uid, address: SocketAddr, vouched: bool) -> Self {
+        let host = HeaderValue::try_from(address.to_string()).unwrap_or(HeaderValue::from_static("function"));
+        Self { uid, host, address, vouched: vouched.then(Instant::now), idle: Mutex::default(), strikes: 0.into() }
+    }
+
+    pub async fn connection(&self, settings: &Settings) -> Result<Connection, DialError> {
+        while let Some(mut connection) = self.pooled().filter(|_| !settings.once_only) {
+            if connection.ready().await.is_ok() {
+                return Ok(connection);
+            }
+        }
+        let has_fetcher = settings.executor != Executor::Container;
+        let connection = match timeout(DIAL_TIMEOUT, open(self.address)).await {
+            Ok(connection) => connection.map_err(|error| classify(&error))?,
+            // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
+            Err(_) if has_fetcher => return self.confirm(SERVING_PATH).await.and(Err(DialError::Doubtful)),
+            Err(_) => return Err(DialError::Doubtful),
+        };
+        // Asking after connecting shows that the connection reached the process that holds the code.
+        if has_fetcher && settings.once_only {
+            self.confirm(TAKE_PATH).await?;
+        } else if has_fetcher && self.vouched.is_none_or(|at| at.elapsed() > VOUCHED_FOR) {
+            self.confirm(SERVING_PATH).await?;
+        }
+        Ok(connection)
+    }
+
+    async fn confirm(&self, path: &'static str) -> Result<(), DialError> {
+        let ask = async {
+            let mut fetcher = open(SocketAddr::new(self.address.ip(), FETCHER_PORT)).await?;
+            let request = Request::post(path).header(HOST, &self.host).body(Empty::<Bytes>::new());
+            fetcher.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)
+        };
+        let Ok(answer) = timeout(DIAL_TIMEOUT, ask).await else {
+            let strikes = self.strikes.fetch_add(1, Ordering::Relaxed) + 1;
+            return Err(if strikes < STRIKES { DialError::Doubtful } else { DialError::Gone });
+        };
+        self.strikes.store(0, Ordering::Relaxed);
+        let answer = answer.map_err(|error| classify(&error))?;
+        let same_pod = answer.headers().get(POD_UID_HEADER).is_some_and(|uid| uid == &*self.uid);
+        if same_pod && answer.status().is_success() { Ok(()) } else { Err(DialError::Gone) }
+    }
+
+    fn pooled(&self) -> Option<Connection> {
+        self.idle.lock().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE).map(|(connection, _)| connection)
+    }
+
+    pub fn recycle(&self, connection: Connection) {
+        self.idle.lock().push((connection, Instant::now()));
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
+    }
+}
+
+async fn open<B>(address: SocketAddr) -> io::Result<SendRequest<B>>
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<tower::BoxError>> + Send + 'static,
+{
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    // Fission's proxy sends names in title case, and some runtimes compare them so.
+    let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await;
+    let (sender, connection) = handshake.map_err(io::Error::other)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
+}
+
+fn classify(error: &io::Error) -> DialError {
+    match error.kind() {
+        io::ErrorKind::ConnectionRefused | io::ErrorKind::HostUnreachable => DialError::Gone,
+        _ => DialError::Doubtful,
+    }
+}

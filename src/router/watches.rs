@@ -1,0 +1,97 @@
+//! The router's edge with Kubernetes: triggers and records become routes and backends here.
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use kube::{Client, api::ObjectMeta};
+use kube_runtime::watcher;
+
+use super::{
+    backend::{Settings, StreamLimits},
+    directory::{Directory, Feed},
+    gate::Limits,
+    table::Route,
+};
+use crate::{
+    api::{FunctionServiceRecord, HTTPTrigger, record::EndpointState},
+    protocol::Uid,
+    support::{
+        kubernetes::{Change, Key, Watched, scoped, uid, watch},
+        seconds,
+    },
+};
+
+pub fn start(client: &Client, namespace: Option<&str>, directory: &Arc<Directory>) {
+    let (routes, records, all) = (directory.clone(), directory.clone(), watcher::Config::default);
+    tokio::spawn(watch(scoped(client, namespace), all(), move |change| feed(&routes, Feed::Routes, change, set_route)));
+    tokio::spawn(watch(scoped(client, namespace), all(), move |change| {
+        feed(&records, Feed::Records, change, set_record)
+    }));
+}
+
+fn version(meta: &ObjectMeta) -> (Uid, i64) {
+    (uid(meta).into(), meta.generation.unwrap_or(1))
+}
+
+fn feed<K: Watched>(directory: &Directory, feed: Feed, change: Change<K>, set: fn(&Directory, &Key, Option<&K>)) {
+    let apply = |key: &Key, object: Option<&K>| {
+        set(directory, key, object);
+        directory.note(feed, key, object.map(|object| version(object.meta())));
+    };
+    match change {
+        Change::Applied(object) => apply(&Key::of(object.meta()), Some(&object)),
+        Change::Deleted(meta) => apply(&Key::of(&meta), None),
+        Change::Listed(present) => {
+            directory.keys(feed).iter().filter(|key| !present.contains(key)).for_each(|key| apply(key, None));
+            directory.mark_listed(feed);
+        }
+    }
+}
+
+fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
+    if trigger.is_some_and(|trigger| directory.knows(Feed::Routes, key, &version(&trigger.metadata))) {
+        return;
+    }
+    // The operator says in the trigger's status why a route is left out.
+    let route = trigger.and_then(|trigger| {
+        let spec = &trigger.spec;
+        Some(Route {
+            host: spec.host.to_ascii_lowercase(),
+            path: spec.path().0.to_owned(),
+            pattern: spec.pattern().ok()?,
+            keep_prefix: spec.keep_prefix,
+            methods: spec.all_methods(),
+            seniority: trigger.seniority(),
+            function: key.sibling(&spec.functionref.name),
+        })
+    });
+    directory.table.write().set(key, route);
+}
+
+fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {
+    let Some(FunctionServiceRecord { spec, status, .. }) = record else { return directory.remove_function(key) };
+    let identity = [&spec.function_uid, &key.name, &key.namespace, &spec.function_resource_version];
+    let settings = Settings {
+        executor: spec.executor,
+        once_only: spec.once_only,
+        timeout: seconds(spec.function_timeout),
+        start_timeout: seconds(spec.specialization_timeout),
+        streaming: spec.streaming.as_ref().map(|streaming| StreamLimits {
+            idle: seconds(streaming.idle_seconds()),
+            total: Some(seconds(streaming.max_duration_seconds)).filter(|total| !total.is_zero()),
+        }),
+        obstacle: spec.obstacle.clone(),
+        identity: identity.map(|text| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""))),
+    };
+    let limits = Limits {
+        per_pod: spec.requests_per_pod,
+        max_pods: spec.concurrency,
+        once_only: spec.once_only,
+        queue: directory.queue_limit,
+    };
+    let serving: Vec<_> = (status.iter().flat_map(|status| &status.endpoints))
+        .filter(|endpoint| endpoint.state == EndpointState::Serving)
+        .filter_map(|endpoint| Some((endpoint.uid.as_str().into(), endpoint.address.parse().ok()?)))
+        .collect();
+    directory.set_function(key, spec.function_uid.as_str().into(), settings, limits, &serving);
+}
