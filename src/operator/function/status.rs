@@ -1,0 +1,97 @@
+//! A Function's status. Ready means that its references resolve, a pod can be supplied, no load has failed, and
+//! routers send new calls to this generation.
+
+use jiff::Timestamp;
+
+use super::Outlook;
+use crate::{
+    api::{
+        Function, FunctionServiceRecord,
+        common::{Problem, READY, condition, holds},
+        function::{FunctionPhase as Phase, FunctionStatus},
+        http_trigger::ROUTE_ADMITTED,
+        record::{EndpointState, RecordStatus},
+    },
+    operator::{
+        action::Step,
+        conditions::{Conditions, Verdict},
+        world::{World, term},
+    },
+    support::{count, kubernetes::Key},
+};
+
+/// `record` is `None` until it says what this step wants it to.
+pub fn write(
+    step: &mut Step,
+    function: &Function,
+    outlook: Outlook,
+    record: Option<&FunctionServiceRecord>,
+    world: &World,
+    now: Timestamp,
+) {
+    let (meta, spec, old) = (&function.metadata, &function.spec, function.status.as_ref());
+    let mut conditions = Conditions::new(meta, old.map(|old| &*old.conditions), now);
+    let seen = record
+        .and_then(|it| it.status.as_ref().filter(|status| Some(status.observed_generation) == it.metadata.generation));
+    let revision = outlook.revision;
+    let (phase, ready) = match (world.refusal(meta).map_or(outlook.supply, Verdict::Bad), seen) {
+        (Verdict::Bad(problem), _) => {
+            (if is_invalid(&problem) { Phase::Invalid } else { Phase::Waiting }, Verdict::Bad(problem))
+        }
+        (_, Some(RecordStatus { load_failure: Some(problem), .. })) => (Phase::Failed, Verdict::Bad(problem.clone())),
+        (pending @ Verdict::Pending(_), _) => (Phase::Waiting, pending),
+        // The record is a moment behind, and its next write wakes this machine.
+        (Verdict::Good, None) => return,
+        (Verdict::Good, Some(seen)) if serving(seen).any(|serving| *serving != revision) => {
+            (Phase::Updating, Verdict::pending("Updating", "old pods serve until one has loaded the new revision"))
+        }
+        (Verdict::Good, Some(seen)) if count(serving(seen).count()) < spec.provisioned() && !conditions.held(READY) => {
+            (Phase::Waiting, Verdict::pending("Provisioning", "waiting for the provisioned pods"))
+        }
+        (Verdict::Good, Some(seen)) => {
+            let known = holds(&seen.conditions, READY, Some(seen.observed_generation)) && routes_known(function, world);
+            if known || conditions.held(READY) {
+                (Phase::Ready, Verdict::Good)
+            } else {
+                (Phase::Waiting, Verdict::routers_pending())
+            }
+        }
+    };
+    conditions.set(READY, ready);
+    conditions.set_unsupported(&spec.unsupported());
+    let current = seen.into_iter().flat_map(serving).filter(|serving| **serving == revision).count();
+    let status = FunctionStatus {
+        observed_generation: meta.generation.unwrap_or_default(),
+        phase: Some(phase),
+        executor: Some(spec.executor()),
+        provisioned_ready: count(current).min(spec.provisioned()),
+        provisioned_target: spec.provisioned(),
+        provisioned_spec_target: spec.provisioned_concurrency.as_ref().map_or(0, |provisioned| provisioned.target),
+        revision,
+        conditions: conditions.list,
+    };
+    step.status(function, old, status, conditions.warnings);
+}
+
+/// Whether the fault is in the Function's own spec.
+fn is_invalid(problem: &Problem) -> bool {
+    problem.reason.starts_with("Invalid") || problem.reason == "CrossNamespaceReference"
+}
+
+/// The revision of each serving pod.
+fn serving(record: &RecordStatus) -> impl Iterator<Item = &String> {
+    record
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.state == EndpointState::Serving)
+        .map(|endpoint| &endpoint.revision)
+}
+
+/// Whether routers have had their say on each of the function's routes. One that they refuse is its own problem.
+fn routes_known(function: &Function, world: &World) -> bool {
+    world.triggers.find(&term("Function", &Key::of(&function.metadata))).iter().all(|trigger| {
+        let admitted = trigger.status.as_ref().and_then(|status| condition(&status.conditions, ROUTE_ADMITTED));
+        admitted
+            .is_some_and(|it| it.observed_generation == trigger.metadata.generation && it.reason != "RoutersPending")
+    })
+}

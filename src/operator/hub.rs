@@ -1,0 +1,128 @@
+//! The edge around the ledger: the clock, the connected peers, and the waking of state machines.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{Stream, StreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+
+use super::{
+    action::MachineId,
+    ledger::{Effect, Ledger},
+    metrics::Metrics,
+    world::World,
+};
+use crate::{
+    protocol::{Uid, fetcher::ToFetcher, router::ToRouter},
+    support::kubernetes::Key,
+};
+
+/// How long the bookkeeping of a cold start is held back. Its API writes and the pool's refill would otherwise
+/// compete for the CPU with the call itself.
+const AFTER_THE_CALL: Duration = Duration::from_millis(30);
+
+/// The senders of connected peers, by pod UID. A peer whose sender is dropped is disconnected.
+pub type Peers<Message> = Mutex<HashMap<Uid, mpsc::Sender<Message>>>;
+
+pub struct Hub {
+    pub world: World,
+    pub metrics: Metrics,
+    pub routers: Peers<ToRouter>,
+    pub fetchers: Peers<ToFetcher>,
+    alarms: Mutex<HashMap<MachineId, Arc<Alarm>>>,
+    started: (Timestamp, Instant),
+}
+
+#[derive(Default)]
+struct Alarm {
+    due: Mutex<HashSet<Key>>,
+    bell: Notify,
+}
+
+impl Alarm {
+    fn ring(&self, key: Key) {
+        self.due.lock().insert(key);
+        self.bell.notify_one();
+    }
+}
+
+impl Hub {
+    pub fn new(world: World) -> prometheus::Result<Self> {
+        let (routers, fetchers, alarms) = Default::default();
+        Ok(Self {
+            world,
+            metrics: Metrics::new()?,
+            routers,
+            fetchers,
+            alarms,
+            started: (Timestamp::now(), Instant::now()),
+        })
+    }
+
+    /// The time, on a clock that never jumps: a corrected wall clock must not make every pod idle.
+    pub fn now(&self) -> Timestamp {
+        self.started.0.saturating_add(self.started.1.elapsed()).unwrap_or(self.started.0)
+    }
+
+    /// A machine that is not running, as on a standby, looks at everything when it starts.
+    pub fn wake(&self, machine: MachineId, key: Key) {
+        if let Some(alarm) = self.alarms.lock().get(&machine) {
+            alarm.ring(key);
+        }
+    }
+
+    pub fn wakes(&self, machine: MachineId) -> impl Stream<Item = Key> + Send + use<> {
+        let alarm = self.alarms.lock().entry(machine).or_default().clone();
+        let batches = stream::unfold(alarm, |alarm| async {
+            alarm.bell.notified().await;
+            let due = std::mem::take(&mut *alarm.due.lock());
+            Some((stream::iter(due), alarm))
+        });
+        batches.flatten()
+    }
+
+    /// Changes the ledger and carries out what follows. Messages are queued under its lock, so they keep its order.
+    pub fn apply<T>(&self, change: impl FnOnce(&mut Ledger, Timestamp) -> T) -> T {
+        let mut ledger = self.world.ledger.lock();
+        let result = change(&mut ledger, self.now());
+        for effect in ledger.take_effects() {
+            match effect {
+                Effect::Assign(pod, assignment) => send(&self.fetchers, Some(&pod), &ToFetcher::Assign(assignment)),
+                Effect::Tell(router, message) => send(&self.routers, router.as_ref(), &message),
+                Effect::Wake(machine, key) => self.wake(machine, key),
+                Effect::WakeSoon(machine, key) => {
+                    if let Some(alarm) = self.alarms.lock().get(&machine).cloned() {
+                        tokio::spawn(async move {
+                            tokio::time::sleep(AFTER_THE_CALL).await;
+                            alarm.ring(key);
+                        });
+                    }
+                }
+                Effect::Loaded { function, took } => self.metrics.cold_start(&function, took),
+            }
+        }
+        result
+    }
+
+    pub fn disconnect_all(&self) {
+        self.routers.lock().clear();
+        self.fetchers.lock().clear();
+    }
+}
+
+/// Sends to one peer or to all. One that has fallen a whole queue behind is dropped, and catches up by reconnecting.
+fn send<Message: Clone>(peers: &Peers<Message>, only: Option<&Uid>, message: &Message) {
+    let mut peers = peers.lock();
+    match only {
+        Some(peer) if peers.get(peer).is_some_and(|to| to.try_send(message.clone()).is_err()) => {
+            drop(peers.remove(peer))
+        }
+        Some(_) => {}
+        None => peers.retain(|_, to| to.try_send(message.clone()).is_ok()),
+    }
+}

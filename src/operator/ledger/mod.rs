@@ -1,0 +1,243 @@
+//! Who holds which pod: the operator's memory of claims, demand and activity.
+//!
+//! The cold path runs through here and waits for no API call. Like a step, it is pure: time is an argument, and what
+//! must happen next is returned as [`Effect`]s. Nothing in it is the only copy: a new leader rebuilds it from pods,
+//! records and what fetchers and routers say when they reconnect.
+
+mod pods;
+mod routers;
+mod supply;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+pub use self::pods::{Member, Stage};
+use self::routers::Routers;
+use super::action::MachineId;
+use crate::{
+    api::common::Problem,
+    protocol::{Uid, fetcher::Assignment, router::ToRouter},
+    support::{Backoff, kubernetes::Key},
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Assign(Uid, Arc<Assignment>),
+    /// To one router, or to all.
+    Tell(Option<Uid>, ToRouter),
+    Wake(MachineId, Key),
+    /// Wake it once the call that caused this has had time to finish.
+    WakeSoon(MachineId, Key),
+    /// A pod has loaded a function, or with no duration, has failed to.
+    Loaded {
+        function: Key,
+        took: Option<Duration>,
+    },
+}
+
+/// What a state machine asks of the ledger.
+#[derive(Debug, PartialEq)]
+pub enum Command {
+    /// How the function gets new pods from now on.
+    Plan(Uid, Plan),
+    Retry(Uid),
+    /// Unpublish the pod; with a problem, because of that.
+    Retire(Uid, Option<Problem>),
+    /// The pool ReplicaSets of this Environment whose pods may not be claimed.
+    Pause(Uid, BTreeSet<String>),
+    AwaitRouters {
+        uid: Uid,
+        generation: i64,
+        machine: MachineId,
+        key: Key,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Plan {
+    /// The Function machine has yet to look. Calls wait.
+    #[default]
+    Unknown,
+    /// The Function does not resolve, for this reason. Calls that have no pod fail.
+    Blocked(String),
+    Pool(PoolPlan),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolPlan {
+    pub environment: Uid,
+    /// Only generic pods of this runtime hash will do.
+    pub runtime: String,
+    pub assignment: Arc<Assignment>,
+    pub max_pods: u32,
+    pub min_pods: u32,
+}
+
+impl Plan {
+    fn revision(&self) -> Option<&str> {
+        match self {
+            Self::Pool(plan) => Some(&plan.assignment.claim.revision),
+            Self::Unknown | Self::Blocked(_) => None,
+        }
+    }
+}
+
+/// A revision that did not load.
+struct Setback {
+    revision: String,
+    problem: Problem,
+    /// False if other pods were serving the same revision, which shows that the code is not at fault.
+    damning: bool,
+    at: Timestamp,
+    delay: Duration,
+    backoff: Backoff,
+}
+
+struct FunctionEntry {
+    key: Key,
+    plan: Plan,
+    members: BTreeSet<Uid>,
+    /// What each router wants, while it has calls waiting.
+    demand: HashMap<Uid, u32>,
+    last_demand: Timestamp,
+    /// The last revision that loaded.
+    proven: String,
+    setback: Option<Setback>,
+}
+
+struct EnvironmentEntry {
+    key: Key,
+    /// Pods that are still in a pool ReplicaSet, claimed or not.
+    pods: BTreeSet<Uid>,
+    /// Functions that wait for a generic pod. They take turns, so that one's burst does not starve another.
+    waiting: VecDeque<Uid>,
+    last_short: Option<Timestamp>,
+    paused: HashMap<String, Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    active_since: Option<Timestamp>,
+    pods: HashMap<Uid, Member>,
+    functions: HashMap<Uid, FunctionEntry>,
+    environments: HashMap<Uid, EnvironmentEntry>,
+    routers: Routers,
+    effects: Vec<Effect>,
+}
+
+/// One function, as its record's step sees it.
+pub struct FunctionView {
+    pub key: Key,
+    pub members: Vec<Member>,
+    /// Whether a call waits for a pod.
+    pub in_demand: bool,
+    pub last_demand: Timestamp,
+    /// Every router has reported all activity up to this time. `None` while one cannot be heard from.
+    pub heard_until: Option<Timestamp>,
+    /// The revision that does not load, and why.
+    pub load_failure: Option<(String, Problem)>,
+    /// When a pod that no call waits for may be tried again.
+    pub retry_at: Option<Timestamp>,
+}
+
+/// One Environment, as its step sees it.
+#[derive(Default)]
+pub struct PoolView {
+    /// Each with the name of the function that has claimed it, if one that still exists has.
+    pub pods: Vec<(Member, Option<String>)>,
+    /// Pods that functions are waiting for.
+    pub short: u32,
+    pub last_short: Option<Timestamp>,
+    pub paused: HashMap<String, Timestamp>,
+    /// When this operator began to hear from fetchers.
+    pub active_since: Timestamp,
+}
+
+impl Ledger {
+    pub fn active_since(now: Timestamp) -> Self {
+        Self { active_since: Some(now), ..Self::default() }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.active_since.is_some()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn obey(&mut self, command: Command, now: Timestamp) {
+        match command {
+            Command::Plan(function, plan) => self.set_plan(&function, plan, now),
+            Command::Retry(function) => self.supply(&function, now),
+            Command::Retire(pod, problem) => self.retire(&pod, problem, now),
+            Command::Pause(environment, pools) => self.pause(&environment, pools, now),
+            Command::AwaitRouters { uid, generation, machine, key } => {
+                self.await_routers(uid, generation, machine, key)
+            }
+        }
+    }
+
+    pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
+        let (plan, members, demand, proven) = Default::default();
+        let entry = FunctionEntry { key, plan, members, demand, last_demand: now, proven, setback: None };
+        self.functions.entry(uid.into()).or_insert(entry);
+    }
+
+    pub fn remove_function(&mut self, uid: &str, now: Timestamp) {
+        for pod in self.functions.remove(uid).map(|function| function.members).unwrap_or_default() {
+            self.settle(&pod, now);
+        }
+    }
+
+    pub fn add_environment(&mut self, uid: &str, key: Key) {
+        let (pods, waiting, last_short, paused) = Default::default();
+        self.environments.entry(uid.into()).or_insert(EnvironmentEntry { key, pods, waiting, last_short, paused });
+    }
+
+    pub fn remove_environment(&mut self, uid: &str, now: Timestamp) {
+        self.environments.remove(uid);
+        let orphans: Vec<Uid> =
+            self.pods.values().filter(|pod| *pod.facts.environment == *uid).map(Member::uid).collect();
+        orphans.iter().for_each(|pod| self.settle(pod, now));
+    }
+
+    pub fn function(&self, uid: &str, now: Timestamp) -> Option<FunctionView> {
+        let function = self.functions.get(uid)?;
+        let members = function.members.iter().filter_map(|pod| self.pods.get(pod)).cloned();
+        let setback = function.setback.as_ref();
+        Some(FunctionView {
+            key: function.key.clone(),
+            members: members.map(|pod| Member { drained: self.routers.have_drained(&pod), ..pod }).collect(),
+            in_demand: !function.demand.is_empty(),
+            last_demand: function.last_demand,
+            heard_until: self.routers.heard_until(now),
+            load_failure: setback.filter(|it| it.damning).map(|it| (it.revision.clone(), it.problem.clone())),
+            retry_at: self.unattended_retry(function),
+        })
+    }
+
+    pub fn pool(&self, uid: &str, now: Timestamp) -> PoolView {
+        let Some(environment) = self.environments.get(uid) else { return PoolView::default() };
+        let claimant = |pod: &Member| Some(self.function_of(pod)?.key.name.clone());
+        let pods = environment.pods.iter().filter_map(|pod| self.pods.get(pod));
+        PoolView {
+            pods: pods.map(|pod| (pod.clone(), claimant(pod))).collect(),
+            short: environment
+                .waiting
+                .iter()
+                .map(|function| self.shortfall(function, now))
+                .fold(0, u32::saturating_add),
+            last_short: environment.last_short,
+            paused: environment.paused.clone(),
+            active_since: self.active_since.unwrap_or(now),
+        }
+    }
+}

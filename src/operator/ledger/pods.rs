@@ -1,0 +1,319 @@
+//! Each pod's stage, from what Kubernetes and its fetcher say of it.
+//!
+//! `Unclaimed -> Loading -> Serving -> Draining`, where any stage can go straight to `Draining`, and none comes back.
+
+use std::{
+    collections::HashSet,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{Effect, FunctionEntry, Ledger};
+use crate::{
+    api::{FunctionServiceRecord, common::Problem, record::EndpointState},
+    operator::{
+        action::{MachineId, age},
+        pod::facts::{Origin, PodFacts},
+    },
+    protocol::{
+        Uid,
+        fetcher::{FetcherReport, PodState, RUNTIME_EXITED},
+        router::ToRouter,
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Unclaimed,
+    Loading,
+    Serving,
+    Draining,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub facts: Arc<PodFacts>,
+    pub stage: Stage,
+    /// When it entered this stage.
+    pub since: Timestamp,
+    pub last_used: Timestamp,
+    /// Empty while it is unclaimed.
+    pub function: Uid,
+    pub revision: String,
+    /// Why it is draining, if because of a fault.
+    pub problem: Option<Problem>,
+    /// Whether routers may have been given its address.
+    pub published: bool,
+    /// In a view: no router has a call on it, or will.
+    pub drained: bool,
+    pub(super) drained_by: HashSet<Uid>,
+    /// The fetcher's last word, while it is connected.
+    pub(super) report: Option<FetcherReport>,
+    pub(super) proven_ip: Option<IpAddr>,
+}
+
+impl Member {
+    pub fn uid(&self) -> Uid {
+        self.facts.uid.clone()
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.facts.ip.or(self.proven_ip)?, self.facts.port))
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.report.is_some()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.facts.terminating || self.report.as_ref().is_some_and(|report| report.leaving)
+    }
+
+    fn state(&self) -> Option<&PodState> {
+        self.report.as_ref().map(|report| &report.state)
+    }
+
+    /// Whether a call could be sent to it once it held code.
+    fn is_reachable(&self) -> bool {
+        !self.is_leaving()
+            && !self.facts.finished
+            && self.address().is_some()
+            && (self.facts.ready || !self.facts.probed)
+    }
+
+    pub fn is_claimable(&self) -> bool {
+        self.stage == Stage::Unclaimed && self.state() == Some(&PodState::Generic) && self.is_reachable()
+    }
+
+    /// Whether it holds a place under `concurrency`: it does until nothing can run on it.
+    pub(super) fn occupies(&self) -> bool {
+        !(self.stage == Stage::Draining && (self.facts.terminating || self.has_exited()))
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED)
+    }
+
+    pub(super) fn enter(&mut self, stage: Stage, now: Timestamp) {
+        (self.stage, self.since) = (stage, now);
+    }
+}
+
+/// What the newest news of a claimed pod calls for.
+enum Turn {
+    Stay,
+    Serve,
+    Retire(Option<Problem>),
+}
+
+fn turn(pod: &Member) -> Turn {
+    let exited = || Turn::Retire(Some(Problem::new(RUNTIME_EXITED, "the runtime exited")));
+    match pod.state() {
+        _ if pod.is_leaving() => Turn::Retire(None),
+        _ if pod.facts.finished => exited(),
+        Some(PodState::Failed(_, problem)) => Turn::Retire(Some(Problem::new(&problem.reason, &problem.message))),
+        Some(PodState::Lost(_)) => exited(),
+        Some(PodState::Loaded(_)) if pod.stage == Stage::Loading && pod.is_reachable() => Turn::Serve,
+        _ => Turn::Stay,
+    }
+}
+
+impl Ledger {
+    pub fn has_pod(&self, uid: &Uid) -> bool {
+        self.pods.contains_key(uid)
+    }
+
+    /// Labels and fetchers are in a tenant's hands, so a pod belongs only to a function of its own namespace.
+    pub(super) fn function_of(&self, pod: &Member) -> Option<&FunctionEntry> {
+        self.functions.get(&pod.function).filter(|function| function.key.namespace == pod.facts.key.namespace)
+    }
+
+    pub fn pod_seen(&mut self, facts: PodFacts, now: Timestamp) {
+        let (uid, facts) = (facts.uid.clone(), Arc::new(facts));
+        if self.pods.get(&uid).is_some_and(|pod| pod.facts == facts) {
+            return;
+        }
+        self.leave_pool(&uid);
+        let pod = self.pods.entry(uid.clone()).or_insert_with(|| {
+            let (function, revision, problem, published, drained, drained_by, report, proven_ip) = Default::default();
+            let (facts, stage, since, last_used) = (facts.clone(), Stage::Unclaimed, now, now);
+            Member {
+                facts,
+                stage,
+                since,
+                last_used,
+                function,
+                revision,
+                problem,
+                published,
+                drained,
+                drained_by,
+                report,
+                proven_ip,
+            }
+        });
+        pod.facts = facts.clone();
+        match &facts.origin {
+            Origin::Pool { .. } => {
+                let own =
+                    self.environments.get_mut(&facts.environment).filter(|it| it.key.namespace == facts.key.namespace);
+                own.map(|environment| environment.pods.insert(uid.clone()));
+            }
+            Origin::Claimed { function, revision } if pod.stage == Stage::Unclaimed => {
+                self.bind(&uid, function, revision, now);
+            }
+            Origin::Claimed { .. } => {}
+        }
+        self.settle(&uid, now);
+    }
+
+    pub fn pod_gone(&mut self, uid: &Uid, now: Timestamp) {
+        self.retire(uid, None, now);
+        self.leave_pool(uid);
+        let Some(pod) = self.pods.remove(uid) else { return };
+        if let Some(function) = self.functions.get_mut(&pod.function) {
+            function.members.remove(uid);
+            self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
+            self.supply(&pod.function, now);
+        }
+    }
+
+    fn leave_pool(&mut self, uid: &Uid) {
+        let environment = self.pods.get(uid).and_then(|pod| self.environments.get_mut(&pod.facts.environment));
+        if let Some(environment) = environment
+            && environment.pods.remove(uid)
+        {
+            self.effects.push(Effect::Wake(MachineId::Environment, environment.key.clone()));
+        }
+    }
+
+    pub(super) fn bind(&mut self, uid: &Uid, function: &Uid, revision: &str, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let before = std::mem::replace(&mut pod.function, function.clone());
+        pod.revision = revision.to_owned();
+        pod.enter(Stage::Loading, now);
+        self.functions.get_mut(&before).map(|entry| entry.members.remove(uid));
+        let own = self.functions.get_mut(function).filter(|entry| entry.key.namespace == pod.facts.key.namespace);
+        own.map(|entry| entry.members.insert(uid.clone()));
+    }
+
+    pub fn fetcher_said(&mut self, uid: &Uid, report: FetcherReport, peer: IpAddr, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let (first, claim) = (pod.report.is_none(), report.state.claim().cloned());
+        // The pod's status gives its address up to a second later than this.
+        pod.proven_ip = pod.proven_ip.or(report.ip.filter(|ip| *ip == peer));
+        pod.report = Some(report);
+        let (stage, expected) = (pod.stage, pod.function.clone());
+        match claim {
+            // The fetcher is the arbiter: an operator before this one got to it first.
+            Some(claim) if (&claim.function, &claim.revision) != (&pod.function, &pod.revision) => {
+                if matches!(pod.facts.origin, Origin::Pool { .. }) && matches!(stage, Stage::Unclaimed | Stage::Loading)
+                {
+                    self.bind(uid, &claim.function, &claim.revision, now);
+                    self.supply(&expected, now);
+                } else {
+                    self.retire(uid, None, now);
+                }
+            }
+            // The assignment was lost with the last connection.
+            None if first && stage != Stage::Unclaimed => self.retire(uid, None, now),
+            _ => {}
+        }
+        self.settle(uid, now);
+    }
+
+    pub fn fetcher_left(&mut self, uid: &Uid, now: Timestamp) {
+        if self.pods.get_mut(uid).is_some_and(|pod| pod.report.take().is_some()) {
+            self.settle(uid, now);
+        }
+    }
+
+    /// Takes the last leader's word for its pods until their fetchers reconnect, so that a handover unpublishes none.
+    pub fn adopt(&mut self, record: &FunctionServiceRecord, now: Timestamp) {
+        let (function, Some(status)) = (Uid::from(record.spec.function_uid.as_str()), &record.status) else { return };
+        for endpoint in &status.endpoints {
+            let uid = Uid::from(endpoint.uid.as_str());
+            let own = |pod: &&mut Member| Some(&pod.facts.key.namespace) == record.metadata.namespace.as_ref();
+            let Some(pod) = self.pods.get_mut(&uid).filter(own) else { continue };
+            pod.published = true;
+            if pod.stage == Stage::Unclaimed {
+                self.bind(&uid, &function, &endpoint.revision, now);
+            }
+            match (endpoint.state, self.pods.get_mut(&uid)) {
+                (EndpointState::Serving, Some(pod)) if pod.stage == Stage::Loading => pod.enter(Stage::Serving, now),
+                _ => self.retire(&uid, None, now),
+            }
+        }
+        if let Some(problem) =
+            status.load_failure.clone().filter(|_| Some(status.observed_generation) == record.metadata.generation)
+        {
+            self.set_back(&function, &record.spec.revision, problem, now);
+        }
+    }
+
+    /// Moves the pod on if its news calls for it, and wakes whoever cares.
+    pub(super) fn settle(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(pod) = self.pods.get(uid) else { return };
+        let (facts, function) = (pod.facts.clone(), self.function_of(pod).map(|function| function.key.clone()));
+        let environment = self.environments.get(&facts.environment).map(|environment| environment.key.clone());
+        if pod.stage == Stage::Unclaimed {
+            self.dispatch(&facts.environment, now);
+        } else if function.is_none() || environment.is_none() {
+            self.retire(uid, None, now);
+        } else {
+            match turn(pod) {
+                Turn::Stay => {}
+                Turn::Serve => self.serve(uid, now),
+                Turn::Retire(problem) => self.retire(uid, problem, now),
+            }
+        }
+        self.effects.extend(function.map(|key| Effect::WakeSoon(MachineId::Record, key)));
+        if matches!(facts.origin, Origin::Pool { .. }) {
+            self.effects.extend(environment.map(|key| Effect::WakeSoon(MachineId::Environment, key)));
+        }
+    }
+
+    fn serve(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let (Some(address), Some(function)) = (pod.address(), self.functions.get_mut(&pod.function)) else { return };
+        let (id, took) = (pod.function.clone(), age(pod.since, now));
+        pod.enter(Stage::Serving, now);
+        (pod.last_used, pod.published) = (now, true);
+        function.proven.clone_from(&pod.revision);
+        function.setback.take_if(|setback| setback.revision == pod.revision);
+        self.effects.push(Effect::Tell(None, ToRouter::Grant { function: id.clone(), pod: uid.clone(), address }));
+        self.effects.push(Effect::Loaded { function: function.key.clone(), took: Some(took) });
+        self.supply(&id, now);
+    }
+
+    /// Unpublishes a claimed pod. Its record's step deletes it once it has drained.
+    pub(super) fn retire(&mut self, uid: &Uid, problem: Option<Problem>, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.stage != Stage::Unclaimed) else { return };
+        let (was, id, revision) = (pod.stage, pod.function.clone(), pod.revision.clone());
+        // A router can notice a dead runtime before its fetcher does, and then the exit is the better explanation.
+        if was != Stage::Draining
+            || problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED && !pod.has_exited())
+        {
+            pod.problem.clone_from(&problem);
+        }
+        if was != Stage::Draining {
+            pod.enter(Stage::Draining, now);
+            if pod.published {
+                self.effects.push(Effect::Tell(None, ToRouter::Retire { function: id.clone(), pod: uid.clone() }));
+            }
+        }
+        let Some(key) = self.functions.get(&id).filter(|it| it.members.contains(uid)).map(|it| it.key.clone()) else {
+            return;
+        };
+        if let (Stage::Loading, Some(problem)) = (was, problem) {
+            self.effects.push(Effect::Loaded { function: key.clone(), took: None });
+            self.set_back(&id, &revision, problem, now);
+        }
+        if was != Stage::Draining {
+            self.effects.push(Effect::Wake(MachineId::Record, key));
+        }
+        self.supply(&id, now);
+    }
+}

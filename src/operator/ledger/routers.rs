@@ -1,0 +1,150 @@
+//! What routers want, use and know. A router that cannot be heard from is never taken to be idle.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use super::{Effect, Ledger, Member, Stage};
+use crate::{
+    api::common::Problem,
+    operator::action::MachineId,
+    protocol::{
+        Uid,
+        router::{FromRouter, Rejection, ToRouter},
+    },
+    support::kubernetes::Key,
+};
+
+#[derive(Default)]
+pub(super) struct Routers {
+    /// Router pods that are Ready, and so may have calls.
+    expected: HashSet<Uid>,
+    connected: HashMap<Uid, Router>,
+    /// Routes and records whose step waits for routers to reach this generation.
+    awaited: HashMap<Uid, (i64, MachineId, Key)>,
+}
+
+#[derive(Default)]
+struct Router {
+    reported: Option<Timestamp>,
+    knows: HashMap<Uid, i64>,
+}
+
+impl Routers {
+    fn all_connected(&self) -> bool {
+        self.expected.iter().all(|router| self.connected.contains_key(router))
+    }
+
+    pub fn heard_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.connected
+            .values()
+            .map(|router| router.reported)
+            .min()
+            .unwrap_or(Some(now))
+            .filter(|_| self.all_connected())
+    }
+
+    pub fn have_drained(&self, pod: &Member) -> bool {
+        let all_said_so = self.all_connected() && self.connected.keys().all(|router| pod.drained_by.contains(router));
+        pod.stage == Stage::Draining && (!pod.published || all_said_so)
+    }
+}
+
+impl Ledger {
+    pub fn expect_routers(&mut self, routers: HashSet<Uid>) {
+        self.routers.expected = routers;
+        self.wake_awaiting(self.routers.awaited.keys().cloned().collect());
+    }
+
+    pub fn routers_know(&self, object: &Uid, generation: i64) -> bool {
+        let knows = |router: &Router| router.knows.get(object).is_some_and(|known| *known >= generation);
+        self.routers.all_connected() && !self.routers.connected.is_empty() && self.routers.connected.values().all(knows)
+    }
+
+    pub(super) fn await_routers(&mut self, object: Uid, generation: i64, machine: MachineId, key: Key) {
+        self.routers.awaited.insert(object.clone(), (generation, machine, key));
+        self.wake_awaiting(vec![object]);
+    }
+
+    pub fn stop_awaiting(&mut self, object: &str) {
+        self.routers.awaited.remove(object);
+    }
+
+    fn wake_awaiting(&mut self, objects: Vec<Uid>) {
+        for object in objects {
+            if self.routers.awaited.get(&object).is_some_and(|(generation, ..)| self.routers_know(&object, *generation))
+            {
+                self.effects
+                    .extend(self.routers.awaited.remove(&object).map(|(_, machine, key)| Effect::Wake(machine, key)));
+            }
+        }
+    }
+
+    pub fn router_joined(&mut self, router: &Uid, now: Timestamp) {
+        self.router_left(router, now);
+        self.routers.connected.insert(router.clone(), Router::default());
+        for pod in self.pods.values().filter(|pod| pod.stage == Stage::Draining && pod.published) {
+            let retire = ToRouter::Retire { function: pod.function.clone(), pod: pod.uid() };
+            self.effects.push(Effect::Tell(Some(router.clone()), retire));
+        }
+    }
+
+    pub fn router_left(&mut self, router: &Uid, _: Timestamp) {
+        self.routers.connected.remove(router);
+        self.functions.values_mut().for_each(|function| _ = function.demand.remove(router));
+        self.wake_awaiting(self.routers.awaited.keys().cloned().collect());
+    }
+
+    pub fn router_said(&mut self, router: &Uid, message: FromRouter, now: Timestamp) {
+        let Some(entry) = self.routers.connected.get_mut(router) else { return };
+        match message {
+            FromRouter::Want { function, pods } => self.want(router, &function, pods, now),
+            FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
+            FromRouter::Knows(versions) => {
+                for (object, generation) in &versions {
+                    match generation {
+                        0 => entry.knows.remove(object),
+                        _ => entry.knows.insert(object.clone(), *generation),
+                    };
+                }
+                self.wake_awaiting(versions.into_iter().map(|(object, _)| object).collect());
+            }
+            FromRouter::Report { used, drained } => {
+                entry.reported = Some(now);
+                for pod in used {
+                    self.pods.get_mut(&pod).into_iter().for_each(|pod| pod.last_used = now);
+                }
+                for pod in drained {
+                    let Some(pod) = self.pods.get_mut(&pod) else { continue };
+                    pod.drained_by.insert(router.clone());
+                    let record = self.functions.get(&pod.function).map(|function| function.key.clone());
+                    self.effects.extend(record.map(|key| Effect::Wake(MachineId::Record, key)));
+                }
+            }
+        }
+    }
+
+    fn want(&mut self, router: &Uid, uid: &Uid, pods: u32, now: Timestamp) {
+        let Some(function) = self.functions.get_mut(uid) else { return };
+        function.last_demand = now;
+        if pods == 0 {
+            function.demand.remove(router);
+            return;
+        }
+        if function.demand.insert(router.clone(), pods).is_none() && function.setback.is_some() {
+            // Its step keeps the time for the retry.
+            self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
+        }
+        self.supply(uid, now);
+    }
+}
+
+fn fault(why: Rejection) -> Option<Problem> {
+    match why {
+        Rejection::Spent => None,
+        Rejection::Unresponsive => {
+            Some(Problem::new("Unresponsive", "a call outlived its deadline and never returned"))
+        }
+        Rejection::Unreachable => Some(Problem::new("Unreachable", "a router could not connect to the pod")),
+    }
+}

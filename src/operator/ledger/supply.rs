@@ -1,0 +1,162 @@
+//! The cold path's decision: which function gets the next generic pod.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Effect, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
+use crate::{
+    api::common::Problem,
+    operator::{
+        action::{MachineId, age},
+        pod::facts::Origin,
+    },
+    protocol::{Uid, router::ToRouter},
+    support::{Backoff, count},
+};
+
+/// How much longer a failed revision rests when no call is waiting for it.
+const UNATTENDED: u32 = 10;
+
+impl Ledger {
+    pub(super) fn set_plan(&mut self, uid: &Uid, plan: Plan, now: Timestamp) {
+        let Some(function) = self.functions.get_mut(uid).filter(|function| function.plan != plan) else { return };
+        function.setback.take_if(|setback| plan.revision().is_some_and(|revision| revision != setback.revision));
+        function.plan = plan;
+        self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
+        self.supply(uid, now);
+    }
+
+    pub(super) fn set_back(&mut self, uid: &Uid, revision: &str, problem: Problem, now: Timestamp) {
+        let Some(function) = self.functions.get(uid) else { return };
+        let damning = !self.members(function).any(|pod| pod.stage == Stage::Serving && pod.revision == revision);
+        let current = |function: &&mut FunctionEntry| function.plan.revision().is_none_or(|wanted| wanted == revision);
+        let Some(function) = self.functions.get_mut(uid).filter(current) else { return };
+        let fresh = || Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+        let mut backoff = function.setback.take().map_or_else(fresh, |setback| setback.backoff);
+        let (revision, delay) = (revision.to_owned(), backoff.next());
+        function.setback = Some(Setback { revision, problem, damning, at: now, delay, backoff });
+    }
+
+    fn members<'a>(&'a self, function: &'a FunctionEntry) -> impl Iterator<Item = &'a Member> {
+        function.members.iter().filter_map(|pod| self.pods.get(pod))
+    }
+
+    /// Pods of the planned revision that are needed with no call asking: provisioned ones, or one to replace old ones.
+    fn standing_need(&self, function: &FunctionEntry, plan: &PoolPlan) -> u32 {
+        let current = |pod: &Member| pod.revision == plan.assignment.claim.revision;
+        let replacing = self.members(function).any(|pod| pod.stage == Stage::Serving && !current(pod));
+        let have = self.members(function).filter(|pod| pod.stage != Stage::Draining && current(pod)).count();
+        plan.min_pods.max(replacing.into()).saturating_sub(count(have))
+    }
+
+    pub(super) fn unattended_retry(&self, function: &FunctionEntry) -> Option<Timestamp> {
+        let (Plan::Pool(plan), Some(setback)) = (&function.plan, &function.setback) else { return None };
+        let patience = if function.demand.is_empty() { UNATTENDED } else { 1 };
+        let needed = !function.demand.is_empty() || self.standing_need(function, plan) > 0;
+        setback.at.checked_add(setback.delay * patience).ok().filter(|_| needed)
+    }
+
+    /// How many pods the function should be given now.
+    pub(super) fn shortfall(&self, uid: &Uid, now: Timestamp) -> u32 {
+        let Some(function @ FunctionEntry { plan: Plan::Pool(plan), .. }) = self.functions.get(uid) else { return 0 };
+        if self.unattended_retry(function).is_some_and(|at| now < at) {
+            return 0;
+        }
+        let revision = &plan.assignment.claim.revision;
+        let pods = |test: &dyn Fn(&Member) -> bool| count(self.members(function).filter(|pod| test(pod)).count());
+        let wanted = function.demand.values().copied().max().unwrap_or(0);
+        let coming_or_here =
+            pods(&|pod| pod.stage == Stage::Serving || (pod.stage == Stage::Loading && pod.revision == *revision));
+        let needed = wanted.saturating_sub(coming_or_here).max(self.standing_need(function, plan));
+        let room = plan.max_pods.saturating_sub(pods(&|pod| pod.revision == *revision && pod.occupies()));
+        // Until code has been seen to load, it gets one pod at a time, so that a burst cannot burn through the pool.
+        let trusted = function.setback.is_none()
+            && (function.proven == *revision
+                || pods(&|pod| pod.stage == Stage::Serving && pod.revision == *revision) > 0);
+        let trying = pods(&|pod| pod.stage == Stage::Loading && pod.revision == *revision);
+        needed.min(room).min(if trusted { u32::MAX } else { 1_u32.saturating_sub(trying) })
+    }
+
+    /// Gives the function what it is short of, or tells routers that nothing is coming.
+    pub(super) fn supply(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(function) = self.functions.get(uid) else { return };
+        let loading = self.members(function).any(|pod| pod.stage == Stage::Loading);
+        let resting = function.setback.as_ref().filter(|setback| age(setback.at, now) < setback.delay && !loading);
+        let (reason, load_failed) = match (&function.plan, resting) {
+            (Plan::Unknown, _) => return,
+            (Plan::Blocked(reason), _) => (reason.clone(), false),
+            (Plan::Pool(_), Some(setback)) => (setback.problem.reason.clone(), true),
+            (Plan::Pool(plan), None) => return self.queue(uid, &plan.environment.clone(), now),
+        };
+        if !function.demand.is_empty() {
+            self.effects.push(Effect::Tell(None, ToRouter::Refuse { function: uid.clone(), reason, load_failed }));
+        }
+    }
+
+    fn queue(&mut self, function: &Uid, environment: &Uid, now: Timestamp) {
+        if self.shortfall(function, now) == 0 {
+            return;
+        }
+        let Some(entry) = self.environments.get_mut(environment) else { return };
+        if !entry.waiting.contains(function) {
+            entry.waiting.push_back(function.clone());
+        }
+        self.dispatch(environment, now);
+        if let Some(entry) = self.environments.get_mut(environment).filter(|entry| !entry.waiting.is_empty()) {
+            entry.last_short = Some(now);
+            self.effects.push(Effect::Wake(MachineId::Environment, entry.key.clone()));
+        }
+    }
+
+    /// Hands the Environment's claimable pods to its waiting functions, one each in turn.
+    pub(super) fn dispatch(&mut self, environment: &Uid, now: Timestamp) {
+        let mut unserved = Vec::new();
+        while let Some(function) = self.environments.get_mut(environment).and_then(|entry| entry.waiting.pop_front()) {
+            let plan = match self.functions.get(&function).map(|entry| &entry.plan) {
+                Some(Plan::Pool(plan)) if plan.environment == *environment && self.shortfall(&function, now) > 0 => {
+                    plan
+                }
+                _ => continue,
+            };
+            let Some(pod) = self.claimable(plan) else {
+                unserved.push(function);
+                continue;
+            };
+            let assignment = plan.assignment.clone();
+            self.bind(&pod, &function, &assignment.claim.revision, now);
+            self.effects.push(Effect::Assign(pod.clone(), assignment));
+            self.settle(&pod, now);
+            self.environments
+                .get_mut(environment)
+                .into_iter()
+                .for_each(|entry| entry.waiting.push_back(function.clone()));
+        }
+        self.environments.get_mut(environment).into_iter().for_each(|entry| entry.waiting.extend(unserved.drain(..)));
+    }
+
+    /// The oldest generic pod that suits the plan.
+    fn claimable(&self, plan: &PoolPlan) -> Option<Uid> {
+        let environment = self.environments.get(&plan.environment)?;
+        let suits = |pod: &&Member| {
+            let open = |pool| !environment.paused.contains_key(pool);
+            pod.is_claimable()
+                && matches!(&pod.facts.origin, Origin::Pool { pool, runtime } if *runtime == plan.runtime && open(pool))
+        };
+        environment
+            .pods
+            .iter()
+            .filter_map(|pod| self.pods.get(pod))
+            .filter(suits)
+            .min_by_key(|pod| pod.since)
+            .map(Member::uid)
+    }
+
+    pub(super) fn pause(&mut self, environment: &Uid, pools: BTreeSet<String>, now: Timestamp) {
+        let Some(entry) = self.environments.get_mut(environment) else { return };
+        entry.paused =
+            pools.into_iter().map(|pool| (pool.clone(), entry.paused.get(&pool).copied().unwrap_or(now))).collect();
+        self.effects.push(Effect::Wake(MachineId::Environment, entry.key.clone()));
+        self.dispatch(environment, now);
+    }
+}

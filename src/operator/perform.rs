@@ -1,0 +1,159 @@
+//! Carries out actions. All of the state machines' I/O is here.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+};
+use kube_runtime::events::{Event, EventType, Recorder};
+use serde_json::{Value, from_value, json};
+
+use super::{
+    action::{Action, BODY, STORED, Target, body_hash},
+    hub::Hub,
+    wiring,
+};
+use crate::{
+    api::{common::Problem, labels::short_hash},
+    support::kubernetes::{Key, annotation},
+};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+/// Where `kubectl rollout restart` leaves its mark. Undoing it would restart the pods twice.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+pub struct Performer {
+    client: Client,
+    recorder: Recorder,
+    hub: Arc<Hub>,
+}
+
+impl Performer {
+    pub fn new(client: Client, hub: Arc<Hub>) -> Self {
+        Self { recorder: Recorder::new(client.clone(), "fissile".into()), client, hub }
+    }
+
+    pub async fn perform(&self, action: Action) -> anyhow::Result<()> {
+        tracing::debug!(?action);
+        tokio::time::timeout(DEADLINE, self.dispatch(action)).await?
+    }
+
+    async fn dispatch(&self, action: Action) -> anyhow::Result<()> {
+        match action {
+            Action::Ledger(command) => self.hub.apply(|ledger, now| ledger.obey(command, now)),
+            Action::Read(source) => {
+                let read = source.read(self.client.clone()).await?;
+                wiring::source_read(&self.hub, source, read);
+            }
+            Action::Ensure { resource, manifest, exists } => self.ensure(&resource, manifest, exists).await?,
+            Action::Patch(target, patch) => self.patch(&target, patch).await?,
+            Action::Delete(Target { resource, key, uid }) => {
+                let only_this = Preconditions { uid: Some(uid), resource_version: None };
+                let params = DeleteParams::background().preconditions(only_this);
+                if let Some(leaving) = self.writer(&resource, &key.namespace).delete(&key.name, &params).await?.left() {
+                    // Only an object that lingers is worth caching.
+                    if leaving.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
+                        wiring::absorb(&self.hub, &leaving)?;
+                    }
+                }
+            }
+            Action::Status { target, version, status, warnings } => {
+                let Target { resource, key, uid } = &target;
+                let object: DynamicObject = from_value(json!({
+                    "apiVersion": resource.api_version, "kind": resource.kind, "status": status,
+                    "metadata": {"name": key.name, "uid": uid, "resourceVersion": version},
+                }))?;
+                let api = self.writer(resource, &key.namespace);
+                wiring::absorb(&self.hub, &api.replace_status(&key.name, &post(), &object).await?)?;
+                for warning in warnings {
+                    self.warn(&target, warning).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An API for one write, which is counted.
+    fn writer(&self, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+        self.hub.metrics.writes.with_label_values(&[&resource.kind]).inc();
+        match namespace {
+            "" => Api::all_with(self.client.clone(), resource),
+            _ => Api::namespaced_with(self.client.clone(), namespace, resource),
+        }
+    }
+
+    async fn patch(&self, target: &Target, mut patch: Value) -> anyhow::Result<()> {
+        patch["metadata"]["uid"] = target.uid.as_str().into();
+        let params = PatchParams { field_manager: post().field_manager, ..Default::default() };
+        let api = self.writer(&target.resource, &target.key.namespace);
+        wiring::absorb(&self.hub, &api.patch(&target.key.name, &params, &Patch::Merge(patch)).await?)?;
+        Ok(())
+    }
+
+    async fn ensure(&self, resource: &ApiResource, manifest: Value, exists: bool) -> anyhow::Result<()> {
+        let desired: DynamicObject = from_value(manifest.clone())?;
+        let key = Key::of(&desired.metadata);
+        let api = self.writer(resource, &key.namespace);
+        let created = if exists { None } else { Some(api.create(&post(), &desired).await) };
+        let stored = match created {
+            // If it exists after all, someone has removed the label by which it is watched.
+            Some(result) if !matches!(&result, Err(kube::Error::Api(status)) if status.is_already_exists()) => result?,
+            _ => {
+                let live = json!(api.get(&key.name).await?);
+                api.replace(&key.name, &post(), &from_value(overlay(live, &manifest))?).await?
+            }
+        };
+        let seal = body_hash(&wiring::absorb(&self.hub, &stored)?);
+        if seal != body_hash(&manifest) && seal != annotation(&stored.metadata, STORED) {
+            let target = Target { resource: resource.clone(), key, uid: stored.metadata.uid.unwrap_or_default() };
+            self.patch(&target, json!({"metadata": {"annotations": {STORED: seal}}})).await?;
+        }
+        Ok(())
+    }
+
+    /// The condition already holds the news, so an Event that is lost is only logged.
+    async fn warn(&self, target: &Target, Problem { reason, message }: Problem) {
+        let about = ObjectReference {
+            api_version: Some(target.resource.api_version.clone()),
+            kind: Some(target.resource.kind.clone()),
+            namespace: Some(target.key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            name: Some(target.key.name.clone()),
+            uid: Some(target.uid.clone()),
+            ..Default::default()
+        };
+        // The recorder merges Events of one reason and action, and would keep the first one's words.
+        let action = format!("Reconcile-{}", &short_hash(message.as_bytes())[..6]);
+        let event = Event { type_: EventType::Warning, reason, note: Some(message), action, secondary: None };
+        if let Err(error) = self.recorder.publish(&event, &about).await {
+            tracing::warn!(object = %target.key, "cannot emit an Event: {error}");
+        }
+    }
+}
+
+fn post() -> PostParams {
+    PostParams { dry_run: false, field_manager: Some("fissile".into()) }
+}
+
+/// The live object with the manifest's body. Others' labels and annotations stay, and so does the replica count.
+fn overlay(live: Value, manifest: &Value) -> Value {
+    let mut object = live.clone();
+    for part in BODY {
+        object[part] = manifest[part].clone();
+    }
+    if let Some(replicas) = live.pointer("/spec/replicas") {
+        object["spec"]["replicas"] = replicas.clone();
+    }
+    if let Some(at) = live["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT) {
+        object["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = at.clone();
+    }
+    for part in ["labels", "annotations"] {
+        for (name, value) in manifest["metadata"][part].as_object().into_iter().flatten() {
+            object["metadata"][part][name] = value.clone();
+        }
+    }
+    object["metadata"]["ownerReferences"] = manifest["metadata"]["ownerReferences"].clone();
+    object.as_object_mut().into_iter().for_each(|parts| parts.retain(|_, part| !part.is_null()));
+    object
+}

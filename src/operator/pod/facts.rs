@@ -1,0 +1,135 @@
+//! A function pod, reduced to what decisions need.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+
+use super::template::FETCHER;
+use crate::{
+    api::{common::Problem, labels},
+    protocol::{
+        Uid,
+        fetcher::{RUNTIME_EXITED, RUNTIME_PORT},
+    },
+    support::kubernetes::{Key, annotation, label, uid},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// Still in this pool ReplicaSet.
+    Pool { pool: String, runtime: String },
+    /// Relabelled out of its pool.
+    Claimed { function: Uid, revision: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exit {
+    pub reason: String,
+    pub code: Option<i32>,
+    pub log_tail: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub uid: Uid,
+    pub key: Key,
+    pub created: Timestamp,
+    pub environment: Uid,
+    pub origin: Origin,
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+    pub ready: bool,
+    /// Its author gave it a readiness probe.
+    pub probed: bool,
+    pub terminating: bool,
+    /// Evicted, or otherwise over for good.
+    pub finished: bool,
+    /// How its runtime last ended.
+    pub exit: Option<Exit>,
+    /// Why it cannot start.
+    pub obstacle: Option<Problem>,
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+impl PodFacts {
+    pub fn of(pod: &Pod) -> Self {
+        let (meta, none) = (&pod.metadata, PodStatus::default());
+        let (status, text) = (pod.status.as_ref().unwrap_or(&none), |name| label(meta, name).to_owned());
+        let finished = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
+        let evicted = status.reason.clone().filter(|_| finished);
+        let evicted =
+            evicted.map(|reason| Exit { reason, code: None, log_tail: status.message.clone().unwrap_or_default() });
+        Self {
+            uid: uid(meta).into(),
+            key: Key::of(meta),
+            created: meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            environment: label(meta, labels::ENVIRONMENT_UID).into(),
+            origin: match label(meta, labels::MANAGED) {
+                "true" => Origin::Pool { pool: text(labels::POOL), runtime: text(labels::RUNTIME) },
+                _ => Origin::Claimed {
+                    function: label(meta, labels::FUNCTION_UID).into(),
+                    revision: text(labels::REVISION),
+                },
+            },
+            ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
+            port: RUNTIME_PORT,
+            ready: is_ready(pod),
+            probed: annotation(meta, labels::PROBED) == "true",
+            terminating: meta.deletion_timestamp.is_some(),
+            finished,
+            exit: evicted.or_else(|| containers(status).filter(|it| it.name != FETCHER).find_map(exit)),
+            obstacle: unschedulable(status).or_else(|| containers(status).find_map(obstacle)),
+        }
+    }
+}
+
+fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
+}
+
+fn exit(container: &ContainerStatus) -> Option<Exit> {
+    let ended =
+        [&container.state, &container.last_state].into_iter().flatten().find_map(|state| state.terminated.as_ref())?;
+    // An init container that has done its work.
+    if container.ready && container.restart_count == 0 {
+        return None;
+    }
+    let log = ended.message.as_deref().unwrap_or_default();
+    Some(Exit {
+        reason: ended.reason.clone().filter(|reason| reason == "OOMKilled").unwrap_or_else(|| RUNTIME_EXITED.into()),
+        code: Some(ended.exit_code),
+        log_tail: log[log.ceil_char_boundary(log.len().saturating_sub(2048))..].to_owned(),
+    })
+}
+
+fn unschedulable(status: &PodStatus) -> Option<Problem> {
+    let refused = status.conditions.iter().flatten().find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
+    Some(Problem::new("Unschedulable", refused.message.clone().unwrap_or_default()))
+}
+
+fn obstacle(container: &ContainerStatus) -> Option<Problem> {
+    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+    let (name, image) = (&container.name, &container.image);
+    let detail = waiting.and_then(|waiting| waiting.message.as_deref()).unwrap_or_default();
+    match waiting.and_then(|waiting| waiting.reason.as_deref()) {
+        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => Some(Problem::new(
+            "ImagePullFailed",
+            format!("image {image} cannot be pulled; check its name and pull secret: {detail}"),
+        )),
+        Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
+            Some(Problem::new("ContainerCannotStart", format!("container {name} cannot start: {detail}")))
+        }
+        _ => exit(container).filter(|_| container.restart_count > 0 && !container.ready).map(|exit| {
+            let (code, last) = (exit.code.unwrap_or_default(), exit.log_tail.trim().lines().last().unwrap_or_default());
+            Problem::new(
+                "ContainerCrashing",
+                format!("container {name} keeps exiting ({}, code {code}): {last}", exit.reason),
+            )
+        }),
+    }
+}

@@ -1,0 +1,154 @@
+//! What a user's pod template may not do. Whoever may write an Environment need not be allowed to create pods, so a
+//! template must grant nothing beyond running code in the namespace.
+
+use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions, Volume};
+use serde_json::json;
+
+use super::template::{FETCHER, PRIVATE_VOLUMES};
+
+/// The kinds of volume that the `restricted` Pod Security level allows.
+const VOLUME_KINDS: [&str; 9] = [
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
+const SAFE_SYSCTLS: [&str; 10] = [
+    "kernel.shm_rmid_forced",
+    "net.ipv4.ip_local_port_range",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.ip_unprivileged_port_start",
+    "net.ipv4.ping_group_range",
+    "net.ipv4.tcp_fin_timeout",
+    "net.ipv4.tcp_keepalive_intvl",
+    "net.ipv4.tcp_keepalive_probes",
+    "net.ipv4.tcp_keepalive_time",
+    "net.ipv4.tcp_syncookies",
+];
+
+fn first(prefix: &str, bans: &[(&str, bool)]) -> Result<(), String> {
+    bans.iter()
+        .find(|(_, used)| *used)
+        .map_or(Ok(()), |(field, _)| Err(format!("{prefix}{field} is not allowed; remove it")))
+}
+
+fn yes(flag: Option<bool>) -> bool {
+    flag == Some(true)
+}
+
+fn custom_selinux(options: Option<&SELinuxOptions>) -> bool {
+    options.is_some_and(|it| [&it.type_, &it.user, &it.role].into_iter().flatten().any(|value| !value.is_empty()))
+}
+
+pub fn check_pod(field: &str, pod: &PodSpec) -> Result<(), String> {
+    let security = pod.security_context.clone().unwrap_or_default();
+    let other_than =
+        |value: &Option<String>, allowed: &str| value.as_deref().is_some_and(|it| !it.is_empty() && it != allowed);
+    first(
+        &format!("{field}."),
+        &[
+            ("hostNetwork", yes(pod.host_network)),
+            ("hostPID", yes(pod.host_pid)),
+            ("hostIPC", yes(pod.host_ipc)),
+            // The function could read the fetcher's token through /proc.
+            ("shareProcessNamespace", yes(pod.share_process_namespace)),
+            ("serviceAccountName", other_than(&pod.service_account_name, "default")),
+            ("serviceAccount", other_than(&pod.service_account, "default")),
+            ("automountServiceAccountToken", yes(pod.automount_service_account_token)),
+            ("nodeName", other_than(&pod.node_name, "")),
+            ("restartPolicy", other_than(&pod.restart_policy, "Always")),
+            ("activeDeadlineSeconds", pod.active_deadline_seconds.is_some()),
+            (
+                "priorityClassName system-*",
+                pod.priority_class_name.as_ref().is_some_and(|name| name.starts_with("system-")),
+            ),
+            ("ephemeralContainers", pod.ephemeral_containers.iter().flatten().next().is_some()),
+            (
+                "securityContext.seccompProfile Unconfined",
+                security.seccomp_profile.is_some_and(|it| it.type_ == "Unconfined"),
+            ),
+            (
+                "securityContext.appArmorProfile Unconfined",
+                security.app_armor_profile.is_some_and(|it| it.type_ == "Unconfined"),
+            ),
+            ("securityContext.seLinuxOptions, other than level,", custom_selinux(security.se_linux_options.as_ref())),
+            ("securityContext.windowsOptions", security.windows_options.is_some()),
+            (
+                "securityContext.sysctls, other than safe ones,",
+                security.sysctls.iter().flatten().any(|it| !SAFE_SYSCTLS.contains(&&*it.name)),
+            ),
+        ],
+    )?;
+    pod.volumes.iter().flatten().try_for_each(|volume| check_volume(field, volume))?;
+    for (list, containers) in [("containers", Some(&pod.containers)), ("initContainers", pod.init_containers.as_ref())]
+    {
+        containers
+            .into_iter()
+            .flatten()
+            .try_for_each(|it| check_container(&format!("{field}.{list}[{}]", it.name), it))?;
+    }
+    pod.containers.iter().filter(|container| container.name == FETCHER).try_for_each(|fetcher| {
+        let Container { name, resources, env, volume_mounts, .. } = fetcher.clone();
+        let allowed = Container { name, resources, env, volume_mounts, ..Default::default() };
+        first(field, &[(": a change to the fetcher, other than resources, env and volumeMounts,", *fetcher != allowed)])
+    })
+}
+
+fn check_volume(field: &str, volume: &Volume) -> Result<(), String> {
+    let (prefix, fields) = (format!("{field}.volumes[{}].", volume.name), json!(volume));
+    for kind in fields.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| *key != "name") {
+        first(&prefix, &[(kind, !VOLUME_KINDS.contains(&kind.as_str()))])?;
+    }
+    let mut sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+    first(&prefix, &[("projected.serviceAccountToken", sources.any(|source| source.service_account_token.is_some()))])
+}
+
+pub fn check_container(field: &str, container: &Container) -> Result<(), String> {
+    let security = container.security_context.clone().unwrap_or_default();
+    let mut added = security.capabilities.iter().flat_map(|capabilities| capabilities.add.iter().flatten());
+    let mut mounts = container.volume_mounts.iter().flatten();
+    first(
+        &format!("{field}."),
+        &[
+            ("securityContext.privileged", yes(security.privileged)),
+            ("securityContext.allowPrivilegeEscalation", yes(security.allow_privilege_escalation)),
+            (
+                "securityContext.capabilities.add, other than NET_BIND_SERVICE,",
+                added.any(|name| name != "NET_BIND_SERVICE"),
+            ),
+            ("securityContext.procMount", security.proc_mount.as_deref().is_some_and(|mount| mount != "Default")),
+            (
+                "securityContext.seccompProfile Unconfined",
+                security.seccomp_profile.as_ref().is_some_and(|it| it.type_ == "Unconfined"),
+            ),
+            (
+                "securityContext.appArmorProfile Unconfined",
+                security.app_armor_profile.as_ref().is_some_and(|it| it.type_ == "Unconfined"),
+            ),
+            ("securityContext.seLinuxOptions, other than level,", custom_selinux(security.se_linux_options.as_ref())),
+            ("securityContext.windowsOptions", security.windows_options.is_some()),
+            (
+                "ports.hostPort",
+                container.ports.iter().flatten().any(|port| port.host_port.is_some_and(|port| port != 0)),
+            ),
+            ("volumeMounts of the fetcher's own volumes", mounts.any(|mount| PRIVATE_VOLUMES.contains(&&*mount.name))),
+            // The kubelet makes these requests from the node's network.
+            ("host in a probe or hook", names_a_host(container)),
+        ],
+    )
+}
+
+fn names_a_host(container: &Container) -> bool {
+    let all = json!(container);
+    let handlers = ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
+    let mut hosts = handlers
+        .iter()
+        .filter_map(|path| all.pointer(path))
+        .flat_map(|it| [&it["httpGet"]["host"], &it["tcpSocket"]["host"]]);
+    hosts.any(|host| host.as_str().is_some_and(|host| !host.is_empty()))
+}

@@ -1,0 +1,79 @@
+//! Deletes retired pods once they have drained, and keeps the evidence of those that failed.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::{
+    api::{
+        FunctionServiceRecord,
+        record::{EndpointState, Failure},
+    },
+    operator::{
+        action::{Action, Step, Target},
+        conditions::stamp,
+        ledger::{FunctionView, Member, Stage},
+    },
+    support::seconds,
+};
+
+const KEPT_FAILURES: usize = 5;
+/// How long the kubelet gets to report a runtime's exit code.
+const EXIT_REPORT: Duration = Duration::from_secs(10);
+/// How long past `functionTimeout` a stream or WebSocket may keep a retired pod.
+const MAX_DRAIN: Duration = Duration::from_secs(3600);
+/// A router that comes or goes changes who must report, and wakes no record.
+const RECHECK: Duration = Duration::from_secs(2);
+
+/// Returns the record's failures, and those of them that are new.
+pub fn reap(
+    step: &mut Step,
+    record: &FunctionServiceRecord,
+    view: &FunctionView,
+    now: Timestamp,
+) -> (Vec<Failure>, Vec<Failure>) {
+    let status = record.status.clone().unwrap_or_default();
+    let mut new = Vec::new();
+    for pod in view.members.iter().filter(|pod| pod.stage == Stage::Draining) {
+        if !pod.drained && !step.elapsed(pod.since, seconds(record.spec.function_timeout) + MAX_DRAIN, now) {
+            step.again_in(RECHECK);
+            continue;
+        }
+        if pod.facts.terminating
+            || (pod.has_exited() && pod.facts.exit.is_none() && !step.elapsed(pod.since, EXIT_REPORT, now))
+        {
+            continue;
+        }
+        let name = &pod.facts.key.name;
+        // The pod goes only once the stored status has both unpublished it and recorded why.
+        match failure(pod, now).filter(|_| status.failures.iter().all(|failure| failure.pod != *name)) {
+            Some(failure) => new.push(failure),
+            None if status.endpoints.iter().any(|it| it.pod == *name && it.state == EndpointState::Serving) => {}
+            None => step.push(Action::Delete(Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid))),
+        }
+    }
+    new.truncate(KEPT_FAILURES);
+    let mut failures = [status.failures, new.clone()].concat();
+    failures.drain(..failures.len().saturating_sub(KEPT_FAILURES));
+    (failures, new)
+}
+
+fn failure(pod: &Member, now: Timestamp) -> Option<Failure> {
+    let problem = pod.problem.clone().filter(|_| !pod.is_leaving())?;
+    let exit = pod.facts.exit.clone().filter(|_| pod.has_exited());
+    let message = match &exit {
+        Some(exit) if exit.reason == "OOMKilled" => "the runtime ran out of memory; raise its memory limit".to_owned(),
+        Some(exit) => exit.code.map_or(exit.reason.clone(), |code| format!("{problem} with code {code}")),
+        None => problem.message,
+    };
+    Some(Failure {
+        time: Some(stamp(now)),
+        pod: pod.facts.key.name.clone(),
+        revision: pod.revision.clone(),
+        reason: exit.as_ref().map_or(problem.reason, |exit| exit.reason.clone()),
+        message,
+        exit_code: exit.as_ref().and_then(|exit| exit.code),
+        log_tail: exit.map(|exit| exit.log_tail).unwrap_or_default(),
+    })
+}

@@ -1,0 +1,67 @@
+//! Which pods stop taking calls: the replaced, the surplus, the idle and the stuck.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{common::Problem, record::FunctionServiceRecordSpec},
+    operator::{
+        action::{Step, age},
+        ledger::{Command, FunctionView, Member, Stage},
+    },
+    protocol::router::REPORT_PERIOD,
+    support::seconds,
+};
+
+/// The fetcher keeps the load's deadline itself. The operator steps in this much later, if it has not heard.
+const LOAD_SLACK: Duration = Duration::from_secs(5);
+/// Deleting pods slows the node's starting of others, so a function sheds this many idle pods a second.
+const IDLE_PACE: usize = 4;
+
+pub fn retire(step: &mut Step, spec: &FunctionServiceRecordSpec, view: &FunctionView, now: Timestamp) {
+    let current = |pod: &Member| pod.revision == spec.revision;
+    for pod in view.members.iter().filter(|pod| pod.stage == Stage::Loading) {
+        if step.elapsed(pod.since, seconds(spec.specialization_timeout) + LOAD_SLACK, now) {
+            let problem =
+                Problem::new("SpecializationTimeout", "the pod's fetcher did not report within SpecializationTimeout");
+            step.command(Command::Retire(pod.uid(), Some(problem)));
+        }
+    }
+
+    let mut serving: Vec<&Member> = view.members.iter().filter(|pod| pod.stage == Stage::Serving).collect();
+    serving.sort_by_key(|pod| std::cmp::Reverse((current(pod), pod.last_used)));
+    let replaced = serving.first().is_some_and(|pod| current(pod));
+    let kept = serving.iter().filter(|pod| current(pod) || !replaced).count().min(spec.concurrency as usize);
+    for pod in serving.split_off(kept) {
+        step.command(Command::Retire(pod.uid(), None));
+    }
+
+    // While nothing can replace it, the last old pod is all that keeps the function alive.
+    let spared = spec.retain_pods.max(spec.min_pods).max((!replaced).into()) as usize;
+    let shed =
+        view.members.iter().filter(|pod| pod.stage == Stage::Draining && age(pod.since, now) < Duration::from_secs(1));
+    let mut allowance = IDLE_PACE.saturating_sub(shed.count());
+    for pod in serving.into_iter().skip(spared) {
+        if !is_idle(step, view, pod.last_used, spec.idle_timeout) {
+            continue;
+        }
+        match allowance.checked_sub(1) {
+            Some(left) => {
+                allowance = left;
+                step.command(Command::Retire(pod.uid(), None));
+            }
+            None => step.again_in(REPORT_PERIOD),
+        }
+    }
+}
+
+/// Whether every router has reported a quiet `timeout` since `last_used`. If not, looks again when one might have.
+pub fn is_idle(step: &mut Step, view: &FunctionView, last_used: Timestamp, timeout: u32) -> bool {
+    let quiet = view.heard_until.filter(|_| !view.in_demand).map(|heard| age(last_used, heard));
+    let idle = quiet.is_some_and(|quiet| quiet > seconds(timeout));
+    if !idle {
+        step.again_in(quiet.map_or(Duration::ZERO, |quiet| seconds(timeout) - quiet).max(REPORT_PERIOD));
+    }
+    idle
+}
