@@ -58,7 +58,7 @@ pub async fn run<M: Machine>(client: Client, hub: Arc<Hub>) {
 
 async fn reconcile<M: Machine>(object: Arc<M::Object>, driver: Arc<Driver>) -> Result<Next, Infallible> {
     let (hub, meta, key) = (&driver.hub, object.meta(), Key::of(object.meta()));
-    if meta.deletion_timestamp.is_some() {
+    if meta.deletion_timestamp.is_some() || hub.world.is_ending(&key.namespace) {
         return Ok(Next::await_change());
     }
     let step = M::step(&object, &hub.world, hub.now());

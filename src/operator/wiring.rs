@@ -191,11 +191,7 @@ pub fn rebuild(world: &World, ledger: &mut Ledger, now: jiff::Timestamp) {
         .all()
         .iter()
         .for_each(|found| ledger.add_environment(uid(&found.metadata), Key::of(&found.metadata)));
-    world
-        .functions
-        .all()
-        .iter()
-        .for_each(|found| ledger.add_function(uid(&found.metadata), Key::of(&found.metadata), now));
+    world.functions.all().iter().for_each(|found| ledger.add_function(uid(&found.metadata), Key::of(&found.metadata)));
     world.pods.all().iter().for_each(|pod| ledger.pod_seen(PodFacts::of(pod), now));
     world.records.all().iter().for_each(|record| ledger.adopt(record, now));
     expect_routers(world, ledger, now);
@@ -245,7 +241,7 @@ fn environment_changed(hub: &Hub, key: &Key, delta: &Delta<Environment>) {
 fn function_changed(hub: &Hub, key: &Key, delta: &Delta<Function>) {
     tell(hub, |world, ledger, now| {
         replaced(delta).inspect(|gone| ledger.remove_function(gone, now));
-        world.functions.get(key).inspect(|found| ledger.add_function(uid(&found.metadata), key.clone(), now));
+        world.functions.get(key).inspect(|found| ledger.add_function(uid(&found.metadata), key.clone()));
     });
     hub.wake(Id::Function, key.clone());
     hub.world.triggers.keys(&term("Function", key)).into_iter().for_each(|key| hub.wake(Id::Route, key));

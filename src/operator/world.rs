@@ -97,6 +97,11 @@ impl World {
         found.is_some_and(|found| label(&found.metadata, "pod-security.kubernetes.io/enforce") == "restricted")
     }
 
+    /// Whether the namespace is being deleted, and so takes nothing new.
+    pub fn is_ending(&self, namespace: &str) -> bool {
+        self.namespaces.get(&Key::new("", namespace)).is_some_and(|found| found.metadata.deletion_timestamp.is_some())
+    }
+
     pub fn refusal(&self, meta: &ObjectMeta) -> Option<Problem> {
         let refusals = self.refusals.lock();
         refusals.get(uid(meta)).filter(|(generation, _)| *generation == meta.generation).map(|(_, why)| why.clone())

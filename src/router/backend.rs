@@ -20,6 +20,9 @@ use crate::{
     protocol::{Uid, router::Rejection},
 };
 
+/// How long past `SpecializationTimeout` a call waits to hear that the load was given up, which is the better answer.
+const VERDICT: Duration = Duration::from_millis(500);
+
 /// What a function's record says about its calls.
 #[derive(Debug)]
 pub struct Settings {
@@ -116,14 +119,15 @@ impl Backend {
             Err((Some(ticket), answer)) => (ticket, answer),
         };
         let _place = Place { backend: self, ticket };
-        let mut patience = settings.timeout.min(settings.start_timeout);
+        let start_limit = settings.start_timeout + VERDICT;
+        let mut patience = settings.timeout.min(start_limit);
         loop {
             if let Ok(answer) = timeout_at(arrived + patience, &mut answer).await {
                 return answer.unwrap_or(Err(Failure::NoOperator));
             }
             let obstacle = self.settings().obstacle.clone();
             let at_cap = self.inspect(|gate| gate.is_at_cap());
-            let limit = if at_cap { settings.timeout } else { settings.start_timeout };
+            let limit = if at_cap { settings.timeout } else { start_limit };
             return Err(match () {
                 () if !at_cap && !obstacle.is_empty() => Failure::Unavailable(obstacle),
                 () if !at_cap && !self.outbox.is_linked() => Failure::NoOperator,
@@ -132,7 +136,7 @@ impl Backend {
                     continue;
                 }
                 () if at_cap => Failure::AtCapacity(patience),
-                () => Failure::NoPod(patience),
+                () => Failure::NoPod(settings.start_timeout),
             });
         }
     }

@@ -79,7 +79,7 @@ fn is_forged(name: &str) -> bool {
 
 /// Users' text stays text: a control character is sent percent-encoded, and anything else as it is.
 fn text(value: &str) -> HeaderValue {
-    HeaderValue::from_str(value)
+    HeaderValue::from_bytes(value.as_bytes())
         .or_else(|_| HeaderValue::try_from(utf8_percent_encode(value, CONTROLS).to_string()))
         .unwrap_or(HeaderValue::from_static(""))
 }

@@ -153,7 +153,7 @@ fn the_old_pool_supplies_pods_until_a_new_template_has_filled_its_own() {
         (pools.len(), pools.iter().any(supplies))
     };
     until("only the new pool is left", pools, |pools| *pools == (1, true));
-    assert_eq!(ns.wait_ready("environment/python").phase(), "Ready");
+    ns.wait("environment/python", "is full again", |found| found.is_ready() && found.phase() == "Ready");
     ns.wait_ready("function/after");
     assert_eq!(ns.call("/after/variables").json()["TEMPLATE"], "new");
 }

@@ -61,8 +61,8 @@ impl Namespace {
     }
 
     pub fn try_apply(&self, objects: &[Value]) -> Result<String, String> {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        try_kubectl(&self.name, &["apply", "--filename=-"], &list.to_string())
+        // Not a List, which kubectl would check itself instead of leaving it to the API server.
+        try_kubectl(&self.name, &["apply", "--filename=-"], &objects.iter().map(Value::to_string).collect::<String>())
     }
 
     #[track_caller]

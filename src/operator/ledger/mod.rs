@@ -106,7 +106,6 @@ struct FunctionEntry {
     members: BTreeSet<Uid>,
     /// What each router wants, while it has calls waiting.
     demand: HashMap<Uid, u32>,
-    last_demand: Timestamp,
     /// The last revision that loaded.
     proven: String,
     setback: Option<Setback>,
@@ -138,7 +137,6 @@ pub struct FunctionView {
     pub members: Vec<Member>,
     /// Whether a call waits for a pod.
     pub in_demand: bool,
-    pub last_demand: Timestamp,
     /// Every router has reported all activity up to this time. `None` while one cannot be heard from.
     pub heard_until: Option<Timestamp>,
     /// The revision that does not load, and why.
@@ -185,9 +183,9 @@ impl Ledger {
         }
     }
 
-    pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
+    pub fn add_function(&mut self, uid: &str, key: Key) {
         let (plan, members, demand, proven) = Default::default();
-        let entry = FunctionEntry { key, plan, members, demand, last_demand: now, proven, setback: None };
+        let entry = FunctionEntry { key, plan, members, demand, proven, setback: None };
         self.functions.entry(uid.into()).or_insert(entry);
     }
 
@@ -217,7 +215,6 @@ impl Ledger {
             key: function.key.clone(),
             members: members.map(|pod| Member { drained: self.routers.have_drained(&pod), ..pod }).collect(),
             in_demand: !function.demand.is_empty(),
-            last_demand: function.last_demand,
             heard_until: self.routers.heard_until(now),
             load_failure: setback.filter(|it| it.damning).map(|it| (it.revision.clone(), it.problem.clone())),
             retry_at: self.unattended_retry(function),

@@ -126,7 +126,6 @@ impl Ledger {
 
     fn want(&mut self, router: &Uid, uid: &Uid, pods: u32, now: Timestamp) {
         let Some(function) = self.functions.get_mut(uid) else { return };
-        function.last_demand = now;
         if pods == 0 {
             function.demand.remove(router);
             return;

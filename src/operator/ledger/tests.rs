@@ -1,1 +1,133 @@
+use super::*;
+use crate::{
+    operator::{
+        pod::facts::{Origin, PodFacts},
+        testing::{Scene, claim, generic},
+    },
+    protocol::fetcher::PodState,
+};
 
+fn told(scene: &Scene) -> Vec<ToRouter> {
+    scene
+        .effects()
+        .into_iter()
+        .filter_map(|it| if let Effect::Tell(_, message) = it { Some(message) } else { None })
+        .collect()
+}
+
+#[test]
+fn a_burst_tries_one_pod_and_then_takes_the_rest_up_to_concurrency() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 3);
+    scene.warm(&["a", "b", "c", "d"]);
+    scene.want("f", 9);
+    assert_eq!(scene.assigned(), ["a=f"]);
+    scene.fetcher("a", PodState::Loaded(claim("f", "1")));
+    assert_eq!(scene.assigned(), ["b=f", "c=f"]);
+    scene.want("f", 9);
+    assert!(scene.assigned().is_empty());
+}
+
+#[test]
+fn demand_that_crosses_a_grant_claims_no_second_pod() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.warm(&["a", "b"]);
+    scene.want("f", 1);
+    scene.fetcher("a", PodState::Loaded(claim("f", "1")));
+    scene.want("f", 1);
+    assert_eq!(scene.assigned(), ["a=f"]);
+}
+
+#[test]
+fn functions_take_turns_at_an_empty_pool() {
+    let scene = Scene::new();
+    scene.plan("big", "1", 500);
+    scene.plan("small", "1", 500);
+    scene.add(generic("first", "pool"), PodState::Loaded(claim("big", "1")));
+    scene.want("big", 100);
+    scene.want("small", 1);
+    scene.warm(&["a", "b", "c"]);
+    assert_eq!(scene.assigned(), ["a=big", "b=small", "c=big"]);
+}
+
+#[test]
+fn code_that_fails_is_refused_until_its_rest_is_over_or_it_changes() {
+    let mut scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.warm(&["a", "b", "c"]);
+    scene.want("f", 5);
+    scene.effects();
+    scene.fetcher("a", PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "secret source line")));
+    assert_eq!(
+        told(&scene),
+        [ToRouter::Refuse { function: "f-uid".into(), reason: "LoadFailed".into(), load_failed: true }]
+    );
+    scene.want("f", 5);
+    assert!(scene.assigned().is_empty());
+    scene.pass(1300);
+    scene.want("f", 5);
+    assert_eq!(scene.assigned(), ["b=f"]);
+    scene.fetcher("b", PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "")));
+    scene.plan("f", "2", 500);
+    assert_eq!(scene.assigned(), ["c=f"]);
+}
+
+#[test]
+fn the_fetcher_decides_whose_pod_it_is() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.plan("g", "1", 500);
+    scene.warm(&["a", "b"]);
+    scene.want("f", 1);
+    scene.effects();
+    scene.fetcher("a", PodState::Loaded(claim("g", "1")));
+    let effects = scene.effects();
+    assert!(effects.iter().any(|it| matches!(it, Effect::Assign(pod, to) if &**pod == "b" && to.claim.name == "f")));
+    assert!(
+        effects
+            .iter()
+            .any(|it| matches!(it, Effect::Tell(_, ToRouter::Grant { function, .. }) if &**function == "g-uid"))
+    );
+}
+
+#[test]
+fn an_assignment_lost_with_its_connection_goes_to_another_pod() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.warm(&["a", "b"]);
+    scene.want("f", 1);
+    scene.world.ledger.lock().fetcher_left(&"a".into(), scene.now);
+    scene.fetcher("a", PodState::Generic);
+    assert_eq!(scene.assigned(), ["a=f", "b=f"]);
+}
+
+#[test]
+fn a_pod_of_another_namespace_gets_no_code_and_no_calls_whatever_it_claims() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.want("f", 1);
+    let foreign = |name| PodFacts { key: Key::new("other", name), ..generic(name, "pool") };
+    scene.add(foreign("a"), PodState::Generic);
+    scene.add(foreign("b"), PodState::Loaded(claim("f", "1")));
+    let origin = Origin::Claimed { function: "f-uid".into(), revision: "1".into() };
+    scene.add(PodFacts { origin, ..foreign("c") }, PodState::Loaded(claim("f", "1")));
+    assert!(!scene.effects().iter().any(|effect| matches!(effect, Effect::Assign(..) | Effect::Tell(..))));
+}
+
+#[test]
+fn an_address_that_a_fetcher_only_claims_is_not_believed() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.want("f", 1);
+    let report = crate::protocol::fetcher::FetcherReport {
+        state: PodState::Generic,
+        leaving: false,
+        ip: "10.9.9.9".parse().ok(),
+    };
+    scene.world.ledger.lock().pod_seen(PodFacts { ip: None, ..generic("a", "pool") }, scene.now);
+    scene.world.ledger.lock().fetcher_said(&"a".into(), report.clone(), "10.0.0.1".parse().unwrap(), scene.now);
+    assert!(scene.assigned().is_empty());
+    scene.world.ledger.lock().fetcher_said(&"a".into(), report, "10.9.9.9".parse().unwrap(), scene.now);
+    assert_eq!(scene.assigned(), ["a=f"]);
+}
