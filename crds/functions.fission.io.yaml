@@ -718,7 +718,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready and FieldsSupported.
+                description: Ready, FieldsSupported and, for newdeploy and container, Scalable.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -133,6 +133,9 @@ spec:
                     - websocket
                     type: string
                 type: object
+              viaService:
+                description: Whether calls go to the Service address rather than to pods.
+                type: boolean
             type: object
           status:
             description: Changes when the set of endpoints does, never per call.
@@ -178,6 +181,13 @@ spec:
                     address:
                       description: The IP address and port of its runtime.
                       type: string
+                    executor:
+                      description: The executor that made it.
+                      enum:
+                      - poolmgr
+                      - newdeploy
+                      - container
+                      type: string
                     pod:
                       description: The pod's name.
                       type: string
@@ -205,7 +215,7 @@ spec:
                       nullable: true
                       type: integer
                     logTail:
-                      description: 'The end of its log, if it exited: at most 2 KiB.'
+                      description: 'The end of its log: at most 2 KiB.'
                       type: string
                     message:
                       description: The cause.
@@ -251,6 +261,10 @@ spec:
                 type: string
               revision:
                 description: The revision that answers calls.
+                type: string
+              serviceAddress:
+                description: The IP address and port of the function's Service, if it has one.
+                nullable: true
                 type: string
               servingPods:
                 description: How many endpoints take calls.

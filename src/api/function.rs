@@ -15,6 +15,11 @@ use super::{
     schema::{NAME, rules, set},
 };
 
+/// Condition, for newdeploy and container: false if the HPA cannot do its job.
+pub const SCALABLE: &str = "Scalable";
+/// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`, straight to its pods.
+pub const ROUTING: &str = "fissile.io/routing";
+
 /// What to run, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "fission.io", version = "v1", kind = "Function", namespaced, category = "fissile", shortname = "fn")]
@@ -219,6 +224,10 @@ pub enum Executor {
 }
 
 impl Executor {
+    pub fn parse(name: &str) -> Self {
+        [Self::Newdeploy, Self::Container].into_iter().find(|known| known.as_str() == name).unwrap_or(Self::Poolmgr)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Poolmgr => "poolmgr",
@@ -238,11 +247,7 @@ impl FunctionSpec {
     }
 
     pub fn executor(&self) -> Executor {
-        match self.strategy().executor_type.as_str() {
-            "newdeploy" => Executor::Newdeploy,
-            "container" => Executor::Container,
-            _ => Executor::Poolmgr,
-        }
+        Executor::parse(&self.strategy().executor_type)
     }
 
     pub fn timeout_seconds(&self) -> u32 {
@@ -266,7 +271,8 @@ impl FunctionSpec {
     }
 
     pub fn provisioned(&self) -> u32 {
-        self.provisioned_concurrency.as_ref().map_or(0, |provisioned| provisioned.target.min(self.max_pods()))
+        let asked = self.provisioned_concurrency.as_ref().filter(|_| self.executor() == Executor::Poolmgr);
+        asked.map_or(0, |provisioned| provisioned.target.min(self.max_pods()))
     }
 
     /// Fields in use that have no effect, at all or under this executor.
@@ -327,6 +333,6 @@ pub struct FunctionStatus {
     pub provisioned_target: u32,
     /// Provisioned pods that the spec asks for.
     pub provisioned_spec_target: u32,
-    /// Ready and FieldsSupported.
+    /// Ready, FieldsSupported and, for newdeploy and container, Scalable.
     pub conditions: Vec<Condition>,
 }

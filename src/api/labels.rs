@@ -26,6 +26,8 @@ pub const REVISION: &str = "fissile.io/revision";
 
 /// An annotation on pods whose author gave them a readiness probe, which must then pass before they get calls.
 pub const PROBED: &str = "fissile.io/probed";
+/// An annotation on the pods of container functions: the port that serves HTTP.
+pub const PORT: &str = "fissile.io/port";
 
 /// Sixteen hex digits of SHA-256.
 pub fn short_hash(bytes: &[u8]) -> String {

@@ -24,6 +24,8 @@ pub struct Template {
 pub enum PatternError {
     #[error("its braces are unbalanced")]
     Unbalanced,
+    #[error("a route matches the path alone; remove the query")]
+    Query,
     #[error("{0:?} cannot name a variable; use letters, digits, '-', '_' and '.', and each name once")]
     Name(String),
     #[error("its regular expression is invalid: {0}")]
@@ -73,6 +75,7 @@ impl PathPattern {
         let (mut source, mut variables, mut group) = (String::from("^"), Vec::<(String, usize)>::new(), 1);
         for piece in pieces(path)? {
             match piece {
+                Piece::Literal(text) if text.contains('?') => return Err(PatternError::Query),
                 Piece::Literal(text) => source.push_str(&regex::escape(text)),
                 Piece::Variable { name, regex } => {
                     let fits_a_header = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
@@ -133,7 +136,7 @@ mod tests {
 
     #[test]
     fn bad_templates_are_refused() {
-        for path in ["/{a", "/a}", "/{}", "/{a b}", "/{a}/{A}", "/{a:(}", "/x/{a:x)|(.*}"] {
+        for path in ["/q?x=1", "/{a", "/a}", "/{}", "/{a b}", "/{a}/{A}", "/{a:(}", "/x/{a:x)|(.*}"] {
             assert!(PathPattern::parse(path, false).is_err(), "{path}");
         }
     }

@@ -29,6 +29,8 @@ pub struct FunctionServiceRecordSpec {
     pub revision: String,
     /// The reason for which no new pod can be had, if there is one. Callers see it.
     pub obstacle: String,
+    /// Whether calls go to the Service address rather than to pods.
+    pub via_service: bool,
     /// The most calls on one pod at once; 0 for no limit.
     pub requests_per_pod: u32,
     /// The most pods of one revision.
@@ -70,6 +72,9 @@ pub struct RecordStatus {
     pub revision: String,
     /// How many endpoints take calls.
     pub serving_pods: u32,
+    /// The IP address and port of the function's Service, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_address: Option<String>,
     /// The function's pods.
     pub endpoints: Vec<Endpoint>,
     /// Why the revision in the spec does not load, if it does not.
@@ -91,6 +96,8 @@ pub struct Endpoint {
     pub address: String,
     /// The revision that it runs.
     pub revision: String,
+    /// The executor that made it.
+    pub executor: Executor,
     /// Serving, or Draining while it finishes its calls and takes no new one.
     pub state: EndpointState,
 }
@@ -117,6 +124,6 @@ pub struct Failure {
     pub message: String,
     /// The runtime's exit code, if it exited.
     pub exit_code: Option<i32>,
-    /// The end of its log, if it exited: at most 2 KiB.
+    /// The end of its log: at most 2 KiB.
     pub log_tail: String,
 }

@@ -1,7 +1,9 @@
 //! Unpacks a zip that nobody has vetted: it cannot leave its folder or expand without bound.
 
 use std::{
+    collections::HashSet,
     fs::{self, Permissions},
+    hash::BuildHasher,
     io::{self, BufReader, Read, Seek},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -18,6 +20,7 @@ pub struct Limits {
     entries: usize,
 }
 
+const MAX_DEPTH: usize = 100;
 pub const LIMITS: Limits = Limits { bytes: 2 << 30, entries: 200_000 };
 
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +31,10 @@ pub enum Error {
     Link(String),
     #[error("the zip unpacks to more than {0} bytes")]
     TooLarge(u64),
-    #[error("the zip has more than {0} entries")]
+    #[error("the zip has more than {0} files and folders")]
     TooMany(usize),
+    #[error("the zip nests more than {MAX_DEPTH} folders")]
+    TooDeep,
     #[error("the zip cannot be read: {0}")]
     Zip(#[from] zip::result::ZipError),
     #[error("cannot write {0:?}: {1}")]
@@ -87,6 +92,20 @@ pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), E
     if zip.decompressed_size().is_some_and(|bytes| bytes > limits.bytes.into()) {
         return Err(Error::TooLarge(limits.bytes));
     }
+    // One short name can imply thousands of folders.
+    let mut made = HashSet::new();
+    for name in zip.file_names() {
+        let name = name?;
+        let parts = parts(&name)?;
+        if parts.len() > MAX_DEPTH {
+            return Err(Error::TooDeep);
+        }
+        let paths: Vec<u64> = (1..=parts.len()).map(|depth| made.hasher().hash_one(&parts[..depth])).collect();
+        made.extend(paths);
+        if made.len() > limits.entries {
+            return Err(Error::TooMany(limits.entries));
+        }
+    }
     let root = fs::create_dir(into).and_then(|()| fs::set_permissions(into, Permissions::from_mode(EXECUTABLE)));
     root.map_err(|error| Error::Write(into.display().to_string(), error))?;
     let mut room = limits.bytes;
@@ -128,7 +147,7 @@ mod tests {
 
     fn unpack(zip: Vec<u8>) -> (tempfile::TempDir, Result<(), Error>) {
         let folder = tempfile::tempdir().unwrap();
-        let result = unzip(Cursor::new(zip), &folder.path().join("out"), Limits { bytes: 1000, entries: 3 });
+        let result = unzip(Cursor::new(zip), &folder.path().join("out"), Limits { bytes: 1000, entries: 4 });
         (folder, result)
     }
 
@@ -166,7 +185,7 @@ mod tests {
         let (folder, result) = unpack(bomb);
         assert!(result.is_err());
         assert!(fs::metadata(folder.path().join("out/a")).unwrap().len() <= 1001);
-        let many = zip_of(&[("a", 0, b""), ("b", 0, b""), ("c", 0, b""), ("d", 0, b"")]);
-        assert!(matches!(unpack(many).1, Err(Error::TooMany(3))));
+        let many = zip_of(&[("a", 0, b""), ("b", 0, b""), ("c", 0, b""), ("d/e", 0, b"")]);
+        assert!(matches!(unpack(many).1, Err(Error::TooMany(4))));
     }
 }

@@ -13,15 +13,18 @@ use crate::{
 
 /// Time for a connection that is already on its way when the pod is deleted.
 const LINGER: Duration = Duration::from_millis(300);
+/// Time for every node to take a deleted pod out of its Service.
+const SERVICE_LINGER: Duration = Duration::from_secs(3);
 
 pub struct Door {
     life: Arc<Life>,
     pod_uid: HeaderValue,
+    linger: Duration,
 }
 
 impl Door {
-    pub fn new(life: Arc<Life>, pod_uid: &str) -> anyhow::Result<Self> {
-        Ok(Self { life, pod_uid: pod_uid.parse()? })
+    pub fn new(life: Arc<Life>, pod_uid: &str, has_service: bool) -> anyhow::Result<Self> {
+        Ok(Self { life, pod_uid: pod_uid.parse()?, linger: if has_service { SERVICE_LINGER } else { LINGER } })
     }
 
     pub async fn serve(self: Arc<Self>, listener: Listener) {
@@ -60,7 +63,7 @@ impl Door {
         if self.life.report.borrow().state.claim().is_none() {
             return;
         }
-        sleep(LINGER).await;
+        sleep(self.linger).await;
         while self.life.runtime.has_callers() {
             sleep(Duration::from_millis(200)).await;
         }

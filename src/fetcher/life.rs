@@ -1,18 +1,21 @@
 //! The life of a function pod, as its fetcher leads it.
 //!
-//! `Starting -> Generic -> Loading -> Loaded -> Lost`, or `Loading -> Failed`. Only `Generic` can go back, when the
-//! runtime restarts before it holds anything.
+//! `Starting -> Generic -> Loading -> Loaded -> Lost`, or `Loading -> Failed`. In a pool only `Generic` can go
+//! back, when the runtime restarts before it holds anything. A Deployment's pod is never generic, and loads again.
 
-use std::{net::IpAddr, path::Path, sync::Arc};
+use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
-use super::{place, runtime::Runtime};
+use super::{
+    place,
+    runtime::{Process, Runtime},
+};
 use crate::{
     api::common::Problem,
     protocol::fetcher::{Assignment, Claim, FetcherReport, PodState, RUNTIME_EXITED, STATE_DIR},
-    support::seconds,
+    support::{Backoff, seconds},
 };
 
 pub struct Life {
@@ -66,6 +69,28 @@ impl Life {
             }
         };
         drop(assignments);
+        _ = self.hold(assignment, &mut process).await;
+    }
+
+    /// Loads the same code into each run of the runtime.
+    pub async fn serve_deployment(self: Arc<Self>, assignment: Arc<Assignment>) {
+        if let Some(saved) = Saved::read() {
+            self.resume(saved).await;
+        }
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+        loop {
+            let mut process = self.runtime.listening().await;
+            match self.hold(assignment.clone(), &mut process).await {
+                Ok(()) => backoff.reset(),
+                Err(problem) if problem.reason == "FetchFailed" => tokio::time::sleep(backoff.next()).await,
+                // A runtime may refuse any second attempt.
+                Err(_) => process.exited().await,
+            }
+        }
+    }
+
+    /// Loads the code, and returns when the runtime has lost it.
+    async fn hold(&self, assignment: Arc<Assignment>, process: &mut Process<'_>) -> Result<(), Problem> {
         let claim = assignment.claim.clone();
         self.enter(PodState::Loading(claim.clone()));
         let loaded = tokio::select! {
@@ -75,7 +100,8 @@ impl Life {
         drop(assignment);
         if let Err(problem) = loaded {
             tracing::warn!(function = claim.name, reason = problem.reason, "{problem}");
-            return self.enter(PodState::Failed(claim, problem));
+            self.enter(PodState::Failed(claim, problem.clone()));
+            return Err(problem);
         }
         self.enter(PodState::Loaded(claim.clone()));
         // Let the report go out first: a caller is waiting for it.
@@ -83,6 +109,7 @@ impl Life {
         self.remember(&claim, process.listeners());
         process.exited().await;
         self.enter(PodState::Lost(claim));
+        Ok(())
     }
 
     async fn resume(&self, saved: Saved) {
@@ -99,9 +126,14 @@ impl Life {
             let saved = Saved { claim: assignment.claim.clone(), loaded_by: None }.write();
             saved.map_err(|error| Problem::new("FetchFailed", format!("cannot save the assignment: {error}")))?;
             let path = place::everything(assignment).await?;
-            self.runtime.specialize(assignment, &path).await
+            self.runtime.specialize(assignment, &path).await.map_err(|problem| match place::wrapping_folder(&path) {
+                Some(name) => {
+                    Problem::new(&problem.reason, format!("(all of the zip is in the folder {name:?}) {problem}"))
+                }
+                None => problem,
+            })
         };
-        let limit = assignment.timeout_seconds;
+        let limit = if assignment.timeout_seconds == 0 { u32::MAX } else { assignment.timeout_seconds };
         tokio::time::timeout(seconds(limit), steps).await.unwrap_or_else(|_| {
             let message = format!("the code did not load within SpecializationTimeout ({limit} s)");
             Err(Problem::new("SpecializationTimeout", message))

@@ -35,17 +35,23 @@ pub struct Options {
     /// This pod's address.
     #[arg(long, env = "POD_IP")]
     pod_ip: Option<IpAddr>,
+    /// An assignment in JSON, to load at once and again whenever the runtime restarts, with no need of the operator.
+    #[arg(long, value_parser = |json: &str| serde_json::from_str::<Assignment>(json).map(Arc::new))]
+    specialize: Option<Arc<Assignment>>,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
     let life = Arc::new(Life::new(options.pod_ip));
-    let door = Arc::new(Door::new(life.clone(), &options.pod_uid)?);
+    let door = Arc::new(Door::new(life.clone(), &options.pod_uid, options.specialize.is_some())?);
     tokio::spawn(door.clone().serve(Listener::bind(FETCHER_PORT, 512)?));
 
     let (assign, assignments) = mpsc::channel(1);
     tokio::spawn(stay_linked(options.dialer, life.report.subscribe(), assign));
-    tokio::spawn(life.clone().serve_pool(assignments));
+    match options.specialize {
+        Some(assignment) => tokio::spawn(life.clone().serve_deployment(assignment)),
+        None => tokio::spawn(life.clone().serve_pool(assignments)),
+    };
 
     stop.cancelled().await;
     life.report.send_modify(|report| report.leaving = true);

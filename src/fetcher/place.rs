@@ -21,6 +21,13 @@ pub async fn everything(assignment: &Assignment) -> Result<PathBuf, Problem> {
     placed.await.map_err(|error| Problem::new("FetchFailed", format!("{error:#}")))
 }
 
+/// The one folder that holds all of the unpacked code: the usual result of zipping a folder instead of its contents.
+pub fn wrapping_folder(code: &Path) -> Option<String> {
+    let mut entries = fs::read_dir(code).ok()?.flatten().filter(|entry| entry.file_name() != "__MACOSX");
+    let only = entries.next().filter(|entry| entry.path().is_dir() && entries.next().is_none())?;
+    only.file_name().into_string().ok()
+}
+
 fn files(root: &Path, files: &[File]) -> anyhow::Result<()> {
     for file in files {
         let mut written = archive::create(root, &file.path, archive::READABLE)?;
@@ -41,6 +48,7 @@ async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
     let mut file = archive::create(root, ".staged", archive::EXECUTABLE)?;
     match &assignment.code {
         Code::Inline(content) => io::Write::write_all(&mut file, &content.0)?,
+        Code::Mounted(path) => _ = io::copy(&mut fs::File::open(path)?, &mut file)?,
         Code::Url { url, sha256 } => download::to_file(url, sha256.as_deref(), &mut file).await?,
     }
     drop(file);

@@ -23,14 +23,18 @@ fn operator_rules() -> Vec<Value> {
         rule(GROUP, &statuses.collect::<Vec<_>>().join(" "), "update"),
         // What it makes and repairs. Setting an owner on an existing object takes `delete`.
         rule(GROUP, "functionservicerecords", "get list watch create update patch delete"),
-        rule("apps", "replicasets", "get list watch create update patch delete"),
+        rule("apps", "replicasets deployments", "get list watch create update patch delete"),
+        rule("autoscaling", "horizontalpodautoscalers", "get list watch create update patch delete"),
+        rule("", "services", "get list watch create update patch delete"),
         rule("networking.k8s.io", "networkpolicies", "get list watch create update patch delete"),
-        // Its CA beside each pool, and the ConfigMaps that functions refer to.
+        // Its CA beside each pool, the code of Deployments, and the ConfigMaps that functions refer to.
         rule("", "configmaps", "get list watch create update patch delete"),
         // It watches Secrets' metadata, and reads those that functions refer to. RBAC cannot say "metadata only".
         rule("", "secrets", READ),
         // Claimed pods are relabelled, and idle ones deleted.
         rule("", "pods", "list watch patch delete"),
+        // The end of a failed pod's log is kept in its record.
+        rule("", "pods/log", "get"),
         // A namespace's Pod Security level decides runAsNonRoot.
         rule("", "namespaces", "list watch"),
         rule("events.k8s.io", "events", "create patch"),

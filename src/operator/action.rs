@@ -71,6 +71,11 @@ pub enum Action {
         warnings: Vec<Problem>,
     },
     Read(Source),
+    /// Read the end of a container's log into the ledger.
+    ReadLog {
+        pod: Target,
+        container: String,
+    },
     Ledger(Command),
 }
 
@@ -100,6 +105,15 @@ pub fn body_hash(object: &Value) -> String {
         spec.remove("replicas");
     }
     hash(&json!(body))
+}
+
+/// Whether the object has the manifest's labels and owner, and a body that nobody else has edited.
+pub fn is_untouched<K: Watched + Serialize>(live: &K, manifest: &Value) -> bool {
+    let (stored, metadata) = (json!(live), &manifest["metadata"]);
+    let mut labels = metadata["labels"].as_object().into_iter().flatten();
+    stored["metadata"]["ownerReferences"] == metadata["ownerReferences"]
+        && labels.all(|(name, value)| stored["metadata"]["labels"][name] == *value)
+        && [&*body_hash(manifest), annotation(live.meta(), STORED)].contains(&&*body_hash(&stored))
 }
 
 /// Metadata for an object that `owner` controls, and that goes when it does.
@@ -149,17 +163,13 @@ impl Step {
     pub fn ensure<K: Watched + Serialize>(&mut self, cache: &Cache<K>, mut manifest: Value) -> bool {
         manifest["apiVersion"] = K::api_version(&()).into();
         manifest["kind"] = K::kind(&()).into();
-        let (metadata, body) = (&manifest["metadata"], body_hash(&manifest));
+        let metadata = &manifest["metadata"];
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
-        let (live, desired) = (cache.get(&Key::new(text("namespace"), text("name"))), hash(&json!([metadata, body])));
-        let settled = live.as_ref().is_some_and(|live| {
-            let (meta, stored) = (live.meta(), json!(live));
-            let labels = metadata["labels"].as_object().into_iter().flatten();
-            annotation(meta, DESIRED) == desired
-                && stored["metadata"]["ownerReferences"] == metadata["ownerReferences"]
-                && labels.into_iter().all(|(name, value)| stored["metadata"]["labels"][name] == *value)
-                && [body.as_str(), annotation(meta, STORED)].contains(&body_hash(&stored).as_str())
-        });
+        let (live, desired) =
+            (cache.get(&Key::new(text("namespace"), text("name"))), hash(&json!([metadata, body_hash(&manifest)])));
+        let settled = live
+            .as_ref()
+            .is_some_and(|live| annotation(live.meta(), DESIRED) == desired && is_untouched(&**live, &manifest));
         // One that is being deleted is made again once it has gone.
         if !settled && live.as_ref().is_none_or(|live| live.meta().deletion_timestamp.is_none()) {
             manifest["metadata"]["annotations"][DESIRED] = desired.into();

@@ -65,6 +65,9 @@ pub struct Options {
     /// The image of the fetcher. Default: this pod's own.
     #[arg(long)]
     image: Option<String>,
+    /// Send calls through functions' Services rather than straight to their pods, as a mesh needs.
+    #[arg(long)]
+    route_via_service: bool,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -77,6 +80,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             None => own_image(&client, &options).await.context("reading this pod's image")?,
         },
         namespace: options.namespace.clone(),
+        route_via_service: options.route_via_service,
         ca: keys.ca.clone(),
         revision_key: keys.revision.clone(),
     };

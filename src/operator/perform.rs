@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    api::{ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use kube_runtime::events::{Event, EventType, Recorder};
 use serde_json::{Value, from_value, json};
@@ -13,6 +13,8 @@ use serde_json::{Value, from_value, json};
 use super::{
     action::{Action, BODY, STORED, Target, body_hash},
     hub::Hub,
+    ledger::Command,
+    pod::facts::log_tail,
     wiring,
 };
 use crate::{
@@ -46,6 +48,19 @@ impl Performer {
             Action::Read(source) => {
                 let read = source.read(self.client.clone()).await?;
                 wiring::source_read(&self.hub, source, read);
+            }
+            Action::ReadLog { pod, container } => {
+                let params = LogParams {
+                    container: Some(container),
+                    tail_lines: Some(40),
+                    limit_bytes: Some(64 << 10),
+                    ..Default::default()
+                };
+                let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.key.namespace);
+                // A node that does not answer must not keep a failed pod from being deleted.
+                let log = tokio::time::timeout(Duration::from_secs(2), pods.logs(&pod.key.name, &params)).await;
+                let tail = log_tail(&log.ok().and_then(Result::ok).unwrap_or_default());
+                self.hub.apply(|ledger, now| ledger.obey(Command::Log(pod.uid.into(), tail), now));
             }
             Action::Ensure { resource, manifest, exists } => self.ensure(&resource, manifest, exists).await?,
             Action::Patch(target, patch) => self.patch(&target, patch).await?,

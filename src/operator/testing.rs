@@ -24,7 +24,13 @@ pub const IP: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1));
 
 pub fn world() -> World {
     let revision_key = hmac::Key::new(hmac::HMAC_SHA256, b"key");
-    World::new(Settings { namespace: "system".into(), image: "fissile".into(), ca: "ca".into(), revision_key })
+    World::new(Settings {
+        namespace: "system".into(),
+        image: "fissile".into(),
+        ca: "ca".into(),
+        revision_key,
+        route_via_service: false,
+    })
 }
 
 /// A running pod of Environment `env`, in the pool `pool`. Its UID is its name.
@@ -34,9 +40,11 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         key: Key::new("ns", name),
         created: Timestamp::UNIX_EPOCH,
         environment: "env-uid".into(),
+        executor: Default::default(),
         origin: Origin::Pool { pool: pool.into(), runtime: "runtime".into() },
         ip: Some(IP),
         port: 8888,
+        container: "env".into(),
         ready: true,
         probed: false,
         terminating: false,
@@ -82,7 +90,7 @@ impl Scene {
         let plan =
             PoolPlan { environment: "env-uid".into(), runtime: "runtime".into(), assignment, max_pods, min_pods: 0 };
         let mut ledger = self.world.ledger.lock();
-        ledger.add_function(&id, Key::new("ns", function));
+        ledger.add_function(&id, Key::new("ns", function), self.now);
         ledger.obey(Command::Plan(id, Plan::Pool(plan)), self.now);
     }
 

@@ -6,8 +6,9 @@ use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
-        apps::v1::ReplicaSet,
-        core::v1::{ConfigMap, Namespace, Pod, Secret},
+        apps::v1::{Deployment, ReplicaSet},
+        autoscaling::v2::HorizontalPodAutoscaler,
+        core::v1::{ConfigMap, Namespace, Pod, Secret, Service},
         networking::v1::NetworkPolicy,
     },
 };
@@ -48,6 +49,15 @@ const ROUTER_PODS: Wire<Pod> =
     Wire { cache: |world| &world.router_pods, changed: |hub, _, _| tell(hub, expect_routers) };
 const OWN_CONFIG_MAPS: Wire<ConfigMap> = Wire { cache: |world| &world.own_config_maps, changed: wake_owners };
 const NETWORK_POLICIES: Wire<NetworkPolicy> = Wire { cache: |world| &world.network_policies, changed: wake_owners };
+const DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.deployments, changed: wake_owners };
+const AUTOSCALERS: Wire<HorizontalPodAutoscaler> = Wire { cache: |world| &world.autoscalers, changed: wake_owners };
+const SERVICES: Wire<Service> = Wire {
+    cache: |world| &world.services,
+    changed: |hub, key, delta| {
+        wake_owners(hub, key, delta);
+        owners(key, delta).for_each(|(_, function)| hub.wake(Id::Record, function));
+    },
+};
 const PACKAGES: Wire<Package> = Wire {
     cache: |world| &world.packages,
     changed: |hub, key, _| {
@@ -74,7 +84,8 @@ const REPLICA_SETS: Wire<ReplicaSet> = Wire {
 const NAMESPACES: Wire<PartialObjectMeta<Namespace>> = Wire {
     cache: |world| &world.namespaces,
     changed: |hub, key, _| {
-        hub.world.environments.keys(&key.name).into_iter().for_each(|key| hub.wake(Id::Environment, key))
+        hub.world.environments.keys(&key.name).into_iter().for_each(|key| hub.wake(Id::Environment, key));
+        wake_referrers(hub, &term("Namespace", key));
     },
 };
 const SECRETS: Wire<PartialObjectMeta<Secret>> =
@@ -151,6 +162,9 @@ pub async fn watch_all(client: &Client, scope: Option<&str>, hub: &Arc<Hub>) {
         TRIGGERS.watch(hub, client, scope, ""),
         RECORDS.watch(hub, client, scope, ""),
         REPLICA_SETS.watch(hub, client, scope, &format!("{own},{}", labels::POOL)),
+        DEPLOYMENTS.watch(hub, client, scope, &own),
+        SERVICES.watch(hub, client, scope, &own),
+        AUTOSCALERS.watch(hub, client, scope, &own),
         OWN_CONFIG_MAPS.watch(hub, client, scope, &own),
         NETWORK_POLICIES.watch(hub, client, scope, &own),
         PODS.watch(hub, client, scope, &format!("{own},{}", labels::EXECUTOR_TYPE)),
@@ -172,6 +186,9 @@ pub fn absorb(hub: &Hub, object: &DynamicObject) -> serde_json::Result<Value> {
         "HTTPTrigger" => TRIGGERS.absorb(hub, value),
         "FunctionServiceRecord" => RECORDS.absorb(hub, value),
         "ReplicaSet" => REPLICA_SETS.absorb(hub, value),
+        "Deployment" => DEPLOYMENTS.absorb(hub, value),
+        "Service" => SERVICES.absorb(hub, value),
+        "HorizontalPodAutoscaler" => AUTOSCALERS.absorb(hub, value),
         "ConfigMap" => OWN_CONFIG_MAPS.absorb(hub, value),
         "NetworkPolicy" => NETWORK_POLICIES.absorb(hub, value),
         "Pod" => PODS.absorb(hub, value),
@@ -191,7 +208,11 @@ pub fn rebuild(world: &World, ledger: &mut Ledger, now: jiff::Timestamp) {
         .all()
         .iter()
         .for_each(|found| ledger.add_environment(uid(&found.metadata), Key::of(&found.metadata)));
-    world.functions.all().iter().for_each(|found| ledger.add_function(uid(&found.metadata), Key::of(&found.metadata)));
+    world
+        .functions
+        .all()
+        .iter()
+        .for_each(|found| ledger.add_function(uid(&found.metadata), Key::of(&found.metadata), now));
     world.pods.all().iter().for_each(|pod| ledger.pod_seen(PodFacts::of(pod), now));
     world.records.all().iter().for_each(|record| ledger.adopt(record, now));
     expect_routers(world, ledger, now);
@@ -241,7 +262,7 @@ fn environment_changed(hub: &Hub, key: &Key, delta: &Delta<Environment>) {
 fn function_changed(hub: &Hub, key: &Key, delta: &Delta<Function>) {
     tell(hub, |world, ledger, now| {
         replaced(delta).inspect(|gone| ledger.remove_function(gone, now));
-        world.functions.get(key).inspect(|found| ledger.add_function(uid(&found.metadata), key.clone()));
+        world.functions.get(key).inspect(|found| ledger.add_function(uid(&found.metadata), key.clone(), now));
     });
     hub.wake(Id::Function, key.clone());
     hub.world.triggers.keys(&term("Function", key)).into_iter().for_each(|key| hub.wake(Id::Route, key));

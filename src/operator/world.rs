@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use k8s_openapi::api::{
-    apps::v1::ReplicaSet,
-    core::v1::{ConfigMap, Namespace, Pod, Secret},
+    apps::v1::{Deployment, ReplicaSet},
+    autoscaling::v2::HorizontalPodAutoscaler,
+    core::v1::{ConfigMap, Namespace, Pod, Secret, Service},
     networking::v1::NetworkPolicy,
 };
 use kube::{api::ObjectMeta, core::PartialObjectMeta};
@@ -23,6 +24,7 @@ pub struct Settings {
     pub image: String,
     /// The operator's CA, in PEM.
     pub ca: String,
+    pub route_via_service: bool,
     pub revision_key: hmac::Key,
 }
 
@@ -35,6 +37,9 @@ pub struct World {
     pub records: Cache<FunctionServiceRecord>,
     // What the operator made, by owner.
     pub replica_sets: Cache<ReplicaSet>,
+    pub deployments: Cache<Deployment>,
+    pub services: Cache<Service>,
+    pub autoscalers: Cache<HorizontalPodAutoscaler>,
     pub own_config_maps: Cache<ConfigMap>,
     pub network_policies: Cache<NetworkPolicy>,
     /// Steps read pods from the ledger, which joins them with what their fetchers say.
@@ -78,6 +83,9 @@ impl World {
             triggers: Cache::new(route::terms),
             records: Cache::new(unindexed),
             replica_sets: Cache::new(by_owner),
+            deployments: Cache::new(by_owner),
+            services: Cache::new(by_owner),
+            autoscalers: Cache::new(by_owner),
             own_config_maps: Cache::new(by_owner),
             network_policies: Cache::new(by_owner),
             pods: Cache::new(unindexed),

@@ -45,6 +45,7 @@ pub struct Assignment {
     /// The Environment's version.
     pub interface: u32,
     pub keep_archive: bool,
+    /// 0 leaves the deadline to the operator.
     pub timeout_seconds: u32,
     pub secrets: Vec<File>,
     pub configs: Vec<File>,
@@ -62,7 +63,12 @@ pub struct Claim {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Code {
     Inline(Blob),
-    Url { url: String, sha256: Option<String> },
+    /// A file in the fetcher's own container.
+    Mounted(std::path::PathBuf),
+    Url {
+        url: String,
+        sha256: Option<String>,
+    },
 }
 
 impl Default for Code {

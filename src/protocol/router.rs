@@ -5,6 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::Uid;
+use crate::api::function::Executor;
 
 /// The port that callers reach.
 pub const PUBLIC_PORT: u16 = 8888;
@@ -18,7 +19,8 @@ pub enum FromRouter {
     Want { function: Uid, pods: u32 },
     /// This pod must take no more calls.
     Reject { pod: Uid, why: Rejection },
-    /// `used`: pods with a call in flight at any time since the last report. `drained`: retired pods with none now.
+    /// `used`: pods with a call in flight at any time since the last report, or the function itself for calls through
+    /// its Service. `drained`: retired pods with none now.
     Report { used: Vec<Uid>, drained: Vec<Uid> },
     /// The router has this generation of these routes and records; generation 0 says that it has dropped one.
     Knows(Vec<(Uid, i64)>),
@@ -37,7 +39,13 @@ pub enum Rejection {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToRouter {
     /// Use this pod now; the record will confirm it.
-    Grant { function: Uid, pod: Uid, address: SocketAddr },
+    Grant {
+        function: Uid,
+        pod: Uid,
+        address: SocketAddr,
+        #[serde(default)]
+        executor: Executor,
+    },
     /// Send this pod no new call, and report when it has none.
     Retire { function: Uid, pod: Uid },
     /// No pod is coming. Only the reason is sent, as callers see it and a message could quote code.

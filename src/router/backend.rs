@@ -1,6 +1,6 @@
 //! One function as the router knows it: the owner of its [`Gate`], and the waiting and waking around it.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
@@ -13,12 +13,9 @@ use super::{
     failure::Failure,
     gate::{Gate, Limits, Ticket},
     link::Outbox,
-    upstream::Upstream,
+    upstream::{Place, Upstream},
 };
-use crate::{
-    api::function::Executor,
-    protocol::{Uid, router::Rejection},
-};
+use crate::protocol::{Uid, router::Rejection};
 
 /// How long past `SpecializationTimeout` a call waits to hear that the load was given up, which is the better answer.
 const VERDICT: Duration = Duration::from_millis(500);
@@ -26,7 +23,8 @@ const VERDICT: Duration = Duration::from_millis(500);
 /// What a function's record says about its calls.
 #[derive(Debug)]
 pub struct Settings {
-    pub executor: Executor,
+    /// Whether any of its pods has specialize endpoints to guard.
+    pub has_runtime: bool,
     pub once_only: bool,
     pub timeout: Duration,
     pub start_timeout: Duration,
@@ -66,11 +64,11 @@ impl Backend {
         self.state.lock().settings.clone()
     }
 
-    pub fn configure(self: &Arc<Self>, settings: Arc<Settings>, limits: Limits, serving: &[(Uid, SocketAddr)]) {
+    pub fn configure(self: &Arc<Self>, settings: Arc<Settings>, limits: Limits, serving: &[(Uid, Place)]) {
         self.state.lock().settings = settings;
         self.update(|gate| {
             gate.limits = limits;
-            gate.sync(serving, |uid, address| Arc::new(Upstream::new(uid.clone(), *address, false)));
+            gate.sync(serving, |uid, place| Arc::new(Upstream::new(uid.clone(), *place, false)));
         });
     }
 
@@ -118,7 +116,7 @@ impl Backend {
             Err((None, _)) => return Err(Failure::QueueFull),
             Err((Some(ticket), answer)) => (ticket, answer),
         };
-        let _place = Place { backend: self, ticket };
+        let _place = QueuePlace { backend: self, ticket };
         let start_limit = settings.start_timeout + VERDICT;
         let mut patience = settings.timeout.min(start_limit);
         loop {
@@ -132,7 +130,7 @@ impl Backend {
                 () if !at_cap && !obstacle.is_empty() => Failure::Unavailable(obstacle),
                 () if !at_cap && !self.outbox.is_linked() => Failure::NoOperator,
                 () if patience < limit => {
-                    patience = limit;
+                    patience = limit.min(patience + Duration::from_secs(1));
                     continue;
                 }
                 () if at_cap => Failure::AtCapacity(patience),
@@ -143,12 +141,12 @@ impl Backend {
 }
 
 /// Leaves the queue when the call ends, however it ends.
-struct Place<'a> {
+struct QueuePlace<'a> {
     backend: &'a Arc<Backend>,
     ticket: Ticket,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         self.backend.update(|gate| gate.cancel(self.ticket));
     }

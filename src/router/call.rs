@@ -1,7 +1,7 @@
 //! One call, from a slot to the head of its answer. A request that was not sent is tried on another pod; one that
 //! may have reached user code never is.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, header::HOST};
@@ -11,10 +11,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{
     backend::{Backend, Settings, Slot},
     failure::Failure,
+    gate::Pod,
     upload::{Progress, Stage, Upload},
     upstream::{Connection, DialError},
 };
-use crate::{api::function::Executor, protocol::router::Rejection};
+use crate::protocol::router::Rejection;
 
 /// Pool pods that one call may give up on, so that a broken network does not burn through the pool.
 const MAX_REJECTIONS: u32 = 8;
@@ -37,6 +38,7 @@ pub struct Clock {
     pub began: Instant,
     pub idle: Option<Duration>,
     pub total: Option<(&'static str, Duration)>,
+    pub grace: Duration,
 }
 
 impl Clock {
@@ -45,13 +47,17 @@ impl Clock {
             Some(limits) => (Some(limits.idle), limits.total.map(|total| ("streaming.maxDurationSeconds", total))),
             None => (None, Some(("functionTimeout", settings.timeout))),
         };
-        Self { began: Instant::now(), idle, total }
+        Self { began: Instant::now(), idle, total, grace: settings.timeout.min(MAX_GRACE) }
     }
 
     /// When the next sign of life is due, and the failure if there is none.
     pub fn deadline(&self) -> (Instant, Failure) {
+        self.deadline_after(Instant::now())
+    }
+
+    fn deadline_after(&self, last_sign: Instant) -> (Instant, Failure) {
         let idle = self.idle.unwrap_or(Duration::from_secs(u32::MAX.into()));
-        let quiet = Instant::now() + idle;
+        let quiet = last_sign + idle;
         match self.total {
             Some((field, total)) if self.began + total <= quiet => (self.began + total, Failure::Timeout(field, total)),
             _ => (quiet, Failure::Timeout("streaming.idleTimeoutSeconds", idle)),
@@ -71,18 +77,16 @@ pub async fn send(
             Ok(mut connection) => {
                 request.headers_mut().insert(HOST, slot.pod.host.clone());
                 let clock = Clock::start(settings);
-                let (deadline, late) = clock.deadline();
-                let answer = connection.try_send_request(request).boxed();
-                let grace = settings.timeout.min(MAX_GRACE);
-                let mut pending = Pending { call: Some((answer, slot)), upload: upload.clone(), deadline, grace };
+                let answer = connection.sender.try_send_request(request).boxed();
+                let mut pending = Pending { call: Some((answer, slot)), upload: upload.clone(), clock };
                 match pending.answer().await {
-                    Some((Ok(response), slot)) => return Ok(Answered { response, slot, connection, upload, clock }),
-                    Some((Err(mut error), _)) => request = error.take_message().ok_or_else(|| blame(&upload))?,
-                    None if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
-                    None => return Err(late),
+                    Ok((Ok(response), slot)) => return Ok(Answered { response, slot, connection, upload, clock }),
+                    Ok((Err(mut error), _)) => request = error.take_message().ok_or_else(|| blame(&upload))?,
+                    Err(_) if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
+                    Err(late) => return Err(late),
                 }
             }
-            Err(DialError::Gone) if settings.executor == Executor::Poolmgr => {
+            Err(DialError::Gone) if slot.pod.is_pooled() => {
                 slot.reject(Rejection::Unreachable);
                 rejections += 1;
             }
@@ -115,33 +119,55 @@ type Outcome = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
 struct Pending {
     call: Option<(BoxFuture<'static, Outcome>, Slot)>,
     upload: Progress,
-    deadline: Instant,
-    grace: Duration,
+    clock: Clock,
 }
 
 impl Pending {
-    async fn answer(&mut self) -> Option<(Outcome, Slot)> {
-        let outcome = timeout_at(self.deadline, &mut self.call.as_mut()?.0).await.ok()?;
-        self.call.take().map(|(_, slot)| (outcome, slot))
+    /// An upload that still flows is not silence.
+    fn deadline(&self) -> (Instant, Failure) {
+        self.clock.deadline_after(self.upload.moved().map_or(self.clock.began, |moved| moved.max(self.clock.began)))
+    }
+
+    async fn answer(&mut self) -> Result<(Outcome, Slot), Failure> {
+        loop {
+            let (deadline, late) = self.deadline();
+            let Some((answer, _)) = self.call.as_mut().filter(|_| Instant::now() < deadline) else { return Err(late) };
+            if let Ok(outcome) = timeout_at(deadline, answer).await {
+                return self.call.take().map(|(_, slot)| (outcome, slot)).ok_or(late);
+            }
+        }
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        let Some((mut answer, slot)) = self.call.take() else { return };
         // A caller that stalls its own upload must not cost the function a pod.
-        if self.upload.stage() == Stage::Receiving {
-            return;
+        if let Some((answer, slot)) = self.call.take().filter(|_| self.upload.stage() != Stage::Receiving) {
+            watch_abandoned(answer.map(drop), slot, self.deadline().0, self.clock.grace);
         }
-        let (deadline, grace) = (self.deadline, self.grace);
-        let pause = (Instant::now() >= deadline).then(|| slot.pause());
-        tokio::spawn(async move {
-            if timeout_at(deadline, &mut answer).await.is_err() {
-                let _pause = pause.unwrap_or_else(|| slot.pause());
-                if timeout(grace, answer).await.is_err() {
-                    slot.reject(Rejection::Unresponsive);
-                }
-            }
-        });
     }
+}
+
+/// Keeps the slot until the handler gives a `sign_of_life`. Past the deadline its pod takes no new call, and past
+/// the grace it is given up.
+pub fn watch_abandoned(
+    sign_of_life: impl Future<Output = ()> + Send + 'static,
+    slot: Slot,
+    deadline: Instant,
+    grace: Duration,
+) {
+    // There is no telling which pod is behind a Service.
+    if slot.pod.is_service() {
+        return;
+    }
+    let pause = (Instant::now() >= deadline).then(|| slot.pause());
+    tokio::spawn(async move {
+        let mut sign_of_life = pin!(sign_of_life);
+        if timeout_at(deadline, &mut sign_of_life).await.is_err() {
+            let _pause = pause.unwrap_or_else(|| slot.pause());
+            if timeout(grace, sign_of_life).await.is_err() {
+                slot.reject(Rejection::Unresponsive);
+            }
+        }
+    });
 }

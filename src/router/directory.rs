@@ -1,6 +1,6 @@
 //! All that the router knows: routes, functions, and which generation of each.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -11,6 +11,7 @@ use super::{
     gate::{Gate, Limits},
     link::Outbox,
     table::Table,
+    upstream::Place,
 };
 use crate::{
     protocol::{Uid, router::REPORT_PERIOD},
@@ -58,7 +59,7 @@ impl Directory {
         self.backends.read().by_name.iter().for_each(|(key, backend)| visit(key, backend));
     }
 
-    pub fn set_function(&self, key: &Key, uid: Uid, settings: Settings, limits: Limits, serving: &[(Uid, SocketAddr)]) {
+    pub fn set_function(&self, key: &Key, uid: Uid, settings: Settings, limits: Limits, serving: &[(Uid, Place)]) {
         let settings = Arc::new(settings);
         if let Some(backend) = self.by_name(key).filter(|backend| backend.uid == uid) {
             return backend.configure(settings, limits, serving);

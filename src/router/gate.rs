@@ -19,6 +19,12 @@ pub struct Limits {
     pub queue: usize,
 }
 
+/// A handle on a pod.
+pub trait Pod: Clone {
+    /// Limits bind pool pods only. While a function changes executor it has both kinds.
+    fn is_pooled(&self) -> bool;
+}
+
 struct Seat<P> {
     uid: Uid,
     pod: P,
@@ -44,7 +50,7 @@ struct Barred {
 /// A place in the queue. Lower is earlier.
 pub type Ticket = u64;
 
-/// `P` is a handle on a pod; `W`, a waiting call.
+/// `W` is a waiting call.
 pub struct Gate<P, W> {
     pub limits: Limits,
     seats: Vec<Seat<P>>,
@@ -54,7 +60,7 @@ pub struct Gate<P, W> {
     turn: usize,
 }
 
-impl<P: Clone, W> Gate<P, W> {
+impl<P: Pod, W> Gate<P, W> {
     pub fn new(limits: Limits) -> Self {
         Self { limits, seats: Vec::new(), barred: HashMap::new(), queue: BTreeMap::new(), tickets: 0, turn: 0 }
     }
@@ -67,11 +73,11 @@ impl<P: Clone, W> Gate<P, W> {
     /// The least loaded pod. With a limit, ties go to the oldest, so that spare pods fall idle; without one they
     /// rotate, so that the HPA sees an even load.
     fn take(&mut self) -> Option<P> {
-        let limit = if self.limits.per_pod == 0 { u32::MAX } else { self.limits.per_pod };
+        let limit = self.limits.per_pod.max(1);
         let (seats, start) = (self.seats.len(), if self.limits.per_pod == 0 { self.turn } else { 0 });
         let free = |index: &usize| {
             let seat = &self.seats[*index];
-            !seat.closed && seat.pauses == 0 && seat.in_flight < limit
+            !seat.closed && seat.pauses == 0 && (seat.in_flight < limit || !seat.pod.is_pooled())
         };
         let index =
             (start..start + seats).map(|at| at % seats).filter(free).min_by_key(|at| self.seats[*at].in_flight)?;
@@ -80,7 +86,7 @@ impl<P: Clone, W> Gate<P, W> {
         seat.in_flight += 1;
         seat.used = true;
         let (uid, pod) = (seat.uid.clone(), seat.pod.clone());
-        if self.limits.once_only {
+        if self.limits.once_only && pod.is_pooled() {
             self.reject(&uid, Rejection::Spent);
         }
         Some(pod)
@@ -248,6 +254,13 @@ impl<P: Clone, W> Gate<P, W> {
 mod tests {
     use super::*;
 
+    /// Pods with capitals belong to a Deployment.
+    impl Pod for &str {
+        fn is_pooled(&self) -> bool {
+            self.to_lowercase() == *self
+        }
+    }
+
     fn gate(per_pod: u32, max_pods: u32, pods: &[&'static str]) -> Gate<&'static str, u32> {
         let mut gate = Gate::new(Limits { per_pod, max_pods, once_only: false, queue: 3 });
         list(&mut gate, pods);
@@ -283,14 +296,20 @@ mod tests {
 
     #[test]
     fn without_a_limit_even_sequential_calls_are_spread() {
-        let mut gate = gate(0, 500, &["a", "b"]);
+        let mut gate = gate(0, 500, &["A", "B"]);
         let call = |_| gate.try_take().inspect(|pod| gate.release(pod)).unwrap();
-        assert_eq!([(); 3].map(call), ["a", "b", "a"]);
+        assert_eq!([(); 3].map(call), ["A", "B", "A"]);
+    }
+
+    #[test]
+    fn a_pool_pod_keeps_its_limit_beside_a_deployment() {
+        let mut gate = gate(0, 500, &["a", "B"]);
+        assert_eq!([(); 4].map(|()| gate.try_take().unwrap()), ["a", "B", "B", "B"]);
     }
 
     #[test]
     fn a_granted_pod_survives_a_record_that_does_not_list_it_yet() {
-        let mut gate = gate(0, 5, &[]);
+        let mut gate = gate(9, 5, &[]);
         gate.grant(&"a".into(), || "a");
         list(&mut gate, &[]);
         assert_eq!(gate.try_take(), Some("a"));

@@ -15,7 +15,7 @@ use super::{
     table::{Miss, Route},
     upload::Upload,
 };
-use crate::api::{function::Executor, path_pattern::PathPattern};
+use crate::api::path_pattern::PathPattern;
 
 /// What is read from a request before it is rewritten.
 struct Arrival {
@@ -82,9 +82,7 @@ async fn invoke(
     let settings = backend.settings();
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
-    if request.method() == Method::CONNECT
-        || (settings.executor != Executor::Container && reserved::is_specialize(&target))
-    {
+    if request.method() == Method::CONNECT || (settings.has_runtime && reserved::is_specialize(&target)) {
         return Err(Failure::ReservedPath);
     }
     if request.body().size_hint().lower() > router.max_body_bytes {

@@ -8,7 +8,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::MissedTickBehavior};
 
-use super::{backend::Backend, directory::Directory, failure::Failure, upstream::Upstream};
+use super::{
+    backend::Backend,
+    directory::Directory,
+    failure::Failure,
+    upstream::{Place, Upstream},
+};
 use crate::protocol::{
     Role, Uid,
     link::{Dialer, Link},
@@ -114,8 +119,8 @@ fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
 /// Returns a retired pod of a function that this router does not know, and so has no call for.
 fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
     match message {
-        ToRouter::Grant { function, pod, address } => {
-            let upstream = || Arc::new(Upstream::new(pod.clone(), address, true));
+        ToRouter::Grant { function, pod, address, executor } => {
+            let upstream = || Arc::new(Upstream::new(pod.clone(), Place { address, executor: Some(executor) }, true));
             directory.by_uid(&function)?.update(|gate| gate.grant(&pod, upstream));
         }
         ToRouter::Retire { function, pod } => match directory.by_uid(&function) {

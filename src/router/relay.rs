@@ -25,7 +25,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     backend::Slot,
-    call::{Answered, Clock},
+    call::{Answered, Clock, watch_abandoned},
     failure::Failure,
     headers,
     upload::{Progress, Stage},
@@ -86,8 +86,11 @@ pub async fn answer(
     let mut first = None;
     if body.size_hint().exact().is_some_and(|bytes| (1..=SMALL_BODY).contains(&bytes)) {
         let (deadline, late) = clock.deadline();
-        first =
-            timeout_at(deadline, body.frame()).await.map_err(|_| late)?.transpose().map_err(|_| Failure::PodClosed)?;
+        let Ok(frame) = timeout_at(deadline, body.frame()).await else {
+            held.overdue(body, clock);
+            return Err(late);
+        };
+        first = frame.transpose().map_err(|_| Failure::PodClosed)?;
     }
     if body.is_end_stream() {
         held.finish();
@@ -105,6 +108,11 @@ struct Held {
 }
 
 impl Held {
+    /// A handler that writes again finds the connection closed. One that does not is stuck.
+    fn overdue(self, mut body: Incoming, clock: Clock) {
+        watch_abandoned(async move { drop(body.frame().await) }, self.slot, Instant::now(), clock.grace);
+    }
+
     fn finish(self) {
         if self.upload.stage() == Stage::Done {
             self.slot.pod.recycle(self.connection);
@@ -127,7 +135,10 @@ async fn pump(
         }
         frame = tokio::select! {
             biased;
-            () = sleep_until(clock.deadline().0) => return None,
+            () = sleep_until(clock.deadline().0) => {
+                held.overdue(body, clock);
+                return None;
+            }
             () = frames.closed() => return None,
             frame = body.frame() => frame.transpose().ok()?,
         };

@@ -9,6 +9,7 @@ use std::{
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tower::BoxError;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,16 +25,22 @@ pub enum Stage {
 
 /// How far an [`Upload`] has come. A request with no body allocates nothing.
 #[derive(Clone)]
-pub struct Progress(Option<Arc<Mutex<Stage>>>);
+pub struct Progress(Option<Arc<Mutex<(Stage, Instant)>>>);
 
 impl Progress {
     pub fn stage(&self) -> Stage {
-        self.0.as_ref().map_or(Stage::Done, |stage| *stage.lock())
+        self.0.as_ref().map_or(Stage::Done, |now| now.lock().0)
+    }
+
+    /// When it last moved.
+    pub fn moved(&self) -> Option<Instant> {
+        self.0.as_ref().map(|now| now.lock().1)
     }
 
     fn set(&self, stage: Stage) {
         if let Some(current) = &self.0 {
-            *current.lock() = stage;
+            let mut current = current.lock();
+            *current = (stage, if stage == Stage::Receiving { current.1 } else { Instant::now() });
         }
     }
 }
@@ -46,7 +53,8 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(body: Incoming, max_bytes: u64) -> Self {
-        let progress = Progress((!body.is_end_stream()).then(|| Arc::new(Mutex::new(Stage::Sending))));
+        let progress =
+            Progress((!body.is_end_stream()).then(|| Arc::new(Mutex::new((Stage::Sending, Instant::now())))));
         Self { body, room: max_bytes, progress }
     }
 }

@@ -3,7 +3,10 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -18,7 +21,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{backend::Settings, upload::Upload};
+use super::{backend::Settings, gate::Pod, upload::Upload};
 use crate::{
     api::function::Executor,
     protocol::{
@@ -36,12 +39,32 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Unanswered dials in a row after which a pod counts as gone.
 const STRIKES: u32 = 3;
 
-pub type Connection = SendRequest<Upload>;
+/// A connection through a Service stays on one pod, even a deleted one, so it is not kept for long.
+const MAX_SERVICE_AGE: Duration = Duration::from_secs(2);
+
+pub struct Connection {
+    pub sender: SendRequest<Upload>,
+    opened: Instant,
+}
+
+/// Where calls go: a pod of this executor, or with none, the function's Service.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub address: SocketAddr,
+    pub executor: Option<Executor>,
+}
+
+impl Pod for Arc<Upstream> {
+    fn is_pooled(&self) -> bool {
+        self.executor == Some(Executor::Poolmgr)
+    }
+}
 
 pub struct Upstream {
     pub uid: Uid,
     pub host: HeaderValue,
     address: SocketAddr,
+    executor: Option<Executor>,
     vouched: Option<Instant>,
     idle: Mutex<Vec<(Connection, Instant)>>,
     strikes: AtomicU32,
@@ -56,31 +79,44 @@ pub enum DialError {
 }
 
 impl Upstream {
-    pub fn new(uid: Uid, address: SocketAddr, vouched: bool) -> Self {
+    pub fn new(uid: Uid, Place { address, executor }: Place, vouched: bool) -> Self {
         let host = HeaderValue::try_from(address.to_string()).unwrap_or(HeaderValue::from_static("function"));
-        Self { uid, host, address, vouched: vouched.then(Instant::now), idle: Mutex::default(), strikes: 0.into() }
+        Self {
+            uid,
+            host,
+            address,
+            executor,
+            vouched: vouched.then(Instant::now),
+            idle: Mutex::default(),
+            strikes: 0.into(),
+        }
+    }
+
+    pub fn is_service(&self) -> bool {
+        self.executor.is_none()
     }
 
     pub async fn connection(&self, settings: &Settings) -> Result<Connection, DialError> {
-        while let Some(mut connection) = self.pooled().filter(|_| !settings.once_only) {
-            if connection.ready().await.is_ok() {
+        let once_only = settings.once_only && self.executor == Some(Executor::Poolmgr);
+        while let Some(mut connection) = self.pooled().filter(|_| !once_only) {
+            if connection.sender.ready().await.is_ok() {
                 return Ok(connection);
             }
         }
-        let has_fetcher = settings.executor != Executor::Container;
-        let connection = match timeout(DIAL_TIMEOUT, open(self.address)).await {
+        let has_fetcher = self.executor.is_some_and(|executor| executor != Executor::Container);
+        let sender = match timeout(DIAL_TIMEOUT, open(self.address)).await {
             Ok(connection) => connection.map_err(|error| classify(&error))?,
             // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
             Err(_) if has_fetcher => return self.confirm(SERVING_PATH).await.and(Err(DialError::Doubtful)),
             Err(_) => return Err(DialError::Doubtful),
         };
         // Asking after connecting shows that the connection reached the process that holds the code.
-        if has_fetcher && settings.once_only {
+        if once_only {
             self.confirm(TAKE_PATH).await?;
         } else if has_fetcher && self.vouched.is_none_or(|at| at.elapsed() > VOUCHED_FOR) {
             self.confirm(SERVING_PATH).await?;
         }
-        Ok(connection)
+        Ok(Connection { sender, opened: Instant::now() })
     }
 
     async fn confirm(&self, path: &'static str) -> Result<(), DialError> {
@@ -104,7 +140,9 @@ impl Upstream {
     }
 
     pub fn recycle(&self, connection: Connection) {
-        self.idle.lock().push((connection, Instant::now()));
+        if !self.is_service() || connection.opened.elapsed() < MAX_SERVICE_AGE {
+            self.idle.lock().push((connection, Instant::now()));
+        }
     }
 
     pub fn close_idle(&self) {

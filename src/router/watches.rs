@@ -11,9 +11,14 @@ use super::{
     directory::{Directory, Feed},
     gate::Limits,
     table::Route,
+    upstream::Place,
 };
 use crate::{
-    api::{FunctionServiceRecord, HTTPTrigger, record::EndpointState},
+    api::{
+        FunctionServiceRecord, HTTPTrigger,
+        function::Executor,
+        record::{Endpoint, EndpointState, FunctionServiceRecordSpec, RecordStatus},
+    },
     protocol::Uid,
     support::{
         kubernetes::{Change, Key, Watched, scoped, uid, watch},
@@ -70,9 +75,16 @@ fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
 
 fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {
     let Some(FunctionServiceRecord { spec, status, .. }) = record else { return directory.remove_function(key) };
+    let unwritten = RecordStatus::default();
+    let status = status.as_ref().unwrap_or(&unwritten);
     let identity = [&spec.function_uid, &key.name, &key.namespace, &spec.function_resource_version];
     let settings = Settings {
-        executor: spec.executor,
+        has_runtime: status
+            .endpoints
+            .iter()
+            .map(|it| it.executor)
+            .chain([spec.executor])
+            .any(|it| it != Executor::Container),
         once_only: spec.once_only,
         timeout: seconds(spec.function_timeout),
         start_timeout: seconds(spec.specialization_timeout),
@@ -80,7 +92,12 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
             idle: seconds(streaming.idle_seconds()),
             total: Some(seconds(streaming.max_duration_seconds)).filter(|total| !total.is_zero()),
         }),
-        obstacle: spec.obstacle.clone(),
+        obstacle: status
+            .load_failure
+            .as_ref()
+            .filter(|_| spec.obstacle.is_empty())
+            .map_or(&spec.obstacle, |it| &it.reason)
+            .clone(),
         identity: identity.map(|text| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""))),
     };
     let limits = Limits {
@@ -89,9 +106,19 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
         once_only: spec.once_only,
         queue: directory.queue_limit,
     };
-    let serving: Vec<_> = (status.iter().flat_map(|status| &status.endpoints))
-        .filter(|endpoint| endpoint.state == EndpointState::Serving)
-        .filter_map(|endpoint| Some((endpoint.uid.as_str().into(), endpoint.address.parse().ok()?)))
-        .collect();
-    directory.set_function(key, spec.function_uid.as_str().into(), settings, limits, &serving);
+    directory.set_function(key, spec.function_uid.as_str().into(), settings, limits, &places(spec, status));
+}
+
+/// The serving pods, or the Service in place of those that it selects. The Service goes by the function's UID.
+fn places(spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Vec<(Uid, Place)> {
+    let service = status.service_address.as_ref().filter(|_| spec.via_service).and_then(|address| address.parse().ok());
+    let serving = status.endpoints.iter().filter(|endpoint| endpoint.state == EndpointState::Serving);
+    let place = |endpoint: &Endpoint| match service.filter(|_| endpoint.executor == spec.executor) {
+        Some(address) => Some((spec.function_uid.as_str().into(), Place { address, executor: None })),
+        None => Some((
+            endpoint.uid.as_str().into(),
+            Place { address: endpoint.address.parse().ok()?, executor: Some(endpoint.executor) },
+        )),
+    };
+    serving.filter_map(place).collect()
 }

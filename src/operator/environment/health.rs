@@ -104,6 +104,14 @@ pub fn write_status(
     let mut conditions = Conditions::new(&environment.metadata, old.map(|old| &*old.conditions), now);
     let current = pools.iter().find(|pool| Ok(&pool.name) == newest.as_ref());
     let trouble = current.and_then(|pool| pool.problem.clone()).map(|problem| conditions.steady(READY, problem));
+    // A pool of zero has no pod to show the fault between calls.
+    let remembered = old.and_then(|old| condition(&old.conditions, READY)).filter(|it| {
+        let lasting = it.reason == "ImagePullFailed" || it.reason.starts_with("Container");
+        lasting
+            && it.observed_generation == environment.metadata.generation
+            && matches!(pools, [pool] if pool.replicas == 0)
+    });
+    let trouble = trouble.or_else(|| remembered.map(|it| Problem::new(&it.reason, &it.message)));
     let filling = || Verdict::pending("Filling", "waiting for the pool's pods to start");
     let (phase, ready) = match (newest, refusal.or(trouble), current) {
         (Err(problem), ..) => (Phase::Invalid, Verdict::Bad(problem)),
@@ -122,6 +130,7 @@ pub fn write_status(
         (Some(Pool { problem: Some(problem), .. }), _) => {
             Verdict::Pending(conditions.steady(SUPPLYING, problem.clone()))
         }
+        (Some(_), Verdict::Bad(problem)) if remembered.is_some() => Verdict::Pending(problem.clone()),
         (Some(_), _) if was_supplying || size == 0 => Verdict::Good,
         (None, Verdict::Bad(problem)) => Verdict::Pending(problem.clone()),
         _ => filling(),

@@ -53,7 +53,7 @@ pub fn resize(
             }
             continue;
         }
-        let wanted = if active { size.max(view.short.min(MAX_GROWTH)) } else { size };
+        let wanted = if active { size.max(view.short.min(MAX_GROWTH)) } else { size.max(1) };
         let may_shrink = |step: &mut Step| {
             !active || (view.short == 0 && view.last_short.is_none_or(|at| step.elapsed(at, HOLD, now)))
         };
@@ -79,7 +79,8 @@ pub fn resize(
     heading
 }
 
-/// The new pool takes over once it is full, or as soon as it does no worse than an old one that is stuck.
+/// The new pool takes over once it is full, or as soon as it does no worse than an old one that is stuck. Even a
+/// pool of zero has to show one working pod first.
 fn takes_over(new: &Pool, old: &Pool, size: u32) -> bool {
-    new.ready >= size || (old.ready == 0 && (old.problem.is_some() || new.ready > 0))
+    new.ready >= size.max(1) || (old.ready == 0 && (old.problem.is_some() || new.ready > 0))
 }

@@ -84,3 +84,14 @@ fn the_old_pool_goes_only_when_the_new_one_is_full() {
     assert!(deleted(&scene.step::<EnvironmentMachine>(&new)).is_empty(), "claims are paused first");
     assert_eq!(deleted(&scene.step::<EnvironmentMachine>(&new)), [old]);
 }
+
+#[test]
+fn even_a_pool_of_zero_is_replaced_only_by_one_that_has_shown_a_working_pod() {
+    let (scene, new) = (Scene::new(), environment("typo", 0));
+    create_pool(&scene, &environment("a", 0));
+    create_pool(&scene, &new);
+    for _ in 0..2 {
+        let actions = scene.step::<EnvironmentMachine>(&new);
+        assert_eq!((deleted(&actions).len(), patches(&actions, "/spec/replicas")), (0, vec![json!(1)]));
+    }
+}

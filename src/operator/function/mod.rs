@@ -1,12 +1,16 @@
 //! The Function state machine: it resolves a Function to a revision, owns its record, and sums up its health.
 
+mod deployed;
 mod resolve;
 mod status;
+mod workload;
+
+use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::resolve::{Resolved, Unresolved};
+use self::resolve::{Pooled, Resolved, Unresolved};
 pub use self::resolve::{references, sources};
 use super::{
     action::{Action, Machine, MachineId, Step, owned_metadata},
@@ -16,7 +20,7 @@ use super::{
     world::World,
 };
 use crate::{
-    api::{Function, FunctionServiceRecord, record::FunctionServiceRecordSpec},
+    api::{Function, FunctionServiceRecord, common::Problem, function::Executor, record::FunctionServiceRecordSpec},
     support::kubernetes::{Key, uid},
 };
 
@@ -27,6 +31,27 @@ struct Outlook {
     plan: Plan,
     revision: String,
     supply: Verdict,
+    scalable: Option<Verdict>,
+    /// Pods that must serve before it first counts as Ready.
+    awaited_pods: u32,
+}
+
+impl Outlook {
+    fn without_pods(plan: Plan, supply: Verdict) -> Self {
+        Self { plan, revision: String::new(), supply, scalable: None, awaited_pods: 0 }
+    }
+
+    fn blocked(problem: Problem) -> Self {
+        Self::without_pods(Plan::Blocked(problem.reason.clone()), Verdict::Bad(problem))
+    }
+}
+
+/// The address of the Service of the record's function, if it has one.
+pub fn service_address(record: &FunctionServiceRecord, world: &World) -> Option<String> {
+    let key = Key::of(&record.metadata);
+    let service =
+        world.services.get(&key.sibling(&workload::name(&key, &record.spec.function_uid, record.spec.executor)))?;
+    Some(SocketAddr::new(service.spec.as_ref()?.cluster_ip.as_ref()?.parse().ok()?, workload::SERVICE_PORT).to_string())
 }
 
 impl Machine for FunctionMachine {
@@ -45,33 +70,38 @@ impl Machine for FunctionMachine {
             step.delete(&**stale);
             return step;
         }
+        let Some(view) = world.ledger.lock().function(id, now) else { return step };
         let outlook = match resolve::resolve(function, world) {
-            Ok(resolved) => pool_outlook(function, resolved),
+            Ok(Resolved::Pooled(pooled)) => pool_outlook(function, pooled),
+            Ok(Resolved::Dedicated(dedicated)) => {
+                deployed::run(&mut step, function, dedicated, &view, world).unwrap_or_else(Outlook::blocked)
+            }
             Err(Unresolved::Unread(sources)) => {
                 step.actions.extend(sources.into_iter().map(Action::Read));
                 return step;
             }
-            Err(Unresolved::Pending(problem)) => {
-                Outlook { plan: Plan::Unknown, revision: String::new(), supply: Verdict::Pending(problem) }
-            }
-            Err(Unresolved::Blocked(problem)) => Outlook {
-                plan: Plan::Blocked(problem.reason.clone()),
-                revision: String::new(),
-                supply: Verdict::Bad(problem),
-            },
+            Err(Unresolved::Pending(problem)) => Outlook::without_pods(Plan::Unknown, Verdict::Pending(problem)),
+            Err(Unresolved::Blocked(problem)) => Outlook::blocked(problem),
         };
-        step.command(Command::Plan(id.into(), outlook.plan.clone()));
+        // First, so that a Deployment's pods find the plan in place.
+        step.actions.insert(0, Action::Ledger(Command::Plan(id.into(), outlook.plan.clone())));
+        if outlook.revision.is_empty() {
+            deployed::wind_down(&mut step, function, &view, world);
+        } else {
+            deployed::prune(&mut step, function, &outlook.revision, &view, world);
+        }
         let settled = step.ensure(&world.records, record_manifest(function, &outlook, record.as_deref()));
         status::write(&mut step, function, outlook, record.as_deref().filter(|_| settled), world, now);
         step
     }
 }
 
-fn pool_outlook(function: &Function, resolved: Resolved) -> Outlook {
-    let Resolved { environment, runtime, assignment } = resolved;
+fn pool_outlook(function: &Function, Pooled { environment, runtime, assignment }: Pooled) -> Outlook {
     Outlook {
         revision: assignment.claim.revision.clone(),
         supply: resolve::supply(&environment),
+        scalable: None,
+        awaited_pods: function.spec.provisioned(),
         plan: Plan::Pool(PoolPlan {
             environment: uid(&environment.metadata).into(),
             runtime,
@@ -84,6 +114,7 @@ fn pool_outlook(function: &Function, resolved: Resolved) -> Outlook {
 
 fn record_manifest(function: &Function, outlook: &Outlook, record: Option<&FunctionServiceRecord>) -> Value {
     let (meta, spec) = (&function.metadata, &function.spec);
+    let pooled = spec.executor() == Executor::Poolmgr;
     let function_generation = meta.generation.unwrap_or_default();
     // The Function's resource version changes with its status, so following it would never settle.
     let seen = record.map(|record| &record.spec).filter(|seen| seen.function_generation == function_generation);
@@ -95,9 +126,14 @@ fn record_manifest(function: &Function, outlook: &Outlook, record: Option<&Funct
         executor: spec.executor(),
         revision: outlook.revision.clone(),
         obstacle: if let Verdict::Bad(problem) = &outlook.supply { problem.reason.clone() } else { String::new() },
-        requests_per_pod: spec.slots_per_pod(),
+        via_service: match &outlook.plan {
+            Plan::Deployed(plan) => plan.via_service,
+            Plan::Pool(_) => false,
+            Plan::Unknown | Plan::Blocked(_) => record.is_some_and(|record| record.spec.via_service),
+        },
+        requests_per_pod: if pooled { spec.slots_per_pod() } else { 0 },
         concurrency: spec.max_pods(),
-        once_only: spec.once_only,
+        once_only: pooled && spec.once_only,
         min_pods: spec.provisioned(),
         retain_pods: spec.retain_pods,
         function_timeout: spec.timeout_seconds(),

@@ -2,12 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     sync::Arc,
 };
 
 use ring::hmac;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::workload::code_name;
 use crate::{
     api::{
         Environment, Function,
@@ -19,6 +21,7 @@ use crate::{
     operator::{
         conditions::Verdict,
         environment::active_runtime,
+        pod::{dedicated::MOUNTED_CODE, template::Template},
         sources::{Content, Lookup, Source, SourceKind},
         world::{World, term},
     },
@@ -26,7 +29,22 @@ use crate::{
     support::kubernetes::{Key, uid},
 };
 
-pub struct Resolved {
+type Contents = BTreeMap<Source, Content>;
+
+pub enum Resolved {
+    Pooled(Pooled),
+    Dedicated(Dedicated),
+}
+
+/// A function with a Deployment.
+pub struct Dedicated {
+    pub template: Template,
+    pub revision: String,
+    /// Code that the revision's ConfigMap must hold.
+    pub code: Option<Blob>,
+}
+
+pub struct Pooled {
     pub environment: Arc<Environment>,
     pub runtime: String,
     pub assignment: Assignment,
@@ -53,9 +71,29 @@ fn mounts(function: &Function) -> impl Iterator<Item = (Source, &Mount)> {
     all.map(move |(kind, mount)| (Source { kind, key: key.sibling(&mount.name) }, mount))
 }
 
+/// Each Secret and ConfigMap that the function names, and whether it can do without.
+fn named_sources(function: &Function) -> Vec<(Source, bool)> {
+    let (key, spec) = (Key::of(&function.metadata), &function.spec);
+    let mut named: Vec<_> = mounts(function).map(|(source, _)| (source, false)).collect();
+    let mut add = |kind, name: &str, optional: Option<bool>| {
+        named.push((Source { kind, key: key.sibling(name) }, optional == Some(true)))
+    };
+    if spec.executor() != Executor::Poolmgr {
+        for from in spec.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
+            from.secret_key_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
+            from.config_map_key_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
+        }
+        for from in spec.env_from.iter().flatten() {
+            from.secret_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
+            from.config_map_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
+        }
+    }
+    named
+}
+
 /// The Secrets and ConfigMaps whose content is part of the revision.
 pub fn sources(function: &Function) -> BTreeSet<Source> {
-    mounts(function).map(|(source, _)| source).collect()
+    named_sources(function).into_iter().map(|(source, _)| source).collect()
 }
 
 /// The index terms of all that the Function refers to.
@@ -64,7 +102,9 @@ pub fn references(function: &Function) -> Vec<String> {
     let named = [("Environment", &spec.environment.name), ("Package", &spec.package.packageref.name)];
     let named =
         named.into_iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| term(kind, &key.sibling(name)));
-    named.chain(sources(function).iter().map(Source::term)).collect()
+    // A Deployment follows its namespace's Pod Security level.
+    let namespace = (spec.executor() != Executor::Poolmgr).then(|| term("Namespace", &Key::new("", &key.namespace)));
+    named.chain(namespace).chain(sources(function).iter().map(Source::term)).collect()
 }
 
 fn not_found(kind: &str, key: &Key) -> Problem {
@@ -79,35 +119,108 @@ pub fn resolve(function: &Function, world: &World) -> Result<Resolved, Unresolve
     for (source, mount) in mounts(function) {
         same_namespace(&format!("{:?} {:?}", source.kind, mount.name), &mount.namespace, &key.namespace)?;
     }
-    if spec.executor() != Executor::Poolmgr {
-        return Err(Problem::new("InvalidExecutor", "only ExecutorType poolmgr is implemented").into());
+    if spec.executor() == Executor::Container {
+        let template = Template::of_container(function, world.is_restricted(&key.namespace))?;
+        let revision =
+            dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, world);
+        return Ok(Resolved::Dedicated(Dedicated { template, revision, code: None }));
     }
     let environment_key = key.sibling(&spec.environment.name);
     let environment =
         world.environments.get(&environment_key).ok_or_else(|| not_found("Environment", &environment_key))?;
-    let (code, contents) = (code(function, world)?, contents(function, world)?);
+    let assignment = Assignment {
+        claim: Claim {
+            function: uid(&function.metadata).into(),
+            namespace: key.namespace,
+            name: key.name,
+            revision: String::new(),
+        },
+        code: code(function, world)?,
+        entry_point: spec.package.function_name.clone(),
+        interface: environment.spec.interface(),
+        keep_archive: environment.spec.keeparchive,
+        ..Assignment::default()
+    };
+    let contents = contents(function, world)?;
+    match spec.executor() {
+        Executor::Poolmgr => pooled(function, environment, assignment, &contents, world).map(Resolved::Pooled),
+        _ => Ok(Resolved::Dedicated(newdeploy(function, &environment, assignment, &contents, world)?)),
+    }
+}
+
+/// Changing what goes into a revision replaces every warm pod at the next upgrade.
+fn sign(identity: &Value, world: &World) -> String {
+    hex::encode(&hmac::sign(&world.settings.revision_key, identity.to_string().as_bytes()).as_ref()[..8])
+}
+
+fn pooled(
+    function: &Function,
+    environment: Arc<Environment>,
+    mut assignment: Assignment,
+    contents: &Contents,
+    world: &World,
+) -> Result<Pooled, Unresolved> {
     let runtime = active_runtime(&environment, world).ok_or_else(|| match supply(&environment) {
         Verdict::Bad(problem) => Unresolved::Blocked(problem),
         _ => Unresolved::Pending(filling(&environment)),
     })?;
-    let mut assignment = Assignment {
-        code,
-        entry_point: spec.package.function_name.clone(),
-        interface: environment.spec.interface(),
-        keep_archive: environment.spec.keeparchive,
-        secrets: files(function, SourceKind::Secret, &contents)?,
-        configs: files(function, SourceKind::ConfigMap, &contents)?,
-        ..Assignment::default()
-    };
+    assignment.secrets = files(function, SourceKind::Secret, contents)?;
+    assignment.configs = files(function, SourceKind::ConfigMap, contents)?;
     let Assignment { code, entry_point, interface, keep_archive, secrets, configs, .. } = &assignment;
-    // Changing what goes into this hash replaces every warm pod at the next upgrade.
-    let identity = json!([runtime, code, entry_point, interface, keep_archive, secrets, configs, spec.once_only]);
-    let revision =
-        hex::encode(&hmac::sign(&world.settings.revision_key, identity.to_string().as_bytes()).as_ref()[..8]);
-    assignment.timeout_seconds = spec.specialization_seconds();
-    assignment.claim =
-        Claim { function: uid(&function.metadata).into(), namespace: key.namespace, name: key.name, revision };
-    Ok(Resolved { environment, runtime, assignment })
+    let identity =
+        json!([runtime, code, entry_point, interface, keep_archive, secrets, configs, function.spec.once_only]);
+    assignment.claim.revision = sign(&identity, world);
+    assignment.timeout_seconds = function.spec.specialization_seconds();
+    Ok(Pooled { environment, runtime, assignment })
+}
+
+fn newdeploy(
+    function: &Function,
+    environment: &Environment,
+    mut assignment: Assignment,
+    contents: &Contents,
+    world: &World,
+) -> Result<Dedicated, Problem> {
+    let invalid = |problem| {
+        Problem::new("EnvironmentInvalid", format!("Environment {:?}: {problem}", function.spec.environment.name))
+    };
+    let template = Template::of(environment, world).map_err(invalid)?;
+    let mut template = template.dedicate(function, environment.spec.termination_grace_period.is_some());
+    // The kubelet places the files, but two in one folder are as much a mistake here.
+    [SourceKind::Secret, SourceKind::ConfigMap]
+        .into_iter()
+        .try_for_each(|kind| files(function, kind, contents).map(drop))?;
+    let revision = dedicated_revision(function, &template, &assignment, contents, world);
+    assignment.claim.revision.clone_from(&revision);
+    let code = if let Code::Inline(code) = &assignment.code { Some(code.clone()) } else { None };
+    if code.is_some() {
+        assignment.code = Code::Mounted(Path::new(MOUNTED_CODE.0).join(MOUNTED_CODE.1));
+    }
+    template.assign(&assignment, code.as_ref().map(|_| code_name(function, &revision)).as_deref());
+    Ok(Dedicated { template, revision, code })
+}
+
+fn dedicated_revision(
+    function: &Function,
+    template: &Template,
+    assignment: &Assignment,
+    contents: &Contents,
+    world: &World,
+) -> String {
+    let (spec, namespace) = (&function.spec, Key::of(&function.metadata).namespace);
+    let Assignment { code, entry_point, interface, keep_archive, .. } = assignment;
+    let contents: Vec<_> = contents.iter().map(|(source, content)| (source.term(), content)).collect();
+    let folders: Vec<_> = mounts(function).map(|(source, mount)| (source.term(), &mount.mount_path)).collect();
+    let variables = (spec.env.as_deref().unwrap_or_default(), spec.env_from.as_deref().unwrap_or_default());
+    let pod = json!([
+        spec.executor(),
+        template.runtime,
+        world.is_restricted(&namespace),
+        spec.resources.requirements(),
+        variables,
+        folders
+    ]);
+    sign(&json!([pod, code, entry_point, interface, keep_archive, contents]), world)
 }
 
 fn code(function: &Function, world: &World) -> Result<Code, Problem> {
@@ -122,10 +235,11 @@ fn code(function: &Function, world: &World) -> Result<Code, Problem> {
     }
 }
 
-fn contents(function: &Function, world: &World) -> Result<BTreeMap<Source, Content>, Unresolved> {
+fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> {
     let (mut found, mut unread) = (BTreeMap::new(), Vec::new());
-    for source in sources(function) {
+    for (source, optional) in named_sources(function) {
         match source.look_up(world) {
+            Lookup::Missing if optional => {}
             Lookup::Missing => return Err(not_found(&format!("{:?}", source.kind), &source.key).into()),
             Lookup::Unread => unread.push(source),
             Lookup::Found(content) => drop(found.insert(source, content)),
@@ -144,7 +258,7 @@ fn contents(function: &Function, world: &World) -> Result<BTreeMap<Source, Conte
     Ok(found)
 }
 
-fn files(function: &Function, kind: SourceKind, contents: &BTreeMap<Source, Content>) -> Result<Vec<File>, Problem> {
+fn files(function: &Function, kind: SourceKind, contents: &Contents) -> Result<Vec<File>, Problem> {
     let (mut files, mut folders) = (Vec::new(), BTreeMap::new());
     for (source, mount) in mounts(function).filter(|(source, _)| source.kind == kind) {
         let folder = mount.folder(&source.key.namespace);

@@ -8,7 +8,7 @@ use crate::{
     api::{
         Function, FunctionServiceRecord,
         common::{Problem, READY, condition, holds},
-        function::{FunctionPhase as Phase, FunctionStatus},
+        function::{FunctionPhase as Phase, FunctionStatus, SCALABLE},
         http_trigger::ROUTE_ADMITTED,
         record::{EndpointState, RecordStatus},
     },
@@ -45,8 +45,10 @@ pub fn write(
         (Verdict::Good, Some(seen)) if serving(seen).any(|serving| *serving != revision) => {
             (Phase::Updating, Verdict::pending("Updating", "old pods serve until one has loaded the new revision"))
         }
-        (Verdict::Good, Some(seen)) if count(serving(seen).count()) < spec.provisioned() && !conditions.held(READY) => {
-            (Phase::Waiting, Verdict::pending("Provisioning", "waiting for the provisioned pods"))
+        (Verdict::Good, Some(seen))
+            if count(serving(seen).count()) < outlook.awaited_pods && !conditions.held(READY) =>
+        {
+            (Phase::Waiting, Verdict::pending("Provisioning", "waiting for its first pods"))
         }
         (Verdict::Good, Some(seen)) => {
             let known = holds(&seen.conditions, READY, Some(seen.observed_generation)) && routes_known(function, world);
@@ -57,7 +59,16 @@ pub fn write(
             }
         }
     };
+    let steady = |type_, verdict| match verdict {
+        Verdict::Bad(problem) if problem.reason == "PodRefused" => Verdict::Bad(conditions.steady(type_, problem)),
+        Verdict::Pending(problem) if problem.reason == "NoMetrics" => {
+            Verdict::Pending(conditions.steady(type_, problem))
+        }
+        other => other,
+    };
+    let (ready, scalable) = (steady(READY, ready), outlook.scalable.map(|scalable| steady(SCALABLE, scalable)));
     conditions.set(READY, ready);
+    scalable.into_iter().for_each(|scalable| conditions.set(SCALABLE, scalable));
     conditions.set_unsupported(&spec.unsupported());
     let current = seen.into_iter().flat_map(serving).filter(|serving| **serving == revision).count();
     let status = FunctionStatus {

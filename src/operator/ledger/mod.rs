@@ -4,6 +4,7 @@
 //! must happen next is returned as [`Effect`]s. Nothing in it is the only copy: a new leader rebuilds it from pods,
 //! records and what fetchers and routers say when they reconnect.
 
+mod deployed;
 mod pods;
 mod routers;
 mod supply;
@@ -50,6 +51,10 @@ pub enum Command {
     Retry(Uid),
     /// Unpublish the pod; with a problem, because of that.
     Retire(Uid, Option<Problem>),
+    /// A Deployment's pod has taken too long to start.
+    Overdue(Uid, Problem),
+    /// The end of a failed pod's log, as it was read.
+    Log(Uid, String),
     /// The pool ReplicaSets of this Environment whose pods may not be claimed.
     Pause(Uid, BTreeSet<String>),
     AwaitRouters {
@@ -68,6 +73,13 @@ pub enum Plan {
     /// The Function does not resolve, for this reason. Calls that have no pod fail.
     Blocked(String),
     Pool(PoolPlan),
+    Deployed(DeployedPlan),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeployedPlan {
+    pub revision: String,
+    pub via_service: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,6 +96,7 @@ impl Plan {
     fn revision(&self) -> Option<&str> {
         match self {
             Self::Pool(plan) => Some(&plan.assignment.claim.revision),
+            Self::Deployed(plan) => Some(&plan.revision),
             Self::Unknown | Self::Blocked(_) => None,
         }
     }
@@ -100,15 +113,25 @@ struct Setback {
     backoff: Backoff,
 }
 
+/// Pods that loaded and then exited soon after. Calls still get pods; replacing them for no call is what backs off.
+struct Crashes {
+    count: u32,
+    rest_until: Timestamp,
+    backoff: Backoff,
+}
+
 struct FunctionEntry {
     key: Key,
     plan: Plan,
     members: BTreeSet<Uid>,
     /// What each router wants, while it has calls waiting.
     demand: HashMap<Uid, u32>,
+    /// The last time that a call was waiting or in flight, or that the function began to serve.
+    last_active: Timestamp,
     /// The last revision that loaded.
     proven: String,
     setback: Option<Setback>,
+    crashes: Option<Crashes>,
 }
 
 struct EnvironmentEntry {
@@ -137,6 +160,7 @@ pub struct FunctionView {
     pub members: Vec<Member>,
     /// Whether a call waits for a pod.
     pub in_demand: bool,
+    pub last_active: Timestamp,
     /// Every router has reported all activity up to this time. `None` while one cannot be heard from.
     pub heard_until: Option<Timestamp>,
     /// The revision that does not load, and why.
@@ -176,6 +200,10 @@ impl Ledger {
             Command::Plan(function, plan) => self.set_plan(&function, plan, now),
             Command::Retry(function) => self.supply(&function, now),
             Command::Retire(pod, problem) => self.retire(&pod, problem, now),
+            Command::Overdue(pod, problem) => self.fail_deployed(&pod, problem, now),
+            Command::Log(pod, tail) => {
+                self.pods.get_mut(&pod).into_iter().for_each(|pod| pod.log_tail = Some(tail.clone()))
+            }
             Command::Pause(environment, pools) => self.pause(&environment, pools, now),
             Command::AwaitRouters { uid, generation, machine, key } => {
                 self.await_routers(uid, generation, machine, key)
@@ -183,9 +211,10 @@ impl Ledger {
         }
     }
 
-    pub fn add_function(&mut self, uid: &str, key: Key) {
+    pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
         let (plan, members, demand, proven) = Default::default();
-        let entry = FunctionEntry { key, plan, members, demand, proven, setback: None };
+        let entry =
+            FunctionEntry { key, plan, members, demand, last_active: now, proven, setback: None, crashes: None };
         self.functions.entry(uid.into()).or_insert(entry);
     }
 
@@ -215,9 +244,15 @@ impl Ledger {
             key: function.key.clone(),
             members: members.map(|pod| Member { drained: self.routers.have_drained(&pod), ..pod }).collect(),
             in_demand: !function.demand.is_empty(),
+            last_active: function.last_active,
             heard_until: self.routers.heard_until(now),
-            load_failure: setback.filter(|it| it.damning).map(|it| (it.revision.clone(), it.problem.clone())),
-            retry_at: self.unattended_retry(function),
+            load_failure: setback
+                .filter(|it| it.damning)
+                .map(|it| (it.revision.clone(), it.problem.clone()))
+                .or_else(|| self.crash_loop(function, now)),
+            retry_at: self
+                .unattended_retry(function, now)
+                .or_else(|| function.crashes.as_ref().map(|it| it.rest_until).filter(|_| self.lacks_pods(function))),
         })
     }
 

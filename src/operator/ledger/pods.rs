@@ -1,6 +1,7 @@
 //! Each pod's stage, from what Kubernetes and its fetcher say of it.
 //!
-//! `Unclaimed -> Loading -> Serving -> Draining`, where any stage can go straight to `Draining`, and none comes back.
+//! `Unclaimed -> Loading -> Serving -> Draining`, where any stage can go straight to `Draining`, and a pool pod never
+//! comes back.
 
 use std::{
     collections::HashSet,
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 
 use super::{Effect, FunctionEntry, Ledger};
 use crate::{
-    api::{FunctionServiceRecord, common::Problem, record::EndpointState},
+    api::{FunctionServiceRecord, common::Problem, function::Executor, record::EndpointState},
     operator::{
         action::{MachineId, age},
         pod::facts::{Origin, PodFacts},
@@ -44,6 +45,8 @@ pub struct Member {
     pub revision: String,
     /// Why it is draining, if because of a fault.
     pub problem: Option<Problem>,
+    /// The end of its log, once that has been read.
+    pub log_tail: Option<String>,
     /// Whether routers may have been given its address.
     pub published: bool,
     /// In a view: no router has a call on it, or will.
@@ -63,6 +66,15 @@ impl Member {
         Some(SocketAddr::new(self.facts.ip.or(self.proven_ip)?, self.facts.port))
     }
 
+    pub fn is_pooled(&self) -> bool {
+        self.facts.executor == Executor::Poolmgr
+    }
+
+    /// Whether its fetcher is at work on the code.
+    pub fn is_fetching(&self) -> bool {
+        matches!(self.state(), Some(PodState::Loading(_)))
+    }
+
     pub fn is_linked(&self) -> bool {
         self.report.is_some()
     }
@@ -71,12 +83,12 @@ impl Member {
         self.facts.terminating || self.report.as_ref().is_some_and(|report| report.leaving)
     }
 
-    fn state(&self) -> Option<&PodState> {
+    pub(super) fn state(&self) -> Option<&PodState> {
         self.report.as_ref().map(|report| &report.state)
     }
 
     /// Whether a call could be sent to it once it held code.
-    fn is_reachable(&self) -> bool {
+    pub(super) fn is_reachable(&self) -> bool {
         !self.is_leaving()
             && !self.facts.finished
             && self.address().is_some()
@@ -147,6 +159,7 @@ impl Ledger {
                 function,
                 revision,
                 problem,
+                log_tail: None,
                 published,
                 drained,
                 drained_by,
@@ -176,6 +189,7 @@ impl Ledger {
         if let Some(function) = self.functions.get_mut(&pod.function) {
             function.members.remove(uid);
             self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
+            self.effects.extend((!pod.is_pooled()).then(|| Effect::Wake(MachineId::Function, function.key.clone())));
             self.supply(&pod.function, now);
         }
     }
@@ -218,7 +232,7 @@ impl Ledger {
                 }
             }
             // The assignment was lost with the last connection.
-            None if first && stage != Stage::Unclaimed => self.retire(uid, None, now),
+            None if first && stage != Stage::Unclaimed && pod.is_pooled() => self.retire(uid, None, now),
             _ => {}
         }
         self.settle(uid, now);
@@ -242,8 +256,11 @@ impl Ledger {
                 self.bind(&uid, &function, &endpoint.revision, now);
             }
             match (endpoint.state, self.pods.get_mut(&uid)) {
-                (EndpointState::Serving, Some(pod)) if pod.stage == Stage::Loading => pod.enter(Stage::Serving, now),
-                _ => self.retire(&uid, None, now),
+                (EndpointState::Serving, Some(pod)) if pod.stage == Stage::Loading && pod.is_pooled() => {
+                    pod.enter(Stage::Serving, now)
+                }
+                (EndpointState::Serving, _) => {}
+                (EndpointState::Draining, _) => self.retire(&uid, None, now),
             }
         }
         if let Some(problem) =
@@ -253,6 +270,12 @@ impl Ledger {
         }
     }
 
+    /// Whether it is still loading a revision that has since been replaced, and so must never serve.
+    fn loads_the_past(&self, pod: &Member) -> bool {
+        pod.stage == Stage::Loading
+            && self.function_of(pod).and_then(|it| it.plan.revision()).is_some_and(|wanted| wanted != pod.revision)
+    }
+
     /// Moves the pod on if its news calls for it, and wakes whoever cares.
     pub(super) fn settle(&mut self, uid: &Uid, now: Timestamp) {
         let Some(pod) = self.pods.get(uid) else { return };
@@ -260,7 +283,10 @@ impl Ledger {
         let environment = self.environments.get(&facts.environment).map(|environment| environment.key.clone());
         if pod.stage == Stage::Unclaimed {
             self.dispatch(&facts.environment, now);
-        } else if function.is_none() || environment.is_none() {
+        } else if function.is_some() && !pod.is_pooled() {
+            self.settle_deployed(uid, now);
+            self.effects.extend(function.clone().map(|key| Effect::WakeSoon(MachineId::Function, key)));
+        } else if function.is_none() || environment.is_none() || self.loads_the_past(pod) {
             self.retire(uid, None, now);
         } else {
             match turn(pod) {
@@ -275,16 +301,24 @@ impl Ledger {
         }
     }
 
-    fn serve(&mut self, uid: &Uid, now: Timestamp) {
+    pub(super) fn serve(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(pod) = self.pods.get(uid) else { return };
+        let first = self.function_of(pod).is_some_and(|it| self.members(it).all(|other| other.stage != Stage::Serving));
+        // A pod that a new leader finds running has had no cold start.
+        let (direct, found) = (!self.routes_via_service(pod), self.active_since == Some(now));
         let Some(pod) = self.pods.get_mut(uid) else { return };
         let (Some(address), Some(function)) = (pod.address(), self.functions.get_mut(&pod.function)) else { return };
         let (id, took) = (pod.function.clone(), age(pod.since, now));
         pod.enter(Stage::Serving, now);
-        (pod.last_used, pod.published) = (now, true);
+        (pod.last_used, pod.published, pod.problem) = (now, true, None);
+        if first {
+            function.last_active = now;
+        }
         function.proven.clone_from(&pod.revision);
         function.setback.take_if(|setback| setback.revision == pod.revision);
-        self.effects.push(Effect::Tell(None, ToRouter::Grant { function: id.clone(), pod: uid.clone(), address }));
-        self.effects.push(Effect::Loaded { function: function.key.clone(), took: Some(took) });
+        let grant = ToRouter::Grant { function: id.clone(), pod: uid.clone(), address, executor: pod.facts.executor };
+        self.effects.extend(direct.then_some(Effect::Tell(None, grant)));
+        self.effects.extend((!found).then(|| Effect::Loaded { function: function.key.clone(), took: Some(took) }));
         self.supply(&id, now);
     }
 
@@ -292,6 +326,7 @@ impl Ledger {
     pub(super) fn retire(&mut self, uid: &Uid, problem: Option<Problem>, now: Timestamp) {
         let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.stage != Stage::Unclaimed) else { return };
         let (was, id, revision) = (pod.stage, pod.function.clone(), pod.revision.clone());
+        let lived = age(pod.since, now);
         // A router can notice a dead runtime before its fetcher does, and then the exit is the better explanation.
         if was != Stage::Draining
             || problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED && !pod.has_exited())
@@ -307,6 +342,9 @@ impl Ledger {
         let Some(key) = self.functions.get(&id).filter(|it| it.members.contains(uid)).map(|it| it.key.clone()) else {
             return;
         };
+        if was == Stage::Serving && problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED) {
+            self.crashed(&id, lived, now);
+        }
         if let (Stage::Loading, Some(problem)) = (was, problem) {
             self.effects.push(Effect::Loaded { function: key.clone(), took: None });
             self.set_back(&id, &revision, problem, now);

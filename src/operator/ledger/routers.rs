@@ -112,12 +112,19 @@ impl Ledger {
             FromRouter::Report { used, drained } => {
                 entry.reported = Some(now);
                 for pod in used {
-                    self.pods.get_mut(&pod).into_iter().for_each(|pod| pod.last_used = now);
+                    let function = self.pods.get_mut(&pod).map_or(&pod, |pod| {
+                        pod.last_used = now;
+                        &pod.function
+                    });
+                    self.functions.get_mut(function).into_iter().for_each(|function| function.last_active = now);
                 }
                 for pod in drained {
                     let Some(pod) = self.pods.get_mut(&pod) else { continue };
                     pod.drained_by.insert(router.clone());
                     let record = self.functions.get(&pod.function).map(|function| function.key.clone());
+                    self.effects.extend(
+                        record.clone().filter(|_| !pod.is_pooled()).map(|key| Effect::Wake(MachineId::Function, key)),
+                    );
                     self.effects.extend(record.map(|key| Effect::Wake(MachineId::Record, key)));
                 }
             }
@@ -126,6 +133,9 @@ impl Ledger {
 
     fn want(&mut self, router: &Uid, uid: &Uid, pods: u32, now: Timestamp) {
         let Some(function) = self.functions.get_mut(uid) else { return };
+        if pods > 0 || function.demand.contains_key(router) {
+            function.last_active = now;
+        }
         if pods == 0 {
             function.demand.remove(router);
             return;

@@ -4,26 +4,31 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Effect, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
+use super::{Crashes, Effect, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
 use crate::{
     api::common::Problem,
     operator::{
         action::{MachineId, age},
         pod::facts::Origin,
     },
-    protocol::{Uid, router::ToRouter},
+    protocol::{Uid, fetcher::RUNTIME_EXITED, router::ToRouter},
     support::{Backoff, count},
 };
 
 /// How much longer a failed revision rests when no call is waiting for it.
 const UNATTENDED: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// A pod that has served for this long was not doomed from the start.
+const STABLE: Duration = Duration::from_secs(60);
 
 impl Ledger {
     pub(super) fn set_plan(&mut self, uid: &Uid, plan: Plan, now: Timestamp) {
         let Some(function) = self.functions.get_mut(uid).filter(|function| function.plan != plan) else { return };
         function.setback.take_if(|setback| plan.revision().is_some_and(|revision| revision != setback.revision));
+        function.crashes.take_if(|_| plan.revision() != function.plan.revision());
         function.plan = plan;
         self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
+        function.members.clone().iter().for_each(|pod| self.settle(pod, now));
         self.supply(uid, now);
     }
 
@@ -32,35 +37,82 @@ impl Ledger {
         let damning = !self.members(function).any(|pod| pod.stage == Stage::Serving && pod.revision == revision);
         let current = |function: &&mut FunctionEntry| function.plan.revision().is_none_or(|wanted| wanted == revision);
         let Some(function) = self.functions.get_mut(uid).filter(current) else { return };
-        let fresh = || Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+        let fresh = || Backoff::new(Duration::from_secs(1), LONGEST_REST);
         let mut backoff = function.setback.take().map_or_else(fresh, |setback| setback.backoff);
         let (revision, delay) = (revision.to_owned(), backoff.next());
         function.setback = Some(Setback { revision, problem, damning, at: now, delay, backoff });
     }
 
-    fn members<'a>(&'a self, function: &'a FunctionEntry) -> impl Iterator<Item = &'a Member> {
+    /// Notes that a pod's runtime exited after serving for `lived`.
+    pub(super) fn crashed(&mut self, uid: &Uid, lived: Duration, now: Timestamp) {
+        let Some(function) = self.functions.get_mut(uid) else { return };
+        let first = || Crashes {
+            count: 0,
+            rest_until: now,
+            backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(300)),
+        };
+        function.crashes = (lived < STABLE).then(|| {
+            let Crashes { count, mut backoff, .. } = function.crashes.take().unwrap_or_else(first);
+            Crashes {
+                count: count.saturating_add(1),
+                rest_until: now.checked_add(backoff.next()).unwrap_or(now),
+                backoff,
+            }
+        });
+    }
+
+    pub(super) fn lacks_pods(&self, function: &FunctionEntry) -> bool {
+        matches!(&function.plan, Plan::Pool(plan) if self.missing(function, plan) > 0)
+    }
+
+    /// The revision and the problem, while provisioned pods are held back because they keep exiting.
+    pub(super) fn crash_loop(&self, function: &FunctionEntry, now: Timestamp) -> Option<(String, Problem)> {
+        function.crashes.as_ref().filter(|it| it.count > 1 && now < it.rest_until && self.lacks_pods(function))?;
+        let problem =
+            Problem::new(RUNTIME_EXITED, "its pods keep exiting soon after they load; see the record's failures");
+        Some((function.plan.revision()?.to_owned(), problem))
+    }
+
+    pub(super) fn members<'a>(&'a self, function: &'a FunctionEntry) -> impl Iterator<Item = &'a Member> {
         function.members.iter().filter_map(|pod| self.pods.get(pod))
     }
 
     /// Pods of the planned revision that are needed with no call asking: provisioned ones, or one to replace old ones.
-    fn standing_need(&self, function: &FunctionEntry, plan: &PoolPlan) -> u32 {
+    fn standing_need(&self, function: &FunctionEntry, plan: &PoolPlan, now: Timestamp) -> u32 {
+        if function.crashes.as_ref().is_some_and(|crashes| now < crashes.rest_until) {
+            0
+        } else {
+            self.missing(function, plan)
+        }
+    }
+
+    fn missing(&self, function: &FunctionEntry, plan: &PoolPlan) -> u32 {
+        // A download can fail for a while, so it gets a few more tries even if nobody calls.
+        let refetch = function
+            .setback
+            .as_ref()
+            .is_some_and(|it| it.problem.reason == "FetchFailed" && it.delay < LONGEST_REST / 2);
         let current = |pod: &Member| pod.revision == plan.assignment.claim.revision;
         let replacing = self.members(function).any(|pod| pod.stage == Stage::Serving && !current(pod));
         let have = self.members(function).filter(|pod| pod.stage != Stage::Draining && current(pod)).count();
-        plan.min_pods.max(replacing.into()).saturating_sub(count(have))
+        plan.min_pods.max((replacing || refetch).into()).saturating_sub(count(have))
     }
 
-    pub(super) fn unattended_retry(&self, function: &FunctionEntry) -> Option<Timestamp> {
-        let (Plan::Pool(plan), Some(setback)) = (&function.plan, &function.setback) else { return None };
+    pub(super) fn unattended_retry(&self, function: &FunctionEntry, now: Timestamp) -> Option<Timestamp> {
+        let setback = function.setback.as_ref()?;
         let patience = if function.demand.is_empty() { UNATTENDED } else { 1 };
-        let needed = !function.demand.is_empty() || self.standing_need(function, plan) > 0;
+        let needed = match &function.plan {
+            Plan::Pool(plan) => !function.demand.is_empty() || self.standing_need(function, plan, now) > 0,
+            Plan::Deployed(_) => self.spoiled(function).next().is_some(),
+            Plan::Unknown | Plan::Blocked(_) => false,
+        };
         setback.at.checked_add(setback.delay * patience).ok().filter(|_| needed)
     }
 
     /// How many pods the function should be given now.
     pub(super) fn shortfall(&self, uid: &Uid, now: Timestamp) -> u32 {
         let Some(function @ FunctionEntry { plan: Plan::Pool(plan), .. }) = self.functions.get(uid) else { return 0 };
-        if self.unattended_retry(function).is_some_and(|at| now < at) {
+        if self.unattended_retry(function, now).is_some_and(|at| now < at) {
             return 0;
         }
         let revision = &plan.assignment.claim.revision;
@@ -68,7 +120,7 @@ impl Ledger {
         let wanted = function.demand.values().copied().max().unwrap_or(0);
         let coming_or_here =
             pods(&|pod| pod.stage == Stage::Serving || (pod.stage == Stage::Loading && pod.revision == *revision));
-        let needed = wanted.saturating_sub(coming_or_here).max(self.standing_need(function, plan));
+        let needed = wanted.saturating_sub(coming_or_here).max(self.standing_need(function, plan, now));
         let room = plan.max_pods.saturating_sub(pods(&|pod| pod.revision == *revision && pod.occupies()));
         // Until code has been seen to load, it gets one pod at a time, so that a burst cannot burn through the pool.
         let trusted = function.setback.is_none()
@@ -85,6 +137,7 @@ impl Ledger {
         let resting = function.setback.as_ref().filter(|setback| age(setback.at, now) < setback.delay && !loading);
         let (reason, load_failed) = match (&function.plan, resting) {
             (Plan::Unknown, _) => return,
+            (Plan::Deployed(_), _) => return self.supply_deployed(uid, now),
             (Plan::Blocked(reason), _) => (reason.clone(), false),
             (Plan::Pool(_), Some(setback)) => (setback.problem.reason.clone(), true),
             (Plan::Pool(plan), None) => return self.queue(uid, &plan.environment.clone(), now),

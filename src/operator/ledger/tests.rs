@@ -131,3 +131,37 @@ fn an_address_that_a_fetcher_only_claims_is_not_believed() {
     scene.world.ledger.lock().fetcher_said(&"a".into(), report, "10.9.9.9".parse().unwrap(), scene.now);
     assert_eq!(scene.assigned(), ["a=f"]);
 }
+
+#[test]
+fn a_revision_that_is_replaced_while_it_loads_never_serves() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.warm(&["a"]);
+    scene.want("f", 1);
+    scene.plan("f", "2", 500);
+    scene.fetcher("a", PodState::Loaded(claim("f", "1")));
+    assert_eq!(told(&scene), []);
+}
+
+#[test]
+fn provisioned_pods_that_exit_after_loading_are_replaced_ever_more_slowly() {
+    let mut scene = Scene::new();
+    scene.plan("f", "1", 500);
+    scene.warm(&["a", "b", "c"]);
+    let Plan::Pool(plan) = scene.world.ledger.lock().functions["f-uid"].plan.clone() else { panic!("no plan") };
+    scene
+        .world
+        .ledger
+        .lock()
+        .obey(Command::Plan("f-uid".into(), Plan::Pool(PoolPlan { min_pods: 1, ..plan })), scene.now);
+    for pod in ["a", "b"] {
+        assert_eq!(scene.assigned(), [format!("{pod}=f")]);
+        scene.fetcher(pod, PodState::Loaded(claim("f", "1")));
+        scene.fetcher(pod, PodState::Lost(claim("f", "1")));
+        assert!(scene.assigned().is_empty());
+        scene.pass(1300);
+        scene.world.ledger.lock().obey(Command::Retry("f-uid".into()), scene.now);
+    }
+    assert!(scene.assigned().is_empty());
+    assert!(scene.world.ledger.lock().function("f-uid", scene.now).unwrap().load_failure.is_some());
+}

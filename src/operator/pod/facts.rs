@@ -3,11 +3,14 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Pod, PodStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 
 use super::template::FETCHER;
 use crate::{
-    api::{common::Problem, labels},
+    api::{common::Problem, function::Executor, labels},
     protocol::{
         Uid,
         fetcher::{RUNTIME_EXITED, RUNTIME_PORT},
@@ -19,13 +22,14 @@ use crate::{
 pub enum Origin {
     /// Still in this pool ReplicaSet.
     Pool { pool: String, runtime: String },
-    /// Relabelled out of its pool.
+    /// Relabelled out of its pool, or made by the function's own Deployment.
     Claimed { function: Uid, revision: String },
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exit {
     pub reason: String,
+    pub at: Option<Time>,
     pub code: Option<i32>,
     pub log_tail: String,
 }
@@ -36,9 +40,12 @@ pub struct PodFacts {
     pub key: Key,
     pub created: Timestamp,
     pub environment: Uid,
+    pub executor: Executor,
     pub origin: Origin,
     pub ip: Option<IpAddr>,
     pub port: u16,
+    /// The runtime's container.
+    pub container: String,
     pub ready: bool,
     /// Its author gave it a readiness probe.
     pub probed: bool,
@@ -62,13 +69,18 @@ impl PodFacts {
         let (status, text) = (pod.status.as_ref().unwrap_or(&none), |name| label(meta, name).to_owned());
         let finished = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
         let evicted = status.reason.clone().filter(|_| finished);
-        let evicted =
-            evicted.map(|reason| Exit { reason, code: None, log_tail: status.message.clone().unwrap_or_default() });
+        let evicted = evicted.map(|reason| Exit {
+            reason,
+            at: None,
+            code: None,
+            log_tail: status.message.clone().unwrap_or_default(),
+        });
         Self {
             uid: uid(meta).into(),
             key: Key::of(meta),
             created: meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             environment: label(meta, labels::ENVIRONMENT_UID).into(),
+            executor: Executor::parse(label(meta, labels::EXECUTOR_TYPE)),
             origin: match label(meta, labels::MANAGED) {
                 "true" => Origin::Pool { pool: text(labels::POOL), runtime: text(labels::RUNTIME) },
                 _ => Origin::Claimed {
@@ -77,7 +89,13 @@ impl PodFacts {
                 },
             },
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
-            port: RUNTIME_PORT,
+            port: annotation(meta, labels::PORT).parse().unwrap_or(RUNTIME_PORT),
+            container: pod
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.containers.first())
+                .map(|it| it.name.clone())
+                .unwrap_or_default(),
             ready: is_ready(pod),
             probed: annotation(meta, labels::PROBED) == "true",
             terminating: meta.deletion_timestamp.is_some(),
@@ -102,9 +120,14 @@ fn exit(container: &ContainerStatus) -> Option<Exit> {
     let log = ended.message.as_deref().unwrap_or_default();
     Some(Exit {
         reason: ended.reason.clone().filter(|reason| reason == "OOMKilled").unwrap_or_else(|| RUNTIME_EXITED.into()),
+        at: ended.finished_at.clone(),
         code: Some(ended.exit_code),
-        log_tail: log[log.ceil_char_boundary(log.len().saturating_sub(2048))..].to_owned(),
+        log_tail: log_tail(log),
     })
+}
+
+pub fn log_tail(log: &str) -> String {
+    log[log.ceil_char_boundary(log.len().saturating_sub(2048))..].to_owned()
 }
 
 fn unschedulable(status: &PodStatus) -> Option<Problem> {
@@ -114,6 +137,7 @@ fn unschedulable(status: &PodStatus) -> Option<Problem> {
 
 fn obstacle(container: &ContainerStatus) -> Option<Problem> {
     let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+    let running = container.state.as_ref().is_some_and(|state| state.running.is_some()) || container.ready;
     let (name, image) = (&container.name, &container.image);
     let detail = waiting.and_then(|waiting| waiting.message.as_deref()).unwrap_or_default();
     match waiting.and_then(|waiting| waiting.reason.as_deref()) {
@@ -124,7 +148,7 @@ fn obstacle(container: &ContainerStatus) -> Option<Problem> {
         Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
             Some(Problem::new("ContainerCannotStart", format!("container {name} cannot start: {detail}")))
         }
-        _ => exit(container).filter(|_| container.restart_count > 0 && !container.ready).map(|exit| {
+        _ => exit(container).filter(|_| container.restart_count > 0 && !running).map(|exit| {
             let (code, last) = (exit.code.unwrap_or_default(), exit.log_tail.trim().lines().last().unwrap_or_default());
             Problem::new(
                 "ContainerCrashing",

@@ -1,6 +1,7 @@
 //! Function pods: how they are built from users' templates, and how they are read back.
 
+pub mod dedicated;
 pub mod facts;
-mod merge;
+pub mod merge;
 mod policy;
 pub mod template;

@@ -29,7 +29,7 @@ const STATE_VOLUME: &str = "fissile-state";
 pub const PRIVATE_VOLUMES: [&str; 2] = [CREDENTIALS_VOLUME, STATE_VOLUME];
 
 pub struct Template {
-    /// A PodSpec. The runtime is its first container, and the fetcher its second.
+    /// A PodSpec. The runtime is its first container, and the fetcher, if it has one, its second.
     pub spec: Value,
     pub labels: Value,
     pub annotations: Value,
@@ -75,7 +75,7 @@ pub fn network_policy(owner: &impl Watched, name: &str, selector: Value, world: 
     })
 }
 
-fn invalid(cause: String) -> Problem {
+pub(super) fn invalid(cause: String) -> Problem {
     Problem::new("InvalidPodTemplate", cause)
 }
 
@@ -185,7 +185,7 @@ fn base(runtime: &str, ca_config_map: &str, world: &World) -> Value {
 
 /// Fills in what the `restricted` Pod Security level asks for. `runAsNonRoot` would stop Fission's root runtimes, so
 /// it is set only where the namespace demands it.
-fn harden(pod: &mut Value, restricted: bool) {
+pub(super) fn harden(pod: &mut Value, restricted: bool) {
     let default = |slot: &mut Value, value: Value| {
         if slot.is_null() {
             *slot = value;
@@ -210,7 +210,7 @@ fn harden(pod: &mut Value, restricted: bool) {
 
 /// Labels or annotations that pods take from their owner. Left out: the operator's own, those that grant something,
 /// and those by which deployment tools would take a pod for theirs.
-fn inherited(from: &Option<std::collections::BTreeMap<String, String>>) -> Value {
+pub(super) fn inherited(from: &Option<std::collections::BTreeMap<String, String>>) -> Value {
     const PREFIXES: [&str; 9] = [
         "fissile.io/",
         "kubectl.kubernetes.io/",
@@ -222,8 +222,14 @@ fn inherited(from: &Option<std::collections::BTreeMap<String, String>>) -> Value
         "container.seccomp.",
         "k8s.v1.cni.cncf.io/",
     ];
-    const NAMES: [&str; 5] =
-        [labels::MANAGED, labels::FUNCTION_NAME, labels::FUNCTION_NAMESPACE, labels::FUNCTION_UID, labels::SERVED];
+    const NAMES: [&str; 6] = [
+        labels::MANAGED,
+        labels::ENVIRONMENT_UID,
+        labels::FUNCTION_NAME,
+        labels::FUNCTION_NAMESPACE,
+        labels::FUNCTION_UID,
+        labels::SERVED,
+    ];
     let passes = |name: &str| !NAMES.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix));
     let kept = from.iter().flatten().filter(|(name, _)| passes(name));
     Value::Object(kept.map(|(name, value)| (name.clone(), value.as_str().into())).collect::<Map<_, _>>())

@@ -9,10 +9,12 @@ mod tests;
 
 use jiff::Timestamp;
 
+pub use self::retiring::is_idle;
 use super::{
     action::{Machine, MachineId, Step, age},
     cache::Cache,
     conditions::{Conditions, Verdict},
+    function::service_address,
     ledger::{Command, FunctionView, Stage},
     world::World,
 };
@@ -69,6 +71,7 @@ impl Machine for RecordMachine {
             phase: phase(&view),
             revision: serving.first().filter(|_| outdated).map_or(&spec.revision, |old| &old.revision).clone(),
             serving_pods: count(serving.len()),
+            service_address: service_address(record, world),
             endpoints,
             load_failure,
             failures,
@@ -102,7 +105,14 @@ fn endpoints(view: &FunctionView) -> Vec<Endpoint> {
             _ => return None,
         };
         let (address, revision) = (pod.address()?.to_string(), pod.revision.clone());
-        Some(Endpoint { pod: pod.facts.key.name.clone(), uid: pod.facts.uid.to_string(), address, revision, state })
+        Some(Endpoint {
+            pod: pod.facts.key.name.clone(),
+            uid: pod.facts.uid.to_string(),
+            address,
+            revision,
+            executor: pod.facts.executor,
+            state,
+        })
     });
     let mut listed: Vec<_> = listed.collect();
     listed.sort_by_key(|endpoint| (endpoint.state != EndpointState::Serving, endpoint.pod.clone()));

@@ -8,13 +8,16 @@ use k8s_openapi::api::core::v1::Pod;
 use crate::{
     api::{
         FunctionServiceRecord,
+        common::Problem,
         record::{EndpointState, Failure},
     },
     operator::{
         action::{Action, Step, Target},
         conditions::stamp,
         ledger::{FunctionView, Member, Stage},
+        pod::facts::Exit,
     },
+    protocol::fetcher::RUNTIME_EXITED,
     support::seconds,
 };
 
@@ -23,6 +26,8 @@ const KEPT_FAILURES: usize = 5;
 const EXIT_REPORT: Duration = Duration::from_secs(10);
 /// How long past `functionTimeout` a stream or WebSocket may keep a retired pod.
 const MAX_DRAIN: Duration = Duration::from_secs(3600);
+/// How long a Deployment's retired pod waits to be scaled away before it is replaced instead.
+const SCALE_DOWN: Duration = Duration::from_secs(10);
 /// A router that comes or goes changes who must report, and wakes no record.
 const RECHECK: Duration = Duration::from_secs(2);
 
@@ -45,13 +50,37 @@ pub fn reap(
         {
             continue;
         }
+        // A Deployment would replace the pod, so it is left to go with its Deployment, or as that scales to zero.
+        let mut in_the_way = || {
+            pod.facts.executor == record.spec.executor && (view.in_demand || step.elapsed(pod.since, SCALE_DOWN, now))
+        };
+        if !pod.is_pooled() && pod.problem.is_none() && !in_the_way() {
+            continue;
+        }
         let name = &pod.facts.key.name;
         // The pod goes only once the stored status has both unpublished it and recorded why.
         match failure(pod, now).filter(|_| status.failures.iter().all(|failure| failure.pod != *name)) {
+            Some(failure) if failure.exit_code.is_none() && pod.log_tail.is_none() => {
+                step.push(Action::ReadLog {
+                    pod: Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid),
+                    container: pod.facts.container.clone(),
+                });
+                step.again_in(Duration::ZERO);
+            }
             Some(failure) => new.push(failure),
             None if status.endpoints.iter().any(|it| it.pod == *name && it.state == EndpointState::Serving) => {}
             None => step.push(Action::Delete(Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid))),
         }
+    }
+    // A Deployment's pod outlives its runtime's exits. The newest are kept.
+    let newest = status.failures.iter().filter_map(|failure| failure.time.as_ref()).max();
+    let restarted =
+        view.members.iter().filter(|pod| !pod.is_pooled() && pod.stage != Stage::Draining && !pod.is_leaving());
+    for (pod, exit) in
+        restarted.filter_map(|pod| Some((pod, pod.facts.exit.as_ref().filter(|exit| exit.at.as_ref() > newest)?)))
+    {
+        let problem = Problem::new(RUNTIME_EXITED, "the runtime exited");
+        new.push(Failure { time: exit.at.clone(), ..describe(pod, problem, Some(exit.clone()), now) });
     }
     new.truncate(KEPT_FAILURES);
     let mut failures = [status.failures, new.clone()].concat();
@@ -61,19 +90,22 @@ pub fn reap(
 
 fn failure(pod: &Member, now: Timestamp) -> Option<Failure> {
     let problem = pod.problem.clone().filter(|_| !pod.is_leaving())?;
-    let exit = pod.facts.exit.clone().filter(|_| pod.has_exited());
+    Some(describe(pod, problem, pod.facts.exit.clone().filter(|_| pod.has_exited()), now))
+}
+
+fn describe(pod: &Member, problem: Problem, exit: Option<Exit>, now: Timestamp) -> Failure {
     let message = match &exit {
         Some(exit) if exit.reason == "OOMKilled" => "the runtime ran out of memory; raise its memory limit".to_owned(),
         Some(exit) => exit.code.map_or(exit.reason.clone(), |code| format!("{problem} with code {code}")),
         None => problem.message,
     };
-    Some(Failure {
+    Failure {
         time: Some(stamp(now)),
         pod: pod.facts.key.name.clone(),
         revision: pod.revision.clone(),
         reason: exit.as_ref().map_or(problem.reason, |exit| exit.reason.clone()),
         message,
         exit_code: exit.as_ref().and_then(|exit| exit.code),
-        log_tail: exit.map(|exit| exit.log_tail).unwrap_or_default(),
-    })
+        log_tail: exit.map(|exit| exit.log_tail).or_else(|| pod.log_tail.clone()).unwrap_or_default(),
+    }
 }

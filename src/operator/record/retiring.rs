@@ -21,24 +21,37 @@ const IDLE_PACE: usize = 4;
 
 pub fn retire(step: &mut Step, spec: &FunctionServiceRecordSpec, view: &FunctionView, now: Timestamp) {
     let current = |pod: &Member| pod.revision == spec.revision;
-    for pod in view.members.iter().filter(|pod| pod.stage == Stage::Loading) {
-        if step.elapsed(pod.since, seconds(spec.specialization_timeout) + LOAD_SLACK, now) {
-            let problem =
-                Problem::new("SpecializationTimeout", "the pod's fetcher did not report within SpecializationTimeout");
-            step.command(Command::Retire(pod.uid(), Some(problem)));
+    for pod in view.members.iter().filter(|pod| pod.stage == Stage::Loading && pod.problem.is_none()) {
+        let (limit, slack) = (spec.specialization_timeout, if pod.is_pooled() { LOAD_SLACK } else { Duration::ZERO });
+        if step.elapsed(pod.since, seconds(limit) + slack, now) {
+            let reason = if pod.is_pooled() || pod.is_fetching() { "SpecializationTimeout" } else { "PodNotReady" };
+            let problem = Problem::new(reason, format!("a pod was not ready within SpecializationTimeout ({limit} s)"));
+            step.command(if pod.is_pooled() {
+                Command::Retire(pod.uid(), Some(problem))
+            } else {
+                Command::Overdue(pod.uid(), problem)
+            });
         }
     }
 
     let mut serving: Vec<&Member> = view.members.iter().filter(|pod| pod.stage == Stage::Serving).collect();
+    let replaced = serving.iter().any(|pod| current(pod));
+    // A Deployment rolls and sheds its own pods.
+    serving.retain(|pod| pod.is_pooled() || pod.facts.executor != spec.executor);
     serving.sort_by_key(|pod| std::cmp::Reverse((current(pod), pod.last_used)));
-    let replaced = serving.first().is_some_and(|pod| current(pod));
-    let kept = serving.iter().filter(|pod| current(pod) || !replaced).count().min(spec.concurrency as usize);
+    let kept = if replaced {
+        serving.iter().filter(|pod| current(pod)).count().min(spec.concurrency as usize)
+    } else {
+        serving.len()
+    };
     for pod in serving.split_off(kept) {
         step.command(Command::Retire(pod.uid(), None));
     }
+    serving.retain(|pod| pod.is_pooled());
 
-    // While nothing can replace it, the last old pod is all that keeps the function alive.
-    let spared = spec.retain_pods.max(spec.min_pods).max((!replaced).into()) as usize;
+    // While a new revision does not load, the last old pod is all that keeps the function alive. But a deleted Secret
+    // or Package is meant to stop it.
+    let spared = spec.retain_pods.max(spec.min_pods).max((!replaced && !spec.revision.is_empty()).into()) as usize;
     let shed =
         view.members.iter().filter(|pod| pod.stage == Stage::Draining && age(pod.since, now) < Duration::from_secs(1));
     let mut allowance = IDLE_PACE.saturating_sub(shed.count());

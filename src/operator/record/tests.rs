@@ -72,6 +72,7 @@ fn old_pods_serve_until_the_new_revision_has_loaded_and_outlive_one_that_does_no
     record.spec.revision = "2".into();
     scene.plan("f", "2", 5);
     scene.fetcher("b", PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad")));
+    scene.world.ledger.lock().obey(Command::Log("b".into(), "trace".into()), scene.now);
     scene.pass(9_000_000);
     scene.report(&[], &[]);
     assert_eq!(settle(&scene, &mut record), ["b"]);
@@ -92,7 +93,7 @@ fn a_dead_runtime_keeps_its_pod_until_the_cause_is_on_record() {
     scene.fetcher("a", PodState::Lost(claim("f", "1")));
     scene.report(&[], &["a"]);
     assert!(settle(&scene, &mut record).is_empty());
-    let exit = Exit { reason: "OOMKilled".into(), code: Some(137), log_tail: "last words".into() };
+    let exit = Exit { reason: "OOMKilled".into(), at: None, code: Some(137), log_tail: "last words".into() };
     scene.world.ledger.lock().pod_seen(PodFacts { exit: Some(exit), ..generic("a", "pool") }, scene.now);
     assert!(deleted(&scene.step::<RecordMachine>(&record)).is_empty());
     assert_eq!(settle(&scene, &mut record), ["a"]);

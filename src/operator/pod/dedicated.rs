@@ -1,0 +1,144 @@
+//! The pods of a function that has a Deployment: an Environment's pod that specializes itself, or the user's own image.
+
+use k8s_openapi::api::core::v1::PodSpec;
+use serde_json::{Value, json};
+
+use super::{
+    merge::{merge, parse},
+    policy,
+    template::{Template, harden, inherited, invalid},
+};
+use crate::{
+    api::{Function, common::Problem, labels},
+    operator::action::hash,
+    protocol::fetcher::{Assignment, CONFIGS_DIR, FETCHER_PORT, SECRETS_DIR, SERVING_PATH},
+    support::kubernetes::Key,
+};
+
+/// Where the fetcher finds the revision's ConfigMap, and the one key in it.
+pub const MOUNTED_CODE: (&str, &str) = ("/var/run/fissile-code", "code");
+/// For routers and Services to stop sending to a deleted pod.
+const WITHDRAWAL_SECONDS: u32 = 5;
+
+fn append(list: &mut Value, item: Value) {
+    match list.as_array_mut() {
+        Some(items) => items.push(item),
+        None => *list = json!([item]),
+    }
+}
+
+/// How long a deleted pod needs to finish any call that it may have.
+fn drain_seconds(function: &Function) -> u32 {
+    let streaming = function.spec.streaming.as_ref().map_or(0, |streaming| streaming.max_duration_seconds);
+    function.spec.timeout_seconds().max(streaming).saturating_add(WITHDRAWAL_SECONDS)
+}
+
+impl Template {
+    /// An Environment's pod, made over for one function. `grace_is_set` says that the Environment chose its own.
+    pub fn dedicate(mut self, function: &Function, grace_is_set: bool) -> Self {
+        let grace = &mut self.spec["terminationGracePeriodSeconds"];
+        if !grace_is_set && grace.as_u64().is_some_and(|grace| grace < drain_seconds(function).into()) {
+            *grace = drain_seconds(function).into();
+        }
+        // On the runtime's container if it is free, because a restart then resets it at once.
+        let probed = usize::from(self.spec["containers"][0].get("readinessProbe").is_some());
+        self.spec["containers"][probed]["readinessProbe"] = json!({
+            "httpGet": {"path": SERVING_PATH, "port": FETCHER_PORT}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 1,
+        });
+        self.configure(function, false);
+        self.runtime = hash(&json!([self.runtime, self.spec["terminationGracePeriodSeconds"]]));
+        self
+    }
+
+    /// Has the fetcher specialize by itself. `config_map` holds the code, unless that is at a URL.
+    pub fn assign(&mut self, assignment: &Assignment, config_map: Option<&str>) {
+        // The kubelet would expand `$(NAME)` in an argument.
+        let payload = json!(assignment).to_string().replace('$', "$$");
+        append(&mut self.spec["containers"][1]["args"], format!("--specialize={payload}").into());
+        if let Some(name) = config_map {
+            append(&mut self.spec["volumes"], json!({"name": "fissile-code", "configMap": {"name": name}}));
+            append(
+                &mut self.spec["containers"][1]["volumeMounts"],
+                json!({"name": "fissile-code", "mountPath": MOUNTED_CODE.0}),
+            );
+        }
+    }
+
+    /// The user's own image, with no fetcher.
+    pub fn of_container(function: &Function, restricted: bool) -> Result<Self, Problem> {
+        let (pod, port) = own_pod(function).map_err(invalid)?;
+        let drain = i64::from(drain_seconds(function));
+        let grace = pod.termination_grace_period_seconds.unwrap_or(drain + 30);
+        let mut container = json!({"name": pod.containers.first().map(|main| &main.name)});
+        // Nothing in the pod can tell when its calls have ended, so SIGTERM is held back for as long as one may take.
+        if let seconds @ 1.. = drain.min(grace) {
+            container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": seconds}}});
+        }
+        let mut spec = json!({"containers": [container], "terminationGracePeriodSeconds": grace});
+        merge(&mut spec, &json!(pod));
+        if spec["containers"][0].get("readinessProbe").is_none() {
+            spec["containers"][0]["readinessProbe"] =
+                json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "timeoutSeconds": 5});
+        }
+        let runtime = hash(&json!([pod, drain]));
+        harden(&mut spec, restricted);
+        let annotations = json!({labels::PORT: port.to_string(), labels::PROBED: "true"});
+        let mut template = Self { spec, labels: json!({}), annotations, runtime };
+        template.configure(function, true);
+        Ok(template)
+    }
+
+    /// Gives the main container the function's resources, variables, Secrets and ConfigMaps, and the pod its metadata.
+    fn configure(&mut self, function: &Function, as_variables: bool) {
+        let (spec, namespace) = (&function.spec, Key::of(&function.metadata).namespace);
+        let kinds = [
+            (&spec.secrets, SECRETS_DIR, "secret", "secretName"),
+            (&spec.configmaps, CONFIGS_DIR, "configMap", "name"),
+        ];
+        for (mounts, root, kind, name_field) in kinds {
+            for (index, mount) in mounts.iter().flatten().enumerate() {
+                let main = &mut self.spec["containers"][0];
+                if as_variables {
+                    append(&mut main["envFrom"], json!({format!("{kind}Ref"): {"name": mount.name}}));
+                }
+                let (volume, path) = (
+                    format!("fissile-{}-{index}", kind.to_lowercase()),
+                    format!("{root}/{}", mount.folder(&namespace)),
+                );
+                let repeated =
+                    main["volumeMounts"].as_array().is_some_and(|all| all.iter().any(|it| it["mountPath"] == path));
+                if !repeated && (!as_variables || !mount.mount_path.is_empty()) {
+                    append(&mut main["volumeMounts"], json!({"name": volume, "mountPath": path, "readOnly": true}));
+                    append(&mut self.spec["volumes"], json!({"name": volume, kind: {name_field: mount.name}}));
+                }
+            }
+        }
+        let own = json!({"resources": spec.resources.requirements(), "env": spec.env, "envFrom": spec.env_from});
+        merge(&mut self.spec["containers"][0], &own);
+        for (pod, function) in
+            [(&mut self.labels, &function.metadata.labels), (&mut self.annotations, &function.metadata.annotations)]
+        {
+            merge(pod, &inherited(function));
+        }
+    }
+}
+
+/// The podspec, checked and with its main container first, and that container's port.
+fn own_pod(function: &Function) -> Result<(PodSpec, i32), String> {
+    let mut pod: PodSpec = parse("podspec", &json!(function.spec.podspec.clone().unwrap_or_default()))?;
+    policy::check_pod("podspec", &pod)?;
+    let name = Key::of(&function.metadata).name;
+    let main = pod.containers.iter().position(|it| it.name == name).or((pod.containers.len() == 1).then_some(0));
+    pod.containers.swap(0, main.ok_or_else(|| format!("podspec needs one container, or one named {name:?}"))?);
+    let main = &mut pod.containers[0];
+    if main.name.is_empty() {
+        main.name = labels::dns_label(&name, 63);
+    }
+    match main.ports.as_deref() {
+        Some([port]) if (1..=65535).contains(&port.container_port) => {
+            let port = port.container_port;
+            Ok((pod, port))
+        }
+        _ => Err(format!("podspec.containers[{}].ports needs exactly one port, the one that serves HTTP", main.name)),
+    }
+}
