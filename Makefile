@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test bench generate
+.PHONY: build prerequisites up down demo lint unit e2e test test-addons bench generate
 
 build:
 	$(CARGO) build $(RELEASE)
@@ -29,7 +29,7 @@ demo: up
 lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy $(RELEASE) --all-targets -- -D warnings
-	$(CARGO) clippy $(RELEASE) --test e2e -- -D warnings
+	$(CARGO) clippy $(RELEASE) --test e2e --test addons -- -D warnings
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	hack/env runtimes/check lint
 
@@ -42,8 +42,12 @@ e2e: up
 
 test: up lint unit e2e
 
+test-addons: up
+	hack/addons
+	hack/cargo-in-cluster test addons $(FILTER)
+
 bench: up
-	hack/cargo-in-cluster bench cluster --bench
+	hack/cargo-in-cluster bench cluster --bench $(FILTER)
 
 generate:
 	$(CARGO) run --release -- generate .

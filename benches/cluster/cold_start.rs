@@ -9,15 +9,13 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use kube::{
-    api::{Patch, PatchParams},
-    core::Request,
-};
+use kube::api::{Patch, PatchParams};
 
 use crate::{
+    api_server::ApiServer,
     harness::*,
     measure::{Report, Series, wait_for_quiet},
 };
@@ -44,7 +42,7 @@ pub fn run() -> Report {
         eprint!("\rcold_start: {done} of {FUNCTIONS}");
         let pod = wait_for_full_pools(&ns);
         floor.push(time_floor(&ns, &pod, name));
-        patch.push(api.time_patch(&ns, &pod));
+        patch.push(time_patch(&api, &ns, &pod));
         // Last, since it sets off a refill.
         cold.push(time_cold_call(&ns, name));
         ns.kubectl(&["delete", &format!("function/{name}"), &format!("pod/{pod}"), "--wait=false"]);
@@ -53,7 +51,7 @@ pub fn run() -> Report {
 
     let (median, budget) = (cold.median(), floor.median() + patch.median());
     let target = format!("median first call ({median:.2} ms) <= floor + PATCH ({budget:.2} ms)");
-    Report { series: vec![cold, floor, patch], target, met: median <= budget }
+    Report { series: vec![cold, floor, patch], memory: Vec::new(), target, met: median <= budget }
 }
 
 fn code(name: &str) -> String {
@@ -131,27 +129,7 @@ pub fn print_floor() {
     );
 }
 
-/// A direct connection: kubectl would add its own start, and `kubectl proxy` a hop.
-struct ApiServer {
-    client: kube::Client,
-    runtime: tokio::runtime::Runtime,
-}
-
-impl ApiServer {
-    fn connect() -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { client: runtime.block_on(kube::Client::try_default()).unwrap(), runtime }
-    }
-
-    fn time_patch(&self, ns: &Namespace, pod: &str) -> Duration {
-        let pods = Request::new(format!("/api/v1/namespaces/{}/pods", ns.name));
-        let label = Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}}));
-        let request = pods.patch(pod, &PatchParams::default(), &label).unwrap();
-        // Opens the connection, if it is not open.
-        self.runtime.block_on(self.client.apiserver_version()).unwrap();
-        wait_for_quiet();
-        let start = Instant::now();
-        self.runtime.block_on(self.client.request_text(request)).unwrap();
-        start.elapsed()
-    }
+fn time_patch(api: &ApiServer, ns: &Namespace, pod: &str) -> Duration {
+    let label = Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}}));
+    api.send_when_quiet(ApiServer::pods(ns).patch(pod, &PatchParams::default(), &label).unwrap()).elapsed()
 }

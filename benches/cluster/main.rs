@@ -6,8 +6,10 @@
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
+mod api_server;
 mod cold_start;
 mod measure;
+mod wake;
 
 use std::{env, fs, process::ExitCode};
 
@@ -16,7 +18,7 @@ use measure::Report;
 
 type Scenario = fn() -> Report;
 
-const SCENARIOS: &[(&str, Scenario)] = &[("cold_start", cold_start::run)];
+const SCENARIOS: &[(&str, Scenario)] = &[("cold_start", cold_start::run), ("wake", wake::run)];
 
 fn main() -> ExitCode {
     if env::args().any(|argument| argument == cold_start::FLOOR_FLAG) {

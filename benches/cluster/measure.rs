@@ -40,6 +40,8 @@ impl Series {
 /// What a scenario measured, and whether that meets its target.
 pub struct Report {
     pub series: Vec<Series>,
+    /// Working sets, in MiB.
+    pub memory: Vec<(&'static str, f64)>,
     pub target: String,
     pub met: bool,
 }
@@ -50,7 +52,9 @@ impl Report {
             let [median, p90, max] = series.summary();
             json!({"name": series.name, "median": median, "p90": p90, "max": max, "samples": series.samples})
         });
-        json!({"unit": "ms", "series": series.collect::<Value>(), "target": self.target, "met": self.met})
+        let memory = self.memory.iter().map(|(name, mebibytes)| json!({"name": name, "mebibytes": mebibytes}));
+        let (series, memory): (Value, Value) = (series.collect(), memory.collect());
+        json!({"unit": "ms", "series": series, "memory": memory, "target": self.target, "met": self.met})
     }
 }
 
@@ -60,6 +64,9 @@ impl fmt::Display for Report {
         for series in &self.series {
             let [median, p90, max] = series.summary();
             writeln!(f, "{:<36}{:>8}{median:>9.2}{p90:>9.2}{max:>9.2}", series.name, series.samples.len())?;
+        }
+        for (name, mebibytes) in &self.memory {
+            writeln!(f, "{name}: {mebibytes:.1} MiB")?;
         }
         write!(f, "{}: {}", self.target, if self.met { "met" } else { "NOT MET" })
     }

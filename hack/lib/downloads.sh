@@ -47,3 +47,11 @@ download_node() {
   mkdir -p "$2"
   tar -xf "$archive" -C "$2" --strip-components 1 --no-same-owner
 }
+
+download_go() {
+  local url
+  url=https://dl.google.com/go/go$1.linux-$(architecture).tar.gz
+  fetch "$url" "$url.sha256"
+  mkdir -p "$2"
+  tar -xf "${url##*/}" -C "$2" --strip-components 1 --no-same-owner
+}

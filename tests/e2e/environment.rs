@@ -91,7 +91,7 @@ fn a_template_with_host_access_or_privilege_is_invalid_and_makes_no_pool() {
     let ns = Namespace::new("bans");
     let podspec = |podspec| json!({"podspec": podspec});
     let security = |context| json!({"container": {"securityContext": context}});
-    let init = json!({"name": "init", "image": "fissile.local/busybox:dev", "securityContext": {"privileged": true}});
+    let init = json!({"name": "init", "image": BUSYBOX_IMAGE, "securityContext": {"privileged": true}});
     let bans = [
         ("hostNetwork", podspec(json!({"hostNetwork": true}))),
         ("hostPID", podspec(json!({"hostPID": true}))),

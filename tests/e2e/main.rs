@@ -6,12 +6,15 @@
 mod harness;
 
 mod api;
+mod container;
 mod environment;
 mod failures;
+mod newdeploy;
 mod packages;
 mod pool;
 mod roles;
 mod routing;
 mod runtimes;
+mod scaling;
 mod streaming;
 mod update;

@@ -118,3 +118,36 @@ fn restarting_or_stopping_a_role_under_load_fails_no_warm_call_and_loses_no_pod(
     assert_eq!(pods_behind(&replies), [warm].into());
     assert!(ns.pods("").is_superset(&pods), "some of {pods:?} were deleted");
 }
+
+#[test]
+fn a_newdeploy_pod_loads_its_code_with_no_operator_and_is_ready_only_while_it_holds_it() {
+    let ns = Namespace::exclusive("self-specialize");
+    // Slow to load, so that a pod which is Ready too soon is caught with no code.
+    let slow = json!({"code": probe_with("time.sleep(2)")});
+    ns.deploy(&[python(0), newdeploy("probe", json!({"MinScale": 1}), slow)]);
+    let first = ns.call("/probe").pod();
+    let ready_pod = |what: &str, accept: &dyn Fn(&Value) -> bool| {
+        let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
+        let wanted = |pod: &Value| accept(pod) && pod.list("/status/conditions").iter().any(is_ready);
+        let found = || ns.list("pods", "functionName=probe").into_iter().find(wanted);
+        let pod = until(what, found, Option::is_some).unwrap();
+        let runtime = SocketAddr::new(pod.text("/status/podIP").parse().unwrap(), 8888);
+        Call::new("GET", runtime, "/").send().pod()
+    };
+
+    let outage = Outage::begin();
+    ns.call("/probe/die").assert_error(502, "function_error");
+    let restarted = |status: &Value| status["name"] == "python" && status["restartCount"] == 1;
+    let has_restarted = |pod: &Value| pod.list("/status/containerStatuses").iter().any(restarted);
+    assert_eq!(ready_pod("the restarted pod is Ready", &has_restarted), first);
+
+    ns.kubectl(&["delete", "pod", &first, "--wait=false"]);
+    let second = ready_pod("another pod is Ready", &|pod| pod.name() != first);
+
+    drop(outage);
+    wait_for_rollout("operator");
+    ns.wait("fsr/probe", "lists the new pod", |record| {
+        record.list("/status/endpoints").iter().any(|endpoint| endpoint["pod"] == second)
+    });
+    assert_eq!(ns.call("/probe").pod(), second);
+}

@@ -3,10 +3,7 @@
 use std::{
     io::{self, BufRead, BufReader, Cursor, Write},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, Mutex},
     thread,
 };
 
@@ -40,11 +37,11 @@ pub fn literal(bytes: impl AsRef<[u8]>) -> Value {
     json!({"literal": base64(bytes)})
 }
 
-/// Serves one file at `/file`, and 404 elsewhere, until the process ends.
+/// Serves one file at `/file` with any query, and 404 elsewhere, until the process ends.
 pub struct FileServer {
     pub address: SocketAddr,
     checksum: String,
-    requests: Arc<AtomicUsize>,
+    targets: Arc<Mutex<Vec<String>>>,
 }
 
 impl FileServer {
@@ -55,13 +52,12 @@ impl FileServer {
 
     pub fn at(ip: IpAddr, content: Vec<u8>) -> Self {
         let listener = TcpListener::bind((ip, 0)).unwrap();
-        let requests = Arc::new(AtomicUsize::new(0));
+        let targets = Arc::default();
         let server =
-            Self { address: listener.local_addr().unwrap(), checksum: sha256(&content), requests: requests.clone() };
+            Self { address: listener.local_addr().unwrap(), checksum: sha256(&content), targets: Arc::clone(&targets) };
         thread::spawn(move || {
             for socket in listener.incoming() {
-                requests.fetch_add(1, Ordering::Relaxed);
-                if let Err(error) = socket.and_then(|socket| answer(&socket, &content)) {
+                if let Err(error) = socket.and_then(|socket| answer(&socket, &content, &targets)) {
                     eprintln!("a download failed: {error}");
                 }
             }
@@ -79,15 +75,22 @@ impl FileServer {
     }
 
     pub fn requests(&self) -> usize {
-        self.requests.load(Ordering::Relaxed)
+        self.targets().len()
+    }
+
+    /// The path and query of each request so far.
+    pub fn targets(&self) -> Vec<String> {
+        self.targets.lock().unwrap().clone()
     }
 }
 
-fn answer(mut socket: &TcpStream, content: &[u8]) -> io::Result<()> {
+fn answer(mut socket: &TcpStream, content: &[u8], targets: &Mutex<Vec<String>>) -> io::Result<()> {
     socket.set_read_timeout(Some(seconds(10)))?;
     let head: Vec<_> =
         BufReader::new(socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let found = head.first().is_some_and(|line| line.starts_with("GET /file "));
+    let target = head.first().and_then(|line| line.strip_prefix("GET ")?.split(' ').next()).unwrap_or_default();
+    targets.lock().unwrap().push(target.to_owned());
+    let found = target.split('?').next() == Some("/file");
     let (status, body) = if found { ("200 OK", content) } else { ("404 Not Found", &[][..]) };
     let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
     socket.write_all(&[head.as_bytes(), body].concat())

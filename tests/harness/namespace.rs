@@ -44,7 +44,7 @@ impl Namespace {
             let output = try_kubectl(namespace, &command.split(' ').collect::<Vec<_>>(), "");
             eprintln!("--- kubectl -n {namespace} {command}\n{}", output.unwrap_or_else(|complaint| complaint));
         };
-        show(&self.name, "get fissile,replicasets,pods --output=wide");
+        show(&self.name, "get fissile,deployments,services,hpa,replicasets,pods --output=wide");
         show(
             &self.name,
             r#"get fissile --output=jsonpath={range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#,
@@ -122,6 +122,24 @@ impl Namespace {
 
     pub fn pods_of(&self, function: &str) -> BTreeSet<String> {
         self.pods(&format!("functionName={function}"))
+    }
+
+    /// The function's one object of this kind, such as `deployment`.
+    #[track_caller]
+    pub fn part_of(&self, function: &str, kind: &str) -> Value {
+        let parts = || self.list(kind, &format!("functionName={function}"));
+        until(&format!("{function} has one {kind}"), parts, |parts| parts.len() == 1).remove(0)
+    }
+
+    /// Waits until the function's record has this many pods that take calls, and returns their names.
+    #[track_caller]
+    pub fn wait_serving(&self, function: &str, count: usize) -> BTreeSet<String> {
+        let serving = || {
+            let record = self.get(&format!("fsr/{function}"));
+            let serving = record.list("/status/endpoints").iter().filter(|endpoint| endpoint["state"] == "Serving");
+            serving.map(|endpoint| endpoint.text("/pod").to_owned()).collect::<BTreeSet<_>>()
+        };
+        until(&format!("{count} pods serve {function}"), serving, |pods| pods.len() == count)
     }
 
     /// Whether the pod exists and is not terminating.

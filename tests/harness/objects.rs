@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 pub const PYTHON_IMAGE: &str = "fissile.local/python:dev";
 pub const NODE_IMAGE: &str = "fissile.local/node:dev";
+pub const BUSYBOX_IMAGE: &str = "fissile.local/busybox:dev";
 
 /// The source of a function that does what the request's path names.
 pub const PROBE: &str = include_str!("probe.py");
@@ -40,6 +41,28 @@ pub fn function(name: &str, spec: Value) -> Value {
         defaults["code"] = PROBE.into();
     }
     object("Function", name, merged(defaults, spec))
+}
+
+fn executed_by(executor: &str, scale: Value, spec: Value) -> Value {
+    merged(json!({"InvokeStrategy": {"ExecutionStrategy": merged(json!({"ExecutorType": executor}), scale)}}), spec)
+}
+
+/// As [`function`]. `scale` is the rest of the ExecutionStrategy.
+pub fn newdeploy(name: &str, scale: Value, spec: Value) -> Value {
+    function(name, executed_by("newdeploy", scale, spec))
+}
+
+/// By default [`probe_container`], with a short timeout: a deleted pod lingers for that long.
+pub fn container_function(name: &str, scale: Value, spec: Value) -> Value {
+    let defaults = json!({"podspec": {"containers": [probe_container(json!({}))]}, "functionTimeout": 5});
+    object("Function", name, executed_by("container", scale, merged(defaults, spec)))
+}
+
+/// The probe in a server of its own, on a port that no runtime uses.
+pub fn probe_container(changes: Value) -> Value {
+    let command = ["python3", "-c", include_str!("probe_server.py"), PROBE];
+    let ports = json!([{"containerPort": 8080}]);
+    merged(json!({"name": "server", "image": PYTHON_IMAGE, "command": command, "ports": ports}), changes)
 }
 
 pub fn package(name: &str, deployment: Value) -> Value {

@@ -32,6 +32,13 @@ def sleep():
     return {"pod": POD, "sharing": sharing}
 
 
+def burn():
+    end = time.thread_time() + float(request.args["seconds"])
+    while time.thread_time() < end:
+        pass
+    return {"pod": POD}
+
+
 def events():
     count, gap = int(request.args["count"]), float(request.args.get("gap", 1))
 
@@ -85,7 +92,7 @@ def allocate():
     return str(len(b"x" * (int(request.args["mebibytes"]) << 20)))
 
 
-ACTIONS = [sleep, events, relay, mirror, read, files, variables, fail, hang, die, allocate]
+ACTIONS = [sleep, burn, events, relay, mirror, read, files, variables, fail, hang, die, allocate]
 
 
 def main():

@@ -1,0 +1,170 @@
+//! Waking a newdeploy function from zero, beside the start of a bare pod of the same image; and, with no target, what
+//! each executor costs when warm and when idle.
+//!
+//! The wake runs from the call to its answer. The bare pod runs from the request that creates it until its port
+//! accepts, which is well before its status says so. The two take turns, and swap places in each round.
+
+use std::{
+    io::{BufRead, BufReader},
+    net::{IpAddr, SocketAddr, TcpStream},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{Receiver, channel},
+    thread,
+    time::Duration,
+};
+
+use kube::api::PostParams;
+
+use crate::{
+    api_server::ApiServer,
+    harness::*,
+    measure::{Report, Series, wait_for_quiet},
+};
+
+const ROUNDS: usize = 15;
+const CONTAINER_WAKES: usize = 5;
+const WARM_CALLS: usize = 500;
+const TARGET_RATIO: f64 = 1.1;
+/// A refused connection costs some microseconds, so this takes about a hundredth of a core.
+const KNOCK_INTERVAL: Duration = Duration::from_millis(3);
+
+pub fn run() -> Report {
+    let ns = Namespace::exclusive("bench");
+    let hello = json!({"code": "def main():\n    return 'hello'\n", "idletimeout": 600});
+    let mut objects = vec![python(1), function("pooled", hello.clone())];
+    objects.push(newdeploy("running", json!({"MinScale": 1}), hello.clone()));
+    objects.extend((0..ROUNDS).map(|round| newdeploy(&format!("f{round}"), json!({}), hello.clone())));
+    objects.extend((0..CONTAINER_WAKES).map(|round| httpd(&format!("c{round}"))));
+    ns.deploy(&objects);
+
+    let pooled = time_warm_calls(&ns, "pooled", "warm call: poolmgr");
+    let running = time_warm_calls(&ns, "running", "warm call: newdeploy");
+
+    let api = ApiServer::connect();
+    let mut wake = Series::new("wake from zero: newdeploy");
+    let mut bare = Series::new("bare pod: created to listening");
+    for round in 0..ROUNDS {
+        eprint!("\rwake: {round} of {ROUNDS}");
+        let name = format!("f{round}");
+        for bare_pods_turn in [round % 2 == 0, round % 2 == 1] {
+            if bare_pods_turn {
+                bare.push(time_bare_pod(&api, &ns, &name));
+            } else {
+                wake.push(time_wake(&ns, &name));
+            }
+        }
+        ns.kubectl(&["delete", &format!("function/{name}"), &format!("pod/{name}"), "--wait=false"]);
+        until("the round's pods are gone", || ns.list("pods", &format!("functionName={name}")), Vec::is_empty);
+        ns.wait(&format!("pod/{name}"), "is gone", Value::is_null);
+    }
+    eprintln!("\rwake: {ROUNDS} of {ROUNDS}");
+
+    // These pods have now idled for longer than the kubelet keeps a sample.
+    let memory = vec![
+        ("idle generic pool pod", working_set(&ns, "managed=true")),
+        ("idle newdeploy pod", working_set(&ns, "functionName=running")),
+    ];
+    let mut container = Series::new("wake from zero: container (httpd)");
+    (0..CONTAINER_WAKES).for_each(|round| container.push(time_wake(&ns, &format!("c{round}"))));
+
+    let (median, floor) = (wake.median(), bare.median());
+    let target = format!("median wake ({median:.0} ms) <= {TARGET_RATIO} x bare pod ({floor:.0} ms)");
+    Report { series: vec![wake, bare, container, pooled, running], memory, target, met: median <= TARGET_RATIO * floor }
+}
+
+/// A container function whose server starts at once, so that its wake is all the platform's.
+fn httpd(name: &str) -> Value {
+    let server = json!({
+        "name": name,
+        "image": BUSYBOX_IMAGE,
+        "command": ["sh", "-c", "printf hello > /www/index.html && exec httpd -f -p 8080 -h /www"],
+        "ports": [{"containerPort": 8080}],
+        "securityContext": {"runAsUser": 65532},
+        "volumeMounts": [{"name": "www", "mountPath": "/www"}],
+    });
+    let podspec = json!({"containers": [server], "volumes": [{"name": "www", "emptyDir": {}}]});
+    container_function(name, json!({}), json!({"podspec": podspec}))
+}
+
+/// One call after another, on one connection.
+fn time_warm_calls(ns: &Namespace, function: &str, title: &'static str) -> Series {
+    let connection = client();
+    let call = || {
+        let reply = ns.request("GET", &format!("/{function}")).via(&connection).send();
+        assert_eq!(reply.text(), "hello");
+        reply.elapsed
+    };
+    call();
+    until("the pool is full", || ns.pods("managed=true").len(), |count| *count == 1);
+    ns.kubectl(&["wait", "--for=condition=Ready", "pods", "--all"]);
+    wait_for_quiet();
+    let mut series = Series::new(title);
+    (0..WARM_CALLS).for_each(|_| series.push(call()));
+    series
+}
+
+fn time_wake(ns: &Namespace, function: &str) -> Duration {
+    assert_eq!(ns.pods_of(function), [].into());
+    let call = ns.request("GET", &format!("/{function}"));
+    wait_for_quiet();
+    let reply = call.send();
+    assert_eq!(reply.text(), "hello");
+    // Else the rest of this pod's start could fall in the next sample.
+    ns.kubectl(&["wait", "--for=condition=Ready", "pods", &format!("--selector=functionName={function}")]);
+    reply.elapsed
+}
+
+fn time_bare_pod(api: &ApiServer, ns: &Namespace, name: &str) -> Duration {
+    let spec = json!({"containers": [{"name": "python", "image": PYTHON_IMAGE}]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
+    let create = ApiServer::pods(ns).create(&PostParams::default(), pod.to_string().into_bytes()).unwrap();
+
+    let routes = PodRoutes::watch();
+    let start = api.send_when_quiet(create);
+    let ip = routes.added.recv_timeout(seconds(30)).expect("the bare pod got no address");
+    while TcpStream::connect_timeout(&SocketAddr::new(ip, 8888), Duration::from_millis(20)).is_err() {
+        assert!(start.elapsed() < seconds(30), "the bare pod does not listen at {ip}");
+        thread::sleep(KNOCK_INTERVAL);
+    }
+    let elapsed = start.elapsed();
+
+    let pod = ns.wait(&format!("pod/{name}"), "is Running", |pod| pod.phase() == "Running");
+    assert!(pod.list("/status/podIPs").contains(&json!({"ip": ip})), "another pod started meanwhile, at {ip}");
+    elapsed
+}
+
+/// The addresses of new pods, as the node gains a route to each. That is before any of their containers starts.
+struct PodRoutes {
+    monitor: Child,
+    added: Receiver<IpAddr>,
+}
+
+impl PodRoutes {
+    fn watch() -> Self {
+        let mut monitor = Command::new("ip").args(["monitor", "route"]).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(monitor.stdout.take().unwrap()).lines().map_while(Result::ok);
+        // `10.244.0.7 dev veth1a2b3c4d scope host`. Other kinds of change begin with a word or a subnet.
+        let mut addresses = lines.filter_map(|line| line.split_once(" dev veth")?.0.parse().ok());
+        let (sender, added) = channel();
+        thread::spawn(move || addresses.try_for_each(|address| sender.send(address)));
+        Self { monitor, added }
+    }
+}
+
+impl Drop for PodRoutes {
+    fn drop(&mut self) {
+        if let Err(error) = self.monitor.kill().and_then(|()| self.monitor.wait()) {
+            eprintln!("ip monitor was left running: {error}");
+        }
+    }
+}
+
+/// The working set of the one matching pod's cgroup, in MiB.
+fn working_set(ns: &Namespace, selector: &str) -> f64 {
+    let [pod] = &ns.list("pods", selector)[..] else { panic!("expected one pod with {selector}") };
+    let summary = ns.kubectl(&["get", "--raw", "/api/v1/nodes/node1/proxy/stats/summary"]);
+    let summary: Value = serde_json::from_str(&summary).unwrap();
+    let stats = summary.list("/pods").iter().find(|stats| stats["podRef"]["uid"] == pod["metadata"]["uid"]);
+    let bytes = stats.and_then(|stats| stats["memory"]["workingSetBytes"].as_f64()).filter(|bytes| *bytes > 0.0);
+    bytes.expect("the kubelet has no figure for the pod") / f64::from(1 << 20)
+}
