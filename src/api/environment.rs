@@ -66,8 +66,8 @@ pub struct Runtime {
     pub image: String,
     /// A Kubernetes Container merged into the runtime container. Privilege and host access are refused.
     pub container: Option<Opaque>,
-    /// A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege, host access and other
-    /// ServiceAccounts are refused.
+    /// A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege and host access are
+    /// refused, and so is a ServiceAccount that is not labelled fissile.io/allow-functions=true.
     pub podspec: Option<Opaque>,
 }
 

@@ -15,9 +15,12 @@ pub const MANAGED: &str = "managed";
 pub const SERVED: &str = "fission.io/served";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const NAME: &str = "app.kubernetes.io/name";
 pub const FISSILE: &str = "fissile";
 /// On Fissile's own pods: `operator` or `router`.
 pub const ROLE: &str = "fissile.io/role";
+/// `true` on a ServiceAccount that functions of its namespace may run as.
+pub const ALLOW_FUNCTIONS: &str = "fissile.io/allow-functions";
 /// The ReplicaSet that made a generic pod.
 pub const POOL: &str = "fissile.io/pool";
 /// A hash of what the Environment says about a pod, leaving out what the operator's version adds.
@@ -28,6 +31,8 @@ pub const REVISION: &str = "fissile.io/revision";
 pub const PROBED: &str = "fissile.io/probed";
 /// An annotation on the pods of container functions: the port that serves HTTP.
 pub const PORT: &str = "fissile.io/port";
+/// An annotation on pods that hold an opted-in ServiceAccount's identity: its name.
+pub const ACCOUNT: &str = "fissile.io/service-account";
 
 /// Sixteen hex digits of SHA-256.
 pub fn short_hash(bytes: &[u8]) -> String {

@@ -13,6 +13,7 @@ pub mod http_trigger;
 pub mod labels;
 pub mod package;
 pub mod path_pattern;
+pub mod platform;
 pub mod record;
 mod schema;
 
@@ -20,4 +21,5 @@ pub use environment::Environment;
 pub use function::Function;
 pub use http_trigger::HTTPTrigger;
 pub use package::Package;
+pub use platform::Platform;
 pub use record::FunctionServiceRecord;

@@ -1,6 +1,6 @@
 //! The command line: one subcommand per role, and commands for people.
 
-use std::path::PathBuf;
+use std::{io::Write, path::PathBuf};
 
 use clap::{Parser, Subcommand};
 use tokio::runtime::Builder;
@@ -24,10 +24,18 @@ enum Command {
     Router(router::Options),
     /// Run the sidecar of a function pod.
     Fetcher(fetcher::Options),
-    /// Write the generated files of a source tree: crds/ and config/.
+    /// Print the whole install, for `kubectl apply --server-side -f -`.
+    #[command(mut_arg("image", |image| image.default_value(None).required(true)))]
+    Manifests(manifests::Install),
+    /// Write the generated files of a source tree: crds/, config/default, olm/ and docs/api.md.
+    #[command(disable_version_flag = true)]
     Generate {
         /// The top of the tree.
         root: PathBuf,
+        #[command(flatten)]
+        install: manifests::Install,
+        #[command(flatten)]
+        release: manifests::Release,
     },
 }
 
@@ -37,7 +45,8 @@ pub fn run() -> anyhow::Result<()> {
         Command::Router(options) => role(Builder::new_multi_thread(), router::run(options)),
         // There is one in every function pod, so it stays on one thread.
         Command::Fetcher(options) => role(Builder::new_current_thread(), fetcher::run(options)),
-        Command::Generate { root } => manifests::write(&root),
+        Command::Manifests(install) => Ok(std::io::stdout().write_all(manifests::render(&install)?.as_bytes())?),
+        Command::Generate { root, install, release } => manifests::write(&root, &install, &release),
     }
 }
 

@@ -9,29 +9,25 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::Bytes;
 use http::{
     Request, Response,
     header::{AUTHORIZATION, LOCATION, USER_AGENT},
 };
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+
 use percent_encoding::percent_decode_str;
 use ring::digest;
 use url::Url;
 
-use crate::support::{Backoff, tls};
+use crate::support::{
+    Backoff,
+    web::{Client, client},
+};
 
 const MAX_BYTES: usize = 1 << 30;
 const MAX_REDIRECTS: usize = 10;
 const TRIES: usize = 3;
-
-type Client = legacy::Client<HttpsConnector<HttpConnector>, Empty<Bytes>>;
 
 /// An error that another try would only repeat.
 #[derive(Debug, thiserror::Error)]
@@ -55,19 +51,6 @@ pub async fn to_file(url: &str, sha256: Option<&str>, file: &mut File) -> anyhow
         Some(wanted) if wanted != found => bail!("{shown} has sha256 checksum {found}, but the Package says {wanted}"),
         _ => Ok(()),
     }
-}
-
-fn client() -> anyhow::Result<Client> {
-    let mut roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
-    // Empty in Fissile's image unless SSL_CERT_FILE names a private CA.
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let tls = tls::client(roots)?;
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
-    Ok(legacy::Client::builder(TokioExecutor::new()).build(connector))
 }
 
 /// Returns the SHA-256 of what it wrote.
@@ -96,7 +79,7 @@ async fn get(client: &Client, mut url: Url) -> anyhow::Result<Response<Incoming>
             let user: Vec<u8> = percent_decode_str(&user).collect();
             request = request.header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(user)));
         }
-        let response = client.request(request.body(Empty::new())?).await?;
+        let response = client.request(request.body(Full::default())?).await?;
         let (status, answer) = (response.status(), format!("the server answered {}", response.status()));
         match response.headers().get(LOCATION) {
             _ if status.is_success() => return Ok(response),

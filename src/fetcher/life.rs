@@ -3,7 +3,12 @@
 //! `Starting -> Generic -> Loading -> Loaded -> Lost`, or `Loading -> Failed`. In a pool only `Generic` can go
 //! back, when the runtime restarts before it holds anything. A Deployment's pod is never generic, and loads again.
 
-use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
@@ -46,7 +51,10 @@ impl Saved {
 impl Life {
     pub fn new(ip: Option<IpAddr>) -> Self {
         let state = Saved::read().map_or(PodState::Starting, |saved| PodState::Loading(saved.claim));
-        Self { report: watch::Sender::new(FetcherReport { state, leaving: false, ip }), runtime: Runtime::default() }
+        Self {
+            report: watch::Sender::new(FetcherReport { state, ip, ..Default::default() }),
+            runtime: Runtime::default(),
+        }
     }
 
     fn enter(&self, state: PodState) {
@@ -125,13 +133,19 @@ impl Life {
         let steps = async {
             let saved = Saved { claim: assignment.claim.clone(), loaded_by: None }.write();
             saved.map_err(|error| Problem::new("FetchFailed", format!("cannot save the assignment: {error}")))?;
+            let began = Instant::now();
             let path = place::everything(assignment).await?;
-            self.runtime.specialize(assignment, &path).await.map_err(|problem| match place::wrapping_folder(&path) {
-                Some(name) => {
-                    Problem::new(&problem.reason, format!("(all of the zip is in the folder {name:?}) {problem}"))
+            let placed = began.elapsed();
+            self.runtime.specialize(assignment, &path).await.map_err(|problem| {
+                match place::wrapping_folder(&path) {
+                    Some(name) => {
+                        Problem::new(&problem.reason, format!("(all of the zip is in the folder {name:?}) {problem}"))
+                    }
+                    None => problem,
                 }
-                None => problem,
-            })
+            })?;
+            self.report.send_modify(|report| report.took = (placed, began.elapsed().saturating_sub(placed)));
+            Ok(())
         };
         let limit = if assignment.timeout_seconds == 0 { u32::MAX } else { assignment.timeout_seconds };
         tokio::time::timeout(seconds(limit), steps).await.unwrap_or_else(|_| {

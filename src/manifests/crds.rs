@@ -3,22 +3,26 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package};
+use crate::api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform};
 
 pub fn all() -> Vec<Value> {
-    [Environment::crd(), Function::crd(), Package::crd(), HTTPTrigger::crd(), FunctionServiceRecord::crd()]
-        .map(|crd| {
-            let mut crd = json!(crd);
-            let version = &mut crd["spec"]["versions"][0];
-            tidy(&mut version["schema"]["openAPIV3Schema"]);
-            let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-            version["additionalPrinterColumns"]
-                .as_array_mut()
-                .into_iter()
-                .for_each(|columns| columns.push(age.clone()));
-            crd
-        })
-        .into()
+    [
+        Environment::crd(),
+        Function::crd(),
+        Package::crd(),
+        HTTPTrigger::crd(),
+        FunctionServiceRecord::crd(),
+        Platform::crd(),
+    ]
+    .map(|crd| {
+        let mut crd = json!(crd);
+        let version = &mut crd["spec"]["versions"][0];
+        tidy(&mut version["schema"]["openAPIV3Schema"]);
+        let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+        version["additionalPrinterColumns"].as_array_mut().into_iter().for_each(|columns| columns.push(age.clone()));
+        crd
+    })
+    .into()
 }
 
 pub fn file_name(crd: &Value) -> String {

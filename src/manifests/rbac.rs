@@ -2,95 +2,107 @@
 
 use serde_json::{Value, json};
 
-use super::NAMESPACE;
-use crate::operator::{OPERATOR, ROUTER};
+use crate::operator::{OPERATOR, ROUTER, platform::builders::qualified};
 
 const GROUP: &str = "fission.io";
-const READ: &str = "get list watch";
-/// The kinds that users write.
+/// The kinds that tenants write.
 const SPECS: &str = "environments functions packages httptriggers";
+/// Making and repairing. Setting an owner on an existing object takes `delete`.
+const OWN: &str = "get list watch create update patch delete";
+
+/// Where a right holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// The namespaces that are served, and Fissile's own.
+    Served,
+    /// Fissile's own namespace.
+    Home,
+    /// Kinds that have no namespace.
+    Cluster,
+}
+
+/// Role, scope, API group, resources, verbs, reason.
+type Right = (&'static str, Scope, &'static str, &'static str, &'static str, &'static str);
+
+#[rustfmt::skip]
+pub const RIGHTS: [Right; 22] = {
+    use Scope::{Cluster, Home, Served};
+    const STATUSES: &str = "environments/status functions/status packages/status httptriggers/status functionservicerecords/status";
+    [
+        (OPERATOR, Served, GROUP, SPECS, "list watch", "Reads specs, and never writes them."),
+        (OPERATOR, Served, GROUP, STATUSES, "update", "Reports conditions and publishes addresses."),
+        (OPERATOR, Served, GROUP, "functionservicerecords", OWN, "One per Function."),
+        (OPERATOR, Served, "apps", "replicasets deployments", OWN, "Pools, functions' Deployments, and the router."),
+        (OPERATOR, Served, "autoscaling", "horizontalpodautoscalers", OWN, "Scales functions' Deployments."),
+        (OPERATOR, Served, "", "services", OWN, "For functions' Deployments and the two roles."),
+        (OPERATOR, Served, "networking.k8s.io", "networkpolicies", OWN, "Lets only routers call function pods."),
+        (OPERATOR, Served, "", "configmaps", OWN, "Reads those that functions name; writes its CA and Deployments' code."),
+        (OPERATOR, Served, "", "secrets", "get list watch", "Watches metadata only, which RBAC cannot say, and reads those that functions name."),
+        (OPERATOR, Served, "", "serviceaccounts", "list watch", "Sees which are opted in for functions."),
+        (OPERATOR, Served, "", "pods", "list watch patch delete", "Relabels claimed pods and deletes idle ones."),
+        (OPERATOR, Served, "", "pods/log", "get", "Keeps the end of a failed pod's log."),
+        (OPERATOR, Served, "events.k8s.io", "events", "create patch", "Warns of problems."),
+        (OPERATOR, Home, "", "secrets", "create", "Its keys, on first start."),
+        (OPERATOR, Home, "", "pods", "get", "Its own pod names the image of routers and fetchers."),
+        (OPERATOR, Home, "coordination.k8s.io", "leases", "get create update patch", "Leader election."),
+        (OPERATOR, Home, "policy", "poddisruptionbudgets", OWN, "One per role."),
+        (OPERATOR, Cluster, "", "namespaces", "list watch", "A namespace's Pod Security level decides runAsNonRoot."),
+        (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers and fetchers prove who they are."),
+        (OPERATOR, Cluster, GROUP, "platforms", "list watch", "Reads its settings."),
+        (OPERATOR, Cluster, GROUP, "platforms/status", "update", "Reports on the routers."),
+        (ROUTER, Served, GROUP, "httptriggers functionservicerecords", "list watch", "Builds its tables."),
+    ]
+};
 
 fn rule(group: &str, resources: &str, verbs: &str) -> Value {
-    let words = |text: &str| text.split(' ').map(str::to_owned).collect::<Vec<_>>();
-    json!({"apiGroups": [group], "resources": words(resources), "verbs": words(verbs)})
+    json!({"apiGroups": [group], "resources": resources.split(' ').collect::<Vec<_>>(), "verbs": verbs.split(' ').collect::<Vec<_>>()})
 }
 
-fn operator_rules() -> Vec<Value> {
-    let statuses = SPECS.split(' ').chain(["functionservicerecords"]).map(|kind| format!("{kind}/status"));
-    vec![
-        // It reads users' specs and never writes them.
-        rule(GROUP, SPECS, "list watch"),
-        rule(GROUP, &statuses.collect::<Vec<_>>().join(" "), "update"),
-        // What it makes and repairs. Setting an owner on an existing object takes `delete`.
-        rule(GROUP, "functionservicerecords", "get list watch create update patch delete"),
-        rule("apps", "replicasets deployments", "get list watch create update patch delete"),
-        rule("autoscaling", "horizontalpodautoscalers", "get list watch create update patch delete"),
-        rule("", "services", "get list watch create update patch delete"),
-        rule("networking.k8s.io", "networkpolicies", "get list watch create update patch delete"),
-        // Its CA beside each pool, the code of Deployments, and the ConfigMaps that functions refer to.
-        rule("", "configmaps", "get list watch create update patch delete"),
-        // It watches Secrets' metadata, and reads those that functions refer to. RBAC cannot say "metadata only".
-        rule("", "secrets", READ),
-        // Claimed pods are relabelled, and idle ones deleted.
-        rule("", "pods", "list watch patch delete"),
-        // The end of a failed pod's log is kept in its record.
-        rule("", "pods/log", "get"),
-        // A namespace's Pod Security level decides runAsNonRoot.
-        rule("", "namespaces", "list watch"),
-        rule("events.k8s.io", "events", "create patch"),
-        // Routers and fetchers prove who they are with a token.
-        rule("authentication.k8s.io", "tokenreviews", "create"),
-    ]
-}
-
-fn operator_home_rules() -> Vec<Value> {
-    vec![
-        // Its own keys, on first start.
-        rule("", "secrets", "create"),
-        // Its own pod names the fetcher's image.
-        rule("", "pods", "get"),
-        rule("coordination.k8s.io", "leases", "get create update patch"),
-    ]
+pub fn rules(role: &str, scopes: &[Scope]) -> Vec<Value> {
+    let held = RIGHTS.iter().filter(|(holder, scope, ..)| *holder == role && scopes.contains(scope));
+    held.map(|(_, _, group, resources, verbs, _)| rule(group, resources, verbs)).collect()
 }
 
 fn role(kind: &str, name: &str, rules: Vec<Value>) -> Value {
-    let mut role =
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "rules": rules});
-    if kind == "Role" {
-        role["metadata"]["namespace"] = NAMESPACE.into();
-    }
-    role
+    json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "rules": rules})
 }
 
-fn granted(kind: &str, account: &str, rules: Vec<Value>) -> [Value; 2] {
-    let role = role(kind, &format!("fissile-{account}"), rules);
-    let binding = json!({
-        "apiVersion": role["apiVersion"], "kind": format!("{kind}Binding"), "metadata": role["metadata"],
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role["metadata"]["name"]},
-        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
-    });
-    [role, binding]
+/// With no namespace, a RoleBinding's subject is in the binding's own.
+fn binding(role: &Value, account: &str, namespace: Option<&str>) -> Value {
+    let mut subject = json!({"kind": "ServiceAccount", "name": qualified(account)});
+    namespace.into_iter().for_each(|namespace| subject["namespace"] = namespace.into());
+    json!({
+        "apiVersion": role["apiVersion"], "kind": format!("{}Binding", role["kind"].as_str().unwrap_or_default()),
+        "metadata": role["metadata"], "subjects": [subject],
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role["kind"], "name": role["metadata"]["name"]},
+    })
+}
+
+/// The operator's rights in its own namespace, and their binding.
+pub fn home(namespace: Option<&str>) -> [Value; 2] {
+    let mut role = role("Role", "fissile-operator-home", rules(OPERATOR, &[Scope::Home]));
+    namespace.into_iter().for_each(|namespace| role["metadata"]["namespace"] = namespace.into());
+    [role.clone(), binding(&role, OPERATOR, namespace)]
 }
 
 /// Joins one of Kubernetes' own roles for people.
-fn aggregated(into: &str, rules: Vec<Value>) -> Value {
-    let mut role = role("ClusterRole", &format!("fissile-{into}"), rules);
+fn aggregated(into: &str, rule: Value) -> Value {
+    let mut role = role("ClusterRole", &qualified(into), vec![rule]);
     role["metadata"]["labels"] = json!({format!("rbac.authorization.k8s.io/aggregate-to-{into}"): "true"});
     role
 }
 
-pub fn all() -> Vec<Value> {
-    let account = |name| json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": NAMESPACE}});
-    [
-        [account(OPERATOR), account(ROUTER)],
-        granted("ClusterRole", OPERATOR, operator_rules()),
-        granted("Role", OPERATOR, operator_home_rules()),
-        granted("ClusterRole", ROUTER, vec![rule(GROUP, "httptriggers functionservicerecords", "list watch")]),
-        // Nobody is given the right to write records: routers send calls wherever they point.
-        [
-            aggregated("view", vec![rule(GROUP, &format!("{SPECS} functionservicerecords"), READ)]),
-            aggregated("edit", vec![rule(GROUP, SPECS, "create update patch delete deletecollection")]),
-        ],
-    ]
-    .concat()
+/// For an install that serves every namespace.
+pub fn all(namespace: &str) -> Vec<Value> {
+    let cluster_wide = [OPERATOR, ROUTER].into_iter().flat_map(|name| {
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": qualified(name), "namespace": namespace}});
+        let role = role("ClusterRole", &qualified(name), rules(name, &[Scope::Served, Scope::Cluster]));
+        [account, role.clone(), binding(&role, name, Some(namespace))]
+    });
+    // Nobody is given the right to write records: routers send calls wherever their status points.
+    let people = [
+        aggregated("view", rule(GROUP, &format!("{SPECS} functionservicerecords"), "get list watch")),
+        aggregated("edit", rule(GROUP, SPECS, "create update patch delete deletecollection")),
+    ];
+    cluster_wide.chain(home(Some(namespace))).chain(people).collect()
 }

@@ -32,6 +32,7 @@ pub enum MachineId {
     Record,
     Route,
     Package,
+    Platform,
 }
 
 /// An existing object. Writes carry its UID, so they cannot hit another of the same name.
@@ -91,6 +92,9 @@ pub struct Step {
 const DESIRED: &str = "fissile.io/desired";
 /// On a made object: the hash of what the API server stored, defaults included. If it differs, someone has edited it.
 pub const STORED: &str = "fissile.io/stored";
+
+/// On a made object: the names of the annotations that its manifest has, so that one which it loses can be removed.
+pub const OWN_ANNOTATIONS: &str = "fissile.io/annotations";
 
 pub fn hash(value: &Value) -> String {
     labels::short_hash(value.to_string().as_bytes())
@@ -172,6 +176,9 @@ impl Step {
             .is_some_and(|live| annotation(live.meta(), DESIRED) == desired && is_untouched(&**live, &manifest));
         // One that is being deleted is made again once it has gone.
         if !settled && live.as_ref().is_none_or(|live| live.meta().deletion_timestamp.is_none()) {
+            if let Some(own) = manifest["metadata"]["annotations"].as_object_mut() {
+                own.insert(OWN_ANNOTATIONS.into(), own.keys().cloned().collect::<Vec<_>>().join(",").into());
+            }
             manifest["metadata"]["annotations"][DESIRED] = desired.into();
             self.push(Action::Ensure { resource: ApiResource::erase::<K>(&()), manifest, exists: live.is_some() });
         }

@@ -18,6 +18,7 @@ use super::{
     ROUTER,
     hub::{Hub, Peers},
     ledger::Ledger,
+    platform::builders::qualified,
 };
 use crate::{
     protocol::{AUDIENCE, Hello, Role, Uid, VERSION, Welcome, link::Link},
@@ -93,7 +94,7 @@ impl Control {
         let world = &self.hub.world;
         match hello.role {
             Role::Router => {
-                let router = format!("system:serviceaccount:{}:{ROUTER}", world.settings.namespace);
+                let router = format!("system:serviceaccount:{}:{}", world.settings.namespace, qualified(ROUTER));
                 ensure!(user.username == Some(router), "the token is not a router's");
             }
             Role::Fetcher => ensure!(world.ledger.lock().has_pod(&pod), "the token is not a function pod's"),

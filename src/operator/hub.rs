@@ -103,7 +103,7 @@ impl Hub {
                         });
                     }
                 }
-                Effect::Loaded { function, took } => self.metrics.cold_start(&function, took),
+                Effect::Loaded { function, stages } => self.metrics.cold_start(&function, stages),
             }
         }
         result

@@ -3,25 +3,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Context;
-use k8s_openapi::{
-    ByteString,
-    api::core::v1::{ConfigMap, Secret},
-};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    api::{ObjectMeta, PostParams},
 };
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use ring::{hmac, rand};
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
-use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{protocol::SERVER_NAME, support::tls};
 
 const SECRET: &str = "fissile-keys";
-/// The ConfigMap from which routers read the CA.
-pub const CA_CONFIG_MAP: &str = "fissile-ca";
 
 pub struct Keys {
     /// In PEM.
@@ -61,11 +55,7 @@ impl Keys {
             created => created,
         };
         let context = || format!("Secret {namespace}/{SECRET}");
-        let keys = Self::parse(&secret.with_context(context)?.data.unwrap_or_default()).with_context(context)?;
-        let published = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CA_CONFIG_MAP}, "data": {"ca.crt": keys.ca}});
-        let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-        config_maps.patch(CA_CONFIG_MAP, &PatchParams::apply("fissile").force(), &Patch::Apply(published)).await?;
-        Ok(keys)
+        Self::parse(&secret.with_context(context)?.data.unwrap_or_default()).with_context(context)
     }
 
     /// The server's own key is made here and never leaves this process.

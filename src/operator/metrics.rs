@@ -1,11 +1,14 @@
 //! The operator's metrics. Names are Fission's where the meaning is the same.
 
-use std::time::Duration;
-
-use prometheus::{Histogram, IntCounterVec, IntGaugeVec, Registry, exponential_buckets, histogram_opts, opts};
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, exponential_buckets, histogram_opts, opts,
+};
 
 use super::{action::MachineId, world::World};
-use crate::support::{admin::register, kubernetes::Key};
+use crate::{
+    protocol::router::Stages,
+    support::{admin::register, kubernetes::Key},
+};
 
 pub struct Metrics {
     pub registry: Registry,
@@ -13,7 +16,8 @@ pub struct Metrics {
     reconciles: IntCounterVec,
     cold_starts: IntCounterVec,
     cold_start_errors: IntCounterVec,
-    specialization: Histogram,
+    stages: HistogramVec,
+    leader: IntGauge,
     pool_ready: IntGaugeVec,
     pool_wanted: IntGaugeVec,
 }
@@ -25,14 +29,15 @@ impl Metrics {
         let pool = ["environment_namespace", "environment_name"];
         let gauge = |name, help| register(&registry, IntGaugeVec::new(opts!(name, help), &pool)?);
         let function = ["function_namespace", "function_name"];
-        let buckets = exponential_buckets(0.001, 2.0, 16)?;
-        let specialization = histogram_opts!("fissile_specialization_seconds", "From claim to loaded.", buckets);
+        let buckets = exponential_buckets(0.00025, 2.0, 20)?;
+        let stages = histogram_opts!("fissile_cold_start_seconds", "Cold starts, by stage.", buckets);
         Ok(Self {
             writes: counter("fissile_api_writes_total", "Writes by the state machines.", &["kind"])?,
             reconciles: counter("fissile_reconciles_total", "Steps of the state machines.", &["machine", "result"])?,
             cold_starts: counter("fission_function_cold_starts_total", "Pods that loaded a function.", &function)?,
             cold_start_errors: counter("fission_function_cold_start_errors_total", "Pods that failed to.", &function)?,
-            specialization: register(&registry, Histogram::with_opts(specialization)?)?,
+            stages: register(&registry, HistogramVec::new(stages, &["stage"])?)?,
+            leader: register(&registry, IntGauge::new("fissile_operator_leader", "1 on the replica that acts.")?)?,
             pool_ready: gauge("fissile_pool_ready_pods", "Generic pods that can be claimed.")?,
             pool_wanted: gauge("fissile_pool_wanted_pods", "The size that the pool is heading for.")?,
             registry,
@@ -45,11 +50,13 @@ impl Metrics {
             .inc();
     }
 
-    /// `took` is `None` if the load failed.
-    pub fn cold_start(&self, function: &Key, took: Option<Duration>) {
-        let counter = if took.is_some() { &self.cold_starts } else { &self.cold_start_errors };
+    /// `stages` is `None` if the load failed.
+    pub fn cold_start(&self, function: &Key, stages: Option<Stages>) {
+        let counter = if stages.is_some() { &self.cold_starts } else { &self.cold_start_errors };
         counter.with_label_values(&[&function.namespace, &function.name]).inc();
-        took.inspect(|took| self.specialization.observe(took.as_secs_f64()));
+        for (stage, took) in stages.into_iter().flat_map(Stages::named) {
+            self.stages.with_label_values(&[stage]).observe(took.as_secs_f64());
+        }
     }
 
     pub fn forget(&self, function: &Key) {
@@ -59,6 +66,7 @@ impl Metrics {
     }
 
     pub fn refresh(&self, world: &World) {
+        self.leader.set(world.ledger.lock().is_active().into());
         self.pool_ready.reset();
         self.pool_wanted.reset();
         for environment in world.environments.all() {

@@ -17,6 +17,7 @@ mod ledger;
 mod metrics;
 mod package;
 mod perform;
+pub mod platform;
 pub mod pod;
 mod record;
 mod route;
@@ -35,7 +36,6 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 
-pub use self::keys::CA_CONFIG_MAP;
 use self::{
     hub::Hub,
     keys::Keys,
@@ -47,7 +47,7 @@ use crate::{
     support::{admin, kubernetes, net::Listener, shutdown},
 };
 
-/// The names of the Services, Deployments and ServiceAccounts of the two roles.
+/// The names of the Services and Deployments of the two roles.
 pub const OPERATOR: &str = "operator";
 pub const ROUTER: &str = "router";
 
@@ -60,17 +60,18 @@ pub struct Options {
     #[arg(long, env = "POD_NAME")]
     pod_name: String,
     /// Serve this namespace only. Default: all.
-    #[arg(long)]
+    #[arg(long, env = "WATCH_NAMESPACE")]
     watch_namespace: Option<String>,
-    /// The image of the fetcher. Default: this pod's own.
+    /// The image of routers and fetchers. Default: this pod's own.
     #[arg(long)]
     image: Option<String>,
-    /// Send calls through functions' Services rather than straight to their pods, as a mesh needs.
-    #[arg(long)]
-    route_via_service: bool,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !options.watch_namespace.iter().any(|list| list.contains(',')),
+        "Fissile serves one namespace or all, not a list"
+    );
     let stop = shutdown::on_signal()?;
     let client = kubernetes::client().await?;
     let keys = Keys::load_or_create(&client, &options.namespace).await?;
@@ -80,7 +81,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             None => own_image(&client, &options).await.context("reading this pod's image")?,
         },
         namespace: options.namespace.clone(),
-        route_via_service: options.route_via_service,
+        watch_namespace: options.watch_namespace.clone().filter(|namespace| !namespace.is_empty()),
         ca: keys.ca.clone(),
         revision_key: keys.revision.clone(),
     };
@@ -95,7 +96,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     )?;
 
     // A standby has warm caches and is Ready, but acts on nothing and accepts no peer.
-    let watching = wiring::watch_all(&client, options.watch_namespace.as_deref(), &hub);
+    let watching = wiring::watch_all(&client, &hub);
     let Some(()) = stop.run_until_cancelled(watching).await else { return Ok(()) };
     synced.store(true, Ordering::Relaxed);
     let mut leadership = Leadership::join(&client, &options.namespace, &options.pod_name).await?;
@@ -111,6 +112,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             driver::run::<function::FunctionMachine>(client.clone(), hub.clone()),
             driver::run::<record::RecordMachine>(client.clone(), hub.clone()),
             driver::run::<route::RouteMachine>(client.clone(), hub.clone()),
+            driver::run::<platform::PlatformMachine>(client.clone(), hub.clone()),
             driver::run::<package::PackageMachine>(client.clone(), hub.clone()),
         )
     };

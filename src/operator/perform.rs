@@ -11,14 +11,17 @@ use kube_runtime::events::{Event, EventType, Recorder};
 use serde_json::{Value, from_value, json};
 
 use super::{
-    action::{Action, BODY, STORED, Target, body_hash},
+    action::{Action, BODY, OWN_ANNOTATIONS, STORED, Target, body_hash},
     hub::Hub,
     ledger::Command,
     pod::facts::log_tail,
     wiring,
 };
 use crate::{
-    api::{common::Problem, labels::short_hash},
+    api::{
+        common::Problem,
+        labels::{FISSILE, MANAGED_BY, NAME, short_hash},
+    },
     support::kubernetes::{Key, annotation},
 };
 
@@ -117,6 +120,13 @@ impl Performer {
             Some(result) if !matches!(&result, Err(kube::Error::Api(status)) if status.is_already_exists()) => result?,
             _ => {
                 let live = json!(api.get(&key.name).await?);
+                if !exists && !is_ours(&live, &manifest) {
+                    let message = format!("{} {key} exists and is not Fissile's; rename or delete it", resource.kind);
+                    return Err(kube::Error::Api(
+                        kube::core::Status::failure(&message, "Forbidden").with_code(403).boxed(),
+                    )
+                    .into());
+                }
                 api.replace(&key.name, &post(), &from_value(overlay(live, &manifest))?).await?
             }
         };
@@ -151,6 +161,12 @@ fn post() -> PostParams {
     PostParams { dry_run: false, field_manager: Some("fissile".into()) }
 }
 
+fn is_ours(live: &Value, manifest: &Value) -> bool {
+    let (live, owner) = (&live["metadata"], "/ownerReferences/0/uid");
+    live.pointer(owner) == manifest["metadata"].pointer(owner)
+        || [MANAGED_BY, NAME].iter().any(|label| live["labels"][label] == FISSILE)
+}
+
 /// The live object with the manifest's body. Others' labels and annotations stay, and so does the replica count.
 fn overlay(live: Value, manifest: &Value) -> Value {
     let mut object = live.clone();
@@ -162,6 +178,10 @@ fn overlay(live: Value, manifest: &Value) -> Value {
     }
     if let Some(at) = live["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT) {
         object["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = at.clone();
+    }
+    let dropped = live["metadata"]["annotations"][OWN_ANNOTATIONS].as_str().unwrap_or_default().split(',');
+    if let Some(annotations) = object["metadata"].get_mut("annotations").and_then(Value::as_object_mut) {
+        dropped.for_each(|name| _ = annotations.remove(name));
     }
     for part in ["labels", "annotations"] {
         for (name, value) in manifest["metadata"][part].as_object().into_iter().flatten() {

@@ -29,7 +29,7 @@ pub fn world() -> World {
         image: "fissile".into(),
         ca: "ca".into(),
         revision_key,
-        route_via_service: false,
+        watch_namespace: None,
     })
 }
 
@@ -44,6 +44,7 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         origin: Origin::Pool { pool: pool.into(), runtime: "runtime".into() },
         ip: Some(IP),
         port: 8888,
+        account: String::new(),
         container: "env".into(),
         ready: true,
         probed: false,
@@ -113,7 +114,7 @@ impl Scene {
     }
 
     pub fn want(&self, function: &str, pods: u32) {
-        self.router(FromRouter::Want { function: claim(function, "").function, pods });
+        self.router(FromRouter::Want { function: format!("ns/{function}-uid").into(), pods });
     }
 
     pub fn report(&self, used: &[&str], drained: &[&str]) {

@@ -1,12 +1,13 @@
 //! All that a step may look at. It holds no client and no clock.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
-    core::v1::{ConfigMap, Namespace, Pod, Secret, Service},
+    core::v1::{ConfigMap, Namespace, Pod, PodTemplateSpec, Secret, Service, ServiceAccount},
     networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{api::ObjectMeta, core::PartialObjectMeta};
 use parking_lot::Mutex;
@@ -14,8 +15,10 @@ use ring::hmac;
 
 use super::{cache::Cache, function, ledger::Ledger, route, sources::Sources};
 use crate::{
-    api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, common::Problem},
-    support::kubernetes::{Key, Watched, label, uid},
+    api::{
+        Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, common::Problem, labels, platform,
+    },
+    support::kubernetes::{Key, Watched, annotation, label, uid},
 };
 
 pub struct Settings {
@@ -24,12 +27,24 @@ pub struct Settings {
     pub image: String,
     /// The operator's CA, in PEM.
     pub ca: String,
-    pub route_via_service: bool,
+    /// The one namespace that it serves, or `None` for all.
+    pub watch_namespace: Option<String>,
     pub revision_key: hmac::Key,
+}
+
+/// Fissile's own objects. They are watched apart, because its namespace need not be one that it serves.
+pub struct Home {
+    pub deployments: Cache<Deployment>,
+    pub services: Cache<Service>,
+    pub config_maps: Cache<ConfigMap>,
+    pub budgets: Cache<PodDisruptionBudget>,
+    pub network_policies: Cache<NetworkPolicy>,
 }
 
 pub struct World {
     pub settings: Settings,
+    pub home: Home,
+    pub platforms: Cache<Platform>,
     pub environments: Cache<Environment>,
     pub functions: Cache<Function>,
     pub packages: Cache<Package>,
@@ -46,6 +61,8 @@ pub struct World {
     pub pods: Cache<Pod>,
     pub router_pods: Cache<Pod>,
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
+    /// Only those that are opted in for functions.
+    pub accounts: Cache<PartialObjectMeta<ServiceAccount>>,
     pub secrets: Cache<PartialObjectMeta<Secret>>,
     pub config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     pub sources: Sources,
@@ -77,6 +94,15 @@ impl World {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
+            home: Home {
+                deployments: Cache::new(unindexed),
+                services: Cache::new(unindexed),
+                config_maps: Cache::new(unindexed),
+                budgets: Cache::new(unindexed),
+                network_policies: Cache::new(unindexed),
+            },
+            platforms: Cache::new(unindexed),
+            accounts: Cache::new(unindexed),
             environments: Cache::new(|environment| vec![Key::of(&environment.metadata).namespace]),
             functions: Cache::new(function::references),
             packages: Cache::new(unindexed),
@@ -97,6 +123,26 @@ impl World {
             ledger: Mutex::default(),
             refusals: Mutex::default(),
         }
+    }
+
+    pub fn platform(&self) -> Option<Arc<Platform>> {
+        self.platforms.get(&Key::new("", platform::DEFAULT))
+    }
+
+    /// Whether an administrator has let functions act as this ServiceAccount.
+    pub fn is_opted_in(&self, namespace: &str, account: &str) -> bool {
+        self.accounts.get(&Key::new(namespace, account)).is_some()
+    }
+
+    /// Pods that name no ServiceAccount run as `default`, with no token.
+    pub fn may_use(&self, namespace: &str, account: &str) -> bool {
+        account.is_empty() || self.is_opted_in(namespace, account)
+    }
+
+    pub fn allows(&self, namespace: &str, template: Option<&PodTemplateSpec>) -> bool {
+        template
+            .and_then(|template| template.metadata.as_ref())
+            .is_none_or(|meta| self.may_use(namespace, annotation(meta, labels::ACCOUNT)))
     }
 
     /// Whether the namespace admits only pods that promise not to run as root.

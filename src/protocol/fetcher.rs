@@ -1,6 +1,6 @@
 //! Messages between a fetcher and the operator, and the layout of the pod that they share.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -92,6 +92,9 @@ pub struct FetcherReport {
     pub leaving: bool,
     /// The pod's own idea of its address, believed only if the connection comes from there too.
     pub ip: Option<IpAddr>,
+    /// How long the last load took to place the code, and the runtime to load it.
+    #[serde(default)]
+    pub took: (Duration, Duration),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,29 @@ pub const PUBLIC_PORT: u16 = 8888;
 /// How often a router sends [`FromRouter::Report`], with or without news.
 pub const REPORT_PERIOD: Duration = Duration::from_millis(500);
 
+/// How these messages name a function. Routers take the namespace from where its record is, so a record that a tenant
+/// has written cannot stand for another tenant's function.
+pub fn function_id(namespace: &str, uid: &str) -> Uid {
+    format!("{namespace}/{uid}").into()
+}
+
+/// Where a cold start's time went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stages {
+    /// Getting a running pod.
+    pub pod: Duration,
+    /// Placing the code.
+    pub fetch: Duration,
+    /// The runtime loading it.
+    pub load: Duration,
+}
+
+impl Stages {
+    pub fn named(self) -> [(&'static str, Duration); 3] {
+        [("pod", self.pod), ("fetch", self.fetch), ("load", self.load)]
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromRouter {
     /// The pods that the function needs in all, or 0 when no call waits. It is a level, not a request for one more,
@@ -45,6 +68,8 @@ pub enum ToRouter {
         address: SocketAddr,
         #[serde(default)]
         executor: Executor,
+        #[serde(default)]
+        stages: Stages,
     },
     /// Send this pod no new call, and report when it has none.
     Retire { function: Uid, pod: Uid },

@@ -68,7 +68,7 @@ impl Backend {
         self.state.lock().settings = settings;
         self.update(|gate| {
             gate.limits = limits;
-            gate.sync(serving, |uid, place| Arc::new(Upstream::new(uid.clone(), *place, false)));
+            gate.sync(serving, |uid, place| Arc::new(Upstream::new(uid.clone(), *place, None)));
         });
     }
 

@@ -80,7 +80,10 @@ pub async fn send(
                 let answer = connection.sender.try_send_request(request).boxed();
                 let mut pending = Pending { call: Some((answer, slot)), upload: upload.clone(), clock };
                 match pending.answer().await {
-                    Ok((Ok(response), slot)) => return Ok(Answered { response, slot, connection, upload, clock }),
+                    Ok((Ok(mut response), slot)) => {
+                        slot.pod.take_cold_start(arrived).map(|cold| response.extensions_mut().insert(cold));
+                        return Ok(Answered { response, slot, connection, upload, clock });
+                    }
                     Ok((Err(mut error), _)) => request = error.take_message().ok_or_else(|| blame(&upload))?,
                     Err(_) if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
                     Err(late) => return Err(late),

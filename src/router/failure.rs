@@ -72,6 +72,21 @@ impl Failure {
         }
     }
 
+    /// Whose fault it is, for metrics and logs.
+    pub fn source(&self) -> &'static str {
+        match self {
+            Self::LoadFailed(_) | Self::PodClosed | Self::Timeout(..) => "function",
+            Self::Unavailable(_) | Self::NoPod(_) | Self::NoOperator | Self::Unreachable => "platform",
+            Self::QueueFull | Self::AtCapacity(_) => "capacity",
+            Self::NoRoute
+            | Self::WrongMethod(_)
+            | Self::ReservedPath
+            | Self::BodyTooLarge
+            | Self::SlowBody
+            | Self::BrokenBody => "caller",
+        }
+    }
+
     pub fn response(&self, request_id: &str) -> Response<Reply> {
         let (status, component, reason) = self.classify();
         let body =

@@ -1,8 +1,11 @@
 //! One request: from its route to a call on the function, and the answer or the platform's error.
 
-use std::{net::IpAddr, time::Instant};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
-use http::{HeaderValue, Method, Request, Response, Uri, Version, header::HOST};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header::HOST};
 use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
 
@@ -26,7 +29,7 @@ struct Arrival {
     decoded_path: String,
 }
 
-pub async fn handle(router: &Router, request: Request<Incoming>, peer: IpAddr) -> Response<Reply> {
+pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: IpAddr) -> Response<Reply> {
     let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
     let host =
         uri.authority().map(|authority| authority.as_str()).or_else(|| request.headers().get(HOST)?.to_str().ok());
@@ -41,24 +44,54 @@ pub async fn handle(router: &Router, request: Request<Incoming>, peer: IpAddr) -
         return Response::new(Reply::Whole(Some(body.into())));
     }
     let route = router.directory.table.read().find(&arrival.host, method.as_str(), &arrival.decoded_path).cloned();
+    let request_id = arrival.id.to_str().unwrap_or_default();
+    let traced = router.traces.as_ref().zip(route.as_ref().ok());
+    let trace =
+        traced.map(|(traces, route)| (traces, traces.begin(route, method.as_str(), request_id, request.headers_mut())));
     let outcome = match &route {
         Ok(route) => invoke(router, route, &arrival, request).await,
         Err(Miss::Path) => Err(Failure::NoRoute),
         Err(Miss::Method(allowed)) => Err(Failure::WrongMethod(allowed.join(", "))),
     };
-    let mut response = outcome.unwrap_or_else(|failure| {
-        let ((status, component, reason), request_id) = (failure.classify(), arrival.id.to_str().unwrap_or_default());
+    let (mut response, failure) = match outcome {
+        Ok(response) => (response, None),
+        Err(failure) => (failure.response(request_id), Some(failure)),
+    };
+    if let Some((_, component, reason)) = failure.as_ref().map(Failure::classify) {
         router.metrics.failures.with_label_values(&[component, reason]).inc();
-        if let (Ok(route), true) = (&route, status.is_server_error()) {
-            tracing::warn!(request_id, function = %route.function, component, reason, "{failure}");
-        }
-        failure.response(request_id)
-    });
-    if let Ok(route) = route {
-        router.metrics.observe(&route, method.as_str(), response.status(), began.elapsed());
+    }
+    if let Ok(route) = &route {
+        account(router, route, request_id, method.as_str(), response.status(), failure, began.elapsed());
+    }
+    if let Some((traces, call)) = trace {
+        traces.end(&call, response.status(), response.extensions().get());
     }
     response.headers_mut().insert(REQUEST_ID, arrival.id);
     response
+}
+
+/// Counts and logs a call that had a route.
+fn account(
+    router: &Router,
+    route: &Route,
+    request_id: &str,
+    method: &str,
+    status: StatusCode,
+    failure: Option<Failure>,
+    took: Duration,
+) {
+    router.metrics.observe(route, method, status, took);
+    let own = status.is_server_error().then_some(("function", "status_5xx"));
+    let blame = failure.as_ref().map(|failure| (failure.source(), failure.classify().2)).or(own);
+    blame.inspect(|(source, reason)| router.metrics.blame(&route.function, source, reason));
+    let (function, path, (source, reason)) = (&route.function, &route.path, blame.unzip());
+    let (code, seconds) = (status.as_u16(), took.as_secs_f64());
+    if status.is_server_error() {
+        let detail = failure.map_or_else(|| "the function answered with an error".to_owned(), |it| it.to_string());
+        tracing::warn!(request_id, %function, method, path, status = code, seconds, source, reason, "{detail}");
+    } else if router.access_log {
+        tracing::info!(request_id, %function, method, path, status = code, seconds, source, reason, "call");
+    }
 }
 
 /// The paths that Fission's router answers itself, which load balancers probe.

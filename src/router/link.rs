@@ -119,8 +119,9 @@ fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
 /// Returns a retired pod of a function that this router does not know, and so has no call for.
 fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
     match message {
-        ToRouter::Grant { function, pod, address, executor } => {
-            let upstream = || Arc::new(Upstream::new(pod.clone(), Place { address, executor: Some(executor) }, true));
+        ToRouter::Grant { function, pod, address, executor, stages } => {
+            let upstream =
+                || Arc::new(Upstream::new(pod.clone(), Place { address, executor: Some(executor) }, Some(stages)));
             directory.by_uid(&function)?.update(|gate| gate.grant(&pod, upstream));
         }
         ToRouter::Retire { function, pod } => match directory.by_uid(&function) {

@@ -11,9 +11,10 @@ use prometheus::{
 };
 
 use super::{directory::Directory, table::Route};
-use crate::support::admin::register;
+use crate::support::{admin::register, kubernetes::Key};
 
 const CALL_LABELS: [&str; 5] = ["function_namespace", "function_name", "path", "method", "code"];
+const BLAME_LABELS: [&str; 4] = ["function_namespace", "function_name", "source", "reason"];
 const BUCKETS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
 pub struct Metrics {
@@ -22,6 +23,8 @@ pub struct Metrics {
     errors: IntCounterVec,
     latency: HistogramVec,
     pub failures: IntCounterVec,
+    blamed: IntCounterVec,
+    queued: IntGauge,
     waiting: IntGaugeVec,
     routes: IntGauge,
     linked: IntGauge,
@@ -43,6 +46,8 @@ impl Metrics {
                 "Errors that the router made.",
                 &["component", "reason"],
             )?,
+            blamed: counter("fissile_call_failures_total", "Failed calls, by whose fault.", &BLAME_LABELS)?,
+            queued: gauge("fissile_router_queued_calls", "Calls waiting for a slot, of all functions.")?,
             latency: register(&registry, HistogramVec::new(latency, &CALL_LABELS)?)?,
             waiting: register(&registry, IntGaugeVec::new(waiting, &CALL_LABELS[..2])?)?,
             routes: gauge("fission_router_routes", "Routes in the table.")?,
@@ -60,30 +65,44 @@ impl Metrics {
         }
     }
 
+    pub fn blame(&self, function: &Key, source: &str, reason: &str) {
+        self.blamed.with_label_values(&[&function.namespace, &function.name, source, reason]).inc();
+    }
+
     pub fn refresh(&self, directory: &Directory) {
         self.linked.set(directory.outbox.is_linked().into());
         self.waiting.reset();
+        let mut queued = 0;
         directory.each_backend(|key, backend| {
             if let waiting @ 1.. = backend.inspect(|gate| gate.waiting()) {
                 self.waiting.with_label_values(&[&key.namespace, &key.name]).set(waiting as i64);
+                queued += waiting as i64;
             }
         });
+        self.queued.set(queued);
         let routes: Vec<_> = directory.table.read().routes().cloned().collect();
         self.routes.set(routes.len() as i64);
-        let live = routes.iter().map(|route| [&*route.function.namespace, &route.function.name, &route.path]).collect();
-        prune(&self.calls, &live);
-        prune(&self.errors, &live);
-        prune(&self.latency, &live);
+        let live: HashSet<_> =
+            routes.iter().map(|route| [&*route.function.namespace, &route.function.name, &route.path]).collect();
+        let is_routed = |[namespace, name, path, ..]: [&str; 5]| live.contains(&[namespace, name, path]);
+        prune(&self.calls, CALL_LABELS, is_routed);
+        prune(&self.errors, CALL_LABELS, is_routed);
+        prune(&self.latency, CALL_LABELS, is_routed);
+        let functions: HashSet<_> = live.iter().map(|[namespace, name, _]| (*namespace, *name)).collect();
+        prune(&self.blamed, BLAME_LABELS, |[namespace, name, ..]| functions.contains(&(namespace, name)));
     }
 }
 
-fn prune<T: MetricVecBuilder>(series: &MetricVec<T>, live: &HashSet<[&str; 3]>) {
+fn prune<T: MetricVecBuilder, const N: usize>(
+    series: &MetricVec<T>,
+    names: [&str; N],
+    keep: impl Fn([&str; N]) -> bool,
+) {
     for metric in series.collect().iter().flat_map(|family| family.get_metric()) {
         let value =
             |name| metric.get_label().iter().find(|label| label.name() == name).map_or("", |label| label.value());
-        let labels @ [namespace, name, path, ..] = CALL_LABELS.map(value);
-        if !live.contains(&[namespace, name, path]) {
-            let _ = series.remove_label_values(&labels);
+        if !keep(names.map(value)) {
+            let _ = series.remove_label_values(&names.map(value));
         }
     }
 }

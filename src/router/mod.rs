@@ -15,6 +15,7 @@ mod relay;
 mod reserved;
 mod server;
 mod table;
+mod traces;
 mod upload;
 mod upstream;
 mod watches;
@@ -23,7 +24,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use tokio_util::task::TaskTracker;
 
-use self::{directory::Directory, metrics::Metrics};
+use self::{directory::Directory, metrics::Metrics, traces::Traces};
 use crate::{
     protocol::{link::Dialer, router::PUBLIC_PORT},
     support::{admin, kubernetes, net::Listener, shutdown},
@@ -45,12 +46,23 @@ pub struct Options {
     /// How many callers' connections may be open at once.
     #[arg(long, default_value_t = 20_000)]
     max_connections: usize,
+    /// Log every call, not only those that fail.
+    #[arg(long)]
+    access_log: bool,
+    /// The base URL of an OTLP/HTTP receiver for traces.
+    #[arg(long)]
+    otlp_endpoint: Option<String>,
+    /// The share of calls that are traced, where the caller has not decided.
+    #[arg(long, default_value_t = 100)]
+    trace_percent: u8,
 }
 
 /// What every call shares.
 struct Router {
     directory: Arc<Directory>,
     metrics: Metrics,
+    traces: Option<Traces>,
+    access_log: bool,
     max_body_bytes: u64,
     /// Connections and tunnels that a graceful shutdown waits for.
     tasks: TaskTracker,
@@ -63,6 +75,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let router = Arc::new(Router {
         directory: directory.clone(),
         metrics: Metrics::new()?,
+        traces: options.otlp_endpoint.map(|endpoint| Traces::new(&endpoint, options.trace_percent)).transpose()?,
+        access_log: options.access_log,
         max_body_bytes: options.max_body_bytes,
         tasks: TaskTracker::new(),
         leaving: false.into(),
@@ -80,7 +94,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // Listening before the tables are whole would answer 404 for routes that exist.
     if stop.run_until_cancelled(directory.synced()).await.is_some() {
         tracing::info!("serving");
-        server::serve(Listener::bind(PUBLIC_PORT, options.max_connections.max(1))?, router, stop).await;
+        server::serve(Listener::bind(PUBLIC_PORT, options.max_connections.max(1))?, router.clone(), stop).await;
+    }
+    if let Some(traces) = &router.traces {
+        traces.flush().await;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -21,12 +21,13 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{backend::Settings, gate::Pod, upload::Upload};
+use super::{backend::Settings, gate::Pod, traces::ColdStart, upload::Upload};
 use crate::{
     api::function::Executor,
     protocol::{
         Uid,
         fetcher::{FETCHER_PORT, POD_UID_HEADER, SERVING_PATH, TAKE_PATH},
+        router::Stages,
     },
 };
 
@@ -66,6 +67,7 @@ pub struct Upstream {
     address: SocketAddr,
     executor: Option<Executor>,
     vouched: Option<Instant>,
+    cold_start: Mutex<Option<ColdStart>>,
     idle: Mutex<Vec<(Connection, Instant)>>,
     strikes: AtomicU32,
 }
@@ -79,17 +81,24 @@ pub enum DialError {
 }
 
 impl Upstream {
-    pub fn new(uid: Uid, Place { address, executor }: Place, vouched: bool) -> Self {
+    /// `granted` says that the operator has just vouched for the pod.
+    pub fn new(uid: Uid, Place { address, executor }: Place, granted: Option<Stages>) -> Self {
         let host = HeaderValue::try_from(address.to_string()).unwrap_or(HeaderValue::from_static("function"));
         Self {
             uid,
             host,
             address,
             executor,
-            vouched: vouched.then(Instant::now),
+            vouched: granted.map(|_| Instant::now()),
+            cold_start: Mutex::new(granted.map(|stages| ColdStart(stages, SystemTime::now()))),
             idle: Mutex::default(),
             strikes: 0.into(),
         }
+    }
+
+    /// The pod's cold start, for the first call that had been waiting since before it ended.
+    pub fn take_cold_start(&self, arrived: Instant) -> Option<ColdStart> {
+        self.vouched.filter(|granted| *granted >= arrived).and_then(|_| self.cold_start.lock().take())
     }
 
     pub fn is_service(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::{
         function::Executor,
         record::{Endpoint, EndpointState, FunctionServiceRecordSpec, RecordStatus},
     },
-    protocol::Uid,
+    protocol::{Uid, router::function_id},
     support::{
         kubernetes::{Change, Key, Watched, scoped, uid, watch},
         seconds,
@@ -106,15 +106,16 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
         once_only: spec.once_only,
         queue: directory.queue_limit,
     };
-    directory.set_function(key, spec.function_uid.as_str().into(), settings, limits, &places(spec, status));
+    let id = function_id(&key.namespace, &spec.function_uid);
+    directory.set_function(key, id.clone(), settings, limits, &places(&id, spec, status));
 }
 
-/// The serving pods, or the Service in place of those that it selects. The Service goes by the function's UID.
-fn places(spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Vec<(Uid, Place)> {
+/// The serving pods, or the Service in place of those that it selects. The Service goes by the function's id.
+fn places(id: &Uid, spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Vec<(Uid, Place)> {
     let service = status.service_address.as_ref().filter(|_| spec.via_service).and_then(|address| address.parse().ok());
     let serving = status.endpoints.iter().filter(|endpoint| endpoint.state == EndpointState::Serving);
     let place = |endpoint: &Endpoint| match service.filter(|_| endpoint.executor == spec.executor) {
-        Some(address) => Some((spec.function_uid.as_str().into(), Place { address, executor: None })),
+        Some(address) => Some((id.clone(), Place { address, executor: None })),
         None => Some((
             endpoint.uid.as_str().into(),
             Place { address: endpoint.address.parse().ok()?, executor: Some(endpoint.executor) },

@@ -100,11 +100,14 @@ pub async fn watch<K: Watched>(api: Api<DeserializeGuard<K>>, config: watcher::C
 }
 
 /// As [`watch`], for metadata only. Behind a `DeserializeGuard`, kube would ask for whole objects.
-pub async fn watch_metadata<K>(api: Api<PartialObjectMeta<K>>, on: impl FnMut(Change<PartialObjectMeta<K>>))
-where
+pub async fn watch_metadata<K>(
+    api: Api<PartialObjectMeta<K>>,
+    config: watcher::Config,
+    on: impl FnMut(Change<PartialObjectMeta<K>>),
+) where
     PartialObjectMeta<K>: Watched,
 {
-    follow(api, watcher::Config::default(), |meta| DeserializeGuard(Ok(meta)), on).await;
+    follow(api, config, |meta| DeserializeGuard(Ok(meta)), on).await;
 }
 
 async fn follow<W: Watched, K: Watched>(

@@ -8,6 +8,7 @@ pub mod shutdown;
 #[cfg(test)]
 pub mod testing;
 pub mod tls;
+pub mod web;
 pub mod yaml;
 
 pub use retry::Backoff;

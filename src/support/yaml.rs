@@ -1,6 +1,11 @@
 //! The only use of `serde_yaml`, which is no longer maintained and so is kept away from network input.
 
+use serde::Deserialize;
 use serde_json::Value;
+
+pub fn parse(text: &str) -> Result<Vec<Value>, serde_yaml::Error> {
+    serde_yaml::Deserializer::from_str(text).map(Value::deserialize).collect()
+}
 
 /// One YAML stream of several documents.
 pub fn documents(values: &[Value]) -> Result<String, serde_yaml::Error> {

@@ -55,7 +55,13 @@ impl Machine for EnvironmentMachine {
         let view = world.ledger.lock().pool(uid(&environment.metadata), now);
         hand_over(&mut step, &view, world);
 
-        let (sets, template) = (replica_sets(environment, world), Template::of(environment, world));
+        // The last good pool outlives a bad spec, but not the right to its ServiceAccount.
+        let namespace = environment.metadata.namespace.as_deref().unwrap_or_default();
+        let allowed =
+            |set: &Arc<ReplicaSet>| world.allows(namespace, set.spec.as_ref().and_then(|spec| spec.template.as_ref()));
+        let (sets, revoked): (Vec<_>, Vec<_>) = replica_sets(environment, world).into_iter().partition(allowed);
+        revoked.iter().for_each(|set| step.delete(&**set));
+        let template = Template::of(environment, world);
         let newest = template.as_ref().map(|template| builders::pool_name(environment, template)).map_err(Clone::clone);
         if let Ok(template) = &template {
             step.ensure(&world.own_config_maps, builders::ca_config_map(environment, world));

@@ -40,7 +40,7 @@ pub fn run(
     let (strategy, key) =
         (function.spec.strategy(), Key::of(&function.metadata).sibling(&workload::own_name(function)));
     let via_service = match annotation(&function.metadata, ROUTING) {
-        "" => world.settings.route_via_service,
+        "" => world.platform().is_some_and(|platform| platform.spec.route_via_service),
         "service" => true,
         "pods" => false,
         other => {

@@ -1,6 +1,7 @@
 //! The Function state machine: it resolves a Function to a revision, owns its record, and sums up its health.
 
 mod deployed;
+mod identity;
 mod resolve;
 mod status;
 mod workload;
@@ -71,6 +72,7 @@ impl Machine for FunctionMachine {
             return step;
         }
         let Some(view) = world.ledger.lock().function(id, now) else { return step };
+        identity::revoke(&mut step, function, &view, world);
         let outlook = match resolve::resolve(function, world) {
             Ok(Resolved::Pooled(pooled)) => pool_outlook(function, pooled),
             Ok(Resolved::Dedicated(dedicated)) => {

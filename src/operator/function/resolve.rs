@@ -102,8 +102,8 @@ pub fn references(function: &Function) -> Vec<String> {
     let named = [("Environment", &spec.environment.name), ("Package", &spec.package.packageref.name)];
     let named =
         named.into_iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| term(kind, &key.sibling(name)));
-    // A Deployment follows its namespace's Pod Security level.
-    let namespace = (spec.executor() != Executor::Poolmgr).then(|| term("Namespace", &Key::new("", &key.namespace)));
+    // Its Pod Security level and its ServiceAccounts.
+    let namespace = [term("Namespace", &Key::new("", &key.namespace))];
     named.chain(namespace).chain(sources(function).iter().map(Source::term)).collect()
 }
 
@@ -120,7 +120,7 @@ pub fn resolve(function: &Function, world: &World) -> Result<Resolved, Unresolve
         same_namespace(&format!("{:?} {:?}", source.kind, mount.name), &mount.namespace, &key.namespace)?;
     }
     if spec.executor() == Executor::Container {
-        let template = Template::of_container(function, world.is_restricted(&key.namespace))?;
+        let template = Template::of_container(function, world)?;
         let revision =
             dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, world);
         return Ok(Resolved::Dedicated(Dedicated { template, revision, code: None }));

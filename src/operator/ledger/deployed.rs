@@ -7,7 +7,11 @@ use super::{Effect, FunctionEntry, Ledger, Member, Plan, Stage};
 use crate::{
     api::common::Problem,
     operator::action::MachineId,
-    protocol::{Uid, fetcher::PodState, router::ToRouter},
+    protocol::{
+        Uid,
+        fetcher::PodState,
+        router::{ToRouter, function_id},
+    },
 };
 
 impl Ledger {
@@ -62,7 +66,11 @@ impl Ledger {
         if self.unattended_retry(function, now).is_some_and(|at| now >= at) {
             spoiled.into_iter().for_each(|(pod, problem)| self.retire(&pod, problem, now));
         } else if let Some((_, Some(problem))) = spoiled.into_iter().next().filter(|_| waiting) {
-            let refusal = ToRouter::Refuse { function: uid.clone(), reason: problem.reason, load_failed: true };
+            let refusal = ToRouter::Refuse {
+                function: function_id(&key.namespace, uid),
+                reason: problem.reason,
+                load_failed: true,
+            };
             self.effects.push(Effect::Tell(None, refusal));
         }
         if waiting {

@@ -24,7 +24,11 @@ use self::routers::Routers;
 use super::action::MachineId;
 use crate::{
     api::common::Problem,
-    protocol::{Uid, fetcher::Assignment, router::ToRouter},
+    protocol::{
+        Uid,
+        fetcher::Assignment,
+        router::{Stages, ToRouter},
+    },
     support::{Backoff, kubernetes::Key},
 };
 
@@ -36,10 +40,10 @@ pub enum Effect {
     Wake(MachineId, Key),
     /// Wake it once the call that caused this has had time to finish.
     WakeSoon(MachineId, Key),
-    /// A pod has loaded a function, or with no duration, has failed to.
+    /// A pod has loaded a function, or with no stages, has failed to.
     Loaded {
         function: Key,
-        took: Option<Duration>,
+        stages: Option<Stages>,
     },
 }
 
@@ -128,6 +132,8 @@ struct FunctionEntry {
     demand: HashMap<Uid, u32>,
     /// The last time that a call was waiting or in flight, or that the function began to serve.
     last_active: Timestamp,
+    /// When calls began to wait, or last got a pod.
+    waiting_since: Timestamp,
     /// The last revision that loaded.
     proven: String,
     setback: Option<Setback>,
@@ -213,8 +219,17 @@ impl Ledger {
 
     pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
         let (plan, members, demand, proven) = Default::default();
-        let entry =
-            FunctionEntry { key, plan, members, demand, last_active: now, proven, setback: None, crashes: None };
+        let entry = FunctionEntry {
+            key,
+            plan,
+            members,
+            demand,
+            last_active: now,
+            waiting_since: now,
+            proven,
+            setback: None,
+            crashes: None,
+        };
         self.functions.entry(uid.into()).or_insert(entry);
     }
 

@@ -21,7 +21,7 @@ use crate::{
     protocol::{
         Uid,
         fetcher::{FetcherReport, PodState, RUNTIME_EXITED},
-        router::ToRouter,
+        router::{Stages, ToRouter, function_id},
     },
 };
 
@@ -64,6 +64,11 @@ impl Member {
 
     pub fn address(&self) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.facts.ip.or(self.proven_ip)?, self.facts.port))
+    }
+
+    /// Its function, as routers know it.
+    pub(super) fn function_id(&self) -> Uid {
+        function_id(&self.facts.key.namespace, &self.function)
     }
 
     pub fn is_pooled(&self) -> bool {
@@ -308,7 +313,13 @@ impl Ledger {
         let (direct, found) = (!self.routes_via_service(pod), self.active_since == Some(now));
         let Some(pod) = self.pods.get_mut(uid) else { return };
         let (Some(address), Some(function)) = (pod.address(), self.functions.get_mut(&pod.function)) else { return };
-        let (id, took) = (pod.function.clone(), age(pod.since, now));
+        let (id, (fetch, load)) =
+            (pod.function.clone(), pod.report.as_ref().map(|report| report.took).unwrap_or_default());
+        // The fetcher's figures are a tenant's word, so they only divide up the time that was seen here.
+        let began = if function.demand.is_empty() { pod.since } else { function.waiting_since.min(pod.since) };
+        let (load, rest) = (load.min(age(began, now)), age(began, now).saturating_sub(load));
+        let stages = Stages { pod: rest.saturating_sub(fetch), fetch: fetch.min(rest), load };
+        function.waiting_since = now;
         pod.enter(Stage::Serving, now);
         (pod.last_used, pod.published, pod.problem) = (now, true, None);
         if first {
@@ -316,9 +327,15 @@ impl Ledger {
         }
         function.proven.clone_from(&pod.revision);
         function.setback.take_if(|setback| setback.revision == pod.revision);
-        let grant = ToRouter::Grant { function: id.clone(), pod: uid.clone(), address, executor: pod.facts.executor };
+        let grant = ToRouter::Grant {
+            function: pod.function_id(),
+            pod: uid.clone(),
+            address,
+            executor: pod.facts.executor,
+            stages,
+        };
         self.effects.extend(direct.then_some(Effect::Tell(None, grant)));
-        self.effects.extend((!found).then(|| Effect::Loaded { function: function.key.clone(), took: Some(took) }));
+        self.effects.extend((!found).then(|| Effect::Loaded { function: function.key.clone(), stages: Some(stages) }));
         self.supply(&id, now);
     }
 
@@ -336,7 +353,8 @@ impl Ledger {
         if was != Stage::Draining {
             pod.enter(Stage::Draining, now);
             if pod.published {
-                self.effects.push(Effect::Tell(None, ToRouter::Retire { function: id.clone(), pod: uid.clone() }));
+                self.effects
+                    .push(Effect::Tell(None, ToRouter::Retire { function: pod.function_id(), pod: uid.clone() }));
             }
         }
         let Some(key) = self.functions.get(&id).filter(|it| it.members.contains(uid)).map(|it| it.key.clone()) else {
@@ -346,7 +364,7 @@ impl Ledger {
             self.crashed(&id, lived, now);
         }
         if let (Stage::Loading, Some(problem)) = (was, problem) {
-            self.effects.push(Effect::Loaded { function: key.clone(), took: None });
+            self.effects.push(Effect::Loaded { function: key.clone(), stages: None });
             self.set_back(&id, &revision, problem, now);
         }
         if was != Stage::Draining {

@@ -84,7 +84,7 @@ impl Ledger {
         self.router_left(router, now);
         self.routers.connected.insert(router.clone(), Router::default());
         for pod in self.pods.values().filter(|pod| pod.stage == Stage::Draining && pod.published) {
-            let retire = ToRouter::Retire { function: pod.function.clone(), pod: pod.uid() };
+            let retire = ToRouter::Retire { function: pod.function_id(), pod: pod.uid() };
             self.effects.push(Effect::Tell(Some(router.clone()), retire));
         }
     }
@@ -98,7 +98,9 @@ impl Ledger {
     pub fn router_said(&mut self, router: &Uid, message: FromRouter, now: Timestamp) {
         let Some(entry) = self.routers.connected.get_mut(router) else { return };
         match message {
-            FromRouter::Want { function, pods } => self.want(router, &function, pods, now),
+            FromRouter::Want { function, pods } => {
+                self.named(&function).into_iter().for_each(|uid| self.want(router, &uid, pods, now))
+            }
             FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
             FromRouter::Knows(versions) => {
                 for (object, generation) in &versions {
@@ -112,11 +114,15 @@ impl Ledger {
             FromRouter::Report { used, drained } => {
                 entry.reported = Some(now);
                 for pod in used {
-                    let function = self.pods.get_mut(&pod).map_or(&pod, |pod| {
+                    let function = self.pods.get_mut(&pod).map(|pod| {
                         pod.last_used = now;
-                        &pod.function
+                        pod.function.clone()
                     });
-                    self.functions.get_mut(function).into_iter().for_each(|function| function.last_active = now);
+                    let function = function.or_else(|| self.named(&pod));
+                    function
+                        .and_then(|uid| self.functions.get_mut(&uid))
+                        .into_iter()
+                        .for_each(|function| function.last_active = now);
                 }
                 for pod in drained {
                     let Some(pod) = self.pods.get_mut(&pod) else { continue };
@@ -131,6 +137,15 @@ impl Ledger {
         }
     }
 
+    /// The UID of the function that a router means, if it is in the namespace that the router says.
+    fn named(&self, id: &str) -> Option<Uid> {
+        let (namespace, uid) = id.split_once('/')?;
+        self.functions
+            .get_key_value(uid)
+            .filter(|(_, function)| function.key.namespace == namespace)
+            .map(|(uid, _)| uid.clone())
+    }
+
     fn want(&mut self, router: &Uid, uid: &Uid, pods: u32, now: Timestamp) {
         let Some(function) = self.functions.get_mut(uid) else { return };
         if pods > 0 || function.demand.contains_key(router) {
@@ -139,6 +154,9 @@ impl Ledger {
         if pods == 0 {
             function.demand.remove(router);
             return;
+        }
+        if function.demand.is_empty() {
+            function.waiting_since = now;
         }
         if function.demand.insert(router.clone(), pods).is_none() && function.setback.is_some() {
             // Its step keeps the time for the retry.

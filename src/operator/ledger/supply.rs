@@ -11,7 +11,11 @@ use crate::{
         action::{MachineId, age},
         pod::facts::Origin,
     },
-    protocol::{Uid, fetcher::RUNTIME_EXITED, router::ToRouter},
+    protocol::{
+        Uid,
+        fetcher::RUNTIME_EXITED,
+        router::{ToRouter, function_id},
+    },
     support::{Backoff, count},
 };
 
@@ -143,7 +147,10 @@ impl Ledger {
             (Plan::Pool(plan), None) => return self.queue(uid, &plan.environment.clone(), now),
         };
         if !function.demand.is_empty() {
-            self.effects.push(Effect::Tell(None, ToRouter::Refuse { function: uid.clone(), reason, load_failed }));
+            self.effects.push(Effect::Tell(
+                None,
+                ToRouter::Refuse { function: function_id(&function.key.namespace, uid), reason, load_failed },
+            ));
         }
     }
 

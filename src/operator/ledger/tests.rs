@@ -61,7 +61,7 @@ fn code_that_fails_is_refused_until_its_rest_is_over_or_it_changes() {
     scene.fetcher("a", PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "secret source line")));
     assert_eq!(
         told(&scene),
-        [ToRouter::Refuse { function: "f-uid".into(), reason: "LoadFailed".into(), load_failed: true }]
+        [ToRouter::Refuse { function: "ns/f-uid".into(), reason: "LoadFailed".into(), load_failed: true }]
     );
     scene.want("f", 5);
     assert!(scene.assigned().is_empty());
@@ -87,7 +87,7 @@ fn the_fetcher_decides_whose_pod_it_is() {
     assert!(
         effects
             .iter()
-            .any(|it| matches!(it, Effect::Tell(_, ToRouter::Grant { function, .. }) if &**function == "g-uid"))
+            .any(|it| matches!(it, Effect::Tell(_, ToRouter::Grant { function, .. }) if &**function == "ns/g-uid"))
     );
 }
 
@@ -122,8 +122,8 @@ fn an_address_that_a_fetcher_only_claims_is_not_believed() {
     scene.want("f", 1);
     let report = crate::protocol::fetcher::FetcherReport {
         state: PodState::Generic,
-        leaving: false,
         ip: "10.9.9.9".parse().ok(),
+        ..Default::default()
     };
     scene.world.ledger.lock().pod_seen(PodFacts { ip: None, ..generic("a", "pool") }, scene.now);
     scene.world.ledger.lock().fetcher_said(&"a".into(), report.clone(), "10.0.0.1".parse().unwrap(), scene.now);

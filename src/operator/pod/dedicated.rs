@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Function, common::Problem, labels},
-    operator::action::hash,
+    operator::{action::hash, world::World},
     protocol::fetcher::{Assignment, CONFIGS_DIR, FETCHER_PORT, SECRETS_DIR, SERVING_PATH},
     support::kubernetes::Key,
 };
@@ -65,8 +65,10 @@ impl Template {
     }
 
     /// The user's own image, with no fetcher.
-    pub fn of_container(function: &Function, restricted: bool) -> Result<Self, Problem> {
-        let (pod, port) = own_pod(function).map_err(invalid)?;
+    pub fn of_container(function: &Function, world: &World) -> Result<Self, Problem> {
+        let ((pod, port), namespace) = (own_pod(function).map_err(invalid)?, Key::of(&function.metadata).namespace);
+        let account = policy::account("podspec", &pod, |name| world.is_opted_in(&namespace, name)).map_err(invalid)?;
+        policy::check_pod("podspec", &pod, account.is_some()).map_err(invalid)?;
         let drain = i64::from(drain_seconds(function));
         let grace = pod.termination_grace_period_seconds.unwrap_or(drain + 30);
         let mut container = json!({"name": pod.containers.first().map(|main| &main.name)});
@@ -80,9 +82,10 @@ impl Template {
             spec["containers"][0]["readinessProbe"] =
                 json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "timeoutSeconds": 5});
         }
-        let runtime = hash(&json!([pod, drain]));
-        harden(&mut spec, restricted);
-        let annotations = json!({labels::PORT: port.to_string(), labels::PROBED: "true"});
+        let runtime = hash(&json!([pod, drain, account]));
+        harden(&mut spec, world.is_restricted(&namespace), account.is_some());
+        let mut annotations = json!({labels::PORT: port.to_string(), labels::PROBED: "true"});
+        merge(&mut annotations, &json!({labels::ACCOUNT: account}));
         let mut template = Self { spec, labels: json!({}), annotations, runtime };
         template.configure(function, true);
         Ok(template)
@@ -123,10 +126,9 @@ impl Template {
     }
 }
 
-/// The podspec, checked and with its main container first, and that container's port.
+/// The podspec with its main container first, and that container's port.
 fn own_pod(function: &Function) -> Result<(PodSpec, i32), String> {
     let mut pod: PodSpec = parse("podspec", &json!(function.spec.podspec.clone().unwrap_or_default()))?;
-    policy::check_pod("podspec", &pod)?;
     let name = Key::of(&function.metadata).name;
     let main = pod.containers.iter().position(|it| it.name == name).or((pod.containers.len() == 1).then_some(0));
     pod.containers.swap(0, main.ok_or_else(|| format!("podspec needs one container, or one named {name:?}"))?);

@@ -44,6 +44,8 @@ pub struct PodFacts {
     pub origin: Origin,
     pub ip: Option<IpAddr>,
     pub port: u16,
+    /// The opted-in ServiceAccount whose identity it holds, or empty.
+    pub account: String,
     /// The runtime's container.
     pub container: String,
     pub ready: bool,
@@ -96,6 +98,7 @@ impl PodFacts {
                 .and_then(|spec| spec.containers.first())
                 .map(|it| it.name.clone())
                 .unwrap_or_default(),
+            account: annotation(meta, labels::ACCOUNT).to_owned(),
             ready: is_ready(pod),
             probed: annotation(meta, labels::PROBED) == "true",
             terminating: meta.deletion_timestamp.is_some(),

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions, Volume};
 use serde_json::json;
 
 use super::template::{FETCHER, PRIVATE_VOLUMES};
+use crate::{api::labels::ALLOW_FUNCTIONS, protocol::AUDIENCE};
 
 /// The kinds of volume that the `restricted` Pod Security level allows.
 const VOLUME_KINDS: [&str; 9] = [
@@ -45,7 +46,25 @@ fn custom_selinux(options: Option<&SELinuxOptions>) -> bool {
     options.is_some_and(|it| [&it.type_, &it.user, &it.role].into_iter().flatten().any(|value| !value.is_empty()))
 }
 
-pub fn check_pod(field: &str, pod: &PodSpec) -> Result<(), String> {
+/// The ServiceAccount whose identity the pod asks for, if any. `default` is an identity only if it is opted in.
+pub fn account<'a>(
+    field: &str,
+    pod: &'a PodSpec,
+    is_opted_in: impl Fn(&str) -> bool,
+) -> Result<Option<&'a str>, String> {
+    let named = [("serviceAccountName", &pod.service_account_name), ("serviceAccount", &pod.service_account)];
+    match named.into_iter().find_map(|(name, value)| Some((name, value.as_deref().filter(|value| !value.is_empty())?)))
+    {
+        Some((_, account)) if is_opted_in(account) => Ok(Some(account)),
+        None | Some((_, "default")) => Ok(None),
+        Some((name, account)) => Err(format!(
+            "{field}.{name} is not allowed: ServiceAccount {account:?} must exist and be labelled {ALLOW_FUNCTIONS}=true"
+        )),
+    }
+}
+
+/// `has_identity` says that [`account`] found one, which may then be mounted.
+pub fn check_pod(field: &str, pod: &PodSpec, has_identity: bool) -> Result<(), String> {
     let security = pod.security_context.clone().unwrap_or_default();
     let other_than =
         |value: &Option<String>, allowed: &str| value.as_deref().is_some_and(|it| !it.is_empty() && it != allowed);
@@ -57,9 +76,7 @@ pub fn check_pod(field: &str, pod: &PodSpec) -> Result<(), String> {
             ("hostIPC", yes(pod.host_ipc)),
             // The function could read the fetcher's token through /proc.
             ("shareProcessNamespace", yes(pod.share_process_namespace)),
-            ("serviceAccountName", other_than(&pod.service_account_name, "default")),
-            ("serviceAccount", other_than(&pod.service_account, "default")),
-            ("automountServiceAccountToken", yes(pod.automount_service_account_token)),
+            ("automountServiceAccountToken", yes(pod.automount_service_account_token) && !has_identity),
             ("nodeName", other_than(&pod.node_name, "")),
             ("restartPolicy", other_than(&pod.restart_policy, "Always")),
             ("activeDeadlineSeconds", pod.active_deadline_seconds.is_some()),
@@ -84,7 +101,7 @@ pub fn check_pod(field: &str, pod: &PodSpec) -> Result<(), String> {
             ),
         ],
     )?;
-    pod.volumes.iter().flatten().try_for_each(|volume| check_volume(field, volume))?;
+    pod.volumes.iter().flatten().try_for_each(|volume| check_volume(field, volume, has_identity))?;
     for (list, containers) in [("containers", Some(&pod.containers)), ("initContainers", pod.init_containers.as_ref())]
     {
         containers
@@ -99,13 +116,20 @@ pub fn check_pod(field: &str, pod: &PodSpec) -> Result<(), String> {
     })
 }
 
-fn check_volume(field: &str, volume: &Volume) -> Result<(), String> {
+fn check_volume(field: &str, volume: &Volume, has_identity: bool) -> Result<(), String> {
     let (prefix, fields) = (format!("{field}.volumes[{}].", volume.name), json!(volume));
     for kind in fields.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| *key != "name") {
         first(&prefix, &[(kind, !VOLUME_KINDS.contains(&kind.as_str()))])?;
     }
-    let mut sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
-    first(&prefix, &[("projected.serviceAccountToken", sources.any(|source| source.service_account_token.is_some()))])
+    let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+    let mut tokens = sources.filter_map(|source| source.service_account_token.as_ref());
+    first(
+        &prefix,
+        &[(
+            "projected.serviceAccountToken",
+            tokens.any(|token| !has_identity || token.audience.as_deref() == Some(AUDIENCE)),
+        )],
+    )
 }
 
 pub fn check_container(field: &str, container: &Container) -> Result<(), String> {

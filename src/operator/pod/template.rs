@@ -82,7 +82,7 @@ pub(super) fn invalid(cause: String) -> Problem {
 impl Template {
     pub fn of(environment: &Environment, world: &World) -> Result<Self, Problem> {
         let (spec, key) = (&environment.spec, Key::of(&environment.metadata));
-        let (name, container, podspec) = overrides(environment).map_err(invalid)?;
+        let Overrides { name, container, podspec, account } = overrides(environment, world).map_err(invalid)?;
         let mut runtime = json!({
             "name": name,
             "image": spec.runtime.image,
@@ -98,7 +98,7 @@ impl Template {
 
         let mut pod = base(&name, &shared_name(environment), world);
         merge(&mut pod, &chosen);
-        harden(&mut pod, world.is_restricted(&key.namespace));
+        harden(&mut pod, world.is_restricted(&key.namespace), account.is_some());
         let mut labels = inherited(&environment.metadata.labels);
         merge(
             &mut labels,
@@ -110,6 +110,10 @@ impl Template {
             }),
         );
         let mut annotations = pod_annotations(&environment.metadata, &pod);
+        if let Some(account) = &account {
+            annotations[labels::ACCOUNT] = account.as_str().into();
+            chosen[labels::ACCOUNT] = account.as_str().into();
+        }
         if spec.allow_access_to_external_network {
             annotations["sidecar.istio.io/inject"] = "false".into();
         }
@@ -118,13 +122,24 @@ impl Template {
     }
 }
 
-/// The runtime container's name, and the two overrides, checked.
-fn overrides(environment: &Environment) -> Result<(String, Value, Value), String> {
+/// An Environment's overrides, checked.
+struct Overrides {
+    /// The runtime container's.
+    name: String,
+    container: Value,
+    podspec: Value,
+    account: Option<String>,
+}
+
+fn overrides(environment: &Environment, world: &World) -> Result<Overrides, String> {
     let runtime = &environment.spec.runtime;
     let mut container: Container = parse("runtime.container", &json!(runtime.container.clone().unwrap_or_default()))?;
     let mut podspec: PodSpec = parse("runtime.podspec", &json!(runtime.podspec.clone().unwrap_or_default()))?;
     policy::check_container("runtime.container", &container)?;
-    policy::check_pod("runtime.podspec", &podspec)?;
+    let namespace = Key::of(&environment.metadata).namespace;
+    let account =
+        policy::account("runtime.podspec", &podspec, |name| world.is_opted_in(&namespace, name))?.map(str::to_owned);
+    policy::check_pod("runtime.podspec", &podspec, account.is_some())?;
     // As in Fission, the container's name counts only where it picks one of the podspec's.
     let given = Key::of(&environment.metadata).name;
     let picks = !container.name.is_empty() && podspec.containers.iter().any(|it| it.name == container.name);
@@ -146,7 +161,7 @@ fn overrides(environment: &Environment) -> Result<(String, Value, Value), String
             stray.name
         ));
     }
-    Ok((name, json!(container), json!(podspec)))
+    Ok(Overrides { name, container: json!(container), podspec: json!(podspec), account })
 }
 
 fn base(runtime: &str, ca_config_map: &str, world: &World) -> Value {
@@ -185,13 +200,15 @@ fn base(runtime: &str, ca_config_map: &str, world: &World) -> Value {
 
 /// Fills in what the `restricted` Pod Security level asks for. `runAsNonRoot` would stop Fission's root runtimes, so
 /// it is set only where the namespace demands it.
-pub(super) fn harden(pod: &mut Value, restricted: bool) {
+pub(super) fn harden(pod: &mut Value, restricted: bool, has_identity: bool) {
     let default = |slot: &mut Value, value: Value| {
         if slot.is_null() {
             *slot = value;
         }
     };
-    pod["automountServiceAccountToken"] = false.into();
+    if !has_identity {
+        pod["automountServiceAccountToken"] = false.into();
+    }
     // One variable per Service slows every start in a namespace that has many.
     default(&mut pod["enableServiceLinks"], false.into());
     default(&mut pod["securityContext"]["seccompProfile"], json!({"type": "RuntimeDefault"}));

@@ -1,0 +1,162 @@
+//! Fissile's own objects.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{labels, platform::PlatformSpec},
+    operator::{
+        ROUTER,
+        action::owned_metadata,
+        pod::{
+            merge::merge,
+            template::{credentials_mount, credentials_volume, operator_argument},
+        },
+        world::Settings,
+    },
+    protocol::{ADMIN_PORT, OPERATOR_PORT, router::PUBLIC_PORT},
+};
+
+/// The ConfigMap from which routers read the operator's CA.
+const CA_CONFIG_MAP: &str = "fissile-ca";
+
+/// The name of a role's ServiceAccount, and of other objects that may share a namespace with other operators'.
+pub fn qualified(role: &str) -> String {
+    format!("{}-{role}", labels::FISSILE)
+}
+
+pub fn role_labels(role: &str) -> Value {
+    json!({labels::NAME: labels::FISSILE, labels::ROLE: role})
+}
+
+fn selector(role: &str) -> Value {
+    json!({"matchLabels": {labels::ROLE: role}})
+}
+
+fn main_port(role: &str) -> u16 {
+    if role == ROUTER { PUBLIC_PORT } else { OPERATOR_PORT }
+}
+
+/// The DeploymentSpec that the roles have in common.
+pub fn deployment_spec(role: &str, image: &str) -> Value {
+    let probe = |path, period| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": 6});
+    let annotations = json!({"prometheus.io/scrape": "true", "prometheus.io/port": ADMIN_PORT.to_string()});
+    json!({
+        "selector": selector(role),
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "template": {"metadata": {"labels": role_labels(role), "annotations": annotations}, "spec": {
+            "serviceAccountName": qualified(role),
+            "enableServiceLinks": false,
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "topologySpreadConstraints": [{
+                "topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": selector(role), "matchLabelKeys": ["pod-template-hash"],
+            }],
+            "containers": [{
+                "name": role,
+                "image": image,
+                "imagePullPolicy": "IfNotPresent",
+                "args": [role],
+                "ports": [{"name": "main", "containerPort": main_port(role)}, {"name": "metrics", "containerPort": ADMIN_PORT}],
+                "readinessProbe": probe("/readyz", 1),
+                "livenessProbe": probe("/healthz", 10),
+                "resources": {"requests": {"cpu": "250m", "memory": "64Mi"}},
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            }],
+        }},
+    })
+}
+
+pub struct Builder<'a> {
+    pub operator: &'a Deployment,
+    pub spec: &'a PlatformSpec,
+    pub settings: &'a Settings,
+}
+
+impl Builder<'_> {
+    fn metadata(&self, name: &str, role: &str) -> Value {
+        owned_metadata(self.operator, name, role_labels(role))
+    }
+
+    pub fn ca_config_map(&self) -> Value {
+        json!({"metadata": self.metadata(CA_CONFIG_MAP, ROUTER), "data": {"ca.crt": self.settings.ca}})
+    }
+
+    pub fn router(&self) -> Value {
+        let (router, mut spec) = (&self.spec.router, deployment_spec(ROUTER, &self.settings.image));
+        let own_pod = self.operator.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+        merge(
+            &mut spec,
+            &json!({"replicas": router.count(), "template": {
+                "metadata": {"labels": {labels::MANAGED_BY: labels::FISSILE}},
+                "spec": {
+                    // A router leaves as soon as its last call ends; this is the most that it waits.
+                    "terminationGracePeriodSeconds": 300,
+                    "imagePullSecrets": own_pod.and_then(|pod| pod.image_pull_secrets.as_ref()),
+                    "nodeSelector": router.node_selector,
+                    "tolerations": router.tolerations,
+                    "volumes": [credentials_volume(CA_CONFIG_MAP)],
+                    "containers": [{
+                        "name": ROUTER,
+                        "args": self.router_arguments(),
+                        "volumeMounts": [credentials_mount()],
+                        "resources": router.resources.requirements(),
+                    }],
+                },
+            }}),
+        );
+        json!({"metadata": self.metadata(ROUTER, ROUTER), "spec": spec})
+    }
+
+    fn router_arguments(&self) -> Vec<String> {
+        let PlatformSpec { router, limits, tracing, .. } = self.spec;
+        let optional = [
+            self.settings.watch_namespace.as_ref().map(|namespace| format!("--watch-namespace={namespace}")),
+            limits.queued_calls.map(|calls| format!("--queue-limit={calls}")),
+            limits.body_bytes.map(|bytes| format!("--max-body-bytes={bytes}")),
+            limits.connections.map(|connections| format!("--max-connections={connections}")),
+            router.access_log.then(|| "--access-log".to_owned()),
+            (!tracing.endpoint.is_empty()).then(|| format!("--otlp-endpoint={}", tracing.endpoint)),
+            tracing.sample_percent.map(|percent| format!("--trace-percent={percent}")),
+        ];
+        [ROUTER.to_owned(), operator_argument(&self.settings.namespace)]
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+            .collect()
+    }
+
+    pub fn service(&self, role: &str) -> Value {
+        let (name, port) = if role == ROUTER { ("http", 80) } else { ("tls-control", OPERATOR_PORT) };
+        let mut service = json!({"metadata": self.metadata(role, role), "spec": {
+            "type": "ClusterIP",
+            "selector": {labels::ROLE: role},
+            "ports": [{"name": name, "port": port, "targetPort": "main"}],
+        }});
+        if role == ROUTER {
+            let router = &self.spec.router;
+            merge(
+                &mut service,
+                &json!({"metadata": {"annotations": router.service_annotations}, "spec": {"type": router.service_type}}),
+            );
+        }
+        service
+    }
+
+    /// One pod may always go, so that no node's drain is blocked.
+    pub fn disruption_budget(&self, role: &str) -> Value {
+        let spec =
+            json!({"maxUnavailable": 1, "selector": selector(role), "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+        json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
+    }
+
+    /// Anyone may call a router and scrape metrics; only Fissile's own pods may reach the operator.
+    pub fn network_policy(&self, role: &str) -> Value {
+        let mut main = json!({"ports": [{"port": main_port(role)}]});
+        if role != ROUTER {
+            main["from"] = json!([{"namespaceSelector": {}, "podSelector": {"matchLabels": {labels::MANAGED_BY: labels::FISSILE}}}]);
+        }
+        let spec = json!({"podSelector": selector(role), "policyTypes": ["Ingress"], "ingress": [main, {"ports": [{"port": ADMIN_PORT}]}]});
+        json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
+    }
+}

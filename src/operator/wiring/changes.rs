@@ -1,0 +1,159 @@
+//! What follows from a change to a cache: news for the ledger, and machines to wake.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::{
+    api::{Environment, Function, HTTPTrigger, Platform},
+    operator::{
+        OPERATOR,
+        action::MachineId as Id,
+        cache::Delta,
+        function,
+        hub::Hub,
+        ledger::Ledger,
+        pod::facts::{PodFacts, is_ready},
+        route,
+        sources::{Content, Source, SourceKind},
+        world::{World, term},
+    },
+    support::kubernetes::{Key, Watched, uid},
+};
+
+/// Builds the ledger from the caches, on becoming leader.
+pub fn activate(hub: &Hub) {
+    hub.apply(|ledger, now| rebuild(&hub.world, ledger, now));
+}
+
+fn rebuild(world: &World, ledger: &mut Ledger, now: jiff::Timestamp) {
+    *ledger = Ledger::active_since(now);
+    world
+        .environments
+        .all()
+        .iter()
+        .for_each(|found| ledger.add_environment(uid(&found.metadata), Key::of(&found.metadata)));
+    world
+        .functions
+        .all()
+        .iter()
+        .for_each(|found| ledger.add_function(uid(&found.metadata), Key::of(&found.metadata), now));
+    world.pods.all().iter().for_each(|pod| ledger.pod_seen(PodFacts::of(pod), now));
+    world.records.all().iter().for_each(|record| ledger.adopt(record, now));
+    expect_routers(world, ledger, now);
+}
+
+/// Feeds the ledger if this replica leads. Callers read the cache under the ledger's lock, so that of two racing
+/// changes the newer always has the last word.
+pub fn tell(hub: &Hub, change: impl FnOnce(&World, &mut Ledger, jiff::Timestamp)) {
+    hub.apply(|ledger, now| ledger.is_active().then(|| change(&hub.world, ledger, now)));
+}
+
+pub fn expect_routers(world: &World, ledger: &mut Ledger, _: jiff::Timestamp) {
+    let pods = world.router_pods.all();
+    let serving = pods.iter().filter(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
+    ledger.expect_routers(serving.map(|pod| uid(&pod.metadata).into()).collect());
+}
+
+/// The UID of the old object, if it has gone or another has taken its name.
+fn replaced<K: Watched>((old, new): &Delta<K>) -> Option<&str> {
+    old.as_ref().map(|old| uid(old.meta())).filter(|old| new.as_ref().is_none_or(|new| uid(new.meta()) != *old))
+}
+
+pub fn pod_changed(hub: &Hub, key: &Key, delta: &Delta<Pod>) {
+    tell(hub, |world, ledger, now| {
+        replaced(delta).inspect(|gone| ledger.pod_gone(&(*gone).into(), now));
+        world.pods.get(key).inspect(|pod| ledger.pod_seen(PodFacts::of(pod), now));
+    });
+}
+
+pub fn environment_changed(hub: &Hub, key: &Key, delta: &Delta<Environment>) {
+    tell(hub, |world, ledger, now| {
+        replaced(delta).inspect(|gone| ledger.remove_environment(gone, now));
+        world.environments.get(key).inspect(|found| ledger.add_environment(uid(&found.metadata), key.clone()));
+    });
+    hub.wake(Id::Environment, key.clone());
+    // The count of warm pods changes with every cold start, and is nothing to the Environment's functions.
+    let gist = |environment: &Option<Arc<Environment>>| {
+        environment
+            .as_ref()
+            .map(|it| (it.metadata.generation, it.status.as_ref().map(|status| status.conditions.clone())))
+    };
+    if gist(&delta.0) != gist(&delta.1) {
+        wake_referrers(hub, &term("Environment", key));
+    }
+}
+
+pub fn function_changed(hub: &Hub, key: &Key, delta: &Delta<Function>) {
+    tell(hub, |world, ledger, now| {
+        replaced(delta).inspect(|gone| ledger.remove_function(gone, now));
+        world.functions.get(key).inspect(|found| ledger.add_function(uid(&found.metadata), key.clone(), now));
+    });
+    hub.wake(Id::Function, key.clone());
+    hub.world.triggers.keys(&term("Function", key)).into_iter().for_each(|key| hub.wake(Id::Route, key));
+    if delta.1.is_none() {
+        hub.metrics.forget(key);
+    }
+    for source in delta.0.iter().flat_map(|old| function::sources(old)) {
+        if hub.world.functions.keys(&source.term()).is_empty() {
+            hub.world.sources.forget(&source);
+        }
+    }
+}
+
+pub fn trigger_changed(hub: &Hub, key: &Key, (old, new): &Delta<HTTPTrigger>) {
+    hub.wake(Id::Route, key.clone());
+    let respecified = old.as_ref().map(|old| &old.spec) != new.as_ref().map(|new| &new.spec);
+    for trigger in old.iter().chain(new) {
+        hub.wake(Id::Function, key.sibling(&trigger.spec.functionref.name));
+        if respecified {
+            hub.world.triggers.keys(&route::rivalry(trigger)).into_iter().for_each(|key| hub.wake(Id::Route, key));
+        }
+    }
+}
+
+pub fn source_changed(hub: &Hub, kind: SourceKind, key: &Key) {
+    let source = Source { kind, key: key.clone() };
+    hub.world.sources.forget(&source);
+    wake_referrers(hub, &source.term());
+}
+
+pub fn source_read(hub: &Hub, source: Source, read: (u64, Content)) {
+    let term = source.term();
+    hub.world.sources.store(source, read);
+    wake_referrers(hub, &term);
+}
+
+pub fn wake_referrers(hub: &Hub, term: &str) {
+    hub.world.functions.keys(term).into_iter().for_each(|key| hub.wake(Id::Function, key));
+}
+
+pub fn owners<'a, K: Watched>(key: &'a Key, (old, new): &'a Delta<K>) -> impl Iterator<Item = (Id, Key)> {
+    let references = old.iter().chain(new).flat_map(|object| object.meta().owner_references.iter().flatten());
+    references.filter_map(|owner| match owner.kind.as_str() {
+        "Environment" => Some((Id::Environment, key.sibling(&owner.name))),
+        "Function" => Some((Id::Function, key.sibling(&owner.name))),
+        _ => None,
+    })
+}
+
+pub fn wake_owners<K: Watched>(hub: &Hub, key: &Key, delta: &Delta<K>) {
+    owners(key, delta).for_each(|(machine, owner)| hub.wake(machine, owner));
+}
+
+pub fn wake_namespace(hub: &Hub, namespace: &str) {
+    hub.world.environments.keys(namespace).into_iter().for_each(|key| hub.wake(Id::Environment, key));
+    wake_referrers(hub, &term("Namespace", &Key::new("", namespace)));
+}
+
+pub fn wake_platform<K: Watched>(hub: &Hub, _: &Key, _: &Delta<K>) {
+    hub.wake(Id::Platform, Key::new(&hub.world.settings.namespace, OPERATOR));
+}
+
+pub fn platform_changed(hub: &Hub, key: &Key, delta: &Delta<Platform>) {
+    wake_platform(hub, key, delta);
+    let via_service = |platform: &Option<Arc<Platform>>| platform.as_ref().is_some_and(|it| it.spec.route_via_service);
+    if via_service(&delta.0) != via_service(&delta.1) {
+        hub.world.functions.all().iter().for_each(|function| hub.wake(Id::Function, Key::of(&function.metadata)));
+    }
+}
