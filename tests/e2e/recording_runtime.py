@@ -15,7 +15,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with open(request["filepath"], "rb") as file:
-            seen.update(path=self.path, request=request, sha256=hashlib.sha256(file.read()).hexdigest())
+            seen.update(
+                path=self.path, request=request, sha256=hashlib.sha256(file.read()).hexdigest()
+            )
         self.do_GET()
 
     def do_GET(self):

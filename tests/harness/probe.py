@@ -66,7 +66,11 @@ def read():
 
 
 def files():
-    found = [os.path.join(folder, name) for folder, _, names in os.walk(request.args["under"]) for name in names]
+    found = [
+        os.path.join(folder, name)
+        for folder, _, names in os.walk(request.args["under"])
+        for name in names
+    ]
     return sorted(found)
 
 
