@@ -132,7 +132,7 @@ spec:
                     pattern: ^\S+$
                     type: string
                   podspec:
-                    description: A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege, host access and other ServiceAccounts are refused.
+                    description: A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege and host access are refused, and so is a ServiceAccount that is not labelled fissile.io/allow-functions=true.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true

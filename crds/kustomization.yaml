@@ -7,3 +7,4 @@ resources:
 - packages.fission.io.yaml
 - httptriggers.fission.io.yaml
 - functionservicerecords.fission.io.yaml
+- platforms.fission.io.yaml

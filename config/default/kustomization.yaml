@@ -6,4 +6,3 @@ resources:
 - namespace.yaml
 - rbac.yaml
 - operator.yaml
-- router.yaml

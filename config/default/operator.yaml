@@ -8,6 +8,7 @@ metadata:
   name: operator
   namespace: fissile-system
 spec:
+  replicas: 1
   selector:
     matchLabels:
       fissile.io/role: operator
@@ -15,8 +16,12 @@ spec:
     rollingUpdate:
       maxSurge: 1
       maxUnavailable: 0
+    type: RollingUpdate
   template:
     metadata:
+      annotations:
+        prometheus.io/port: '8080'
+        prometheus.io/scrape: 'true'
       labels:
         app.kubernetes.io/name: fissile
         fissile.io/role: operator
@@ -33,6 +38,10 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: WATCH_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['olm.targetNamespaces']
         image: fissile.local/fissile:dev
         imagePullPolicy: IfNotPresent
         livenessProbe:
@@ -71,20 +80,13 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
-      serviceAccountName: operator
----
-apiVersion: v1
-kind: Service
-metadata:
-  labels:
-    app.kubernetes.io/name: fissile
-    fissile.io/role: operator
-  name: operator
-  namespace: fissile-system
-spec:
-  ports:
-  - name: tls-control
-    port: 8443
-    targetPort: main
-  selector:
-    fissile.io/role: operator
+      serviceAccountName: fissile-operator
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            fissile.io/role: operator
+        matchLabelKeys:
+        - pod-template-hash
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway

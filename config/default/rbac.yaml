@@ -2,13 +2,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: operator
-  namespace: fissile-system
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: router
+  name: fissile-operator
   namespace: fissile-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -120,6 +114,13 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - serviceaccounts
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
   - pods
   verbs:
   - list
@@ -133,13 +134,6 @@ rules:
   verbs:
   - get
 - apiGroups:
-  - ''
-  resources:
-  - namespaces
-  verbs:
-  - list
-  - watch
-- apiGroups:
   - events.k8s.io
   resources:
   - events
@@ -147,11 +141,31 @@ rules:
   - create
   - patch
 - apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - authentication.k8s.io
   resources:
   - tokenreviews
   verbs:
   - create
+- apiGroups:
+  - fission.io
+  resources:
+  - platforms
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - fission.io
+  resources:
+  - platforms/status
+  verbs:
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -163,49 +177,13 @@ roleRef:
   name: fissile-operator
 subjects:
 - kind: ServiceAccount
-  name: operator
+  name: fissile-operator
   namespace: fissile-system
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
+apiVersion: v1
+kind: ServiceAccount
 metadata:
-  name: fissile-operator
-  namespace: fissile-system
-rules:
-- apiGroups:
-  - ''
-  resources:
-  - secrets
-  verbs:
-  - create
-- apiGroups:
-  - ''
-  resources:
-  - pods
-  verbs:
-  - get
-- apiGroups:
-  - coordination.k8s.io
-  resources:
-  - leases
-  verbs:
-  - get
-  - create
-  - update
-  - patch
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fissile-operator
-  namespace: fissile-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: fissile-operator
-subjects:
-- kind: ServiceAccount
-  name: operator
+  name: fissile-router
   namespace: fissile-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -232,7 +210,61 @@ roleRef:
   name: fissile-router
 subjects:
 - kind: ServiceAccount
-  name: router
+  name: fissile-router
+  namespace: fissile-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fissile-operator-home
+  namespace: fissile-system
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - create
+  - update
+  - patch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fissile-operator-home
+  namespace: fissile-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fissile-operator-home
+subjects:
+- kind: ServiceAccount
+  name: fissile-operator
   namespace: fissile-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
