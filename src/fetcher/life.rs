@@ -69,6 +69,7 @@ impl Life {
         }
         let (mut process, assignment) = loop {
             let mut process = self.runtime.listening().await;
+            process.identify();
             self.enter(PodState::Generic);
             tokio::select! {
                 biased;
@@ -112,17 +113,18 @@ impl Life {
             return Err(problem);
         }
         self.enter(PodState::Loaded(claim.clone()));
-        // Let the report go out first: a caller is waiting for it.
-        tokio::task::yield_now().await;
-        self.remember(&claim, process.listeners());
-        process.exited().await;
+        // The bookkeeping can wait until the first call has gone through.
+        if tokio::time::timeout(Duration::from_millis(20), process.exited()).await.is_err() {
+            self.remember(&claim, process.identify());
+            process.exited().await;
+        }
         self.enter(PodState::Lost(claim));
         Ok(())
     }
 
     async fn resume(&self, saved: Saved) {
         let mut process = self.runtime.listening().await;
-        if saved.loaded_by.is_some_and(|listeners| !listeners.is_empty() && listeners == process.listeners()) {
+        if saved.loaded_by.is_some_and(|listeners| !listeners.is_empty() && listeners == process.identify()) {
             self.enter(PodState::Loaded(saved.claim.clone()));
             process.exited().await;
         }

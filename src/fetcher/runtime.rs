@@ -59,7 +59,7 @@ impl Runtime {
         let began = Instant::now();
         loop {
             if let Ok(held) = self.hold().await {
-                return Process { runtime: self, held, listeners: sockets::listeners(RUNTIME_PORT) };
+                return Process { runtime: self, held, listeners: Vec::new() };
             }
             sleep((began.elapsed() / 100).clamp(Duration::from_millis(4), Duration::from_millis(250))).await;
         }
@@ -114,7 +114,11 @@ async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCod
 }
 
 impl Process<'_> {
-    pub fn listeners(&self) -> &[u64] {
+    /// Its listening sockets. Finding them walks the node's whole socket table, so it is not done while a call waits.
+    pub fn identify(&mut self) -> &[u64] {
+        if self.listeners.is_empty() {
+            self.listeners = sockets::listeners(RUNTIME_PORT);
+        }
         &self.listeners
     }
 

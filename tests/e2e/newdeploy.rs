@@ -96,6 +96,10 @@ fn resources_variables_secrets_and_config_maps_reach_the_runtime() {
 
     ns.apply(&[secret("login", json!({"password": "new"}))]);
     until("the new Secret is in the variable", variables, |variables| variables["PASSWORD"] == "new");
+    ns.wait("fsr/probe", "has rolled", |record| {
+        record["status"]["servingPods"] == 1 && record.list("/status/endpoints").len() == 1
+    });
+    ns.wait_ready("function/probe");
     assert_eq!(password(), "new");
 }
 
