@@ -7,3 +7,4 @@
 mod harness;
 
 mod autoscaling;
+mod monitoring;

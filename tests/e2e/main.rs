@@ -6,11 +6,15 @@
 mod harness;
 
 mod api;
+mod cluster;
 mod container;
 mod environment;
+mod evidence;
 mod failures;
+mod identity;
 mod newdeploy;
 mod packages;
+mod platform;
 mod pool;
 mod roles;
 mod routing;

@@ -3,8 +3,9 @@
 use std::{
     io::{Seek, Write},
     net::{IpAddr, SocketAddr},
+    ops::Deref,
     process::Command,
-    sync::LazyLock,
+    sync::{LazyLock, Mutex},
 };
 
 use serde_json::Value;
@@ -13,10 +14,28 @@ use serde_json::Value;
 pub const SYSTEM: &str = "fissile-system";
 
 /// The router's Service.
-pub static ROUTER: LazyLock<SocketAddr> = LazyLock::new(|| {
-    let service = kubectl_json(SYSTEM, &["get", "service/router"]);
-    SocketAddr::new(service.text("/spec/clusterIP").parse().unwrap(), 80)
-});
+pub static ROUTER: RouterAddress = RouterAddress(Mutex::new(None));
+
+/// Looked up on first use.
+pub struct RouterAddress(Mutex<Option<&'static SocketAddr>>);
+
+impl RouterAddress {
+    /// A Service that is made again has another address.
+    pub fn forget(&self) {
+        *self.0.lock().unwrap() = None;
+    }
+}
+
+impl Deref for RouterAddress {
+    type Target = SocketAddr;
+
+    fn deref(&self) -> &SocketAddr {
+        self.0.lock().unwrap().get_or_insert_with(|| {
+            let service = kubectl_json(SYSTEM, &["get", "service/router"]);
+            Box::leak(Box::new(SocketAddr::new(service.text("/spec/clusterIP").parse().unwrap(), 80)))
+        })
+    }
+}
 
 /// The address at which pods reach this process.
 pub static NODE: LazyLock<IpAddr> = LazyLock::new(|| {

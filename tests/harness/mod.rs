@@ -7,11 +7,13 @@ mod kubectl;
 mod load;
 mod namespace;
 mod objects;
+mod system;
+mod traces;
 mod wait;
 
 pub use serde_json::{Value, json};
 
-pub use self::{archives::*, http::*, kubectl::*, load::*, namespace::*, objects::*, wait::*};
+pub use self::{archives::*, http::*, kubectl::*, load::*, namespace::*, objects::*, system::*, traces::*, wait::*};
 
 /// The repository's root.
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -1,0 +1,13 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: fissile
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fissile
+    matchExpressions:
+      - {key: fissile.io/role, operator: Exists}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: 15s

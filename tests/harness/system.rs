@@ -1,0 +1,48 @@
+//! Changing Fissile's own settings, and waiting for its roles.
+
+use std::thread;
+
+use super::*;
+
+/// Waits until the role has only as many pods as it should, all Ready and of its present template.
+#[track_caller]
+pub fn wait_until_settled(role: &str) {
+    kubectl(SYSTEM, &["rollout", "status", "--timeout=90s", &format!("deployment/{role}")]);
+    let wanted = kubectl_json(SYSTEM, &["get", &format!("deployment/{role}")])["spec"]["replicas"].take();
+    until(&format!("the old {role} pods have exited"), || role_pods(role).len(), |count| wanted == *count);
+}
+
+/// Settings that change the router's pods, in force until dropped. The test must be exclusive.
+pub struct Platform;
+
+impl Platform {
+    #[track_caller]
+    pub fn apply(ns: &Namespace, spec: Value) -> Self {
+        let platform = Self;
+        ns.install(&[object("Platform", "default", spec)]);
+        wait_until_settled("router");
+        platform
+    }
+}
+
+impl Drop for Platform {
+    fn drop(&mut self) {
+        let template =
+            || try_kubectl(SYSTEM, &["get", "deployment/router", "--output=jsonpath={.spec.template}"], "").ok();
+        let changed = template();
+        if let Err(complaint) = try_kubectl(SYSTEM, &["delete", "platform/default"], "") {
+            eprintln!("the Platform was left behind: {complaint}");
+        }
+        // A second panic would abort every test.
+        if !thread::panicking() {
+            until("the router's settings revert", template, |found| found.is_some() && *found != changed);
+            wait_until_settled("router");
+        }
+    }
+}
+
+/// The objects of a YAML stream.
+pub fn documents(yaml: &str) -> Vec<Value> {
+    let parse = |document| serde_yaml::from_str::<Value>(document).expect("this is not YAML");
+    yaml.split("\n---\n").map(parse).filter(|document| !document.is_null()).collect()
+}
