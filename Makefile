@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test test-addons bench generate
+.PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm bench generate install uninstall
 
 build:
 	$(CARGO) build $(RELEASE)
@@ -46,8 +46,15 @@ test-addons: up
 	hack/addons
 	hack/cargo-in-cluster test addons $(FILTER)
 
+test-olm: prerequisites build
+	hack/test-olm
+
 bench: up
 	hack/cargo-in-cluster bench cluster --bench $(FILTER)
 
 generate:
-	$(CARGO) run --release -- generate .
+	$(CARGO) run --release -- generate . $(ARGS)
+
+# These two act on the current kubectl context, not on the local cluster: see docs/install.md.
+install uninstall:
+	hack/deploy $@
