@@ -2,7 +2,7 @@
 # The function that hack/test-olm calls, and its callers. The router is the one in OPERATOR_NAMESPACE.
 
 LOAD_CLIENTS=2
-LOAD_SECONDS=180
+LOAD_SECONDS=240
 LOAD_PIDS=()
 
 # apply_probe NAMESPACE: a function at /probe/NAMESPACE that replies with its pod and a mark that is new at each loading.
