@@ -8,7 +8,7 @@ metadata:
   name: operator
   namespace: fissile-system
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       fissile.io/role: operator

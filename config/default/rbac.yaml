@@ -227,6 +227,14 @@ rules:
   - create
 - apiGroups:
   - ''
+  resourceNames:
+  - fissile-keys
+  resources:
+  - secrets
+  verbs:
+  - update
+- apiGroups:
+  - ''
   resources:
   - pods
   verbs:
@@ -239,7 +247,6 @@ rules:
   - get
   - create
   - update
-  - patch
 - apiGroups:
   - policy
   resources:

@@ -58,6 +58,16 @@ fn hashed(name: &str, limit: usize) -> String {
 mod tests {
     use super::*;
 
+    proptest::proptest! {
+        #[test]
+        fn any_object_name_gives_a_valid_label_of_its_own(name in "[a-z0-9]{1,40}([-.][a-z0-9]{1,40}){0,5}", limit in 28..64_usize) {
+            let (label, value) = (dns_label(&name, limit), label_value(&name));
+            assert!(label.len() <= limit && regex::Regex::new("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$").unwrap().is_match(&label));
+            assert!(value.len() <= 63 && value.ends_with(|last: char| last.is_ascii_alphanumeric()));
+            assert!(label != dns_label(&format!("{name}0"), limit) && value != label_value(&format!("{name}0")));
+        }
+    }
+
     #[test]
     fn long_or_dotted_names_stay_valid_and_distinct() {
         let (a, b) = (format!("{}a", "x.".repeat(120)), format!("{}b", "x.".repeat(120)));

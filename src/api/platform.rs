@@ -36,7 +36,7 @@ pub struct PlatformSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RouterSettings {
-    /// How many routers run. Default 1.
+    /// How many routers run. Default 2.
     #[schemars(range(min = 1, max = 100))]
     pub replicas: Option<u32>,
     /// CPU and memory, overriding the default requests (250m, 64Mi) one by one.
@@ -81,7 +81,7 @@ pub struct Tracing {
 
 impl RouterSettings {
     pub fn count(&self) -> u32 {
-        self.replicas.unwrap_or(1)
+        self.replicas.unwrap_or(2)
     }
 }
 

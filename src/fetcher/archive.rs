@@ -168,6 +168,19 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #[test]
+        fn no_zip_however_named_or_damaged_writes_beside_its_folder(
+            names in proptest::collection::btree_set(r"(/|\\|\.|\.\.|a|out){1,6}", 1..4),
+            damage in proptest::collection::vec((0..400_usize, 0..=255_u8), 0..3),
+        ) {
+            let mut zip = zip_of(&names.iter().map(|name| (name.as_str(), 0o644, &b"x"[..])).collect::<Vec<_>>());
+            damage.into_iter().for_each(|(at, byte)| zip.get_mut(at).into_iter().for_each(|old| *old = byte));
+            let (folder, _) = unpack(zip);
+            assert!(fs::read_dir(folder.path()).unwrap().all(|entry| entry.unwrap().file_name() == "out"));
+        }
+    }
+
     #[test]
     fn links_are_refused() {
         let mut zip = ZipWriter::new(Cursor::new(Vec::new()));

@@ -34,7 +34,7 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 impl Install {
     pub fn operator_spec(&self) -> Value {
         let mut spec = deployment_spec(OPERATOR, &self.image);
-        spec["replicas"] = 1.into();
+        spec["replicas"] = 2.into();
         spec["template"]["spec"]["containers"][0]["env"] = json!([
             field_variable("POD_NAME", "metadata.name"),
             field_variable("POD_NAMESPACE", "metadata.namespace"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::operator::{OPERATOR, ROUTER, platform::builders::qualified};
+use crate::operator::{KEYS_SECRET, OPERATOR, ROUTER, platform::builders::qualified};
 
 const GROUP: &str = "fission.io";
 /// The kinds that tenants write.
@@ -25,7 +25,7 @@ pub enum Scope {
 type Right = (&'static str, Scope, &'static str, &'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
-pub const RIGHTS: [Right; 22] = {
+pub const RIGHTS: [Right; 23] = {
     use Scope::{Cluster, Home, Served};
     const STATUSES: &str = "environments/status functions/status packages/status httptriggers/status functionservicerecords/status";
     [
@@ -43,8 +43,9 @@ pub const RIGHTS: [Right; 22] = {
         (OPERATOR, Served, "", "pods/log", "get", "Keeps the end of a failed pod's log."),
         (OPERATOR, Served, "events.k8s.io", "events", "create patch", "Warns of problems."),
         (OPERATOR, Home, "", "secrets", "create", "Its keys, on first start."),
+        (OPERATOR, Home, "", "secrets", "update", "Rotates its CA. This right names that one Secret."),
         (OPERATOR, Home, "", "pods", "get", "Its own pod names the image of routers and fetchers."),
-        (OPERATOR, Home, "coordination.k8s.io", "leases", "get create update patch", "Leader election."),
+        (OPERATOR, Home, "coordination.k8s.io", "leases", "get create update", "Leader election."),
         (OPERATOR, Home, "policy", "poddisruptionbudgets", OWN, "One per role."),
         (OPERATOR, Cluster, "", "namespaces", "list watch", "A namespace's Pod Security level decides runAsNonRoot."),
         (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers and fetchers prove who they are."),
@@ -60,7 +61,14 @@ fn rule(group: &str, resources: &str, verbs: &str) -> Value {
 
 pub fn rules(role: &str, scopes: &[Scope]) -> Vec<Value> {
     let held = RIGHTS.iter().filter(|(holder, scope, ..)| *holder == role && scopes.contains(scope));
-    held.map(|(_, _, group, resources, verbs, _)| rule(group, resources, verbs)).collect()
+    let build = |(_, _, group, resources, verbs, _): &Right| {
+        let mut rule = rule(group, resources, verbs);
+        if (*resources, *verbs) == ("secrets", "update") {
+            rule["resourceNames"] = json!([KEYS_SECRET]);
+        }
+        rule
+    };
+    held.map(build).collect()
 }
 
 fn role(kind: &str, name: &str, rules: Vec<Value>) -> Value {

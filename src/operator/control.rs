@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     net::TcpStream,
@@ -32,13 +33,13 @@ const ROUTER_FRAME: usize = 16 << 20;
 const CONCURRENT_REVIEWS: usize = 32;
 
 struct Control {
-    acceptor: TlsAcceptor,
+    acceptor: Arc<Mutex<TlsAcceptor>>,
     reviews: Api<TokenReview>,
     reviewing: Semaphore,
     hub: Arc<Hub>,
 }
 
-pub async fn serve(listener: Listener, acceptor: TlsAcceptor, client: Client, hub: Arc<Hub>) {
+pub async fn serve(listener: Listener, acceptor: Arc<Mutex<TlsAcceptor>>, client: Client, hub: Arc<Hub>) {
     let control =
         Arc::new(Control { acceptor, reviews: Api::all(client), reviewing: Semaphore::new(CONCURRENT_REVIEWS), hub });
     loop {
@@ -71,7 +72,8 @@ impl Control {
     }
 
     async fn greet(&self, stream: TcpStream) -> anyhow::Result<(Link, Role, Uid)> {
-        let mut link = Link::new(self.acceptor.accept(stream).await?, SMALL_FRAME);
+        let handshake = self.acceptor.lock().accept(stream);
+        let mut link = Link::new(handshake.await?, SMALL_FRAME);
         let hello: Hello = link.receive().await?;
         let pod = self.authenticate(&hello).await;
         link.send(&pod.as_ref().map_or_else(|error| Welcome::Refused(error.to_string()), |_| Welcome::Accepted))

@@ -35,7 +35,9 @@ pub struct Hub {
     pub routers: Peers<ToRouter>,
     pub fetchers: Peers<ToFetcher>,
     alarms: Mutex<HashMap<MachineId, Arc<Alarm>>>,
-    started: (Timestamp, Instant),
+    clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
+    /// When its right to act ends, unless it renews the Lease.
+    term: Mutex<Option<tokio::time::Instant>>,
 }
 
 #[derive(Default)]
@@ -52,21 +54,28 @@ impl Alarm {
 }
 
 impl Hub {
+    /// Its clock never jumps: a corrected wall clock must not make every pod idle.
     pub fn new(world: World) -> prometheus::Result<Self> {
-        let (routers, fetchers, alarms) = Default::default();
-        Ok(Self {
-            world,
-            metrics: Metrics::new()?,
-            routers,
-            fetchers,
-            alarms,
-            started: (Timestamp::now(), Instant::now()),
-        })
+        let (then, started) = (Timestamp::now(), Instant::now());
+        Self::with_clock(world, move || then.saturating_add(started.elapsed()).unwrap_or(then))
     }
 
-    /// The time, on a clock that never jumps: a corrected wall clock must not make every pod idle.
+    pub fn with_clock(world: World, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> prometheus::Result<Self> {
+        let (routers, fetchers, alarms, term) = Default::default();
+        Ok(Self { world, metrics: Metrics::new()?, routers, fetchers, alarms, clock: Box::new(clock), term })
+    }
+
     pub fn now(&self) -> Timestamp {
-        self.started.0.saturating_add(self.started.1.elapsed()).unwrap_or(self.started.0)
+        (self.clock)()
+    }
+
+    pub fn lead_until(&self, until: tokio::time::Instant) {
+        *self.term.lock() = Some(until);
+    }
+
+    /// Checked before every write and message, because a process that was paused wakes up believing that it leads.
+    pub fn leads(&self) -> bool {
+        self.term.lock().is_some_and(|until| tokio::time::Instant::now() < until)
     }
 
     /// A machine that is not running, as on a standby, looks at everything when it starts.
@@ -90,11 +99,15 @@ impl Hub {
     pub fn apply<T>(&self, change: impl FnOnce(&mut Ledger, Timestamp) -> T) -> T {
         let mut ledger = self.world.ledger.lock();
         let result = change(&mut ledger, self.now());
-        for effect in ledger.take_effects() {
+        for effect in ledger.take_effects().into_iter().filter(|_| self.leads()) {
             match effect {
                 Effect::Assign(pod, assignment) => send(&self.fetchers, Some(&pod), &ToFetcher::Assign(assignment)),
                 Effect::Tell(router, message) => send(&self.routers, router.as_ref(), &message),
                 Effect::Wake(machine, key) => self.wake(machine, key),
+                // The simulation has no runtime, and keeps its own time.
+                Effect::WakeSoon(machine, key) if tokio::runtime::Handle::try_current().is_err() => {
+                    self.wake(machine, key)
+                }
                 Effect::WakeSoon(machine, key) => {
                     if let Some(alarm) = self.alarms.lock().get(&machine).cloned() {
                         tokio::spawn(async move {
@@ -109,7 +122,8 @@ impl Hub {
         result
     }
 
-    pub fn disconnect_all(&self) {
+    pub fn step_down(&self) {
+        *self.term.lock() = None;
         self.routers.lock().clear();
         self.fetchers.lock().clear();
     }

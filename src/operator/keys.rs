@@ -1,76 +1,127 @@
-//! The operator's secrets: its CA, and the key that keeps a revision from revealing a Secret. Made once, on first start.
+//! The operator's secrets: its CAs, and the key that keeps a revision from revealing a Secret.
+//!
+//! A new CA is made every period. It is published for half a period before it signs, so that every pod has it by
+//! then, and is dropped two periods later. The revision key never changes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
-    Api, Client,
+    Api,
     api::{ObjectMeta, PostParams},
 };
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use ring::{hmac, rand};
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
+use super::action::age;
 use crate::{protocol::SERVER_NAME, support::tls};
 
-const SECRET: &str = "fissile-keys";
+pub const KEYS_SECRET: &str = "fissile-keys";
+const AUTHORITIES: &str = "authorities.json";
+const REVISION_KEY: &str = "revision.key";
 
-pub struct Keys {
-    /// In PEM.
-    pub ca: String,
-    pub revision: hmac::Key,
-    pub acceptor: TlsAcceptor,
+/// A CA, in PEM. It has no expiry, so that an operator that was down for long can still be reached.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Authority {
+    made: Timestamp,
+    certificate: String,
+    key: String,
 }
 
-fn ca_params() -> CertificateParams {
+fn ca_params(made: Timestamp) -> CertificateParams {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "Fissile CA");
+    params.distinguished_name.push(DnType::CommonName, format!("Fissile CA {}", made.as_second()));
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params
 }
 
-fn generate() -> anyhow::Result<Secret> {
-    let key = KeyPair::generate()?;
-    let revision: [u8; 32] =
-        rand::generate(&rand::SystemRandom::new()).ok().context("no source of randomness")?.expose();
-    let data = [
-        ("ca.crt", ca_params().self_signed(&key)?.pem().into_bytes()),
-        ("ca.key", key.serialize_pem().into_bytes()),
-        ("revision.key", revision.to_vec()),
-    ];
-    Ok(Secret {
-        metadata: ObjectMeta { name: Some(SECRET.into()), ..Default::default() },
-        data: Some(data.map(|(name, bytes)| (name.to_owned(), ByteString(bytes))).into()),
-        ..Default::default()
-    })
-}
-
-impl Keys {
-    pub async fn load_or_create(client: &Client, namespace: &str) -> anyhow::Result<Self> {
-        let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
-        let secret = match secrets.create(&PostParams::default(), &generate()?).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => secrets.get(SECRET).await,
-            created => created,
-        };
-        let context = || format!("Secret {namespace}/{SECRET}");
-        Self::parse(&secret.with_context(context)?.data.unwrap_or_default()).with_context(context)
+impl Authority {
+    fn new(made: Timestamp) -> anyhow::Result<Self> {
+        let key = KeyPair::generate()?;
+        Ok(Self { made, certificate: ca_params(made).self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
     /// The server's own key is made here and never leaves this process.
-    fn parse(data: &BTreeMap<String, ByteString>) -> anyhow::Result<Self> {
-        let bytes = |name: &str| data.get(name).map(|value| &value.0).with_context(|| format!("it has no {name}"));
-        let issuer = Issuer::new(ca_params(), KeyPair::from_pem(str::from_utf8(bytes("ca.key")?)?)?);
-        let key = KeyPair::generate()?;
+    fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
+        let (issuer, key) = (Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?), KeyPair::generate()?);
         let certificate = CertificateParams::new([SERVER_NAME.to_owned()])?.signed_by(&key, &issuer)?;
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-        let tls = builder.with_no_client_auth().with_single_cert(vec![certificate.into()], key)?;
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        Ok(Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate.into()], key)?).into())
+    }
+}
+
+/// The CAs to keep, oldest first: the last two, with a new one if it is due.
+fn rotate(mut all: Vec<Authority>, period: Duration, now: Timestamp) -> anyhow::Result<Vec<Authority>> {
+    if all.last().is_none_or(|newest| age(newest.made, now) >= period) {
+        all.push(Authority::new(now)?);
+    }
+    Ok(all.split_off(all.len().saturating_sub(2)))
+}
+
+fn signer(all: &[Authority], period: Duration, now: Timestamp) -> Option<&Authority> {
+    all.iter().rfind(|authority| age(authority.made, now) >= period / 2).or(all.first())
+}
+
+pub struct Keys {
+    /// Every CA that peers are to trust, in PEM.
+    pub bundle: String,
+    pub revision: hmac::Key,
+    pub acceptor: TlsAcceptor,
+}
+
+impl Keys {
+    /// Reads the keys, first making or rotating what is due. Of two replicas that race, one fails and tries again.
+    pub async fn refresh(secrets: &Api<Secret>, period: Duration) -> anyhow::Result<Self> {
+        let (stored, now) = (secrets.get_opt(KEYS_SECRET).await?, Timestamp::now());
+        let mut data: BTreeMap<_, _> = stored.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default();
+        let known =
+            data.get(AUTHORITIES).map(|json| serde_json::from_slice(&json.0)).transpose().context(AUTHORITIES)?;
+        let authorities = rotate(known.unwrap_or_default(), period, now)?;
+        data.insert(AUTHORITIES.into(), ByteString(serde_json::to_vec(&authorities)?));
+        let fresh: [u8; 32] =
+            rand::generate(&rand::SystemRandom::new()).ok().context("no source of randomness")?.expose();
+        let revision =
+            hmac::Key::new(hmac::HMAC_SHA256, &data.entry(REVISION_KEY.into()).or_insert(ByteString(fresh.into())).0);
+        let (data, post) = (Some(data), PostParams::default());
+        match stored {
+            Some(secret) if secret.data == data => {}
+            Some(secret) => _ = secrets.replace(KEYS_SECRET, &post, &Secret { data, ..secret }).await?,
+            None => {
+                let metadata = ObjectMeta { name: Some(KEYS_SECRET.into()), ..Default::default() };
+                secrets.create(&post, &Secret { metadata, data, ..Default::default() }).await?;
+            }
+        }
+        let acceptor = signer(&authorities, period, now).context("there is no CA")?.acceptor()?;
         Ok(Self {
-            ca: String::from_utf8(bytes("ca.crt")?.clone())?,
-            revision: hmac::Key::new(hmac::HMAC_SHA256, bytes("revision.key")?),
-            acceptor: Arc::new(tls).into(),
+            bundle: authorities.into_iter().map(|authority| authority.certificate).collect(),
+            revision,
+            acceptor,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_signs_was_published_long_before_and_old_keys_go() {
+        let (period, mut now) = (Duration::from_secs(100), Timestamp::UNIX_EPOCH);
+        let mut history = vec![rotate(Vec::new(), period, now).unwrap()];
+        // The long gap is an operator that was down.
+        for seconds in [[10; 25].as_slice(), &[5000], &[10; 25]].concat() {
+            now += Duration::from_secs(seconds);
+            let all = rotate(history.last().unwrap().clone(), period, now).unwrap();
+            let signing = signer(&all, period, now).unwrap();
+            assert!(history.iter().rev().take(4).all(|published| published.contains(signing)), "at {now}");
+            history.push(all);
+        }
+        assert!(history.last().unwrap().iter().all(|authority| age(authority.made, now) <= period * 2));
     }
 }

@@ -21,6 +21,8 @@ pub mod platform;
 pub mod pod;
 mod record;
 mod route;
+#[cfg(test)]
+mod simulation;
 mod sources;
 #[cfg(test)]
 mod testing;
@@ -33,18 +35,21 @@ use std::sync::{
 };
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{Api, Client};
+use parking_lot::Mutex;
+use tokio_rustls::TlsAcceptor;
 
+pub use self::keys::KEYS_SECRET;
 use self::{
     hub::Hub,
     keys::Keys,
-    leader::Leadership,
+    leader::Election,
     world::{Settings, World},
 };
 use crate::{
     protocol::OPERATOR_PORT,
-    support::{admin, kubernetes, net::Listener, shutdown},
+    support::{Backoff, admin, kubernetes, net::Listener, seconds, shutdown},
 };
 
 /// The names of the Services and Deployments of the two roles.
@@ -65,6 +70,9 @@ pub struct Options {
     /// The image of routers and fetchers. Default: this pod's own.
     #[arg(long)]
     image: Option<String>,
+    /// How often the CA is replaced. Pods need up to two minutes to see a new one, and get half of this.
+    #[arg(long, default_value_t = 30 * 24 * 3600, value_parser = clap::value_parser!(u32).range(240..))]
+    ca_rotation_seconds: u32,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -74,16 +82,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
     let stop = shutdown::on_signal()?;
     let client = kubernetes::client().await?;
-    let keys = Keys::load_or_create(&client, &options.namespace).await?;
+    let secrets = Api::<Secret>::namespaced(client.clone(), &options.namespace);
+    let rotation = seconds(options.ca_rotation_seconds);
+    let reachable = async {
+        (
+            patiently("reading its keys", || Keys::refresh(&secrets, rotation)).await,
+            patiently("reading its image", || own_image(&client, &options)).await,
+        )
+    };
+    let Some((keys, image)) = stop.run_until_cancelled(reachable).await else { return Ok(()) };
     let settings = Settings {
-        image: match options.image.clone() {
-            Some(image) => image,
-            None => own_image(&client, &options).await.context("reading this pod's image")?,
-        },
+        image,
         namespace: options.namespace.clone(),
         watch_namespace: options.watch_namespace.clone().filter(|namespace| !namespace.is_empty()),
-        ca: keys.ca.clone(),
-        revision_key: keys.revision.clone(),
+        ca: keys.bundle.into(),
+        revision_key: keys.revision,
     };
     let hub = Arc::new(Hub::new(World::new(settings))?);
 
@@ -99,15 +112,19 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let watching = wiring::watch_all(&client, &hub);
     let Some(()) = stop.run_until_cancelled(watching).await else { return Ok(()) };
     synced.store(true, Ordering::Relaxed);
-    let mut leadership = Leadership::join(&client, &options.namespace, &options.pod_name).await?;
-    let Some(()) = stop.run_until_cancelled(leadership.won()).await else { return Ok(()) };
+    let mut election = Election::new(&client, &options.namespace, &options.pod_name);
+    // Keys are kept fresh on a standby too, so that it can take over with no read.
+    let acceptor = Arc::new(Mutex::new(keys.acceptor));
+    tokio::spawn(keep_keys_fresh(secrets, rotation, hub.clone(), acceptor.clone()));
+    let Some(until) = stop.run_until_cancelled(election.win()).await else { return Ok(()) };
     tracing::info!("leading");
 
+    hub.lead_until(until);
     wiring::activate(&hub);
     let listener = Listener::bind(OPERATOR_PORT, 100_000)?;
     let work = async {
         tokio::join!(
-            control::serve(listener, keys.acceptor, client.clone(), hub.clone()),
+            control::serve(listener, acceptor, client.clone(), hub.clone()),
             driver::run::<environment::EnvironmentMachine>(client.clone(), hub.clone()),
             driver::run::<function::FunctionMachine>(client.clone(), hub.clone()),
             driver::run::<record::RecordMachine>(client.clone(), hub.clone()),
@@ -118,15 +135,44 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     tokio::select! {
         _ = work => anyhow::bail!("the state machines stopped"),
-        () = leadership.lost() => anyhow::bail!("another replica took the Lease"),
+        () = election.hold(until, |until| hub.lead_until(until)) => anyhow::bail!("it could not keep the Lease"),
         () = stop.cancelled() => {}
     }
-    hub.disconnect_all();
-    leadership.resign().await;
+    hub.step_down();
+    election.resign().await;
     Ok(())
 }
 
+/// Exiting while the API server is down would earn the kubelet's back-off, which outlasts the outage by minutes.
+async fn patiently<T, Attempt: Future<Output = anyhow::Result<T>>>(what: &str, attempt: impl Fn() -> Attempt) -> T {
+    let mut backoff = Backoff::new(seconds(1) / 10, seconds(2));
+    loop {
+        match tokio::time::timeout(seconds(10), attempt()).await.map_err(anyhow::Error::from).flatten() {
+            Ok(value) => return value,
+            Err(error) => tracing::warn!("{what}: {error}"),
+        }
+        tokio::time::sleep(backoff.next()).await;
+    }
+}
+
+async fn keep_keys_fresh(
+    secrets: Api<Secret>,
+    rotation: std::time::Duration,
+    hub: Arc<Hub>,
+    acceptor: Arc<Mutex<TlsAcceptor>>,
+) {
+    loop {
+        tokio::time::sleep((rotation / 24).min(seconds(600))).await;
+        let keys = patiently("refreshing its keys", || Keys::refresh(&secrets, rotation)).await;
+        *acceptor.lock() = keys.acceptor;
+        wiring::trust(&hub, keys.bundle);
+    }
+}
+
 async fn own_image(client: &Client, options: &Options) -> anyhow::Result<String> {
+    if let Some(image) = &options.image {
+        return Ok(image.clone());
+    }
     let pod = Api::<Pod>::namespaced(client.clone(), &options.namespace).get(&options.pod_name).await?;
     let own = pod.spec.into_iter().flat_map(|spec| spec.containers).find(|container| container.name == OPERATOR);
     own.and_then(|container| container.image).context("it has no container named operator; pass --image")

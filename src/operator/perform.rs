@@ -41,6 +41,7 @@ impl Performer {
     }
 
     pub async fn perform(&self, action: Action) -> anyhow::Result<()> {
+        anyhow::ensure!(self.hub.leads(), "this replica no longer leads");
         tracing::debug!(?action);
         tokio::time::timeout(DEADLINE, self.dispatch(action)).await?
     }
@@ -168,7 +169,7 @@ fn is_ours(live: &Value, manifest: &Value) -> bool {
 }
 
 /// The live object with the manifest's body. Others' labels and annotations stay, and so does the replica count.
-fn overlay(live: Value, manifest: &Value) -> Value {
+pub fn overlay(live: Value, manifest: &Value) -> Value {
     let mut object = live.clone();
     for part in BODY {
         object[part] = manifest[part].clone();

@@ -20,14 +20,36 @@ use crate::{
 
 pub struct RouteMachine;
 
+fn rivalry(host: &str, path: &str, prefix: bool) -> String {
+    format!("route {prefix} {} {}", host.to_ascii_lowercase(), shape(path))
+}
+
 /// The index term shared by all routes that match the same hosts and paths.
-pub fn rivalry(trigger: &HTTPTrigger) -> String {
+pub fn own_term(trigger: &HTTPTrigger) -> String {
     let (path, prefix) = trigger.spec.path();
-    format!("route {prefix} {} {}", trigger.spec.host.to_ascii_lowercase(), shape(path))
+    rivalry(&trigger.spec.host, path, prefix)
+}
+
+/// The terms of routes that match all that this one does: the same, with no host, or with a prefix of its path.
+fn covering(trigger: &HTTPTrigger) -> impl Iterator<Item = String> {
+    let (path, prefix) = trigger.spec.path();
+    let literal = path.split('{').next().unwrap_or_default();
+    let above = literal.match_indices('/').flat_map(|(at, _)| [at, at + 1]).map(|end| (&path[..end], true));
+    let paths: Vec<_> =
+        above.filter(|(above, _)| above.len() > 1).take(32).chain([(path, true), (path, prefix)]).collect();
+    paths.into_iter().flat_map(|(path, prefix)| [&*trigger.spec.host, ""].map(|host| rivalry(host, path, prefix)))
+}
+
+/// The term of the routes that one with this term may take calls from.
+pub fn below(term: &str) -> String {
+    format!("below {term}")
 }
 
 pub fn terms(trigger: &HTTPTrigger) -> Vec<String> {
-    vec![rivalry(trigger), term("Function", &function_key(trigger))]
+    covering(trigger)
+        .map(|term| below(&term))
+        .chain([own_term(trigger), term("Function", &function_key(trigger))])
+        .collect()
 }
 
 fn function_key(trigger: &HTTPTrigger) -> Key {
@@ -69,7 +91,10 @@ impl Machine for RouteMachine {
 
 fn unrivalled(trigger: &HTTPTrigger, world: &World) -> Result<(), Problem> {
     let methods = trigger.spec.all_methods();
-    for rival in world.triggers.find(&rivalry(trigger)) {
+    // Within a namespace the more specific route wins, so only its twin is a rival.
+    let (own, namespace) = (own_term(trigger), &trigger.metadata.namespace);
+    let rivals = covering(trigger).flat_map(|term| world.triggers.find(&term));
+    for rival in rivals.filter(|rival| rival.metadata.namespace != *namespace || own_term(rival) == own) {
         let shared = rival.spec.all_methods().into_iter().find(|method| methods.contains(method));
         if let Some(method) = shared.filter(|_| rival.seniority() < trigger.seniority() && rival.spec.pattern().is_ok())
         {

@@ -27,7 +27,7 @@ pub fn world() -> World {
     World::new(Settings {
         namespace: "system".into(),
         image: "fissile".into(),
-        ca: "ca".into(),
+        ca: "ca".to_owned().into(),
         revision_key,
         watch_namespace: None,
     })
@@ -75,8 +75,9 @@ impl Scene {
         let scene = Self { world: world(), now: Timestamp::from_second(1_000_000).unwrap() };
         let mut ledger = scene.world.ledger.lock();
         ledger.add_environment("env-uid", Key::new("ns", "env"));
-        ledger.expect_routers(["router".into()].into());
+        ledger.expect_routers(vec![("router".into(), (IP, 8888).into())], Default::default());
         ledger.router_joined(&"router".into(), scene.now);
+        ledger.take_effects();
         drop(ledger);
         scene
     }

@@ -25,8 +25,8 @@ pub struct Settings {
     /// Where Fissile is installed.
     pub namespace: String,
     pub image: String,
-    /// The operator's CA, in PEM.
-    pub ca: String,
+    /// The operator's CAs, in PEM.
+    pub ca: Mutex<String>,
     /// The one namespace that it serves, or `None` for all.
     pub watch_namespace: Option<String>,
     pub revision_key: hmac::Key,

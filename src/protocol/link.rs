@@ -21,8 +21,10 @@ use super::{Hello, Role, SERVER_NAME, VERSION, Welcome};
 use crate::support::{Backoff, tls};
 
 /// An empty frame is sent after this long without another, so that a dead peer is noticed.
-const HEARTBEAT: Duration = Duration::from_secs(5);
-const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+const HEARTBEAT: Duration = Duration::from_secs(3);
+const SILENCE_LIMIT: Duration = Duration::from_secs(9);
+/// An operator that has just gone answers no SYN, and one that is paused, no handshake.
+const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Room for an assignment with the most files allowed, in base64.
 const MAX_FRAME_TO_PEER: usize = 16 << 20;
 
@@ -97,26 +99,27 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// Tries until it succeeds. Only the leader accepts, so a try may well land on a replica that refuses.
+    /// Tries until it succeeds.
     pub async fn connect(&self, role: Role) -> Link {
-        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(700));
+        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(400));
         let mut tries = 0_u64;
         loop {
-            // A SYN sent to an operator that has just gone is never answered, so connecting gets a short limit.
-            let attempt = async {
-                let stream = timeout(Duration::from_secs(2), TcpStream::connect(&self.operator)).await??;
-                timeout(Duration::from_secs(15), self.greet(stream, role)).await?
-            };
-            match attempt.await {
+            match async { self.greet(timeout(STEP_TIMEOUT, self.leader()).await??, role).await }.await {
                 Ok(link) => return link,
-                Err(error) if tries % 100 == 10 => {
-                    tracing::warn!(operator = self.operator, "cannot reach the operator: {error:#}");
+                Err(error) if tries % 200 == 20 => {
+                    tracing::warn!(operator = self.operator, "cannot reach the operator: {error:#}")
                 }
                 Err(_) => {}
             }
             tries += 1;
             sleep(backoff.next()).await;
         }
+    }
+
+    /// The Service picks a replica at random and only the leader listens, so a refusal is tried again at once.
+    async fn leader(&self) -> io::Result<TcpStream> {
+        let addresses: Vec<_> = tokio::net::lookup_host(&self.operator).await?.collect();
+        TcpStream::connect(&*addresses.repeat(5)).await
     }
 
     /// Both files are read each time, because the kubelet renews them.
@@ -127,7 +130,11 @@ impl Dialer {
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(read("ca.crt")?.as_bytes()).flatten());
         let config = tls::client(roots)?;
         stream.set_nodelay(true)?;
-        let stream = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(SERVER_NAME)?, stream).await?;
+        let stream = timeout(
+            STEP_TIMEOUT,
+            TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(SERVER_NAME)?, stream),
+        )
+        .await??;
         let mut link = Link::new(stream, MAX_FRAME_TO_PEER);
         link.send(&Hello { version: VERSION, role, token: read("token")? }).await?;
         match link.receive().await? {

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Uid;
+use super::{Uid, fetcher::Blob};
 use crate::api::function::Executor;
 
 /// The port that callers reach.
@@ -61,6 +61,8 @@ pub enum Rejection {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToRouter {
+    /// The routers that are Ready, and the secret by which they know each other.
+    Routers { secret: Blob, ready: Vec<(Uid, SocketAddr)> },
     /// Use this pod now; the record will confirm it.
     Grant {
         function: Uid,

@@ -25,6 +25,8 @@ const VERDICT: Duration = Duration::from_millis(500);
 pub struct Settings {
     /// Whether any of its pods has specialize endpoints to guard.
     pub has_runtime: bool,
+    /// Whether it has a limit per pod, and so a home router.
+    pub has_home: bool,
     pub once_only: bool,
     pub timeout: Duration,
     pub start_timeout: Duration,

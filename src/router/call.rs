@@ -12,8 +12,9 @@ use super::{
     backend::{Backend, Settings, Slot},
     failure::Failure,
     gate::Pod,
+    relay::Answered,
     upload::{Progress, Stage, Upload},
-    upstream::{Connection, DialError},
+    upstream::DialError,
 };
 use crate::protocol::router::Rejection;
 
@@ -22,15 +23,6 @@ const MAX_REJECTIONS: u32 = 8;
 const DOUBT: Duration = Duration::from_millis(250);
 /// How long past its deadline a handler may come back and keep its pod.
 const MAX_GRACE: Duration = Duration::from_secs(5);
-
-/// A call whose answer has begun.
-pub struct Answered {
-    pub response: Response<Incoming>,
-    pub slot: Slot,
-    pub connection: Connection,
-    pub upload: Progress,
-    pub clock: Clock,
-}
 
 /// The deadlines of one call.
 #[derive(Clone, Copy)]
@@ -53,6 +45,21 @@ impl Clock {
     /// When the next sign of life is due, and the failure if there is none.
     pub fn deadline(&self) -> (Instant, Failure) {
         self.deadline_after(Instant::now())
+    }
+
+    /// The same before the answer has begun, when an upload that still flows is not silence.
+    pub fn deadline_for(&self, upload: &Progress) -> (Instant, Failure) {
+        self.deadline_after(upload.moved().map_or(self.began, |moved| moved.max(self.began)))
+    }
+
+    /// The home router keeps the real deadlines. These are later, in case it hangs.
+    pub fn behind_a_peer(settings: &Settings) -> Self {
+        let (clock, slack) = (Self::start(settings), settings.timeout.max(settings.start_timeout) + MAX_GRACE);
+        Self {
+            idle: clock.idle.map(|idle| idle + slack),
+            total: clock.total.map(|(field, total)| (field, total + slack)),
+            ..clock
+        }
     }
 
     fn deadline_after(&self, last_sign: Instant) -> (Instant, Failure) {
@@ -82,9 +89,21 @@ pub async fn send(
                 match pending.answer().await {
                     Ok((Ok(mut response), slot)) => {
                         slot.pod.take_cold_start(arrived).map(|cold| response.extensions_mut().insert(cold));
-                        return Ok(Answered { response, slot, connection, upload, clock });
+                        return Ok(Answered {
+                            response,
+                            pod: slot.pod.clone(),
+                            slot: Some(slot),
+                            connection,
+                            upload,
+                            clock,
+                        });
                     }
-                    Ok((Err(mut error), _)) => request = error.take_message().ok_or_else(|| blame(&upload))?,
+                    Ok((Err(mut error), slot)) => {
+                        if error.message().is_none() && blame(&upload, Failure::PodClosed) == Failure::PodClosed {
+                            slot.pod.note_hang_up();
+                        }
+                        request = error.take_message().ok_or_else(|| blame(&upload, Failure::PodClosed))?
+                    }
                     Err(_) if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
                     Err(late) => return Err(late),
                 }
@@ -107,11 +126,12 @@ pub async fn send(
     }
 }
 
-fn blame(upload: &Progress) -> Failure {
+/// Why a request failed on its way: its own body, or else `otherwise`.
+pub fn blame(upload: &Progress, otherwise: Failure) -> Failure {
     match upload.stage() {
         Stage::TooLarge => Failure::BodyTooLarge,
         Stage::Broken => Failure::BrokenBody,
-        Stage::Sending | Stage::Receiving | Stage::Done => Failure::PodClosed,
+        Stage::Sending | Stage::Receiving | Stage::Done => otherwise,
     }
 }
 
@@ -126,14 +146,9 @@ struct Pending {
 }
 
 impl Pending {
-    /// An upload that still flows is not silence.
-    fn deadline(&self) -> (Instant, Failure) {
-        self.clock.deadline_after(self.upload.moved().map_or(self.clock.began, |moved| moved.max(self.clock.began)))
-    }
-
     async fn answer(&mut self) -> Result<(Outcome, Slot), Failure> {
         loop {
-            let (deadline, late) = self.deadline();
+            let (deadline, late) = self.clock.deadline_for(&self.upload);
             let Some((answer, _)) = self.call.as_mut().filter(|_| Instant::now() < deadline) else { return Err(late) };
             if let Ok(outcome) = timeout_at(deadline, answer).await {
                 return self.call.take().map(|(_, slot)| (outcome, slot)).ok_or(late);
@@ -146,7 +161,7 @@ impl Drop for Pending {
     fn drop(&mut self) {
         // A caller that stalls its own upload must not cost the function a pod.
         if let Some((answer, slot)) = self.call.take().filter(|_| self.upload.stage() != Stage::Receiving) {
-            watch_abandoned(answer.map(drop), slot, self.deadline().0, self.clock.grace);
+            watch_abandoned(answer.map(drop), slot, self.clock.deadline_for(&self.upload).0, self.clock.grace);
         }
     }
 }

@@ -10,6 +10,7 @@ use super::{
     failure::Failure,
     gate::{Gate, Limits},
     link::Outbox,
+    peers::Peers,
     table::Table,
     upstream::Place,
 };
@@ -28,6 +29,7 @@ pub enum Feed {
 pub struct Directory {
     pub table: RwLock<Table>,
     pub outbox: Arc<Outbox>,
+    pub peers: Peers,
     pub queue_limit: usize,
     backends: RwLock<Backends>,
     /// Per feed, the UID and generation of each object.
@@ -42,9 +44,9 @@ struct Backends {
 }
 
 impl Directory {
-    pub fn new(queue_limit: usize) -> Self {
+    pub fn new(own: Uid, queue_limit: usize) -> Self {
         let (table, outbox, backends, known, listed) = Default::default();
-        Self { table, outbox, queue_limit, backends, known, listed }
+        Self { table, outbox, peers: Peers::new(own), queue_limit, backends, known, listed }
     }
 
     pub fn by_name(&self, function: &Key) -> Option<Arc<Backend>> {
@@ -122,6 +124,7 @@ impl Directory {
     pub async fn sweep_connections(self: Arc<Self>) {
         loop {
             tokio::time::sleep(REPORT_PERIOD).await;
+            self.peers.close_idle();
             self.each_backend(|_, backend| backend.inspect(|gate| gate.pods().for_each(|pod| pod.close_idle())));
         }
     }

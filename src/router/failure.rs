@@ -40,6 +40,8 @@ pub enum Failure {
     Unreachable,
     #[error("the function's pod closed the connection without an answer; `kubectl describe fsr` lists recent failures")]
     PodClosed,
+    #[error("the router that had this call stopped answering; the function may have run")]
+    RouterLost,
     #[error("the function did not answer within {0} ({secs} s)", secs = .1.as_secs())]
     Timeout(&'static str, Duration),
 }
@@ -60,6 +62,7 @@ impl Failure {
             Self::Unavailable(_) | Self::NoPod(_) => (Code::SERVICE_UNAVAILABLE, "executor", "function_unavailable"),
             Self::NoOperator => (Code::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
             Self::Unreachable => (Code::BAD_GATEWAY, "router", "dial_error"),
+            Self::RouterLost => (Code::BAD_GATEWAY, "router", "router_lost"),
             Self::PodClosed => (Code::BAD_GATEWAY, "function", "function_error"),
             Self::Timeout(field, _) => {
                 let reason = match *field {
@@ -76,7 +79,9 @@ impl Failure {
     pub fn source(&self) -> &'static str {
         match self {
             Self::LoadFailed(_) | Self::PodClosed | Self::Timeout(..) => "function",
-            Self::Unavailable(_) | Self::NoPod(_) | Self::NoOperator | Self::Unreachable => "platform",
+            Self::Unavailable(_) | Self::NoPod(_) | Self::NoOperator | Self::Unreachable | Self::RouterLost => {
+                "platform"
+            }
             Self::QueueFull | Self::AtCapacity(_) => "capacity",
             Self::NoRoute
             | Self::WrongMethod(_)

@@ -307,6 +307,38 @@ mod tests {
         assert_eq!([(); 4].map(|()| gate.try_take().unwrap()), ["a", "B", "B", "B"]);
     }
 
+    proptest::proptest! {
+        #[test]
+        fn no_order_of_events_overfills_a_pod_jumps_the_queue_or_idles_a_slot(per_pod in 1..3_u32, events in proptest::collection::vec((0..6, 0..3_usize), 0..80)) {
+            const PODS: [&str; 3] = ["a", "b", "c"];
+            let (mut gate, mut calls, mut open, mut retired) = (gate(per_pod, 3, &[]), Vec::new(), Vec::new(), Vec::new());
+            let mut last_admitted = 0;
+            for (time, (event, index)) in (1..).zip(events) {
+                let pod = PODS[index];
+                match event {
+                    0..3 => _ = gate.enqueue(time),
+                    3 if index < calls.len() => gate.release(calls.remove(index)),
+                    4 => {
+                        gate.grant(&pod.into(), || pod);
+                        open.push(pod);
+                    }
+                    5 => {
+                        gate.retire(&pod.into());
+                        retired.push(pod);
+                    }
+                    _ => {}
+                }
+                while let Some((arrived, pod)) = gate.next_admitted() {
+                    assert!(std::mem::replace(&mut last_admitted, arrived) < arrived && !retired.contains(&pod));
+                    calls.push(pod);
+                }
+                let load = |pod: &&str| count(calls.iter().filter(|on| *on == pod).count());
+                assert!(PODS.iter().all(|pod| load(pod) <= per_pod) && gate.waiting() <= 3);
+                assert!(gate.waiting() == 0 || open.iter().all(|pod| retired.contains(pod) || load(pod) == per_pod));
+            }
+        }
+    }
+
     #[test]
     fn a_granted_pod_survives_a_record_that_does_not_list_it_yet() {
         let mut gate = gate(9, 5, &[]);

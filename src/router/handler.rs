@@ -2,17 +2,27 @@
 
 use std::{
     net::IpAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header::HOST};
-use hyper::body::{Body, Incoming};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
+    header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING},
+};
+use hyper::{
+    body::{Body, Incoming},
+    upgrade::OnUpgrade,
+};
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Router, call,
+    Router,
+    backend::{Backend, Settings},
+    call,
     failure::Failure,
     headers::{self, REQUEST_ID},
+    peers::{Forwarded, PROOF},
     relay::{self, Reply},
     reserved,
     table::{Miss, Route},
@@ -30,28 +40,40 @@ struct Arrival {
 }
 
 pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: IpAddr) -> Response<Reply> {
-    let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
-    let host =
-        uri.authority().map(|authority| authority.as_str()).or_else(|| request.headers().get(HOST)?.to_str().ok());
-    let arrival = Arrival {
-        id: HeaderValue::try_from(format!("{:032x}", fastrand::u128(..))).unwrap_or(HeaderValue::from_static("0")),
-        host: host.unwrap_or_default().to_ascii_lowercase(),
-        decoded_path: percent_decode_str(uri.path()).decode_utf8_lossy().into_owned(),
-        peer,
-        uri,
-    };
-    if let Some(body) = built_in(&method, arrival.uri.path()) {
-        return Response::new(Reply::Whole(Some(body.into())));
+    let (began, method, peers) = (Instant::now(), request.method().clone(), &router.directory.peers);
+    if let Some(body) = built_in(&method, request.uri().path()) {
+        let mut response = Response::new(Reply::Whole(Some(body.into())));
+        response.headers_mut().extend(peers.answer_challenge(request.headers()).map(|proof| (PROOF, proof)));
+        return response;
     }
+    let passed_on = peers.unwrap_caller(request.headers_mut());
+    let (arrival, mut request) = arrive(request, passed_on.unwrap_or(peer), router.max_body_bytes);
     let route = router.directory.table.read().find(&arrival.host, method.as_str(), &arrival.decoded_path).cloned();
+    let backend = route.as_ref().ok().and_then(|route| router.directory.by_name(&route.function));
+    let backend = backend.map(|backend| (backend.settings(), backend));
+    let mut lost = None;
+    // A call is passed on once, so routers that disagree for a moment cannot loop.
+    let fit_to_pass =
+        passed_on.is_none() && method != Method::CONNECT && request.body().size_hint().lower() <= router.max_body_bytes;
+    if let Some((settings, backend)) = backend.as_ref().filter(|(settings, _)| settings.has_home && fit_to_pass) {
+        request = match peers.forward(&backend.uid, settings, peer, request, &router.tasks).await {
+            Forwarded::Here(request) => request,
+            Forwarded::Done(Ok(response)) => return response,
+            Forwarded::Done(Err(failure)) => {
+                lost = Some(failure);
+                Request::new(Upload::empty())
+            }
+        };
+    }
     let request_id = arrival.id.to_str().unwrap_or_default();
     let traced = router.traces.as_ref().zip(route.as_ref().ok());
     let trace =
         traced.map(|(traces, route)| (traces, traces.begin(route, method.as_str(), request_id, request.headers_mut())));
-    let outcome = match &route {
-        Ok(route) => invoke(router, route, &arrival, request).await,
-        Err(Miss::Path) => Err(Failure::NoRoute),
-        Err(Miss::Method(allowed)) => Err(Failure::WrongMethod(allowed.join(", "))),
+    let outcome = match (&route, lost) {
+        (_, Some(failure)) => Err(failure),
+        (Ok(route), _) => invoke(router, route, backend, &arrival, request).await,
+        (Err(Miss::Path), _) => Err(Failure::NoRoute),
+        (Err(Miss::Method(allowed)), _) => Err(Failure::WrongMethod(allowed.join(", "))),
     };
     let (mut response, failure) = match outcome {
         Ok(response) => (response, None),
@@ -104,15 +126,45 @@ fn built_in(method: &Method, path: &str) -> Option<&'static str> {
     }
 }
 
+/// Reads what routing needs, and makes the request HTTP/1.1 whatever it came as. It keeps its means of upgrading
+/// only if it asks for a WebSocket.
+fn arrive(request: Request<Incoming>, peer: IpAddr, max_body_bytes: u64) -> (Arrival, Request<Upload>) {
+    let (mut head, body) = request.into_parts();
+    if let Some(host) = head.uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
+        head.headers.insert(HOST, host);
+        head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+    if head.version != Version::HTTP_11 || !headers::asks_for_websocket(&head.headers) {
+        head.extensions.remove::<OnUpgrade>();
+    }
+    head.version = Version::HTTP_11;
+    mark_length(&mut head.headers, &body);
+    let arrival = Arrival {
+        id: HeaderValue::try_from(format!("{:032x}", fastrand::u128(..))).unwrap_or(HeaderValue::from_static("0")),
+        host: head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_ascii_lowercase(),
+        decoded_path: percent_decode_str(head.uri.path()).decode_utf8_lossy().into_owned(),
+        uri: head.uri.clone(),
+        peer,
+    };
+    (arrival, Request::from_parts(head, Upload::new(body, max_body_bytes)))
+}
+
+/// Says outright that a body has no known length, or hyper would take a GET to have none.
+fn mark_length(headers: &mut HeaderMap, body: &impl Body) {
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.remove(CONTENT_LENGTH);
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+}
+
 async fn invoke(
     router: &Router,
     route: &Route,
+    backend: Option<(Arc<Settings>, Arc<Backend>)>,
     arrival: &Arrival,
-    mut request: Request<Incoming>,
+    mut request: Request<Upload>,
 ) -> Result<Response<Reply>, Failure> {
-    let backend = router.directory.by_name(&route.function);
-    let backend = backend.ok_or_else(|| Failure::Unavailable("FunctionNotFound".into()))?;
-    let settings = backend.settings();
+    let (settings, backend) = backend.ok_or_else(|| Failure::Unavailable("FunctionNotFound".into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
     if request.method() == Method::CONNECT || (settings.has_runtime && reserved::is_specialize(&target)) {
@@ -124,12 +176,10 @@ async fn invoke(
     if let Some(query) = arrival.uri.query() {
         target.extend(["?", query]);
     }
-    let websocket = request.version() == Version::HTTP_11 && headers::asks_for_websocket(request.headers());
-    let caller = websocket.then(|| hyper::upgrade::on(&mut request));
+    let caller = request.extensions_mut().remove::<OnUpgrade>();
 
     let (mut head, body) = request.into_parts();
     head.uri = Uri::try_from(target).map_err(|_| Failure::NoRoute)?;
-    head.version = Version::HTTP_11;
     let template = if let PathPattern::Template(template) = &route.pattern { Some(template) } else { None };
     let call = headers::Call {
         request_id: &arrival.id,
@@ -137,14 +187,10 @@ async fn invoke(
         full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
         host: &arrival.host,
         peer: arrival.peer,
-        websocket,
+        websocket: caller.is_some(),
     };
     let variables = template.into_iter().flat_map(|template| template.values(&arrival.decoded_path));
     headers::prepare_request(&mut head.headers, &call, variables);
-    if !body.is_end_stream() && body.size_hint().exact().is_none() {
-        // Said outright, or hyper would take a GET to have no body.
-        head.headers.insert(http::header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-    let request = Request::from_parts(head, Upload::new(body, router.max_body_bytes));
-    relay::answer(call::send(&backend, &settings, request).await?, caller, &router.tasks).await
+    mark_length(&mut head.headers, &body);
+    relay::answer(call::send(&backend, &settings, Request::from_parts(head, body)).await?, caller, &router.tasks).await
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
-    header::{CONNECTION, COOKIE, FORWARDED, UPGRADE},
+    header::{CONNECTION, COOKIE, FORWARDED, TRANSFER_ENCODING, UPGRADE},
 };
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
@@ -54,7 +54,7 @@ fn remove(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
         "upgrade",
     ];
     // A length beside a transfer coding describes nothing, and the next hop might believe it.
-    let coded = headers.contains_key(http::header::TRANSFER_ENCODING);
+    let coded = headers.contains_key(TRANSFER_ENCODING);
     let unwanted = |name: &&HeaderName| {
         let name = name.as_str();
         HOP.contains(&name)
@@ -115,8 +115,18 @@ pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl
     }
 }
 
-pub fn clean_response(headers: &mut HeaderMap, websocket: bool) {
-    remove(headers, |name| name == COMPONENT);
+/// The home router does the rest.
+pub fn prepare_for_peer(headers: &mut HeaderMap, websocket: bool) {
+    let chunked = headers.remove(TRANSFER_ENCODING);
+    remove(headers, |name| name == "expect");
+    headers.extend(chunked.map(|chunked| (TRANSFER_ENCODING, chunked)));
+    if websocket {
+        upgrade(headers);
+    }
+}
+
+pub fn clean_response(headers: &mut HeaderMap, websocket: bool, from_function: bool) {
+    remove(headers, |name| from_function && name == COMPONENT);
     if websocket {
         upgrade(headers);
     }

@@ -119,6 +119,7 @@ fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
 /// Returns a retired pod of a function that this router does not know, and so has no call for.
 fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
     match message {
+        ToRouter::Routers { secret, ready } => directory.peers.update(&secret.0, ready),
         ToRouter::Grant { function, pod, address, executor, stages } => {
             let upstream =
                 || Arc::new(Upstream::new(pod.clone(), Place { address, executor: Some(executor) }, Some(stages)));

@@ -6,11 +6,12 @@ mod backend;
 mod call;
 mod directory;
 mod failure;
-mod gate;
+pub mod gate;
 mod handler;
 mod headers;
 mod link;
 mod metrics;
+mod peers;
 mod relay;
 mod reserved;
 mod server;
@@ -34,6 +35,9 @@ use crate::{
 pub struct Options {
     #[command(flatten)]
     dialer: Dialer,
+    /// This pod's UID.
+    #[arg(long, env = "POD_UID")]
+    pod_uid: String,
     /// Serve this namespace only. Default: all.
     #[arg(long)]
     watch_namespace: Option<String>,
@@ -71,7 +75,7 @@ struct Router {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
-    let directory = Arc::new(Directory::new(options.queue_limit));
+    let directory = Arc::new(Directory::new(options.pod_uid.into(), options.queue_limit));
     let router = Arc::new(Router {
         directory: directory.clone(),
         metrics: Metrics::new()?,

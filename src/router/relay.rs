@@ -3,6 +3,7 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -25,17 +26,28 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     backend::Slot,
-    call::{Answered, Clock, watch_abandoned},
+    call::{Clock, watch_abandoned},
     failure::Failure,
     headers,
     upload::{Progress, Stage},
-    upstream::Connection,
+    upstream::{Connection, Upstream},
 };
 
 /// How long a WebSocket may be silent, unless the function has `streaming` limits.
 const TUNNEL_IDLE: Duration = Duration::from_secs(3600);
 /// A body this small usually comes in one piece, and then needs no task of its own.
 const SMALL_BODY: u64 = 16 << 10;
+
+/// A call whose answer has begun.
+pub struct Answered {
+    pub response: Response<Incoming>,
+    pub pod: Arc<Upstream>,
+    /// `None` if the answer comes from another router, which holds the slot.
+    pub slot: Option<Slot>,
+    pub connection: Connection,
+    pub upload: Progress,
+    pub clock: Clock,
+}
 
 pub enum Reply {
     Whole(Option<Bytes>),
@@ -73,16 +85,17 @@ pub async fn answer(
     caller: Option<OnUpgrade>,
     tasks: &TaskTracker,
 ) -> Result<Response<Reply>, Failure> {
-    let Answered { mut response, slot, connection, upload, clock } = call;
+    let Answered { mut response, pod, slot, connection, upload, clock } = call;
+    let from_function = slot.is_some();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         tasks.spawn(tunnel(caller.ok_or(Failure::PodClosed)?, hyper::upgrade::on(&mut response), slot, clock));
-        headers::clean_response(response.headers_mut(), true);
+        headers::clean_response(response.headers_mut(), true, from_function);
         return Ok(response.map(|_| Reply::Whole(None)));
     }
     let (mut head, mut body) = response.into_parts();
-    headers::clean_response(&mut head.headers, false);
+    headers::clean_response(&mut head.headers, false, from_function);
     head.version = http::Version::HTTP_11;
-    let held = Held { slot, connection, upload };
+    let held = Held { pod, slot, connection, upload };
     let mut first = None;
     if body.size_hint().exact().is_some_and(|bytes| (1..=SMALL_BODY).contains(&bytes)) {
         let (deadline, late) = clock.deadline();
@@ -90,7 +103,7 @@ pub async fn answer(
             held.overdue(body, clock);
             return Err(late);
         };
-        first = frame.transpose().map_err(|_| Failure::PodClosed)?;
+        first = frame.transpose().inspect_err(|_| held.pod.note_hang_up()).map_err(|_| Failure::PodClosed)?;
     }
     if body.is_end_stream() {
         held.finish();
@@ -102,7 +115,8 @@ pub async fn answer(
 }
 
 struct Held {
-    slot: Slot,
+    pod: Arc<Upstream>,
+    slot: Option<Slot>,
     connection: Connection,
     upload: Progress,
 }
@@ -110,12 +124,14 @@ struct Held {
 impl Held {
     /// A handler that writes again finds the connection closed. One that does not is stuck.
     fn overdue(self, mut body: Incoming, clock: Clock) {
-        watch_abandoned(async move { drop(body.frame().await) }, self.slot, Instant::now(), clock.grace);
+        if let Some(slot) = self.slot {
+            watch_abandoned(async move { drop(body.frame().await) }, slot, Instant::now(), clock.grace);
+        }
     }
 
     fn finish(self) {
         if self.upload.stage() == Stage::Done {
-            self.slot.pod.recycle(self.connection);
+            self.pod.recycle(self.connection);
         }
     }
 }
@@ -140,7 +156,7 @@ async fn pump(
                 return None;
             }
             () = frames.closed() => return None,
-            frame = body.frame() => frame.transpose().ok()?,
+            frame = body.frame() => frame.transpose().inspect_err(|_| held.pod.note_hang_up()).ok()?,
         };
         if frame.is_none() {
             break;
@@ -153,7 +169,7 @@ async fn pump(
     send(None).await
 }
 
-async fn tunnel(caller: OnUpgrade, pod: OnUpgrade, _slot: Slot, clock: Clock) {
+async fn tunnel(caller: OnUpgrade, pod: OnUpgrade, _slot: Option<Slot>, clock: Clock) {
     let Ok((caller, pod)) = tokio::try_join!(caller, pod) else { return };
     let (from_caller, to_caller) = tokio::io::split(TokioIo::new(caller));
     let (from_pod, to_pod) = tokio::io::split(TokioIo::new(pod));

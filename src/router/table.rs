@@ -1,5 +1,6 @@
 //! The route table, with Fission's precedence: hosted before hostless; exact (templates included) before prefix;
-//! longer prefix first; then the oldest.
+//! longer prefix first; then the oldest. That holds within a namespace. Between namespaces a request belongs to the one
+//! with the oldest route that matches it, so no tenant can take calls from another by being more specific.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -119,7 +120,11 @@ impl Table {
                 }
                 PathPattern::Template(template) => template.matches(path),
             });
-        if let Some(best) = matching.clone().filter(|route| route.methods.contains(&method)).min_by_key(|r| r.rank()) {
+        let candidates = matching.clone().filter(|route| route.methods.contains(&method));
+        let owner = candidates.clone().map(|route| &route.seniority).min().map(|(_, namespace, _)| namespace);
+        if let Some(best) =
+            candidates.filter(|route| Some(&route.seniority.1) == owner).min_by_key(|route| route.rank())
+        {
             return Ok(best);
         }
         let mut allowed: Vec<_> = matching.flat_map(|route| route.methods.iter().copied()).collect();
@@ -167,6 +172,41 @@ mod tests {
         let hostless = ["/a", "/a/x", "/a/b/x", "/a/b/c", "/ab", "/n.txt"].map(|path| winner(&table, "other", path));
         assert_eq!(hostless, [Some(0), Some(0), Some(1), Some(2), None, Some(5)]);
         assert_eq!((winner(&table, "h", "/a/b/c"), winner(&table, "h:80", "/a/b/c")), (Some(4), Some(2)));
+    }
+
+    #[test]
+    fn a_newer_route_takes_no_call_from_another_namespace() {
+        let mut table = table(&["GET /a*"]);
+        for spec in ["GET h/a/b", "GET /a/b*", "GET /{any:.*}"] {
+            table.set(
+                &Key::new("other", spec),
+                Some(Route { seniority: (9, "other".into(), spec.into()), ..route(9, spec) }),
+            );
+        }
+        assert_eq!((winner(&table, "h", "/a/b"), winner(&table, "h", "/c")), (Some(0), Some(9)));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn the_index_finds_what_a_scan_of_every_route_would(
+            specs in proptest::collection::btree_set(r"GET h?(/(a|b|ab|\{x\})){1,3}/?\*?", 1..8),
+            host in "h?",
+            path in "(/(a|b|ab|)){1,4}",
+        ) {
+            let specs = specs.into_iter().filter(|spec| spec.matches('{').count() < 2);
+            let specs: Vec<&'static str> = specs.map(|spec| &*spec.leak()).collect();
+            let matches = |route: &Route| {
+                let end = match (route.is_prefix(), route.path.ends_with('/')) {
+                    (false, _) => "$",
+                    (true, false) => "(/|$)",
+                    (true, true) => "",
+                };
+                let regex = regex::Regex::new(&format!("^{}{end}", route.path.replace("{x}", "[^/]+"))).unwrap();
+                (route.host.is_empty() || route.host == host) && regex.is_match(&path)
+            };
+            let routes: Vec<_> = (0..).zip(&specs).map(|(age, spec)| route(age, spec)).filter(matches).collect();
+            assert_eq!(winner(&table(&specs), &host, &path), routes.iter().min_by_key(|route| route.rank()).map(|it| it.seniority.0));
+        }
     }
 
     #[test]

@@ -46,7 +46,7 @@ impl Progress {
 }
 
 pub struct Upload {
-    body: Incoming,
+    body: Option<Incoming>,
     room: u64,
     pub progress: Progress,
 }
@@ -55,7 +55,11 @@ impl Upload {
     pub fn new(body: Incoming, max_bytes: u64) -> Self {
         let progress =
             Progress((!body.is_end_stream()).then(|| Arc::new(Mutex::new((Stage::Sending, Instant::now())))));
-        Self { body, room: max_bytes, progress }
+        Self { body: Some(body), room: max_bytes, progress }
+    }
+
+    pub fn empty() -> Self {
+        Self { body: None, room: 0, progress: Progress(None) }
     }
 }
 
@@ -65,14 +69,15 @@ impl Body for Upload {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         self.progress.set(Stage::Receiving);
-        let (stage, frame) = match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let (stage, frame) = match ready!(Pin::new(body).poll_frame(cx)) {
             None => (Stage::Done, None),
             Some(Err(error)) => (Stage::Broken, Some(Err(error.into()))),
             Some(Ok(frame)) => match self.room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64)) {
                 None => (Stage::TooLarge, Some(Err("the body is too large".into()))),
                 Some(room) => {
                     self.room = room;
-                    (if self.body.is_end_stream() { Stage::Done } else { Stage::Sending }, Some(Ok(frame)))
+                    (if self.is_end_stream() { Stage::Done } else { Stage::Sending }, Some(Ok(frame)))
                 }
             },
         };
@@ -81,10 +86,10 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.body.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
     }
 }

@@ -16,12 +16,19 @@ use http_body_util::Empty;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use ring::hmac;
 use tokio::{
     net::TcpStream,
     time::{Instant, timeout},
 };
 
-use super::{backend::Settings, gate::Pod, traces::ColdStart, upload::Upload};
+use super::{
+    backend::Settings,
+    gate::Pod,
+    peers::{PROOF, proof},
+    traces::ColdStart,
+    upload::Upload,
+};
 use crate::{
     api::function::Executor,
     protocol::{
@@ -36,6 +43,9 @@ use crate::{
 const MAX_IDLE: Duration = Duration::from_millis(1500);
 /// No address is handed to another pod this soon after the operator has vouched for it.
 const VOUCHED_FOR: Duration = Duration::from_millis(500);
+/// A process that exits closes its sockets one by one, and on a busy node its listener can accept for 200 ms more.
+/// A call sent there would be lost, so new connections wait this long after a hang-up.
+const DYING: Duration = VOUCHED_FOR;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Unanswered dials in a row after which a pod counts as gone.
 const STRIKES: u32 = 3;
@@ -66,10 +76,13 @@ pub struct Upstream {
     pub host: HeaderValue,
     address: SocketAddr,
     executor: Option<Executor>,
+    /// Set if it is another router, which must prove that it has this key.
+    router_key: Option<hmac::Key>,
     vouched: Option<Instant>,
     cold_start: Mutex<Option<ColdStart>>,
     idle: Mutex<Vec<(Connection, Instant)>>,
     strikes: AtomicU32,
+    hung_up: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -89,11 +102,17 @@ impl Upstream {
             host,
             address,
             executor,
+            router_key: None,
             vouched: granted.map(|_| Instant::now()),
             cold_start: Mutex::new(granted.map(|stages| ColdStart(stages, SystemTime::now()))),
             idle: Mutex::default(),
             strikes: 0.into(),
+            hung_up: None.into(),
         }
+    }
+
+    pub fn router(uid: Uid, address: SocketAddr, key: hmac::Key) -> Self {
+        Self { router_key: Some(key), ..Self::new(uid, Place { address, executor: None }, None) }
     }
 
     /// The pod's cold start, for the first call that had been waiting since before it ended.
@@ -102,7 +121,7 @@ impl Upstream {
     }
 
     pub fn is_service(&self) -> bool {
-        self.executor.is_none()
+        self.executor.is_none() && self.router_key.is_none()
     }
 
     pub async fn connection(&self, settings: &Settings) -> Result<Connection, DialError> {
@@ -112,13 +131,20 @@ impl Upstream {
                 return Ok(connection);
             }
         }
+        let hung_up = *self.hung_up.lock();
+        if let Some(at) = hung_up.filter(|at| at.elapsed() < DYING) {
+            tokio::time::sleep_until(at + DYING).await;
+        }
         let has_fetcher = self.executor.is_some_and(|executor| executor != Executor::Container);
-        let sender = match timeout(DIAL_TIMEOUT, open(self.address)).await {
+        let mut sender = match timeout(DIAL_TIMEOUT, open(self.address)).await {
             Ok(connection) => connection.map_err(|error| classify(&error))?,
             // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
             Err(_) if has_fetcher => return self.confirm(SERVING_PATH).await.and(Err(DialError::Doubtful)),
             Err(_) => return Err(DialError::Doubtful),
         };
+        if let Some(key) = &self.router_key {
+            timeout(DIAL_TIMEOUT, self.challenge(&mut sender, key)).await.ok().flatten().ok_or(DialError::Gone)?;
+        }
         // Asking after connecting shows that the connection reached the process that holds the code.
         if once_only {
             self.confirm(TAKE_PATH).await?;
@@ -126,6 +152,14 @@ impl Upstream {
             self.confirm(SERVING_PATH).await?;
         }
         Ok(Connection { sender, opened: Instant::now() })
+    }
+
+    async fn challenge(&self, sender: &mut SendRequest<Upload>, key: &hmac::Key) -> Option<()> {
+        let challenge = format!("{:x}", fastrand::u128(..));
+        let request = Request::head("/router-healthz").header(HOST, &self.host).header(PROOF, &challenge);
+        let answer = sender.send_request(request.body(Upload::empty()).ok()?).await.ok()?;
+        let genuine = *answer.headers().get(PROOF)? == proof(key, &self.uid, challenge.as_bytes());
+        sender.ready().await.ok().filter(|()| genuine)
     }
 
     async fn confirm(&self, path: &'static str) -> Result<(), DialError> {
@@ -146,6 +180,11 @@ impl Upstream {
 
     fn pooled(&self) -> Option<Connection> {
         self.idle.lock().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE).map(|(connection, _)| connection)
+    }
+
+    /// It closed a connection in the middle of a call.
+    pub fn note_hang_up(&self) {
+        *self.hung_up.lock() = Some(Instant::now());
     }
 
     pub fn recycle(&self, connection: Connection) {

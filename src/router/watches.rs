@@ -85,6 +85,7 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
             .map(|it| it.executor)
             .chain([spec.executor])
             .any(|it| it != Executor::Container),
+        has_home: spec.requests_per_pod > 0,
         once_only: spec.once_only,
         timeout: seconds(spec.function_timeout),
         start_timeout: seconds(spec.specialization_timeout),

@@ -225,7 +225,7 @@ spec:
       kind: Platform
       name: platforms.fission.io
       specDescriptors:
-      - description: How many routers run. Default 1.
+      - description: How many routers run. Default 2.
         displayName: Routers
         path: router.replicas
         x-descriptors:
@@ -299,7 +299,7 @@ spec:
           fissile.io/role: operator
         name: operator
         spec:
-          replicas: 1
+          replicas: 2
           selector:
             matchLabels:
               fissile.io/role: operator

@@ -12,6 +12,14 @@ rules:
   - create
 - apiGroups:
   - ''
+  resourceNames:
+  - fissile-keys
+  resources:
+  - secrets
+  verbs:
+  - update
+- apiGroups:
+  - ''
   resources:
   - pods
   verbs:
@@ -24,7 +32,6 @@ rules:
   - get
   - create
   - update
-  - patch
 - apiGroups:
   - policy
   resources:

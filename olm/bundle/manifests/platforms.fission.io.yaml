@@ -72,7 +72,7 @@ spec:
                     nullable: true
                     type: object
                   replicas:
-                    description: How many routers run. Default 1.
+                    description: How many routers run. Default 2.
                     format: int32
                     maximum: 100.0
                     minimum: 1.0

@@ -273,7 +273,7 @@ properties:
         kind: Platform
         name: platforms.fission.io
         specDescriptors:
-        - description: How many routers run. Default 1.
+        - description: How many routers run. Default 2.
           displayName: Routers
           path: router.replicas
           x-descriptors:

@@ -49,7 +49,7 @@ pub fn replica_set(environment: &Environment, template: &Template, existing: &[A
 }
 
 pub fn ca_config_map(environment: &Environment, world: &World) -> Value {
-    json!({"metadata": owned_metadata(environment, &shared_name(environment), json!({})), "data": {"ca.crt": world.settings.ca}})
+    json!({"metadata": owned_metadata(environment, &shared_name(environment), json!({})), "data": {"ca.crt": *world.settings.ca.lock()}})
 }
 
 pub fn network_policy(environment: &Environment, world: &World) -> Value {

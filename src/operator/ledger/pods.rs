@@ -180,7 +180,7 @@ impl Ledger {
                 own.map(|environment| environment.pods.insert(uid.clone()));
             }
             Origin::Claimed { function, revision } if pod.stage == Stage::Unclaimed => {
-                self.bind(&uid, function, revision, now);
+                self.inherit(&uid, function, revision, now)
             }
             Origin::Claimed { .. } => {}
         }
@@ -208,6 +208,13 @@ impl Ledger {
         }
     }
 
+    /// Takes on a pod that this operator did not assign. Another may have given routers its address, so it must drain.
+    fn inherit(&mut self, uid: &Uid, function: &Uid, revision: &str, now: Timestamp) {
+        self.bind(uid, function, revision, now);
+        let own = self.functions.get(function).is_some_and(|entry| entry.members.contains(uid));
+        self.pods.get_mut(uid).into_iter().for_each(|pod| pod.published |= own && pod.is_pooled());
+    }
+
     pub(super) fn bind(&mut self, uid: &Uid, function: &Uid, revision: &str, now: Timestamp) {
         let Some(pod) = self.pods.get_mut(uid) else { return };
         let before = std::mem::replace(&mut pod.function, function.clone());
@@ -230,7 +237,7 @@ impl Ledger {
             Some(claim) if (&claim.function, &claim.revision) != (&pod.function, &pod.revision) => {
                 if matches!(pod.facts.origin, Origin::Pool { .. }) && matches!(stage, Stage::Unclaimed | Stage::Loading)
                 {
-                    self.bind(uid, &claim.function, &claim.revision, now);
+                    self.inherit(uid, &claim.function, &claim.revision, now);
                     self.supply(&expected, now);
                 } else {
                     self.retire(uid, None, now);

@@ -1,6 +1,6 @@
 //! What routers want, use and know. A router that cannot be heard from is never taken to be idle.
 
-use std::collections::{HashMap, HashSet};
+use std::{collections::HashMap, net::SocketAddr};
 
 use jiff::Timestamp;
 
@@ -10,6 +10,7 @@ use crate::{
     operator::action::MachineId,
     protocol::{
         Uid,
+        fetcher::Blob,
         router::{FromRouter, Rejection, ToRouter},
     },
     support::kubernetes::Key,
@@ -18,7 +19,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Routers {
     /// Router pods that are Ready, and so may have calls.
-    expected: HashSet<Uid>,
+    expected: Vec<(Uid, SocketAddr)>,
+    secret: Blob,
     connected: HashMap<Uid, Router>,
     /// Routes and records whose step waits for routers to reach this generation.
     awaited: HashMap<Uid, (i64, MachineId, Key)>,
@@ -32,7 +34,11 @@ struct Router {
 
 impl Routers {
     fn all_connected(&self) -> bool {
-        self.expected.iter().all(|router| self.connected.contains_key(router))
+        self.expected.iter().all(|(router, _)| self.connected.contains_key(router))
+    }
+
+    fn roster(&self) -> ToRouter {
+        ToRouter::Routers { secret: self.secret.clone(), ready: self.expected.clone() }
     }
 
     pub fn heard_until(&self, now: Timestamp) -> Option<Timestamp> {
@@ -51,8 +57,13 @@ impl Routers {
 }
 
 impl Ledger {
-    pub fn expect_routers(&mut self, routers: HashSet<Uid>) {
-        self.routers.expected = routers;
+    pub fn expect_routers(&mut self, mut routers: Vec<(Uid, SocketAddr)>, secret: Blob) {
+        routers.sort();
+        if routers == self.routers.expected {
+            return;
+        }
+        (self.routers.expected, self.routers.secret) = (routers, secret);
+        self.effects.push(Effect::Tell(None, self.routers.roster()));
         self.wake_awaiting(self.routers.awaited.keys().cloned().collect());
     }
 
@@ -83,6 +94,7 @@ impl Ledger {
     pub fn router_joined(&mut self, router: &Uid, now: Timestamp) {
         self.router_left(router, now);
         self.routers.connected.insert(router.clone(), Router::default());
+        self.effects.push(Effect::Tell(Some(router.clone()), self.routers.roster()));
         for pod in self.pods.values().filter(|pod| pod.stage == Stage::Draining && pod.published) {
             let retire = ToRouter::Retire { function: pod.function_id(), pod: pod.uid() };
             self.effects.push(Effect::Tell(Some(router.clone()), retire));

@@ -10,7 +10,7 @@ use crate::{
         action::owned_metadata,
         pod::{
             merge::merge,
-            template::{credentials_mount, credentials_volume, operator_argument},
+            template::{credentials_mount, credentials_volume, field_variable, operator_argument},
         },
         world::Settings,
     },
@@ -80,7 +80,7 @@ impl Builder<'_> {
     }
 
     pub fn ca_config_map(&self) -> Value {
-        json!({"metadata": self.metadata(CA_CONFIG_MAP, ROUTER), "data": {"ca.crt": self.settings.ca}})
+        json!({"metadata": self.metadata(CA_CONFIG_MAP, ROUTER), "data": {"ca.crt": *self.settings.ca.lock()}})
     }
 
     pub fn router(&self) -> Value {
@@ -100,6 +100,7 @@ impl Builder<'_> {
                     "containers": [{
                         "name": ROUTER,
                         "args": self.router_arguments(),
+                    "env": [field_variable("POD_UID", "metadata.uid")],
                         "volumeMounts": [credentials_mount()],
                         "resources": router.resources.requirements(),
                     }],

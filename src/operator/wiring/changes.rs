@@ -1,6 +1,6 @@
 //! What follows from a change to a cache: news for the ledger, and machines to wake.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 
@@ -18,6 +18,7 @@ use crate::{
         sources::{Content, Source, SourceKind},
         world::{World, term},
     },
+    protocol::{fetcher::Blob, router::PUBLIC_PORT},
     support::kubernetes::{Key, Watched, uid},
 };
 
@@ -52,7 +53,10 @@ pub fn tell(hub: &Hub, change: impl FnOnce(&World, &mut Ledger, jiff::Timestamp)
 pub fn expect_routers(world: &World, ledger: &mut Ledger, _: jiff::Timestamp) {
     let pods = world.router_pods.all();
     let serving = pods.iter().filter(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
-    ledger.expect_routers(serving.map(|pod| uid(&pod.metadata).into()).collect());
+    let address = |pod: &Pod| Some(SocketAddr::new(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, PUBLIC_PORT));
+    let routers = serving.filter_map(|pod| Some((uid(&pod.metadata).into(), address(pod)?)));
+    let secret = ring::hmac::sign(&world.settings.revision_key, b"routers");
+    ledger.expect_routers(routers.collect(), Blob(secret.as_ref().to_vec().into()));
 }
 
 /// The UID of the old object, if it has gone or another has taken its name.
@@ -107,7 +111,11 @@ pub fn trigger_changed(hub: &Hub, key: &Key, (old, new): &Delta<HTTPTrigger>) {
     for trigger in old.iter().chain(new) {
         hub.wake(Id::Function, key.sibling(&trigger.spec.functionref.name));
         if respecified {
-            hub.world.triggers.keys(&route::rivalry(trigger)).into_iter().for_each(|key| hub.wake(Id::Route, key));
+            hub.world
+                .triggers
+                .keys(&route::below(&route::own_term(trigger)))
+                .into_iter()
+                .for_each(|key| hub.wake(Id::Route, key));
         }
     }
 }
@@ -139,6 +147,14 @@ pub fn owners<'a, K: Watched>(key: &'a Key, (old, new): &'a Delta<K>) -> impl It
 
 pub fn wake_owners<K: Watched>(hub: &Hub, key: &Key, delta: &Delta<K>) {
     owners(key, delta).for_each(|(machine, owner)| hub.wake(machine, owner));
+}
+
+/// Publishes the CAs, if they have changed.
+pub fn trust(hub: &Hub, bundle: String) {
+    if std::mem::replace(&mut *hub.world.settings.ca.lock(), bundle.clone()) != bundle {
+        hub.world.environments.all().iter().for_each(|found| hub.wake(Id::Environment, Key::of(&found.metadata)));
+        hub.wake(Id::Platform, Key::new(&hub.world.settings.namespace, OPERATOR));
+    }
 }
 
 pub fn wake_namespace(hub: &Hub, namespace: &str) {

@@ -21,7 +21,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-pub use self::changes::{activate, source_read};
+pub use self::changes::{activate, source_read, trust};
 use self::changes::{
     environment_changed, expect_routers, function_changed, owners, platform_changed, pod_changed, source_changed, tell,
     trigger_changed, wake_namespace, wake_owners, wake_platform, wake_referrers,
@@ -137,15 +137,31 @@ impl<K: Watched> Wire<K> {
         tokio::spawn(watch(scoped(client, namespace), selecting(selector), handle));
         synced
     }
+}
 
-    fn absorb(&self, hub: &Hub, object: Value) -> serde_json::Result<Value>
-    where
-        K: Serialize,
-    {
+/// A [`Wire`] of a kind that is known only at run time.
+trait AnyWire {
+    fn absorb(&self, hub: &Hub, object: Value) -> serde_json::Result<Value>;
+    #[cfg(test)]
+    fn feed(&self, hub: &Hub, change: Change<Value>);
+}
+
+impl<K: Watched + Serialize> AnyWire for Wire<K> {
+    fn absorb(&self, hub: &Hub, object: Value) -> serde_json::Result<Value> {
         let object: K = serde_json::from_value(object)?;
         let as_cached = json!(object);
         (self.cache)(&hub.world).absorb(object).inspect(|delta| self.announce(hub, delta));
         Ok(as_cached)
+    }
+
+    #[cfg(test)]
+    fn feed(&self, hub: &Hub, change: Change<Value>) {
+        let change = match change {
+            Change::Applied(object) => Change::Applied(serde_json::from_value(object).unwrap()),
+            Change::Deleted(meta) => Change::Deleted(meta),
+            Change::Listed(present) => Change::Listed(present),
+        };
+        (self.cache)(&hub.world).apply(change).iter().for_each(|delta| self.announce(hub, delta));
     }
 }
 
@@ -205,29 +221,39 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
     .await;
 }
 
+fn wire(kind: &str, at_home: bool) -> Option<&'static dyn AnyWire> {
+    Some(match kind {
+        "Deployment" if at_home => &HOME_DEPLOYMENTS,
+        "Service" if at_home => &HOME_SERVICES,
+        "ConfigMap" if at_home => &HOME_CONFIG_MAPS,
+        "NetworkPolicy" if at_home => &HOME_POLICIES,
+        "PodDisruptionBudget" => &HOME_BUDGETS,
+        "Platform" => &PLATFORMS,
+        "Environment" => &ENVIRONMENTS,
+        "Function" => &FUNCTIONS,
+        "Package" => &PACKAGES,
+        "HTTPTrigger" => &TRIGGERS,
+        "FunctionServiceRecord" => &RECORDS,
+        "ReplicaSet" => &REPLICA_SETS,
+        "Deployment" => &DEPLOYMENTS,
+        "Service" => &SERVICES,
+        "HorizontalPodAutoscaler" => &AUTOSCALERS,
+        "ConfigMap" => &OWN_CONFIG_MAPS,
+        "NetworkPolicy" => &NETWORK_POLICIES,
+        "Pod" => &PODS,
+        _ => return None,
+    })
+}
+
 /// Puts the answer to a write in its cache, and returns it as the cache would give it.
 pub fn absorb(hub: &Hub, object: &DynamicObject) -> serde_json::Result<Value> {
-    let value = json!(object);
-    let at_home = !label(&object.metadata, labels::ROLE).is_empty();
-    match object.types.as_ref().map_or("", |types| &types.kind) {
-        "Deployment" if at_home => HOME_DEPLOYMENTS.absorb(hub, value),
-        "Service" if at_home => HOME_SERVICES.absorb(hub, value),
-        "ConfigMap" if at_home => HOME_CONFIG_MAPS.absorb(hub, value),
-        "NetworkPolicy" if at_home => HOME_POLICIES.absorb(hub, value),
-        "PodDisruptionBudget" => HOME_BUDGETS.absorb(hub, value),
-        "Platform" => PLATFORMS.absorb(hub, value),
-        "Environment" => ENVIRONMENTS.absorb(hub, value),
-        "Function" => FUNCTIONS.absorb(hub, value),
-        "Package" => PACKAGES.absorb(hub, value),
-        "HTTPTrigger" => TRIGGERS.absorb(hub, value),
-        "FunctionServiceRecord" => RECORDS.absorb(hub, value),
-        "ReplicaSet" => REPLICA_SETS.absorb(hub, value),
-        "Deployment" => DEPLOYMENTS.absorb(hub, value),
-        "Service" => SERVICES.absorb(hub, value),
-        "HorizontalPodAutoscaler" => AUTOSCALERS.absorb(hub, value),
-        "ConfigMap" => OWN_CONFIG_MAPS.absorb(hub, value),
-        "NetworkPolicy" => NETWORK_POLICIES.absorb(hub, value),
-        "Pod" => PODS.absorb(hub, value),
-        _ => Ok(value),
-    }
+    let (kind, at_home) =
+        (object.types.as_ref().map_or("", |types| &types.kind), !label(&object.metadata, labels::ROLE).is_empty());
+    wire(kind, at_home).map_or(Ok(json!(object)), |wire| wire.absorb(hub, json!(object)))
+}
+
+/// Delivers a change as a watch would.
+#[cfg(test)]
+pub fn feed(hub: &Hub, kind: &str, change: Change<Value>) {
+    wire(kind, false).unwrap().feed(hub, change);
 }

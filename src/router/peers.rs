@@ -1,0 +1,207 @@
+//! Several routers. A pool function has one *home* router, which keeps its slots and its queue, so that
+//! `requestsPerPod` holds and no call waits while a slot is free. The others pass its calls on as they came.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use parking_lot::{Mutex, RwLock};
+use ring::hmac;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::TaskTracker;
+
+use super::{
+    backend::Settings,
+    call::{Clock, blame},
+    failure::Failure,
+    headers,
+    relay::{self, Answered, Reply},
+    upload::Upload,
+    upstream::Upstream,
+};
+use crate::protocol::Uid;
+
+/// On a call from another router: the routers' password, and the caller's address.
+pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
+/// On a router's health check: a challenge, and in the answer, its proof of being that router.
+pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
+/// How long a router that did not answer is passed over.
+const SHUN: Duration = Duration::from_secs(2);
+
+pub struct Peers {
+    own: Uid,
+    set: RwLock<Option<Arc<Set>>>,
+}
+
+/// The Ready routers, as the operator last gave them.
+struct Set {
+    key: hmac::Key,
+    password: String,
+    routers: Vec<Arc<Peer>>,
+}
+
+struct Peer {
+    upstream: Arc<Upstream>,
+    shunned_until: Mutex<Instant>,
+}
+
+pub enum Forwarded {
+    Done(Result<Response<Reply>, Failure>),
+    /// This router is the function's home, or the best one that can be reached.
+    Here(Request<Upload>),
+}
+
+/// Rendezvous hashing: a router that comes or goes moves only its own share of the functions. Routers of different
+/// releases must agree, so this is FNV-1a with a fixed finish.
+fn weight(router: &str, function: &str) -> u64 {
+    let hash = router
+        .bytes()
+        .chain(function.bytes())
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
+    (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Addresses get reused, so a router proves which one it is before it is sent a call.
+pub fn proof(key: &hmac::Key, router: &str, challenge: &[u8]) -> String {
+    hex::encode(hmac::sign(key, &[router.as_bytes(), b" ", challenge].concat()))
+}
+
+impl Peers {
+    pub fn new(own: Uid) -> Self {
+        Self { own, set: RwLock::default() }
+    }
+
+    pub fn update(&self, secret: &[u8], routers: Vec<(Uid, SocketAddr)>) {
+        let (key, mut set) = (hmac::Key::new(hmac::HMAC_SHA256, secret), self.set.write());
+        let password = hex::encode(hmac::sign(&key, b"password"));
+        let known = set.as_ref().filter(|set| set.password == password).map_or(&[][..], |set| &set.routers);
+        let peer = |(uid, address): (Uid, SocketAddr)| {
+            known.iter().find(|peer| peer.upstream.uid == uid).cloned().unwrap_or_else(|| {
+                Arc::new(Peer {
+                    upstream: Arc::new(Upstream::router(uid, address, key.clone())),
+                    shunned_until: Instant::now().into(),
+                })
+            })
+        };
+        let routers = routers.into_iter().map(peer).collect();
+        *set = Some(Arc::new(Set { key, password, routers }));
+    }
+
+    pub fn answer_challenge(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+        proof(&self.set.read().as_ref()?.key, &self.own, headers.get(PROOF)?.as_bytes()).try_into().ok()
+    }
+
+    /// The caller's address, if another router has passed the call on. Either way the header goes.
+    pub fn unwrap_caller(&self, headers: &mut HeaderMap) -> Option<IpAddr> {
+        let value = headers.remove(PEER)?;
+        let (password, caller) = value.to_str().ok()?.split_once(' ')?;
+        hmac::verify(&self.set.read().as_ref()?.key, b"password", &hex::decode(password).ok()?).ok()?;
+        caller.parse().ok()
+    }
+
+    pub fn close_idle(&self) {
+        self.set.read().iter().flat_map(|set| &set.routers).for_each(|peer| peer.upstream.close_idle());
+    }
+
+    /// The function's home and the header that admits a call there, unless that is this router.
+    fn home(&self, function: &str, caller: IpAddr) -> Option<(Arc<Peer>, HeaderValue)> {
+        let (set, now) = (self.set.read().clone()?, Instant::now());
+        let reachable = set.routers.iter().filter(|peer| *peer.shunned_until.lock() <= now);
+        let home = reachable
+            .max_by_key(|peer| weight(&peer.upstream.uid, function))
+            .filter(|it| it.upstream.uid != self.own)?;
+        Some((home.clone(), format!("{} {caller}", set.password).try_into().ok()?))
+    }
+
+    pub async fn forward(
+        &self,
+        function: &str,
+        settings: &Settings,
+        caller: IpAddr,
+        mut request: Request<Upload>,
+        tasks: &TaskTracker,
+    ) -> Forwarded {
+        while let Some((peer, admission)) = self.home(function, caller) {
+            let Ok(mut connection) = peer.upstream.connection(settings).await else {
+                *peer.shunned_until.lock() = Instant::now() + SHUN;
+                continue;
+            };
+            let upgrade = request.extensions().get::<hyper::upgrade::OnUpgrade>().cloned();
+            headers::prepare_for_peer(request.headers_mut(), upgrade.is_some());
+            request.headers_mut().insert(PEER, admission);
+            let (upload, clock) = (request.body().progress.clone(), Clock::behind_a_peer(settings));
+            let mut answer = std::pin::pin!(connection.sender.try_send_request(request));
+            let outcome = loop {
+                let deadline = clock.deadline_for(&upload).0;
+                match timeout_at(deadline, &mut answer).await {
+                    Ok(outcome) => break outcome,
+                    Err(_) if clock.deadline_for(&upload).0 > deadline => {}
+                    Err(_) => return Forwarded::Done(Err(Failure::RouterLost)),
+                }
+            };
+            match outcome {
+                Ok(response) => {
+                    let answered =
+                        Answered { response, pod: peer.upstream.clone(), slot: None, connection, upload, clock };
+                    return Forwarded::Done(relay::answer(answered, upgrade, tasks).await);
+                }
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) => request = unsent,
+                    None => return Forwarded::Done(Err(blame(&upload, Failure::RouterLost))),
+                },
+            }
+            request.headers_mut().remove(PEER);
+        }
+        Forwarded::Here(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CALLER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
+
+    fn router(own: &str, set: &[&str]) -> Peers {
+        let peers = Peers::new(own.into());
+        peers.update(b"secret", set.iter().map(|uid| (Uid::from(*uid), SocketAddr::new(CALLER, 1))).collect());
+        peers
+    }
+
+    fn homes(peers: &Peers) -> Vec<Uid> {
+        let home = |index| {
+            peers.home(&format!("ns/{index}"), CALLER).map_or(peers.own.clone(), |(peer, _)| peer.upstream.uid.clone())
+        };
+        (0..900).map(home).collect()
+    }
+
+    #[test]
+    fn routers_agree_on_homes_share_them_evenly_and_move_only_a_leavers() {
+        let three = homes(&router("a", &["a", "b", "c"]));
+        assert_eq!(three, homes(&router("b", &["c", "b", "a"])));
+        assert!(
+            ["a", "b", "c"]
+                .iter()
+                .all(|uid| (240..360).contains(&three.iter().filter(|home| &***home == *uid).count()))
+        );
+        assert!(
+            three
+                .iter()
+                .zip(homes(&router("a", &["a", "b"])))
+                .all(|(before, after)| &**before == "c" || *before == after)
+        );
+    }
+
+    #[test]
+    fn only_the_password_lets_a_call_name_its_caller() {
+        let (sender, receiver) = (router("x", &["b"]), router("b", &["b"]));
+        let genuine = sender.home("f", CALLER).unwrap().1;
+        for (value, caller) in [(genuine, Some(CALLER)), (HeaderValue::from_static("00 127.0.0.1"), None)] {
+            let mut headers = HeaderMap::from_iter([(PEER, value)]);
+            assert_eq!((receiver.unwrap_caller(&mut headers), headers.len()), (caller, 0));
+        }
+    }
+}
