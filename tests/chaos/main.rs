@@ -1,0 +1,161 @@
+//! Mixed load on the local cluster while its parts are killed, paused, cut off and edited. `make chaos` runs it.
+//!
+//! - `--seconds N`: how long to go on, by default 75. Every kind of fault happens once, however long that takes.
+//! - `--seed N`: repeats a run's order of faults.
+//! - `--soak`: 20 minutes by default, and memory and descriptors must stay flat. A new process would hide a leak, so
+//!   after the first round it uses only the faults that the roles survive.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod faults;
+mod footprint;
+mod node;
+#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+mod replicas;
+mod report;
+mod workload;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Instant,
+};
+
+use faults::{Fault, Incident, Injector};
+use footprint::Footprints;
+use harness::*;
+use report::{Finding, History};
+use workload::{Collector, Kind, Outcome, POOL_SIZE, WORKLOADS, now};
+
+struct Options {
+    seconds: u64,
+    seed: u64,
+    soak: bool,
+}
+
+impl Options {
+    fn parse() -> Option<Self> {
+        let (mut seconds, mut seed, mut soak) = (None, fastrand::u32(..).into(), false);
+        let mut arguments = std::env::args().skip(1);
+        while let Some(flag) = arguments.next() {
+            match flag.as_str() {
+                "--seconds" => seconds = Some(arguments.next()?.parse().ok()?),
+                "--seed" => seed = arguments.next()?.parse().ok()?,
+                "--soak" => soak = true,
+                _ => return None,
+            }
+        }
+        Some(Self { seconds: seconds.unwrap_or(if soak { 1200 } else { 75 }), seed, soak })
+    }
+}
+
+fn main() -> ExitCode {
+    let Some(options) = Options::parse() else {
+        eprintln!("usage: chaos [--seconds N] [--seed N] [--soak]");
+        return ExitCode::from(2);
+    };
+    println!("seed {}", options.seed);
+    let node = node::Node::find();
+    let (ns, collector) = (Namespace::exclusive("chaos"), Collector::start());
+    let replicas = replicas::Replicas::settled();
+    let functions = WORKLOADS.iter().map(|workload| workload.manifest(&collector, 0));
+    ns.deploy(&[python(POOL_SIZE as u32)].into_iter().chain(functions).collect::<Vec<_>>());
+
+    let random = fastrand::Rng::with_seed(options.seed);
+    let versions = Default::default();
+    let mut injector =
+        Injector { ns: &ns, node, collector: &collector, random, replicas, versions, environment_edits: 0 };
+    let (start, done) = (now(), AtomicBool::new(false));
+    let (mut incidents, mut footprints) = (Vec::new(), Footprints::default());
+    let (attempts, completed) = thread::scope(|scope| {
+        let mut callers = Vec::new();
+        for workload in &WORKLOADS {
+            for caller in 0..workload.callers {
+                let (ns, done, random) = (&ns, &done, injector.random.fork());
+                callers.push(scope.spawn(move || workload.drive(ns, caller, random, done)));
+            }
+        }
+        // If the cluster does not recover, the callers must still stop, and what they saw helps to say why.
+        let disturb = || disturb(&options, start, &mut injector, &mut incidents, &mut footprints);
+        let completed = catch_unwind(AssertUnwindSafe(disturb)).is_ok();
+        done.store(true, Ordering::Relaxed);
+        (callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect(), completed)
+    });
+
+    println!("\n{} faults in {:.0} s, seed {}", incidents.len(), now() - start, options.seed);
+    let aftermath = [stale_functions(&injector), leaked_pods(&ns)];
+    let history = History { start, attempts, executions: collector.executions(), incidents };
+    history.print_totals();
+    let mut findings = Vec::from(aftermath);
+    findings.extend((options.soak && completed).then(|| footprints.judge()));
+    findings.extend(history.findings());
+    findings.iter().for_each(Finding::print);
+    // A panic also prints the namespace's state and the roles' logs.
+    assert!(completed && findings.iter().all(Finding::passes), "the run with seed {} failed", options.seed);
+    ExitCode::SUCCESS
+}
+
+fn disturb(
+    options: &Options,
+    start: f64,
+    injector: &mut Injector,
+    incidents: &mut Vec<Incident>,
+    footprints: &mut Footprints,
+) {
+    for round in 0.. {
+        let measuring = options.soak && round > 0;
+        let mut deck = Fault::SURVIVABLE.to_vec();
+        deck.extend(if measuring { &[][..] } else { &Fault::FATAL });
+        injector.random.shuffle(&mut deck);
+        for fault in deck {
+            if round > 0 && now() - start >= options.seconds as f64 {
+                return;
+            }
+            let incident = injector.inflict(fault);
+            let (at, took) = (incident.during.start - start, incident.recovered - incident.during.start);
+            println!("{at:>7.1} s  {fault:?} {}, whole again after {took:.1} s", incident.victim);
+            incidents.push(incident);
+            if measuring {
+                footprints.sample(&injector.replicas);
+            }
+        }
+    }
+}
+
+/// Once it is Ready, each function must answer with the last edits.
+fn stale_functions(injector: &Injector) -> Finding {
+    let edit = Some(injector.environment_edits).filter(|edits| *edits > 0).map(|edits| edits.to_string());
+    injector.ns.wait_ready("environment/python");
+    let stale = WORKLOADS.iter().zip(injector.versions).filter_map(|(workload, version)| {
+        injector.ns.wait_ready(&format!("function/{}", workload.name));
+        match workload.call(injector.ns, &client(), format!("{}-last", workload.name), 0).outcome {
+            Outcome::Answered(it) if it["version"] == version && it["edit"] == edit.as_deref().unwrap_or("") => None,
+            outcome => Some(format!("{} should have version {version} and edit {edit:?}: {outcome:?}", workload.name)),
+        }
+    });
+    Finding::forbidden("functions that did not converge", stale)
+}
+
+/// With no calls, only the pool and each Deployment's one pod may stay.
+fn leaked_pods(ns: &Namespace) -> Finding {
+    let surplus = || {
+        let mut pods = ns.list("pods", "");
+        let deployed = WORKLOADS.iter().filter(|workload| workload.kind == Kind::Deployed);
+        for owner in deployed.map(|workload| workload.name).chain([""; POOL_SIZE]) {
+            let due = |pod: &Value| !pod.is_terminating() && pod.text("/metadata/labels/functionName") == owner;
+            if let Some(index) = pods.iter().position(due) {
+                pods.remove(index);
+            }
+        }
+        pods.iter().map(|pod| format!("{} {}", pod.name(), pod["metadata"]["labels"])).collect::<Vec<_>>()
+    };
+    let began = Instant::now();
+    let done = |pods: &Vec<String>| pods.is_empty() || began.elapsed() > seconds(45);
+    Finding::forbidden("pods leaked", until("idle pods are gone", surplus, done))
+}

@@ -1,0 +1,93 @@
+//! The operators and routers one by one, and signals for the local cluster's containers.
+
+use std::{net::SocketAddr, process::Command};
+
+use crate::harness::*;
+
+/// A command's output. It must succeed.
+#[track_caller]
+pub fn run(command: &[&str]) -> String {
+    let output = Command::new(command[0]).args(&command[1..]).output().expect("run this under `hack/cluster exec`");
+    assert!(output.status.success(), "{}: {}", command.join(" "), String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub fn address(pod: &Value, port: u16) -> SocketAddr {
+    SocketAddr::new(pod.text("/status/podIP").parse().expect("the pod has no address"), port)
+}
+
+/// The ID of the pod's main container, which is the one that is not the fetcher.
+pub fn container(pod: &Value) -> &str {
+    let main = pod.list("/status/containerStatuses").iter().find(|status| status["name"] != "fetcher");
+    main.map_or("", |status| status.text("/containerID").trim_start_matches("containerd://"))
+}
+
+/// It goes through the cluster's own containerd, and so can reach no other process.
+pub fn signal_command<'a>(pod: &'a Value, signal: &'a str) -> Vec<&'a str> {
+    vec!["ctr", "tasks", "kill", "--signal", signal, container(pod)]
+}
+
+/// None if the pod does not answer.
+fn metrics(pod: &Value) -> Option<String> {
+    client().get(format!("http://{}/metrics", address(pod, 8080))).call().ok()?.body_mut().read_to_string().ok()
+}
+
+/// The sum of the pod's samples that have this name, and `label` among their labels. None if it does not answer.
+pub fn metric(pod: &Value, name: &str, label: &str) -> Option<f64> {
+    let text = metrics(pod)?;
+    let samples = text.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+    let matching =
+        samples.filter(|(labels, _)| (labels.is_empty() || labels.starts_with('{')) && labels.contains(label));
+    Some(matching.map(|(_, value)| value.parse::<f64>().unwrap()).sum())
+}
+
+pub fn leads(operator: &Value) -> bool {
+    metric(operator, "fissile_operator_leader", "") == Some(1.0)
+}
+
+/// The pods of both roles, at a moment when all of them work.
+#[derive(Debug)]
+pub struct Replicas {
+    pub leader: Value,
+    pub standby: Value,
+    pub routers: [Value; 2],
+}
+
+impl Replicas {
+    #[track_caller]
+    pub fn settled() -> Self {
+        until("two operators and two routers work", Self::observe, Result::is_ok).unwrap()
+    }
+
+    pub fn observe() -> Result<Self, String> {
+        let pods = try_kubectl(SYSTEM, &["get", "pods", "--selector=fissile.io/role", "--output=json"], "")?;
+        let pods: Value = serde_json::from_str(&pods).unwrap();
+        // A pod's status lags behind the death of its container.
+        let tasks = run(&["ctr", "tasks", "list"]);
+        let runs = |id: &str| tasks.lines().any(|task| task.starts_with(id) && task.contains("RUNNING"));
+        let ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
+        let works = |pod: &Value| pod.list("/status/conditions").iter().any(ready) && runs(container(pod));
+        if let Some(pod) = pods.list("/items").iter().find(|pod| pod.is_terminating() || !works(pod)) {
+            return Err(format!("{} is not Ready, or is leaving", pod.name()));
+        }
+        let pair = |role: &str| {
+            let found = pods.list("/items").iter().filter(|pod| pod["metadata"]["labels"]["fissile.io/role"] == role);
+            <[Value; 2]>::try_from(found.cloned().collect::<Vec<_>>())
+                .map_err(|found| format!("there are {} {role} pods", found.len()))
+        };
+        let ([first, second], routers) = (pair("operator")?, pair("router")?);
+        if !routers.iter().all(|router| metric(router, "fissile_router_operator_connected", "") == Some(1.0)) {
+            return Err("a router has not reached the operator".into());
+        }
+        match (leads(&first), leads(&second)) {
+            (true, false) => Ok(Self { leader: first, standby: second, routers }),
+            (false, true) => Ok(Self { leader: second, standby: first, routers }),
+            (both, _) => Err(format!("{} operator leads", if both { "each" } else { "no" })),
+        }
+    }
+
+    /// A request to one router's pod, chosen by the parity of `index`.
+    pub fn request(&self, index: usize, ns: &Namespace, method: &str, path: &str) -> Call {
+        Call::new(method, address(&self.routers[index % 2], 8888), path).header("host", &ns.name)
+    }
+}
