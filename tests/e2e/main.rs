@@ -4,11 +4,15 @@
 
 #[path = "../harness/mod.rs"]
 mod harness;
+#[path = "../chaos/replicas.rs"]
+mod replicas;
 
 mod api;
+mod availability;
 mod container;
 mod environment;
 mod failures;
+mod isolation;
 mod newdeploy;
 mod packages;
 mod pool;
