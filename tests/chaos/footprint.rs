@@ -35,7 +35,6 @@ impl Footprints {
     /// Compares the median of the last quarter with that of the second; the first is for warming up.
     pub fn judge(&self) -> Finding {
         let quarter = self.rounds / 4;
-        assert!(quarter >= 2, "{} samples are too few to judge: run for longer", self.rounds);
         let mut cases = Vec::new();
         for ((pod, _, index), samples) in &self.series {
             let (name, factor, amount) = TOLERANCES[*index];

@@ -1,4 +1,4 @@
-"""Sleeps, and tells the collector when it begins and ends. NAME, VERSION and COLLECTOR are appended."""
+"""Sleeps, and tells the collector of it. NAME, VERSION and COLLECTOR are appended."""
 
 import json
 import os

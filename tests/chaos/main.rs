@@ -108,13 +108,14 @@ fn disturb(
     incidents: &mut Vec<Incident>,
     footprints: &mut Footprints,
 ) {
+    // The first round is always finished, and so is the first that a soak measures.
     for round in 0.. {
         let measuring = options.soak && round > 0;
         let mut deck = Fault::SURVIVABLE.to_vec();
         deck.extend(if measuring { &[][..] } else { &Fault::FATAL });
         injector.random.shuffle(&mut deck);
         for fault in deck {
-            if round > 0 && now() - start >= options.seconds as f64 {
+            if round > u32::from(options.soak) && now() - start >= options.seconds as f64 {
                 return;
             }
             let incident = injector.inflict(fault);
