@@ -4,14 +4,18 @@
 
 #[path = "../harness/mod.rs"]
 mod harness;
+#[path = "../chaos/replicas.rs"]
+mod replicas;
 
 mod api;
+mod availability;
 mod cluster;
 mod container;
 mod environment;
 mod evidence;
 mod failures;
 mod identity;
+mod isolation;
 mod newdeploy;
 mod packages;
 mod platform;
