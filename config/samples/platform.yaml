@@ -7,5 +7,3 @@ spec:
     serviceType: ClusterIP
     resources:
       requests: {cpu: 250m, memory: 64Mi}
-  limits:
-    queuedCalls: 1000

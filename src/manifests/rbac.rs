@@ -107,7 +107,7 @@ pub fn all(namespace: &str) -> Vec<Value> {
         let role = role("ClusterRole", &qualified(name), rules(name, &[Scope::Served, Scope::Cluster]));
         [account, role.clone(), binding(&role, name, Some(namespace))]
     });
-    // Nobody is given the right to write records: routers send calls wherever their status points.
+    // Routers send calls wherever a record's status points, so people may only read records.
     let people = [
         aggregated("view", rule(GROUP, &format!("{SPECS} functionservicerecords"), "get list watch")),
         aggregated("edit", rule(GROUP, SPECS, "create update patch delete deletecollection")),

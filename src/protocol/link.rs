@@ -70,7 +70,7 @@ impl Link {
                 self.queue(Bytes::new())?;
                 timeout(SILENCE_LIMIT, SinkExt::<Bytes>::flush(&mut self.frames)).await??;
             }
-            match timeout_at(self.spoke + HEARTBEAT, self.frames.next()).await {
+            match timeout_at((self.spoke + HEARTBEAT).min(self.heard + SILENCE_LIMIT), self.frames.next()).await {
                 Ok(frame) => {
                     let frame = frame.ok_or(io::ErrorKind::UnexpectedEof)??;
                     self.heard = Instant::now();
@@ -80,7 +80,7 @@ impl Link {
                         Err(_) => tracing::warn!(bytes = frame.len(), "skipped a message of an unknown kind"),
                     }
                 }
-                Err(_) if self.heard.elapsed() > SILENCE_LIMIT => return Err(io::ErrorKind::TimedOut.into()),
+                Err(_) if self.heard.elapsed() >= SILENCE_LIMIT => return Err(io::ErrorKind::TimedOut.into()),
                 Err(_) => {}
             }
         }

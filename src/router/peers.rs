@@ -29,7 +29,9 @@ pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
 /// On a router's health check: a challenge, and in the answer, its proof of being that router.
 pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
 /// How long a router that did not answer is passed over.
-const SHUN: Duration = Duration::from_secs(2);
+const SHUN: Duration = Duration::from_secs(5);
+/// Other routers that one call tries before it is served here.
+const MAX_TRIES: usize = 3;
 
 pub struct Peers {
     own: Uid,
@@ -124,7 +126,8 @@ impl Peers {
         mut request: Request<Upload>,
         tasks: &TaskTracker,
     ) -> Forwarded {
-        while let Some((peer, admission)) = self.home(function, caller) {
+        for _ in 0..MAX_TRIES {
+            let Some((peer, admission)) = self.home(function, caller) else { break };
             let Ok(mut connection) = peer.upstream.connection(settings).await else {
                 *peer.shunned_until.lock() = Instant::now() + SHUN;
                 continue;

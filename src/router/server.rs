@@ -19,7 +19,7 @@ use hyper_util::{
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{Router, handler};
+use super::{Router, handler, relay::Reply};
 use crate::support::net::{Accepted, Listener};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -54,6 +54,12 @@ pub async fn serve(listener: Listener, router: Arc<Router>, stop: CancellationTo
     router.tasks.wait().await;
 }
 
+/// hyper's own limit is on its buffer, which one large read can overshoot.
+fn head_bytes<B>(request: &http::Request<B>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    target + request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()
+}
+
 async fn connection(
     accepted: Accepted,
     builder: Arc<auto::Builder<TokioExecutor>>,
@@ -66,7 +72,13 @@ async fn connection(
         spoke.store(true, Ordering::Relaxed);
         let (router, version) = (router.clone(), request.version());
         async move {
-            let mut response = handler::handle(&router, request, peer).await;
+            let mut response = if head_bytes(&request) > MAX_HEAD_BYTES {
+                let mut refusal = http::Response::new(Reply::Whole(None));
+                *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+                refusal
+            } else {
+                handler::handle(&router, request, peer).await
+            };
             // Busy callers are told to leave, because closing a connection can cross their next request.
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
             if router.leaving.load(Ordering::Relaxed) && version < Version::HTTP_2 && !upgraded {

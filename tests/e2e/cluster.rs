@@ -24,8 +24,8 @@ fn the_budgets_cover_the_roles_and_let_a_drain_evict_them() {
     for role in ["operator", "router"] {
         wait_until_settled(role);
         let budget = || kubectl_json(SYSTEM, &["get", &format!("pdb/fissile-{role}")])["status"].take();
-        until("the budget covers the pod", budget, |status| {
-            status["expectedPods"] == 1 && status["currentHealthy"] == 1
+        until("the budget covers both pods", budget, |status| {
+            status["expectedPods"] == 2 && status["currentHealthy"] == 2
         });
 
         let pod = role_pods(role).remove(0);

@@ -1,6 +1,6 @@
 //! What a tenant's user and code cannot do to another tenant, and the limits that bad input meets.
 //!
-//! Calls straight to a runtime's port are left to the NetworkPolicy, which this cluster does not enforce.
+//! Calls straight to a runtime's port are left to the NetworkPolicy: see `tests/addons/network.rs`.
 
 use std::{
     io::{self, BufRead, BufReader, ErrorKind, Read, Write},

@@ -32,7 +32,7 @@ fn settings_and_trace_export_take_effect_and_revert_with_no_failed_call() {
     let assert_defaults = || {
         assert_eq!(system("platform/default"), Value::Null);
         let routers: Vec<_> = role_pods("router").iter().map(resources).collect();
-        assert_eq!(routers, [json!({"requests": {"cpu": "250m", "memory": "64Mi"}})]);
+        assert_eq!(routers, vec![json!({"requests": {"cpu": "250m", "memory": "64Mi"}}); 2]);
         assert_has(
             &system("service/router"),
             json!({"spec": {"type": "ClusterIP"}, "metadata": {"annotations": {"tier": null}}}),
@@ -43,7 +43,7 @@ fn settings_and_trace_export_take_effect_and_revert_with_no_failed_call() {
 
     ns.without_a_failed_call("/probe", || {
         let router = json!({
-            "replicas": 2,
+            "replicas": 1,
             "resources": {"requests": {"cpu": "20m"}, "limits": {"memory": "256Mi"}},
             "serviceType": "NodePort",
             "serviceAnnotations": {"tier": "edge"},
@@ -53,10 +53,10 @@ fn settings_and_trace_export_take_effect_and_revert_with_no_failed_call() {
         let _settings =
             Platform::apply(&ns, json!({"router": router, "limits": {"bodyBytes": 100}, "tracing": tracing}));
         let status =
-            json!({"phase": "Ready", "readyRouters": 2, "namespace": SYSTEM, "version": env!("CARGO_PKG_VERSION")});
+            json!({"phase": "Ready", "readyRouters": 1, "namespace": SYSTEM, "version": env!("CARGO_PKG_VERSION")});
         assert_has(&system("platform/default")["status"], status);
         let wanted = json!({"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}});
-        assert_eq!(role_pods("router").iter().map(resources).collect::<Vec<_>>(), [wanted.clone(), wanted]);
+        assert_eq!(role_pods("router").iter().map(resources).collect::<Vec<_>>(), [wanted]);
         upload().assert_error(413, "body_too_large");
 
         let service = system("service/router");
@@ -75,7 +75,7 @@ fn the_routers_objects_are_repaired_after_an_edit_or_deletion() {
     let warm = ns.call("/probe").pod();
     let edits = [
         ("deployment/router", "/spec/template/spec/containers/0/image", json!("fissile.local/missing:dev")),
-        ("deployment/router", "/spec/replicas", json!(2)),
+        ("deployment/router", "/spec/replicas", json!(3)),
         ("service/router", "/spec/ports/0/targetPort", json!(9)),
         ("pdb/fissile-router", "/spec/maxUnavailable", json!(0)),
         ("networkpolicy/fissile-router", "/spec/ingress", json!([])),

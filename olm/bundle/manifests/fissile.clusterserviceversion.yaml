@@ -65,9 +65,6 @@ metadata:
             "name": "default"
           },
           "spec": {
-            "limits": {
-              "queuedCalls": 1000
-            },
             "router": {
               "resources": {
                 "requests": {

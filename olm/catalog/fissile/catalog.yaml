@@ -115,9 +115,6 @@ properties:
               "name": "default"
             },
             "spec": {
-              "limits": {
-                "queuedCalls": 1000
-              },
               "router": {
                 "resources": {
                   "requests": {

@@ -108,6 +108,10 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
             }},
         },
     });
-    release.replaces.iter().for_each(|older| csv["spec"]["replaces"] = csv_name(older).into());
+    if let Some(older) = &release.replaces {
+        csv["spec"]["replaces"] = csv_name(older).into();
+        // Each release opens what any earlier one stored.
+        csv["metadata"]["annotations"]["olm.skipRange"] = format!("<{}", release.version).into();
+    }
     Ok(csv)
 }

@@ -79,6 +79,7 @@ fn catalog(release: &Release, csv: &Value, crds: &[Value]) -> [Value; 3] {
     let (name, spec) = (&csv["metadata"]["name"], &csv["spec"]);
     let mut entry = json!({"name": name});
     release.replaces.iter().for_each(|older| entry["replaces"] = csv_name(older).into());
+    release.replaces.iter().for_each(|_| entry["skipRange"] = csv["metadata"]["annotations"]["olm.skipRange"].clone());
     let property = |kind: &str, value| json!({"type": kind, "value": value});
     let shown = json!({
         "annotations": csv["metadata"]["annotations"], "crdDescriptions": spec["customresourcedefinitions"],

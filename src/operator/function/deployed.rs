@@ -77,7 +77,12 @@ pub fn run(
     let live = live.filter(|live| label(&live.metadata, labels::REVISION) == revision);
     let refused = live.as_deref().and_then(refusal);
     let supply = match (&live, refused) {
-        (None, _) => Verdict::pending("Deploying", "waiting for its Deployment"),
+        (None, _) => {
+            if world.refusal(&function.metadata).is_some() {
+                wind_down(step, function, view, world);
+            }
+            Verdict::pending("Deploying", "waiting for its Deployment")
+        }
         (Some(live), refused) => {
             let stuck = refused.is_some() || view.load_failure.is_some();
             scale(step, function, live, least, view, &revision, stuck);
@@ -99,7 +104,7 @@ pub fn run(
     })
 }
 
-/// A lazy function that no longer resolves is not woken, but still goes to zero when idle.
+/// A lazy function that no longer resolves, or whose update is refused, is not woken, but still goes to zero when idle.
 pub fn wind_down(step: &mut Step, function: &Function, view: &FunctionView, world: &World) {
     let live = world.deployments.get(&Key::of(&function.metadata).sibling(&workload::own_name(function)));
     if let Some(live) = live.filter(|_| function.spec.strategy().min_scale == 0) {
@@ -206,9 +211,12 @@ pub fn prune(step: &mut Step, function: &Function, revision: &str, view: &Functi
         view.members.iter().all(|pod| pod.facts.executor.as_str() != label(meta, labels::EXECUTOR_TYPE))
     };
     delete_if(step, &world.network_policies, &owner, &|meta| former(meta) && gone(meta));
+    // Until a rollout gets going, the old ReplicaSet may have to replace a pod.
+    let rolling = view.members.iter().all(|pod| pod.stage != Stage::Serving || pod.revision != revision)
+        && world.deployments.find(&owner).iter().any(|deployment| replicas(deployment) > 0);
     delete_if(step, &world.own_config_maps, &owner, &|meta| {
         let holds = label(meta, labels::REVISION);
-        holds != revision && view.members.iter().all(|pod| pod.revision != holds || pod.facts.terminating)
+        !rolling && holds != revision && view.members.iter().all(|pod| pod.revision != holds || pod.facts.terminating)
     });
 }
 

@@ -92,7 +92,7 @@ impl Machine for FunctionMachine {
         } else {
             deployed::prune(&mut step, function, &outlook.revision, &view, world);
         }
-        let settled = step.ensure(&world.records, record_manifest(function, &outlook, record.as_deref()));
+        let settled = step.ensure(&world.records, record_manifest(function, &outlook, record.as_deref(), world));
         status::write(&mut step, function, outlook, record.as_deref().filter(|_| settled), world, now);
         step
     }
@@ -114,7 +114,12 @@ fn pool_outlook(function: &Function, Pooled { environment, runtime, assignment }
     }
 }
 
-fn record_manifest(function: &Function, outlook: &Outlook, record: Option<&FunctionServiceRecord>) -> Value {
+fn record_manifest(
+    function: &Function,
+    outlook: &Outlook,
+    record: Option<&FunctionServiceRecord>,
+    world: &World,
+) -> Value {
     let (meta, spec) = (&function.metadata, &function.spec);
     let pooled = spec.executor() == Executor::Poolmgr;
     let function_generation = meta.generation.unwrap_or_default();
@@ -127,7 +132,11 @@ fn record_manifest(function: &Function, outlook: &Outlook, record: Option<&Funct
         function_resource_version: version.unwrap_or_default(),
         executor: spec.executor(),
         revision: outlook.revision.clone(),
-        obstacle: if let Verdict::Bad(problem) = &outlook.supply { problem.reason.clone() } else { String::new() },
+        obstacle: if let Verdict::Bad(problem) = &outlook.supply {
+            problem.reason.clone()
+        } else {
+            world.refusal(meta).unwrap_or_default().reason
+        },
         via_service: match &outlook.plan {
             Plan::Deployed(plan) => plan.via_service,
             Plan::Pool(_) => false,

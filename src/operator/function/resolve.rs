@@ -21,7 +21,7 @@ use crate::{
     operator::{
         conditions::Verdict,
         environment::active_runtime,
-        pod::{dedicated::MOUNTED_CODE, template::Template},
+        pod::{dedicated::MOUNTED_CODE, policy::keep_keys_private, template::Template},
         sources::{Content, Lookup, Source, SourceKind},
         world::{World, term},
     },
@@ -238,6 +238,7 @@ fn code(function: &Function, world: &World) -> Result<Code, Problem> {
 fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> {
     let (mut found, mut unread) = (BTreeMap::new(), Vec::new());
     for (source, optional) in named_sources(function) {
+        keep_keys_private(&json!(source.key.name), &source.key.namespace, world)?;
         match source.look_up(world) {
             Lookup::Missing if optional => {}
             Lookup::Missing => return Err(not_found(&format!("{:?}", source.kind), &source.key).into()),

@@ -71,8 +71,10 @@ pub fn deployment(function: &Function, template: &Template, revision: &str, repl
     }})
 }
 
+/// The port goes by name, so that during a rollout each pod is reached on its own.
 pub fn service(function: &Function, template: &Template) -> Value {
-    let port = json!({"name": "http", "port": SERVICE_PORT, "targetPort": template.spec["containers"][0]["ports"][0]["containerPort"]});
+    let port =
+        json!({"name": "http", "port": SERVICE_PORT, "targetPort": template.spec["containers"][0]["ports"][0]["name"]});
     json!({"metadata": metadata(function), "spec": {"selector": selector(function), "ports": [port]}})
 }
 

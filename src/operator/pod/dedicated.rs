@@ -67,6 +67,7 @@ impl Template {
     /// The user's own image, with no fetcher.
     pub fn of_container(function: &Function, world: &World) -> Result<Self, Problem> {
         let ((pod, port), namespace) = (own_pod(function).map_err(invalid)?, Key::of(&function.metadata).namespace);
+        policy::keep_keys_private(&json!(pod), &namespace, world)?;
         let account = policy::account("podspec", &pod, |name| world.is_opted_in(&namespace, name)).map_err(invalid)?;
         policy::check_pod("podspec", &pod, account.is_some()).map_err(invalid)?;
         let drain = i64::from(drain_seconds(function));
@@ -136,8 +137,9 @@ fn own_pod(function: &Function) -> Result<(PodSpec, i32), String> {
     if main.name.is_empty() {
         main.name = labels::dns_label(&name, 63);
     }
-    match main.ports.as_deref() {
+    match main.ports.as_deref_mut() {
         Some([port]) if (1..=65535).contains(&port.container_port) => {
+            port.name.get_or_insert_with(|| "http".into());
             let port = port.container_port;
             Ok((pod, port))
         }

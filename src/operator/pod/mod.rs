@@ -3,5 +3,5 @@
 pub mod dedicated;
 pub mod facts;
 pub mod merge;
-mod policy;
+pub mod policy;
 pub mod template;

@@ -2,10 +2,14 @@
 //! template must grant nothing beyond running code in the namespace.
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions, Volume};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::template::{FETCHER, PRIVATE_VOLUMES};
-use crate::{api::labels::ALLOW_FUNCTIONS, protocol::AUDIENCE};
+use crate::{
+    api::{common::Problem, labels::ALLOW_FUNCTIONS},
+    operator::{KEYS_SECRET, world::World},
+    protocol::AUDIENCE,
+};
 
 /// The kinds of volume that the `restricted` Pod Security level allows.
 const VOLUME_KINDS: [&str; 9] = [
@@ -114,6 +118,14 @@ pub fn check_pod(field: &str, pod: &PodSpec, has_identity: bool) -> Result<(), S
         let allowed = Container { name, resources, env, volume_mounts, ..Default::default() };
         first(field, &[(": a change to the fetcher, other than resources, env and volumeMounts,", *fetcher != allowed)])
     })
+}
+
+/// Fissile's own namespace may hold functions too, but none may name its keys, in any field.
+pub fn keep_keys_private(named: &Value, namespace: &str, world: &World) -> Result<(), Problem> {
+    if namespace == world.settings.namespace && named.to_string().contains(&json!(KEYS_SECRET).to_string()) {
+        return Err(Problem::new("InvalidSecret", format!("Secret {KEYS_SECRET} is the operator's own; remove it")));
+    }
+    Ok(())
 }
 
 fn check_volume(field: &str, volume: &Volume, has_identity: bool) -> Result<(), String> {

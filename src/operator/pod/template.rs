@@ -96,6 +96,7 @@ impl Template {
         }
         merge(&mut chosen, &podspec);
 
+        policy::keep_keys_private(&chosen, &key.namespace, world)?;
         let mut pod = base(&name, &shared_name(environment), world);
         merge(&mut pod, &chosen);
         harden(&mut pod, world.is_restricted(&key.namespace), account.is_some());
@@ -298,6 +299,16 @@ mod tests {
             Template::of(&environment, &world()).unwrap().runtime,
             Template::of(&environment, &upgraded).unwrap().runtime
         );
+    }
+
+    #[test]
+    fn the_operators_keys_are_out_of_reach_in_its_own_namespace() {
+        let container = json!({"envFrom": [{"secretRef": {"name": "fissile-keys"}}]});
+        let (environment, mut home) =
+            (object("python", json!({"runtime": {"image": "image", "container": container}})), world());
+        assert!(Template::of(&environment, &home).is_ok());
+        home.settings.namespace = "ns".into();
+        assert_eq!(Template::of(&environment, &home).err().unwrap().reason, "InvalidSecret");
     }
 
     #[test]
