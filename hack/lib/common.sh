@@ -13,7 +13,10 @@ export FISSILE_STATE_DIR FISSILE_CACHE_DIR
 # A folder of our own, so that removing it is safe whatever FISSILE_STATE_DIR names.
 STATE=$FISSILE_STATE_DIR/cluster
 
-declare -A VERSION=([kubernetes]=1.34.3 [coredns]=1.8.4 [rust]=1.95.0 [node]=22.22.3 [go]=1.26.3 [metrics-server]=0.8.1)
+declare -A VERSION=(
+  [kubernetes]=1.34.3 [coredns]=1.8.4 [rust]=1.95.0 [node]=22.22.3 [go]=1.26.3
+  [metrics-server]=0.8.1 [kube-router]=2.1.0
+)
 
 tool_dir() { echo "$FISSILE_CACHE_DIR/tools/$1-${VERSION[$1]}"; }
 
