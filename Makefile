@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm bench generate install uninstall
+.PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm chaos soak bench generate install uninstall
 
 build:
 	$(CARGO) build $(RELEASE)
@@ -29,7 +29,7 @@ demo: up
 lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy $(RELEASE) --all-targets -- -D warnings
-	$(CARGO) clippy $(RELEASE) --test e2e --test addons -- -D warnings
+	$(CARGO) clippy $(RELEASE) --test e2e --test addons --test chaos -- -D warnings
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	hack/env runtimes/check lint
 
@@ -45,9 +45,16 @@ test: up lint unit e2e
 test-addons: up
 	hack/addons
 	hack/cargo-in-cluster test addons $(FILTER)
+	hack/test-ipv6
 
 test-olm: prerequisites build
 	hack/test-olm
+
+chaos: up
+	hack/cargo-in-cluster test chaos $(ARGS)
+
+soak: up
+	hack/cargo-in-cluster test chaos --soak $(ARGS)
 
 bench: up
 	hack/cargo-in-cluster bench cluster --bench $(FILTER)
