@@ -6,6 +6,8 @@ WORKDIR /app
 COPY package.json package-lock.json ./
 RUN npm ci --omit=dev --ignore-scripts && npm cache clean --force
 COPY *.js ./
+# The image is its own builder, so that native dependencies fit.
+COPY build /usr/local/bin/
 
 USER 65532:65532
 EXPOSE 8888
