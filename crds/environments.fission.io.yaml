@@ -50,10 +50,10 @@ spec:
                 - infinite
                 type: string
               builder:
-                description: Stored, but source packages are not built yet.
+                description: The container that builds source packages.
                 properties:
                   command:
-                    description: The default build command.
+                    description: 'The build command of Packages that give none. Default: `/build`, or else `build` on the PATH.'
                     type: string
                   container:
                     description: A Kubernetes Container merged into the builder container.
@@ -68,6 +68,13 @@ spec:
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  timeoutSeconds:
+                    description: Seconds that a build may take. Default 900.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                 type: object
               imagepullsecret:
                 description: The Secret with which to pull the runtime image.

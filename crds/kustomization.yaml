@@ -8,3 +8,11 @@ resources:
 - httptriggers.fission.io.yaml
 - functionservicerecords.fission.io.yaml
 - platforms.fission.io.yaml
+- canaryconfigs.fission.io.yaml
+- functionaliases.fission.io.yaml
+- functionversions.fission.io.yaml
+- kuberneteswatchtriggers.fission.io.yaml
+- messagequeuetriggers.fission.io.yaml
+- timetriggers.fission.io.yaml
+- workflows.fission.io.yaml
+- workflowruns.fission.io.yaml

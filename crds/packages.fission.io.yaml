@@ -31,13 +31,13 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Code for functions: one file or a zip, held in the object or at a URL.'
+        description: 'Code for functions: one file, a zip or an image, ready to run or as source to build.'
         properties:
           spec:
             description: Where the code is.
             properties:
               buildcmd:
-                description: Stored, but source packages are not built yet.
+                description: 'The build command, split at spaces and run with no shell. Default: the Environment''s `builder.command`.'
                 type: string
               deployment:
                 description: Code that is ready to run.
@@ -63,11 +63,11 @@ spec:
                     pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
                     type: string
                   oci:
-                    description: Stored, but OCI packages are not implemented.
+                    description: An image that holds the code. The function's pod pulls it.
                     nullable: true
                     properties:
                       digest:
-                        description: The digest that the image must have.
+                        description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
                         type: string
                       image:
                         description: The image that holds the code.
@@ -101,7 +101,7 @@ spec:
                     - oci
                     type: string
                   url:
-                    description: An http or https address of one file or a zip. The function's pod downloads it.
+                    description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
                     maxLength: 8192
                     type: string
                 type: object
@@ -122,7 +122,7 @@ spec:
                     type: string
                 type: object
               source:
-                description: Stored, but source packages are not built yet.
+                description: Source for the Environment's builder. It is not built if `deployment` is set.
                 properties:
                   checksum:
                     description: What a download must hash to.
@@ -145,11 +145,11 @@ spec:
                     pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
                     type: string
                   oci:
-                    description: Stored, but OCI packages are not implemented.
+                    description: An image that holds the code. The function's pod pulls it.
                     nullable: true
                     properties:
                       digest:
-                        description: The digest that the image must have.
+                        description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
                         type: string
                       image:
                         description: The image that holds the code.
@@ -183,7 +183,7 @@ spec:
                     - oci
                     type: string
                   url:
-                    description: An http or https address of one file or a zip. The function's pod downloads it.
+                    description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
                     maxLength: 8192
                     type: string
                 type: object
@@ -199,10 +199,10 @@ spec:
             nullable: true
             properties:
               buildlog:
-                description: Why it failed.
+                description: The end of the build's log, or why there is nothing to run.
                 type: string
               buildstatus:
-                description: '`none` when there is code that needs no build, `failed` when there is none to run.'
+                description: '`none` for code that needs no build; else `pending`, `running`, `succeeded` or `failed`. Setting a failed one to `pending`, as `fission pkg rebuild` does, tries again.'
                 type: string
               conditions:
                 description: Ready and FieldsSupported.
@@ -238,7 +238,7 @@ spec:
                   type: object
                 type: array
               contentHash:
-                description: Written by Fission's tools.
+                description: A hash of the source, the command and the builder.
                 nullable: true
                 type: string
               lastUpdateTimestamp:
@@ -249,6 +249,23 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              upload:
+                description: Leave to upload the archive that the annotation fissile.io/upload names.
+                nullable: true
+                properties:
+                  grant:
+                    description: What the store asks for. It admits only these bytes, and only to this namespace.
+                    type: string
+                  obstacle:
+                    description: Why the store cannot take it now, if it cannot.
+                    type: string
+                  sha256:
+                    description: The archive's digest.
+                    type: string
+                  storeNamespace:
+                    description: The namespace of Service `store`.
+                    type: string
+                type: object
             type: object
         required:
         - spec

@@ -1,11 +1,3 @@
-use std::process::ExitCode;
-
-fn main() -> ExitCode {
-    match fissile::cli::run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("fissile: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+fn main() -> std::process::ExitCode {
+    fissile::cli::main()
 }

@@ -33,6 +33,45 @@ rules:
 - apiGroups:
   - fission.io
   resources:
+  - canaryconfigs
+  - functionaliases
+  - functionversions
+  - kuberneteswatchtriggers
+  - messagequeuetriggers
+  - timetriggers
+  - workflows
+  - workflowruns
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - fission.io
+  resources:
+  - canaryconfigs/status
+  - functionaliases/status
+  - functionversions/status
+  - kuberneteswatchtriggers/status
+  - messagequeuetriggers/status
+  - timetriggers/status
+  - workflows/status
+  - workflowruns/status
+  verbs:
+  - update
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - fission.io
+  resources:
   - functionservicerecords
   verbs:
   - get
@@ -140,6 +179,15 @@ rules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - packages.fission.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - ''
   resources:
@@ -259,6 +307,16 @@ rules:
   - update
   - patch
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -275,6 +333,35 @@ subjects:
   namespace: fissile-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fissile-upload
+  namespace: fissile-system
+rules:
+- apiGroups:
+  - ''
+  resourceNames:
+  - store:http
+  resources:
+  - services/proxy
+  verbs:
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fissile-upload
+  namespace: fissile-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: fissile-upload
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   labels:
@@ -288,6 +375,14 @@ rules:
   - functions
   - packages
   - httptriggers
+  - canaryconfigs
+  - functionaliases
+  - functionversions
+  - kuberneteswatchtriggers
+  - messagequeuetriggers
+  - timetriggers
+  - workflows
+  - workflowruns
   - functionservicerecords
   verbs:
   - get
@@ -308,6 +403,15 @@ rules:
   - functions
   - packages
   - httptriggers
+  - canaryconfigs
+  - functionaliases
+  - functionversions
+  - kuberneteswatchtriggers
+  - messagequeuetriggers
+  - timetriggers
+  - workflows
+  - workflowruns
+  - packages/status
   verbs:
   - create
   - update

@@ -27,6 +27,24 @@ pub fn holds(conditions: &[Condition], type_: &str, generation: Option<i64>) -> 
     condition(conditions, type_).is_some_and(|found| found.status == "True" && found.observed_generation == generation)
 }
 
+/// Whether Ready is false for this reason only until something that is under way has finished.
+pub fn is_transient(reason: &str) -> bool {
+    const REASONS: [&str; 11] = [
+        "Building",
+        "Deploying",
+        "EnvironmentFilling",
+        "Filling",
+        "FunctionNotReady",
+        "Provisioning",
+        "Queued",
+        "Rolling",
+        "RoutersPending",
+        "StoreStarting",
+        "Updating",
+    ];
+    REASONS.contains(&reason)
+}
+
 /// Why something does not work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]

@@ -35,7 +35,7 @@ pub struct EnvironmentSpec {
     pub version: Option<u32>,
     /// The container that runs functions.
     pub runtime: Runtime,
-    /// Stored, but source packages are not built yet.
+    /// The container that builds source packages.
     pub builder: Builder,
     /// Only `single` is implemented: a pod runs one function, ever.
     #[schemars(extend("enum" = ["", "single", "infinite"]))]
@@ -76,12 +76,16 @@ pub struct Runtime {
 pub struct Builder {
     /// The image that builds source packages.
     pub image: String,
-    /// The default build command.
+    /// The build command of Packages that give none. Default: `/build`, or else `build` on the PATH.
     pub command: String,
     /// A Kubernetes Container merged into the builder container.
     pub container: Option<Opaque>,
     /// A Kubernetes PodSpec merged into the builder pod.
     pub podspec: Option<Opaque>,
+    /// Seconds that a build may take. Default 900.
+    #[serde(rename = "timeoutSeconds")]
+    #[schemars(range(min = 1, max = 86400))]
+    pub timeout_seconds: Option<u32>,
 }
 
 impl EnvironmentSpec {
@@ -99,10 +103,7 @@ impl EnvironmentSpec {
 
     /// Fields in use that have no effect.
     pub fn unsupported(&self) -> Vec<&'static str> {
-        flagged(&[
-            ("builder", !self.builder.image.is_empty()),
-            ("allowedFunctionsPerContainer", self.allowed_functions_per_container == "infinite"),
-        ])
+        flagged(&[("allowedFunctionsPerContainer", self.allowed_functions_per_container == "infinite")])
     }
 }
 

@@ -13,11 +13,13 @@ pub const FUNCTION_UID: &str = "functionUid";
 /// `true` on a generic pod, `false` once it is claimed.
 pub const MANAGED: &str = "managed";
 pub const SERVED: &str = "fission.io/served";
+/// On the pods and Services that Fission's CLI forwards to.
+pub const APPLICATION: &str = "application";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const NAME: &str = "app.kubernetes.io/name";
 pub const FISSILE: &str = "fissile";
-/// On Fissile's own pods: `operator` or `router`.
+/// On Fissile's own pods: `operator`, `router` or `store`.
 pub const ROLE: &str = "fissile.io/role";
 /// `true` on a ServiceAccount that functions of its namespace may run as.
 pub const ALLOW_FUNCTIONS: &str = "fissile.io/allow-functions";
@@ -26,6 +28,9 @@ pub const POOL: &str = "fissile.io/pool";
 /// A hash of what the Environment says about a pod, leaving out what the operator's version adds.
 pub const RUNTIME: &str = "fissile.io/runtime";
 pub const REVISION: &str = "fissile.io/revision";
+/// On a build's Job, pod and record: the hash of what is built, and how.
+pub const BUILD: &str = "fissile.io/build";
+pub const PACKAGE: &str = "fissile.io/package";
 
 /// An annotation on pods whose author gave them a readiness probe, which must then pass before they get calls.
 pub const PROBED: &str = "fissile.io/probed";
@@ -33,6 +38,9 @@ pub const PROBED: &str = "fissile.io/probed";
 pub const PORT: &str = "fissile.io/port";
 /// An annotation on pods that hold an opted-in ServiceAccount's identity: its name.
 pub const ACCOUNT: &str = "fissile.io/service-account";
+
+/// An annotation on Deployments' pods: the stored archive that they load, which must outlast them.
+pub const ARCHIVE: &str = "fissile.io/archive";
 
 /// Sixteen hex digits of SHA-256.
 pub fn short_hash(bytes: &[u8]) -> String {

@@ -5,6 +5,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat `type_`")]
 
+pub mod archive;
 pub mod common;
 pub mod environment;
 pub mod function;
@@ -16,6 +17,7 @@ pub mod path_pattern;
 pub mod platform;
 pub mod record;
 mod schema;
+pub mod unsupported;
 
 pub use environment::Environment;
 pub use function::Function;

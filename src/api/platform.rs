@@ -7,7 +7,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::Resources;
+use super::{common::Resources, schema::NAME};
+
+/// Condition: the store takes uploads. Functions that need no store run without it.
+pub const STORE_READY: &str = "StoreReady";
 
 /// The only name that a Platform may have.
 pub const DEFAULT: &str = "default";
@@ -24,6 +27,11 @@ pub const DEFAULT: &str = "default";
 pub struct PlatformSpec {
     /// The router's Deployment and Service.
     pub router: RouterSettings,
+    /// Where uploads and the results of builds are kept.
+    pub store: StoreSettings,
+    /// Registries, as HOST or HOST:PORT, from which OCI packages are pulled over plain HTTP.
+    #[schemars(length(max = 64))]
+    pub insecure_registries: Option<Vec<String>>,
     /// The router's bounds.
     pub limits: Limits,
     /// Export of traces.
@@ -52,6 +60,61 @@ pub struct RouterSettings {
     pub tolerations: Option<Vec<Toleration>>,
     /// Log every call, not only those that fail.
     pub access_log: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StoreSettings {
+    /// Run no store. Source packages and uploads then do not work; what is stored stays.
+    pub disabled: bool,
+    /// The size of its volume, which can only grow. Default 10Gi.
+    #[schemars(pattern(r"^([1-9][0-9]*[KMGT]i?)?$"))]
+    pub size: String,
+    /// The class of its volume. Default: the cluster's. It counts only while the claim is not bound.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub storage_class_name: String,
+    /// Keep archives in S3 instead. Those on the volume are not moved.
+    pub s3: Option<S3>,
+    /// Seconds for which an archive that nothing refers to is kept. Default 3600.
+    #[schemars(range(min = 10))]
+    pub grace_seconds: Option<u32>,
+    /// CPU and memory, overriding the default requests (50m, 64Mi) one by one.
+    pub resources: Resources,
+    /// The nodes that it may run on.
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// The taints that it tolerates.
+    pub tolerations: Option<Vec<Toleration>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["bucket", "secret"]))]
+pub struct S3 {
+    /// An existing bucket.
+    #[schemars(pattern(r"^[-A-Za-z0-9._]{1,255}$"))]
+    pub bucket: String,
+    /// A folder in it. Clusters that share a bucket need one each, or they collect each other's archives.
+    #[schemars(length(max = 255), pattern(r"^[-A-Za-z0-9._/]*$"))]
+    pub prefix: String,
+    /// The address of a service other than Amazon's.
+    #[schemars(length(max = 2048), pattern(r"^(https?://[^\s$/][^\s$]*)?$"))]
+    pub endpoint: String,
+    /// Default us-east-1.
+    #[schemars(length(max = 63), pattern(r"^[-A-Za-z0-9]*$"))]
+    pub region: String,
+    /// A Secret in Fissile's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+    #[schemars(length(min = 1, max = 253), pattern(NAME))]
+    pub secret: String,
+}
+
+impl StoreSettings {
+    pub fn volume_size(&self) -> &str {
+        if self.size.is_empty() { "10Gi" } else { &self.size }
+    }
+
+    pub fn grace(&self) -> u32 {
+        self.grace_seconds.unwrap_or(3600)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -106,6 +169,6 @@ pub struct PlatformStatus {
     pub namespace: String,
     /// The operator's version.
     pub version: String,
-    /// Ready.
+    /// Ready, which is about the routers, and StoreReady.
     pub conditions: Vec<Condition>,
 }

@@ -1,29 +1,51 @@
 //! The command line: one subcommand per role, and commands for people.
 
-use std::{io::Write, path::PathBuf};
+mod apply;
+mod cluster;
+mod code;
+mod deploy;
+mod exit;
+mod invoke;
+mod logs;
+mod output;
+mod rollout;
+mod specs;
+mod status;
+mod upload;
 
-use clap::{Parser, Subcommand};
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
-use crate::{fetcher, manifests, operator, router, support::tls};
+use self::output::{note, print};
+use crate::{builder, fetcher, manifests, operator, router, store, support::tls};
 
 /// Functions as a service for Kubernetes.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = exit::HELP)]
 struct Cli {
+    #[command(flatten)]
+    common: cluster::Options,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the control plane.
-    Operator(operator::Options),
-    /// Run the data plane.
-    Router(router::Options),
-    /// Run the sidecar of a function pod.
-    Fetcher(fetcher::Options),
+    /// Turn a file or folder into a Ready function with a route.
+    Deploy(deploy::Options),
+    /// Apply a Fission spec folder.
+    Apply(apply::Options),
+    /// Call a function by name, and say whether it was cold and how long it took.
+    Invoke(invoke::Options),
+    /// Print the logs of all of a function's pods.
+    Logs(logs::Options),
+    /// Say whether a function is serving, and if not, why.
+    Status(status::Options),
+    /// Print a shell's completion script.
+    Completions { shell: clap_complete::Shell },
     /// Print the whole install, for `kubectl apply --server-side -f -`.
     #[command(mut_arg("image", |image| image.default_value(None).required(true)))]
     Manifests(manifests::Install),
@@ -37,20 +59,59 @@ enum Command {
         #[command(flatten)]
         release: manifests::Release,
     },
+    /// Run the control plane.
+    #[command(hide = true)]
+    Operator(operator::Options),
+    /// Run the data plane.
+    #[command(hide = true)]
+    Router(router::Options),
+    /// Run the archive store.
+    #[command(hide = true)]
+    Store(store::Options),
+    /// Run the sidecar of a function pod.
+    #[command(hide = true)]
+    Fetcher(fetcher::Options),
+    /// Run a part of a build's pod.
+    #[command(hide = true, subcommand)]
+    Build(builder::Task),
 }
 
-pub fn run() -> anyhow::Result<()> {
-    match Cli::parse().command {
-        Command::Operator(options) => role(Builder::new_multi_thread(), operator::run(options)),
-        Command::Router(options) => role(Builder::new_multi_thread(), router::run(options)),
-        // There is one in every function pod, so it stays on one thread.
-        Command::Fetcher(options) => role(Builder::new_current_thread(), fetcher::run(options)),
-        Command::Manifests(install) => Ok(std::io::stdout().write_all(manifests::render(&install)?.as_bytes())?),
+pub fn main() -> ExitCode {
+    run(Cli::parse()).map_or_else(
+        |error| {
+            let (code, message) = exit::explain(&error);
+            note(format!("fissile: {message}"));
+            code.into()
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
+    let (one_thread, threads) = (Builder::new_current_thread, Builder::new_multi_thread);
+    match command {
+        Command::Deploy(options) => block_on(one_thread(), deploy::run(options, common)),
+        Command::Apply(options) => block_on(one_thread(), apply::run(options, common)),
+        Command::Invoke(options) => block_on(one_thread(), invoke::run(options, common)),
+        Command::Logs(options) => block_on(one_thread(), logs::run(options, common)),
+        Command::Status(options) => block_on(one_thread(), status::run(options, common)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fissile", &mut script);
+            print(script)
+        }
+        Command::Manifests(install) => print(manifests::render(&install)?),
         Command::Generate { root, install, release } => manifests::write(&root, &install, &release),
+        Command::Operator(options) => role(threads(), operator::run(options)),
+        Command::Router(options) => role(threads(), router::run(options)),
+        Command::Store(options) => role(one_thread(), store::run(options)),
+        // There is one in every function pod, so it stays on one thread.
+        Command::Fetcher(options) => role(one_thread(), fetcher::run(options)),
+        Command::Build(task) => block_on(one_thread(), builder::run(task)),
     }
 }
 
-fn role(mut builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn role(builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube_runtime=warn".into());
     tracing_subscriber::fmt()
         .json()
@@ -59,10 +120,27 @@ fn role(mut builder: Builder, work: impl Future<Output = anyhow::Result<()>>) ->
         .with_span_list(false)
         .with_env_filter(filter)
         .init();
+    block_on(builder, work)
+}
+
+fn block_on(mut builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let _ = std::sync::Arc::unwrap_or_clone(tls::provider()).install_default();
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(work);
     // A name lookup or an unzip may still be blocking, and nobody needs its result.
     runtime.shutdown_background();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn common_options_stand_on_either_side_of_the_command() {
+        Cli::command().debug_assert();
+        for words in ["fissile -n team status f", "fissile status f --namespace team"] {
+            assert_eq!(Cli::parse_from(words.split(' ')).common.namespace.as_deref(), Some("team"));
+        }
+    }
 }

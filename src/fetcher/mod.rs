@@ -3,10 +3,9 @@
 //! It accepts one assignment in the pod's life and only over the connection that it opened to the operator, so it
 //! has no control port to defend.
 
-mod archive;
 mod door;
-mod download;
 mod life;
+mod oci;
 mod place;
 mod runtime;
 mod sockets;

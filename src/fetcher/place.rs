@@ -5,10 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{archive, download};
+use super::oci;
 use crate::{
     api::common::Problem,
     protocol::fetcher::{Assignment, CODE_DIR, CONFIGS_DIR, Code, File, SECRETS_DIR},
+    support::{archive, obtain::obtain},
 };
 
 /// Returns the path of the code.
@@ -43,25 +44,12 @@ async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
     if target.exists() {
         return Ok(target);
     }
-    let (staged, unpacked) = (root.join(".staged"), root.join(".unpacked"));
-    let _ = fs::remove_file(&staged);
-    let mut file = archive::create(root, ".staged", archive::EXECUTABLE)?;
-    match &assignment.code {
-        Code::Inline(content) => io::Write::write_all(&mut file, &content.0)?,
-        Code::Mounted(path) => _ = io::copy(&mut fs::File::open(path)?, &mut file)?,
-        Code::Url { url, sha256 } => download::to_file(url, sha256.as_deref(), &mut file).await?,
-    }
-    drop(file);
-    if assignment.keep_archive || !archive::is_zip(&staged)? {
-        fs::rename(staged, &target)?;
-        return Ok(target);
-    }
-    tokio::task::spawn_blocking(move || {
-        let _ = fs::remove_dir_all(&unpacked);
-        archive::unzip(fs::File::open(&staged)?, &unpacked, archive::LIMITS)?;
-        fs::remove_file(staged)?;
+    if let Code::Oci { image, sub_path, plain_http } = &assignment.code {
+        let unpacked = root.join(".unpacked");
+        oci::pull(image, sub_path, *plain_http, &assignment.logins, unpacked.clone()).await?;
         fs::rename(unpacked, &target)?;
-        Ok(target)
-    })
-    .await?
+    } else {
+        obtain(&assignment.code, &target, assignment.keep_archive).await?;
+    }
+    Ok(target)
 }

@@ -3,9 +3,16 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform};
+use crate::api::{
+    Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform,
+    unsupported::{KINDS, Kind},
+};
 
 pub fn all() -> Vec<Value> {
+    supported().into_iter().chain(KINDS.iter().map(unsupported)).collect()
+}
+
+pub fn supported() -> Vec<Value> {
     [
         Environment::crd(),
         Function::crd(),
@@ -23,6 +30,29 @@ pub fn all() -> Vec<Value> {
         crd
     })
     .into()
+}
+
+/// Their specs are stored unchecked.
+fn unsupported(kind: &Kind) -> Value {
+    let opaque = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let description = "A kind of Fission's that Fissile stores but does not run.";
+    let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.fission.io", kind.plural)},
+        "spec": {
+            "group": "fission.io", "scope": "Namespaced",
+            "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.to_lowercase(), "categories": ["fissile"]},
+            "versions": [{
+                "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {"type": "object", "description": description, "properties": {"spec": opaque, "status": opaque}}},
+                "additionalPrinterColumns": [
+                    {"name": "Ready", "type": "string", "jsonPath": ready("status")},
+                    {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
+                ],
+            }],
+        },
+    })
 }
 
 pub fn file_name(crd: &Value) -> String {

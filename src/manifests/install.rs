@@ -25,9 +25,19 @@ pub fn image(text: &str) -> Result<String, &'static str> {
     if valid && !text.contains("://") { Ok(text.to_owned()) } else { Err("expected an image such as HOST/NAME:TAG") }
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let letters = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    let valid = letters && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let letters = |part: &str| part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let valid = text.len() <= 253
+        && text.split('.').all(|part| !part.is_empty() && letters(part) && part.trim_matches('-') == part);
+    if valid {
+        Ok(text.to_owned())
+    } else {
+        Err("expected lower-case letters and digits, with hyphens or dots between them")
+    }
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    let valid = text.len() <= 63 && !text.contains('.') && object_name(text).is_ok();
     if valid { Ok(text.to_owned()) } else { Err("expected up to 63 lower-case letters, digits and inner hyphens") }
 }
 

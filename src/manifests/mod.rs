@@ -1,6 +1,6 @@
 //! Generates `crds/`, `config/default`, `olm/` and the API reference from the types, so that none can drift.
 
-mod crds;
+pub mod crds;
 mod install;
 mod olm;
 mod rbac;
@@ -11,7 +11,10 @@ use std::path::Path;
 use anyhow::Context;
 use serde_json::{Value, json};
 
-pub use self::{install::Install, olm::Release};
+pub use self::{
+    install::{Install, namespace, object_name},
+    olm::Release,
+};
 use crate::support::yaml;
 
 /// The whole install, as one YAML stream.
@@ -41,7 +44,7 @@ fn files(install: &Install, release: &Release) -> anyhow::Result<Vec<File>> {
         kustomized("crds", &[], crds)?,
         kustomized("config/default", &["../../crds"], install.files())?,
         olm::files(install, release)?,
-        vec![("docs/api.md".to_owned(), reference::render(&crds::all()))],
+        vec![("docs/api.md".to_owned(), reference::render(&crds::supported()))],
     ];
     Ok(files.concat())
 }

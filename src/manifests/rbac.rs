@@ -2,11 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::operator::{KEYS_SECRET, OPERATOR, ROUTER, platform::builders::qualified};
+use crate::{
+    operator::{
+        KEYS_SECRET, OPERATOR, ROUTER,
+        platform::{builders::qualified, store::CLAIM_OWNER},
+    },
+    protocol::store::STORE,
+};
 
 const GROUP: &str = "fission.io";
 /// The kinds that tenants write.
 const SPECS: &str = "environments functions packages httptriggers";
+const UNSUPPORTED: &str = "canaryconfigs functionaliases functionversions kuberneteswatchtriggers messagequeuetriggers timetriggers workflows workflowruns";
 /// Making and repairing. Setting an owner on an existing object takes `delete`.
 const OWN: &str = "get list watch create update patch delete";
 
@@ -25,18 +32,22 @@ pub enum Scope {
 type Right = (&'static str, Scope, &'static str, &'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
-pub const RIGHTS: [Right; 23] = {
+pub const RIGHTS: &[Right] = {
     use Scope::{Cluster, Home, Served};
     const STATUSES: &str = "environments/status functions/status packages/status httptriggers/status functionservicerecords/status";
-    [
+    const UNSUPPORTED_STATUSES: &str = "canaryconfigs/status functionaliases/status functionversions/status kuberneteswatchtriggers/status messagequeuetriggers/status timetriggers/status workflows/status workflowruns/status";
+    &[
         (OPERATOR, Served, GROUP, SPECS, "list watch", "Reads specs, and never writes them."),
         (OPERATOR, Served, GROUP, STATUSES, "update", "Reports conditions and publishes addresses."),
+        (OPERATOR, Served, GROUP, UNSUPPORTED, "list watch", "Sees objects of the kinds that it does not run."),
+        (OPERATOR, Served, GROUP, UNSUPPORTED_STATUSES, "update", "Says that they are not supported."),
+        (OPERATOR, Served, "batch", "jobs", OWN, "Builds source packages."),
         (OPERATOR, Served, GROUP, "functionservicerecords", OWN, "One per Function."),
         (OPERATOR, Served, "apps", "replicasets deployments", OWN, "Pools, functions' Deployments, and the router."),
         (OPERATOR, Served, "autoscaling", "horizontalpodautoscalers", OWN, "Scales functions' Deployments."),
-        (OPERATOR, Served, "", "services", OWN, "For functions' Deployments and the two roles."),
+        (OPERATOR, Served, "", "services", OWN, "For functions' Deployments and the roles."),
         (OPERATOR, Served, "networking.k8s.io", "networkpolicies", OWN, "Lets only routers call function pods."),
-        (OPERATOR, Served, "", "configmaps", OWN, "Reads those that functions name; writes its CA and Deployments' code."),
+        (OPERATOR, Served, "", "configmaps", OWN, "Reads those that functions name; writes its CA, Deployments' code and builds' results."),
         (OPERATOR, Served, "", "secrets", "get list watch", "Watches metadata only, which RBAC cannot say, and reads those that functions name."),
         (OPERATOR, Served, "", "serviceaccounts", "list watch", "Sees which are opted in for functions."),
         (OPERATOR, Served, "", "pods", "list watch patch delete", "Relabels claimed pods and deletes idle ones."),
@@ -47,6 +58,8 @@ pub const RIGHTS: [Right; 23] = {
         (OPERATOR, Home, "", "pods", "get", "Its own pod names the image of routers and fetchers."),
         (OPERATOR, Home, "coordination.k8s.io", "leases", "get create update", "Leader election."),
         (OPERATOR, Home, "policy", "poddisruptionbudgets", OWN, "One per role."),
+        (OPERATOR, Home, "", "persistentvolumeclaims", "list watch create patch delete", "The store's volume. It deletes only a claim that is not bound."),
+        (OPERATOR, Cluster, "apiextensions.k8s.io", "customresourcedefinitions", "list watch", "That of Packages owns the store's volume. This right names that one."),
         (OPERATOR, Cluster, "", "namespaces", "list watch", "A namespace's Pod Security level decides runAsNonRoot."),
         (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers and fetchers prove who they are."),
         (OPERATOR, Cluster, GROUP, "platforms", "list watch", "Reads its settings."),
@@ -63,8 +76,10 @@ pub fn rules(role: &str, scopes: &[Scope]) -> Vec<Value> {
     let held = RIGHTS.iter().filter(|(holder, scope, ..)| *holder == role && scopes.contains(scope));
     let build = |(_, _, group, resources, verbs, _): &Right| {
         let mut rule = rule(group, resources, verbs);
-        if (*resources, *verbs) == ("secrets", "update") {
-            rule["resourceNames"] = json!([KEYS_SECRET]);
+        match (*resources, *verbs) {
+            ("secrets", "update") => rule["resourceNames"] = json!([KEYS_SECRET]),
+            ("customresourcedefinitions", _) => rule["resourceNames"] = json!([CLAIM_OWNER]),
+            _ => {}
         }
         rule
     };
@@ -86,11 +101,21 @@ fn binding(role: &Value, account: &str, namespace: Option<&str>) -> Value {
     })
 }
 
-/// The operator's rights in its own namespace, and their binding.
-pub fn home(namespace: Option<&str>) -> [Value; 2] {
-    let mut role = role("Role", "fissile-operator-home", rules(OPERATOR, &[Scope::Home]));
-    namespace.into_iter().for_each(|namespace| role["metadata"]["namespace"] = namespace.into());
-    [role.clone(), binding(&role, OPERATOR, namespace)]
+/// The roles in Fissile's own namespace, and their bindings: the operator's, and everyone's way to the store.
+pub fn home(namespace: Option<&str>) -> [Value; 4] {
+    // The API server only carries the upload. The store itself wants a grant, which takes the right to write a Package.
+    let mut proxy = rule("", "services/proxy", "update");
+    proxy["resourceNames"] = json!([format!("{STORE}:http")]);
+    let [own, upload] = [("fissile-operator-home", rules(OPERATOR, &[Scope::Home])), ("fissile-upload", vec![proxy])]
+        .map(|(name, rules)| {
+            let mut role = role("Role", name, rules);
+            namespace.into_iter().for_each(|namespace| role["metadata"]["namespace"] = namespace.into());
+            role
+        });
+    let mut everyone = binding(&upload, OPERATOR, None);
+    everyone["subjects"] =
+        json!([{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:authenticated"}]);
+    [own.clone(), binding(&own, OPERATOR, namespace), upload, everyone]
 }
 
 /// Joins one of Kubernetes' own roles for people.
@@ -107,10 +132,18 @@ pub fn all(namespace: &str) -> Vec<Value> {
         let role = role("ClusterRole", &qualified(name), rules(name, &[Scope::Served, Scope::Cluster]));
         [account, role.clone(), binding(&role, name, Some(namespace))]
     });
-    // Routers send calls wherever a record's status points, so people may only read records.
+    // Routers send calls wherever a record's status points, so people may only read records. A Package's status is
+    // how the CLIs ask for a failed build to be tried again.
     let people = [
-        aggregated("view", rule(GROUP, &format!("{SPECS} functionservicerecords"), "get list watch")),
-        aggregated("edit", rule(GROUP, SPECS, "create update patch delete deletecollection")),
+        aggregated("view", rule(GROUP, &format!("{SPECS} {UNSUPPORTED} functionservicerecords"), "get list watch")),
+        aggregated(
+            "edit",
+            rule(
+                GROUP,
+                &format!("{SPECS} {UNSUPPORTED} packages/status"),
+                "create update patch delete deletecollection",
+            ),
+        ),
     ];
     cluster_wide.chain(home(Some(namespace))).chain(people).collect()
 }

@@ -18,7 +18,7 @@ pub fn render(crds: &[Value]) -> String {
     }
     lines.push("\n## Rights\n\nServed is every namespace, or under OLM's namespaced modes the target one and Fissile's own (Home).\n".into());
     lines.push("| Role | Scope | Resources | Verbs | Reason |\n|---|---|---|---|---|".into());
-    lines.extend(RIGHTS.map(|(role, scope, _, resources, verbs, why)| {
+    lines.extend(RIGHTS.iter().map(|(role, scope, _, resources, verbs, why)| {
         format!("| {role} | {scope:?} | {resources} | {verbs} | {why} |")
     }));
     lines.join("\n") + "\n"

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{cache::Cache, ledger::Command, sources::Source, world::World};
 use crate::{
-    api::{common::Problem, labels},
+    api::{archive::ArchiveId, common::Problem, labels},
     support::kubernetes::{Key, Watched, annotation, uid},
 };
 
@@ -72,6 +72,8 @@ pub enum Action {
         warnings: Vec<Problem>,
     },
     Read(Source),
+    /// Ask the store whether it has this archive.
+    Probe(ArchiveId),
     /// Read the end of a container's log into the ledger.
     ReadLog {
         pod: Target,

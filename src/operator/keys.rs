@@ -1,7 +1,8 @@
-//! The operator's secrets: its CAs, and the key that keeps a revision from revealing a Secret.
+//! The operator's secrets: its CAs, the key that keeps a revision from revealing a Secret, and the one that signs
+//! the store's grants.
 //!
 //! A new CA is made every period. It is published for half a period before it signs, so that every pod has it by
-//! then, and is dropped two periods later. The revision key never changes.
+//! then, and is dropped two periods later. The two keys never change.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,7 +20,10 @@ use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
 use super::action::age;
-use crate::{protocol::SERVER_NAME, support::tls};
+use crate::{
+    protocol::{SERVER_NAME, store},
+    support::tls,
+};
 
 pub const KEYS_SECRET: &str = "fissile-keys";
 const AUTHORITIES: &str = "authorities.json";
@@ -72,6 +76,7 @@ pub struct Keys {
     /// Every CA that peers are to trust, in PEM.
     pub bundle: String,
     pub revision: hmac::Key,
+    pub store: hmac::Key,
     pub acceptor: TlsAcceptor,
 }
 
@@ -84,10 +89,15 @@ impl Keys {
             data.get(AUTHORITIES).map(|json| serde_json::from_slice(&json.0)).transpose().context(AUTHORITIES)?;
         let authorities = rotate(known.unwrap_or_default(), period, now)?;
         data.insert(AUTHORITIES.into(), ByteString(serde_json::to_vec(&authorities)?));
-        let fresh: [u8; 32] =
-            rand::generate(&rand::SystemRandom::new()).ok().context("no source of randomness")?.expose();
-        let revision =
-            hmac::Key::new(hmac::HMAC_SHA256, &data.entry(REVISION_KEY.into()).or_insert(ByteString(fresh.into())).0);
+        let mut key = |name: &str| {
+            let fresh: [u8; 32] =
+                rand::generate(&rand::SystemRandom::new()).ok().context("no source of randomness")?.expose();
+            anyhow::Ok(hmac::Key::new(
+                hmac::HMAC_SHA256,
+                &data.entry(name.into()).or_insert(ByteString(fresh.into())).0,
+            ))
+        };
+        let (revision, store) = (key(REVISION_KEY)?, key(store::KEY.0)?);
         let (data, post) = (Some(data), PostParams::default());
         match stored {
             Some(secret) if secret.data == data => {}
@@ -101,6 +111,7 @@ impl Keys {
         Ok(Self {
             bundle: authorities.into_iter().map(|authority| authority.certificate).collect(),
             revision,
+            store,
             acceptor,
         })
     }

@@ -4,6 +4,7 @@
 //! carries out. The [`ledger`] is the part of the world that changes too fast for the API server: who holds which pod.
 
 mod action;
+mod archives;
 mod cache;
 mod conditions;
 mod control;
@@ -26,6 +27,7 @@ mod simulation;
 mod sources;
 #[cfg(test)]
 mod testing;
+mod unsupported;
 mod wiring;
 mod world;
 
@@ -45,6 +47,7 @@ use self::{
     hub::Hub,
     keys::Keys,
     leader::Election,
+    perform::Performer,
     world::{Settings, World},
 };
 use crate::{
@@ -97,6 +100,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         watch_namespace: options.watch_namespace.clone().filter(|namespace| !namespace.is_empty()),
         ca: keys.bundle.into(),
         revision_key: keys.revision,
+        store_key: keys.store,
     };
     let hub = Arc::new(Hub::new(World::new(settings))?);
 
@@ -131,6 +135,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             driver::run::<route::RouteMachine>(client.clone(), hub.clone()),
             driver::run::<platform::PlatformMachine>(client.clone(), hub.clone()),
             driver::run::<package::PackageMachine>(client.clone(), hub.clone()),
+            unsupported::run(client.clone(), hub.clone(), Performer::new(client.clone(), hub.clone())),
+            archives::keep_sweeping(hub.clone()),
         )
     };
     tokio::select! {

@@ -12,6 +12,7 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     action::{Action, BODY, OWN_ANNOTATIONS, STORED, Target, body_hash},
+    archives,
     hub::Hub,
     ledger::Command,
     pod::facts::log_tail,
@@ -52,6 +53,12 @@ impl Performer {
             Action::Read(source) => {
                 let read = source.read(self.client.clone()).await?;
                 wiring::source_read(&self.hub, source, read);
+            }
+            Action::Probe(id) => {
+                let world = &self.hub.world;
+                if world.archives.set(&id, archives::probe(&id, world).await?) {
+                    wiring::wake_packages(&self.hub, world.packages.find(&id.to_string()));
+                }
             }
             Action::ReadLog { pod, container } => {
                 let params = LogParams {

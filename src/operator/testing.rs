@@ -28,6 +28,7 @@ pub fn world() -> World {
         namespace: "system".into(),
         image: "fissile".into(),
         ca: "ca".to_owned().into(),
+        store_key: revision_key.clone(),
         revision_key,
         watch_namespace: None,
     })

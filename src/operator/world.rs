@@ -5,15 +5,17 @@ use std::{collections::HashMap, sync::Arc};
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
-    core::v1::{ConfigMap, Namespace, Pod, PodTemplateSpec, Secret, Service, ServiceAccount},
+    batch::v1::Job,
+    core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service, ServiceAccount},
     networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{api::ObjectMeta, core::PartialObjectMeta};
 use parking_lot::Mutex;
 use ring::hmac;
 
-use super::{cache::Cache, function, ledger::Ledger, route, sources::Sources};
+use super::{archives::Archives, cache::Cache, function, ledger::Ledger, package, route, sources::Sources};
 use crate::{
     api::{
         Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, common::Problem, labels, platform,
@@ -30,6 +32,7 @@ pub struct Settings {
     /// The one namespace that it serves, or `None` for all.
     pub watch_namespace: Option<String>,
     pub revision_key: hmac::Key,
+    pub store_key: hmac::Key,
 }
 
 /// Fissile's own objects. They are watched apart, because its namespace need not be one that it serves.
@@ -37,6 +40,7 @@ pub struct Home {
     pub deployments: Cache<Deployment>,
     pub services: Cache<Service>,
     pub config_maps: Cache<ConfigMap>,
+    pub claims: Cache<PersistentVolumeClaim>,
     pub budgets: Cache<PodDisruptionBudget>,
     pub network_policies: Cache<NetworkPolicy>,
 }
@@ -57,15 +61,21 @@ pub struct World {
     pub autoscalers: Cache<HorizontalPodAutoscaler>,
     pub own_config_maps: Cache<ConfigMap>,
     pub network_policies: Cache<NetworkPolicy>,
+    pub jobs: Cache<Job>,
+    pub build_pods: Cache<Pod>,
     /// Steps read pods from the ledger, which joins them with what their fetchers say.
     pub pods: Cache<Pod>,
     pub router_pods: Cache<Pod>,
+    pub store_pods: Cache<Pod>,
+    /// Only that of Packages.
+    pub definitions: Cache<PartialObjectMeta<CustomResourceDefinition>>,
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
     /// Only those that are opted in for functions.
     pub accounts: Cache<PartialObjectMeta<ServiceAccount>>,
     pub secrets: Cache<PartialObjectMeta<Secret>>,
     pub config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     pub sources: Sources,
+    pub archives: Archives,
     pub ledger: Mutex<Ledger>,
     /// By UID: a write that the API server refused on an object's behalf, and at which of its generations.
     pub refusals: Mutex<HashMap<String, (Option<i64>, Problem)>>,
@@ -78,6 +88,13 @@ fn unindexed<K>(_: &K) -> Vec<String> {
 fn by_owner<K: Watched>(object: &K) -> Vec<String> {
     let meta = object.meta();
     meta.owner_references.iter().flatten().map(|owner| term("owner", &Key::of(meta).sibling(&owner.uid))).collect()
+}
+
+fn by_owner_and_build<K: Watched>(object: &K) -> Vec<String> {
+    let (meta, mut terms) = (object.meta(), by_owner(object));
+    let build = Some(label(meta, labels::BUILD)).filter(|build| !build.is_empty());
+    terms.extend(build.map(|build| term("build", &Key::of(meta).sibling(build))));
+    terms
 }
 
 /// An index term for "refers to this object". It includes the namespace, so no tenant can pose as another.
@@ -98,6 +115,7 @@ impl World {
                 deployments: Cache::new(unindexed),
                 services: Cache::new(unindexed),
                 config_maps: Cache::new(unindexed),
+                claims: Cache::new(unindexed),
                 budgets: Cache::new(unindexed),
                 network_policies: Cache::new(unindexed),
             },
@@ -105,14 +123,18 @@ impl World {
             accounts: Cache::new(unindexed),
             environments: Cache::new(|environment| vec![Key::of(&environment.metadata).namespace]),
             functions: Cache::new(function::references),
-            packages: Cache::new(unindexed),
+            packages: Cache::new(package::references),
             triggers: Cache::new(route::terms),
             records: Cache::new(unindexed),
             replica_sets: Cache::new(by_owner),
             deployments: Cache::new(by_owner),
             services: Cache::new(by_owner),
             autoscalers: Cache::new(by_owner),
-            own_config_maps: Cache::new(by_owner),
+            own_config_maps: Cache::new(by_owner_and_build),
+            jobs: Cache::new(|job| [by_owner_and_build(job), vec![Key::of(&job.metadata).namespace]].concat()),
+            build_pods: Cache::new(by_owner),
+            store_pods: Cache::new(unindexed),
+            definitions: Cache::new(unindexed),
             network_policies: Cache::new(by_owner),
             pods: Cache::new(unindexed),
             router_pods: Cache::new(unindexed),
@@ -120,6 +142,7 @@ impl World {
             secrets: Cache::new(unindexed),
             config_maps: Cache::new(unindexed),
             sources: Sources::default(),
+            archives: Archives::default(),
             ledger: Mutex::default(),
             refusals: Mutex::default(),
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::Uid;
-use crate::api::common::Problem;
+use crate::api::{archive::Image, common::Problem};
 
 pub const RUNTIME_PORT: u16 = 8888;
 /// The fetcher's HTTP port. Nothing on it assigns the pod or reveals code.
@@ -49,6 +49,16 @@ pub struct Assignment {
     pub timeout_seconds: u32,
     pub secrets: Vec<File>,
     pub configs: Vec<File>,
+    /// Docker configurations from pull secrets. They are no part of the revision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logins: Vec<Login>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Login {
+    Inline(Blob),
+    /// A file in the fetcher's own container.
+    Mounted(std::path::PathBuf),
 }
 
 /// What a pod runs, for the rest of its life.
@@ -68,6 +78,11 @@ pub enum Code {
     Url {
         url: String,
         sha256: Option<String>,
+    },
+    Oci {
+        image: Image,
+        sub_path: String,
+        plain_http: bool,
     },
 }
 

@@ -6,9 +6,11 @@
 //! Messages are length-prefixed JSON. Within one [`VERSION`] fields and messages are only added: a reader skips what
 //! it does not know, so roles one release apart work together.
 
+pub mod build;
 pub mod fetcher;
 pub mod link;
 pub mod router;
+pub mod store;
 
 use std::sync::Arc;
 

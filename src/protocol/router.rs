@@ -9,6 +9,12 @@ use crate::api::function::Executor;
 
 /// The port that callers reach.
 pub const PUBLIC_PORT: u16 = 8888;
+/// Calls any function by name, as Fission's internal port does. It listens on loopback, so only a port-forward, which
+/// Kubernetes authorizes, reaches it.
+pub const DIRECT_PORT: u16 = 8889;
+pub const DIRECT_PATH: &str = "/fission-function/";
+/// On the answer to a direct call that waited for a cold start: its stages in milliseconds.
+pub const COLD_START_HEADER: &str = "x-fissile-cold-start";
 /// How often a router sends [`FromRouter::Report`], with or without news.
 pub const REPORT_PERIOD: Duration = Duration::from_millis(500);
 

@@ -14,6 +14,8 @@ use super::{headers::COMPONENT, relay::Reply};
 pub enum Failure {
     #[error("no HTTPTrigger matches this host and path")]
     NoRoute,
+    #[error("there is no such function")]
+    NoFunction,
     #[error("this route takes only {0}")]
     WrongMethod(String),
     #[error("this path belongs to the runtime and cannot be called")]
@@ -51,7 +53,7 @@ impl Failure {
     pub fn classify(&self) -> (StatusCode, &'static str, &'static str) {
         use StatusCode as Code;
         match self {
-            Self::NoRoute => (Code::NOT_FOUND, "router", "route_not_found"),
+            Self::NoRoute | Self::NoFunction => (Code::NOT_FOUND, "router", "route_not_found"),
             Self::WrongMethod(_) => (Code::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
             Self::ReservedPath => (Code::FORBIDDEN, "router", "reserved_path"),
             Self::BodyTooLarge => (Code::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
@@ -84,6 +86,7 @@ impl Failure {
             }
             Self::QueueFull | Self::AtCapacity(_) => "capacity",
             Self::NoRoute
+            | Self::NoFunction
             | Self::WrongMethod(_)
             | Self::ReservedPath
             | Self::BodyTooLarge

@@ -19,10 +19,10 @@ use percent_encoding::percent_decode_str;
 use super::{
     Router,
     backend::{Backend, Settings},
-    call,
+    call, direct,
     failure::Failure,
     headers::{self, REQUEST_ID},
-    peers::{Forwarded, PROOF},
+    peers::{Caller, Forwarded, PROOF},
     relay::{self, Reply},
     reserved,
     table::{Miss, Route},
@@ -39,7 +39,7 @@ struct Arrival {
     decoded_path: String,
 }
 
-pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: IpAddr) -> Response<Reply> {
+pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Caller) -> Response<Reply> {
     let (began, method, peers) = (Instant::now(), request.method().clone(), &router.directory.peers);
     if let Some(body) = built_in(&method, request.uri().path()) {
         let mut response = Response::new(Reply::Whole(Some(body.into())));
@@ -47,8 +47,13 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: IpAdd
         return response;
     }
     let passed_on = peers.unwrap_caller(request.headers_mut());
-    let (arrival, mut request) = arrive(request, passed_on.unwrap_or(peer), router.max_body_bytes);
-    let route = router.directory.table.read().find(&arrival.host, method.as_str(), &arrival.decoded_path).cloned();
+    let caller = passed_on.unwrap_or(peer);
+    let (arrival, mut request) = arrive(request, caller.address, router.max_body_bytes);
+    let route = if caller.direct {
+        direct::route(&arrival.decoded_path, |function| router.directory.by_name(function).is_some()).ok_or(Miss::Path)
+    } else {
+        router.directory.table.read().find(&arrival.host, method.as_str(), &arrival.decoded_path).cloned()
+    };
     let backend = route.as_ref().ok().and_then(|route| router.directory.by_name(&route.function));
     let backend = backend.map(|backend| (backend.settings(), backend));
     let mut lost = None;
@@ -72,6 +77,7 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: IpAdd
     let outcome = match (&route, lost) {
         (_, Some(failure)) => Err(failure),
         (Ok(route), _) => invoke(router, route, backend, &arrival, request).await,
+        (Err(Miss::Path), _) if caller.direct => Err(Failure::NoFunction),
         (Err(Miss::Path), _) => Err(Failure::NoRoute),
         (Err(Miss::Method(allowed)), _) => Err(Failure::WrongMethod(allowed.join(", "))),
     };
@@ -87,6 +93,9 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: IpAdd
     }
     if let Some((traces, call)) = trace {
         traces.end(&call, response.status(), response.extensions().get());
+    }
+    if caller.direct {
+        direct::mark(&mut response);
     }
     response.headers_mut().insert(REQUEST_ID, arrival.id);
     response

@@ -4,6 +4,7 @@
 
 mod backend;
 mod call;
+mod direct;
 mod directory;
 mod failure;
 pub mod gate;
@@ -27,7 +28,10 @@ use tokio_util::task::TaskTracker;
 
 use self::{directory::Directory, metrics::Metrics, traces::Traces};
 use crate::{
-    protocol::{link::Dialer, router::PUBLIC_PORT},
+    protocol::{
+        link::Dialer,
+        router::{DIRECT_PORT, PUBLIC_PORT},
+    },
     support::{admin, kubernetes, net::Listener, shutdown},
 };
 
@@ -98,7 +102,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // Listening before the tables are whole would answer 404 for routes that exist.
     if stop.run_until_cancelled(directory.synced()).await.is_some() {
         tracing::info!("serving");
-        server::serve(Listener::bind(PUBLIC_PORT, options.max_connections.max(1))?, router.clone(), stop).await;
+        let public = Listener::bind(PUBLIC_PORT, options.max_connections.max(1))?;
+        server::serve(public, Listener::bind_loopback(DIRECT_PORT, 256).await?, router.clone(), stop).await;
     }
     if let Some(traces) = &router.traces {
         traces.flush().await;

@@ -24,14 +24,22 @@ use super::{
 };
 use crate::protocol::Uid;
 
-/// On a call from another router: the routers' password, and the caller's address.
+/// On a call from another router: the routers' password, the caller's address, and ` direct` if it is.
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
 /// On a router's health check: a challenge, and in the answer, its proof of being that router.
 pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
+const DIRECT: &str = " direct";
 /// How long a router that did not answer is passed over.
 const SHUN: Duration = Duration::from_secs(5);
 /// Other routers that one call tries before it is served here.
 const MAX_TRIES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Caller {
+    pub address: IpAddr,
+    /// It names the function rather than a route.
+    pub direct: bool,
+}
 
 pub struct Peers {
     own: Uid,
@@ -96,12 +104,13 @@ impl Peers {
         proof(&self.set.read().as_ref()?.key, &self.own, headers.get(PROOF)?.as_bytes()).try_into().ok()
     }
 
-    /// The caller's address, if another router has passed the call on. Either way the header goes.
-    pub fn unwrap_caller(&self, headers: &mut HeaderMap) -> Option<IpAddr> {
+    /// The caller, if another router has passed the call on. Either way the header goes.
+    pub fn unwrap_caller(&self, headers: &mut HeaderMap) -> Option<Caller> {
         let value = headers.remove(PEER)?;
         let (password, caller) = value.to_str().ok()?.split_once(' ')?;
         hmac::verify(&self.set.read().as_ref()?.key, b"password", &hex::decode(password).ok()?).ok()?;
-        caller.parse().ok()
+        let address = caller.trim_end_matches(DIRECT);
+        Some(Caller { address: address.parse().ok()?, direct: address != caller })
     }
 
     pub fn close_idle(&self) {
@@ -109,20 +118,21 @@ impl Peers {
     }
 
     /// The function's home and the header that admits a call there, unless that is this router.
-    fn home(&self, function: &str, caller: IpAddr) -> Option<(Arc<Peer>, HeaderValue)> {
+    fn home(&self, function: &str, caller: Caller) -> Option<(Arc<Peer>, HeaderValue)> {
         let (set, now) = (self.set.read().clone()?, Instant::now());
         let reachable = set.routers.iter().filter(|peer| *peer.shunned_until.lock() <= now);
         let home = reachable
             .max_by_key(|peer| weight(&peer.upstream.uid, function))
             .filter(|it| it.upstream.uid != self.own)?;
-        Some((home.clone(), format!("{} {caller}", set.password).try_into().ok()?))
+        let mark = if caller.direct { DIRECT } else { "" };
+        Some((home.clone(), format!("{} {}{mark}", set.password, caller.address).try_into().ok()?))
     }
 
     pub async fn forward(
         &self,
         function: &str,
         settings: &Settings,
-        caller: IpAddr,
+        caller: Caller,
         mut request: Request<Upload>,
         tasks: &TaskTracker,
     ) -> Forwarded {
@@ -166,11 +176,11 @@ impl Peers {
 mod tests {
     use super::*;
 
-    const CALLER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
+    const CALLER: Caller = Caller { address: IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), direct: true };
 
     fn router(own: &str, set: &[&str]) -> Peers {
         let peers = Peers::new(own.into());
-        peers.update(b"secret", set.iter().map(|uid| (Uid::from(*uid), SocketAddr::new(CALLER, 1))).collect());
+        peers.update(b"secret", set.iter().map(|uid| (Uid::from(*uid), SocketAddr::new(CALLER.address, 1))).collect());
         peers
     }
 
@@ -202,7 +212,7 @@ mod tests {
     fn only_the_password_lets_a_call_name_its_caller() {
         let (sender, receiver) = (router("x", &["b"]), router("b", &["b"]));
         let genuine = sender.home("f", CALLER).unwrap().1;
-        for (value, caller) in [(genuine, Some(CALLER)), (HeaderValue::from_static("00 127.0.0.1"), None)] {
+        for (value, caller) in [(genuine, Some(CALLER)), (HeaderValue::from_static("00 127.0.0.1 direct"), None)] {
             let mut headers = HeaderMap::from_iter([(PEER, value)]);
             assert_eq!((receiver.unwrap_caller(&mut headers), headers.len()), (caller, 0));
         }

@@ -1,4 +1,4 @@
-//! The public listener: HTTP/1.1 and HTTP/2 connections, and their graceful end.
+//! The listeners: HTTP/1.1 and HTTP/2 connections, and their graceful end.
 
 use std::{
     convert::Infallible,
@@ -19,7 +19,7 @@ use hyper_util::{
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{Router, handler, relay::Reply};
+use super::{Router, handler, peers::Caller, relay::Reply};
 use crate::support::net::{Accepted, Listener};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -30,16 +30,16 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// After SIGTERM, how long Services and load balancers may still send new connections here.
 const LAME_DUCK: Duration = Duration::from_secs(5);
 
-pub async fn serve(listener: Listener, router: Arc<Router>, stop: CancellationToken) {
+pub async fn serve(public: Listener, direct: Listener, router: Arc<Router>, stop: CancellationToken) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT).max_concurrent_streams(256);
     builder.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
     let (builder, close) = (Arc::new(builder), CancellationToken::new());
-    let accept = async {
+    let accept = async |listener: Listener, direct| {
         loop {
             let accepted = listener.accept().await;
-            router.tasks.spawn(connection(accepted, builder.clone(), router.clone(), close.child_token()));
+            router.tasks.spawn(connection(accepted, direct, builder.clone(), router.clone(), close.child_token()));
         }
     };
     let lame_duck = async {
@@ -47,8 +47,7 @@ pub async fn serve(listener: Listener, router: Arc<Router>, stop: CancellationTo
         router.leaving.store(true, Ordering::Relaxed);
         sleep(LAME_DUCK).await;
     };
-    tokio::select! { () = accept => {}, () = lame_duck => {} }
-    drop(listener);
+    tokio::select! { () = accept(public, false) => {}, () = accept(direct, true) => {}, () = lame_duck => {} }
     close.cancel();
     router.tasks.close();
     router.tasks.wait().await;
@@ -62,6 +61,7 @@ fn head_bytes<B>(request: &http::Request<B>) -> usize {
 
 async fn connection(
     accepted: Accepted,
+    direct: bool,
     builder: Arc<auto::Builder<TokioExecutor>>,
     router: Arc<Router>,
     close: CancellationToken,
@@ -77,7 +77,7 @@ async fn connection(
                 *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
                 refusal
             } else {
-                handler::handle(&router, request, peer).await
+                handler::handle(&router, request, Caller { address: peer, direct }).await
             };
             // Busy callers are told to leave, because closing a connection can cross their next request.
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;

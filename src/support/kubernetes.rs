@@ -4,6 +4,8 @@ use std::{collections::HashSet, fmt, time::Duration};
 
 use anyhow::Context;
 use futures::StreamExt;
+use http::{Request, Response};
+use hyper::body::{Body, Incoming};
 use hyper_util::{client::legacy, rt::TokioExecutor};
 use kube::{
     Api, Client, Config, Resource,
@@ -13,12 +15,21 @@ use kube::{
 };
 use kube_runtime::watcher;
 use serde::de::DeserializeOwned;
+use tower::{BoxError, util::BoxService};
 
 use super::Backoff;
 
 /// A client with `TCP_NODELAY`, which kube's own lacks, and without its hidden retries: callers back off themselves.
 pub async fn client() -> anyhow::Result<Client> {
     let config = Config::infer().await.context("finding the cluster")?;
+    Ok(Client::new(service(&config)?, config.default_namespace))
+}
+
+/// Requests to the API server with any body. kube's client takes only one that is whole in memory.
+pub fn service<B>(config: &Config) -> anyhow::Result<BoxService<Request<B>, Response<Incoming>, BoxError>>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
     let mut connector = legacy::connect::HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
@@ -30,9 +41,10 @@ pub async fn client() -> anyhow::Result<Client> {
     let service = tower::ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
-        .map_err(tower::BoxError::from)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
         .service(legacy::Client::builder(TokioExecutor::new()).build(connector));
-    Ok(Client::new(service, config.default_namespace))
+    Ok(BoxService::new(service))
 }
 
 /// The namespace and name of an object. The namespace of a cluster-scoped one is empty.

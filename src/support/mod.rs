@@ -1,12 +1,17 @@
 //! Plumbing that more than one role needs.
 
 pub mod admin;
+pub mod archive;
+pub mod download;
 pub mod kubernetes;
 pub mod net;
+pub mod obtain;
+pub mod pack;
 mod retry;
 pub mod shutdown;
 #[cfg(test)]
 pub mod testing;
+pub mod text;
 pub mod tls;
 pub mod web;
 pub mod yaml;
@@ -17,6 +22,11 @@ use std::time::Duration;
 
 pub fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
+}
+
+/// In hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 
 /// A count as the API's integers hold it.

@@ -11,7 +11,11 @@ use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::Full;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
@@ -46,6 +50,13 @@ impl Listener {
         Ok(Self { socket, room: Arc::new(Semaphore::new(max_connections)) })
     }
 
+    /// For port-forwards: no other pod can connect, whether or not NetworkPolicies are enforced.
+    pub async fn bind_loopback(port: u16, max_connections: usize) -> anyhow::Result<Self> {
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+        let socket = socket.with_context(|| format!("listening on port {port}"))?;
+        Ok(Self { socket, room: Arc::new(Semaphore::new(max_connections)) })
+    }
+
     pub async fn accept(&self) -> Accepted {
         let permit = self.room.clone().acquire_owned().await.ok();
         loop {
@@ -72,11 +83,12 @@ pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     response
 }
 
-/// Serves small HTTP/1 requests for ever.
-pub async fn serve<F, Answer>(listener: Listener, handle: F)
+/// Serves HTTP/1 for ever.
+pub async fn serve<F, Answer, B>(listener: Listener, handle: F)
 where
     F: Fn(Request<Incoming>) -> Answer + Clone + Send + 'static,
-    Answer: Future<Output = Reply> + Send + 'static,
+    Answer: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<tower::BoxError>> + Send + 'static,
 {
     loop {
         let Accepted { stream, permit, .. } = listener.accept().await;

@@ -1,20 +1,43 @@
-//! An HTTP and HTTPS client for servers outside Fissile.
+//! An HTTP and HTTPS client, and bodies.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::Full;
+use futures::{Stream, TryStreamExt};
+use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Body, Frame};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use tokio_util::io::ReaderStream;
 
 use super::tls;
 
-pub type Client = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+pub type Client<B = Full<Bytes>> = legacy::Client<HttpsConnector<HttpConnector>, B>;
+/// A body that need not fit in memory.
+pub type Streamed = UnsyncBoxBody<Bytes, io::Error>;
 
-pub fn client() -> anyhow::Result<Client> {
+pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Streamed {
+    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+}
+
+pub fn chunks(file: std::fs::File) -> ReaderStream<tokio::fs::File> {
+    ReaderStream::with_capacity(file.into(), 256 << 10)
+}
+
+/// A whole body of at most `limit` bytes.
+pub async fn collect(body: impl Body<Error: Into<tower::BoxError>>, limit: usize) -> anyhow::Result<Bytes> {
+    Ok(Limited::new(body, limit).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes())
+}
+
+/// For Fissile's own roles. It reads no certificates, and so costs nothing to make.
+pub fn plain_client() -> legacy::Client<HttpConnector, Full<Bytes>> {
+    legacy::Client::builder(TokioExecutor::new()).build_http()
+}
+
+pub fn client<B: Body<Data: Send> + Send>() -> anyhow::Result<Client<B>> {
     let mut roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
     // Empty in Fissile's image unless SSL_CERT_FILE names a private CA.
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

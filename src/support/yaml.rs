@@ -3,8 +3,13 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-pub fn parse(text: &str) -> Result<Vec<Value>, serde_yaml::Error> {
-    serde_yaml::Deserializer::from_str(text).map(Value::deserialize).collect()
+pub fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
+    let document = |document| {
+        let mut value = serde_yaml::Value::deserialize(document)?;
+        value.apply_merge()?;
+        Ok(serde_json::to_value(value)?)
+    };
+    serde_yaml::Deserializer::from_str(text).map(document).collect()
 }
 
 /// One YAML stream of several documents.

@@ -82,7 +82,7 @@ metadata:
     containerImage: fissile.local/fissile:dev
     description: Functions as a service for Kubernetes, with cold starts in milliseconds
     operatorframework.io/suggested-namespace: fissile-system
-    operators.operatorframework.io/internal-objects: '["functionservicerecords.fission.io"]'
+    operators.operatorframework.io/internal-objects: '["canaryconfigs.fission.io","functionaliases.fission.io","functionversions.fission.io","kuberneteswatchtriggers.fission.io","messagequeuetriggers.fission.io","timetriggers.fission.io","workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
   name: fissile.v0.1.0
 spec:
   customresourcedefinitions:
@@ -156,12 +156,12 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
       version: v1
-    - description: 'Code for functions: one file or a zip, held in the object or at a URL.'
+    - description: 'Code for functions: one file, a zip or an image, ready to run or as source to build.'
       displayName: Package
       kind: Package
       name: packages.fission.io
       specDescriptors:
-      - description: An http or https address of one file or a zip. The function's pod downloads it.
+      - description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
         displayName: URL
         path: deployment.url
         x-descriptors:
@@ -243,11 +243,67 @@ spec:
         path: phase
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.phase
-      - description: Ready.
+      - description: Ready, which is about the routers, and StoreReady.
         displayName: Conditions
         path: conditions
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: CanaryConfig
+      kind: CanaryConfig
+      name: canaryconfigs.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: FunctionAlias
+      kind: FunctionAlias
+      name: functionaliases.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: FunctionVersion
+      kind: FunctionVersion
+      name: functionversions.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: KubernetesWatchTrigger
+      kind: KubernetesWatchTrigger
+      name: kuberneteswatchtriggers.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: MessageQueueTrigger
+      kind: MessageQueueTrigger
+      name: messagequeuetriggers.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: TimeTrigger
+      kind: TimeTrigger
+      name: timetriggers.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: Workflow
+      kind: Workflow
+      name: workflows.fission.io
+      specDescriptors: []
+      statusDescriptors: []
+      version: v1
+    - description: A kind of Fission's that Fissile stores but does not run.
+      displayName: WorkflowRun
+      kind: WorkflowRun
+      name: workflowruns.fission.io
+      specDescriptors: []
+      statusDescriptors: []
       version: v1
   description: |
     Fissile runs functions on demand. A function costs nothing while idle and answers its first call in milliseconds, because a warm generic pod is specialized for it. Heavy functions get a Deployment, a Service and an HPA instead.
@@ -263,6 +319,15 @@ spec:
     spec:
       clusterPermissions:
       - rules:
+        - apiGroups:
+          - apiextensions.k8s.io
+          resourceNames:
+          - packages.fission.io
+          resources:
+          - customresourcedefinitions
+          verbs:
+          - list
+          - watch
         - apiGroups:
           - ''
           resources:
@@ -400,6 +465,45 @@ spec:
           - functionservicerecords/status
           verbs:
           - update
+        - apiGroups:
+          - fission.io
+          resources:
+          - canaryconfigs
+          - functionaliases
+          - functionversions
+          - kuberneteswatchtriggers
+          - messagequeuetriggers
+          - timetriggers
+          - workflows
+          - workflowruns
+          verbs:
+          - list
+          - watch
+        - apiGroups:
+          - fission.io
+          resources:
+          - canaryconfigs/status
+          - functionaliases/status
+          - functionversions/status
+          - kuberneteswatchtriggers/status
+          - messagequeuetriggers/status
+          - timetriggers/status
+          - workflows/status
+          - workflowruns/status
+          verbs:
+          - update
+        - apiGroups:
+          - batch
+          resources:
+          - jobs
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - update
+          - patch
+          - delete
         - apiGroups:
           - fission.io
           resources:

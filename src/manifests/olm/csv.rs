@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Release, csv_name};
 use crate::{
+    api::unsupported::KINDS,
     manifests::{
         Install,
         rbac::{Scope, rules},
@@ -77,6 +78,8 @@ fn examples(release: &Release) -> anyhow::Result<String> {
 pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Result<Value> {
     let granted = |role, scope| json!({"serviceAccountName": qualified(role), "rules": rules(role, &[scope])});
     let modes = [("AllNamespaces", true), ("OwnNamespace", true), ("SingleNamespace", true), ("MultiNamespace", false)];
+    let hidden = KINDS.iter().map(|kind| kind.plural).chain(["functionservicerecords"]);
+    let hidden: Vec<_> = hidden.map(|plural| format!("{plural}.fission.io")).collect();
     let mut csv = json!({
         "apiVersion": "operators.coreos.com/v1alpha1",
         "kind": "ClusterServiceVersion",
@@ -87,7 +90,7 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
             "containerImage": install.image,
             "description": env!("CARGO_PKG_DESCRIPTION"),
             "operatorframework.io/suggested-namespace": install.namespace,
-            "operators.operatorframework.io/internal-objects": r#"["functionservicerecords.fission.io"]"#,
+            "operators.operatorframework.io/internal-objects": json!(hidden).to_string(),
         }},
         "spec": {
             "displayName": "Fissile",

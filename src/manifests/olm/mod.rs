@@ -39,7 +39,7 @@ fn csv_name(version: &str) -> String {
 }
 
 pub fn files(install: &Install, release: &Release) -> anyhow::Result<Vec<File>> {
-    let (crds, [role, binding]) = (crds::all(), rbac::home(None));
+    let (crds, [role, binding, upload, everyone]) = (crds::all(), rbac::home(None));
     let csv = csv::build(install, release, &crds)?;
     let labels = [
         ("mediatype.v1", "registry+v1"),
@@ -57,7 +57,13 @@ pub fn files(install: &Install, release: &Release) -> anyhow::Result<Vec<File>> 
         yaml_file("olm/samples/install.yaml".into(), &subscription(install, release))?,
     ];
     // A CSV's `permissions` become cluster-wide in all-namespaces mode, so rights at home are a Role of their own.
-    let manifests = [("clusterserviceversion", csv), ("role", role), ("rolebinding", binding)];
+    let manifests = [
+        ("clusterserviceversion", csv),
+        ("role", role),
+        ("rolebinding", binding),
+        ("upload.role", upload),
+        ("upload.rolebinding", everyone),
+    ];
     let manifests = manifests.map(|(kind, object)| (format!("{PACKAGE}.{kind}.yaml"), object));
     for (name, object) in manifests.into_iter().chain(crds.into_iter().map(|crd| (crds::file_name(&crd), crd))) {
         files.push(yaml_file(format!("olm/bundle/manifests/{name}"), &[object])?);

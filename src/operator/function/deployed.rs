@@ -101,6 +101,7 @@ pub fn run(
         revision,
         supply,
         scalable: Some(scalable),
+        build: None,
     })
 }
 

@@ -33,13 +33,15 @@ struct Outlook {
     revision: String,
     supply: Verdict,
     scalable: Option<Verdict>,
+    /// Why it runs an earlier build of its Package.
+    build: Option<Verdict>,
     /// Pods that must serve before it first counts as Ready.
     awaited_pods: u32,
 }
 
 impl Outlook {
     fn without_pods(plan: Plan, supply: Verdict) -> Self {
-        Self { plan, revision: String::new(), supply, scalable: None, awaited_pods: 0 }
+        Self { plan, revision: String::new(), supply, scalable: None, build: None, awaited_pods: 0 }
     }
 
     fn blocked(problem: Problem) -> Self {
@@ -74,10 +76,11 @@ impl Machine for FunctionMachine {
         let Some(view) = world.ledger.lock().function(id, now) else { return step };
         identity::revoke(&mut step, function, &view, world);
         let outlook = match resolve::resolve(function, world) {
-            Ok(Resolved::Pooled(pooled)) => pool_outlook(function, pooled),
-            Ok(Resolved::Dedicated(dedicated)) => {
-                deployed::run(&mut step, function, dedicated, &view, world).unwrap_or_else(Outlook::blocked)
-            }
+            Ok((Resolved::Pooled(pooled), build)) => Outlook { build, ..pool_outlook(function, pooled) },
+            Ok((Resolved::Dedicated(dedicated), build)) => Outlook {
+                build,
+                ..deployed::run(&mut step, function, dedicated, &view, world).unwrap_or_else(Outlook::blocked)
+            },
             Err(Unresolved::Unread(sources)) => {
                 step.actions.extend(sources.into_iter().map(Action::Read));
                 return step;
@@ -103,6 +106,7 @@ fn pool_outlook(function: &Function, Pooled { environment, runtime, assignment }
         revision: assignment.claim.revision.clone(),
         supply: resolve::supply(&environment),
         scalable: None,
+        build: None,
         awaited_pods: function.spec.provisioned(),
         plan: Plan::Pool(PoolPlan {
             environment: uid(&environment.metadata).into(),

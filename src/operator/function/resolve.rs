@@ -13,23 +13,34 @@ use super::workload::code_name;
 use crate::{
     api::{
         Environment, Function,
+        archive::{ArchiveId, Payload},
         common::{Problem, condition, same_namespace},
         environment::{EnvironmentPhase, SUPPLYING},
         function::{Executor, Mount},
-        package::Payload,
+        labels,
     },
     operator::{
         conditions::Verdict,
         environment::active_runtime,
+        package::{self, Supply},
         pod::{dedicated::MOUNTED_CODE, policy::keep_keys_private, template::Template},
         sources::{Content, Lookup, Source, SourceKind},
         world::{World, term},
     },
-    protocol::fetcher::{Assignment, Blob, Claim, Code, File, MAX_FILE_BYTES},
+    protocol::fetcher::{Assignment, Blob, Claim, Code, File, Login, MAX_FILE_BYTES},
     support::kubernetes::{Key, uid},
 };
 
 type Contents = BTreeMap<Source, Content>;
+
+/// The Package's part: while its newest source is being built or does not build, the function runs the last good one.
+#[derive(Default)]
+struct Supplied {
+    code: Code,
+    archive: Option<ArchiveId>,
+    pull_secrets: Vec<String>,
+    caveat: Option<Verdict>,
+}
 
 pub enum Resolved {
     Pooled(Pooled),
@@ -112,7 +123,8 @@ fn not_found(kind: &str, key: &Key) -> Problem {
     Problem::new(&format!("{kind}NotFound"), message)
 }
 
-pub fn resolve(function: &Function, world: &World) -> Result<Resolved, Unresolved> {
+/// The verdict is there if the code is not yet what its Package asks for.
+pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<Verdict>), Unresolved> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
     same_namespace("environment", &spec.environment.namespace, &key.namespace)?;
     same_namespace("package.packageref", &spec.package.packageref.namespace, &key.namespace)?;
@@ -123,29 +135,34 @@ pub fn resolve(function: &Function, world: &World) -> Result<Resolved, Unresolve
         let template = Template::of_container(function, world)?;
         let revision =
             dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, world);
-        return Ok(Resolved::Dedicated(Dedicated { template, revision, code: None }));
+        return Ok((Resolved::Dedicated(Dedicated { template, revision, code: None }), None));
     }
     let environment_key = key.sibling(&spec.environment.name);
     let environment =
         world.environments.get(&environment_key).ok_or_else(|| not_found("Environment", &environment_key))?;
-    let assignment = Assignment {
+    let Supplied { code, archive, pull_secrets, caveat } = code(function, world)?;
+    let logins = logins(&key, &pull_secrets, world)?;
+    let mut assignment = Assignment {
         claim: Claim {
             function: uid(&function.metadata).into(),
             namespace: key.namespace,
             name: key.name,
             revision: String::new(),
         },
-        code: code(function, world)?,
+        code,
         entry_point: spec.package.function_name.clone(),
         interface: environment.spec.interface(),
         keep_archive: environment.spec.keeparchive,
         ..Assignment::default()
     };
     let contents = contents(function, world)?;
-    match spec.executor() {
-        Executor::Poolmgr => pooled(function, environment, assignment, &contents, world).map(Resolved::Pooled),
-        _ => Ok(Resolved::Dedicated(newdeploy(function, &environment, assignment, &contents, world)?)),
+    if spec.executor() == Executor::Poolmgr {
+        assignment.logins = logins.into_iter().map(|(_, _, content)| Login::Inline(content)).collect();
+        return Ok((Resolved::Pooled(pooled(function, environment, assignment, &contents, world)?), caveat));
     }
+    let mut dedicated = newdeploy(function, &environment, assignment, &logins, &contents, world)?;
+    archive.into_iter().for_each(|id| dedicated.template.annotations[labels::ARCHIVE] = json!(id));
+    Ok((Resolved::Dedicated(dedicated), caveat))
 }
 
 /// Changing what goes into a revision replaces every warm pod at the next upgrade.
@@ -178,6 +195,7 @@ fn newdeploy(
     function: &Function,
     environment: &Environment,
     mut assignment: Assignment,
+    logins: &[PullSecret],
     contents: &Contents,
     world: &World,
 ) -> Result<Dedicated, Problem> {
@@ -186,6 +204,7 @@ fn newdeploy(
     };
     let template = Template::of(environment, world).map_err(invalid)?;
     let mut template = template.dedicate(function, environment.spec.termination_grace_period.is_some());
+    assignment.logins = logins.iter().map(|(secret, key, _)| template.mount_login(secret, key)).collect();
     // The kubelet places the files, but two in one folder are as much a mistake here.
     [SourceKind::Secret, SourceKind::ConfigMap]
         .into_iter()
@@ -220,19 +239,51 @@ fn dedicated_revision(
         variables,
         folders
     ]);
-    sign(&json!([pod, code, entry_point, interface, keep_archive, contents]), world)
+    let identity = json!([pod, code, entry_point, interface, keep_archive, contents]);
+    // Here they only name the pull secrets, which the pod mounts.
+    sign(&if assignment.logins.is_empty() { identity } else { json!([identity, assignment.logins]) }, world)
 }
 
-fn code(function: &Function, world: &World) -> Result<Code, Problem> {
+fn code(function: &Function, world: &World) -> Result<Supplied, Unresolved> {
     let (spec, key) = (&function.spec, Key::of(&function.metadata).sibling(&function.spec.package.packageref.name));
     if !spec.code.is_empty() {
-        return Ok(Code::Inline(Blob(spec.code.clone().into())));
+        return Ok(Supplied { code: Code::Inline(Blob(spec.code.clone().into())), ..Default::default() });
     }
-    match world.packages.get(&key).ok_or_else(|| not_found("Package", &key))?.spec.payload() {
-        Ok(Payload::Literal(bytes)) => Ok(Code::Inline(Blob(bytes.into()))),
-        Ok(Payload::Url { url, sha256 }) => Ok(Code::Url { url, sha256 }),
-        Err(problem) => Err(Problem::new("PackageNotReady", format!("Package {:?}: {problem}", key.name))),
-    }
+    let package = world.packages.get(&key).ok_or_else(|| not_found("Package", &key))?;
+    let Supply { payload, current } = package::supply(&package, world).ok_or(Unresolved::Unread(Vec::new()))?;
+    let ((payload, code), caveat) = match (payload, current) {
+        (Some(payload), current) => (payload, Some(current).filter(|current| *current != Verdict::Good)),
+        (None, Verdict::Bad(problem)) => return Err(Unresolved::Blocked(problem)),
+        (None, Verdict::Pending(problem)) => return Err(Unresolved::Pending(problem)),
+        (None, Verdict::Good) => return Err(Unresolved::Unread(Vec::new())),
+    };
+    Ok(match payload {
+        Payload::Stored(id) => Supplied { code, caveat, archive: Some(id), ..Default::default() },
+        Payload::Oci { pull_secrets, .. } => Supplied { code, caveat, pull_secrets, ..Default::default() },
+        _ => Supplied { code, caveat, ..Default::default() },
+    })
+}
+
+/// A Secret's name, the key that holds a Docker configuration, and that configuration.
+type PullSecret = (String, &'static str, Blob);
+
+fn logins(function: &Key, secrets: &[String], world: &World) -> Result<Vec<PullSecret>, Unresolved> {
+    let login = |name: &String| {
+        keep_keys_private(&json!(name), &function.namespace, world)?;
+        let source = Source { kind: SourceKind::Secret, key: function.sibling(name) };
+        let content = match source.look_up(world) {
+            Lookup::Missing => return Err(not_found("Secret", &source.key).into()),
+            Lookup::Unread => return Err(Unresolved::Unread(vec![source])),
+            Lookup::Found(content) => content,
+        };
+        let found = [".dockerconfigjson", ".dockercfg"]
+            .into_iter()
+            .find_map(|key| Some((name.clone(), key, content.get(key)?.clone())));
+        let message =
+            format!("Secret {name:?} is no pull secret; make it with `kubectl create secret docker-registry`");
+        Ok(found.ok_or_else(|| Problem::new("PackageNotReady", message))?)
+    };
+    secrets.iter().collect::<BTreeSet<_>>().into_iter().map(login).collect()
 }
 
 fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> {

@@ -38,6 +38,9 @@ pub fn write(
         (Verdict::Bad(problem), _) => {
             (if is_invalid(&problem) { Phase::Invalid } else { Phase::Waiting }, Verdict::Bad(problem))
         }
+        _ if let Some(build) = outlook.build => {
+            (if matches!(build, Verdict::Bad(_)) { Phase::Failed } else { Phase::Updating }, build)
+        }
         (_, Some(RecordStatus { load_failure: Some(problem), .. })) => (Phase::Failed, Verdict::Bad(problem.clone())),
         (pending @ Verdict::Pending(_), _) => (Phase::Waiting, pending),
         // The record is a moment behind, and its next write wakes this machine.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{labels, platform::PlatformSpec},
     operator::{
-        ROUTER,
+        OPERATOR, ROUTER,
         action::owned_metadata,
         pod::{
             merge::merge,
@@ -14,7 +14,11 @@ use crate::{
         },
         world::Settings,
     },
-    protocol::{ADMIN_PORT, OPERATOR_PORT, router::PUBLIC_PORT},
+    protocol::{
+        ADMIN_PORT, OPERATOR_PORT,
+        router::PUBLIC_PORT,
+        store::{GRANTED_PORT, STORE},
+    },
 };
 
 /// The ConfigMap from which routers read the operator's CA.
@@ -34,7 +38,11 @@ fn selector(role: &str) -> Value {
 }
 
 fn main_port(role: &str) -> u16 {
-    if role == ROUTER { PUBLIC_PORT } else { OPERATOR_PORT }
+    match role {
+        ROUTER => PUBLIC_PORT,
+        STORE => GRANTED_PORT,
+        _ => OPERATOR_PORT,
+    }
 }
 
 /// The DeploymentSpec that the roles have in common.
@@ -75,7 +83,12 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn metadata(&self, name: &str, role: &str) -> Value {
+    pub(super) fn pull_secrets(&self) -> Value {
+        let own_pod = self.operator.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+        json!(own_pod.and_then(|pod| pod.image_pull_secrets.as_ref()))
+    }
+
+    pub(super) fn metadata(&self, name: &str, role: &str) -> Value {
         owned_metadata(self.operator, name, role_labels(role))
     }
 
@@ -85,22 +98,21 @@ impl Builder<'_> {
 
     pub fn router(&self) -> Value {
         let (router, mut spec) = (&self.spec.router, deployment_spec(ROUTER, &self.settings.image));
-        let own_pod = self.operator.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
         merge(
             &mut spec,
             &json!({"replicas": router.count(), "template": {
-                "metadata": {"labels": {labels::MANAGED_BY: labels::FISSILE}},
+                "metadata": {"labels": {labels::MANAGED_BY: labels::FISSILE, labels::APPLICATION: "fission-router"}},
                 "spec": {
                     // A router leaves as soon as its last call ends; this is the most that it waits.
                     "terminationGracePeriodSeconds": 300,
-                    "imagePullSecrets": own_pod.and_then(|pod| pod.image_pull_secrets.as_ref()),
+                    "imagePullSecrets": self.pull_secrets(),
                     "nodeSelector": router.node_selector,
                     "tolerations": router.tolerations,
                     "volumes": [credentials_volume(CA_CONFIG_MAP)],
                     "containers": [{
                         "name": ROUTER,
                         "args": self.router_arguments(),
-                    "env": [field_variable("POD_UID", "metadata.uid")],
+                        "env": [field_variable("POD_UID", "metadata.uid")],
                         "volumeMounts": [credentials_mount()],
                         "resources": router.resources.requirements(),
                     }],
@@ -132,10 +144,11 @@ impl Builder<'_> {
         let mut service = json!({"metadata": self.metadata(role, role), "spec": {
             "type": "ClusterIP",
             "selector": {labels::ROLE: role},
-            "ports": [{"name": name, "port": port, "targetPort": "main"}],
+            "ports": [{"name": name, "port": port, "targetPort": main_port(role)}],
         }});
         if role == ROUTER {
             let router = &self.spec.router;
+            service["metadata"]["labels"][labels::APPLICATION] = "fission-router".into();
             merge(
                 &mut service,
                 &json!({"metadata": {"annotations": router.service_annotations}, "spec": {"type": router.service_type}}),
@@ -151,10 +164,10 @@ impl Builder<'_> {
         json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
     }
 
-    /// Anyone may call a router and scrape metrics; only Fissile's own pods may reach the operator.
+    /// Anyone may call a router or the store, and scrape metrics; only Fissile's own pods may reach the operator.
     pub fn network_policy(&self, role: &str) -> Value {
         let mut main = json!({"ports": [{"port": main_port(role)}]});
-        if role != ROUTER {
+        if role == OPERATOR {
             main["from"] = json!([{"namespaceSelector": {}, "podSelector": {"matchLabels": {labels::MANAGED_BY: labels::FISSILE}}}]);
         }
         let spec = json!({"podSelector": selector(role), "policyTypes": ["Ingress"], "ingress": [main, {"ports": [{"port": ADMIN_PORT}]}]});

@@ -1,9 +1,10 @@
-//! The Platform state machine: it runs the router, and all else of Fissile but the operator's own Deployment.
+//! The Platform state machine: it runs the router, the store, and all else of Fissile but the operator's own Deployment.
 //!
 //! The Platform object is optional, so the machine steps on that Deployment, which also owns what it makes: removing
 //! the operator removes the rest, with no finalizer.
 
 pub mod builders;
+pub mod store;
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -20,7 +21,7 @@ use crate::{
     api::{
         Platform,
         common::{Problem, READY},
-        platform::{PlatformPhase as Phase, PlatformStatus},
+        platform::{PlatformPhase as Phase, PlatformStatus, STORE_READY},
     },
     support::kubernetes::Key,
 };
@@ -51,6 +52,9 @@ impl Machine for PlatformMachine {
             settled &= step.ensure(&home.budgets, make.disruption_budget(role));
             settled &= step.ensure(&home.network_policies, make.network_policy(role));
         }
+        let before = step.actions.len();
+        make.run_store(&mut step, world);
+        let store_settled = step.actions.len() == before;
         let router = home.deployments.get(&key.sibling(ROUTER));
         let wanted = spec.router.count();
         if let Some(router) =
@@ -59,7 +63,7 @@ impl Machine for PlatformMachine {
             step.scale(&**router, wanted);
             settled = false;
         }
-        let refusal = world.refusal(&operator.metadata).filter(|_| !settled);
+        let refusal = world.refusal(&operator.metadata).filter(|_| !settled || !store_settled);
         if let Some(platform) = platform {
             write_status(&mut step, &platform, router.as_deref(), settled, refusal, world, now);
         }
@@ -87,6 +91,7 @@ fn write_status(
         && seen.observed_generation == router.and_then(|router| router.metadata.generation)
         && [seen.replicas, seen.updated_replicas, seen.ready_replicas] == [wanted; 3];
     let refused = seen.conditions.iter().flatten().find(|it| it.type_ == "ReplicaFailure" && it.status == "True");
+    let (refusal, store_refusal) = if settled { (None, refusal) } else { (refusal, None) };
     let trouble = (refusal.or_else(|| Some(Problem::new("PodRefused", refused?.message.clone()?))))
         .or_else(|| world.router_pods.all().iter().find_map(|pod| PodFacts::of(pod).obstacle));
     let mut conditions = Conditions::new(&platform.metadata, old.map(|old| &*old.conditions), now);
@@ -96,6 +101,11 @@ fn write_status(
         None => (Phase::Rolling, Verdict::pending("Rolling", "waiting for every router to run these settings")),
     };
     conditions.set(READY, ready);
+    let store = match store_refusal.or_else(|| store::obstacle(world)) {
+        None => Verdict::Good,
+        Some(problem) => Verdict::Pending(problem),
+    };
+    conditions.set(STORE_READY, store);
     let status = PlatformStatus {
         observed_generation: platform.metadata.generation.unwrap_or_default(),
         phase: Some(phase),

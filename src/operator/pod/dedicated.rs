@@ -1,5 +1,7 @@
 //! The pods of a function that has a Deployment: an Environment's pod that specializes itself, or the user's own image.
 
+use std::path::Path;
+
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ use super::{
 use crate::{
     api::{Function, common::Problem, labels},
     operator::{action::hash, world::World},
-    protocol::fetcher::{Assignment, CONFIGS_DIR, FETCHER_PORT, SECRETS_DIR, SERVING_PATH},
+    protocol::fetcher::{Assignment, CONFIGS_DIR, FETCHER_PORT, Login, SECRETS_DIR, SERVING_PATH},
     support::kubernetes::Key,
 };
 
@@ -62,6 +64,18 @@ impl Template {
                 json!({"name": "fissile-code", "mountPath": MOUNTED_CODE.0}),
             );
         }
+    }
+
+    /// Gives the fetcher, and only it, one key of a pull secret.
+    pub fn mount_login(&mut self, secret: &str, key: &str) -> Login {
+        let volume = format!("fissile-login-{}", labels::short_hash(secret.as_bytes()));
+        let folder = Path::new("/var/run").join(&volume);
+        append(&mut self.spec["volumes"], json!({"name": volume, "secret": {"secretName": secret}}));
+        append(
+            &mut self.spec["containers"][1]["volumeMounts"],
+            json!({"name": volume, "mountPath": folder, "readOnly": true}),
+        );
+        Login::Mounted(folder.join(key))
     }
 
     /// The user's own image, with no fetcher.

@@ -201,7 +201,7 @@ fn base(runtime: &str, ca_config_map: &str, world: &World) -> Value {
 
 /// Fills in what the `restricted` Pod Security level asks for. `runAsNonRoot` would stop Fission's root runtimes, so
 /// it is set only where the namespace demands it.
-pub(super) fn harden(pod: &mut Value, restricted: bool, has_identity: bool) {
+pub fn harden(pod: &mut Value, restricted: bool, has_identity: bool) {
     let default = |slot: &mut Value, value: Value| {
         if slot.is_null() {
             *slot = value;

@@ -195,7 +195,7 @@ impl Simulation {
 }
 
 fn run(seed: u64) {
-    let executors = [["poolmgr", "poolmgr"], ["poolmgr", "newdeploy"]][usize::from(seed % 3 == 0)];
+    let executors = [["poolmgr", "poolmgr"], ["poolmgr", "newdeploy"]][usize::from(seed.is_multiple_of(3))];
     let (mut fresh, mut worn) = (Simulation::new(seed), Simulation::new(seed));
     fresh.install(executors);
     worn.install(["poolmgr"; 2]);

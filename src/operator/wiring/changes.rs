@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    api::{Environment, Function, HTTPTrigger, Platform},
+    api::{Environment, Function, HTTPTrigger, Package, Platform, labels},
     operator::{
         OPERATOR,
         action::MachineId as Id,
@@ -18,8 +18,8 @@ use crate::{
         sources::{Content, Source, SourceKind},
         world::{World, term},
     },
-    protocol::{fetcher::Blob, router::PUBLIC_PORT},
-    support::kubernetes::{Key, Watched, uid},
+    protocol::{fetcher::Blob, router::PUBLIC_PORT, store::STORE},
+    support::kubernetes::{Key, Watched, label, uid},
 };
 
 /// Builds the ledger from the caches, on becoming leader.
@@ -85,6 +85,45 @@ pub fn environment_changed(hub: &Hub, key: &Key, delta: &Delta<Environment>) {
     };
     if gist(&delta.0) != gist(&delta.1) {
         wake_referrers(hub, &term("Environment", key));
+        wake_packages(hub, hub.world.packages.find(&term("Environment", key)));
+    }
+}
+
+/// Wakes these Packages and their functions.
+pub fn wake_packages(hub: &Hub, packages: Vec<Arc<Package>>) {
+    packages.iter().for_each(|package| wake_package(hub, Key::of(&package.metadata)));
+}
+
+fn wake_package(hub: &Hub, key: Key) {
+    wake_referrers(hub, &term("Package", &key));
+    hub.wake(Id::Package, key);
+}
+
+pub fn package_changed(hub: &Hub, key: &Key, (old, _): &Delta<Package>) {
+    wake_package(hub, key.clone());
+    let oci = old.iter().flat_map(|old| &old.spec.deployment.oci);
+    let secrets = oci.flat_map(|oci| oci.image_pull_secrets.iter().flatten());
+    forget_unused(hub, secrets.map(|secret| Source { kind: SourceKind::Secret, key: key.sibling(&secret.name) }));
+}
+
+fn forget_unused(hub: &Hub, sources: impl Iterator<Item = Source>) {
+    let world = &hub.world;
+    let unused = |term: String| world.functions.keys(&term).is_empty() && world.packages.keys(&term).is_empty();
+    sources.filter(|source| unused(source.term())).for_each(|source| world.sources.forget(&source));
+}
+
+pub fn build_pod_changed(hub: &Hub, key: &Key, (old, new): &Delta<Pod>) {
+    let references = old.iter().chain(new).flat_map(|pod| pod.metadata.owner_references.iter().flatten());
+    for job in references.filter_map(|owner| hub.world.jobs.get(&key.sibling(&owner.name))) {
+        wake_owners(hub, key, &(None, Some(job)));
+    }
+}
+
+/// Builds and uploads wait for the store.
+pub fn store_changed<K: Watched>(hub: &Hub, key: &Key, delta: &Delta<K>) {
+    wake_platform(hub, key, delta);
+    if delta.0.iter().chain(&delta.1).any(|object| label(object.meta(), labels::ROLE) == STORE) {
+        hub.world.packages.all().iter().for_each(|package| hub.wake(Id::Package, Key::of(&package.metadata)));
     }
 }
 
@@ -98,11 +137,7 @@ pub fn function_changed(hub: &Hub, key: &Key, delta: &Delta<Function>) {
     if delta.1.is_none() {
         hub.metrics.forget(key);
     }
-    for source in delta.0.iter().flat_map(|old| function::sources(old)) {
-        if hub.world.functions.keys(&source.term()).is_empty() {
-            hub.world.sources.forget(&source);
-        }
-    }
+    forget_unused(hub, delta.0.iter().flat_map(|old| function::sources(old)));
 }
 
 pub fn trigger_changed(hub: &Hub, key: &Key, (old, new): &Delta<HTTPTrigger>) {
@@ -124,12 +159,14 @@ pub fn source_changed(hub: &Hub, kind: SourceKind, key: &Key) {
     let source = Source { kind, key: key.clone() };
     hub.world.sources.forget(&source);
     wake_referrers(hub, &source.term());
+    wake_packages(hub, hub.world.packages.find(&source.term()));
 }
 
 pub fn source_read(hub: &Hub, source: Source, read: (u64, Content)) {
     let term = source.term();
     hub.world.sources.store(source, read);
     wake_referrers(hub, &term);
+    wake_packages(hub, hub.world.packages.find(&term));
 }
 
 pub fn wake_referrers(hub: &Hub, term: &str) {
@@ -141,12 +178,15 @@ pub fn owners<'a, K: Watched>(key: &'a Key, (old, new): &'a Delta<K>) -> impl It
     references.filter_map(|owner| match owner.kind.as_str() {
         "Environment" => Some((Id::Environment, key.sibling(&owner.name))),
         "Function" => Some((Id::Function, key.sibling(&owner.name))),
+        "Package" => Some((Id::Package, key.sibling(&owner.name))),
         _ => None,
     })
 }
 
 pub fn wake_owners<K: Watched>(hub: &Hub, key: &Key, delta: &Delta<K>) {
-    owners(key, delta).for_each(|(machine, owner)| hub.wake(machine, owner));
+    for (machine, owner) in owners(key, delta) {
+        if machine == Id::Package { wake_package(hub, owner) } else { hub.wake(machine, owner) }
+    }
 }
 
 /// Publishes the CAs, if they have changed.
@@ -159,6 +199,7 @@ pub fn trust(hub: &Hub, bundle: String) {
 
 pub fn wake_namespace(hub: &Hub, namespace: &str) {
     hub.world.environments.keys(namespace).into_iter().for_each(|key| hub.wake(Id::Environment, key));
+    wake_packages(hub, hub.world.packages.find(namespace));
     wake_referrers(hub, &term("Namespace", &Key::new("", namespace)));
 }
 
@@ -168,8 +209,10 @@ pub fn wake_platform<K: Watched>(hub: &Hub, _: &Key, _: &Delta<K>) {
 
 pub fn platform_changed(hub: &Hub, key: &Key, delta: &Delta<Platform>) {
     wake_platform(hub, key, delta);
-    let via_service = |platform: &Option<Arc<Platform>>| platform.as_ref().is_some_and(|it| it.spec.route_via_service);
-    if via_service(&delta.0) != via_service(&delta.1) {
+    let for_functions = |platform: &Option<Arc<Platform>>| {
+        platform.as_ref().map(|it| (it.spec.route_via_service, it.spec.insecure_registries.clone())).unwrap_or_default()
+    };
+    if for_functions(&delta.0) != for_functions(&delta.1) {
         hub.world.functions.all().iter().for_each(|function| hub.wake(Id::Function, Key::of(&function.metadata)));
     }
 }

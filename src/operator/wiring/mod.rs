@@ -10,10 +10,12 @@ use k8s_openapi::{
     api::{
         apps::v1::{Deployment, ReplicaSet},
         autoscaling::v2::HorizontalPodAutoscaler,
-        core::v1::{ConfigMap, Namespace, Pod, Secret, Service, ServiceAccount},
+        batch::v1::Job,
+        core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
         networking::v1::NetworkPolicy,
         policy::v1::PodDisruptionBudget,
     },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, api::DynamicObject, core::PartialObjectMeta};
 use kube_runtime::watcher;
@@ -21,21 +23,24 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-pub use self::changes::{activate, source_read, trust};
+pub use self::changes::{activate, source_read, trust, wake_packages};
 use self::changes::{
-    environment_changed, expect_routers, function_changed, owners, platform_changed, pod_changed, source_changed, tell,
-    trigger_changed, wake_namespace, wake_owners, wake_platform, wake_referrers,
+    build_pod_changed, environment_changed, expect_routers, function_changed, owners, package_changed,
+    platform_changed, pod_changed, source_changed, store_changed, tell, trigger_changed, wake_namespace, wake_owners,
+    wake_platform, wake_referrers,
 };
 use super::{
     ROUTER,
     action::MachineId as Id,
     cache::{Cache, Delta},
     hub::Hub,
+    platform::store::CLAIM_OWNER,
     sources::SourceKind,
     world::{World, term},
 };
 use crate::{
     api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, labels},
+    protocol::store::STORE,
     support::kubernetes::{Change, Key, Watched, label, scoped, uid, watch, watch_metadata},
 };
 
@@ -57,6 +62,12 @@ const ROUTER_PODS: Wire<Pod> = Wire {
     },
 };
 const OWN_CONFIG_MAPS: Wire<ConfigMap> = Wire { cache: |world| &world.own_config_maps, changed: wake_owners };
+const JOBS: Wire<Job> = Wire { cache: |world| &world.jobs, changed: wake_owners };
+const BUILD_PODS: Wire<Pod> = Wire { cache: |world| &world.build_pods, changed: build_pod_changed };
+const STORE_PODS: Wire<Pod> = Wire { cache: |world| &world.store_pods, changed: store_changed };
+const DEFINITIONS: Wire<PartialObjectMeta<CustomResourceDefinition>> =
+    Wire { cache: |world| &world.definitions, changed: wake_platform };
+const HOME_CLAIMS: Wire<PersistentVolumeClaim> = Wire { cache: |world| &world.home.claims, changed: store_changed };
 const NETWORK_POLICIES: Wire<NetworkPolicy> = Wire { cache: |world| &world.network_policies, changed: wake_owners };
 const DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.deployments, changed: wake_owners };
 const AUTOSCALERS: Wire<HorizontalPodAutoscaler> = Wire { cache: |world| &world.autoscalers, changed: wake_owners };
@@ -67,13 +78,7 @@ const SERVICES: Wire<Service> = Wire {
         owners(key, delta).for_each(|(_, function)| hub.wake(Id::Record, function));
     },
 };
-const PACKAGES: Wire<Package> = Wire {
-    cache: |world| &world.packages,
-    changed: |hub, key, _| {
-        hub.wake(Id::Package, key.clone());
-        wake_referrers(hub, &term("Package", key));
-    },
-};
+const PACKAGES: Wire<Package> = Wire { cache: |world| &world.packages, changed: package_changed };
 const RECORDS: Wire<FunctionServiceRecord> = Wire {
     cache: |world| &world.records,
     changed: |hub, key, _| [Id::Record, Id::Function].into_iter().for_each(|machine| hub.wake(machine, key.clone())),
@@ -95,7 +100,7 @@ const NAMESPACES: Wire<PartialObjectMeta<Namespace>> =
 const ACCOUNTS: Wire<PartialObjectMeta<ServiceAccount>> =
     Wire { cache: |world| &world.accounts, changed: |hub, key, _| wake_namespace(hub, &key.namespace) };
 const PLATFORMS: Wire<Platform> = Wire { cache: |world| &world.platforms, changed: platform_changed };
-const HOME_DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.home.deployments, changed: wake_platform };
+const HOME_DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.home.deployments, changed: store_changed };
 const HOME_SERVICES: Wire<Service> = Wire { cache: |world| &world.home.services, changed: wake_platform };
 const HOME_CONFIG_MAPS: Wire<ConfigMap> = Wire { cache: |world| &world.home.config_maps, changed: wake_platform };
 const HOME_BUDGETS: Wire<PodDisruptionBudget> = Wire { cache: |world| &world.home.budgets, changed: wake_platform };
@@ -176,13 +181,13 @@ fn metadata<K>(
     wire: Wire<PartialObjectMeta<K>>,
     hub: &Arc<Hub>,
     api: Api<PartialObjectMeta<K>>,
-    selector: &str,
+    config: watcher::Config,
 ) -> Synced
 where
     PartialObjectMeta<K>: Watched,
 {
     let (handle, synced) = wire.handler(hub);
-    tokio::spawn(watch_metadata(api, selecting(selector), handle));
+    tokio::spawn(watch_metadata(api, config, handle));
     synced
 }
 
@@ -207,16 +212,26 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
         NETWORK_POLICIES.watch(hub, client, scope, &own),
         PODS.watch(hub, client, scope, &format!("{own},{}", labels::EXECUTOR_TYPE)),
         ROUTER_PODS.watch(hub, client, home, &routers),
+        JOBS.watch(hub, client, scope, &format!("{own},{}", labels::BUILD)),
+        BUILD_PODS.watch(hub, client, scope, &format!("{own},{}", labels::BUILD)),
+        STORE_PODS.watch(hub, client, home, &format!("{}={STORE}", labels::ROLE)),
+        HOME_CLAIMS.watch(hub, client, home, labels::ROLE),
         HOME_DEPLOYMENTS.watch(hub, client, home, labels::ROLE),
         HOME_SERVICES.watch(hub, client, home, labels::ROLE),
         HOME_CONFIG_MAPS.watch(hub, client, home, labels::ROLE),
         HOME_BUDGETS.watch(hub, client, home, labels::ROLE),
         HOME_POLICIES.watch(hub, client, home, labels::ROLE),
         platforms,
-        metadata(ACCOUNTS, hub, scoped(client, scope), &format!("{}=true", labels::ALLOW_FUNCTIONS)),
-        metadata(NAMESPACES, hub, Api::all(client.clone()), ""),
-        metadata(SECRETS, hub, scoped(client, scope), ""),
-        metadata(CONFIG_MAPS, hub, scoped(client, scope), ""),
+        metadata(ACCOUNTS, hub, scoped(client, scope), selecting(&format!("{}=true", labels::ALLOW_FUNCTIONS))),
+        metadata(
+            DEFINITIONS,
+            hub,
+            Api::all(client.clone()),
+            selecting("").fields(&format!("metadata.name={CLAIM_OWNER}")),
+        ),
+        metadata(NAMESPACES, hub, Api::all(client.clone()), selecting("")),
+        metadata(SECRETS, hub, scoped(client, scope), selecting("")),
+        metadata(CONFIG_MAPS, hub, scoped(client, scope), selecting("")),
     ])
     .await;
 }
@@ -241,6 +256,8 @@ fn wire(kind: &str, at_home: bool) -> Option<&'static dyn AnyWire> {
         "ConfigMap" => &OWN_CONFIG_MAPS,
         "NetworkPolicy" => &NETWORK_POLICIES,
         "Pod" => &PODS,
+        "Job" => &JOBS,
+        "PersistentVolumeClaim" => &HOME_CLAIMS,
         _ => return None,
     })
 }

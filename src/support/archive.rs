@@ -16,11 +16,11 @@ pub const EXECUTABLE: u32 = 0o755;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    bytes: u64,
-    entries: usize,
+    pub bytes: u64,
+    pub entries: usize,
 }
 
-const MAX_DEPTH: usize = 100;
+pub const MAX_DEPTH: usize = 100;
 pub const LIMITS: Limits = Limits { bytes: 2 << 30, entries: 200_000 };
 
 #[derive(Debug, thiserror::Error)]
@@ -29,11 +29,11 @@ pub enum Error {
     Escapes(String),
     #[error("the zip's entry {0:?} is a symbolic link; zip the file that it points to instead")]
     Link(String),
-    #[error("the zip unpacks to more than {0} bytes")]
+    #[error("the archive unpacks to more than {0} bytes")]
     TooLarge(u64),
-    #[error("the zip has more than {0} files and folders")]
+    #[error("the archive has more than {0} files and folders")]
     TooMany(usize),
-    #[error("the zip nests more than {MAX_DEPTH} folders")]
+    #[error("the archive nests more than {MAX_DEPTH} folders")]
     TooDeep,
     #[error("the zip cannot be read: {0}")]
     Zip(#[from] zip::result::ZipError),
@@ -49,7 +49,7 @@ pub fn is_zip(path: &Path) -> io::Result<bool> {
 }
 
 /// The parts of a relative name. Some Windows tools separate them with backslashes.
-fn parts(name: &str) -> Result<Vec<&str>, Error> {
+pub fn parts(name: &str) -> Result<Vec<&str>, Error> {
     let parts: Vec<&str> = name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
     if name.starts_with(['/', '\\']) || parts.contains(&"..") {
         Err(Error::Escapes(name.to_owned()))
@@ -58,7 +58,7 @@ fn parts(name: &str) -> Result<Vec<&str>, Error> {
     }
 }
 
-fn folders(root: &Path, parts: &[&str]) -> io::Result<PathBuf> {
+pub fn folders(root: &Path, parts: &[&str]) -> io::Result<PathBuf> {
     let mut path = root.to_owned();
     for part in parts {
         path.push(part);
@@ -69,6 +69,12 @@ fn folders(root: &Path, parts: &[&str]) -> io::Result<PathBuf> {
         }
     }
     Ok(path)
+}
+
+/// Makes the folder, in place of what an earlier try has left there.
+pub fn empty_folder(path: &Path) -> io::Result<()> {
+    let _ = fs::remove_dir_all(path);
+    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(EXECUTABLE)))
 }
 
 /// Creates the file `name` below `root`, and the folders above it.
@@ -106,8 +112,7 @@ pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), E
             return Err(Error::TooMany(limits.entries));
         }
     }
-    let root = fs::create_dir(into).and_then(|()| fs::set_permissions(into, Permissions::from_mode(EXECUTABLE)));
-    root.map_err(|error| Error::Write(into.display().to_string(), error))?;
+    empty_folder(into).map_err(|error| Error::Write(into.display().to_string(), error))?;
     let mut room = limits.bytes;
     for index in 0..zip.len() {
         let entry = zip.by_index(index)?;

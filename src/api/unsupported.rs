@@ -1,0 +1,25 @@
+//! Fission's kinds that Fissile stores but does not run. Fission's CLI lists them, and stops if one is not known.
+
+use kube::api::{ApiResource, GroupVersionKind};
+
+pub struct Kind {
+    pub name: &'static str,
+    pub plural: &'static str,
+}
+
+pub const KINDS: [Kind; 8] = [
+    Kind { name: "CanaryConfig", plural: "canaryconfigs" },
+    Kind { name: "FunctionAlias", plural: "functionaliases" },
+    Kind { name: "FunctionVersion", plural: "functionversions" },
+    Kind { name: "KubernetesWatchTrigger", plural: "kuberneteswatchtriggers" },
+    Kind { name: "MessageQueueTrigger", plural: "messagequeuetriggers" },
+    Kind { name: "TimeTrigger", plural: "timetriggers" },
+    Kind { name: "Workflow", plural: "workflows" },
+    Kind { name: "WorkflowRun", plural: "workflowruns" },
+];
+
+impl Kind {
+    pub fn resource(&self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("fission.io", "v1", self.name), self.plural)
+    }
+}

@@ -1,0 +1,68 @@
+//! The build command: its folder, its variables and its log.
+
+use std::{
+    collections::VecDeque,
+    io::{self, Read, Write},
+    path::Path,
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{anyhow, ensure};
+use parking_lot::Mutex;
+use tokio::process::Command;
+
+use crate::protocol::build::WORK_DIR;
+
+const TAIL_BYTES: usize = 4096;
+
+/// The end of the command's output.
+#[derive(Clone, Default)]
+pub struct Tail(Arc<Mutex<VecDeque<u8>>>);
+
+impl Tail {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.0.lock().make_contiguous()).into_owned()
+    }
+
+    /// All of it also goes to the pod's log.
+    fn follow(&self, mut output: impl Read) {
+        let mut buffer = [0; 8192];
+        while let Ok(count @ 1..) = output.read(&mut buffer) {
+            let _ = io::stdout().write_all(&buffer[..count]);
+            let mut kept = self.0.lock();
+            kept.extend(&buffer[..count]);
+            let surplus = kept.len().saturating_sub(TAIL_BYTES);
+            kept.drain(..surplus);
+        }
+    }
+}
+
+pub async fn run(words: &[String], source: &Path, output: &Path, tail: &Tail) -> anyhow::Result<()> {
+    // Fission's default is `/build`, but its own builder images have only `build`.
+    let default = if Path::new("/build").is_file() { "/build" } else { "build" };
+    let (name, arguments) = words.split_first().map_or((default, words), |(name, rest)| (name, rest));
+    let folder = if source.is_dir() { source } else { Path::new(WORK_DIR) };
+    let program = if name.contains('/') { folder.join(name) } else { name.into() };
+    let (reader, writer) = io::pipe()?;
+    let mut command = Command::new(&program);
+    command.args(arguments).current_dir(folder).env("SRC_PKG", source).env("DEPLOY_PKG", output);
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).kill_on_drop(true);
+    let mut child = command.spawn().map_err(|error| {
+        let hint = match error.kind() {
+            io::ErrorKind::NotFound if program.is_file() => "; its #! line names no program, or ends in CRLF",
+            io::ErrorKind::PermissionDenied => "; make it executable, or run it as `sh FILE`",
+            _ => "",
+        };
+        anyhow!("cannot run the build command {name:?}: {error}{hint}")
+    })?;
+    drop(command);
+    let follower = tail.clone();
+    let following = tokio::task::spawn_blocking(move || follower.follow(reader));
+    let status = child.wait().await?;
+    // A daemon that the build has left may hold the pipe open.
+    let _ = tokio::time::timeout(Duration::from_millis(500), following).await;
+    ensure!(status.success(), "the build command {name:?} failed ({status})");
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Results go to standard output, and all else to standard error.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use crate::support::yaml;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Yaml,
+    Json,
+    Name,
+}
+
+/// A reader that has gone, as `head` does, ends the program quietly.
+pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => Ok(written?),
+    }
+}
+
+pub fn note(line: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", line.as_ref());
+}
+
+/// As kubectl names it: `function/hello`.
+pub fn name(object: &Value) -> String {
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    format!("{}/{}", text("/kind").to_lowercase(), text("/metadata/name"))
+}
+
+pub fn print_value(value: &Value, format: Format) -> anyhow::Result<()> {
+    print(if format == Format::Json { format!("{value:#}\n") } else { yaml::documents(std::slice::from_ref(value))? })
+}
+
+pub fn print_objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
+    print(match format {
+        Format::Yaml => yaml::documents(objects)?,
+        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Name => objects.iter().map(|object| name(object) + "\n").collect(),
+    })
+}

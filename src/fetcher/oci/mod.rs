@@ -1,0 +1,179 @@
+//! Pulls the files of an OCI package. Every manifest and layer is checked against its digest.
+//!
+//! The `oci-client` crate panics where the system has no CA certificates, as in Fissile's image.
+
+mod layers;
+mod login;
+
+use std::{
+    fs::File,
+    io::Seek,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use http::{
+    HeaderMap, HeaderValue, StatusCode,
+    header::{ACCEPT, AUTHORIZATION, WWW_AUTHENTICATE},
+};
+use serde::Deserialize;
+use url::Url;
+
+use self::{layers::Tree, login::Challenge};
+use crate::{
+    api::archive::{DEFAULT_REGISTRY, Image},
+    protocol::fetcher::Login,
+    support::{
+        download::{fetch, get, persist, succeeded},
+        web::{self, Client},
+    },
+};
+
+const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
+const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+const MAX_LAYERS: usize = 256;
+
+/// An image's manifest, or an index of them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manifest {
+    layers: Vec<Descriptor>,
+    manifests: Vec<Descriptor>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Descriptor {
+    digest: String,
+    platform: serde_json::Value,
+}
+
+impl Descriptor {
+    fn sha256(&self) -> anyhow::Result<&str> {
+        let hex = self.digest.strip_prefix("sha256:").filter(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        hex.context("the image has a digest that is not SHA-256")
+    }
+}
+
+struct Repository {
+    client: Client,
+    base: Url,
+    headers: HeaderMap,
+}
+
+/// Makes the folder `into`.
+pub async fn pull(
+    image: &Image,
+    sub_path: &str,
+    plain_http: bool,
+    logins: &[Login],
+    into: PathBuf,
+) -> anyhow::Result<()> {
+    let pulled = async {
+        let repository = Repository::open(image, plain_http, logins).await?;
+        let scratch = || tempfile::tempfile_in(into.parent().unwrap_or(Path::new("/")));
+        let mut manifest = repository.manifest(&image.sha256, &scratch()?).await?;
+        if !manifest.manifests.is_empty() {
+            manifest = repository.manifest(for_this_node(&manifest.manifests)?.sha256()?, &scratch()?).await?;
+        }
+        ensure!(manifest.layers.len() <= MAX_LAYERS, "it has more than {MAX_LAYERS} layers");
+        let mut tree = Tree::create(into.clone(), sub_path)?;
+        for layer in &manifest.layers {
+            let file = scratch()?;
+            repository.read("blobs", layer.sha256()?, &file).await?;
+            tree = tokio::task::spawn_blocking(move || tree.apply(file).map(|()| tree)).await??;
+        }
+        tree.finish()
+    };
+    pulled.await.with_context(|| format!("pulling {}/{}", image.registry, image.repository))
+}
+
+/// Code often suits any processor, so an index's only image is taken whatever it says. Attestations are no images.
+fn for_this_node(index: &[Descriptor]) -> anyhow::Result<&Descriptor> {
+    let own = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    let images: Vec<_> = index.iter().filter(|image| image.platform["os"] != "unknown").collect();
+    let suits = |image: &&Descriptor| image.platform["os"] == "linux" && image.platform["architecture"] == own;
+    match images[..] {
+        [only] => Ok(only),
+        _ => images.into_iter().find(suits).with_context(|| format!("it has no image for linux/{own}")),
+    }
+}
+
+impl Repository {
+    /// Tries each login for the registry, and then none.
+    async fn open(image: &Image, plain_http: bool, logins: &[Login]) -> anyhow::Result<Self> {
+        let host = if image.registry == DEFAULT_REGISTRY {
+            format!("registry-1.{DEFAULT_REGISTRY}")
+        } else {
+            image.registry.clone()
+        };
+        let base =
+            Url::parse(&format!("{}://{host}/v2/{}/", if plain_http { "http" } else { "https" }, image.repository))?;
+        let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFESTS))]);
+        let mut repository = Self { client: web::client()?, base, headers };
+        let Some(challenge) = repository.challenge(image).await? else { return Ok(repository) };
+        let logins = login::matching(logins, image)?;
+        for login in logins.iter().map(Some).chain([None]) {
+            if let Some(proof) = repository.answer(&challenge, login, image).await? {
+                repository.headers.insert(AUTHORIZATION, proof);
+                if repository.challenge(image).await?.is_none() {
+                    return Ok(repository);
+                }
+            }
+        }
+        match logins.len() {
+            0 => bail!("the registry wants a login, and no Secret in oci.imagePullSecrets has one for it"),
+            _ => bail!("the registry refuses the login in oci.imagePullSecrets"),
+        }
+    }
+
+    /// `None` if the registry lets this client in.
+    async fn challenge(&self, image: &Image) -> anyhow::Result<Option<Challenge>> {
+        let url = self.base.join(&format!("manifests/sha256:{}", image.sha256))?;
+        let response = persist(Default::default(), || get(&self.client, url.clone(), self.headers.clone())).await?;
+        let asked = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            .then(|| Challenge::parse(asked)))
+    }
+
+    async fn answer(
+        &self,
+        challenge: &Challenge,
+        login: Option<&HeaderValue>,
+        image: &Image,
+    ) -> anyhow::Result<Option<HeaderValue>> {
+        let Challenge::Bearer { realm, service } = challenge else { return Ok(login.cloned()) };
+        let mut url = Url::parse(realm).context("the registry names no token service")?;
+        ensure!(url.scheme() == "https" || self.base.scheme() == "http", "the registry's token service is not https");
+        url.query_pairs_mut()
+            .append_pair("scope", &format!("repository:{}:pull", image.repository))
+            .append_pair("service", service);
+        let response =
+            get(&self.client, url, login.map(|login| (AUTHORIZATION, login.clone())).into_iter().collect()).await?;
+        if response.status().is_client_error() {
+            return Ok(None);
+        }
+        let body: serde_json::Value =
+            serde_json::from_slice(&web::collect(succeeded(response)?, MAX_DOCUMENT_BYTES).await?)?;
+        let token =
+            body["token"].as_str().or(body["access_token"].as_str()).context("the token service gave no token")?;
+        Ok(Some(format!("Bearer {token}").parse()?))
+    }
+
+    async fn read(&self, kind: &str, sha256: &str, mut file: &File) -> anyhow::Result<()> {
+        let url = self.base.join(&format!("{kind}/sha256:{sha256}"))?;
+        fetch(&self.client, &url, &self.headers, Some(sha256), file).await?;
+        Ok(file.rewind()?)
+    }
+
+    async fn manifest(&self, sha256: &str, file: &File) -> anyhow::Result<Manifest> {
+        self.read("manifests", sha256, file).await?;
+        ensure!(file.metadata()?.len() <= MAX_DOCUMENT_BYTES as u64, "its manifest is over {MAX_DOCUMENT_BYTES} bytes");
+        serde_json::from_reader(std::io::BufReader::new(file)).context("its manifest cannot be read")
+    }
+}

@@ -1,0 +1,119 @@
+//! How the store is reached, and who may do what there.
+//!
+//! The store has no rights in the cluster and knows nothing of it. It shares a key with the operator, which signs a
+//! *grant* for each thing that someone may do and hands it only to the entitled namespace.
+
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+
+use crate::api::archive::{ArchiveId, STORE_PATH};
+
+/// The name of its Deployment, Service and volume claim.
+pub const STORE: &str = "store";
+/// Open to all, and takes nothing without a grant.
+pub const GRANTED_PORT: u16 = 8001;
+/// Fission's API, with no grant. It listens on loopback, so only a port-forward, which Kubernetes authorizes, reaches it.
+pub const FORWARDED_PORT: u16 = 8000;
+pub const SWEEP_PATH: &str = "/v1/sweep";
+/// The key's name in the operator's Secret, and the folder where the store finds it.
+pub const KEY: (&str, &str) = ("store.key", "/var/run/fissile");
+pub const VOLUME_DIR: &str = "/data";
+pub const MAX_ARCHIVE_BYTES: u64 = 1 << 30;
+
+pub enum Right<'a> {
+    Read(&'a ArchiveId),
+    /// Only bytes with the id's digest are taken, so it need not expire.
+    Write(&'a ArchiveId),
+    /// Any bytes for a namespace, until a Unix time: what a build will make is not known beforehand.
+    Deposit {
+        holder: &'a str,
+        until: i64,
+    },
+    /// To send the [`Sweep`] with this digest.
+    Sweep {
+        sha256: &'a str,
+        until: i64,
+    },
+}
+
+impl Right<'_> {
+    fn query(&self) -> String {
+        match self {
+            Self::Read(id) | Self::Write(id) => format!("id={id}"),
+            Self::Deposit { holder, until } => format!("holder={holder}&until={until}"),
+            Self::Sweep { sha256, until } => format!("sha256={sha256}&until={until}"),
+        }
+    }
+
+    fn signed(&self) -> String {
+        let verb = match self {
+            Self::Read(_) => "read",
+            Self::Write(_) => "write",
+            Self::Deposit { .. } => "deposit",
+            Self::Sweep { .. } => "sweep",
+        };
+        format!("{verb} {}", self.query())
+    }
+
+    pub fn grant(&self, key: &hmac::Key) -> String {
+        hex::encode(hmac::sign(key, self.signed().as_bytes()))
+    }
+
+    /// `now` is a Unix time.
+    pub fn is_granted(&self, grant: &str, key: &hmac::Key, now: i64) -> bool {
+        let expired = matches!(self, Self::Deposit { until, .. } | Self::Sweep { until, .. } if *until < now);
+        !expired && hex::decode(grant).is_ok_and(|tag| hmac::verify(key, self.signed().as_bytes(), &tag).is_ok())
+    }
+
+    /// The path and query of a request that uses this right.
+    pub fn target(&self, grant: &str) -> String {
+        let path = if matches!(self, Self::Sweep { .. }) { SWEEP_PATH } else { STORE_PATH };
+        format!("{path}?{}&grant={grant}", self.query())
+    }
+
+    /// Its address from inside the cluster, where Fissile is installed in `namespace`.
+    pub fn url(&self, namespace: &str, key: &hmac::Key) -> String {
+        format!("http://{STORE}.{namespace}.svc{}", self.target(&self.grant(key)))
+    }
+}
+
+/// The answer to an upload.
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    pub id: ArchiveId,
+}
+
+/// All that is referred to. The store answers with those of them that it lacks.
+#[derive(Serialize, Deserialize)]
+pub struct Sweep {
+    pub keep: Vec<ArchiveId>,
+    pub grace_seconds: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_is_for_one_right_under_one_key_until_it_expires() {
+        let key = |bytes| hmac::Key::new(hmac::HMAC_SHA256, bytes);
+        let [own, other] = ["own", "other"].map(|holder| ArchiveId::new(&"a".repeat(64), holder).unwrap());
+        let rights = [
+            Right::Read(&own),
+            Right::Read(&other),
+            Right::Write(&own),
+            Right::Deposit { holder: "own", until: 10 },
+            Right::Deposit { holder: "own", until: 11 },
+            Right::Deposit { holder: "other", until: 10 },
+            Right::Sweep { sha256: "all", until: 10 },
+            Right::Sweep { sha256: "none", until: 10 },
+        ];
+        for (index, right) in rights.iter().enumerate() {
+            let grant = right.grant(&key(b"key"));
+            let admitted = (0..rights.len()).filter(|other| rights[*other].is_granted(&grant, &key(b"key"), 10));
+            assert_eq!(admitted.collect::<Vec<_>>(), [index]);
+            assert!(!right.is_granted(&grant, &key(b"new"), 10) && !right.is_granted("", &key(b"key"), 10));
+            assert_eq!(right.is_granted(&grant, &key(b"key"), 12), index < 3);
+        }
+    }
+}
