@@ -55,3 +55,5 @@ download_go() {
   mkdir -p "$2"
   tar -xf "${url##*/}" -C "$2" --strip-components 1 --no-same-owner
 }
+
+download_seaweedfs() { die "SeaweedFS comes only from conda-forge: put micromamba, mamba or conda on PATH"; }

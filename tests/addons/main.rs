@@ -5,7 +5,11 @@
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
+use harness::replicas;
 
 mod autoscaling;
 mod monitoring;
 mod network;
+mod registry;
+mod resizer;
+mod store;

@@ -14,8 +14,6 @@ mod harness;
 mod faults;
 mod footprint;
 mod node;
-#[allow(dead_code, reason = "the end-to-end tests use the rest")]
-mod replicas;
 mod report;
 mod workload;
 

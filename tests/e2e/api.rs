@@ -113,7 +113,10 @@ fn a_function_says_what_it_lacks_and_recovers_once_that_exists() {
 fn unimplemented_fields_are_stored_and_reported_and_leave_ready_alone() {
     let ns = Namespace::new("unimplemented");
     let objects = [
-        (environment("python", json!({"poolsize": 0, "builder": {"image": "fissile.local/busybox:dev"}})), "builder"),
+        (
+            environment("python", json!({"poolsize": 0, "allowedFunctionsPerContainer": "infinite"})),
+            "allowedFunctionsPerContainer",
+        ),
         (function("a", json!({"versioning": {"mode": "auto", "retain": 2}})), "versioning"),
         (merged(package("a", literal(PROBE)), json!({"spec": {"buildcmd": "make"}})), "buildcmd"),
         (ns.trigger("a", "a", json!({"prefix": "/a", "corsConfig": {"allowOrigins": ["*"]}})), "corsConfig"),

@@ -2,13 +2,15 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[allow(dead_code, reason = "the add-ons' tests use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
-#[path = "../chaos/replicas.rs"]
-mod replicas;
+use harness::replicas;
 
 mod api;
 mod availability;
+mod builds;
+mod cli;
 mod cluster;
 mod container;
 mod environment;
@@ -24,5 +26,6 @@ mod roles;
 mod routing;
 mod runtimes;
 mod scaling;
+mod store;
 mod streaming;
 mod update;

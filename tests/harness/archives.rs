@@ -37,7 +37,21 @@ pub fn literal(bytes: impl AsRef<[u8]>) -> Value {
     json!({"literal": base64(bytes)})
 }
 
-/// Serves one file at `/file` with any query, and 404 elsewhere, until the process ends.
+pub fn tar_gz(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+    for (name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o600);
+        tar.append_data(&mut header, name, content.as_bytes()).unwrap();
+    }
+    tar.into_inner().unwrap().finish().unwrap()
+}
+
+/// Paths and their content.
+type Files = Vec<(String, Vec<u8>)>;
+
+/// Serves files with any query, and 404 elsewhere, until the process ends. It also answers for any host as a proxy.
 pub struct FileServer {
     pub address: SocketAddr,
     checksum: String,
@@ -45,19 +59,30 @@ pub struct FileServer {
 }
 
 impl FileServer {
-    /// Listens where pods can reach it.
+    /// Serves `/file`, where pods can reach it.
     pub fn new(content: impl Into<Vec<u8>>) -> Self {
         Self::at(*NODE, content.into())
     }
 
     pub fn at(ip: IpAddr, content: Vec<u8>) -> Self {
-        let listener = TcpListener::bind((ip, 0)).unwrap();
-        let targets = Arc::default();
+        Self { checksum: sha256(&content), ..Self::start(ip, None, |_| vec![("/file".into(), content)]) }
+    }
+
+    /// Wants this Authorization header. The files may need to know its address.
+    pub fn site(authorization: String, files: impl FnOnce(SocketAddr) -> Files) -> Self {
+        Self::start(*NODE, Some(authorization), files)
+    }
+
+    fn start(ip: IpAddr, authorization: Option<String>, files: impl FnOnce(SocketAddr) -> Files) -> Self {
+        let (listener, targets) = (TcpListener::bind((ip, 0)).unwrap(), Arc::default());
         let server =
-            Self { address: listener.local_addr().unwrap(), checksum: sha256(&content), targets: Arc::clone(&targets) };
+            Self { address: listener.local_addr().unwrap(), checksum: String::new(), targets: Arc::clone(&targets) };
+        let files = files(server.address);
         thread::spawn(move || {
             for socket in listener.incoming() {
-                if let Err(error) = socket.and_then(|socket| answer(&socket, &content, &targets)) {
+                if let Err(error) =
+                    socket.and_then(|socket| answer(&socket, &files, authorization.as_deref(), &targets))
+                {
                     eprintln!("a download failed: {error}");
                 }
             }
@@ -84,14 +109,28 @@ impl FileServer {
     }
 }
 
-fn answer(mut socket: &TcpStream, content: &[u8], targets: &Mutex<Vec<String>>) -> io::Result<()> {
+fn answer(
+    mut socket: &TcpStream,
+    files: &Files,
+    authorization: Option<&str>,
+    targets: &Mutex<Vec<String>>,
+) -> io::Result<()> {
     socket.set_read_timeout(Some(seconds(10)))?;
     let head: Vec<_> =
         BufReader::new(socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let target = head.first().and_then(|line| line.strip_prefix("GET ")?.split(' ').next()).unwrap_or_default();
     targets.lock().unwrap().push(target.to_owned());
-    let found = target.split('?').next() == Some("/file");
-    let (status, body) = if found { ("200 OK", content) } else { ("404 Not Found", &[][..]) };
-    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    let path = target.parse::<ureq::http::Uri>().map(|uri| uri.path().to_owned()).unwrap_or_default();
+    let (status, body) = match files.iter().find(|(known, _)| *known == path) {
+        _ if authorization.is_some_and(|value| !head.iter().any(|line| line.ends_with(value))) => {
+            ("401 Unauthorized", &[][..])
+        }
+        Some((_, content)) => ("200 OK", &content[..]),
+        None => ("404 Not Found", &[][..]),
+    };
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/html\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
     socket.write_all(&[head.as_bytes(), body].concat())
 }

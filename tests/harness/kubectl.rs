@@ -10,6 +10,8 @@ use std::{
 
 use serde_json::Value;
 
+use super::reader::read;
+
 /// Where Fissile is installed.
 pub const SYSTEM: &str = "fissile-system";
 
@@ -68,11 +70,20 @@ pub fn kubectl(namespace: &str, args: &[&str]) -> String {
 /// Null if kubectl prints nothing.
 #[track_caller]
 pub fn kubectl_json(namespace: &str, args: &[&str]) -> Value {
+    let read = match *args {
+        ["get", object, "--ignore-not-found"] => read(namespace, object, ""),
+        ["get", kind, "--selector", selector] => read(namespace, kind, selector),
+        ["get", object] => read(namespace, object, "").filter(|found| !found.is_null()),
+        _ => None,
+    };
+    if let Some(found) = read {
+        return found;
+    }
     let output = kubectl(namespace, &[args, &["--output=json"]].concat());
     if output.is_empty() { Value::Null } else { serde_json::from_str(&output).unwrap() }
 }
 
-/// The pods of `operator` or `router`, with those that are terminating.
+/// The pods of a role, with those that are terminating.
 pub fn role_pods(role: &str) -> Vec<Value> {
     kubectl_json(SYSTEM, &["get", "pods", "--selector", &format!("fissile.io/role={role}")]).list("/items").to_vec()
 }

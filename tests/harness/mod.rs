@@ -2,18 +2,26 @@
 //! does: through kubectl and the router.
 
 mod archives;
+mod cli;
+mod daemon;
 mod http;
+mod index;
 mod kubectl;
 mod load;
 mod namespace;
 mod objects;
+mod reader;
+pub mod replicas;
 mod system;
 mod traces;
 mod wait;
 
 pub use serde_json::{Value, json};
 
-pub use self::{archives::*, http::*, kubectl::*, load::*, namespace::*, objects::*, system::*, traces::*, wait::*};
+pub use self::{
+    archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*, objects::*, system::*,
+    traces::*, wait::*,
+};
 
 /// The repository's root.
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -44,7 +44,7 @@ impl Namespace {
             let output = try_kubectl(namespace, &command.split(' ').collect::<Vec<_>>(), "");
             eprintln!("--- kubectl -n {namespace} {command}\n{}", output.unwrap_or_else(|complaint| complaint));
         };
-        show(&self.name, "get fissile,deployments,services,hpa,replicasets,pods --output=wide");
+        show(&self.name, "get fissile,deployments,services,hpa,replicasets,jobs,pods --output=wide");
         show(
             &self.name,
             r#"get fissile --output=jsonpath={range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#,
@@ -77,15 +77,8 @@ impl Namespace {
     pub fn install(&self, objects: &[Value]) {
         self.apply(objects);
         let ours = objects.iter().filter(|object| object["apiVersion"] == "fission.io/v1");
-        let mut get = vec!["get".to_owned()];
-        get.extend(ours.map(|object| format!("{}/{}", object.text("/kind"), object.name())));
-        let unready = || {
-            let found = kubectl_json(&self.name, &get.iter().map(String::as_str).collect::<Vec<_>>());
-            let found = if found["kind"] == "List" { found.list("/items") } else { std::slice::from_ref(&found) };
-            let unready = found.iter().filter(|object| !object.is_ready());
-            unready.map(|object| format!("{}/{}", object.text("/kind"), object.name())).collect::<Vec<_>>()
-        };
-        until("no object is left unready", unready, Vec::is_empty);
+        let names: Vec<_> = ours.map(|object| format!("{}/{}", object.text("/kind"), object.name())).collect();
+        until("no object is left unready", || names.iter().find(|name| !self.get(name).is_ready()), Option::is_none);
     }
 
     /// As [`Self::install`], adding for each Function a route with the prefix `/NAME`.
@@ -163,9 +156,11 @@ impl Namespace {
         let found = self.wait(object, &format!("reports {reason}"), |found| {
             found.condition("Ready")["status"] == "False" && found.condition("Ready")["reason"] == reason
         });
-        let selector = format!("--field-selector=type=Warning,involvedObject.uid={}", found.text("/metadata/uid"));
-        let reasons = || self.kubectl(&["get", "events", &selector, "--output=jsonpath={.items[*].reason}"]);
-        until(&format!("{object} has a {reason} Event"), reasons, |seen| seen.split(' ').any(|seen| seen == reason));
+        let about =
+            |event: &Value| event["type"] == "Warning" && event["involvedObject"]["uid"] == found["metadata"]["uid"];
+        let reasons =
+            || self.list("events", "").into_iter().filter(about).map(|mut event| event["reason"].take()).collect();
+        until(&format!("{object} has a {reason} Event"), reasons, |seen: &Vec<_>| seen.contains(&reason.into()));
         found
     }
 

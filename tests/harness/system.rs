@@ -41,6 +41,26 @@ impl Drop for Platform {
     }
 }
 
+/// As [`Platform`], for settings that leave the router's pods alone.
+pub struct Settings;
+
+impl Settings {
+    #[track_caller]
+    pub fn apply(ns: &Namespace, spec: Value) -> Self {
+        let settings = Self;
+        ns.install(&[object("Platform", "default", spec)]);
+        settings
+    }
+}
+
+impl Drop for Settings {
+    fn drop(&mut self) {
+        if let Err(complaint) = try_kubectl(SYSTEM, &["delete", "platform/default"], "") {
+            eprintln!("the Platform was left behind: {complaint}");
+        }
+    }
+}
+
 /// The objects of a YAML stream.
 pub fn documents(yaml: &str) -> Vec<Value> {
     let parse = |document| serde_yaml::from_str::<Value>(document).expect("this is not YAML");

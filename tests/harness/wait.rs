@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Most observations start kubectl, which competes with the cluster for the processor.
+/// Observations compete with the cluster for the processor.
 const POLL: Duration = Duration::from_millis(250);
 
 pub fn seconds(count: u64) -> Duration {

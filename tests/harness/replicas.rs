@@ -1,8 +1,8 @@
 //! The operators and routers one by one, and signals for the local cluster's containers.
 
-use std::{net::SocketAddr, process::Command};
+use std::{fs, net::SocketAddr, process::Command};
 
-use crate::harness::*;
+use super::*;
 
 /// A command's output. It must succeed.
 #[track_caller]
@@ -25,6 +25,27 @@ pub fn container(pod: &Value) -> &str {
 /// It goes through the cluster's own containerd, and so can reach no other process.
 pub fn signal_command<'a>(pod: &'a Value, signal: &'a str) -> Vec<&'a str> {
     vec!["ctr", "tasks", "kill", "--signal", signal, container(pod)]
+}
+
+/// The folder in /proc of the pod's main process.
+fn process(pod: &Value) -> std::path::PathBuf {
+    let is_it =
+        |path: &std::path::PathBuf| fs::read_to_string(path.join("cgroup")).is_ok_and(|it| it.contains(container(pod)));
+    fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).find(is_it).expect("the pod has no process")
+}
+
+/// The most resident memory that its main process has had, in bytes.
+pub fn peak_memory(pod: &Value) -> u64 {
+    let status = fs::read_to_string(process(pod).join("status")).unwrap();
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    peak.unwrap() * 1024
+}
+
+/// Forgets the peak, and returns the present value.
+pub fn reset_peak_memory(pod: &Value) -> u64 {
+    fs::write(process(pod).join("clear_refs"), "5").unwrap();
+    peak_memory(pod)
 }
 
 /// None if the pod does not answer.
@@ -60,8 +81,8 @@ impl Replicas {
     }
 
     pub fn observe() -> Result<Self, String> {
-        let pods = try_kubectl(SYSTEM, &["get", "pods", "--selector=fissile.io/role", "--output=json"], "")?;
-        let pods: Value = serde_json::from_str(&pods).unwrap();
+        let pods = super::reader::read(SYSTEM, "pods", "fissile.io/role in (operator,router)");
+        let pods = pods.ok_or("the API server does not answer")?;
         // A pod's status lags behind the death of its container.
         let tasks = run(&["ctr", "tasks", "list"]);
         let runs = |id: &str| tasks.lines().any(|task| task.starts_with(id) && task.contains("RUNNING"));

@@ -1,0 +1,141 @@
+//! The `fissile` command, and the guide that shows it.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+};
+
+use crate::harness::*;
+
+const GUIDE: &str = include_str!("../../docs/functions.md");
+
+/// Each `sh` block is run, and must print the lines of a `text` block that follows it, up to any `...`.
+#[test]
+fn the_guides_commands_work() {
+    let ns = Namespace::new("guide");
+    let user = Workspace::of_administrator(&ns);
+    let index = python_index("humanize", wheel("humanize", "def ordinal(number):\n    return f'{number}rd'\n"));
+    let settings =
+        format!("INDEX_URL=http://{INDEX_LOGIN}@{0}/simple INDEX_HOST={0} ROUTER=http://{1}", index.address, *ROUTER);
+    let (mut printed, mut checked) = (String::new(), 0);
+    for block in GUIDE.split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("sh", script) => printed = user.shell(&format!("exec 2>&1; {settings}\n{script}")).ok().to_owned(),
+            ("text", lines) => {
+                lines.lines().for_each(|line| assert_mentions(&printed, line.split("...").next().unwrap()));
+                checked += 1;
+            }
+            _ => {}
+        }
+    }
+    assert!(checked >= 5);
+    user.shell("kubectl delete httptriggers --all").ok();
+}
+
+#[test]
+fn printed_manifests_converge_in_any_order_and_after_a_revert() {
+    let ns = Namespace::new("gitops");
+    let user = Workspace::of_editor(&ns);
+    let print = |word: &str| {
+        user.write("my app/handler.py", "from lib import word\r\ndef main():\r\n    return word.WORD\r\n");
+        user.write("my app/lib/word.py", format!("\u{feff}WORD = {word:?}"));
+        let words = format!(
+            "deploy 'my app' --dry-run -o yaml --build --image {PYTHON_IMAGE} --host {} --context none",
+            ns.name
+        );
+        documents(user.fissile(&words).ok())
+    };
+    let (first, second) = (print("first"), print("second"));
+    assert_eq!(first, print("first"));
+    first.iter().rev().for_each(|object| ns.apply(std::slice::from_ref(object)));
+    for (manifests, word) in [(&first, "first"), (&second, "second"), (&first, "first")] {
+        ns.install(manifests);
+        assert_eq!(ns.call("/my-app").text(), word);
+    }
+    user.write_noise("my app/model", 300_000);
+    user.fissile("deploy 'my app' --dry-run").assert_failed(2, "a manifest holds 262144");
+}
+
+#[test]
+fn a_spec_folder_is_checked_whole_then_applied_and_unsupported_kinds_say_so() {
+    let ns = Namespace::new("specs");
+    let user = Workspace::of_editor(&ns);
+    let mut objects = vec![
+        json!({"kind": "DeploymentConfig", "name": "app", "uid": "1-2"}),
+        json!({"kind": "ArchiveUploadSpec", "name": "code", "include": ["src/*"]}),
+        ns.route("probe"),
+        function("probe", merged(from_package("code"), json!({"Concurrency": 2, "secrets": null}))),
+        package("code", json!({"type": "url", "url": "archive://code", "checksum": {}})),
+        python(1),
+        object("Workflow", "flow", json!({"startAt": "a"})),
+    ];
+    let save = |objects: &[Value]| {
+        let documents: Vec<_> = objects.iter().map(|object| serde_yaml::to_string(object).unwrap()).collect();
+        user.write(
+            "specs/all.yaml",
+            format!("\u{feff}# mine\n---\n{}---\n", documents.join("---\n")).replace('\n', "\r\n"),
+        );
+    };
+    user.write("src/main.py", PROBE);
+    user.write_noise("src/data", 400_000);
+    objects.push(function("broken", json!({"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "magic"}}})));
+    save(&objects);
+    user.fissile("apply").assert_failed(2, "ExecutorType");
+    assert!(ns.list("fissile", "").is_empty());
+
+    objects.pop();
+    save(&objects);
+    let applied = user.fissile("apply .");
+    assert_mentions(applied.ok(), "function/probe created");
+    assert_mentions(&applied.err, "workflow/flow is stored, but");
+    assert_eq!(ns.call("/probe").json()["version"], "first");
+    assert_has(
+        &ns.get("function/probe"),
+        json!({"spec": {"concurrency": 2}, "metadata": {"annotations": {"fission-uid": "1-2"}}}),
+    );
+    assert_mentions(ns.wait_problem("workflow/flow", "Unsupported").condition("Ready").text("/message"), "no effect");
+    assert!(user.fissile("apply").ok().lines().all(|line| line.ends_with(" unchanged")));
+
+    user.write("src/main.py", probe_with("VERSION = 'second'"));
+    user.fissile("apply").ok();
+    assert_eq!(ns.call("/probe").json()["version"], "second");
+}
+
+#[test]
+fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
+    let ns = Namespace::new("diagnose");
+    let user = Workspace::of_editor(&ns);
+    user.write("talker.py", probe_with("print('loaded on', POD)"));
+    user.fissile("deploy talker.py").assert_failed(2, "there is no Environment \"python\"");
+    ns.install(&[python(2)]);
+    user.fissile(&format!("deploy talker.py --host {}", ns.name)).ok();
+    assert_mentions(user.fissile("status talker").ok(), "is Ready, and cold");
+
+    let mut logs =
+        user.command("timeout").args(["60", FISSILE, "logs", "-f", "talker"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut pods = pods_behind(&in_parallel(2, |_| ns.call("/talker/sleep?seconds=2")));
+    assert_eq!(pods.len(), 2);
+    let mut lines = BufReader::new(logs.stdout.take().unwrap()).lines();
+    while !pods.is_empty() {
+        let line = lines.next().expect("the logs ended early").unwrap();
+        pods.retain(|pod| line != format!("[{pod}] loaded on {pod}"));
+    }
+    crate::replicas::run(&["kill", &logs.id().to_string()]);
+    logs.wait().unwrap();
+
+    user.write("talker.py", "def main(:\n");
+    user.fissile("deploy talker.py").assert_failed(1, "SyntaxError");
+    let status = user.fissile("status talker");
+    status.assert_failed(1, "not Ready");
+    assert!(
+        status.out.contains("still answers") && status.out.contains("SyntaxError") && status.out.lines().count() < 24,
+        "{}",
+        status.out
+    );
+    user.fissile("invoke talker").assert_failed(3, "pods/portforward");
+    user.fissile("status absent").assert_failed(2, "no Function \"absent\"");
+    user.fissile("status talker -n default").assert_failed(3, "forbidden");
+    user.fissile("status talker --context absent").assert_failed(3, "--context");
+    user.fissile("deploy absent").assert_failed(2, "absent");
+    assert_mentions(user.fissile("completions bash").ok(), "deploy");
+}
