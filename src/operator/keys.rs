@@ -72,7 +72,16 @@ fn signer(all: &[Authority], period: Duration, now: Timestamp) -> Option<&Author
     all.iter().rfind(|authority| age(authority.made, now) >= period / 2).or(all.first())
 }
 
+/// The Secret's content.
+pub type Stored = BTreeMap<String, ByteString>;
+
+/// Whether the two keys that never change are the same in both.
+pub fn agree(one: &Stored, other: &Stored) -> bool {
+    [REVISION_KEY, store::KEY.0].iter().all(|name| one.get(*name) == other.get(*name))
+}
+
 pub struct Keys {
+    pub stored: Stored,
     /// Every CA that peers are to trust, in PEM.
     pub bundle: String,
     pub revision: hmac::Key,
@@ -82,9 +91,10 @@ pub struct Keys {
 
 impl Keys {
     /// Reads the keys, first making or rotating what is due. Of two replicas that race, one fails and tries again.
-    pub async fn refresh(secrets: &Api<Secret>, period: Duration) -> anyhow::Result<Self> {
+    /// A Secret that has been deleted is made again from `remembered`.
+    pub async fn refresh(secrets: &Api<Secret>, period: Duration, remembered: &Stored) -> anyhow::Result<Self> {
         let (stored, now) = (secrets.get_opt(KEYS_SECRET).await?, Timestamp::now());
-        let mut data: BTreeMap<_, _> = stored.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default();
+        let mut data = stored.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_else(|| remembered.clone());
         let known =
             data.get(AUTHORITIES).map(|json| serde_json::from_slice(&json.0)).transpose().context(AUTHORITIES)?;
         let authorities = rotate(known.unwrap_or_default(), period, now)?;
@@ -98,7 +108,7 @@ impl Keys {
             ))
         };
         let (revision, store) = (key(REVISION_KEY)?, key(store::KEY.0)?);
-        let (data, post) = (Some(data), PostParams::default());
+        let (content, data, post) = (data.clone(), Some(data), PostParams::default());
         match stored {
             Some(secret) if secret.data == data => {}
             Some(secret) => _ = secrets.replace(KEYS_SECRET, &post, &Secret { data, ..secret }).await?,
@@ -109,6 +119,7 @@ impl Keys {
         }
         let acceptor = signer(&authorities, period, now).context("there is no CA")?.acceptor()?;
         Ok(Self {
+            stored: content,
             bundle: authorities.into_iter().map(|authority| authority.certificate).collect(),
             revision,
             store,

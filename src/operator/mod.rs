@@ -86,10 +86,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
     let client = kubernetes::client().await?;
     let secrets = Api::<Secret>::namespaced(client.clone(), &options.namespace);
-    let rotation = seconds(options.ca_rotation_seconds);
+    let (rotation, none) = (seconds(options.ca_rotation_seconds), keys::Stored::new());
     let reachable = async {
         (
-            patiently("reading its keys", || Keys::refresh(&secrets, rotation)).await,
+            patiently("reading its keys", || Keys::refresh(&secrets, rotation, &none)).await,
             patiently("reading its image", || own_image(&client, &options)).await,
         )
     };
@@ -119,7 +119,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut election = Election::new(&client, &options.namespace, &options.pod_name);
     // Keys are kept fresh on a standby too, so that it can take over with no read.
     let acceptor = Arc::new(Mutex::new(keys.acceptor));
-    tokio::spawn(keep_keys_fresh(secrets, rotation, hub.clone(), acceptor.clone()));
+    let (refreshing, restart) =
+        (keep_keys_fresh(secrets, rotation, keys.stored, hub.clone(), acceptor.clone()), stop.clone());
+    tokio::spawn(async move {
+        refreshing.await;
+        tracing::warn!("Secret {KEYS_SECRET} has other keys now; restarting to use them");
+        restart.cancel();
+    });
     let Some(until) = stop.run_until_cancelled(election.win()).await else { return Ok(()) };
     tracing::info!("leading");
 
@@ -161,15 +167,21 @@ async fn patiently<T, Attempt: Future<Output = anyhow::Result<T>>>(what: &str, a
     }
 }
 
+/// Returns only if the keys that revisions and grants rest on have been replaced.
 async fn keep_keys_fresh(
     secrets: Api<Secret>,
     rotation: std::time::Duration,
+    mut known: keys::Stored,
     hub: Arc<Hub>,
     acceptor: Arc<Mutex<TlsAcceptor>>,
 ) {
     loop {
         tokio::time::sleep((rotation / 24).min(seconds(600))).await;
-        let keys = patiently("refreshing its keys", || Keys::refresh(&secrets, rotation)).await;
+        let keys = patiently("refreshing its keys", || Keys::refresh(&secrets, rotation, &known)).await;
+        if !keys::agree(&known, &keys.stored) {
+            return;
+        }
+        known = keys.stored;
         *acceptor.lock() = keys.acceptor;
         wiring::trust(&hub, keys.bundle);
     }
