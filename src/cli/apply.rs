@@ -7,14 +7,14 @@ use serde_json::Value;
 use super::{
     cluster::{self, Cluster, items, text},
     exit::{Code, bad_input},
-    output::{Format, name, note, print, print_objects},
+    output::{name, note, print, print_manifests, print_objects},
     rollout::{Deadline, put_package, wait},
     specs::Specs,
 };
 use crate::api::{common::FIELDS_SUPPORTED, unsupported::KINDS};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum DryRun {
+pub enum DryRun {
     /// Print manifests that hold the code. It needs no cluster.
     Client,
     /// Have the cluster check each object.
@@ -60,7 +60,7 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
             .iter()
             .try_for_each(|(name, code)| code.require_literal(&format!("archive {name:?}")))
             .map_err(bad_input)?;
-        return print_objects(&specs.objects, common.output.unwrap_or(Format::Yaml));
+        return print_manifests(specs.objects, common.output);
     }
     let (mut cluster, deadline) = (Cluster::connect(&common).await?, Deadline::after(options.timeout));
     // Every object is checked first, so that one mistake does not leave the folder half applied.

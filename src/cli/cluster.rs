@@ -86,6 +86,7 @@ impl Cluster {
 
     /// A name from the command line, which goes into a URL.
     pub fn key(&self, name: &str) -> anyhow::Result<Key> {
+        let name = name.strip_prefix("function/").unwrap_or(name);
         Ok(Key::new(
             &self.namespace,
             &manifests::object_name(name).map_err(|rule| bad_input(format!("{name:?}: {rule}")))?,
@@ -136,6 +137,17 @@ impl Cluster {
     pub async fn list(&self, kind: &str) -> anyhow::Result<Vec<Value>> {
         let found = self.api(kind, &self.namespace).list(&ListParams::default()).await;
         Ok(found.with_context(|| format!("listing {kind}s"))?.iter().map(|object| json!(object)).collect())
+    }
+
+    pub async fn routes_to(&self, function: &str) -> anyhow::Result<Vec<Value>> {
+        let all = self.list("HTTPTrigger").await?;
+        Ok(all.into_iter().filter(|route| route["spec"]["functionref"]["name"] == function).collect())
+    }
+
+    pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
+        let key = self.key_of(object);
+        let deleted = self.api(text(object, "/kind"), &key.namespace).delete(&key.name, &Default::default()).await;
+        deleted.map(drop).with_context(|| format!("deleting {}", name(object)))
     }
 
     /// Lays `patch` over the object that `object` names.

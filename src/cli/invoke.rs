@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
 use super::{
@@ -22,6 +23,8 @@ use crate::{
     protocol::router::{COLD_START_HEADER, DIRECT_PATH, DIRECT_PORT},
     support::{kubernetes::Key, web},
 };
+
+const NOT_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'"').add(b'<').add(b'>').add(b'`');
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -58,8 +61,7 @@ fn request(options: &Options, function: &Key) -> anyhow::Result<Request<Full<Byt
         None => {}
     }
     let method = options.method.clone().unwrap_or(if options.data.is_some() { Method::POST } else { Method::GET });
-    let path = percent_encoding::utf8_percent_encode(options.path.trim_start_matches('/'), percent_encoding::CONTROLS);
-    let path = path.to_string().replace(' ', "%20").replace('#', "%23");
+    let path = utf8_percent_encode(options.path.trim_start_matches('/'), NOT_IN_A_URL);
     let request = Request::builder().method(method).uri(format!("{DIRECT_PATH}{function}/{path}"));
     let mut request = request.body(Full::from(body)).context("--path")?;
     options.header.iter().for_each(|(name, value)| _ = request.headers_mut().append(name, value.clone()));

@@ -12,6 +12,7 @@ use kube::{
 
 use super::{
     cluster::{self, Cluster, text},
+    exit::bad_input,
     output::{note, print},
 };
 use crate::{api::labels, support::kubernetes::Key};
@@ -50,6 +51,7 @@ async fn copy(pods: Api<Pod>, pod: String, params: LogParams) {
 }
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
+    anyhow::ensure!(common.output.is_none(), bad_input("logs are plain text; leave out --output"));
     let cluster = Cluster::connect(&common).await?;
     let function = cluster.function(&options.name).await?;
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);

@@ -96,8 +96,10 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Logs(options) => block_on(one_thread(), logs::run(options, common)),
         Command::Status(options) => block_on(one_thread(), status::run(options, common)),
         Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "fissile", &mut script);
+            let (all, mut script) = (Cli::command(), Vec::new());
+            let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
+            let mut shown = clap::Command::new("fissile").args(all.get_arguments()).subcommands(shown);
+            clap_complete::generate(shell, &mut shown, "fissile", &mut script);
             print(script)
         }
         Command::Manifests(install) => print(manifests::render(&install)?),

@@ -36,6 +36,20 @@ pub fn print_value(value: &Value, format: Format) -> anyhow::Result<()> {
     print(if format == Format::Json { format!("{value:#}\n") } else { yaml::documents(std::slice::from_ref(value))? })
 }
 
+/// For kubectl, which leaves alone the fields that `fissile` wrote. So the other ways to give code are spelt out as empty.
+pub fn print_manifests(mut objects: Vec<Value>, format: Option<Format>) -> anyhow::Result<()> {
+    for object in &mut objects {
+        let mut spec = match object["kind"].as_str() {
+            Some("Package") => json!({"source": {"literal": "", "url": ""}, "deployment": {"literal": "", "url": ""}}),
+            Some("Function") => json!({"code": "", "package": {"packageref": {"name": ""}}}),
+            _ => continue,
+        };
+        json_patch::merge(&mut spec, &object["spec"]);
+        object["spec"] = spec;
+    }
+    print_objects(&objects, format.unwrap_or(Format::Yaml))
+}
+
 pub fn print_objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
     print(match format {
         Format::Yaml => yaml::documents(objects)?,

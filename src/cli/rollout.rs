@@ -20,8 +20,10 @@ use super::{
 };
 use crate::{
     api::{
+        archive::Archive,
         common::{READY, is_transient},
         labels,
+        package::UPLOAD,
     },
     protocol::build::BUILDER,
     support::{kubernetes::Key, seconds},
@@ -69,8 +71,36 @@ pub fn state(object: &Value) -> State {
     }
 }
 
-/// Large code is uploaded before the Package names it, and a build that had failed is tried again.
+/// A Package that goes from ready code to source has no good build to fall back on. So a twin builds the source
+/// first, and the Package then takes over its result.
 pub async fn put_package(
+    cluster: &Cluster,
+    package: &Value,
+    code: &[&Code],
+    deadline: &Deadline,
+) -> anyhow::Result<(Value, &'static str)> {
+    let live = cluster.refresh(package).await?;
+    let has = |object: &Value, field: &str| {
+        serde_json::from_value::<Archive>(object["spec"][field].clone()).is_ok_and(|archive| archive.is_set())
+    };
+    if cluster.dry_run || state(&live) != State::Ready || !has(&live, "deployment") || has(package, "deployment") {
+        return write_package(cluster, package, code, deadline).await;
+    }
+    let (key, mut twin) = (cluster.key_of(package), package.clone());
+    let suffix = labels::short_hash(text(&live, "/metadata/uid").as_bytes());
+    twin["metadata"]["name"] = format!("{}-next-{suffix}", labels::dns_label(&key.name, 40)).into();
+    twin["metadata"]["ownerReferences"] = json!([{"apiVersion": live["apiVersion"], "kind": "Package", "name": key.name, "uid": live["metadata"]["uid"]}]);
+    let switched = async {
+        wait(cluster, &write_package(cluster, &twin, code, deadline).await?.0, deadline).await?;
+        let (stored, done) = write_package(cluster, package, code, deadline).await?;
+        anyhow::Ok((wait(cluster, &stored, deadline).await?, done))
+    };
+    let (switched, removed) = (switched.await, cluster.delete(&twin).await);
+    switched.and_then(|stored| removed.map(|()| stored))
+}
+
+/// Large code is uploaded before the Package names it, and a build that had failed is tried again.
+async fn write_package(
     cluster: &Cluster,
     package: &Value,
     code: &[&Code],
@@ -84,16 +114,15 @@ pub async fn put_package(
     let named = |code: &Code| {
         ["/spec/source/url", "/spec/deployment/url"].iter().any(|url| live.pointer(url) == code.archive().get("url"))
     };
-    let mut uploaded = false;
+
     for code in large.into_iter().filter(|code| !named(code) || state(&live) != State::Ready) {
         if live.is_null() {
             cluster.put(package).await?;
         }
         upload(cluster, package, code, deadline).await?;
-        uploaded = true;
     }
     let (stored, done) = cluster.put(package).await?;
-    if uploaded {
+    if !stored["metadata"]["annotations"][UPLOAD].is_null() {
         cluster.patch(package, annotated(Value::Null)).await?;
     }
     if stored["status"]["buildstatus"] == "failed" && stored["metadata"]["generation"] == live["metadata"]["generation"]

@@ -33,8 +33,7 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let cluster = Cluster::connect(&common).await?;
     let function = cluster.function(&options.name).await?;
     let key = cluster.key_of(&function);
-    let mut routes = cluster.list("HTTPTrigger").await?;
-    routes.retain(|route| route["spec"]["functionref"]["name"] == *key.name);
+    let routes = cluster.routes_to(&key.name).await?;
     let facts = Facts {
         environment: cluster.get("Environment", &key.sibling(text(&function, "/spec/environment/name"))).await?,
         package: cluster.get("Package", &key.sibling(text(&function, "/spec/package/packageref/name"))).await?,
@@ -93,11 +92,12 @@ impl Facts {
             format!("{} {verdict}\n", name(function)),
             row("Function", summary.join(" ").trim().replace(' ', ", ")),
         ];
-        let others =
-            items(function, "/status/conditions").iter().filter(|it| it["type"] != READY && it["status"] == "False");
-        lines.extend(
-            others.map(|condition| row("", format!("{}: {}", text(condition, "/reason"), text(condition, "/message")))),
-        );
+        let remarks = |object: &Value| -> Vec<String> {
+            let all = items(object, "/status/conditions").iter();
+            let others = all.filter(|it| it["type"] != READY && it["status"] == "False");
+            others.map(|it| row("", format!("{}: {}", text(it, "/reason"), text(it, "/message")))).collect()
+        };
+        lines.extend(remarks(function));
         let pool = &self.environment["status"];
         for (label, wanted, object, detail) in [
             (
@@ -118,6 +118,7 @@ impl Facts {
                 wanted if object.is_null() => lines.push(row(label, format!("{wanted}: does not exist"))),
                 wanted => lines.push(row(label, format!("{wanted}: {}, {detail}", health(object)))),
             }
+            lines.extend(remarks(object));
         }
         if self.package["status"]["buildstatus"] == "failed" {
             lines.extend(quoted(text(&self.package, "/status/buildlog")));

@@ -37,9 +37,11 @@ impl Archives {
         self.0.lock().get(id).copied()
     }
 
-    /// Says whether that is news.
+    /// Says whether that is news. Silence does not replace an answer.
     pub fn set(&self, id: &ArchiveId, presence: Presence) -> bool {
-        self.0.lock().insert(id.clone(), presence) != Some(presence)
+        let mut known = self.0.lock();
+        (presence != Presence::Unknown || !known.contains_key(id))
+            && known.insert(id.clone(), presence) != Some(presence)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     io,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -32,6 +32,8 @@ pub const INCOMING: &str = "incoming";
 /// The least that S3 takes. An upload holds about three of them in memory.
 const PART_BYTES: usize = 5 << 20;
 const UPLOADS: usize = 4;
+/// So that one tenant's slow uploads leave turns for the others.
+const UPLOADS_PER_HOLDER: usize = 2;
 const UPLOAD_WAIT: Duration = Duration::from_secs(30);
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 /// After a minute's start, an upload must have averaged this many bytes a second, or it would hold its turn for ever.
@@ -47,7 +49,7 @@ pub enum Error {
     Broken(String),
     #[error("the upload has SHA-256 {0}, not the one announced")]
     WrongDigest(String),
-    #[error("{UPLOADS} uploads are under way; try again")]
+    #[error("too many uploads are under way; try again")]
     Busy,
     #[error("{0}")]
     Storage(object_store::Error),
@@ -69,6 +71,7 @@ pub enum Destination<'a> {
 pub struct Shelf {
     objects: Arc<dyn ObjectStore>,
     turns: Semaphore,
+    shares: Mutex<HashMap<String, Weak<Semaphore>>>,
     collector: Mutex<Collector>,
     /// Held for writing while an archive is collected, so that none goes just after its upload was acknowledged.
     removal: RwLock<()>,
@@ -91,6 +94,7 @@ impl Shelf {
         Ok(Self {
             objects,
             turns: Semaphore::new(UPLOADS),
+            shares: Mutex::default(),
             collector: Mutex::default(),
             removal: RwLock::default(),
             count: gauge("fission_archives", "Archives in the store at the last sweep.")?,
@@ -112,7 +116,9 @@ impl Shelf {
         to: Destination<'_>,
         chunks: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<ArchiveId, Error> {
-        let _turn = timeout(UPLOAD_WAIT, self.turns.acquire()).await.map_err(|_| Error::Busy)?;
+        let share = self.share(&to);
+        let turn = async { (share.acquire().await, self.turns.acquire().await) };
+        let _turn = timeout(UPLOAD_WAIT, turn).await.map_err(|_| Error::Busy)?;
         let staged = Path::from_iter([INCOMING, &random()?]);
         let mut writer = WriteMultipart::new_with_chunk_size(self.objects.put_multipart(&staged).await?, PART_BYTES);
         let named = async { self.name(to, &receive(chunks, &mut writer).await?).await };
@@ -131,6 +137,20 @@ impl Shelf {
             return Err(Error::Storage(error));
         }
         Ok(id)
+    }
+
+    fn share(&self, to: &Destination) -> Arc<Semaphore> {
+        let holder = match to {
+            Destination::Exactly(id) => &id.holder,
+            Destination::Holder(holder) => *holder,
+            Destination::Bearer => "_",
+        };
+        let mut shares = self.shares.lock();
+        shares.retain(|_, share| share.strong_count() > 0);
+        let share =
+            shares.get(holder).and_then(Weak::upgrade).unwrap_or_else(|| Semaphore::new(UPLOADS_PER_HOLDER).into());
+        shares.insert(holder.to_owned(), Arc::downgrade(&share));
+        share
     }
 
     async fn name(&self, to: Destination<'_>, sha256: &str) -> Result<ArchiveId, Error> {
@@ -256,6 +276,18 @@ mod tests {
         assert!(matches!(shelf.put(Destination::Holder("ns"), cut).await, Err(Error::Broken(_))));
         assert!(shelf.list().await.unwrap().is_empty());
         assert_eq!(std::fs::read_dir(folder.path().join(INCOMING)).unwrap().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn one_holders_stalled_uploads_do_not_hold_up_anothers() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = shelf(&folder);
+        let stalled = (0..UPLOADS).map(|_| shelf.put(Destination::Holder("slow"), futures::stream::pending()));
+        tokio::select! {
+            biased;
+            _ = futures::future::join_all(stalled) => panic!("the other upload waited for them"),
+            stored = shelf.put(Destination::Holder("other"), body("hello")) => assert_eq!(stored.unwrap().sha256, HELLO),
+        }
     }
 
     #[tokio::test]

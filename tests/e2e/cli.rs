@@ -47,6 +47,11 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
     };
     let (first, second) = (print("first"), print("second"));
     assert_eq!(first, print("first"));
+    // What is in Git takes over from a deploy by hand.
+
+    user.write("my app/lib/word.py", "WORD = 'by hand'");
+    user.fissile(&format!("deploy 'my app' --image {PYTHON_IMAGE} --host {}", ns.name)).ok();
+    ns.kubectl(&["delete", "function/my-app", "httptrigger/my-app", "environment/python"]);
     first.iter().rev().for_each(|object| ns.apply(std::slice::from_ref(object)));
     for (manifests, word) in [(&first, "first"), (&second, "second"), (&first, "first")] {
         ns.install(manifests);
@@ -54,6 +59,30 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
     }
     user.write_noise("my app/model", 300_000);
     user.fissile("deploy 'my app' --dry-run").assert_failed(2, "a manifest holds 262144");
+}
+
+#[test]
+fn a_second_deploy_harms_nothing_that_works() {
+    let ns = Namespace::new("redeploy");
+    let user = Workspace::of_editor(&ns);
+    user.write("app/first.py", "def main(): return 'first'");
+    user.fissile(&format!("deploy app --image {PYTHON_IMAGE} --method FETCH")).assert_failed(2, "FETCH");
+    assert!(ns.list("fissile", "").is_empty());
+    user.fissile(&format!("deploy app --image {PYTHON_IMAGE} --host {}", ns.name)).ok();
+
+    user.shell("rm app/first.py").ok();
+    user.write("app/main.py", "def main(): return 'second'");
+    user.fissile("deploy app --buildcmd false").assert_failed(1, "BuildFailed");
+    assert_eq!(ns.call("/app").text(), "first");
+    user.fissile("deploy app --build").ok();
+    assert_eq!((ns.call("/app").text(), ns.list("packages", "").len()), ("second", 1));
+
+    for words in ["deploy app --build --no-route", "deploy app --build"] {
+        assert_mentions(user.fissile(words).ok(), "with no route");
+        assert!(ns.list("httptriggers", "").is_empty());
+    }
+    ns.apply(&[package("shared", literal("def main(): pass")), function("other", from_package("shared"))]);
+    user.fissile("deploy app --name shared").assert_failed(2, "is the code of function/other");
 }
 
 #[test]

@@ -1,16 +1,21 @@
 //! `fissile deploy`: a file or folder to a Ready function with a route.
 
+mod plan;
 mod source;
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use self::source::Source;
+use self::{
+    plan::Plan,
+    source::{Source, names_a_language},
+};
 use super::{
+    apply::DryRun,
     cluster::{self, Cluster, text},
     exit::bad_input,
-    output::{Format, name, note, print, print_objects},
+    output::{Format, name, note, print, print_manifests, print_objects},
     rollout::{Deadline, put_package, wait},
 };
 use crate::manifests::object_name;
@@ -31,7 +36,7 @@ pub struct Options {
     /// The handler, in the runtime's spelling, such as app.handler.
     #[arg(long)]
     entrypoint: Option<String>,
-    /// The route: this path and all below it. Default: /NAME.
+    /// The route: this path and all below it. Default, for a new function: /NAME.
     #[arg(long)]
     route: Option<String>,
     /// The route's methods. Default: GET and POST.
@@ -40,7 +45,7 @@ pub struct Options {
     /// Match only this Host header.
     #[arg(long)]
     host: Option<String>,
-    /// Make no route.
+    /// Make no route, and delete the one that an earlier deploy made.
     #[arg(long, conflicts_with_all = ["route", "method", "host"])]
     no_route: bool,
     /// A Secret for the function to read. Repeat it for several.
@@ -58,9 +63,9 @@ pub struct Options {
     /// Build it with this command rather than the Environment's.
     #[arg(long)]
     buildcmd: Option<String>,
-    /// Print manifests that hold the code, and change nothing. It needs no cluster.
-    #[arg(long)]
-    dry_run: bool,
+    /// Change nothing.
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client")]
+    dry_run: Option<DryRun>,
     /// Seconds to wait for the upload, the build and Ready.
     #[arg(long, default_value_t = 1200)]
     timeout: u32,
@@ -74,119 +79,84 @@ fn derived_name(path: &std::path::Path) -> Option<String> {
     object_name(&words.join("-")).ok()
 }
 
-/// What to write, each as a merge patch over what is there: settings made with kubectl stay.
-struct Plan<'a> {
-    options: &'a Options,
-    source: &'a Source,
-    name: String,
-    environment: String,
-    namespace: Option<String>,
-}
-
-impl Plan<'_> {
-    fn object(&self, kind: &str, name: &str, mut spec: Value, changes: &Value) -> Value {
-        json_patch::merge(&mut spec, changes);
-        let mut metadata = json!({"name": name});
-        json_patch::merge(&mut metadata, &json!({"namespace": self.namespace}));
-        json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
-    }
-
-    fn environment(&self, live: Value) -> Option<Value> {
-        let image = self.options.image.as_ref()?;
-        Some(self.object(
-            "Environment",
-            &self.environment,
-            live,
-            &json!({"runtime": {"image": image}, "builder": {"image": image}}),
-        ))
-    }
-
-    fn package(&self) -> Option<Value> {
-        let field = if self.source.needs_build { "source" } else { "deployment" };
-        let spec = json!({"environment": {"name": self.environment}, field: self.source.code.archive(), "buildcmd": self.options.buildcmd});
-        self.source.text.is_none().then(|| self.object("Package", &self.name, Value::Null, &spec))
-    }
-
-    fn function(&self, live: Value) -> Value {
-        let (options, source) = (self.options, self.source);
-        // The stamp gives new code a new generation, and so a Ready of its own to wait for.
-        let package =
-            source.text.is_none().then(|| json!({"name": self.name, "resourceversion": source.code.sha256[..12]}));
-        let mut changes =
-            json!({"environment": {"name": self.environment}, "code": source.text, "package": {"packageref": package}});
-        let inferred = source.entry_point.as_ref().filter(|_| text(&live, "/package/functionName").is_empty());
-        options
-            .entrypoint
-            .iter()
-            .chain(inferred)
-            .take(1)
-            .for_each(|entry| changes["package"]["functionName"] = json!(entry));
-        for (field, names) in [("secrets", &options.secret), ("configmaps", &options.configmap)] {
-            if !names.is_empty() {
-                changes[field] = names.iter().map(|name| json!({"name": name})).collect();
-            }
-        }
-        let mut function = self.object("Function", &self.name, live, &changes);
-        function["spec"]
-            .as_object_mut()
-            .into_iter()
-            .for_each(|spec| spec.retain(|field, value| field != "package" || *value != json!({})));
-        function
-    }
-
-    fn route(&self, live: Value) -> Option<Value> {
-        let (options, mut changes) = (self.options, json!({"functionref": {"name": self.name}}));
-        if live.is_null() || options.route.is_some() {
-            let path = options.route.as_ref().unwrap_or(&self.name).trim_start_matches('/');
-            (changes["prefix"], changes["relativeurl"]) = (format!("/{path}").into(), Value::Null);
-        }
-        if live.is_null() || !options.method.is_empty() {
-            let given: Vec<_> = options.method.iter().map(|method| method.trim().to_uppercase()).collect();
-            (changes["methods"], changes["method"]) =
-                (if given.is_empty() { json!(["GET", "POST"]) } else { json!(given) }, Value::Null);
-        }
-        options.host.iter().for_each(|host| changes["host"] = json!(host));
-        (!options.no_route).then(|| self.object("HTTPTrigger", &self.name, live, &changes))
-    }
-}
-
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let build = (options.build || options.buildcmd.is_some()).then_some(true).or(options.no_build.then_some(false));
     let source = Source::read(&options.path, build).map_err(bad_input)?;
-    let name = options.name.clone().or_else(|| derived_name(&options.path));
-    let name = name.ok_or_else(|| bad_input("no valid name can be made from this path; give --name"))?;
+    let own = options.name.clone().or_else(|| derived_name(&options.path));
+    let own = own.ok_or_else(|| bad_input("no valid name can be made from this path; give --name"))?;
     let likely = options.env.as_deref().or(source.environments.first().copied()).unwrap_or_default().to_owned();
-    let mut plan =
-        Plan { options: &options, source: &source, name, environment: likely, namespace: common.namespace.clone() };
-    if options.dry_run {
+    let mut plan = Plan {
+        options: &options,
+        source: &source,
+        name: own,
+        environment: likely,
+        namespace: common.namespace.clone(),
+    };
+    if options.dry_run == Some(DryRun::Client) {
         anyhow::ensure!(
             !plan.environment.is_empty(),
             bad_input("the language is not clear from the files; give --env")
         );
         source.code.require_literal("the code").map_err(bad_input)?;
-        let objects =
-            [plan.environment(Value::Null), plan.package(), Some(plan.function(Value::Null)), plan.route(Value::Null)];
-        return print_objects(
-            &objects.into_iter().flatten().collect::<Vec<_>>(),
-            common.output.unwrap_or(Format::Yaml),
-        );
+        let function = Some(plan.function(&Value::Null));
+        let objects = [plan.environment(Value::Null), plan.package(), function, plan.route(Value::Null, true)];
+        return print_manifests(objects.into_iter().flatten().collect(), common.output);
     }
-    let (cluster, deadline) = (Cluster::connect(&common).await?, Deadline::after(options.timeout));
-    plan.environment = choose_environment(&cluster, &plan).await?;
-    let ready = roll_out(&cluster, &plan, &deadline).await?;
-    if let Some(format) = common.output {
-        return print_objects(&ready, format);
+    let (mut cluster, deadline) = (Cluster::connect(&common).await?, Deadline::after(options.timeout));
+    let key = cluster.key(&plan.name)?;
+    let (function, route) = (cluster.get("Function", &key).await?, cluster.get("HTTPTrigger", &key).await?);
+    plan.environment = choose_environment(&cluster, &plan, &function).await?;
+    spare_others(&cluster, &plan, &function, &route).await?;
+    let environment =
+        plan.environment(cluster.get("Environment", &key.sibling(&plan.environment)).await?["spec"].take());
+    let objects = [
+        environment,
+        plan.package(),
+        Some(plan.function(&function)),
+        plan.route(route["spec"].clone(), function.is_null()),
+    ];
+    // Every object is checked first, so that one mistake does not leave it half deployed.
+    cluster.dry_run = true;
+    let mut checked = Vec::new();
+    for object in objects.iter().flatten() {
+        checked.push(cluster.put(object).await?.0);
     }
-    let route = ready.iter().find(|object| object["kind"] == "HTTPTrigger");
-    let route = route.map_or("with no route".to_owned(), |route| format!("at {}", text(route, "/status/route")));
-    print(format!("function/{} is Ready {route}\n", plan.name))
+    if options.dry_run.is_some() {
+        return print_objects(&checked, common.output.unwrap_or(Format::Name));
+    }
+    cluster.dry_run = false;
+    if options.no_route && route["spec"]["functionref"]["name"] == *plan.name {
+        cluster.delete(&route).await?;
+        note(format!("{} deleted", name(&route)));
+    }
+    let ready = roll_out(&cluster, &plan, objects.iter().flatten(), &deadline).await?;
+    if plan.package().is_none() && text(&function, "/spec/package/packageref/name") == plan.name {
+        note(format!("package/{} is not this function's code any more; delete it if nothing else uses it", plan.name));
+    }
+    match common.output {
+        Some(format) => print_objects(&ready, format),
+        None => conclude(&cluster, &plan.name).await,
+    }
 }
 
-async fn choose_environment(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<String> {
+async fn conclude(cluster: &Cluster, function: &str) -> anyhow::Result<()> {
+    let routes = cluster.routes_to(function).await?;
+    let routes: Vec<_> = routes.iter().map(|route| text(route, "/status/route")).collect();
+    let place = if routes.is_empty() { "with no route".into() } else { format!("at {}", routes.join(" and ")) };
+    print(format!("function/{function} is Ready {place}\n"))?;
+    if cluster.get("FunctionServiceRecord", &cluster.key(function)?).await?["status"]["phase"] == "Cold" {
+        note("no pod has loaded this code yet; the first call will show whether it loads");
+    }
+    Ok(())
+}
+
+async fn choose_environment(cluster: &Cluster, plan: &Plan<'_>, function: &Value) -> anyhow::Result<String> {
     let (options, all) = (plan.options, cluster.list("Environment").await?);
-    let function = cluster.get("Function", &cluster.key(&plan.name)?).await?;
-    let present = Some(text(&function, "/spec/environment/name")).filter(|name| !name.is_empty());
-    let wanted = options.env.as_deref().or(present).map_or(plan.source.environments.to_vec(), |name| vec![name]);
+    let likely = plan.source.environments;
+    let suits =
+        |name: &&str| !name.is_empty() && (likely.is_empty() || likely.contains(name) || !names_a_language(name));
+    let present = Some(text(function, "/spec/environment/name")).filter(suits);
+    let wanted = options.env.as_deref().or(present).map_or(likely.to_vec(), |name| vec![name]);
     let found = wanted.iter().find_map(|name| all.iter().find(|it| it["metadata"]["name"] == *name));
     let chosen = found.map(|it| text(it, "/metadata/name")).or(wanted.first().copied());
     match (chosen, found) {
@@ -211,33 +181,48 @@ async fn choose_environment(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Resul
     }
 }
 
-/// The Function changes only once its code has been built, so a failure leaves it as it was.
-async fn roll_out(cluster: &Cluster, plan: &Plan<'_>, deadline: &Deadline) -> anyhow::Result<Vec<Value>> {
-    let live = async |kind, name: &str| anyhow::Ok(cluster.get(kind, &cluster.key(name)?).await?["spec"].take());
-    let report = |(object, done): (Value, &str)| {
-        note(format!("{} {done}", name(&object)));
-        object
-    };
-    let route = live("HTTPTrigger", &plan.name).await?;
-    if !plan.options.no_route && !route.is_null() && route["functionref"]["name"] != *plan.name {
-        return Err(bad_input(format!(
-            "HTTPTrigger {:?} leads to another function; give --name or --no-route",
-            plan.name
-        )));
+/// A Package or a route of this name may be another function's.
+async fn spare_others(cluster: &Cluster, plan: &Plan<'_>, function: &Value, route: &Value) -> anyhow::Result<()> {
+    let own = &plan.name;
+    if plan.route(route["spec"].clone(), true).is_some()
+        && !route.is_null()
+        && route["spec"]["functionref"]["name"] != **own
+    {
+        return Err(bad_input(format!("HTTPTrigger {own:?} leads to another function; give --name or --no-route")));
     }
-    let mut ready = Vec::new();
-    if let Some(environment) = plan.environment(live("Environment", &plan.environment).await?) {
-        ready.push(wait(cluster, &report(cluster.put(&environment).await?), deadline).await?);
+    let runs_it = |function: &Value| text(function, "/spec/package/packageref/name") == own;
+    let others = if plan.package().is_some() { cluster.list("Function").await? } else { Vec::new() };
+    for other in others.iter().filter(|other| runs_it(other) && other["metadata"]["name"] != **own) {
+        anyhow::ensure!(
+            runs_it(function),
+            bad_input(format!("Package {own:?} is the code of {}; give --name", name(other)))
+        );
+        note(format!("warning: {} shares this Package, and gets the new code too", name(other)));
     }
-    if let Some(package) = plan.package() {
-        let stored = report(put_package(cluster, &package, &[&plan.source.code], deadline).await?);
-        ready.push(wait(cluster, &stored, deadline).await?);
+    Ok(())
+}
+
+/// Each object waits for the one before, so a failed build leaves the Function as it was.
+async fn roll_out(
+    cluster: &Cluster,
+    plan: &Plan<'_>,
+    objects: impl Iterator<Item = &Value>,
+    deadline: &Deadline,
+) -> anyhow::Result<Vec<Value>> {
+    let (mut ready, mut last) = (Vec::new(), Vec::new());
+    for object in objects {
+        let (stored, done) = match text(object, "/kind") {
+            "Package" => put_package(cluster, object, &[&plan.source.code], deadline).await?,
+            _ => cluster.put(object).await?,
+        };
+        note(format!("{} {done}", name(&stored)));
+        // A new function gets its route even if it turns out to fail, or the next deploy would leave it with none.
+        match text(object, "/kind") {
+            "Function" | "HTTPTrigger" => last.push(stored),
+            _ => ready.push(wait(cluster, &stored, deadline).await?),
+        }
     }
-    let mut written = Vec::new();
-    for object in [plan.function(live("Function", &plan.name).await?)].into_iter().chain(plan.route(route)) {
-        written.push(report(cluster.put(&object).await?));
-    }
-    for object in &written {
+    for object in &last {
         ready.push(wait(cluster, object, deadline).await?);
     }
     Ok(ready)

@@ -43,7 +43,10 @@ pub fn twin_term(package: &Package) -> String {
 pub fn run(step: &mut Step, package: &Package, source: &Payload, world: &World, now: Timestamp) -> Option<Finding> {
     let recipe = match Recipe::of(package, source, world) {
         Ok(recipe) => recipe,
-        Err(problem) => return Some(Finding::new("pending", Verdict::Bad(problem))),
+        Err(problem) => {
+            end_jobs(step, package, None, world);
+            return Some(Finding::new("pending", Verdict::Bad(problem)));
+        }
     };
     clear_up(step, package, Some(&recipe.build), world);
     let finding = advance(step, package, &recipe, world, now)?;
@@ -64,7 +67,7 @@ fn advance(step: &mut Step, package: &Package, recipe: &Recipe, world: &World, n
         // If it replaces a lost archive of the same digest, that must be known first.
         step.actions.extend(report.result.clone().ok().filter(|_| is_lost(&report, world)).map(Action::Probe));
         step.ensure(&world.own_config_maps, outcome::manifest(package, &recipe.build, &report, &outcomes));
-        return None;
+        return world.refusal(&package.metadata).map(|refusal| Finding::new("running", Verdict::Bad(refusal)));
     }
     let building = |verdict| Some(Finding::new("running", verdict));
     if let Some(job) = job {
@@ -152,13 +155,16 @@ fn progress(step: &mut Step, job: &Job, world: &World, now: Timestamp) -> Verdic
     pods.iter().find_map(|pod| PodFacts::of(pod).obstacle).map_or_else(under_way, Verdict::Bad)
 }
 
+pub fn end_jobs(step: &mut Step, package: &Package, except: Option<&str>, world: &World) {
+    let jobs = world.jobs.find(&owned_by(&package.metadata));
+    jobs.iter().filter(|job| Some(label(&job.metadata, labels::BUILD)) != except).for_each(|job| step.delete(&**job));
+}
+
 /// Deletes the Jobs and sources of builds that are over or superseded, and all outcomes but the last few good ones.
 pub fn clear_up(step: &mut Step, package: &Package, current: Option<&str>, world: &World) {
     let (owner, outcomes) = (owned_by(&package.metadata), Outcome::all(package, world));
     let running = current.filter(|build| outcomes.iter().all(|outcome| outcome.build() != *build));
-    for job in world.jobs.find(&owner).iter().filter(|job| Some(label(&job.metadata, labels::BUILD)) != running) {
-        step.delete(&**job);
-    }
+    end_jobs(step, package, running, world);
     let good = outcomes.iter().filter(|it| current.is_some() && it.report.result.is_ok()).take(KEPT);
     let kept: Vec<_> = good.chain(outcomes.iter().filter(|it| Some(it.build()) == current)).collect();
     for object in world.own_config_maps.find(&owner) {

@@ -106,7 +106,10 @@ impl Machine for PackageMachine {
                 build::clear_up(&mut step, package, None, world);
                 arrival(&mut step, &payload, world).map(|ready| Finding::new("none", ready))
             }
-            Err(problem) => Some(Finding::invalid(problem)),
+            Err(problem) => {
+                build::end_jobs(&mut step, package, None, world);
+                Some(Finding::invalid(problem))
+            }
         };
         let Some(Finding { phase, ready, log, build }) = finding else { return step };
         let mut conditions = Conditions::new(&package.metadata, old.map(|old| &*old.conditions), now);
