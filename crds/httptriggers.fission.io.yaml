@@ -311,6 +311,11 @@ spec:
               route:
                 description: The methods, host and path in one line.
                 type: string
+              since:
+                description: When it came to this host and path. Of routes that conflict, the earliest wins.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -97,7 +97,12 @@ impl JsonSchema for Opaque {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+        // One object with `value: true` would keep Fission's CLI from listing any, and that mistake is common.
+        let open = |fields| serde_json::json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields});
+        let list = |item| serde_json::json!({"type": "array", "items": open(item)});
+        let env = list(serde_json::json!({"value": {"type": "string"}}));
+        let fields = serde_json::json!({"env": env, "containers": list(serde_json::json!({"env": env}))});
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields})
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -186,6 +186,12 @@ impl HTTPTriggerSpec {
         }
     }
 
+    /// The host and path that it lays claim to.
+    pub fn place(&self) -> String {
+        let (path, prefix) = self.path();
+        format!("{}{path}{}", self.host, if prefix { "*" } else { "" })
+    }
+
     pub fn all_methods(&self) -> Vec<&'static str> {
         let named = |method: &&str| self.method == *method || self.methods.iter().flatten().any(|m| m == method);
         let methods: Vec<_> = METHODS.into_iter().filter(named).collect();
@@ -226,9 +232,19 @@ impl HTTPTriggerSpec {
 pub type Seniority = (i64, String, String);
 
 impl HTTPTrigger {
+    /// When it came to its host and path: an edit must not let an old trigger take another's. `None` until the
+    /// operator has dated such an edit.
+    pub fn since(&self) -> Option<&Time> {
+        let (status, place) = (self.status.as_ref(), self.spec.place());
+        let dated = status.filter(|status| status.route.split_once(' ').is_some_and(|(_, seen)| seen == place));
+        let unedited = self.metadata.generation.is_none_or(|generation| generation <= 1);
+        let created = self.metadata.creation_timestamp.as_ref().filter(|_| unedited || dated.is_some());
+        dated.and_then(|status| status.since.as_ref()).or(created)
+    }
+
     pub fn seniority(&self) -> Seniority {
-        let created = self.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
-        (created, self.namespace().unwrap_or_default(), self.name_any())
+        let since = self.since().map_or(i64::MAX, |time| time.0.as_second());
+        (since, self.namespace().unwrap_or_default(), self.name_any())
     }
 }
 
@@ -240,6 +256,9 @@ pub struct HTTPTriggerStatus {
     pub observed_generation: i64,
     /// The methods, host and path in one line.
     pub route: String,
+    /// When it came to this host and path. Of routes that conflict, the earliest wins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
     /// Ready, RouteAdmitted and FieldsSupported.
     pub conditions: Vec<Condition>,
 }

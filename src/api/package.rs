@@ -79,7 +79,7 @@ pub struct PackageStatus {
     /// A hash of the source, the command and the builder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_hash: Option<String>,
-    /// Written by Fission's tools.
+    /// When the spec or `buildstatus` last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update_timestamp: Option<String>,
     /// Leave to upload the archive that the annotation fissile.io/upload names.

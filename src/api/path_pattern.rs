@@ -66,8 +66,24 @@ pub fn shape(path: &str) -> String {
     pieces.into_iter().map(text).collect()
 }
 
+/// In Go, and so in Fission, `\w` and its kin are ASCII. Their Unicode forms would also take a hundred times the memory.
+fn with_ascii_classes(regex: &str) -> String {
+    let (mut source, mut characters) = (String::new(), regex.chars());
+    while let Some(character) = characters.next() {
+        let escaped = if character == '\\' { characters.next() } else { None };
+        let class = |name| format!("[[:{}{name}:]]", if escaped.is_some_and(char::is_uppercase) { "^" } else { "" });
+        match escaped {
+            Some('w' | 'W') => source += &class("word"),
+            Some('d' | 'D') => source += &class("digit"),
+            Some('s' | 'S') => source += &class("space"),
+            _ => source.extend([character].into_iter().chain(escaped)),
+        }
+    }
+    source
+}
+
 fn compile(regex: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(regex).size_limit(1 << 20).dfa_size_limit(1 << 18).build()
+    RegexBuilder::new(&with_ascii_classes(regex)).size_limit(256 << 10).dfa_size_limit(64 << 10).build()
 }
 
 impl PathPattern {
@@ -132,6 +148,15 @@ mod tests {
         assert_eq!(values("/f/{rest:.*}", false, "/f/a/b").unwrap(), ["rest=a/b"]);
         assert_eq!(values("/{a:(x|y){2}}.{b}", false, "/xy.z").unwrap(), ["a=xy", "b=z"]);
         assert_eq!(values("/u/{id}", true, "/u/7/8").unwrap(), ["id=7"]);
+    }
+
+    #[test]
+    fn classes_are_ascii_as_in_fission() {
+        assert_eq!(
+            values(r"/{a:\w{1,500}}/{b:[\d.]+\D}/{c:\\w}", false, r"/x_1/1.5m/\w").unwrap(),
+            ["a=x_1", "b=1.5m", r"c=\w"]
+        );
+        assert_eq!(values(r"/{a:\w+}", false, "/é"), None);
     }
 
     #[test]

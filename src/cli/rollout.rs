@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Objects that refer to each other are briefly wrong while the operator learns of them one by one.
-const SETTLE: Duration = Duration::from_secs(2);
+const SETTLE: Duration = Duration::from_secs(3);
 
 pub struct Deadline(Instant, u32);
 

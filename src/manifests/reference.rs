@@ -25,7 +25,8 @@ pub fn render(crds: &[Value]) -> String {
 }
 
 /// Fields whose insides are Kubernetes' own, and are documented there.
-const FOREIGN: [&str; 6] = ["conditions", "envFrom", "valueFrom", "claims", "tolerations", "imagePullSecrets"];
+const FOREIGN: [&str; 8] =
+    ["container", "podspec", "conditions", "envFrom", "valueFrom", "claims", "tolerations", "imagePullSecrets"];
 
 fn rows(path: &str, schema: &Value, lines: &mut Vec<String>) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {

@@ -23,7 +23,10 @@ use super::{
 };
 use crate::{
     protocol::{AUDIENCE, Hello, Role, Uid, VERSION, Welcome, link::Link},
-    support::net::{Accepted, Listener},
+    support::{
+        net::{Accepted, Listener},
+        shares::Shares,
+    },
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,19 +34,24 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const SMALL_FRAME: usize = 16 << 10;
 const ROUTER_FRAME: usize = 16 << 20;
 const CONCURRENT_REVIEWS: usize = 32;
+/// Functions can reach this port, and their bad tokens must not hold up real peers.
+const REVIEWS_PER_ADDRESS: usize = 2;
 
 struct Control {
     acceptor: Arc<Mutex<TlsAcceptor>>,
     reviews: Api<TokenReview>,
     reviewing: Semaphore,
+    shares: Shares<IpAddr>,
     hub: Arc<Hub>,
 }
 
 pub async fn serve(listener: Listener, acceptor: Arc<Mutex<TlsAcceptor>>, client: Client, hub: Arc<Hub>) {
-    let control =
-        Arc::new(Control { acceptor, reviews: Api::all(client), reviewing: Semaphore::new(CONCURRENT_REVIEWS), hub });
+    let (reviewing, shares) = (Semaphore::new(CONCURRENT_REVIEWS), Shares::new(REVIEWS_PER_ADDRESS));
+    let (control, room) = (Control { acceptor, reviews: Api::all(client), reviewing, shares, hub }, listener.room());
+    let control = Arc::new(control);
     loop {
-        let (Accepted { stream, peer, permit }, control) = (listener.accept().await, control.clone());
+        let permit = room.clone().acquire_owned().await;
+        let (Accepted { stream, peer }, control) = (listener.accept().await, control.clone());
         tokio::spawn(async move {
             if let Err(error) = control.attend(stream, peer).await {
                 tracing::debug!(%peer, "a peer left: {error:#}");
@@ -55,7 +63,7 @@ pub async fn serve(listener: Listener, acceptor: Arc<Mutex<TlsAcceptor>>, client
 
 impl Control {
     async fn attend(&self, stream: TcpStream, peer: IpAddr) -> anyhow::Result<()> {
-        let (mut link, role, pod) = timeout(GREETING_TIMEOUT, self.greet(stream)).await??;
+        let (mut link, role, pod) = timeout(GREETING_TIMEOUT, self.greet(stream, peer)).await??;
         let hub = &self.hub;
         match role {
             Role::Router => {
@@ -71,10 +79,11 @@ impl Control {
         }
     }
 
-    async fn greet(&self, stream: TcpStream) -> anyhow::Result<(Link, Role, Uid)> {
+    async fn greet(&self, stream: TcpStream, peer: IpAddr) -> anyhow::Result<(Link, Role, Uid)> {
         let handshake = self.acceptor.lock().accept(stream);
         let mut link = Link::new(handshake.await?, SMALL_FRAME);
         let hello: Hello = link.receive().await?;
+        let _share = self.shares.take(peer).await;
         let pod = self.authenticate(&hello).await;
         link.send(&pod.as_ref().map_or_else(|error| Welcome::Refused(error.to_string()), |_| Welcome::Accepted))
             .await?;

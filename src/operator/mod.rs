@@ -87,6 +87,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let client = kubernetes::client().await?;
     let secrets = Api::<Secret>::namespaced(client.clone(), &options.namespace);
     let (rotation, none) = (seconds(options.ca_rotation_seconds), keys::Stored::new());
+    // It is alive while it waits for the API server, and the kubelet must not think otherwise.
+    let waiting = admin::start(Default::default(), || false, || ())?;
     let reachable = async {
         (
             patiently("reading its keys", || Keys::refresh(&secrets, rotation, &none)).await,
@@ -106,6 +108,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let synced = Arc::new(AtomicBool::new(false));
     let (ready, scraped) = (synced.clone(), hub.clone());
+    waiting.abort();
+    let _ = waiting.await;
     admin::start(
         hub.metrics.registry.clone(),
         move || ready.load(Ordering::Relaxed),

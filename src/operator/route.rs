@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{
     action::{Machine, MachineId, Step},
     cache::Cache,
-    conditions::{Conditions, Verdict},
+    conditions::{Conditions, Verdict, stamp},
     world::{World, term},
 };
 use crate::{
@@ -78,10 +78,10 @@ impl Machine for RouteMachine {
             .set(READY, if admitted == Verdict::Good { function_ready(trigger, world) } else { admitted.clone() });
         conditions.set(ROUTE_ADMITTED, admitted);
         conditions.set_unsupported(&spec.unsupported());
-        let (path, prefix) = spec.path();
         let status = HTTPTriggerStatus {
             observed_generation: trigger.metadata.generation.unwrap_or_default(),
-            route: format!("{} {}{path}{}", spec.all_methods().join(","), spec.host, if prefix { "*" } else { "" }),
+            route: format!("{} {}", spec.all_methods().join(","), spec.place()),
+            since: Some(trigger.since().cloned().unwrap_or_else(|| stamp(now))),
             conditions: conditions.list,
         };
         step.status(trigger, old, status, conditions.warnings);

@@ -76,6 +76,8 @@ pub struct World {
     pub config_maps: Cache<PartialObjectMeta<ConfigMap>>,
     pub sources: Sources,
     pub archives: Archives,
+    /// When each Package's spec was last seen to change.
+    pub package_edits: Mutex<HashMap<Key, jiff::Timestamp>>,
     pub ledger: Mutex<Ledger>,
     /// By UID: a write that the API server refused on an object's behalf, and at which of its generations.
     pub refusals: Mutex<HashMap<String, (Option<i64>, Problem)>>,
@@ -143,6 +145,7 @@ impl World {
             config_maps: Cache::new(unindexed),
             sources: Sources::default(),
             archives: Archives::default(),
+            package_edits: Mutex::default(),
             ledger: Mutex::default(),
             refusals: Mutex::default(),
         }

@@ -44,6 +44,8 @@ pub enum Failure {
     PodClosed,
     #[error("the router that had this call stopped answering; the function may have run")]
     RouterLost,
+    #[error("the router has all the connections that it takes; retry, or raise the Platform's limits.connections")]
+    RouterFull,
     #[error("the function did not answer within {0} ({secs} s)", secs = .1.as_secs())]
     Timeout(&'static str, Duration),
 }
@@ -65,6 +67,7 @@ impl Failure {
             Self::NoOperator => (Code::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
             Self::Unreachable => (Code::BAD_GATEWAY, "router", "dial_error"),
             Self::RouterLost => (Code::BAD_GATEWAY, "router", "router_lost"),
+            Self::RouterFull => (Code::SERVICE_UNAVAILABLE, "router", "router_full"),
             Self::PodClosed => (Code::BAD_GATEWAY, "function", "function_error"),
             Self::Timeout(field, _) => {
                 let reason = match *field {
@@ -84,7 +87,7 @@ impl Failure {
             Self::Unavailable(_) | Self::NoPod(_) | Self::NoOperator | Self::Unreachable | Self::RouterLost => {
                 "platform"
             }
-            Self::QueueFull | Self::AtCapacity(_) => "capacity",
+            Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull => "capacity",
             Self::NoRoute
             | Self::NoFunction
             | Self::WrongMethod(_)

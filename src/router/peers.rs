@@ -113,6 +113,10 @@ impl Peers {
         Some(Caller { address: address.parse().ok()?, direct: address != caller })
     }
 
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.set.read().iter().flat_map(|set| &set.routers).any(|peer| peer.upstream.address.ip() == address)
+    }
+
     pub fn close_idle(&self) {
         self.set.read().iter().flat_map(|set| &set.routers).for_each(|peer| peer.upstream.close_idle());
     }

@@ -10,16 +10,17 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use http::{HeaderValue, StatusCode, Version, header::CONNECTION};
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use tokio::time::sleep;
+use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Router, handler, peers::Caller, relay::Reply};
+use super::{Router, failure::Failure, handler, peers::Caller, relay::Reply};
 use crate::support::net::{Accepted, Listener};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -27,6 +28,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// close first.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Connections over the limit that are told so. Any more are closed.
+const REFUSALS: usize = 1024;
 /// After SIGTERM, how long Services and load balancers may still send new connections here.
 const LAME_DUCK: Duration = Duration::from_secs(5);
 
@@ -37,9 +40,20 @@ pub async fn serve(public: Listener, direct: Listener, router: Arc<Router>, stop
     builder.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
     let (builder, close) = (Arc::new(builder), CancellationToken::new());
     let accept = async |listener: Listener, direct| {
+        let (room, refusals) = (listener.room(), Arc::new(Semaphore::new(REFUSALS)));
         loop {
             let accepted = listener.accept().await;
-            router.tasks.spawn(connection(accepted, direct, builder.clone(), router.clone(), close.child_token()));
+            // Another router has counted the calls that it passes on, and if refused would take their homes for lost.
+            let (permit, over_limit) = match room.clone().try_acquire_owned() {
+                _ if router.directory.peers.has_address(accepted.peer) => (None, false),
+                Ok(permit) => (Some(permit), false),
+                Err(_) => match refusals.clone().try_acquire_owned() {
+                    Ok(permit) => (Some(permit), true),
+                    Err(_) => continue,
+                },
+            };
+            let served = connection(accepted, direct, over_limit, builder.clone(), router.clone(), close.child_token());
+            router.tasks.spawn(served.map(|()| drop(permit)));
         }
     };
     let lame_duck = async {
@@ -62,17 +76,23 @@ fn head_bytes<B>(request: &http::Request<B>) -> usize {
 async fn connection(
     accepted: Accepted,
     direct: bool,
+    over_limit: bool,
     builder: Arc<auto::Builder<TokioExecutor>>,
     router: Arc<Router>,
     close: CancellationToken,
 ) {
-    let Accepted { stream, peer, permit: _permit } = accepted;
+    let Accepted { stream, peer } = accepted;
     let spoke = AtomicBool::new(false);
     let service = service_fn(|request: http::Request<_>| {
         spoke.store(true, Ordering::Relaxed);
-        let (router, version) = (router.clone(), request.version());
+        let (router, version, close) = (router.clone(), request.version(), close.clone());
         async move {
-            let mut response = if head_bytes(&request) > MAX_HEAD_BYTES {
+            let mut response = if over_limit {
+                close.cancel();
+                let (_, component, reason) = Failure::RouterFull.classify();
+                router.metrics.failures.with_label_values(&[component, reason]).inc();
+                Failure::RouterFull.response("")
+            } else if head_bytes(&request) > MAX_HEAD_BYTES {
                 let mut refusal = http::Response::new(Reply::Whole(None));
                 *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
                 refusal
@@ -81,7 +101,7 @@ async fn connection(
             };
             // Busy callers are told to leave, because closing a connection can cross their next request.
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-            if router.leaving.load(Ordering::Relaxed) && version < Version::HTTP_2 && !upgraded {
+            if (over_limit || router.leaving.load(Ordering::Relaxed)) && version < Version::HTTP_2 && !upgraded {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response)

@@ -75,10 +75,9 @@ pub struct Table {
     by_trigger: HashMap<Key, Arc<Route>>,
     /// By host, then by anchor.
     index: HashMap<String, HashMap<String, Vec<Arc<Route>>>>,
+    /// The number of anchors of each length. Hashing every prefix of a long path would take quadratic time.
+    lengths: Vec<usize>,
 }
-
-/// No route's path is longer, so no anchor is.
-const MAX_ANCHOR: usize = 8192;
 
 impl Table {
     pub fn set(&mut self, trigger: &Key, route: Option<Route>) {
@@ -87,6 +86,7 @@ impl Table {
             && let Some(routes) = anchors.get_mut(old.anchor())
         {
             routes.retain(|route| !Arc::ptr_eq(route, &old));
+            self.lengths[old.anchor().len()] -= 1;
             if routes.is_empty() {
                 anchors.remove(old.anchor());
             }
@@ -95,10 +95,16 @@ impl Table {
             }
         }
         if let Some(route) = route.map(Arc::new) {
+            self.lengths.resize(self.lengths.len().max(route.anchor().len() + 1), 0);
+            self.lengths[route.anchor().len()] += 1;
             let anchors = self.index.entry(route.host.clone()).or_default();
             anchors.entry(route.anchor().to_owned()).or_default().push(route.clone());
             self.by_trigger.insert(trigger.clone(), route);
         }
+    }
+
+    pub fn get(&self, trigger: &Key) -> Option<&Route> {
+        self.by_trigger.get(trigger).map(Arc::as_ref)
     }
 
     pub fn routes(&self) -> impl ExactSizeIterator<Item = &Arc<Route>> {
@@ -107,8 +113,10 @@ impl Table {
 
     /// `host` is in lower case and `path` is decoded.
     pub fn find(&self, host: &str, method: &str, path: &str) -> Result<&Arc<Route>, Miss> {
-        let edges = path.match_indices('/').flat_map(|(at, _)| [at, at + 1]).take_while(|end| *end <= MAX_ANCHOR);
+        let edges =
+            path.match_indices('/').flat_map(|(at, _)| [at, at + 1]).take_while(|end| *end < self.lengths.len());
         let ends = edges.filter(|end| (1..path.len()).contains(end)).chain([path.len()]);
+        let ends = ends.filter(|end| self.lengths.get(*end).is_some_and(|anchors| *anchors > 0));
         let hosts = [Some(host).filter(|host| !host.is_empty()), Some("")].map(|host| self.index.get(host?));
         let matching = ends
             .flat_map(|end| hosts.into_iter().flatten().filter_map(move |anchors| anchors.get(&path[..end])))

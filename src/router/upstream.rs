@@ -3,10 +3,7 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -47,8 +44,8 @@ const VOUCHED_FOR: Duration = Duration::from_millis(500);
 /// A call sent there would be lost, so new connections wait this long after a hang-up.
 const DYING: Duration = VOUCHED_FOR;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// Unanswered dials in a row after which a pod counts as gone.
-const STRIKES: u32 = 3;
+/// How long dials must have gone unanswered for a pod to count as gone. A count would be met by one burst.
+const SILENCE: Duration = Duration::from_secs(6);
 
 /// A connection through a Service stays on one pod, even a deleted one, so it is not kept for long.
 const MAX_SERVICE_AGE: Duration = Duration::from_secs(2);
@@ -74,14 +71,14 @@ impl Pod for Arc<Upstream> {
 pub struct Upstream {
     pub uid: Uid,
     pub host: HeaderValue,
-    address: SocketAddr,
+    pub address: SocketAddr,
     executor: Option<Executor>,
     /// Set if it is another router, which must prove that it has this key.
     router_key: Option<hmac::Key>,
     vouched: Option<Instant>,
     cold_start: Mutex<Option<ColdStart>>,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    strikes: AtomicU32,
+    silent_since: Mutex<Option<Instant>>,
     hung_up: Mutex<Option<Instant>>,
 }
 
@@ -106,7 +103,7 @@ impl Upstream {
             vouched: granted.map(|_| Instant::now()),
             cold_start: Mutex::new(granted.map(|stages| ColdStart(stages, SystemTime::now()))),
             idle: Mutex::default(),
-            strikes: 0.into(),
+            silent_since: None.into(),
             hung_up: None.into(),
         }
     }
@@ -169,10 +166,10 @@ impl Upstream {
             fetcher.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)
         };
         let Ok(answer) = timeout(DIAL_TIMEOUT, ask).await else {
-            let strikes = self.strikes.fetch_add(1, Ordering::Relaxed) + 1;
-            return Err(if strikes < STRIKES { DialError::Doubtful } else { DialError::Gone });
+            let silence = self.silent_since.lock().get_or_insert_with(Instant::now).elapsed();
+            return Err(if silence < SILENCE { DialError::Doubtful } else { DialError::Gone });
         };
-        self.strikes.store(0, Ordering::Relaxed);
+        *self.silent_since.lock() = None;
         let answer = answer.map_err(|error| classify(&error))?;
         let same_pod = answer.headers().get(POD_UID_HEADER).is_some_and(|uid| uid == &*self.uid);
         if same_pod && answer.status().is_success() { Ok(()) } else { Err(DialError::Gone) }

@@ -54,7 +54,11 @@ fn feed<K: Watched>(directory: &Directory, feed: Feed, change: Change<K>, set: f
 }
 
 fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
-    if trigger.is_some_and(|trigger| directory.knows(Feed::Routes, key, &version(&trigger.metadata))) {
+    let unchanged = |trigger: &HTTPTrigger| {
+        directory.knows(Feed::Routes, key, &version(&trigger.metadata))
+            && directory.table.read().get(key).is_none_or(|route| route.seniority == trigger.seniority())
+    };
+    if trigger.is_some_and(unchanged) {
         return;
     }
     // The operator says in the trigger's status why a route is left out.

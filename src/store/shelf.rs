@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     io,
     pin::pin,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -23,7 +23,7 @@ use super::collector::Collector;
 use crate::{
     api::archive::ArchiveId,
     protocol::store::{MAX_ARCHIVE_BYTES, Sweep},
-    support::{admin::register, seconds, web},
+    support::{admin::register, seconds, shares::Shares, web},
 };
 
 const FORMAT: &str = "v1";
@@ -71,7 +71,7 @@ pub enum Destination<'a> {
 pub struct Shelf {
     objects: Arc<dyn ObjectStore>,
     turns: Semaphore,
-    shares: Mutex<HashMap<String, Weak<Semaphore>>>,
+    shares: Shares<String>,
     collector: Mutex<Collector>,
     /// Held for writing while an archive is collected, so that none goes just after its upload was acknowledged.
     removal: RwLock<()>,
@@ -94,7 +94,7 @@ impl Shelf {
         Ok(Self {
             objects,
             turns: Semaphore::new(UPLOADS),
-            shares: Mutex::default(),
+            shares: Shares::new(UPLOADS_PER_HOLDER),
             collector: Mutex::default(),
             removal: RwLock::default(),
             count: gauge("fission_archives", "Archives in the store at the last sweep.")?,
@@ -116,8 +116,12 @@ impl Shelf {
         to: Destination<'_>,
         chunks: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<ArchiveId, Error> {
-        let share = self.share(&to);
-        let turn = async { (share.acquire().await, self.turns.acquire().await) };
+        let holder = match to {
+            Destination::Exactly(id) => &id.holder,
+            Destination::Holder(holder) => holder,
+            Destination::Bearer => "_",
+        };
+        let turn = async { (self.shares.take(holder.to_owned()).await, self.turns.acquire().await) };
         let _turn = timeout(UPLOAD_WAIT, turn).await.map_err(|_| Error::Busy)?;
         let staged = Path::from_iter([INCOMING, &random()?]);
         let mut writer = WriteMultipart::new_with_chunk_size(self.objects.put_multipart(&staged).await?, PART_BYTES);
@@ -137,20 +141,6 @@ impl Shelf {
             return Err(Error::Storage(error));
         }
         Ok(id)
-    }
-
-    fn share(&self, to: &Destination) -> Arc<Semaphore> {
-        let holder = match to {
-            Destination::Exactly(id) => &id.holder,
-            Destination::Holder(holder) => *holder,
-            Destination::Bearer => "_",
-        };
-        let mut shares = self.shares.lock();
-        shares.retain(|_, share| share.strong_count() > 0);
-        let share =
-            shares.get(holder).and_then(Weak::upgrade).unwrap_or_else(|| Semaphore::new(UPLOADS_PER_HOLDER).into());
-        shares.insert(holder.to_owned(), Arc::downgrade(&share));
-        share
     }
 
     async fn name(&self, to: Destination<'_>, sha256: &str) -> Result<ArchiveId, Error> {

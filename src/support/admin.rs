@@ -2,6 +2,7 @@
 
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
 use prometheus::{Registry, TextEncoder, core::Collector, process_collector::ProcessCollector};
+use tokio::task::JoinHandle;
 
 use super::net::{Listener, Reply, reply, serve};
 use crate::protocol::ADMIN_PORT;
@@ -17,9 +18,9 @@ pub fn start(
     registry: Registry,
     ready: impl Fn() -> bool + Clone + Send + 'static,
     refresh: impl Fn() + Clone + Send + 'static,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<JoinHandle<()>> {
     registry.register(Box::new(ProcessCollector::for_self()))?;
-    tokio::spawn(serve(Listener::bind(ADMIN_PORT, 256)?, move |request| {
+    Ok(tokio::spawn(serve(Listener::bind(ADMIN_PORT, 256)?, move |request| {
         std::future::ready(match request.uri().path() {
             "/metrics" => {
                 refresh();
@@ -29,8 +30,7 @@ pub fn start(
             "/healthz" | "/readyz" => reply(StatusCode::OK, "ok\n"),
             _ => reply(StatusCode::NOT_FOUND, "not found\n"),
         })
-    }));
-    Ok(())
+    })))
 }
 
 fn metrics(registry: &Registry) -> Reply {

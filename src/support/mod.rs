@@ -8,6 +8,7 @@ pub mod net;
 pub mod obtain;
 pub mod pack;
 mod retry;
+pub mod shares;
 pub mod shutdown;
 #[cfg(test)]
 pub mod testing;

@@ -1,6 +1,7 @@
 //! Listening sockets and a small HTTP server for the roles' side doors.
 
 use std::{
+    collections::HashMap,
     convert::Infallible,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
@@ -19,20 +20,19 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
+    task::AbortHandle,
 };
 
-/// Accepts a bounded number of connections at once; the rest wait in the kernel's backlog.
+/// What happens at `max_connections` is up to the server.
 pub struct Listener {
     socket: TcpListener,
-    room: Arc<Semaphore>,
+    max_connections: usize,
 }
 
-/// Hold `permit` for as long as the connection counts against the bound.
 pub struct Accepted {
     pub stream: TcpStream,
     pub peer: IpAddr,
-    pub permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Listener {
@@ -47,24 +47,28 @@ impl Listener {
             .and_then(|socket| listen(socket, Ipv6Addr::UNSPECIFIED.into()))
             .or_else(|_| listen(TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()))
             .with_context(|| format!("listening on port {port}"))?;
-        Ok(Self { socket, room: Arc::new(Semaphore::new(max_connections)) })
+        Ok(Self { socket, max_connections })
     }
 
     /// For port-forwards: no other pod can connect, whether or not NetworkPolicies are enforced.
     pub async fn bind_loopback(port: u16, max_connections: usize) -> anyhow::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let socket = socket.with_context(|| format!("listening on port {port}"))?;
-        Ok(Self { socket, room: Arc::new(Semaphore::new(max_connections)) })
+        Ok(Self { socket, max_connections })
+    }
+
+    /// A permit for each connection.
+    pub fn room(&self) -> Arc<Semaphore> {
+        Semaphore::new(self.max_connections).into()
     }
 
     pub async fn accept(&self) -> Accepted {
-        let permit = self.room.clone().acquire_owned().await.ok();
         loop {
             match self.socket.accept().await {
                 Ok((stream, peer)) => {
                     // Fails only if the peer has already gone, which the first read will show.
                     let _ = stream.set_nodelay(true);
-                    return Accepted { stream, peer: peer.ip().to_canonical(), permit };
+                    return Accepted { stream, peer: peer.ip().to_canonical() };
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -83,25 +87,67 @@ pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     response
 }
 
-/// Serves HTTP/1 for ever.
+/// The index of the oldest connection of the address that has the most.
+fn most_dispensable<T>(open: &[(IpAddr, T)]) -> usize {
+    let mut counts = HashMap::<_, usize>::new();
+    open.iter().for_each(|(peer, _)| *counts.entry(peer).or_default() += 1);
+    (0..open.len()).rev().max_by_key(|index| counts.get(&open[*index].0)).unwrap_or_default()
+}
+
+/// Serves HTTP/1 for ever. At the limit a newcomer displaces a connection, so that whoever holds many cannot keep out
+/// the kubelet's probes or another tenant.
 pub async fn serve<F, Answer, B>(listener: Listener, handle: F)
 where
     F: Fn(Request<Incoming>) -> Answer + Clone + Send + 'static,
     Answer: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<tower::BoxError>> + Send + 'static,
 {
+    let mut open: Vec<(IpAddr, AbortHandle)> = Vec::new();
     loop {
-        let Accepted { stream, permit, .. } = listener.accept().await;
+        let Accepted { stream, peer } = listener.accept().await;
+        open.retain(|(_, connection)| !connection.is_finished());
+        if open.len() >= listener.max_connections.max(1) {
+            open.remove(most_dispensable(&open)).1.abort();
+        }
         let handle = handle.clone();
         let service = service_fn(move |request| {
             let answer = handle(request);
             async { Ok::<_, Infallible>(answer.await) }
         });
-        tokio::spawn(async move {
+        let connection = tokio::spawn(async move {
             let mut server = http1::Builder::new();
             server.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10)).max_buf_size(16 << 10);
             let _ = server.serve_connection(TokioIo::new(stream), service).await;
-            drop(permit);
         });
+        open.push((peer, connection.abort_handle()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_that_holds_every_connection_loses_its_own_and_keeps_nobody_out() {
+        let listener = Listener::bind_loopback(0, 4).await.unwrap();
+        let address = listener.socket.local_addr().unwrap();
+        tokio::spawn(serve(listener, async |_| reply(StatusCode::OK, "")));
+        let connect = async |host| {
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.bind(([127, 0, 0, host], 0).into()).unwrap();
+            socket.connect(address).await.unwrap()
+        };
+        let is_served = async |stream: &mut TcpStream| {
+            let _ = stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await;
+            stream.read(&mut [0; 256]).await.is_ok_and(|count| count > 0)
+        };
+        let (mut early, mut held) = (connect(2).await, Vec::new());
+        for _ in 0..8 {
+            held.push(connect(3).await);
+        }
+        assert!(is_served(&mut connect(4).await).await && is_served(&mut early).await);
+        assert!(!is_served(&mut held[0]).await);
     }
 }

@@ -15,7 +15,7 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
 /// One YAML stream of several documents.
 pub fn documents(values: &[Value]) -> Result<String, serde_yaml::Error> {
     // The crate cannot be told to quote, so a mark that occurs nowhere else stands in for the quotes.
-    let mark = format!("q{}", super::sha256(Value::from(values).to_string().as_bytes()));
+    let mark = format!("q{:.24}", super::sha256(Value::from(values).to_string().as_bytes()));
     let rendered = values.iter().map(|value| serde_yaml::to_string(&marked(value, &mark)));
     Ok(rendered.collect::<Result<Vec<_>, _>>()?.join("---\n").replace(&mark, "'"))
 }

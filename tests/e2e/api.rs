@@ -31,6 +31,7 @@ fn mistakes_are_refused_at_apply_with_their_cause() {
         (environment("a", json!({"poolsize": -1})), "spec.poolsize"),
         (environment("a", json!({"poolSize": 1})), "unknown field"),
         (environment("a", json!({"resources": {"limits": {"memory": "lots"}}})), "limits.memory"),
+        (environment("a", json!({"runtime": {"container": {"env": [{"name": "A", "value": true}]}}})), "env[0].value"),
         (environment("existing", json!({"version": 3, "poolsize": 0})), "version cannot be changed"),
         (object("Function", "a", json!({"code": "pass"})), "environment.name is required"),
         (function("a", json!({"code": ""})), "give the source in code"),
@@ -53,6 +54,18 @@ fn mistakes_are_refused_at_apply_with_their_cause() {
     ] {
         assert_mentions(&ns.try_apply(&[mistake]).expect_err(cause), cause);
     }
+}
+
+#[test]
+fn a_functions_status_leaves_fissions_cli_a_second_to_stamp_it_after_a_package_edit() {
+    let ns = Namespace::new("stamp");
+    let stamped = json!({"package": {"packageref": {"resourceversion": "1"}}});
+    ns.install(&[python(0), package("code", literal(PROBE)), function("probe", merged(from_package("code"), stamped))]);
+    let read = ns.get("function/probe");
+    let edited = std::time::Instant::now();
+    ns.apply(&[package("code", literal("def main(): pass"))]);
+    let written = ns.wait("function/probe", "has the new revision", |found| found["status"] != read["status"]);
+    assert!(edited.elapsed() >= seconds(1) && written.is_ready(), "{:?} {written}", edited.elapsed());
 }
 
 #[test]

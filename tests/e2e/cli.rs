@@ -75,7 +75,7 @@ fn a_second_deploy_harms_nothing_that_works() {
     user.fissile("deploy app --buildcmd false").assert_failed(1, "BuildFailed");
     assert_eq!(ns.call("/app").text(), "first");
     user.fissile("deploy app --build").ok();
-    assert_eq!((ns.call("/app").text(), ns.list("packages", "").len()), ("second", 1));
+    assert_eq!((ns.call("/app").text(), ns.list("packages", "").len()), ("second".into(), 1));
 
     for words in ["deploy app --build --no-route", "deploy app --build"] {
         assert_mentions(user.fissile(words).ok(), "with no route");

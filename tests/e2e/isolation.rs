@@ -189,7 +189,13 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
 #[test]
 fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes() {
     let ns = Namespace::new("admin");
-    let hostless = format!("/{}", ns.name);
+    let (hostless, tenant) = (format!("/{}", ns.name), Tenant::beside(&ns));
+    tenant.deploy(&[
+        python(0),
+        function("own", json!({})),
+        trigger("older", "own", json!({"host": tenant.name, "prefix": "/older"})),
+    ]);
+    thread::sleep(seconds(1));
     ns.deploy(&[
         python(1),
         secret("login", json!({"password": "open sesame"})),
@@ -198,8 +204,6 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
         trigger("hostless", "probe", json!({"relativeurl": hostless})),
     ]);
     let (routed, pod) = (Instant::now(), ns.call("/probe").pod());
-    let tenant = Tenant::beside(&ns);
-    tenant.deploy(&[python(0), function("own", json!({}))]);
 
     let mut record = kubectl_json(&tenant.name, &["get", "fsr/own"]);
     record["metadata"] = json!({"name": "forged"});
@@ -228,6 +232,7 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
         function("their-secret", json!({"secrets": [theirs("login")]})),
         function("their-code", json!({"package": {"packageref": theirs("code")}})),
         function("their-pool", json!({"environment": theirs("python")})),
+        trigger("older", "own", json!({"host": ns.name, "prefix": "/probe"})),
         trigger("same", "own", json!({"host": ns.name, "prefix": "/probe"})),
         trigger("same-hostless", "own", json!({"relativeurl": hostless})),
         trigger("narrower", "own", json!({"host": tenant.name, "relativeurl": hostless})),
@@ -235,7 +240,7 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
     for name in ["their-secret", "their-code", "their-pool"] {
         tenant.wait_problem(&format!("function/{name}"), "CrossNamespaceReference");
     }
-    for name in ["same", "same-hostless", "narrower"] {
+    for name in ["older", "same", "same-hostless", "narrower"] {
         tenant.wait_problem(&format!("httptrigger/{name}"), "RouteConflict");
     }
     let answers =
@@ -369,7 +374,7 @@ fn zip_bomb() -> Vec<u8> {
 fn malformed_objects_and_zip_bombs_harm_only_themselves() {
     let ns = Namespace::new("malformed");
     ns.apply(&[
-        environment("malformed", json!({"runtime": {"podspec": {"containers": "none"}}})),
+        environment("malformed", json!({"runtime": {"podspec": {"volumes": "none"}}})),
         ns.trigger("malformed", "probe", json!({"relativeurl": "/{id:(}"})),
     ]);
     let deep = format!("{}main.py", "a/".repeat(101));

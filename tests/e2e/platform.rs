@@ -69,6 +69,29 @@ fn settings_and_trace_export_take_effect_and_revert_with_no_failed_call() {
 }
 
 #[test]
+fn a_full_router_says_so_and_still_takes_calls_that_another_passes_on() {
+    let ns = Namespace::exclusive("full");
+    let names = ["a", "b", "c", "d"];
+    ns.deploy(&[[python(4)].as_slice(), &names.map(|name| function(name, json!({"concurrency": 1})))].concat());
+    let _settings = Platform::apply(&ns, json!({"limits": {"connections": 8}}));
+    let replicas = replicas::Replicas::settled();
+    let call = |router, name: &str| replicas.request(router, &ns, "GET", &format!("/{name}")).send();
+    let served_by =
+        |router: usize| replicas::metric(&replicas.routers[router], "fission_function_calls_total", &ns.name);
+    names.iter().for_each(|name| assert_eq!(call(0, name).status, 200));
+    // The one that is home to most.
+    let full = usize::from(served_by(1) > served_by(0));
+    let before = served_by(full).unwrap();
+
+    let held = [(); 8].map(|()| TcpStream::connect(replicas::address(&replicas.routers[full], 8888)).unwrap());
+    call(full, "a").assert_error(503, "router_full");
+    names.iter().for_each(|name| assert_eq!(call(1 - full, name).status, 200));
+    assert_eq!(served_by(full), Some(before * 2.0));
+    drop(held);
+    until("it has room again", || call(full, "a"), |reply| reply.status == 200);
+}
+
+#[test]
 fn the_routers_objects_are_repaired_after_an_edit_or_deletion() {
     let ns = Namespace::exclusive("repair");
     ns.deploy(&[python(1), function("probe", json!({"requestsPerPod": 8}))]);

@@ -62,15 +62,13 @@ fn an_editor_uploads_to_its_own_namespace_and_nobody_else_can_read_or_write_ther
     }
 }
 
-/// Forwards as Fission's CLI does: to a pod with this label, and by default the last port of the Service that has it.
-fn forward(application: &str, port: Option<u16>) -> (Background, SocketAddr) {
+/// Forwards as Fission's CLI does: to a pod with this label, and the last port of the first Service that has it.
+fn forward(application: &str) -> (Background, SocketAddr) {
     let selector = format!("application={application}");
     let [pods, services] =
         ["pods", "services"].map(|kind| kubectl_json(SYSTEM, &["get", kind, "--selector", &selector]));
-    let [service] = services.list("/items") else { panic!("{services}") };
-    let port = port.unwrap_or_else(|| {
-        serde_json::from_value(service.list("/spec/ports").last().unwrap()["targetPort"].clone()).unwrap()
-    });
+    let port = services.list("/items/0/spec/ports").last().unwrap()["targetPort"].clone();
+    let port: u16 = serde_json::from_value(port).unwrap();
     let pod = &pods["items"][0];
     assert!(TcpStream::connect_timeout(&address(pod, port), seconds(5)).is_err(), "port {port} is open to other pods");
     let (tunnel, local) =
@@ -81,7 +79,7 @@ fn forward(application: &str, port: Option<u16>) -> (Background, SocketAddr) {
 #[test]
 fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
     let ns = Namespace::new("forwarded");
-    let (_tunnel, store) = forward("fission-storage", None);
+    let (_tunnel, store) = forward("fission-storage");
     let code = probe_with(&format!("# {}", ns.name));
     let form = format!(
         "--edge\r\nContent-Disposition: form-data; name=\"uploadfile\"; filename=\"f\"\r\n\r\n{code}\r\n--edge--\r\n"
@@ -99,7 +97,7 @@ fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
     ns.install(
         &[&[python(1), package("code", archive)][..], &names.map(|name| function(name, from_package("code")))].concat(),
     );
-    let (_tunnel, router) = forward("fission-router", Some(8889));
+    let (_tunnel, router) = forward("fission-router");
     let call = |path: &str| Call::new("GET", router, &format!("/fission-function/{}/{path}", ns.name)).send();
     // Some of them are likely to be at home on the other router.
     for name in names {

@@ -58,6 +58,29 @@ spec:
                   container:
                     description: A Kubernetes Container merged into the builder container.
                     nullable: true
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      env:
+                        items:
+                          properties:
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   image:
@@ -66,6 +89,29 @@ spec:
                   podspec:
                     description: A Kubernetes PodSpec merged into the builder pod.
                     nullable: true
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      env:
+                        items:
+                          properties:
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   timeoutSeconds:
@@ -130,6 +176,29 @@ spec:
                   container:
                     description: A Kubernetes Container merged into the runtime container. Privilege and host access are refused.
                     nullable: true
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      env:
+                        items:
+                          properties:
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   image:
@@ -141,6 +210,29 @@ spec:
                   podspec:
                     description: A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege and host access are refused, and so is a ServiceAccount that is not labelled fissile.io/allow-functions=true.
                     nullable: true
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      env:
+                        items:
+                          properties:
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:

@@ -83,11 +83,57 @@ spec:
                       hpaBehavior:
                         description: 'newdeploy and container: an autoscaling/v2 HorizontalPodAutoscalerBehavior.'
                         nullable: true
+                        properties:
+                          containers:
+                            items:
+                              properties:
+                                env:
+                                  items:
+                                    properties:
+                                      value:
+                                        type: string
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          env:
+                            items:
+                              properties:
+                                value:
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       hpaMetrics:
                         description: 'newdeploy and container: more autoscaling/v2 MetricSpecs for the HPA.'
                         items:
+                          properties:
+                            containers:
+                              items:
+                                properties:
+                                  env:
+                                    items:
+                                      properties:
+                                        value:
+                                          type: string
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxItems: 32
@@ -482,6 +528,29 @@ spec:
               podspec:
                 description: 'container: a Kubernetes PodSpec with one container that has one port.'
                 nullable: true
+                properties:
+                  containers:
+                    items:
+                      properties:
+                        env:
+                          items:
+                            properties:
+                              value:
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  env:
+                    items:
+                      properties:
+                        value:
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               provisionedConcurrency:
@@ -676,6 +745,29 @@ spec:
                   inputSchema:
                     description: A JSON Schema of its input.
                     nullable: true
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      env:
+                        items:
+                          properties:
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   toolName:

@@ -242,7 +242,7 @@ spec:
                 nullable: true
                 type: string
               lastUpdateTimestamp:
-                description: Written by Fission's tools.
+                description: When the spec or `buildstatus` last changed.
                 nullable: true
                 type: string
               observedGeneration:

@@ -63,9 +63,10 @@ impl Machine for EnvironmentMachine {
         revoked.iter().for_each(|set| step.delete(&**set));
         let template = Template::of(environment, world);
         let newest = template.as_ref().map(|template| builders::pool_name(environment, template)).map_err(Clone::clone);
+        // The last good pool needs these whatever the spec is now.
+        step.ensure(&world.own_config_maps, builders::ca_config_map(environment, world));
+        step.ensure(&world.network_policies, builders::network_policy(environment, world));
         if let Ok(template) = &template {
-            step.ensure(&world.own_config_maps, builders::ca_config_map(environment, world));
-            step.ensure(&world.network_policies, builders::network_policy(environment, world));
             step.ensure(&world.replica_sets, builders::replica_set(environment, template, &sets));
             update_metadata(&mut step, &view, template, world);
         }

@@ -40,6 +40,18 @@ fn phase(actions: &[Action]) -> Option<EnvironmentPhase> {
 }
 
 #[test]
+fn the_last_good_pool_of_an_invalid_environment_still_gets_each_ca() {
+    let invalid: Environment = object("env", json!({"runtime": {"image": "a", "podspec": {"tolerationz": []}}}));
+    let actions = Scene::new().step::<EnvironmentMachine>(&invalid);
+    assert_eq!(phase(&actions), Some(EnvironmentPhase::Invalid));
+    assert!(
+        actions
+            .iter()
+            .any(|it| matches!(it, Action::Ensure { manifest, .. } if manifest["data"]["ca.crt"].is_string()))
+    );
+}
+
+#[test]
 fn an_empty_pool_grows_for_waiting_calls() {
     let (scene, environment) = (Scene::new(), environment("a", 0));
     create_pool(&scene, &environment);

@@ -1,6 +1,8 @@
 //! A Function's status. Ready means that its references resolve, a pod can be supplied, no load has failed, and
 //! routers send new calls to this generation.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::Outlook;
@@ -20,6 +22,8 @@ use crate::{
     support::{count, kubernetes::Key},
 };
 
+const STAMP_WAIT: Duration = Duration::from_secs(1);
+
 /// `record` is `None` until it says what this step wants it to.
 pub fn write(
     step: &mut Step,
@@ -30,6 +34,9 @@ pub fn write(
     now: Timestamp,
 ) {
     let (meta, spec, old) = (&function.metadata, &function.spec, function.status.as_ref());
+    if awaits_stamp(step, function, world, now) {
+        return;
+    }
     let mut conditions = Conditions::new(meta, old.map(|old| &*old.conditions), now);
     let seen = record
         .and_then(|it| it.status.as_ref().filter(|status| Some(status.observed_generation) == it.metadata.generation));
@@ -85,6 +92,15 @@ pub fn write(
         conditions: conditions.list,
     };
     step.status(function, old, status, conditions.warnings);
+}
+
+/// Having changed a Package, Fission's CLI stamps each of its Functions as it read them before, and fails if one has
+/// been written since. So the status of a Function that has such a stamp waits a moment for the new one.
+fn awaits_stamp(step: &mut Step, function: &Function, world: &World, now: Timestamp) -> bool {
+    let package = &function.spec.package.packageref;
+    let edited = world.package_edits.lock().get(&Key::of(&function.metadata).sibling(&package.name)).copied();
+    let seen = function.status.as_ref().map(|status| status.observed_generation) == function.metadata.generation;
+    seen && !package.resourceversion.is_empty() && edited.is_some_and(|at| !step.elapsed(at, STAMP_WAIT, now))
 }
 
 /// Whether the fault is in the Function's own spec.

@@ -17,7 +17,7 @@ use super::{
     action::{Action, Machine, MachineId, Step},
     archives::Presence,
     cache::Cache,
-    conditions::{Conditions, Verdict},
+    conditions::{Conditions, Verdict, stamp},
     platform::store::obstacle,
     world::{World, term},
 };
@@ -119,12 +119,16 @@ impl Machine for PackageMachine {
         };
         conditions.set(READY, ready);
         conditions.set_unsupported(&package.spec.unsupported());
+        let observed_generation = package.metadata.generation.unwrap_or_default();
+        let same = old.filter(|old| old.observed_generation == observed_generation && old.buildstatus == phase);
+        let updated =
+            same.and_then(|old| old.last_update_timestamp.clone()).unwrap_or_else(|| stamp(now).0.to_string());
         let status = PackageStatus {
-            observed_generation: package.metadata.generation.unwrap_or_default(),
+            observed_generation,
             buildstatus: phase.into(),
             buildlog: log,
             content_hash: build,
-            last_update_timestamp: old.and_then(|old| old.last_update_timestamp.clone()),
+            last_update_timestamp: Some(updated),
             upload: announced(package).map(|id| Upload {
                 store_namespace: world.settings.namespace.clone(),
                 grant: Right::Write(&id).grant(&world.settings.store_key),

@@ -16,7 +16,7 @@ use crate::{
     },
     protocol::{
         ADMIN_PORT, OPERATOR_PORT,
-        router::PUBLIC_PORT,
+        router::{DIRECT_PORT, PUBLIC_PORT},
         store::{GRANTED_PORT, STORE},
     },
 };
@@ -155,6 +155,14 @@ impl Builder<'_> {
             );
         }
         service
+    }
+
+    /// Fission's CLI forwards to the last port of the first Service, by name, with this label. It leads nowhere itself.
+    pub fn port_forward_service(&self) -> Value {
+        let mut metadata = self.metadata("port-forward", ROUTER);
+        metadata["labels"][labels::APPLICATION] = "fission-router".into();
+        let ports = json!([{"name": "direct", "port": DIRECT_PORT, "targetPort": DIRECT_PORT}]);
+        json!({"metadata": metadata, "spec": {"type": "ClusterIP", "selector": {labels::ROLE: ROUTER}, "ports": ports}})
     }
 
     /// One pod may always go, so that no node's drain is blocked.

@@ -52,6 +52,7 @@ impl Machine for PlatformMachine {
             settled &= step.ensure(&home.budgets, make.disruption_budget(role));
             settled &= step.ensure(&home.network_policies, make.network_policy(role));
         }
+        settled &= step.ensure(&home.services, make.port_forward_service());
         let before = step.actions.len();
         make.run_store(&mut step, world);
         let store_settled = step.actions.len() == before;

@@ -99,7 +99,14 @@ fn wake_package(hub: &Hub, key: Key) {
     hub.wake(Id::Package, key);
 }
 
-pub fn package_changed(hub: &Hub, key: &Key, (old, _): &Delta<Package>) {
+pub fn package_changed(hub: &Hub, key: &Key, (old, new): &Delta<Package>) {
+    match (old, new) {
+        (Some(old), Some(new)) if old.spec != new.spec => {
+            _ = hub.world.package_edits.lock().insert(key.clone(), hub.now())
+        }
+        (_, None) => _ = hub.world.package_edits.lock().remove(key),
+        _ => {}
+    }
     wake_package(hub, key.clone());
     let oci = old.iter().flat_map(|old| &old.spec.deployment.oci);
     let secrets = oci.flat_map(|oci| oci.image_pull_secrets.iter().flatten());
@@ -142,7 +149,8 @@ pub fn function_changed(hub: &Hub, key: &Key, delta: &Delta<Function>) {
 
 pub fn trigger_changed(hub: &Hub, key: &Key, (old, new): &Delta<HTTPTrigger>) {
     hub.wake(Id::Route, key.clone());
-    let respecified = old.as_ref().map(|old| &old.spec) != new.as_ref().map(|new| &new.spec);
+    let [before, after] = [old, new].map(|trigger| trigger.as_ref().map(|it| (&it.spec, it.since())));
+    let respecified = before != after;
     for trigger in old.iter().chain(new) {
         hub.wake(Id::Function, key.sibling(&trigger.spec.functionref.name));
         if respecified {
