@@ -101,6 +101,19 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Calle
     response
 }
 
+/// The answer on a connection that is over the limit.
+pub fn turn_away(router: &Router) -> Response<Reply> {
+    let ((_, component, reason), id) = (Failure::RouterFull.classify(), request_id());
+    router.metrics.failures.with_label_values(&[component, reason]).inc();
+    let mut response = Failure::RouterFull.response(id.to_str().unwrap_or_default());
+    response.headers_mut().insert(REQUEST_ID, id);
+    response
+}
+
+fn request_id() -> HeaderValue {
+    HeaderValue::try_from(format!("{:032x}", fastrand::u128(..))).unwrap_or(HeaderValue::from_static("0"))
+}
+
 /// Counts and logs a call that had a route.
 fn account(
     router: &Router,
@@ -149,7 +162,7 @@ fn arrive(request: Request<Incoming>, peer: IpAddr, max_body_bytes: u64) -> (Arr
     head.version = Version::HTTP_11;
     mark_length(&mut head.headers, &body);
     let arrival = Arrival {
-        id: HeaderValue::try_from(format!("{:032x}", fastrand::u128(..))).unwrap_or(HeaderValue::from_static("0")),
+        id: request_id(),
         host: head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_ascii_lowercase(),
         decoded_path: percent_decode_str(head.uri.path()).decode_utf8_lossy().into_owned(),
         uri: head.uri.clone(),

@@ -20,7 +20,7 @@ use hyper_util::{
 use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Router, failure::Failure, handler, peers::Caller, relay::Reply};
+use super::{Router, handler, peers::Caller, relay::Reply};
 use crate::support::net::{Accepted, Listener};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -89,9 +89,7 @@ async fn connection(
         async move {
             let mut response = if over_limit {
                 close.cancel();
-                let (_, component, reason) = Failure::RouterFull.classify();
-                router.metrics.failures.with_label_values(&[component, reason]).inc();
-                Failure::RouterFull.response("")
+                handler::turn_away(&router)
             } else if head_bytes(&request) > MAX_HEAD_BYTES {
                 let mut refusal = http::Response::new(Reply::Whole(None));
                 *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;

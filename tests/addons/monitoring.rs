@@ -139,8 +139,8 @@ fn prometheus_scrapes_the_roles_and_every_dashboard_query_returns_data() {
         function("broken", json!({"code": "def main(:"})),
     ]);
     let roles: BTreeSet<_> =
-        ["operator", "router"].into_iter().flat_map(role_pods).map(|pod| pod.name().to_owned()).collect();
-    until("both roles are scraped", || prometheus.label_values("up == 1", "pod"), |pods| *pods == roles);
+        ["operator", "router", "store"].into_iter().flat_map(role_pods).map(|pod| pod.name().to_owned()).collect();
+    until("every role is scraped", || prometheus.label_values("up == 1", "pod"), |pods| *pods == roles);
 
     ns.wait_problem("function/podless", "ImagePullFailed");
     ns.call("/podless").assert_error(503, "function_unavailable");

@@ -81,7 +81,7 @@ fn in_s3() {
     try_kubectl(SYSTEM, &["apply", "--filename=-"], &login("wrong")).unwrap();
     let _settings = Settings::apply(&ns, json!({"store": settings}));
     ns.wait("platform/default", "says that S3 refuses the key", |found| {
-        found.condition("StoreReady").text("/message").contains("403")
+        found.condition("StoreReady").text("/message").contains("SignatureDoesNotMatch")
     });
     try_kubectl(SYSTEM, &["apply", "--filename=-"], &login("s3cret\n")).unwrap();
     kubectl(SYSTEM, &["delete", "pod", store_pod().name()]);
