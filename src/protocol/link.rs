@@ -4,7 +4,7 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use futures::{SinkExt, StreamExt};
+use futures::{SinkExt, StreamExt, stream::FuturesUnordered};
 use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
@@ -25,6 +25,8 @@ const HEARTBEAT: Duration = Duration::from_secs(3);
 const SILENCE_LIMIT: Duration = Duration::from_secs(9);
 /// An operator that has just gone answers no SYN, and one that is paused, no handshake.
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+/// A dial that takes this long gets a rival.
+const RIVAL_AFTER: Duration = Duration::from_millis(400);
 /// Room for an assignment with the most files allowed, in base64.
 const MAX_FRAME_TO_PEER: usize = 16 << 20;
 
@@ -104,7 +106,7 @@ impl Dialer {
         let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(400));
         let mut tries = 0_u64;
         loop {
-            match async { self.greet(timeout(STEP_TIMEOUT, self.leader()).await??, role).await }.await {
+            match async { self.greet(race(|| self.dial()).await?, role).await }.await {
                 Ok(link) => return link,
                 Err(error) if tries % 200 == 20 => {
                     tracing::warn!(operator = self.operator, "cannot reach the operator: {error:#}")
@@ -123,11 +125,14 @@ impl Dialer {
     }
 
     /// Both files are read each time, because the kubelet renews them.
-    async fn greet(&self, stream: TcpStream, role: Role) -> anyhow::Result<Link> {
-        let read =
-            |name| std::fs::read_to_string(self.credentials.join(name)).with_context(|| format!("reading {name}"));
+    fn read(&self, name: &str) -> anyhow::Result<String> {
+        std::fs::read_to_string(self.credentials.join(name)).with_context(|| format!("reading {name}"))
+    }
+
+    async fn dial(&self) -> anyhow::Result<Link> {
+        let stream = timeout(STEP_TIMEOUT, self.leader()).await??;
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(read("ca.crt")?.as_bytes()).flatten());
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(self.read("ca.crt")?.as_bytes()).flatten());
         let config = tls::client(roots)?;
         stream.set_nodelay(true)?;
         let stream = timeout(
@@ -135,11 +140,38 @@ impl Dialer {
             TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(SERVER_NAME)?, stream),
         )
         .await??;
-        let mut link = Link::new(stream, MAX_FRAME_TO_PEER);
-        link.send(&Hello { version: VERSION, role, token: read("token")? }).await?;
+        Ok(Link::new(stream, MAX_FRAME_TO_PEER))
+    }
+
+    async fn greet(&self, mut link: Link, role: Role) -> anyhow::Result<Link> {
+        link.send(&Hello { version: VERSION, role, token: self.read("token")? }).await?;
         match link.receive().await? {
             Welcome::Accepted => Ok(link),
             Welcome::Refused(cause) => bail!("it refused: {cause}"),
         }
+    }
+}
+
+/// The first outcome of attempts that start one after another. A leader that hangs stays in the Service for half a
+/// minute, and waiting out each dial that goes there could outlast the handover by many seconds.
+async fn race<Attempt: Future>(mut attempt: impl FnMut() -> Attempt) -> Attempt::Output {
+    let mut running = FuturesUnordered::new();
+    loop {
+        running.push(attempt());
+        if let Ok(Some(outcome)) = timeout(RIVAL_AFTER, running.next()).await {
+            return outcome;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn dials_that_hang_do_not_hold_up_the_next() {
+        let mut waits = [3600, 3600, 0].into_iter().map(Duration::from_secs);
+        let raced = timeout(Duration::from_secs(60), race(|| sleep(waits.next().unwrap()))).await;
+        assert_eq!((raced, waits.next()), (Ok(()), None));
     }
 }

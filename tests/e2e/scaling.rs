@@ -112,15 +112,17 @@ fn replicas_that_the_hpa_chose_outlast_reconciles_scale_edits_and_updates() {
 fn calls_go_to_the_least_loaded_pod_or_on_request_to_the_service() {
     let ns = Namespace::new("spread");
     ns.deploy(&[python(0), newdeploy("probe", json!({"MinScale": 2}), json!({}))]);
-    let connection = client();
+    // Each router knows only its own calls.
+    let (connection, replicas) = (client(), replicas::Replicas::settled());
     let answering = || {
-        let replies: Vec<_> = (0..20).map(|_| ns.request("GET", "/probe").via(&connection).send()).collect();
+        let replies: Vec<_> =
+            (0..20).map(|_| replicas.request(0, &ns, "GET", "/probe").via(&connection).send()).collect();
         pods_behind(&replies)
     };
     let pods = ns.wait_serving("probe", 2);
     until("one connection's calls reach both pods", answering, |answered| *answered == pods);
 
-    let mut long_call = ns.request("GET", "/probe/events?count=2&gap=4").events();
+    let mut long_call = replicas.request(0, &ns, "GET", "/probe/events?count=2&gap=4").events();
     let busy = long_call.next().unwrap().unwrap();
     assert_eq!(answering(), &pods - &[busy].into());
 
