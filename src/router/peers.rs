@@ -30,7 +30,7 @@ pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
 pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
 const DIRECT: &str = " direct";
 /// How long a router that did not answer is passed over.
-const SHUN: Duration = Duration::from_secs(5);
+const SHUN: Duration = Duration::from_secs(2);
 /// Other routers that one call tries before it is served here.
 const MAX_TRIES: usize = 3;
 

@@ -105,8 +105,8 @@ impl Member {
     }
 
     /// Whether it holds a place under `concurrency`: it does until nothing can run on it.
-    pub(super) fn occupies(&self) -> bool {
-        !(self.stage == Stage::Draining && (self.facts.terminating || self.has_exited()))
+    pub(super) fn occupies(&self, drained: bool) -> bool {
+        !(self.stage == Stage::Draining && ((self.facts.terminating && drained) || self.has_exited()))
     }
 
     pub fn has_exited(&self) -> bool {

@@ -144,6 +144,11 @@ impl Ledger {
                         record.clone().filter(|_| !pod.is_pooled()).map(|key| Effect::Wake(MachineId::Function, key)),
                     );
                     self.effects.extend(record.map(|key| Effect::Wake(MachineId::Record, key)));
+                    // A deleted pod has held its place under `concurrency` until now.
+                    if pod.is_pooled() && pod.facts.terminating {
+                        let function = pod.function.clone();
+                        self.supply(&function, now);
+                    }
                 }
             }
         }

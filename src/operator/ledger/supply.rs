@@ -125,7 +125,8 @@ impl Ledger {
         let coming_or_here =
             pods(&|pod| pod.stage == Stage::Serving || (pod.stage == Stage::Loading && pod.revision == *revision));
         let needed = wanted.saturating_sub(coming_or_here).max(self.standing_need(function, plan, now));
-        let room = plan.max_pods.saturating_sub(pods(&|pod| pod.revision == *revision && pod.occupies()));
+        let occupying = pods(&|pod| pod.revision == *revision && pod.occupies(self.routers.have_drained(pod)));
+        let room = plan.max_pods.saturating_sub(occupying);
         // Until code has been seen to load, it gets one pod at a time, so that a burst cannot burn through the pool.
         let trusted = function.setback.is_none()
             && (function.proven == *revision

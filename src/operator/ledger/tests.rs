@@ -16,6 +16,21 @@ fn told(scene: &Scene) -> Vec<ToRouter> {
 }
 
 #[test]
+fn a_deleted_pod_counts_against_concurrency_until_its_calls_have_ended() {
+    let scene = Scene::new();
+    scene.plan("f", "1", 1);
+    scene.warm(&["a", "b"]);
+    scene.want("f", 1);
+    assert_eq!(scene.assigned(), ["a=f"]);
+    scene.fetcher("a", PodState::Loaded(claim("f", "1")));
+    let deleted = PodFacts { terminating: true, ..(*scene.world.ledger.lock().pods["a"].facts).clone() };
+    scene.world.ledger.lock().pod_seen(deleted, scene.now);
+    assert!(scene.assigned().is_empty());
+    scene.report(&[], &["a"]);
+    assert_eq!(scene.assigned(), ["b=f"]);
+}
+
+#[test]
 fn a_burst_tries_one_pod_and_then_takes_the_rest_up_to_concurrency() {
     let scene = Scene::new();
     scene.plan("f", "1", 3);
