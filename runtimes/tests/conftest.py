@@ -20,8 +20,7 @@ def generic(language, env, tmp_path):
         runtime.wait_until_listening()
         yield runtime
     finally:
-        runtime.process.kill()
-        runtime.process.wait()
+        runtime.stop()
         print(runtime.log)
 
 

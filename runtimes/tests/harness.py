@@ -29,6 +29,22 @@ def wait_until(condition, what):
         time.sleep(0.01)
 
 
+def reserve_port():
+    """A socket whose port is free on every address, and stays so for a server that names it.
+
+    The kernel gives a bound port to no other socket that asks for any port. A server with
+    SO_REUSEADDR may share it, because this one never listens.
+    """
+    dual_stack = socket.has_dualstack_ipv6()
+    reservation = socket.socket(socket.AF_INET6 if dual_stack else socket.AF_INET)
+    if dual_stack:
+        reservation.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    reservation.bind(("", 0))
+    # Only now, or the kernel could have chosen a port that another such socket has.
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return reservation
+
+
 @dataclass
 class Reply:
     status: int
@@ -49,12 +65,17 @@ class Runtime:
         self.language = language
         self.code = directory / "user"
         self._log = directory / "log"
-        with socket.create_server(("127.0.0.1", 0)) as unused:
-            self.port = unused.getsockname()[1]
+        self._reservation = reserve_port()
+        self.port = self._reservation.getsockname()[1]
         env = {**os.environ, "RUNTIME_PORT": str(self.port), "USERFUNCVOL": str(directory), **env}
         env.pop("PYTHONUNBUFFERED", None)
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(COMMANDS[language], env=env, stdout=log, stderr=log)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+        self._reservation.close()
 
     @property
     def log(self):
