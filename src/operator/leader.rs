@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -13,7 +14,7 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const LEASE: &str = "fissile-operator";
 /// A standby takes a Lease that has not changed for this long.
@@ -21,6 +22,7 @@ const DURATION: Duration = Duration::from_secs(10);
 /// A leader stops acting this long after it last set out to renew: sooner than anyone can take over.
 const TERM: Duration = Duration::from_secs(8);
 const RENEW_PERIOD: Duration = Duration::from_secs(2);
+const RETRY_PERIOD: Duration = Duration::from_millis(400);
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -38,6 +40,26 @@ fn may_take(holder: &str, identity: &str, unchanged_for: Duration) -> bool {
 
 fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+/// When a leader must stop, and when it next sets out to renew.
+///
+/// An attempt that hangs is joined by others, not waited for: after lost packets TCP resends ever later, and that
+/// alone can outlast a term.
+struct Term {
+    until: Instant,
+    next_attempt: Instant,
+}
+
+impl Term {
+    /// The term that an attempt begun at `asked` wins, however long its answer took.
+    fn won(asked: Instant) -> Self {
+        Self { until: asked + TERM, next_attempt: asked + RENEW_PERIOD }
+    }
+
+    fn attempted(&mut self, now: Instant) {
+        self.next_attempt = now + RETRY_PERIOD;
+    }
 }
 
 impl Election {
@@ -65,49 +87,67 @@ impl Election {
     }
 
     /// Renews for as long as it can, and says each time until when it may act.
-    pub async fn hold(&mut self, mut until: Instant, extended: impl Fn(Instant)) {
-        let mut pause = RENEW_PERIOD;
-        while timeout_at(until, sleep(pause)).await.is_ok() && Instant::now() < until {
-            let asked = Instant::now();
-            pause = match timeout_at(until.min(asked + CALL_TIMEOUT), self.claim()).await {
-                Ok(Ok(true)) => {
-                    until = asked + TERM;
-                    extended(until);
-                    RENEW_PERIOD
+    pub async fn hold(&self, until: Instant, extended: impl Fn(Instant)) {
+        let (mut term, mut attempts) = (Term::won(until - TERM), FuturesUnordered::new());
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(term.until) => return,
+                Some((asked, outcome)) = attempts.next() => match outcome {
+                    Ok(true) => {
+                        term = Term::won(asked);
+                        extended(term.until);
+                        attempts.clear();
+                    }
+                    Ok(false) => return,
+                    Err(error) => tracing::debug!("cannot renew the Lease: {error}"),
+                },
+                () = sleep_until(term.next_attempt) => {
+                    let asked = Instant::now();
+                    term.attempted(asked);
+                    attempts.push(async move { (asked, self.renew().await) });
                 }
-                Ok(Ok(false)) => return,
-                Ok(Err(_)) | Err(_) => POLL_PERIOD,
-            };
+            }
         }
     }
 
-    /// Takes or renews the Lease if it may. The write carries the version that was read.
-    async fn claim(&mut self) -> kube::Result<bool> {
+    /// False if the Lease is another's. The write carries the version that was read.
+    async fn renew(&self) -> kube::Result<bool> {
+        let mut lease = match self.api.get_opt(LEASE).await? {
+            Some(lease) if holder(&lease) == self.identity => lease,
+            Some(_) => return Ok(false),
+            None => return self.create().await,
+        };
+        lease.spec.get_or_insert_default().renew_time = Some(MicroTime(jiff::Timestamp::now()));
+        self.api.replace(LEASE, &PostParams::default(), &lease).await.map(|_| true)
+    }
+
+    fn fresh_spec(&self) -> Option<LeaseSpec> {
         let now = Some(MicroTime(jiff::Timestamp::now()));
-        let mut spec = LeaseSpec {
+        Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: DURATION.as_secs().try_into().ok(),
             acquire_time: now.clone(),
             renew_time: now,
             ..Default::default()
-        };
-        let Some(lease) = self.api.get_opt(LEASE).await? else {
-            let metadata = ObjectMeta { name: Some(LEASE.into()), ..Default::default() };
-            return self.api.create(&PostParams::default(), &Lease { metadata, spec: Some(spec) }).await.map(|_| true);
-        };
+        })
+    }
+
+    async fn create(&self) -> kube::Result<bool> {
+        let metadata = ObjectMeta { name: Some(LEASE.into()), ..Default::default() };
+        self.api.create(&PostParams::default(), &Lease { metadata, spec: self.fresh_spec() }).await.map(|_| true)
+    }
+
+    /// Takes the Lease if it may. The write carries the version that was read.
+    async fn claim(&mut self) -> kube::Result<bool> {
+        let Some(lease) = self.api.get_opt(LEASE).await? else { return self.create().await };
         if lease.metadata.resource_version != self.seen.0 {
             self.seen = (lease.metadata.resource_version.clone(), Instant::now());
         }
         if !may_take(holder(&lease), &self.identity, self.seen.1.elapsed()) {
             return Ok(false);
         }
-        if holder(&lease) == self.identity {
-            spec.acquire_time = lease.spec.and_then(|spec| spec.acquire_time);
-        }
-        self.api
-            .replace(LEASE, &PostParams::default(), &Lease { metadata: lease.metadata, spec: Some(spec) })
-            .await
-            .map(|_| true)
+        self.api.replace(LEASE, &PostParams::default(), &Lease { spec: self.fresh_spec(), ..lease }).await.map(|_| true)
     }
 
     /// Frees the Lease, so that the standby need not wait for it to expire.
@@ -122,5 +162,29 @@ impl Election {
             }
         };
         let _ = timeout(CALL_TIMEOUT, release).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For how many seconds, of about 60, a leader lasts if the attempts begun in an outage never end.
+    fn lasts(in_outage: impl Fn(f64) -> bool) -> u64 {
+        let start = Instant::now();
+        let mut term = Term::won(start);
+        while term.next_attempt < term.until && (term.next_attempt - start).as_secs() < 60 {
+            let now = term.next_attempt;
+            if in_outage((now - start).as_secs_f64()) { term.attempted(now) } else { term = Term::won(now) }
+        }
+        (term.until - start).as_secs().min(60)
+    }
+
+    #[test]
+    fn half_a_second_between_outages_is_enough_to_renew() {
+        for offset in 0..35 {
+            assert_eq!(lasts(|now| (now + f64::from(offset) / 10.0) % 3.5 < 3.0), 60, "offset {offset}");
+        }
+        assert_eq!(lasts(|now| now > 3.0), 10);
     }
 }
