@@ -14,23 +14,186 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .spec.functionref.name
+      name: Function
+      type: string
+    - jsonPath: .status.lastDelivery.result
+      name: Last
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: Calls a Function for each change to objects in the same namespace.
         properties:
           spec:
+            description: Which objects to tell which function about.
+            properties:
+              functionref:
+                description: The function to call.
+                properties:
+                  alias:
+                    description: Stored, but aliases are not implemented.
+                    maxLength: 253
+                    type: string
+                  functionweights:
+                    additionalProperties:
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                    nullable: true
+                    type: object
+                  name:
+                    description: The Function's name.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                  type:
+                    description: '`name` (the default) or `function-weights`.'
+                    enum:
+                    - ''
+                    - name
+                    - function-weights
+                    type: string
+                  version:
+                    description: Stored, but versions are not implemented.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: name is required
+                  rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                - message: type function-weights needs functionweights
+                  rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                - message: give either alias or version, not both
+                  rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+              labelselector:
+                additionalProperties:
+                  type: string
+                description: Only objects that have all of these labels.
+                nullable: true
+                type: object
+              namespace:
+                description: Optional. If given, it must be the trigger's own namespace.
+                maxLength: 63
+                type: string
+              type:
+                description: pod, service, replicationcontroller, job, deployment or configmap, in any case.
+                maxLength: 63
+                type: string
+            required:
+            - functionref
+            - type
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              checkpoint:
+                description: How far events have been delivered.
+                nullable: true
+                properties:
+                  resourceVersion:
+                    description: Changes up to this resource version have been delivered.
+                    type: string
+                  scope:
+                    description: The kind and selector that it is for.
+                    type: string
+                  time:
+                    description: Objects created before this have been announced. Absent until those that were there at first have been.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              conditions:
+                description: Ready, Subscribed and Delivering.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastDelivery:
+                description: The last event's call.
+                nullable: true
+                properties:
+                  message:
+                    description: What was answered, or went wrong.
+                    type: string
+                  result:
+                    description: Interrupted means that the operator stopped meanwhile, so the function may or may not have run.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Interrupted
+                    type: string
+                  time:
+                    description: When it ended; for a timer, when it was due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: Invalid if the spec is refused; Waiting for its function or the API server; Active.
+                enum:
+                - Invalid
+                - Waiting
+                - Active
+                - null
+                nullable: true
+                type: string
+              updated:
+                description: When this was written.
+                format: date-time
+                nullable: true
+                type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: KubernetesWatchTrigger
         type: object
     served: true
     storage: true

@@ -14,23 +14,282 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .status.phase
+      name: Phase
       type: string
+    - jsonPath: .spec.topic
+      name: Topic
+      type: string
+    - jsonPath: .spec.functionref.name
+      name: Function
+      type: string
+    - jsonPath: .status.lag
+      name: Lag
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: Calls a Function in the same namespace for each Kafka or NATS JetStream message.
         properties:
           spec:
+            description: Which messages go to which function.
+            properties:
+              contentType:
+                description: The Content-Type of messages that have none. Default application/json.
+                maxLength: 1024
+                type: string
+              cooldownPeriod:
+                description: Stored, but the consumer pod stays.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                nullable: true
+                type: integer
+              errorTopic:
+                description: Where a message goes once its last try has failed. Without one it is logged and passed over.
+                maxLength: 1024
+                type: string
+              functionref:
+                description: The function to call.
+                properties:
+                  alias:
+                    description: Stored, but aliases are not implemented.
+                    maxLength: 253
+                    type: string
+                  functionweights:
+                    additionalProperties:
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                    nullable: true
+                    type: object
+                  name:
+                    description: The Function's name.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                  type:
+                    description: '`name` (the default) or `function-weights`.'
+                    enum:
+                    - ''
+                    - name
+                    - function-weights
+                    type: string
+                  version:
+                    description: Stored, but versions are not implemented.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: name is required
+                  rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                - message: type function-weights needs functionweights
+                  rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                - message: give either alias or version, not both
+                  rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+              maxReplicaCount:
+                description: 'Kafka: the most partitions that are worked on at once, unless metadata has `concurrent`. 0 or absent means 100.'
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxRetries:
+                description: How often a call that failed is tried again. Calls that did not reach the function do not count.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              messageQueueType:
+                description: '`kafka` (the default) or `nats-jetstream`.'
+                maxLength: 63
+                type: string
+              metadata:
+                additionalProperties:
+                  type: string
+                description: The broker's address and other settings, under the names that KEDA's connectors use.
+                nullable: true
+                type: object
+              minReplicaCount:
+                description: Stored, but there is always one consumer pod.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                nullable: true
+                type: integer
+              mqtkind:
+                description: Optional. Either way the consumer is Fissile's own.
+                enum:
+                - ''
+                - fission
+                - keda
+                type: string
+              podspec:
+                description: The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and imagePullSecrets, and its one container's resources.
+                nullable: true
+                properties:
+                  containers:
+                    items:
+                      properties:
+                        env:
+                          items:
+                            properties:
+                              value:
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  env:
+                    items:
+                      properties:
+                        value:
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              pollingInterval:
+                description: Stored, but messages are taken as they come.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                nullable: true
+                type: integer
+              respTopic:
+                description: 'Where the function''s answers go. Default: nowhere.'
+                maxLength: 1024
+                type: string
+              secret:
+                description: 'A Secret with more such settings: credentials and certificates.'
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              topic:
+                description: The topic, or the subject, to read.
+                maxLength: 1024
+                type: string
+            required:
+            - functionref
+            - topic
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, BindingReady, Delivering and FieldsSupported.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lag:
+                description: Messages that have yet to be acknowledged. Absent while that is not known.
+                format: int64
+                nullable: true
+                type: integer
+              lastDelivery:
+                description: The last message's call.
+                nullable: true
+                properties:
+                  message:
+                    description: What was answered, or went wrong.
+                    type: string
+                  result:
+                    description: Interrupted means that the operator stopped meanwhile, so the function may or may not have run.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Interrupted
+                    type: string
+                  time:
+                    description: When it ended; for a timer, when it was due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              lastFailure:
+                description: The last message whose every try failed, and what became of it.
+                nullable: true
+                properties:
+                  message:
+                    description: What was answered, or went wrong.
+                    type: string
+                  result:
+                    description: Interrupted means that the operator stopped meanwhile, so the function may or may not have run.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Interrupted
+                    type: string
+                  time:
+                    description: When it ended; for a timer, when it was due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: Invalid if the spec is refused; Waiting for its function, consumer or broker; Active.
+                enum:
+                - Invalid
+                - Waiting
+                - Active
+                - null
+                nullable: true
+                type: string
+              updated:
+                description: When this was written.
+                format: date-time
+                nullable: true
+                type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: MessageQueueTrigger
         type: object
     served: true
     storage: true

@@ -39,6 +39,15 @@ spec:
                 maxItems: 64
                 nullable: true
                 type: array
+              jwksUrls:
+                description: The JWKS addresses that routes may take their keys from. The operator fetches them.
+                items:
+                  maxLength: 2048
+                  pattern: ^https?://[^\s/]\S*$
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
               limits:
                 description: The router's bounds.
                 properties:

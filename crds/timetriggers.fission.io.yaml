@@ -14,23 +14,191 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.cron
+      name: Cron
+      type: string
+    - jsonPath: .spec.functionref.name
+      name: Function
+      type: string
+    - jsonPath: .status.lastRun.result
+      name: Last
+      type: string
+    - jsonPath: .status.nextRun
+      name: Next
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: Calls a Function in the same namespace on a schedule.
         properties:
           spec:
+            description: When to call which function.
+            properties:
+              cron:
+                description: Five fields, or six with the seconds first; or a word such as `@daily` or `@every 90s`. It is read in UTC unless it starts with a zone, as in `CRON_TZ=Europe/Paris 30 8 * * MON-FRI`.
+                maxLength: 1024
+                type: string
+              functionref:
+                description: The function to call.
+                properties:
+                  alias:
+                    description: Stored, but aliases are not implemented.
+                    maxLength: 253
+                    type: string
+                  functionweights:
+                    additionalProperties:
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                    nullable: true
+                    type: object
+                  name:
+                    description: The Function's name.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                  type:
+                    description: '`name` (the default) or `function-weights`.'
+                    enum:
+                    - ''
+                    - name
+                    - function-weights
+                    type: string
+                  version:
+                    description: Stored, but versions are not implemented.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: name is required
+                  rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                - message: type function-weights needs functionweights
+                  rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                - message: give either alias or version, not both
+                  rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+              method:
+                description: The call's method. Default POST.
+                enum:
+                - ''
+                - GET
+                - HEAD
+                - POST
+                - PUT
+                - PATCH
+                - DELETE
+                - CONNECT
+                - OPTIONS
+                - TRACE
+                type: string
+              subpath:
+                description: The path, and any query, that the function sees. Default `/`.
+                maxLength: 2048
+                type: string
+            required:
+            - cron
+            - functionref
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, Scheduled and Delivering.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              cron:
+                description: The schedule that nextRun comes from.
+                type: string
+              lastRun:
+                description: The last tick that was taken up.
+                nullable: true
+                properties:
+                  message:
+                    description: What was answered, or went wrong.
+                    type: string
+                  result:
+                    description: Interrupted means that the operator stopped meanwhile, so the function may or may not have run.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Interrupted
+                    type: string
+                  time:
+                    description: When it ended; for a timer, when it was due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              missedRuns:
+                description: Ticks that were left out, because no operator led or the run before still went on.
+                format: int64
+                type: integer
+              nextRun:
+                description: The next tick.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: Invalid if the spec is refused; Waiting for its function; Active.
+                enum:
+                - Invalid
+                - Waiting
+                - Active
+                - null
+                nullable: true
+                type: string
+              runner:
+                description: The operator process that took it up.
+                type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: TimeTrigger
         type: object
     served: true
     storage: true

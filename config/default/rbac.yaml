@@ -17,6 +17,10 @@ rules:
   - functions
   - packages
   - httptriggers
+  - timetriggers
+  - kuberneteswatchtriggers
+  - messagequeuetriggers
+  - canaryconfigs
   verbs:
   - list
   - watch
@@ -27,18 +31,18 @@ rules:
   - functions/status
   - packages/status
   - httptriggers/status
+  - timetriggers/status
+  - kuberneteswatchtriggers/status
+  - messagequeuetriggers/status
+  - canaryconfigs/status
   - functionservicerecords/status
   verbs:
   - update
 - apiGroups:
   - fission.io
   resources:
-  - canaryconfigs
   - functionaliases
   - functionversions
-  - kuberneteswatchtriggers
-  - messagequeuetriggers
-  - timetriggers
   - workflows
   - workflowruns
   verbs:
@@ -47,12 +51,8 @@ rules:
 - apiGroups:
   - fission.io
   resources:
-  - canaryconfigs/status
   - functionaliases/status
   - functionversions/status
-  - kuberneteswatchtriggers/status
-  - messagequeuetriggers/status
-  - timetriggers/status
   - workflows/status
   - workflowruns/status
   verbs:
@@ -130,6 +130,49 @@ rules:
   - update
   - patch
   - delete
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - ingresses
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - gateway.networking.k8s.io
+  resources:
+  - httproutes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - replicationcontrollers
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - ''
   resources:
@@ -375,12 +418,12 @@ rules:
   - functions
   - packages
   - httptriggers
+  - timetriggers
+  - kuberneteswatchtriggers
+  - messagequeuetriggers
   - canaryconfigs
   - functionaliases
   - functionversions
-  - kuberneteswatchtriggers
-  - messagequeuetriggers
-  - timetriggers
   - workflows
   - workflowruns
   - functionservicerecords
@@ -403,12 +446,12 @@ rules:
   - functions
   - packages
   - httptriggers
+  - timetriggers
+  - kuberneteswatchtriggers
+  - messagequeuetriggers
   - canaryconfigs
   - functionaliases
   - functionversions
-  - kuberneteswatchtriggers
-  - messagequeuetriggers
-  - timetriggers
   - workflows
   - workflowruns
   - packages/status

@@ -16,6 +16,7 @@ STATE=$FISSILE_STATE_DIR/cluster
 declare -A VERSION=(
   [kubernetes]=1.34.3 [coredns]=1.8.4 [rust]=1.95.0 [node]=22.22.3 [go]=1.26.3
   [metrics-server]=0.8.1 [kube-router]=2.1.0 [seaweedfs]=4.18 [pillow]=12.0.0
+  [kafka]=4.1.1 [traefik]=3.7.1 [gateway-api]=1.5.1
 )
 
 tool_dir() { echo "$FISSILE_CACHE_DIR/tools/$1-${VERSION[$1]}"; }

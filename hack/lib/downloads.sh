@@ -56,4 +56,6 @@ download_go() {
   tar -xf "${url##*/}" -C "$2" --strip-components 1 --no-same-owner
 }
 
+download_traefik() { die "Traefik comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
+
 download_seaweedfs() { die "SeaweedFS comes only from conda-forge: put micromamba, mamba or conda on PATH"; }

@@ -1,6 +1,6 @@
 //! Types that several kinds share.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{ResourceClaim, ResourceRequirements},
@@ -29,18 +29,22 @@ pub fn holds(conditions: &[Condition], type_: &str, generation: Option<i64>) -> 
 
 /// Whether Ready is false for this reason only until something that is under way has finished.
 pub fn is_transient(reason: &str) -> bool {
-    const REASONS: [&str; 11] = [
+    const REASONS: [&str; 15] = [
         "Building",
+        "Connecting",
         "Deploying",
         "EnvironmentFilling",
         "Filling",
         "FunctionNotReady",
+        "KeysPending",
+        "Progressing",
         "Provisioning",
         "Queued",
         "Rolling",
         "RoutersPending",
         "StoreStarting",
         "Updating",
+        "WaitingForSamples",
     ];
     REASONS.contains(&reason)
 }
@@ -140,6 +144,14 @@ impl Resources {
         let claims = self.claims.clone().filter(|claims| !claims.is_empty());
         ResourceRequirements { requests: nonzero(&self.requests), limits: nonzero(&self.limits), claims }
     }
+}
+
+/// A span as Go writes it.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = if text.trim() == "0" { Some(jiff::SignedDuration::ZERO) } else { text.trim().parse().ok() };
+    parsed
+        .and_then(|span| span.try_into().ok())
+        .ok_or_else(|| format!("{text:?} is not a duration such as 90s or 1h30m"))
 }
 
 /// The names of the fields whose flag is true.

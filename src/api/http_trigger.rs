@@ -1,7 +1,5 @@
 //! HTTPTrigger: a route to a function.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -10,14 +8,18 @@ use serde_json::Value;
 
 use super::{
     common::{Problem, flagged},
+    function_reference::{FunctionReference, Weights},
+    http_edge::{Auth, CorsConfig, IngressConfig, RouteConfig},
     path_pattern::PathPattern,
-    schema::{NAME, rules, set},
+    schema::{rules, set},
 };
 
 /// Condition: the route is valid and no older one takes its calls.
 pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
+/// Condition, if the spec asks for an Ingress or HTTPRoute: it exists, and a Gateway has accepted the HTTPRoute.
+pub const EXPOSED: &str = "Exposed";
 
-const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
+pub(super) const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
 
 /// Which requests go to which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,14 +57,16 @@ pub struct HTTPTriggerSpec {
     /// Stored, but asynchronous calls are not implemented.
     #[schemars(extend("enum" = ["", "async"]))]
     pub invocation_mode: String,
-    /// Stored, but no Ingress is made yet.
+    /// Make an Ingress for the route, in this namespace.
     pub createingress: bool,
-    /// Stored, but no Ingress is made yet.
+    /// That Ingress's settings.
     pub ingressconfig: IngressConfig,
-    /// Stored, but no Ingress or HTTPRoute is made yet.
+    /// Make an Ingress or a Gateway API HTTPRoute, in this namespace. It wins over `createingress`.
     pub route_config: Option<RouteConfig>,
-    /// Stored, but CORS is not implemented.
+    /// Let pages of other origins call the route. Without it, CORS is left to the function.
     pub cors_config: Option<CorsConfig>,
+    /// Who may call. Default: anyone.
+    pub auth: Option<Auth>,
 }
 
 fn path_rules() -> Value {
@@ -74,107 +78,6 @@ fn path_rules() -> Value {
             "this path is reserved for the router",
         ),
     ])
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(extend("x-kubernetes-validations" = rules(&[
-    (&format!("self.?type.orValue('') == 'function-weights' || {}", set("name")), "name is required"),
-    ("self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)",
-        "type function-weights needs functionweights"),
-    (&format!("!({} && {})", set("alias"), set("version")), "give either alias or version, not both"),
-])))]
-pub struct FunctionReference {
-    /// `name` (the default) or `function-weights`.
-    #[serde(rename = "type")]
-    #[schemars(extend("enum" = ["", "name", "function-weights"]))]
-    pub type_: String,
-    /// The Function's name.
-    #[schemars(length(max = 253), pattern(NAME))]
-    pub name: String,
-    /// Stored, but weighted routes are not implemented.
-    pub functionweights: Option<BTreeMap<String, u32>>,
-    /// Stored, but aliases are not implemented.
-    #[schemars(length(max = 253))]
-    pub alias: String,
-    /// Stored, but versions are not implemented.
-    #[schemars(length(max = 253))]
-    pub version: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct IngressConfig {
-    /// Annotations for the Ingress.
-    pub annotations: Option<BTreeMap<String, String>>,
-    /// Its path.
-    pub path: String,
-    /// Its host, or `*`.
-    pub host: String,
-    /// The Secret with its certificate.
-    pub tls: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(extend("required" = ["provider"]))]
-pub struct RouteConfig {
-    /// What to make.
-    #[schemars(extend("enum" = ["ingress", "gateway"]))]
-    pub provider: String,
-    /// Its hosts.
-    pub hostnames: Option<Vec<String>>,
-    /// Its path.
-    pub path: String,
-    /// Its annotations.
-    pub annotations: Option<BTreeMap<String, String>>,
-    /// The Secret with its certificate.
-    pub tls: String,
-    /// Gateway API settings.
-    pub gateway: Option<Gateway>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Gateway {
-    /// The Gateways to attach to.
-    pub parent_refs: Option<Vec<ParentReference>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ParentReference {
-    /// The Gateway's name.
-    pub name: String,
-    /// Its namespace.
-    pub namespace: Option<String>,
-    /// One of its listeners.
-    pub section_name: Option<String>,
-    /// One of its ports.
-    #[schemars(range(max = 65535))]
-    pub port: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = rules(&[(
-    "!(self.?allowCredentials.orValue(false) && has(self.allowOrigins) && '*' in self.allowOrigins)",
-    "origin '*' cannot be combined with allowCredentials",
-)])))]
-pub struct CorsConfig {
-    /// Origins that may call.
-    #[schemars(length(max = 256), inner(length(max = 512)))]
-    pub allow_origins: Option<Vec<String>>,
-    /// Methods that they may use.
-    pub allow_methods: Option<Vec<String>>,
-    /// Headers that they may send.
-    pub allow_headers: Option<Vec<String>>,
-    /// Headers that they may read.
-    pub expose_headers: Option<Vec<String>>,
-    /// Whether they may send credentials.
-    pub allow_credentials: bool,
-    /// How long a preflight answer holds.
-    pub max_age: String,
 }
 
 impl HTTPTriggerSpec {
@@ -204,25 +107,25 @@ impl HTTPTriggerSpec {
         if let Some(field) = self.unservable().first() {
             return Err(Problem::new("Unsupported", format!("{field} is not implemented, so the route is not served")));
         }
+        if self.functionref.weights().values().all(|weight| *weight == 0) {
+            return Err(Problem::new("InvalidWeights", "every one of functionref.functionweights is 0; raise one"));
+        }
         let (path, prefix) = self.path();
         PathPattern::parse(path, prefix).map_err(|cause| Problem::new("InvalidPath", format!("{path}: {cause}")))
     }
 
     fn unservable(&self) -> Vec<&'static str> {
-        flagged(&[
-            ("functionref.functionweights", self.functionref.type_ == "function-weights"),
-            ("functionref.alias", !self.functionref.alias.is_empty()),
-            ("functionref.version", !self.functionref.version.is_empty()),
-            ("invocationMode", self.invocation_mode == "async"),
-        ])
+        [self.functionref.unservable(), flagged(&[("invocationMode", self.invocation_mode == "async")])].concat()
     }
 
     /// Fields in use that have no effect.
     pub fn unsupported(&self) -> Vec<&'static str> {
+        let (reference, gateway) =
+            (&self.functionref, self.route_config.as_ref().filter(|it| it.provider == "gateway"));
+        let has_weights = reference.functionweights.as_ref().is_some_and(|weights| !weights.is_empty());
         let ignored = flagged(&[
-            ("createingress", self.createingress),
-            ("routeConfig", self.route_config.is_some()),
-            ("corsConfig", self.cors_config.is_some()),
+            ("functionref.functionweights, without type function-weights", has_weights && !reference.is_weighted()),
+            ("routeConfig.tls, which is the Gateway's to set", gateway.is_some_and(|it| !it.tls.is_empty())),
         ]);
         [self.unservable(), ignored].concat()
     }
@@ -242,6 +145,15 @@ impl HTTPTrigger {
         dated.and_then(|status| status.since.as_ref()).or(created)
     }
 
+    /// What a canary has made of the weights, unless the spec's have been edited since.
+    pub fn shift(&self) -> Option<&Shift> {
+        self.status.as_ref()?.canary.as_ref().filter(|shift| shift.base == self.spec.functionref.weights())
+    }
+
+    pub fn live_weights(&self) -> Weights {
+        self.shift().map_or_else(|| self.spec.functionref.weights(), |shift| shift.weights.clone())
+    }
+
     pub fn seniority(&self) -> Seniority {
         let since = self.since().map_or(i64::MAX, |time| time.0.as_second());
         (since, self.namespace().unwrap_or_default(), self.name_any())
@@ -259,6 +171,22 @@ pub struct HTTPTriggerStatus {
     /// When it came to this host and path. Of routes that conflict, the earliest wins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
-    /// Ready, RouteAdmitted and FieldsSupported.
+    /// The weights that a CanaryConfig has put in the place of the spec's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Shift>,
+    /// Ready, RouteAdmitted, FieldsSupported and, with an Ingress or HTTPRoute, Exposed.
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Shift {
+    /// The CanaryConfig.
+    pub name: String,
+    /// The weights in force.
+    pub weights: Weights,
+    /// The spec's weights when it began. Once the spec has others, those are in force.
+    pub base: Weights,
+    /// Names the step for which routers count calls. Empty once the canary has ended; its outcome then outlives it.
+    pub step: String,
 }

@@ -31,6 +31,10 @@ pub const REVISION: &str = "fissile.io/revision";
 /// On a build's Job, pod and record: the hash of what is built, and how.
 pub const BUILD: &str = "fissile.io/build";
 pub const PACKAGE: &str = "fissile.io/package";
+/// On a queue's consumer: the UID of its MessageQueueTrigger.
+pub const CONSUMER: &str = "fissile.io/consumer";
+/// On what is made for a trigger: its name.
+pub const TRIGGER_NAME: &str = "triggerName";
 
 /// An annotation on pods whose author gave them a readiness probe, which must then pass before they get calls.
 pub const PROBED: &str = "fissile.io/probed";

@@ -6,22 +6,34 @@
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat `type_`")]
 
 pub mod archive;
+pub mod canary;
 pub mod common;
 pub mod environment;
 pub mod function;
 pub mod function_extras;
+pub mod function_reference;
+pub mod http_edge;
 pub mod http_trigger;
 pub mod labels;
 pub mod package;
 pub mod path_pattern;
 pub mod platform;
+pub mod queue_trigger;
 pub mod record;
+pub mod schedule;
 mod schema;
+pub mod time_trigger;
+pub mod trigger;
 pub mod unsupported;
+pub mod watch_trigger;
 
+pub use canary::CanaryConfig;
 pub use environment::Environment;
 pub use function::Function;
 pub use http_trigger::HTTPTrigger;
 pub use package::Package;
 pub use platform::Platform;
+pub use queue_trigger::MessageQueueTrigger;
 pub use record::FunctionServiceRecord;
+pub use time_trigger::TimeTrigger;
+pub use watch_trigger::KubernetesWatchTrigger;

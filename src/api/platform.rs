@@ -32,6 +32,9 @@ pub struct PlatformSpec {
     /// Registries, as HOST or HOST:PORT, from which OCI packages are pulled over plain HTTP.
     #[schemars(length(max = 64))]
     pub insecure_registries: Option<Vec<String>>,
+    /// The JWKS addresses that routes may take their keys from. The operator fetches them.
+    #[schemars(length(max = 64), inner(length(max = 2048), pattern(r"^https?://[^\s/]\S*$")))]
+    pub jwks_urls: Option<Vec<String>>,
     /// The router's bounds.
     pub limits: Limits,
     /// Export of traces.

@@ -7,13 +7,9 @@ pub struct Kind {
     pub plural: &'static str,
 }
 
-pub const KINDS: [Kind; 8] = [
-    Kind { name: "CanaryConfig", plural: "canaryconfigs" },
+pub const KINDS: [Kind; 4] = [
     Kind { name: "FunctionAlias", plural: "functionaliases" },
     Kind { name: "FunctionVersion", plural: "functionversions" },
-    Kind { name: "KubernetesWatchTrigger", plural: "kuberneteswatchtriggers" },
-    Kind { name: "MessageQueueTrigger", plural: "messagequeuetriggers" },
-    Kind { name: "TimeTrigger", plural: "timetriggers" },
     Kind { name: "Workflow", plural: "workflows" },
     Kind { name: "WorkflowRun", plural: "workflowruns" },
 ];

@@ -133,6 +133,10 @@ async fn wait_for_all(cluster: &Cluster, objects: &mut [Value], deadline: &Deadl
             note(format!("warning: {} is stored, but Fissile does not run its kind", name(object)));
             continue;
         }
+        // It is Ready only when it has run its course, which takes traffic.
+        if object["kind"] == "CanaryConfig" {
+            continue;
+        }
         *object = wait(cluster, object, deadline).await?;
         let idle = items(object, "/status/conditions")
             .iter()

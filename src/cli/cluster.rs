@@ -14,7 +14,11 @@ use super::{
     exit::{Code, bad_input},
     output::{Format, name},
 };
-use crate::{api::unsupported::KINDS, manifests, support::kubernetes::Key};
+use crate::{
+    api::{HTTPTrigger, unsupported::KINDS},
+    manifests,
+    support::kubernetes::Key,
+};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "common")]
@@ -141,7 +145,11 @@ impl Cluster {
 
     pub async fn routes_to(&self, function: &str) -> anyhow::Result<Vec<Value>> {
         let all = self.list("HTTPTrigger").await?;
-        Ok(all.into_iter().filter(|route| route["spec"]["functionref"]["name"] == function).collect())
+        let calls = |route: &HTTPTrigger| route.live_weights().get(function).is_some_and(|weight| *weight > 0);
+        Ok(all
+            .into_iter()
+            .filter(|route| serde_json::from_value(route.clone()).is_ok_and(|route| calls(&route)))
+            .collect())
     }
 
     pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {

@@ -20,7 +20,7 @@ use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use self::output::{note, print};
-use crate::{builder, fetcher, manifests, operator, router, store, support::tls};
+use crate::{builder, fetcher, manifests, operator, router, store, support::tls, triggers::consumer};
 
 /// Functions as a service for Kubernetes.
 #[derive(Parser)]
@@ -71,6 +71,9 @@ enum Command {
     /// Run the sidecar of a function pod.
     #[command(hide = true)]
     Fetcher(fetcher::Options),
+    /// Run the consumer of a MessageQueueTrigger.
+    #[command(hide = true)]
+    Consumer(consumer::Options),
     /// Run a part of a build's pod.
     #[command(hide = true, subcommand)]
     Build(builder::Task),
@@ -109,12 +112,14 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Store(options) => role(one_thread(), store::run(options)),
         // There is one in every function pod, so it stays on one thread.
         Command::Fetcher(options) => role(one_thread(), fetcher::run(options)),
+        Command::Consumer(options) => role(one_thread(), consumer::run(options)),
         Command::Build(task) => block_on(one_thread(), builder::run(task)),
     }
 }
 
 fn role(builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube_runtime=warn".into());
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| "info,kube_runtime=warn,krafka=warn,async_nats=warn".into());
     tracing_subscriber::fmt()
         .json()
         .flatten_event(true)

@@ -4,7 +4,8 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{
-    Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform,
+    CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, KubernetesWatchTrigger,
+    MessageQueueTrigger, Package, Platform, TimeTrigger,
     unsupported::{KINDS, Kind},
 };
 
@@ -18,6 +19,10 @@ pub fn supported() -> Vec<Value> {
         Function::crd(),
         Package::crd(),
         HTTPTrigger::crd(),
+        TimeTrigger::crd(),
+        KubernetesWatchTrigger::crd(),
+        MessageQueueTrigger::crd(),
+        CanaryConfig::crd(),
         FunctionServiceRecord::crd(),
         Platform::crd(),
     ]

@@ -12,8 +12,8 @@ use crate::{
 
 const GROUP: &str = "fission.io";
 /// The kinds that tenants write.
-const SPECS: &str = "environments functions packages httptriggers";
-const UNSUPPORTED: &str = "canaryconfigs functionaliases functionversions kuberneteswatchtriggers messagequeuetriggers timetriggers workflows workflowruns";
+const SPECS: &str = "environments functions packages httptriggers timetriggers kuberneteswatchtriggers messagequeuetriggers canaryconfigs";
+const UNSUPPORTED: &str = "functionaliases functionversions workflows workflowruns";
 /// Making and repairing. Setting an owner on an existing object takes `delete`.
 const OWN: &str = "get list watch create update patch delete";
 
@@ -34,8 +34,8 @@ type Right = (&'static str, Scope, &'static str, &'static str, &'static str, &'s
 #[rustfmt::skip]
 pub const RIGHTS: &[Right] = {
     use Scope::{Cluster, Home, Served};
-    const STATUSES: &str = "environments/status functions/status packages/status httptriggers/status functionservicerecords/status";
-    const UNSUPPORTED_STATUSES: &str = "canaryconfigs/status functionaliases/status functionversions/status kuberneteswatchtriggers/status messagequeuetriggers/status timetriggers/status workflows/status workflowruns/status";
+    const STATUSES: &str = "environments/status functions/status packages/status httptriggers/status timetriggers/status kuberneteswatchtriggers/status messagequeuetriggers/status canaryconfigs/status functionservicerecords/status";
+    const UNSUPPORTED_STATUSES: &str = "functionaliases/status functionversions/status workflows/status workflowruns/status";
     &[
         (OPERATOR, Served, GROUP, SPECS, "list watch", "Reads specs, and never writes them."),
         (OPERATOR, Served, GROUP, STATUSES, "update", "Reports conditions and publishes addresses."),
@@ -43,12 +43,16 @@ pub const RIGHTS: &[Right] = {
         (OPERATOR, Served, GROUP, UNSUPPORTED_STATUSES, "update", "Says that they are not supported."),
         (OPERATOR, Served, "batch", "jobs", OWN, "Builds source packages."),
         (OPERATOR, Served, GROUP, "functionservicerecords", OWN, "One per Function."),
-        (OPERATOR, Served, "apps", "replicasets deployments", OWN, "Pools, functions' Deployments, and the router."),
+        (OPERATOR, Served, "apps", "replicasets deployments", OWN, "Pools, functions' Deployments, queues' consumers and the router."),
         (OPERATOR, Served, "autoscaling", "horizontalpodautoscalers", OWN, "Scales functions' Deployments."),
         (OPERATOR, Served, "", "services", OWN, "For functions' Deployments and the roles."),
         (OPERATOR, Served, "networking.k8s.io", "networkpolicies", OWN, "Lets only routers call function pods."),
+        (OPERATOR, Served, "networking.k8s.io", "ingresses", OWN, "For routes that ask for one."),
+        (OPERATOR, Served, "gateway.networking.k8s.io", "httproutes", OWN, "The same."),
+        (OPERATOR, Served, "discovery.k8s.io", "endpointslices", OWN, "Leads those from a tenant's namespace to the routers."),
+        (OPERATOR, Served, "", "replicationcontrollers", "list watch", "A KubernetesWatchTrigger may name them."),
         (OPERATOR, Served, "", "configmaps", OWN, "Reads those that functions name; writes its CA, Deployments' code and builds' results."),
-        (OPERATOR, Served, "", "secrets", "get list watch", "Watches metadata only, which RBAC cannot say, and reads those that functions name."),
+        (OPERATOR, Served, "", "secrets", "get list watch", "Watches metadata only, which RBAC cannot say, and reads those that functions and triggers name."),
         (OPERATOR, Served, "", "serviceaccounts", "list watch", "Sees which are opted in for functions."),
         (OPERATOR, Served, "", "pods", "list watch patch delete", "Relabels claimed pods and deletes idle ones."),
         (OPERATOR, Served, "", "pods/log", "get", "Keeps the end of a failed pod's log."),
@@ -61,7 +65,7 @@ pub const RIGHTS: &[Right] = {
         (OPERATOR, Home, "", "persistentvolumeclaims", "list watch create patch delete", "The store's volume. It deletes only a claim that is not bound."),
         (OPERATOR, Cluster, "apiextensions.k8s.io", "customresourcedefinitions", "list watch", "That of Packages owns the store's volume. This right names that one."),
         (OPERATOR, Cluster, "", "namespaces", "list watch", "A namespace's Pod Security level decides runAsNonRoot."),
-        (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers and fetchers prove who they are."),
+        (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers, fetchers and consumers prove who they are."),
         (OPERATOR, Cluster, GROUP, "platforms", "list watch", "Reads its settings."),
         (OPERATOR, Cluster, GROUP, "platforms/status", "update", "Reports on the routers."),
         (ROUTER, Served, GROUP, "httptriggers functionservicerecords", "list watch", "Builds its tables."),

@@ -10,7 +10,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{cache::Cache, ledger::Command, sources::Source, world::World};
+use super::{cache::Cache, ledger::Command, sources::Source, trigger::Order, world::World};
 use crate::{
     api::{archive::ArchiveId, common::Problem, labels},
     support::kubernetes::{Key, Watched, annotation, uid},
@@ -20,6 +20,8 @@ use crate::{
 pub trait Machine: 'static {
     type Object: Watched;
     const ID: MachineId;
+    /// Whether it needs the time of day. Others get a clock that never jumps.
+    const WALL_CLOCK: bool = false;
 
     fn cache(world: &World) -> &Cache<Self::Object>;
     fn step(object: &Self::Object, world: &World, now: Timestamp) -> Step;
@@ -33,6 +35,10 @@ pub enum MachineId {
     Route,
     Package,
     Platform,
+    Timer,
+    Watch,
+    Queue,
+    Canary,
 }
 
 /// An existing object. Writes carry its UID, so they cannot hit another of the same name.
@@ -80,6 +86,17 @@ pub enum Action {
         container: String,
     },
     Ledger(Command),
+    /// Fetch the JWKS at this address.
+    FetchKeys(String),
+    /// Have a trigger's source of events do this, in the place of whatever it did.
+    Start {
+        machine: MachineId,
+        trigger: Target,
+        id: String,
+        order: Order,
+    },
+    /// Stop the source of the trigger with this UID.
+    Halt(String),
 }
 
 /// The actions are independent: one that must follow another waits for a step that has seen the first.
@@ -104,9 +121,12 @@ pub fn hash(value: &Value) -> String {
 
 /// The parts of an object that [`Action::Ensure`] owns, apart from metadata.
 pub const BODY: [&str; 3] = ["spec", "data", "binaryData"];
+/// An EndpointSlice has these in their place.
+pub const SLICE_BODY: [&str; 3] = ["addressType", "endpoints", "ports"];
 
 pub fn body_hash(object: &Value) -> String {
-    let mut body = BODY.map(|part| object[part].clone());
+    let parts = if object["addressType"].is_null() { BODY } else { SLICE_BODY };
+    let mut body = parts.map(|part| object[part].clone());
     if let Some(spec) = body[0].as_object_mut() {
         spec.remove("replicas");
     }

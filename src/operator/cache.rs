@@ -5,14 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use kube::api::ObjectMeta;
 use kube_runtime::{
     reflector::{ObjectRef, Store, store::Writer},
     watcher::Event,
 };
 use parking_lot::Mutex;
 
-use crate::support::kubernetes::{Change, Key, Watched};
+use crate::support::kubernetes::{Change, Key, Watched, version};
 
 /// An object before and after a change.
 pub type Delta<K> = (Option<Arc<K>>, Option<Arc<K>>);
@@ -29,11 +28,6 @@ struct Inner<K: Watched> {
     index: HashMap<String, BTreeSet<Key>>,
     /// The newest resource version that the watch has delivered.
     watched: u64,
-}
-
-/// Resource versions of one kind are ordered as numbers; Kubernetes guarantees it from 1.35, and it was so before.
-pub fn version(meta: &ObjectMeta) -> u64 {
-    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 pub fn object_ref<K: Watched>(key: &Key) -> ObjectRef<K> {

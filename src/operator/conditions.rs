@@ -50,6 +50,13 @@ impl<'a> Conditions<'a> {
         holds(self.previous, type_, self.generation)
     }
 
+    /// Why the condition was false, if it was.
+    pub fn failure(&self, type_: &str) -> Option<Problem> {
+        condition(self.previous, type_)
+            .filter(|old| old.status == "False")
+            .map(|old| Problem::new(&old.reason, &old.message))
+    }
+
     /// The problem in the words already used for it. Kubernetes rewords some at every retry, or names another pod.
     pub fn steady(&self, type_: &str, problem: Problem) -> Problem {
         let same = |old: &&Condition| old.reason == problem.reason && old.observed_generation == self.generation;

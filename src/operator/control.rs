@@ -1,4 +1,4 @@
-//! The operator's port: it authenticates routers and fetchers, and joins them to the ledger.
+//! The operator's port: it authenticates peers, and joins them to the ledger or to their trigger.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -20,6 +20,7 @@ use super::{
     hub::{Hub, Peers},
     ledger::Ledger,
     platform::builders::qualified,
+    trigger::runner,
 };
 use crate::{
     protocol::{AUDIENCE, Hello, Role, Uid, VERSION, Welcome, link::Link},
@@ -30,7 +31,7 @@ use crate::{
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-/// The most that a stranger or a fetcher, which runs in a tenant's pod, may send at once.
+/// The most that a stranger, or a peer that runs in a tenant's pod, may send at once.
 const SMALL_FRAME: usize = 16 << 10;
 const ROUTER_FRAME: usize = 16 << 20;
 const CONCURRENT_REVIEWS: usize = 32;
@@ -76,6 +77,7 @@ impl Control {
                 let peer = Peer { hub, peers: &hub.fetchers, pod: &pod, queue: 2 };
                 peer.converse(link, Ledger::fetcher_left, said, Ledger::fetcher_left).await
             }
+            Role::Consumer => runner::converse(hub, link, &pod).await,
         }
     }
 
@@ -109,6 +111,7 @@ impl Control {
                 ensure!(user.username == Some(router), "the token is not a router's");
             }
             Role::Fetcher => ensure!(world.ledger.lock().has_pod(&pod), "the token is not a function pod's"),
+            Role::Consumer => drop(runner::orders_for(&self.hub, &pod)?),
         }
         Ok(pod)
     }

@@ -61,7 +61,7 @@ async fn reconcile<M: Machine>(object: Arc<M::Object>, driver: Arc<Driver>) -> R
     if meta.deletion_timestamp.is_some() || hub.world.is_ending(&key.namespace) {
         return Ok(Next::await_change());
     }
-    let step = M::step(&object, &hub.world, hub.now());
+    let step = M::step(&object, &hub.world, if M::WALL_CLOCK { jiff::Timestamp::now() } else { hub.now() });
     let (mut failed, mut refusal) = (false, None);
     for action in step.actions {
         let is_status = matches!(action, Action::Status { .. });

@@ -15,6 +15,7 @@ use super::{
     action::MachineId,
     ledger::{Effect, Ledger},
     metrics::Metrics,
+    trigger::runner::Runner,
     world::World,
 };
 use crate::{
@@ -34,6 +35,7 @@ pub struct Hub {
     pub metrics: Metrics,
     pub routers: Peers<ToRouter>,
     pub fetchers: Peers<ToFetcher>,
+    pub runner: Runner,
     alarms: Mutex<HashMap<MachineId, Arc<Alarm>>>,
     clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     /// When its right to act ends, unless it renews the Lease.
@@ -61,8 +63,8 @@ impl Hub {
     }
 
     pub fn with_clock(world: World, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> prometheus::Result<Self> {
-        let (routers, fetchers, alarms, term) = Default::default();
-        Ok(Self { world, metrics: Metrics::new()?, routers, fetchers, alarms, clock: Box::new(clock), term })
+        let (routers, fetchers, runner, alarms, term) = Default::default();
+        Ok(Self { world, metrics: Metrics::new()?, routers, fetchers, runner, alarms, clock: Box::new(clock), term })
     }
 
     pub fn now(&self) -> Timestamp {

@@ -4,7 +4,7 @@ use prometheus::{
     HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, exponential_buckets, histogram_opts, opts,
 };
 
-use super::{action::MachineId, world::World};
+use super::{action::MachineId, trigger::metrics::TriggerMetrics, world::World};
 use crate::{
     protocol::router::Stages,
     support::{admin::register, kubernetes::Key},
@@ -13,6 +13,7 @@ use crate::{
 pub struct Metrics {
     pub registry: Registry,
     pub writes: IntCounterVec,
+    pub triggers: TriggerMetrics,
     reconciles: IntCounterVec,
     cold_starts: IntCounterVec,
     cold_start_errors: IntCounterVec,
@@ -40,6 +41,7 @@ impl Metrics {
             leader: register(&registry, IntGauge::new("fissile_operator_leader", "1 on the replica that acts.")?)?,
             pool_ready: gauge("fissile_pool_ready_pods", "Generic pods that can be claimed.")?,
             pool_wanted: gauge("fissile_pool_wanted_pods", "The size that the pool is heading for.")?,
+            triggers: TriggerMetrics::new(&registry)?,
             registry,
         })
     }
@@ -65,7 +67,8 @@ impl Metrics {
         }
     }
 
-    pub fn refresh(&self, world: &World) {
+    pub fn refresh(&self, world: &World, now: jiff::Timestamp) {
+        self.triggers.refresh(world, now);
         self.leader.set(world.ledger.lock().is_active().into());
         self.pool_ready.reset();
         self.pool_wanted.reset();

@@ -6,6 +6,7 @@
 mod action;
 mod archives;
 mod cache;
+mod canary;
 mod conditions;
 mod control;
 mod driver;
@@ -27,6 +28,7 @@ mod simulation;
 mod sources;
 #[cfg(test)]
 mod testing;
+mod trigger;
 mod unsupported;
 mod wiring;
 mod world;
@@ -98,6 +100,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let Some((keys, image)) = stop.run_until_cancelled(reachable).await else { return Ok(()) };
     let settings = Settings {
         image,
+        instance: format!("{} {:08x}", options.pod_name, fastrand::u32(..)),
         namespace: options.namespace.clone(),
         watch_namespace: options.watch_namespace.clone().filter(|namespace| !namespace.is_empty()),
         ca: keys.bundle.into(),
@@ -113,7 +116,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     admin::start(
         hub.metrics.registry.clone(),
         move || ready.load(Ordering::Relaxed),
-        move || scraped.metrics.refresh(&scraped.world),
+        move || scraped.metrics.refresh(&scraped.world, scraped.now()),
     )?;
 
     // A standby has warm caches and is Ready, but acts on nothing and accepts no peer.
@@ -145,6 +148,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             driver::run::<route::RouteMachine>(client.clone(), hub.clone()),
             driver::run::<platform::PlatformMachine>(client.clone(), hub.clone()),
             driver::run::<package::PackageMachine>(client.clone(), hub.clone()),
+            driver::run::<trigger::timer::TimerMachine>(client.clone(), hub.clone()),
+            driver::run::<trigger::watch::WatchMachine>(client.clone(), hub.clone()),
+            driver::run::<trigger::queue::QueueMachine>(client.clone(), hub.clone()),
+            driver::run::<canary::CanaryMachine>(client.clone(), hub.clone()),
             unsupported::run(client.clone(), hub.clone(), Performer::new(client.clone(), hub.clone())),
             archives::keep_sweeping(hub.clone()),
         )

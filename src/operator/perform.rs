@@ -11,11 +11,13 @@ use kube_runtime::events::{Event, EventType, Recorder};
 use serde_json::{Value, from_value, json};
 
 use super::{
-    action::{Action, BODY, OWN_ANNOTATIONS, STORED, Target, body_hash},
+    action::{Action, BODY, OWN_ANNOTATIONS, SLICE_BODY, STORED, Target, body_hash},
     archives,
     hub::Hub,
     ledger::Command,
     pod::facts::log_tail,
+    route::jwks,
+    trigger::runner,
     wiring,
 };
 use crate::{
@@ -54,6 +56,11 @@ impl Performer {
                 let read = source.read(self.client.clone()).await?;
                 wiring::source_read(&self.hub, source, read);
             }
+            Action::FetchKeys(url) => jwks::refresh(self.hub.clone(), url),
+            Action::Start { machine, trigger, id, order } => {
+                runner::start(&self.hub, &self.client, machine, trigger, id, order)
+            }
+            Action::Halt(trigger) => runner::halt(&self.hub, &trigger),
             Action::Probe(id) => {
                 let world = &self.hub.world;
                 if world.archives.set(&id, archives::probe(&id, world).await?) {
@@ -178,11 +185,12 @@ fn is_ours(live: &Value, manifest: &Value) -> bool {
 /// The live object with the manifest's body. Others' labels and annotations stay, and so does the replica count.
 pub fn overlay(live: Value, manifest: &Value) -> Value {
     let mut object = live.clone();
-    for part in BODY {
+    for part in BODY.into_iter().chain(SLICE_BODY) {
         object[part] = manifest[part].clone();
     }
-    if let Some(replicas) = live.pointer("/spec/replicas") {
-        object["spec"]["replicas"] = replicas.clone();
+    // An Ingress is given the default class only as it is created.
+    for kept in ["replicas", "ingressClassName"] {
+        live["spec"].get(kept).inspect(|value| object["spec"][kept] = (*value).clone());
     }
     if let Some(at) = live["spec"]["template"]["metadata"]["annotations"].get(RESTARTED_AT) {
         object["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = at.clone();

@@ -1,4 +1,4 @@
-//! The content of the Secrets and ConfigMaps that functions refer to. Of all others only metadata is watched.
+//! The content of the Secrets and ConfigMaps that functions and triggers refer to. Of all others only metadata is watched.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,14 +10,18 @@ use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret},
 };
-use kube::{Api, Client};
+use kube::{Api, Client, api::ObjectMeta};
 use parking_lot::Mutex;
 
 use super::{
-    cache::version,
+    pod::policy::keep_keys_private,
     world::{World, term},
 };
-use crate::{protocol::fetcher::Blob, support::kubernetes::Key};
+use crate::{
+    api::common::Problem,
+    protocol::fetcher::Blob,
+    support::kubernetes::{Key, version},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SourceKind {
@@ -40,7 +44,33 @@ pub enum Lookup {
     Found(Content),
 }
 
+pub enum Unavailable {
+    Unread(Source),
+    Refused(Problem),
+}
+
+/// The content of one that cannot be done without.
+pub fn require(source: Source, world: &World) -> Result<Content, Unavailable> {
+    let Key { namespace, name } = &source.key;
+    keep_keys_private(&name.as_str().into(), namespace, world).map_err(Unavailable::Refused)?;
+    match source.look_up(world) {
+        Lookup::Missing => Err(Unavailable::Refused(not_found(&format!("{:?}", source.kind), &source.key))),
+        Lookup::Unread => Err(Unavailable::Unread(source)),
+        Lookup::Found(content) => Ok(content),
+    }
+}
+
+pub fn not_found(kind: &str, key: &Key) -> Problem {
+    let message = format!("{kind} {:?} does not exist in namespace {:?}; create it", key.name, key.namespace);
+    Problem::new(&format!("{kind}NotFound"), message)
+}
+
 impl Source {
+    /// The Secret beside this object, if one is named.
+    pub fn secret(referrer: &ObjectMeta, name: &str) -> Option<Self> {
+        (!name.is_empty()).then(|| Self { kind: SourceKind::Secret, key: Key::of(referrer).sibling(name) })
+    }
+
     pub fn term(&self) -> String {
         term(&format!("{:?}", self.kind), &self.key)
     }

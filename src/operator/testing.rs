@@ -27,6 +27,7 @@ pub fn world() -> World {
     World::new(Settings {
         namespace: "system".into(),
         image: "fissile".into(),
+        instance: "first".into(),
         ca: "ca".to_owned().into(),
         store_key: revision_key.clone(),
         revision_key,

@@ -7,7 +7,8 @@ use k8s_openapi::api::{
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
     core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service, ServiceAccount},
-    networking::v1::NetworkPolicy,
+    discovery::v1::EndpointSlice,
+    networking::v1::{Ingress, NetworkPolicy},
     policy::v1::PodDisruptionBudget,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -15,10 +16,20 @@ use kube::{api::ObjectMeta, core::PartialObjectMeta};
 use parking_lot::Mutex;
 use ring::hmac;
 
-use super::{archives::Archives, cache::Cache, function, ledger::Ledger, package, route, sources::Sources};
+use super::{
+    archives::Archives,
+    cache::Cache,
+    canary, function,
+    ledger::Ledger,
+    package,
+    route::{self, exposure::HTTPRoute, jwks::Fetched},
+    sources::Sources,
+    trigger::{self, Run, queue},
+};
 use crate::{
     api::{
-        Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, common::Problem, labels, platform,
+        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, KubernetesWatchTrigger,
+        MessageQueueTrigger, Package, Platform, TimeTrigger, common::Problem, labels, platform,
     },
     support::kubernetes::{Key, Watched, annotation, label, uid},
 };
@@ -27,12 +38,30 @@ pub struct Settings {
     /// Where Fissile is installed.
     pub namespace: String,
     pub image: String,
+    /// Names this process, and no earlier one of its pod.
+    pub instance: String,
     /// The operator's CAs, in PEM.
     pub ca: Mutex<String>,
     /// The one namespace that it serves, or `None` for all.
     pub watch_namespace: Option<String>,
     pub revision_key: hmac::Key,
     pub store_key: hmac::Key,
+}
+
+impl Settings {
+    /// A hash that reveals nothing of the Secrets in what it names.
+    pub fn sign(&self, identity: &serde_json::Value) -> String {
+        hex::encode(&hmac::sign(&self.revision_key, identity.to_string().as_bytes()).as_ref()[..8])
+    }
+
+    /// By this routers know each other, and the grants of triggers.
+    pub fn routers_secret(&self) -> hmac::Tag {
+        hmac::sign(&self.revision_key, b"routers")
+    }
+
+    pub fn routers_key(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, self.routers_secret().as_ref())
+    }
 }
 
 /// Fissile's own objects. They are watched apart, because its namespace need not be one that it serves.
@@ -53,6 +82,10 @@ pub struct World {
     pub functions: Cache<Function>,
     pub packages: Cache<Package>,
     pub triggers: Cache<HTTPTrigger>,
+    pub timers: Cache<TimeTrigger>,
+    pub watches: Cache<KubernetesWatchTrigger>,
+    pub queues: Cache<MessageQueueTrigger>,
+    pub canaries: Cache<CanaryConfig>,
     pub records: Cache<FunctionServiceRecord>,
     // What the operator made, by owner.
     pub replica_sets: Cache<ReplicaSet>,
@@ -63,6 +96,13 @@ pub struct World {
     pub network_policies: Cache<NetworkPolicy>,
     pub jobs: Cache<Job>,
     pub build_pods: Cache<Pod>,
+    pub ingresses: Cache<Ingress>,
+    pub endpoint_slices: Cache<EndpointSlice>,
+    pub http_routes: Cache<HTTPRoute>,
+    /// Whether the cluster serves HTTPRoutes, and they are watched. That is not known until a route asks for one.
+    pub gateway_api: Mutex<Option<bool>>,
+    /// By their own UID, and by their trigger's.
+    pub consumer_pods: Cache<Pod>,
     /// Steps read pods from the ledger, which joins them with what their fetchers say.
     pub pods: Cache<Pod>,
     pub router_pods: Cache<Pod>,
@@ -79,6 +119,10 @@ pub struct World {
     /// When each Package's spec was last seen to change.
     pub package_edits: Mutex<HashMap<Key, jiff::Timestamp>>,
     pub ledger: Mutex<Ledger>,
+    /// By the trigger's UID.
+    pub runs: Mutex<HashMap<String, Run>>,
+    /// By address.
+    pub key_sets: Mutex<HashMap<String, Fetched>>,
     /// By UID: a write that the API server refused on an object's behalf, and at which of its generations.
     pub refusals: Mutex<HashMap<String, (Option<i64>, Problem)>>,
 }
@@ -127,6 +171,20 @@ impl World {
             functions: Cache::new(function::references),
             packages: Cache::new(package::references),
             triggers: Cache::new(route::terms),
+            timers: Cache::new(|timer| trigger::calls(&timer.metadata, &timer.spec.functionref)),
+            watches: Cache::new(|watch| trigger::calls(&watch.metadata, &watch.spec.functionref)),
+            queues: Cache::new(queue::references),
+            canaries: Cache::new(canary::references),
+            ingresses: Cache::new(by_owner),
+            endpoint_slices: Cache::new(by_owner),
+            http_routes: Cache::new(by_owner),
+            gateway_api: None.into(),
+            consumer_pods: Cache::new(|Pod { metadata, .. }| {
+                let trigger = queue::consumes_for(&Key::of(metadata).namespace, label(metadata, labels::CONSUMER));
+                vec![uid(metadata).to_owned(), trigger]
+            }),
+            runs: Mutex::default(),
+            key_sets: Mutex::default(),
             records: Cache::new(unindexed),
             replica_sets: Cache::new(by_owner),
             deployments: Cache::new(by_owner),
@@ -153,6 +211,14 @@ impl World {
 
     pub fn platform(&self) -> Option<Arc<Platform>> {
         self.platforms.get(&Key::new("", platform::DEFAULT))
+    }
+
+    /// Whether a timer, watch or queue of this name and UID exists.
+    pub fn has_trigger(&self, key: &Key, wanted: &str) -> bool {
+        fn has<K: Watched>(cache: &Cache<K>, key: &Key, wanted: &str) -> bool {
+            cache.get(key).is_some_and(|found| uid(found.meta()) == wanted && found.meta().deletion_timestamp.is_none())
+        }
+        has(&self.timers, key, wanted) || has(&self.watches, key, wanted) || has(&self.queues, key, wanted)
     }
 
     /// Whether an administrator has let functions act as this ServiceAccount.

@@ -138,6 +138,12 @@ impl PodState {
 #[derive(Clone, Default, PartialEq)]
 pub struct Blob(pub Bytes);
 
+impl Blob {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+}
+
 impl fmt::Debug for Blob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{} bytes>", self.0.len())

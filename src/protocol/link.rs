@@ -89,7 +89,7 @@ impl Link {
     }
 }
 
-/// How a router or fetcher reaches the operator.
+/// How a peer reaches the operator.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Dialer {
     /// The operator's host and port.

@@ -1,6 +1,6 @@
 //! What the roles say to each other, and how they authenticate.
 //!
-//! Routers and fetchers dial the operator over TLS and keep the connection, so no handshake is on the cold path. The
+//! Routers, fetchers and consumers dial the operator over TLS and keep the connection, so no handshake is on the cold path. The
 //! operator proves itself with a certificate from its own CA; a peer, with a projected token for a private audience.
 //!
 //! Messages are length-prefixed JSON. Within one [`VERSION`] fields and messages are only added: a reader skips what
@@ -11,6 +11,7 @@ pub mod fetcher;
 pub mod link;
 pub mod router;
 pub mod store;
+pub mod trigger;
 
 use std::sync::Arc;
 
@@ -42,6 +43,7 @@ pub struct Hello {
 pub enum Role {
     Router,
     Fetcher,
+    Consumer,
 }
 
 /// The operator's answer to [`Hello`].

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Uid, fetcher::Blob};
-use crate::api::function::Executor;
+use crate::{api::function::Executor, support::jwt::Format};
 
 /// The port that callers reach.
 pub const PUBLIC_PORT: u16 = 8888;
@@ -15,6 +15,8 @@ pub const DIRECT_PORT: u16 = 8889;
 pub const DIRECT_PATH: &str = "/fission-function/";
 /// On the answer to a direct call that waited for a cold start: its stages in milliseconds.
 pub const COLD_START_HEADER: &str = "x-fissile-cold-start";
+/// Present only on the platform's own errors.
+pub const COMPONENT_HEADER: &str = "x-fission-component";
 /// How often a router sends [`FromRouter::Report`], with or without news.
 pub const REPORT_PERIOD: Duration = Duration::from_millis(500);
 
@@ -53,6 +55,29 @@ pub enum FromRouter {
     Report { used: Vec<Uid>, drained: Vec<Uid> },
     /// The router has this generation of these routes and records; generation 0 says that it has dropped one.
     Knows(Vec<(Uid, i64)>),
+    /// Calls since the last such message, on routes that a canary is moving.
+    Samples(Vec<Sample>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub route: Uid,
+    /// The canary's step that was in force.
+    pub step: String,
+    pub function: String,
+    pub calls: u32,
+    pub errors: u32,
+}
+
+/// What verifies a route's tokens. Routers may not read Secrets, and fetch nothing for a tenant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RouteKeys {
+    /// Where they come from: they do not hold for a route that now names another source.
+    pub source: String,
+    /// With none, no token passes.
+    pub entries: Vec<(Format, Blob)>,
+    /// The Unix time after which they are too old to trust.
+    pub until: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +106,8 @@ pub enum ToRouter {
     },
     /// Send this pod no new call, and report when it has none.
     Retire { function: Uid, pod: Uid },
+    /// With no keys, the route needs none any more.
+    Keys { route: Uid, keys: Option<RouteKeys> },
     /// No pod is coming. Only the reason is sent, as callers see it and a message could quote code.
     Refuse { function: Uid, reason: String, load_failed: bool },
 }

@@ -1,4 +1,5 @@
-//! Calls to a function by its name, with no route. They come only through a port-forward: see [`DIRECT_PORT`].
+//! Calls to a function by its name, with no route. They come from a trigger that has a grant for it, or through a
+//! port-forward: see [`DIRECT_PORT`].
 //!
 //! [`DIRECT_PORT`]: crate::protocol::router::DIRECT_PORT
 
@@ -6,7 +7,7 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Response};
 
-use super::{table::Route, traces::ColdStart};
+use super::{split::Split, table::Route, traces::ColdStart};
 use crate::{
     api::path_pattern::PathPattern,
     protocol::router::{COLD_START_HEADER, DIRECT_PATH},
@@ -27,7 +28,10 @@ pub fn route(path: &str, exists: impl Fn(&Key) -> bool) -> Option<Arc<Route>> {
         keep_prefix: false,
         methods: Vec::new(),
         seniority: Default::default(),
-        function,
+        split: Split::all_to(function),
+        shift: None,
+        cors: None,
+        guard: None,
     }))
 }
 
@@ -50,7 +54,7 @@ mod tests {
     fn a_path_names_a_function_and_what_it_sees() {
         let called = |path| {
             let route = route(path, |key| ["default/f", "team/g"].contains(&&*key.to_string()))?;
-            Some(format!("{} {}", route.function, route.rewrite(path)))
+            Some(format!("{} {}", route.split.functions().next()?, route.rewrite(path)))
         };
         assert_eq!(called("/fission-function/f").unwrap(), "default/f /");
         assert_eq!(called("/fission-function/f/a/b").unwrap(), "default/f /a/b");

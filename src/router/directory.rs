@@ -6,6 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::{
+    auth::Keyring,
     backend::{Backend, Settings},
     failure::Failure,
     gate::{Gate, Limits},
@@ -30,6 +31,7 @@ pub struct Directory {
     pub table: RwLock<Table>,
     pub outbox: Arc<Outbox>,
     pub peers: Peers,
+    pub keyring: Keyring,
     pub queue_limit: usize,
     backends: RwLock<Backends>,
     /// Per feed, the UID and generation of each object.
@@ -45,8 +47,8 @@ struct Backends {
 
 impl Directory {
     pub fn new(own: Uid, queue_limit: usize) -> Self {
-        let (table, outbox, backends, known, listed) = Default::default();
-        Self { table, outbox, peers: Peers::new(own), queue_limit, backends, known, listed }
+        let (table, outbox, keyring, backends, known, listed) = Default::default();
+        Self { table, outbox, peers: Peers::new(own), keyring, queue_limit, backends, known, listed }
     }
 
     pub fn by_name(&self, function: &Key) -> Option<Arc<Backend>> {
@@ -91,6 +93,9 @@ impl Directory {
             None => known.remove(key),
         };
         if before != now {
+            if let Some((gone, _)) = before.as_ref().filter(|(old, _)| now.as_ref().is_none_or(|(new, _)| new != old)) {
+                self.keyring.set(gone.clone(), None);
+            }
             self.outbox.learn(before.map(|(uid, _)| (uid, 0)).into_iter().chain(now));
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{
     HeaderValue, Response, StatusCode,
-    header::{ALLOW, CONTENT_TYPE, RETRY_AFTER},
+    header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use serde_json::json;
 
@@ -20,6 +20,14 @@ pub enum Failure {
     WrongMethod(String),
     #[error("this path belongs to the runtime and cannot be called")]
     ReservedPath,
+    #[error("this route needs one header `Authorization: Bearer TOKEN`")]
+    NoToken,
+    #[error("the token is refused: {0}")]
+    BadToken(&'static str),
+    #[error("the route has no keys to check the token with; `kubectl describe httptrigger` gives the cause")]
+    NoKeys,
+    #[error("this origin is not among the route's corsConfig.allowOrigins")]
+    ForeignOrigin,
     #[error("the request body is over the router's limit")]
     BodyTooLarge,
     #[error("the request body did not arrive before the function's deadline")]
@@ -58,6 +66,9 @@ impl Failure {
             Self::NoRoute | Self::NoFunction => (Code::NOT_FOUND, "router", "route_not_found"),
             Self::WrongMethod(_) => (Code::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
             Self::ReservedPath => (Code::FORBIDDEN, "router", "reserved_path"),
+            Self::NoToken | Self::BadToken(_) => (Code::UNAUTHORIZED, "router", "unauthorized"),
+            Self::NoKeys => (Code::SERVICE_UNAVAILABLE, "router", "keys_unavailable"),
+            Self::ForeignOrigin => (Code::FORBIDDEN, "router", "origin_not_allowed"),
             Self::BodyTooLarge => (Code::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
             Self::SlowBody => (Code::REQUEST_TIMEOUT, "router", "body_timeout"),
             Self::BrokenBody => (Code::BAD_REQUEST, "router", "client_disconnect"),
@@ -84,14 +95,20 @@ impl Failure {
     pub fn source(&self) -> &'static str {
         match self {
             Self::LoadFailed(_) | Self::PodClosed | Self::Timeout(..) => "function",
-            Self::Unavailable(_) | Self::NoPod(_) | Self::NoOperator | Self::Unreachable | Self::RouterLost => {
-                "platform"
-            }
+            Self::Unavailable(_)
+            | Self::NoPod(_)
+            | Self::NoOperator
+            | Self::Unreachable
+            | Self::RouterLost
+            | Self::NoKeys => "platform",
             Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull => "capacity",
             Self::NoRoute
             | Self::NoFunction
             | Self::WrongMethod(_)
             | Self::ReservedPath
+            | Self::NoToken
+            | Self::BadToken(_)
+            | Self::ForeignOrigin
             | Self::BodyTooLarge
             | Self::SlowBody
             | Self::BrokenBody => "caller",
@@ -110,9 +127,13 @@ impl Failure {
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
-        if let Self::WrongMethod(allowed) = self {
-            headers.extend(HeaderValue::from_str(allowed).map(|allowed| (ALLOW, allowed)));
-        }
+        let (name, value) = match self {
+            Self::WrongMethod(allowed) => (ALLOW, allowed.as_str()),
+            Self::NoToken => (WWW_AUTHENTICATE, "Bearer"),
+            Self::BadToken(_) => (WWW_AUTHENTICATE, r#"Bearer error="invalid_token""#),
+            _ => return response,
+        };
+        headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
         response
     }
 }

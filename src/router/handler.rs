@@ -1,14 +1,14 @@
 //! One request: from its route to a call on the function, and the answer or the platform's error.
 
 use std::{
-    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
-    header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING},
+    header::{CONTENT_LENGTH, HOST, ORIGIN, TRANSFER_ENCODING},
 };
 use hyper::{
     body::{Body, Incoming},
@@ -19,45 +19,65 @@ use percent_encoding::percent_decode_str;
 use super::{
     Router,
     backend::{Backend, Settings},
-    call, direct,
+    call, cors, direct,
     failure::Failure,
     headers::{self, REQUEST_ID},
-    peers::{Caller, Forwarded, PROOF},
+    peers::{Caller, DRAWN, Forwarded, PROOF},
     relay::{self, Reply},
     reserved,
+    split::Share,
     table::{Miss, Route},
     upload::Upload,
 };
-use crate::api::path_pattern::PathPattern;
+use crate::{
+    api::path_pattern::PathPattern,
+    protocol::{router::DIRECT_PATH, trigger::GRANT_HEADER},
+};
 
 /// What is read from a request before it is rewritten.
 struct Arrival {
     id: HeaderValue,
-    peer: IpAddr,
+    caller: Caller,
+    /// A trigger's.
+    grant: Option<HeaderValue>,
+    origin: Option<HeaderValue>,
     uri: Uri,
     host: String,
     decoded_path: String,
 }
 
+/// A route, and the function that has been drawn from it.
+#[derive(Clone, Copy)]
+struct Course<'a> {
+    route: &'a Route,
+    share: &'a Share,
+}
+
 pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Caller) -> Response<Reply> {
     let (began, method, peers) = (Instant::now(), request.method().clone(), &router.directory.peers);
     if let Some(body) = built_in(&method, request.uri().path()) {
-        let mut response = Response::new(Reply::Whole(Some(body.into())));
+        let mut response = Response::new(Reply::Whole(Some(body)));
         response.headers_mut().extend(peers.answer_challenge(request.headers()).map(|proof| (PROOF, proof)));
         return response;
     }
     let passed_on = peers.unwrap_caller(request.headers_mut());
     let caller = passed_on.unwrap_or(peer);
-    let (arrival, mut request) = arrive(request, caller.address, router.max_body_bytes);
-    let route = if caller.direct {
-        direct::route(&arrival.decoded_path, |function| router.directory.by_name(function).is_some()).ok_or(Miss::Path)
-    } else {
-        router.directory.table.read().find(&arrival.host, method.as_str(), &arrival.decoded_path).cloned()
-    };
-    let backend = route.as_ref().ok().and_then(|route| router.directory.by_name(&route.function));
+    let (arrival, mut request) = arrive(request, caller, router.max_body_bytes);
+    if let Some(outcome) = preflight(router, &arrival, &request) {
+        let mut response = outcome.unwrap_or_else(|failure| failure.response(arrival.id.to_str().unwrap_or_default()));
+        response.headers_mut().insert(REQUEST_ID, arrival.id);
+        return response;
+    }
+    let route = find_route(router, &arrival, &method);
+    let drawn = request.headers().get(DRAWN).filter(|_| passed_on.is_some()).and_then(|name| name.to_str().ok());
+    let course = route
+        .as_deref()
+        .map_err(Failure::clone)
+        .and_then(|route| Ok(Course { route, share: route.split.draw(drawn).ok_or(Failure::NoRoute)? }));
+    let backend = course.as_ref().ok().and_then(|course| router.directory.by_name(&course.share.function));
     let backend = backend.map(|backend| (backend.settings(), backend));
     let mut lost = None;
-    // A call is passed on once, so routers that disagree for a moment cannot loop.
+    // A call is passed on once, so routers that disagree for a moment cannot loop. Its home checks its token or grant.
     let fit_to_pass =
         passed_on.is_none() && method != Method::CONNECT && request.body().size_hint().lower() <= router.max_body_bytes;
     if let Some((settings, backend)) = backend.as_ref().filter(|(settings, _)| settings.has_home && fit_to_pass) {
@@ -71,15 +91,13 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Calle
         };
     }
     let request_id = arrival.id.to_str().unwrap_or_default();
-    let traced = router.traces.as_ref().zip(route.as_ref().ok());
-    let trace =
-        traced.map(|(traces, route)| (traces, traces.begin(route, method.as_str(), request_id, request.headers_mut())));
-    let outcome = match (&route, lost) {
+    let trace = router.traces.as_ref().zip(course.as_ref().ok()).map(|(traces, Course { route, share })| {
+        (traces, traces.begin(&route.path, &share.function, method.as_str(), request_id, request.headers_mut()))
+    });
+    let outcome = match (&course, lost) {
         (_, Some(failure)) => Err(failure),
-        (Ok(route), _) => invoke(router, route, backend, &arrival, request).await,
-        (Err(Miss::Path), _) if caller.direct => Err(Failure::NoFunction),
-        (Err(Miss::Path), _) => Err(Failure::NoRoute),
-        (Err(Miss::Method(allowed)), _) => Err(Failure::WrongMethod(allowed.join(", "))),
+        (Ok(course), _) => invoke(router, course.route, backend, &arrival, request).await,
+        (Err(failure), _) => Err(failure.clone()),
     };
     let (mut response, failure) = match outcome {
         Ok(response) => (response, None),
@@ -88,8 +106,9 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Calle
     if let Some((_, component, reason)) = failure.as_ref().map(Failure::classify) {
         router.metrics.failures.with_label_values(&[component, reason]).inc();
     }
-    if let Ok(route) = &route {
-        account(router, route, request_id, method.as_str(), response.status(), failure, began.elapsed());
+    if let Ok(course) = course {
+        account(router, course, request_id, method.as_str(), response.status(), failure, began.elapsed());
+        course.route.cors.iter().for_each(|cors| cors.mark(arrival.origin.as_ref(), response.headers_mut()));
     }
     if let Some((traces, call)) = trace {
         traces.end(&call, response.status(), response.extensions().get());
@@ -99,6 +118,36 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Calle
     }
     response.headers_mut().insert(REQUEST_ID, arrival.id);
     response
+}
+
+fn find_route(router: &Router, arrival: &Arrival, method: &Method) -> Result<Arc<Route>, Failure> {
+    let (directory, path) = (&router.directory, &arrival.decoded_path);
+    if arrival.caller.direct {
+        return direct::route(path, |function| directory.by_name(function).is_some()).ok_or(Failure::NoFunction);
+    }
+    if let Some(grant) = &arrival.grant {
+        let granted = directory.peers.granted(grant);
+        let is_granted = |function: &_| directory.by_name(function).is_some_and(|it| Some(&*it.uid) == granted);
+        return direct::route(path, is_granted).ok_or(Failure::NoFunction);
+    }
+    directory.table.read().find(&arrival.host, method.as_str(), path).cloned().map_err(|miss| match miss {
+        Miss::Path => Failure::NoRoute,
+        Miss::Method(allowed) => Failure::WrongMethod(allowed.join(", ")),
+    })
+}
+
+/// The router answers for the route that the call itself would take, if that has CORS settings.
+fn preflight<B>(router: &Router, arrival: &Arrival, request: &Request<B>) -> Option<Result<Response<Reply>, Failure>> {
+    let asked = cors::preflight_for(request.method(), request.headers()).filter(|_| !arrival.caller.direct)?;
+    let table = router.directory.table.read();
+    Some(
+        table
+            .find(&arrival.host, asked, &arrival.decoded_path)
+            .ok()?
+            .cors
+            .as_ref()?
+            .answer_preflight(request.headers()),
+    )
 }
 
 /// The answer on a connection that is over the limit.
@@ -117,18 +166,22 @@ fn request_id() -> HeaderValue {
 /// Counts and logs a call that had a route.
 fn account(
     router: &Router,
-    route: &Route,
+    Course { route, share }: Course,
     request_id: &str,
     method: &str,
     status: StatusCode,
     failure: Option<Failure>,
     took: Duration,
 ) {
-    router.metrics.observe(route, method, status, took);
+    router.metrics.observe(route, &share.function, method, status, took);
+    // What the router refuses of a caller says nothing of the function.
+    if failure.as_ref().is_none_or(|failure| failure.source() != "caller" && *failure != Failure::NoKeys) {
+        route.split.count(share, status.as_u16() >= 400);
+    }
     let own = status.is_server_error().then_some(("function", "status_5xx"));
     let blame = failure.as_ref().map(|failure| (failure.source(), failure.classify().2)).or(own);
-    blame.inspect(|(source, reason)| router.metrics.blame(&route.function, source, reason));
-    let (function, path, (source, reason)) = (&route.function, &route.path, blame.unzip());
+    blame.inspect(|(source, reason)| router.metrics.blame(&share.function, source, reason));
+    let (function, path, (source, reason)) = (&share.function, &route.path, blame.unzip());
     let (code, seconds) = (status.as_u16(), took.as_secs_f64());
     if status.is_server_error() {
         let detail = failure.map_or_else(|| "the function answered with an error".to_owned(), |it| it.to_string());
@@ -139,18 +192,22 @@ fn account(
 }
 
 /// The paths that Fission's router answers itself, which load balancers probe.
-fn built_in(method: &Method, path: &str) -> Option<&'static str> {
+fn built_in(method: &Method, path: &str) -> Option<Bytes> {
     match path {
         _ if method != Method::GET && method != Method::HEAD => None,
-        "/" | "/router-healthz" | "/readyz" => Some("ok\n"),
-        "/_version" => Some(concat!(r#"{"Build":{"Version":"fissile-"#, env!("CARGO_PKG_VERSION"), "\"}}\n")),
+        "/" | "/router-healthz" | "/readyz" => Some("ok\n".into()),
+        "/_version" => {
+            let build = serde_json::json!({"Version": concat!("fissile-", env!("CARGO_PKG_VERSION"))});
+            let time = serde_json::json!({"Timezone": "UTC", "CurrentTime": jiff::Timestamp::now()});
+            Some(format!("{}\n", serde_json::json!({"Build": build, "ServerTime": time})).into())
+        }
         _ => None,
     }
 }
 
 /// Reads what routing needs, and makes the request HTTP/1.1 whatever it came as. It keeps its means of upgrading
 /// only if it asks for a WebSocket.
-fn arrive(request: Request<Incoming>, peer: IpAddr, max_body_bytes: u64) -> (Arrival, Request<Upload>) {
+fn arrive(request: Request<Incoming>, caller: Caller, max_body_bytes: u64) -> (Arrival, Request<Upload>) {
     let (mut head, body) = request.into_parts();
     if let Some(host) = head.uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
         head.headers.insert(HOST, host);
@@ -166,7 +223,9 @@ fn arrive(request: Request<Incoming>, peer: IpAddr, max_body_bytes: u64) -> (Arr
         host: head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_ascii_lowercase(),
         decoded_path: percent_decode_str(head.uri.path()).decode_utf8_lossy().into_owned(),
         uri: head.uri.clone(),
-        peer,
+        grant: head.uri.path().starts_with(DIRECT_PATH).then(|| head.headers.get(GRANT_HEADER).cloned()).flatten(),
+        origin: head.headers.get(ORIGIN).cloned(),
+        caller,
     };
     (arrival, Request::from_parts(head, Upload::new(body, max_body_bytes)))
 }
@@ -186,6 +245,10 @@ async fn invoke(
     arrival: &Arrival,
     mut request: Request<Upload>,
 ) -> Result<Response<Reply>, Failure> {
+    let claims = match &route.guard {
+        Some(guard) => Some(router.directory.keyring.admit(guard, request.headers()).await?),
+        None => None,
+    };
     let (settings, backend) = backend.ok_or_else(|| Failure::Unavailable("FunctionNotFound".into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
@@ -208,7 +271,9 @@ async fn invoke(
         identity: &settings.identity,
         full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
         host: &arrival.host,
-        peer: arrival.peer,
+        peer: arrival.caller.address,
+        granted: arrival.grant.is_some(),
+        claims,
         websocket: caller.is_some(),
     };
     let variables = template.into_iter().flat_map(|template| template.values(&arrival.decoded_path));

@@ -8,9 +8,13 @@ use http::{
 };
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
+use crate::protocol::router::COMPONENT_HEADER;
+
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
-/// Present only on the platform's own errors.
-pub const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
+pub const COMPONENT: HeaderName = HeaderName::from_static(COMPONENT_HEADER);
+const CLAIMS: HeaderName = HeaderName::from_static("x-fission-jwt-claims");
+/// The platform's headers that a trigger sets itself.
+const FROM_TRIGGERS: [&str; 2] = ["x-fission-timer-", "x-fission-mqtrigger-"];
 const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -29,6 +33,10 @@ pub struct Call<'a> {
     pub host: &'a str,
     pub peer: IpAddr,
     pub websocket: bool,
+    /// It comes from a trigger.
+    pub granted: bool,
+    /// Of the token that has been checked.
+    pub claims: Option<HeaderValue>,
 }
 
 /// Only WebSocket upgrades are passed on: any other, such as h2c, would be a way round the router.
@@ -90,8 +98,10 @@ fn joined(headers: &HeaderMap, name: &HeaderName, separator: &str, last: Option<
 }
 
 pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl Iterator<Item = (&'a str, &'a str)>) {
-    remove(headers, |name| is_forged(name) || name == "expect");
+    let is_own = |name: &str| call.granted && FROM_TRIGGERS.iter().any(|prefix| name.starts_with(prefix));
+    remove(headers, |name| (is_forged(name) && !is_own(name)) || name == "expect");
     headers.reserve(10);
+    headers.extend(call.claims.clone().map(|claims| (CLAIMS, claims)));
     if call.websocket {
         upgrade(headers);
     }
@@ -145,8 +155,16 @@ mod tests {
         let mut headers: HeaderMap = sent.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
         let identity = ["u", "n", "ns", "1"].map(HeaderValue::from_static);
         let peer = IpAddr::from([10, 0, 0, 1]);
-        let call =
-            Call { request_id: &identity[0], identity: &identity, full_url: "/a?b", host: "h", peer, websocket: false };
+        let call = Call {
+            request_id: &identity[0],
+            identity: &identity,
+            full_url: "/a?b",
+            host: "h",
+            peer,
+            websocket: false,
+            granted: false,
+            claims: None,
+        };
         prepare_request(&mut headers, &call, [("id", variable)].into_iter());
         headers
     }
@@ -156,6 +174,8 @@ mod tests {
         let sent = [
             ("x-fission-function-name", "evil"),
             ("x_fission_params_admin", "1"),
+            ("x-fission-timer-name", "t"),
+            ("x-fission-jwt-claims", "e30"),
             ("x.fission.params.admin", "1"),
             ("connection", "x-fission-function-uid, x-private"),
             ("x-private", "1"),

@@ -83,7 +83,11 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
         }
         tokio::select! {
             () = directory.outbox.wake.notified() => messages = news(directory),
-            _ = reports.tick() => messages.push(report(directory, std::mem::take(&mut strangers))),
+            _ = reports.tick() => {
+                let samples = directory.table.read().take_samples();
+                messages.extend(samples.chunks(BATCH).map(|batch| FromRouter::Samples(batch.to_vec())));
+                messages.push(report(directory, std::mem::take(&mut strangers)));
+            }
             message = link.receive() => strangers.extend(obey(directory, message?)),
         }
     }
@@ -129,6 +133,7 @@ fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
             Some(backend) => backend.update(|gate| gate.retire(&pod)),
             None => return Some(pod),
         },
+        ToRouter::Keys { route, keys } => directory.keyring.set(route, keys),
         ToRouter::Refuse { function, reason, load_failed } => {
             let failure = if load_failed { Failure::LoadFailed(reason) } else { Failure::Unavailable(reason) };
             directory.by_uid(&function)?.refuse(&failure);

@@ -11,7 +11,10 @@ use prometheus::{
 };
 
 use super::{directory::Directory, table::Route};
-use crate::support::{admin::register, kubernetes::Key};
+use crate::{
+    protocol::router::DIRECT_PATH,
+    support::{admin::register, kubernetes::Key},
+};
 
 const CALL_LABELS: [&str; 5] = ["function_namespace", "function_name", "path", "method", "code"];
 const BLAME_LABELS: [&str; 4] = ["function_namespace", "function_name", "source", "reason"];
@@ -56,8 +59,8 @@ impl Metrics {
         })
     }
 
-    pub fn observe(&self, route: &Route, method: &str, status: StatusCode, took: Duration) {
-        let labels = [&route.function.namespace, &route.function.name, &route.path, method, status.as_str()];
+    pub fn observe(&self, route: &Route, function: &Key, method: &str, status: StatusCode, took: Duration) {
+        let labels = [&function.namespace, &function.name, &route.path, method, status.as_str()];
         self.calls.with_label_values(&labels).inc();
         self.latency.with_label_values(&labels).observe(took.as_secs_f64());
         if status.as_u16() >= 400 {
@@ -82,14 +85,20 @@ impl Metrics {
         self.queued.set(queued);
         let routes: Vec<_> = directory.table.read().routes().cloned().collect();
         self.routes.set(routes.len() as i64);
+        let calls = routes.iter().flat_map(|route| route.split.functions().map(move |function| (function, route)));
         let live: HashSet<_> =
-            routes.iter().map(|route| [&*route.function.namespace, &route.function.name, &route.path]).collect();
-        let is_routed = |[namespace, name, path, ..]: [&str; 5]| live.contains(&[namespace, name, path]);
+            calls.map(|(function, route)| [&*function.namespace, &function.name, &route.path]).collect();
+        let exists = |namespace: &str, name: &str| directory.by_name(&Key::new(namespace, name)).is_some();
+        let is_routed = |[namespace, name, path, ..]: [&str; 5]| {
+            live.contains(&[namespace, name, path]) || (path == DIRECT_PATH && exists(namespace, name))
+        };
         prune(&self.calls, CALL_LABELS, is_routed);
         prune(&self.errors, CALL_LABELS, is_routed);
         prune(&self.latency, CALL_LABELS, is_routed);
         let functions: HashSet<_> = live.iter().map(|[namespace, name, _]| (*namespace, *name)).collect();
-        prune(&self.blamed, BLAME_LABELS, |[namespace, name, ..]| functions.contains(&(namespace, name)));
+        prune(&self.blamed, BLAME_LABELS, |[namespace, name, ..]| {
+            functions.contains(&(namespace, name)) || exists(namespace, name)
+        });
     }
 }
 

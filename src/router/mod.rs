@@ -2,8 +2,10 @@
 //!
 //! Tables come from watches on HTTPTriggers and records, so warm calls need neither the operator nor the API server.
 
+mod auth;
 mod backend;
 mod call;
+mod cors;
 mod direct;
 mod directory;
 mod failure;
@@ -16,6 +18,7 @@ mod peers;
 mod relay;
 mod reserved;
 mod server;
+mod split;
 mod table;
 mod traces;
 mod upload;

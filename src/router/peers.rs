@@ -22,12 +22,14 @@ use super::{
     upload::Upload,
     upstream::Upstream,
 };
-use crate::protocol::Uid;
+use crate::protocol::{Uid, trigger::granted};
 
 /// On a call from another router: the routers' password, the caller's address, and ` direct` if it is.
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
 /// On a router's health check: a challenge, and in the answer, its proof of being that router.
 pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
+/// Beside it: the function that was drawn for the call.
+pub const DRAWN: HeaderName = HeaderName::from_static("x-fission-drawn");
 const DIRECT: &str = " direct";
 /// How long a router that did not answer is passed over.
 const SHUN: Duration = Duration::from_secs(2);
@@ -113,6 +115,11 @@ impl Peers {
         Some(Caller { address: address.parse().ok()?, direct: address != caller })
     }
 
+    /// The id of the function that a trigger's grant is good for.
+    pub fn granted<'a>(&self, grant: &'a HeaderValue) -> Option<&'a str> {
+        granted(&self.set.read().as_ref()?.key, grant.to_str().ok()?, jiff::Timestamp::now().as_second())
+    }
+
     pub fn has_address(&self, address: IpAddr) -> bool {
         self.set.read().iter().flat_map(|set| &set.routers).any(|peer| peer.upstream.address.ip() == address)
     }
@@ -149,6 +156,7 @@ impl Peers {
             let upgrade = request.extensions().get::<hyper::upgrade::OnUpgrade>().cloned();
             headers::prepare_for_peer(request.headers_mut(), upgrade.is_some());
             request.headers_mut().insert(PEER, admission);
+            request.headers_mut().insert(DRAWN, settings.identity[1].clone());
             let (upload, clock) = (request.body().progress.clone(), Clock::behind_a_peer(settings));
             let mut answer = std::pin::pin!(connection.sender.try_send_request(request));
             let outcome = loop {

@@ -4,8 +4,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use super::{auth::Guard, cors::Cors, split::Split};
 use crate::{
-    api::{http_trigger::Seniority, path_pattern::PathPattern},
+    api::{
+        http_trigger::{Seniority, Shift},
+        path_pattern::PathPattern,
+    },
+    protocol::router::Sample,
     support::kubernetes::Key,
 };
 
@@ -19,7 +24,11 @@ pub struct Route {
     pub keep_prefix: bool,
     pub methods: Vec<&'static str>,
     pub seniority: Seniority,
-    pub function: Key,
+    pub split: Split,
+    /// The canary's weights that the split was made from.
+    pub shift: Option<Box<Shift>>,
+    pub cors: Option<Box<Cors>>,
+    pub guard: Option<Box<Guard>>,
 }
 
 impl Route {
@@ -77,10 +86,13 @@ pub struct Table {
     index: HashMap<String, HashMap<String, Vec<Arc<Route>>>>,
     /// The number of anchors of each length. Hashing every prefix of a long path would take quadratic time.
     lengths: Vec<usize>,
+    /// The routes that a canary is moving.
+    sampled: HashMap<Key, Arc<Route>>,
 }
 
 impl Table {
     pub fn set(&mut self, trigger: &Key, route: Option<Route>) {
+        self.sampled.remove(trigger);
         if let Some(old) = self.by_trigger.remove(trigger)
             && let Some(anchors) = self.index.get_mut(&old.host)
             && let Some(routes) = anchors.get_mut(old.anchor())
@@ -99,6 +111,7 @@ impl Table {
             self.lengths[route.anchor().len()] += 1;
             let anchors = self.index.entry(route.host.clone()).or_default();
             anchors.entry(route.anchor().to_owned()).or_default().push(route.clone());
+            self.sampled.extend(route.split.is_sampled().then(|| (trigger.clone(), route.clone())));
             self.by_trigger.insert(trigger.clone(), route);
         }
     }
@@ -109,6 +122,10 @@ impl Table {
 
     pub fn routes(&self) -> impl ExactSizeIterator<Item = &Arc<Route>> {
         self.by_trigger.values()
+    }
+
+    pub fn take_samples(&self) -> Vec<Sample> {
+        self.sampled.values().flat_map(|route| route.split.take_samples()).collect()
     }
 
     /// `host` is in lower case and `path` is decoded.
@@ -158,7 +175,10 @@ mod tests {
             keep_prefix: false,
             methods: vec![method],
             seniority: (age, String::new(), String::new()),
-            function: Key::new("", &age.to_string()),
+            split: Split::all_to(Key::new("", &age.to_string())),
+            shift: None,
+            cors: None,
+            guard: None,
         }
     }
 

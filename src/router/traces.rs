@@ -20,8 +20,10 @@ use opentelemetry_sdk::{
 };
 use tokio::runtime::Handle;
 
-use super::table::Route;
-use crate::{protocol::router::Stages, support::web};
+use crate::{
+    protocol::router::Stages,
+    support::{kubernetes::Key, web},
+};
 
 pub struct Traces {
     provider: SdkTracerProvider,
@@ -47,17 +49,24 @@ impl Traces {
     }
 
     /// Starts a call's span, and makes it the parent that the function sees.
-    pub fn begin(&self, route: &Route, method: &str, request_id: &str, headers: &mut HeaderMap) -> Context {
+    pub fn begin(
+        &self,
+        path: &str,
+        function: &Key,
+        method: &str,
+        request_id: &str,
+        headers: &mut HeaderMap,
+    ) -> Context {
         let propagator = TraceContextPropagator::new();
         let caller = propagator.extract(&HeaderExtractor(headers));
         let attributes = [
             ("http.request.method", method),
-            ("http.route", &route.path),
-            ("faas.invoked_name", &route.function.name),
-            ("k8s.namespace.name", &route.function.namespace),
+            ("http.route", path),
+            ("faas.invoked_name", &function.name),
+            ("k8s.namespace.name", &function.namespace),
             ("faas.invocation_id", request_id),
         ];
-        let span = self.tracer.span_builder(format!("{method} {}", route.path)).with_kind(SpanKind::Server);
+        let span = self.tracer.span_builder(format!("{method} {path}")).with_kind(SpanKind::Server);
         let span = span.with_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
         let call = caller.with_span(span.start_with_context(&self.tracer, &caller));
         propagator.inject_context(&call, &mut HeaderInjector(headers));

@@ -7,9 +7,12 @@ use kube::{Client, api::ObjectMeta};
 use kube_runtime::watcher;
 
 use super::{
+    auth::Guard,
     backend::{Settings, StreamLimits},
+    cors::Cors,
     directory::{Directory, Feed},
     gate::Limits,
+    split::Split,
     table::Route,
     upstream::Place,
 };
@@ -54,16 +57,20 @@ fn feed<K: Watched>(directory: &Directory, feed: Feed, change: Change<K>, set: f
 }
 
 fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
-    let unchanged = |trigger: &HTTPTrigger| {
-        directory.knows(Feed::Routes, key, &version(&trigger.metadata))
-            && directory.table.read().get(key).is_none_or(|route| route.seniority == trigger.seniority())
-    };
+    let unchanged =
+        |trigger: &HTTPTrigger| {
+            directory.knows(Feed::Routes, key, &version(&trigger.metadata))
+                && directory.table.read().get(key).is_none_or(|route| {
+                    route.seniority == trigger.seniority() && route.shift.as_deref() == trigger.shift()
+                })
+        };
     if trigger.is_some_and(unchanged) {
         return;
     }
     // The operator says in the trigger's status why a route is left out.
     let route = trigger.and_then(|trigger| {
-        let spec = &trigger.spec;
+        let (spec, id) = (&trigger.spec, Uid::from(uid(&trigger.metadata)));
+        let step = trigger.shift().map(|shift| shift.step.clone()).filter(|step| !step.is_empty());
         Some(Route {
             host: spec.host.to_ascii_lowercase(),
             path: spec.path().0.to_owned(),
@@ -71,7 +78,10 @@ fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
             keep_prefix: spec.keep_prefix,
             methods: spec.all_methods(),
             seniority: trigger.seniority(),
-            function: key.sibling(&spec.functionref.name),
+            split: Split::new(&key.namespace, &trigger.live_weights(), step.map(|step| (id.clone(), step)))?,
+            shift: trigger.shift().cloned().map(Box::new),
+            cors: spec.cors_config.as_ref().map(|cors| Cors::new(cors, &spec.all_methods()).into()),
+            guard: spec.auth.as_ref().map(|auth| Guard::new(id, &auth.jwt).into()),
         })
     });
     directory.table.write().set(key, route);

@@ -79,6 +79,11 @@ pub fn uid(meta: &ObjectMeta) -> &str {
     meta.uid.as_deref().unwrap_or_default()
 }
 
+/// Resource versions of one kind are ordered as numbers; Kubernetes guarantees it from 1.35, and it was so before.
+pub fn version(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
 pub fn label<'a>(meta: &'a ObjectMeta, name: &str) -> &'a str {
     meta.labels.as_ref().and_then(|labels| labels.get(name)).map_or("", String::as_str)
 }

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod archive;
 pub mod download;
+pub mod jwt;
 pub mod kubernetes;
 pub mod net;
 pub mod obtain;

@@ -1,8 +1,13 @@
-//! The one choice of TLS provider.
+//! The one choice of TLS provider, and clients' settings.
 
 use std::sync::Arc;
 
-use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
+use anyhow::Context;
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube and rcgen are built with")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -12,4 +17,23 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn client(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// With no `ca`, it trusts the public authorities. `identity` is a certificate and its key.
+pub fn from_pem(ca: Option<&[u8]>, identity: Option<(&[u8], &[u8])>) -> anyhow::Result<ClientConfig> {
+    let certificates = |name: &str, pem| {
+        let found: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
+        anyhow::ensure!(!found.is_empty(), "{name} holds no certificate in PEM");
+        Ok(found)
+    };
+    let mut roots = RootCertStore::empty();
+    match ca {
+        Some(ca) => certificates("ca", ca)?.into_iter().try_for_each(|root| roots.add(root)).context("ca")?,
+        None => roots.roots = webpki_roots::TLS_SERVER_ROOTS.to_vec(),
+    }
+    let Some((cert, key)) = identity else { return Ok(client(roots)?) };
+    let key =
+        PrivateKeyDer::from_pem_slice(key).ok().context("key holds no private key in PEM, or an encrypted one")?;
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_client_auth_cert(certificates("cert", cert)?, key)?)
 }

@@ -8,6 +8,8 @@ mod harness;
 use harness::replicas;
 
 mod autoscaling;
+mod ingress;
+mod kafka;
 mod monitoring;
 mod network;
 mod registry;

@@ -51,6 +51,8 @@ fn mistakes_are_refused_at_apply_with_their_cause() {
         (route(json!({"relativeurl": "/router-healthz"})), "reserved"),
         (route(json!({"relativeurl": "/a", "methods": ["FETCH"]})), "spec.methods"),
         (route(json!({"relativeurl": "/a", "functionref": {"name": ""}})), "name is required"),
+        (route(json!({"relativeurl": "/a", "auth": {"jwt": {}}})), "one of secret and jwksUrl"),
+        (route(json!({"relativeurl": "/a", "auth": {"jwt": {"jwksUrl": "https://a/b"}}})), "needs audiences"),
     ] {
         assert_mentions(&ns.try_apply(&[mistake]).expect_err(cause), cause);
     }
@@ -132,7 +134,10 @@ fn unimplemented_fields_are_stored_and_reported_and_leave_ready_alone() {
         ),
         (function("a", json!({"versioning": {"mode": "auto", "retain": 2}})), "versioning"),
         (merged(package("a", literal(PROBE)), json!({"spec": {"buildcmd": "make"}})), "buildcmd"),
-        (ns.trigger("a", "a", json!({"prefix": "/a", "corsConfig": {"allowOrigins": ["*"]}})), "corsConfig"),
+        (
+            ns.trigger("a", "a", json!({"prefix": "/a", "functionref": {"functionweights": {"a": 1}}})),
+            "functionweights",
+        ),
     ];
     ns.install(&objects.clone().map(|(object, _)| object));
     for (object, field) in objects {

@@ -4,9 +4,10 @@ use std::{
     io::{BufRead, BufReader},
     net::{SocketAddr, TcpStream},
     process::{Child, Command, Stdio},
+    sync::atomic::{AtomicU16, Ordering},
 };
 
-use super::until;
+use super::{NODE, until};
 
 /// A server that is killed when this is dropped.
 pub struct Daemon(Child);
@@ -19,6 +20,12 @@ impl Daemon {
         until(&format!("{command:?} listens"), || TcpStream::connect(address), Result::is_ok).unwrap();
         daemon
     }
+}
+
+/// An address on the node for a server that must be told its port. The kernel hands out only higher ports itself.
+pub fn unused_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    SocketAddr::new(*NODE, NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Drop for Daemon {

@@ -10,6 +10,8 @@ mod kubectl;
 mod load;
 mod namespace;
 mod objects;
+mod pki;
+pub mod queues;
 mod reader;
 pub mod replicas;
 mod system;
@@ -19,8 +21,8 @@ mod wait;
 pub use serde_json::{Value, json};
 
 pub use self::{
-    archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*, objects::*, system::*,
-    traces::*, wait::*,
+    archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*, objects::*, pki::*,
+    system::*, traces::*, wait::*,
 };
 
 /// The repository's root.

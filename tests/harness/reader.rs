@@ -9,7 +9,7 @@ use ureq::Agent;
 use super::{Background, client};
 
 /// The API's prefix, a plural, and kubectl's short name for it.
-const RESOURCES: [(&str, &str, &str); 17] = [
+const RESOURCES: [(&str, &str, &str); 20] = [
     ("api/v1", "pods", ""),
     ("api/v1", "services", ""),
     ("api/v1", "configmaps", ""),
@@ -26,6 +26,9 @@ const RESOURCES: [(&str, &str, &str); 17] = [
     ("apis/fission.io/v1", "httptriggers", ""),
     ("apis/fission.io/v1", "timetriggers", ""),
     ("apis/fission.io/v1", "messagequeuetriggers", ""),
+    ("apis/fission.io/v1", "kuberneteswatchtriggers", ""),
+    ("apis/fission.io/v1", "canaryconfigs", ""),
+    ("apis/discovery.k8s.io/v1", "endpointslices", ""),
     ("apis/fission.io/v1", "functionservicerecords", "fsr"),
 ];
 

@@ -61,6 +61,23 @@ impl Drop for Settings {
     }
 }
 
+/// The objects of a file in `config/samples`.
+pub fn sample(name: &str) -> Vec<Value> {
+    documents(&std::fs::read_to_string(format!("{ROOT}/config/samples/{name}.yaml")).unwrap())
+}
+
+impl Namespace {
+    /// `hello.yaml`, on which the triggers' samples build, with its route on this namespace's Host.
+    pub fn install_hello(&self) {
+        let mut objects = sample("hello");
+        objects
+            .iter_mut()
+            .filter(|it| it["kind"] == "HTTPTrigger")
+            .for_each(|it| it["spec"]["host"] = self.name.clone().into());
+        self.install(&objects);
+    }
+}
+
 /// The objects of a YAML stream.
 pub fn documents(yaml: &str) -> Vec<Value> {
     let parse = |document| serde_yaml::from_str::<Value>(document).expect("this is not YAML");

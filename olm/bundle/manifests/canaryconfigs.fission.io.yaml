@@ -14,23 +14,184 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .status.status
+      name: Status
       type: string
+    - jsonPath: .spec.trigger
+      name: Trigger
+      type: string
+    - jsonPath: .spec.newfunction
+      name: New
+      type: string
+    - jsonPath: .status.percent
+      name: Percent
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: Moves an HTTPTrigger's calls to a new Function, and back if too many fail.
         properties:
           spec:
+            description: Which route to move, and how carefully. An edit starts it again.
+            properties:
+              duration:
+                description: The least that a step lasts. Default 2m.
+                maxLength: 63
+                type: string
+              failureType:
+                description: Optional; `status-code` is the only type.
+                enum:
+                - ''
+                - status-code
+                type: string
+              failurethreshold:
+                description: The percentage of the new function's calls in a step that may be answered with 400 or above. Default 10.
+                format: int32
+                maximum: 100.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              minsamples:
+                description: The calls that the new function must get before a step ends. Default 20.
+                format: int32
+                maximum: 2147483647
+                minimum: 1.0
+                nullable: true
+                type: integer
+              newfunction:
+                description: The Function that is to get the calls.
+                maxLength: 253
+                minLength: 1
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              oldfunction:
+                description: The Function that has them now.
+                maxLength: 253
+                minLength: 1
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              trigger:
+                description: The HTTPTrigger. Its spec is left as it is.
+                maxLength: 253
+                minLength: 1
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              weightincrement:
+                description: The percentage of the two's calls that each step moves. Default 20.
+                format: int32
+                maximum: 100.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+            required:
+            - newfunction
+            - oldfunction
+            - trigger
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              calls:
+                description: The new function's calls in the last step that was judged.
+                format: int64
+                type: integer
+              conditions:
+                description: Ready, which is true once it has succeeded.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              errors:
+                description: Those of them that failed.
+                format: int64
+                type: integer
+              live:
+                description: The trigger's live weights. Absent until it has begun.
+                nullable: true
+                properties:
+                  base:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The spec's weights when it began. Once the spec has others, those are in force.
+                    type: object
+                  name:
+                    description: The CanaryConfig.
+                    type: string
+                  step:
+                    description: Names the step for which routers count calls. Empty once the canary has ended; its outcome then outlives it.
+                    type: string
+                  weights:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The weights in force.
+                    type: object
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              percent:
+                description: The new function's percentage of the two's calls.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              since:
+                description: When they last changed.
+                format: date-time
+                nullable: true
+                type: string
+              status:
+                description: pending; succeeded; failed if it has rolled back; aborted if the trigger's own weights were edited meanwhile.
+                enum:
+                - pending
+                - succeeded
+                - failed
+                - aborted
+                type: string
+              triggerUid:
+                description: The UID of the trigger that they are for.
+                type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: CanaryConfig
         type: object
     served: true
     storage: true

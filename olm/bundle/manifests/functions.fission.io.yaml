@@ -373,7 +373,7 @@ spec:
                               maximum: 2147483647
                               minimum: 0.0
                               type: integer
-                            description: Stored, but weighted routes are not implemented.
+                            description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
                             nullable: true
                             type: object
                           name:
@@ -433,7 +433,7 @@ spec:
                               maximum: 2147483647
                               minimum: 0.0
                               type: integer
-                            description: Stored, but weighted routes are not implemented.
+                            description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
                             nullable: true
                             type: object
                           name:

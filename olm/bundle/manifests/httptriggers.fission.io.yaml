@@ -37,8 +37,46 @@ spec:
           spec:
             description: Which requests go to which function.
             properties:
+              auth:
+                description: 'Who may call. Default: anyone.'
+                nullable: true
+                properties:
+                  jwt:
+                    description: 'Calls need a signed token that has not expired, in the header `Authorization: Bearer`.'
+                    properties:
+                      audiences:
+                        description: 'The token''s `aud` must have one of these. Default: any.'
+                        items:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        maxItems: 32
+                        nullable: true
+                        type: array
+                      issuer:
+                        description: 'The token''s `iss` must be this. Default: any.'
+                        maxLength: 2048
+                        type: string
+                      jwksUrl:
+                        description: The address of a JWKS. It must be among the Platform's jwksUrls.
+                        maxLength: 2048
+                        type: string
+                      secret:
+                        description: 'A Secret with the keys: public ones in entries named *.pem, *.pub or *.json (a JWKS), and shared ones of at least 32 bytes in entries named secret or *.secret.'
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give one of secret and jwksUrl
+                      rule: (self.?secret.orValue('') != '') != (self.?jwksUrl.orValue('') != '')
+                    - message: jwksUrl needs audiences, or every token of that provider would pass
+                      rule: '!(self.?jwksUrl.orValue('''') != '''') || (has(self.audiences) && self.audiences.size() > 0)'
+                required:
+                - jwt
+                type: object
               corsConfig:
-                description: Stored, but CORS is not implemented.
+                description: Let pages of other origins call the route. Without it, CORS is left to the function.
                 nullable: true
                 properties:
                   allowCredentials:
@@ -51,13 +89,13 @@ spec:
                     nullable: true
                     type: array
                   allowMethods:
-                    description: Methods that they may use.
+                    description: 'Methods that they may use. Default: the route''s.'
                     items:
                       type: string
                     nullable: true
                     type: array
                   allowOrigins:
-                    description: Origins that may call.
+                    description: Origins that may call, such as https://app.example.com, or `*`.
                     items:
                       maxLength: 512
                       type: string
@@ -71,14 +109,14 @@ spec:
                     nullable: true
                     type: array
                   maxAge:
-                    description: How long a preflight answer holds.
+                    description: How long a preflight answer holds, such as 10m.
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - message: origin '*' cannot be combined with allowCredentials
                   rule: '!(self.?allowCredentials.orValue(false) && has(self.allowOrigins) && ''*'' in self.allowOrigins)'
               createingress:
-                description: Stored, but no Ingress is made yet.
+                description: Make an Ingress for the route, in this namespace.
                 type: boolean
               functionref:
                 description: The function to call.
@@ -93,7 +131,7 @@ spec:
                       maximum: 2147483647
                       minimum: 0.0
                       type: integer
-                    description: Stored, but weighted routes are not implemented.
+                    description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
                     nullable: true
                     type: object
                   name:
@@ -126,7 +164,7 @@ spec:
                 pattern: ^[-A-Za-z0-9._:\[\]]*$
                 type: string
               ingressconfig:
-                description: Stored, but no Ingress is made yet.
+                description: That Ingress's settings.
                 properties:
                   annotations:
                     additionalProperties:
@@ -135,13 +173,13 @@ spec:
                     nullable: true
                     type: object
                   host:
-                    description: Its host, or `*`.
+                    description: 'Its host, or `*` for any. Default: the route''s.'
                     type: string
                   path:
-                    description: Its path.
+                    description: 'Its path. Default: the route''s.'
                     type: string
                   tls:
-                    description: The Secret with its certificate.
+                    description: The Secret with the Ingress's certificate, in the trigger's namespace.
                     type: string
                 type: object
               invocationMode:
@@ -199,7 +237,7 @@ spec:
                 - message: this path is reserved for the router
                   rule: '!self.matches(''^/(router-healthz$|readyz$|_version$|auth/login$|fission-function/)'')'
               routeConfig:
-                description: Stored, but no Ingress or HTTPRoute is made yet.
+                description: Make an Ingress or a Gateway API HTTPRoute, in this namespace. It wins over `createingress`.
                 nullable: true
                 properties:
                   annotations:
@@ -220,7 +258,7 @@ spec:
                               description: The Gateway's name.
                               type: string
                             namespace:
-                              description: Its namespace.
+                              description: 'Its namespace. Default: the trigger''s.'
                               nullable: true
                               type: string
                             port:
@@ -241,13 +279,13 @@ spec:
                         type: array
                     type: object
                   hostnames:
-                    description: Its hosts.
+                    description: 'Its hosts. Default: the route''s.'
                     items:
                       type: string
                     nullable: true
                     type: array
                   path:
-                    description: Its path.
+                    description: 'Its path. Default: the route''s.'
                     type: string
                   provider:
                     description: What to make.
@@ -256,7 +294,7 @@ spec:
                     - gateway
                     type: string
                   tls:
-                    description: The Secret with its certificate.
+                    description: The Secret with the Ingress's certificate, in the trigger's namespace.
                     type: string
                 required:
                 - provider
@@ -271,8 +309,31 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              canary:
+                description: The weights that a CanaryConfig has put in the place of the spec's.
+                nullable: true
+                properties:
+                  base:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The spec's weights when it began. Once the spec has others, those are in force.
+                    type: object
+                  name:
+                    description: The CanaryConfig.
+                    type: string
+                  step:
+                    description: Names the step for which routers count calls. Empty once the canary has ended; its outcome then outlives it.
+                    type: string
+                  weights:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The weights in force.
+                    type: object
+                type: object
               conditions:
-                description: Ready, RouteAdmitted and FieldsSupported.
+                description: Ready, RouteAdmitted, FieldsSupported and, with an Ingress or HTTPRoute, Exposed.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

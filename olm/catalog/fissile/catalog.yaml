@@ -39,27 +39,7 @@ properties:
 - type: olm.gvk
   value:
     group: fission.io
-    kind: FunctionServiceRecord
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: Platform
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: CanaryConfig
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: FunctionAlias
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: FunctionVersion
+    kind: TimeTrigger
     version: v1
 - type: olm.gvk
   value:
@@ -74,7 +54,27 @@ properties:
 - type: olm.gvk
   value:
     group: fission.io
-    kind: TimeTrigger
+    kind: CanaryConfig
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: FunctionServiceRecord
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: Platform
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: FunctionAlias
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: FunctionVersion
     version: v1
 - type: olm.gvk
   value:
@@ -165,6 +165,71 @@ properties:
                 "serviceType": "ClusterIP"
               }
             }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "TimeTrigger",
+            "metadata": {
+              "name": "morning"
+            },
+            "spec": {
+              "cron": "CRON_TZ=Europe/Paris 30 8 * * MON-FRI",
+              "functionref": {
+                "name": "hello"
+              }
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "KubernetesWatchTrigger",
+            "metadata": {
+              "name": "audit"
+            },
+            "spec": {
+              "functionref": {
+                "name": "audit"
+              },
+              "labelselector": {
+                "audit": "true"
+              },
+              "type": "configmap"
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "MessageQueueTrigger",
+            "metadata": {
+              "name": "orders"
+            },
+            "spec": {
+              "errorTopic": "failed-orders",
+              "functionref": {
+                "name": "hello"
+              },
+              "maxRetries": 3,
+              "messageQueueType": "kafka",
+              "metadata": {
+                "bootstrapServers": "kafka.brokers.svc:9092",
+                "consumerGroup": "orders"
+              },
+              "respTopic": "receipts",
+              "topic": "orders"
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "CanaryConfig",
+            "metadata": {
+              "name": "hello"
+            },
+            "spec": {
+              "duration": "1m",
+              "failurethreshold": 5,
+              "newfunction": "hello-next",
+              "oldfunction": "hello",
+              "trigger": "hello",
+              "weightincrement": 25
+            }
           }
         ]
       capabilities: Seamless Upgrades
@@ -172,7 +237,7 @@ properties:
       containerImage: fissile.local/fissile:dev
       description: Functions as a service for Kubernetes, with cold starts in milliseconds
       operatorframework.io/suggested-namespace: fissile-system
-      operators.operatorframework.io/internal-objects: '["canaryconfigs.fission.io","functionaliases.fission.io","functionversions.fission.io","kuberneteswatchtriggers.fission.io","messagequeuetriggers.fission.io","timetriggers.fission.io","workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
+      operators.operatorframework.io/internal-objects: '["functionaliases.fission.io","functionversions.fission.io","workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
     crdDescriptions:
       owned:
       - description: A language runtime, with a pool of warm generic pods for functions to claim.
@@ -277,7 +342,95 @@ properties:
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
         statusDescriptors:
-        - description: Ready, RouteAdmitted and FieldsSupported.
+        - description: Ready, RouteAdmitted, FieldsSupported and, with an Ingress or HTTPRoute, Exposed.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: Calls a Function in the same namespace on a schedule.
+        displayName: TimeTrigger
+        kind: TimeTrigger
+        name: timetriggers.fission.io
+        specDescriptors:
+        - description: Five fields, or six with the seconds first; or a word such as `@daily` or `@every 90s`. It is read in UTC unless it starts with a zone, as in `CRON_TZ=Europe/Paris 30 8 * * MON-FRI`.
+          displayName: Schedule
+          path: cron
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Invalid if the spec is refused; Waiting for its function; Active.
+          displayName: Phase
+          path: phase
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.phase
+        - description: Ready, Scheduled and Delivering.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: Calls a Function for each change to objects in the same namespace.
+        displayName: KubernetesWatchTrigger
+        kind: KubernetesWatchTrigger
+        name: kuberneteswatchtriggers.fission.io
+        specDescriptors:
+        - description: pod, service, replicationcontroller, job, deployment or configmap, in any case.
+          displayName: Kind
+          path: type
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Invalid if the spec is refused; Waiting for its function or the API server; Active.
+          displayName: Phase
+          path: phase
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.phase
+        - description: Ready, Subscribed and Delivering.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: Calls a Function in the same namespace for each Kafka or NATS JetStream message.
+        displayName: MessageQueueTrigger
+        kind: MessageQueueTrigger
+        name: messagequeuetriggers.fission.io
+        specDescriptors:
+        - description: The topic, or the subject, to read.
+          displayName: Topic
+          path: topic
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Invalid if the spec is refused; Waiting for its function, consumer or broker; Active.
+          displayName: Phase
+          path: phase
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.phase
+        - description: Ready, BindingReady, Delivering and FieldsSupported.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: Moves an HTTPTrigger's calls to a new Function, and back if too many fail.
+        displayName: CanaryConfig
+        kind: CanaryConfig
+        name: canaryconfigs.fission.io
+        specDescriptors:
+        - description: The HTTPTrigger. Its spec is left as it is.
+          displayName: HTTPTrigger
+          path: trigger
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: The Function that is to get the calls.
+          displayName: New function
+          path: newfunction
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Ready, which is true once it has succeeded.
           displayName: Conditions
           path: conditions
           x-descriptors:
@@ -338,13 +491,6 @@ properties:
           - urn:alm:descriptor:io.kubernetes.conditions
         version: v1
       - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: CanaryConfig
-        kind: CanaryConfig
-        name: canaryconfigs.fission.io
-        specDescriptors: []
-        statusDescriptors: []
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
         displayName: FunctionAlias
         kind: FunctionAlias
         name: functionaliases.fission.io
@@ -355,27 +501,6 @@ properties:
         displayName: FunctionVersion
         kind: FunctionVersion
         name: functionversions.fission.io
-        specDescriptors: []
-        statusDescriptors: []
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: KubernetesWatchTrigger
-        kind: KubernetesWatchTrigger
-        name: kuberneteswatchtriggers.fission.io
-        specDescriptors: []
-        statusDescriptors: []
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: MessageQueueTrigger
-        kind: MessageQueueTrigger
-        name: messagequeuetriggers.fission.io
-        specDescriptors: []
-        statusDescriptors: []
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: TimeTrigger
-        kind: TimeTrigger
-        name: timetriggers.fission.io
         specDescriptors: []
         statusDescriptors: []
         version: v1

@@ -29,7 +29,7 @@ share a cluster.
 ";
 
 /// Kind, path, the name that a console shows, and its widget.
-const FIELDS: [(&str, &str, &str, &str); 14] = [
+const FIELDS: [(&str, &str, &str, &str); 19] = [
     ("Environment", "runtime.image", "Runtime image", "text"),
     ("Environment", "poolsize", "Pool size", "podCount"),
     ("Environment", "resources", "Resources", "resourceRequirements"),
@@ -40,6 +40,11 @@ const FIELDS: [(&str, &str, &str, &str); 14] = [
     ("Package", "deployment.url", "URL", "text"),
     ("HTTPTrigger", "relativeurl", "Path", "text"),
     ("HTTPTrigger", "functionref.name", "Function", "text"),
+    ("TimeTrigger", "cron", "Schedule", "text"),
+    ("KubernetesWatchTrigger", "type", "Kind", "text"),
+    ("MessageQueueTrigger", "topic", "Topic", "text"),
+    ("CanaryConfig", "trigger", "HTTPTrigger", "text"),
+    ("CanaryConfig", "newfunction", "New function", "text"),
     ("FunctionServiceRecord", "revision", "Revision", "text"),
     ("Platform", "router.replicas", "Routers", "podCount"),
     ("Platform", "router.resources", "Router resources", "resourceRequirements"),
@@ -66,9 +71,22 @@ fn owned(crd: &Value) -> Value {
 }
 
 fn examples(release: &Release) -> anyhow::Result<String> {
-    let mut examples = yaml::parse(include_str!("../../../config/samples/hello.yaml"))?;
-    examples.extend(yaml::parse(include_str!("../../../config/samples/package.yaml"))?);
-    examples.extend(yaml::parse(include_str!("../../../config/samples/platform.yaml"))?);
+    let mut examples: Vec<Value> = Vec::new();
+    for sample in [
+        include_str!("../../../config/samples/hello.yaml"),
+        include_str!("../../../config/samples/package.yaml"),
+        include_str!("../../../config/samples/platform.yaml"),
+        include_str!("../../../config/samples/timer.yaml"),
+        include_str!("../../../config/samples/watch.yaml"),
+        include_str!("../../../config/samples/kafka.yaml"),
+        include_str!("../../../config/samples/canary.yaml"),
+    ] {
+        for object in yaml::parse(sample)? {
+            if examples.iter().all(|example| example["kind"] != object["kind"]) {
+                examples.push(object);
+            }
+        }
+    }
     for image in examples.iter_mut().filter_map(|example| example.pointer_mut("/spec/runtime/image")) {
         *image = release.python_image.as_str().into();
     }

@@ -75,7 +75,7 @@ pub fn run(
     }
 
     let live = live.filter(|live| label(&live.metadata, labels::REVISION) == revision);
-    let refused = live.as_deref().and_then(refusal);
+    let refused = live.as_deref().and_then(pods_refused);
     let supply = match (&live, refused) {
         (None, _) => {
             if world.refusal(&function.metadata).is_some() {
@@ -117,7 +117,7 @@ fn replicas(deployment: &Deployment) -> u32 {
     deployment.spec.as_ref().and_then(|spec| spec.replicas).map_or(1, i32::unsigned_abs)
 }
 
-fn refusal(deployment: &Deployment) -> Option<Problem> {
+pub fn pods_refused(deployment: &Deployment) -> Option<Problem> {
     let mut conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let refused = conditions
         .find(|it| it.type_ == "ReplicaFailure" && it.status == "True")

@@ -12,7 +12,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::resolve::{Pooled, Resolved, Unresolved};
-pub use self::resolve::{references, sources};
+pub use self::{
+    deployed::pods_refused,
+    resolve::{references, sources},
+};
 use super::{
     action::{Action, Machine, MachineId, Step, owned_metadata},
     cache::Cache,

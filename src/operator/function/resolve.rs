@@ -1,4 +1,6 @@
 //! Follows a Function's references to all that a pod is specialized with, and hashes that to a revision.
+//!
+//! Changing what goes into a revision replaces every warm pod at the next upgrade.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,8 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use ring::hmac;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::workload::code_name;
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
         environment::active_runtime,
         package::{self, Supply},
         pod::{dedicated::MOUNTED_CODE, policy::keep_keys_private, template::Template},
-        sources::{Content, Lookup, Source, SourceKind},
+        sources::{Content, Lookup, Source, SourceKind, Unavailable, not_found, require},
         world::{World, term},
     },
     protocol::fetcher::{Assignment, Blob, Claim, Code, File, Login, MAX_FILE_BYTES},
@@ -118,11 +119,6 @@ pub fn references(function: &Function) -> Vec<String> {
     named.chain(namespace).chain(sources(function).iter().map(Source::term)).collect()
 }
 
-fn not_found(kind: &str, key: &Key) -> Problem {
-    let message = format!("{kind} {:?} does not exist in namespace {:?}; create it", key.name, key.namespace);
-    Problem::new(&format!("{kind}NotFound"), message)
-}
-
 /// The verdict is there if the code is not yet what its Package asks for.
 pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<Verdict>), Unresolved> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
@@ -165,11 +161,6 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
     Ok((Resolved::Dedicated(dedicated), caveat))
 }
 
-/// Changing what goes into a revision replaces every warm pod at the next upgrade.
-fn sign(identity: &Value, world: &World) -> String {
-    hex::encode(&hmac::sign(&world.settings.revision_key, identity.to_string().as_bytes()).as_ref()[..8])
-}
-
 fn pooled(
     function: &Function,
     environment: Arc<Environment>,
@@ -186,7 +177,7 @@ fn pooled(
     let Assignment { code, entry_point, interface, keep_archive, secrets, configs, .. } = &assignment;
     let identity =
         json!([runtime, code, entry_point, interface, keep_archive, secrets, configs, function.spec.once_only]);
-    assignment.claim.revision = sign(&identity, world);
+    assignment.claim.revision = world.settings.sign(&identity);
     assignment.timeout_seconds = function.spec.specialization_seconds();
     Ok(Pooled { environment, runtime, assignment })
 }
@@ -241,7 +232,7 @@ fn dedicated_revision(
     ]);
     let identity = json!([pod, code, entry_point, interface, keep_archive, contents]);
     // Here they only name the pull secrets, which the pod mounts.
-    sign(&if assignment.logins.is_empty() { identity } else { json!([identity, assignment.logins]) }, world)
+    world.settings.sign(&if assignment.logins.is_empty() { identity } else { json!([identity, assignment.logins]) })
 }
 
 fn code(function: &Function, world: &World) -> Result<Supplied, Unresolved> {
@@ -269,12 +260,10 @@ type PullSecret = (String, &'static str, Blob);
 
 fn logins(function: &Key, secrets: &[String], world: &World) -> Result<Vec<PullSecret>, Unresolved> {
     let login = |name: &String| {
-        keep_keys_private(&json!(name), &function.namespace, world)?;
-        let source = Source { kind: SourceKind::Secret, key: function.sibling(name) };
-        let content = match source.look_up(world) {
-            Lookup::Missing => return Err(not_found("Secret", &source.key).into()),
-            Lookup::Unread => return Err(Unresolved::Unread(vec![source])),
-            Lookup::Found(content) => content,
+        let content = match require(Source { kind: SourceKind::Secret, key: function.sibling(name) }, world) {
+            Err(Unavailable::Refused(problem)) => return Err(Unresolved::Blocked(problem)),
+            Err(Unavailable::Unread(source)) => return Err(Unresolved::Unread(vec![source])),
+            Ok(content) => content,
         };
         let found = [".dockerconfigjson", ".dockercfg"]
             .into_iter()

@@ -7,6 +7,7 @@
 mod deployed;
 mod pods;
 mod routers;
+mod routes;
 mod supply;
 #[cfg(test)]
 mod tests;
@@ -20,14 +21,14 @@ use std::{
 use jiff::Timestamp;
 
 pub use self::pods::{Member, Stage};
-use self::routers::Routers;
+use self::{routers::Routers, routes::Routes};
 use super::action::MachineId;
 use crate::{
     api::common::Problem,
     protocol::{
         Uid,
         fetcher::Assignment,
-        router::{Stages, ToRouter},
+        router::{RouteKeys, Stages, ToRouter},
     },
     support::{Backoff, kubernetes::Key},
 };
@@ -61,6 +62,10 @@ pub enum Command {
     Log(Uid, String),
     /// The pool ReplicaSets of this Environment whose pods may not be claimed.
     Pause(Uid, BTreeSet<String>),
+    /// What verifies this route's tokens, if it asks for any.
+    Keys(Uid, Option<RouteKeys>),
+    /// Count this route's calls in this step of a canary; with no step, none.
+    Sample(Uid, String),
     AwaitRouters {
         uid: Uid,
         generation: i64,
@@ -157,6 +162,7 @@ pub struct Ledger {
     functions: HashMap<Uid, FunctionEntry>,
     environments: HashMap<Uid, EnvironmentEntry>,
     routers: Routers,
+    routes: Routes,
     effects: Vec<Effect>,
 }
 
@@ -211,6 +217,8 @@ impl Ledger {
                 self.pods.get_mut(&pod).into_iter().for_each(|pod| pod.log_tail = Some(tail.clone()))
             }
             Command::Pause(environment, pools) => self.pause(&environment, pools, now),
+            Command::Keys(route, keys) => self.set_keys(route, keys),
+            Command::Sample(route, step) => self.sample(route, step),
             Command::AwaitRouters { uid, generation, machine, key } => {
                 self.await_routers(uid, generation, machine, key)
             }

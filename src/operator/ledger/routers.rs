@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use super::{Effect, Ledger, Member, Stage};
 use crate::{
     api::common::Problem,
-    operator::action::MachineId,
+    operator::action::{MachineId, age},
     protocol::{
         Uid,
         fetcher::Blob,
-        router::{FromRouter, Rejection, ToRouter},
+        router::{FromRouter, REPORT_PERIOD, Rejection, ToRouter},
     },
     support::kubernetes::Key,
 };
@@ -67,6 +67,10 @@ impl Ledger {
         self.wake_awaiting(self.routers.awaited.keys().cloned().collect());
     }
 
+    pub fn hears_every_router(&self, now: Timestamp) -> bool {
+        self.routers.heard_until(now).is_some_and(|heard| age(heard, now) < REPORT_PERIOD * 4)
+    }
+
     pub fn routers_know(&self, object: &Uid, generation: i64) -> bool {
         let knows = |router: &Router| router.knows.get(object).is_some_and(|known| *known >= generation);
         self.routers.all_connected() && !self.routers.connected.is_empty() && self.routers.connected.values().all(knows)
@@ -94,7 +98,8 @@ impl Ledger {
     pub fn router_joined(&mut self, router: &Uid, now: Timestamp) {
         self.router_left(router, now);
         self.routers.connected.insert(router.clone(), Router::default());
-        self.effects.push(Effect::Tell(Some(router.clone()), self.routers.roster()));
+        let greeting = [self.routers.roster()].into_iter().chain(self.routes.all_keys());
+        self.effects.extend(greeting.map(|message| Effect::Tell(Some(router.clone()), message)));
         for pod in self.pods.values().filter(|pod| pod.stage == Stage::Draining && pod.published) {
             let retire = ToRouter::Retire { function: pod.function_id(), pod: pod.uid() };
             self.effects.push(Effect::Tell(Some(router.clone()), retire));
@@ -114,6 +119,7 @@ impl Ledger {
                 self.named(&function).into_iter().for_each(|uid| self.want(router, &uid, pods, now))
             }
             FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
+            FromRouter::Samples(samples) => samples.into_iter().for_each(|sample| self.routes.count(sample)),
             FromRouter::Knows(versions) => {
                 for (object, generation) in &versions {
                     match generation {

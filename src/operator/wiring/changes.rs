@@ -4,8 +4,9 @@ use std::{net::SocketAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 
+use super::triggers::wake_triggers;
 use crate::{
-    api::{Environment, Function, HTTPTrigger, Package, Platform, labels},
+    api::{Environment, Function, Package, Platform, labels},
     operator::{
         OPERATOR,
         action::MachineId as Id,
@@ -14,7 +15,7 @@ use crate::{
         hub::Hub,
         ledger::Ledger,
         pod::facts::{PodFacts, is_ready},
-        route,
+        route::auth::USES_JWKS,
         sources::{Content, Source, SourceKind},
         world::{World, term},
     },
@@ -55,12 +56,12 @@ pub fn expect_routers(world: &World, ledger: &mut Ledger, _: jiff::Timestamp) {
     let serving = pods.iter().filter(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
     let address = |pod: &Pod| Some(SocketAddr::new(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, PUBLIC_PORT));
     let routers = serving.filter_map(|pod| Some((uid(&pod.metadata).into(), address(pod)?)));
-    let secret = ring::hmac::sign(&world.settings.revision_key, b"routers");
+    let secret = world.settings.routers_secret();
     ledger.expect_routers(routers.collect(), Blob(secret.as_ref().to_vec().into()));
 }
 
 /// The UID of the old object, if it has gone or another has taken its name.
-fn replaced<K: Watched>((old, new): &Delta<K>) -> Option<&str> {
+pub fn replaced<K: Watched>((old, new): &Delta<K>) -> Option<&str> {
     old.as_ref().map(|old| uid(old.meta())).filter(|old| new.as_ref().is_none_or(|new| uid(new.meta()) != *old))
 }
 
@@ -113,9 +114,17 @@ pub fn package_changed(hub: &Hub, key: &Key, (old, new): &Delta<Package>) {
     forget_unused(hub, secrets.map(|secret| Source { kind: SourceKind::Secret, key: key.sibling(&secret.name) }));
 }
 
-fn forget_unused(hub: &Hub, sources: impl Iterator<Item = Source>) {
+pub fn forget_unused(hub: &Hub, sources: impl Iterator<Item = Source>) {
     let world = &hub.world;
-    let unused = |term: String| world.functions.keys(&term).is_empty() && world.packages.keys(&term).is_empty();
+    let unused = |term: String| {
+        let users = [
+            world.functions.keys(&term),
+            world.packages.keys(&term),
+            world.triggers.keys(&term),
+            world.queues.keys(&term),
+        ];
+        users.iter().all(Vec::is_empty)
+    };
     sources.filter(|source| unused(source.term())).for_each(|source| world.sources.forget(&source));
 }
 
@@ -140,41 +149,29 @@ pub fn function_changed(hub: &Hub, key: &Key, delta: &Delta<Function>) {
         world.functions.get(key).inspect(|found| ledger.add_function(uid(&found.metadata), key.clone(), now));
     });
     hub.wake(Id::Function, key.clone());
-    hub.world.triggers.keys(&term("Function", key)).into_iter().for_each(|key| hub.wake(Id::Route, key));
+    wake_triggers(hub, &term("Function", key));
     if delta.1.is_none() {
         hub.metrics.forget(key);
     }
     forget_unused(hub, delta.0.iter().flat_map(|old| function::sources(old)));
 }
 
-pub fn trigger_changed(hub: &Hub, key: &Key, (old, new): &Delta<HTTPTrigger>) {
-    hub.wake(Id::Route, key.clone());
-    let [before, after] = [old, new].map(|trigger| trigger.as_ref().map(|it| (&it.spec, it.since())));
-    let respecified = before != after;
-    for trigger in old.iter().chain(new) {
-        hub.wake(Id::Function, key.sibling(&trigger.spec.functionref.name));
-        if respecified {
-            hub.world
-                .triggers
-                .keys(&route::below(&route::own_term(trigger)))
-                .into_iter()
-                .for_each(|key| hub.wake(Id::Route, key));
-        }
-    }
-}
-
 pub fn source_changed(hub: &Hub, kind: SourceKind, key: &Key) {
     let source = Source { kind, key: key.clone() };
     hub.world.sources.forget(&source);
-    wake_referrers(hub, &source.term());
-    wake_packages(hub, hub.world.packages.find(&source.term()));
+    wake_users(hub, &source.term());
 }
 
 pub fn source_read(hub: &Hub, source: Source, read: (u64, Content)) {
     let term = source.term();
     hub.world.sources.store(source, read);
-    wake_referrers(hub, &term);
-    wake_packages(hub, hub.world.packages.find(&term));
+    wake_users(hub, &term);
+}
+
+fn wake_users(hub: &Hub, source: &str) {
+    wake_referrers(hub, source);
+    wake_packages(hub, hub.world.packages.find(source));
+    wake_triggers(hub, source);
 }
 
 pub fn wake_referrers(hub: &Hub, term: &str) {
@@ -187,6 +184,8 @@ pub fn owners<'a, K: Watched>(key: &'a Key, (old, new): &'a Delta<K>) -> impl It
         "Environment" => Some((Id::Environment, key.sibling(&owner.name))),
         "Function" => Some((Id::Function, key.sibling(&owner.name))),
         "Package" => Some((Id::Package, key.sibling(&owner.name))),
+        "HTTPTrigger" => Some((Id::Route, key.sibling(&owner.name))),
+        "MessageQueueTrigger" => Some((Id::Queue, key.sibling(&owner.name))),
         _ => None,
     })
 }
@@ -201,6 +200,7 @@ pub fn wake_owners<K: Watched>(hub: &Hub, key: &Key, delta: &Delta<K>) {
 pub fn trust(hub: &Hub, bundle: String) {
     if std::mem::replace(&mut *hub.world.settings.ca.lock(), bundle.clone()) != bundle {
         hub.world.environments.all().iter().for_each(|found| hub.wake(Id::Environment, Key::of(&found.metadata)));
+        hub.world.queues.all().iter().for_each(|found| hub.wake(Id::Queue, Key::of(&found.metadata)));
         hub.wake(Id::Platform, Key::new(&hub.world.settings.namespace, OPERATOR));
     }
 }
@@ -217,6 +217,7 @@ pub fn wake_platform<K: Watched>(hub: &Hub, _: &Key, _: &Delta<K>) {
 
 pub fn platform_changed(hub: &Hub, key: &Key, delta: &Delta<Platform>) {
     wake_platform(hub, key, delta);
+    wake_triggers(hub, USES_JWKS);
     let for_functions = |platform: &Option<Arc<Platform>>| {
         platform.as_ref().map(|it| (it.spec.route_via_service, it.spec.insecure_registries.clone())).unwrap_or_default()
     };

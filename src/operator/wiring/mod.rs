@@ -1,8 +1,9 @@
 //! Which watch fills which cache.
 
 mod changes;
+mod triggers;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::{
@@ -12,12 +13,17 @@ use k8s_openapi::{
         autoscaling::v2::HorizontalPodAutoscaler,
         batch::v1::Job,
         core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
-        networking::v1::NetworkPolicy,
+        discovery::v1::EndpointSlice,
+        networking::v1::{Ingress, NetworkPolicy},
         policy::v1::PodDisruptionBudget,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, Client, api::DynamicObject, core::PartialObjectMeta};
+use kube::{
+    Api, Client,
+    api::{DynamicObject, ListParams},
+    core::PartialObjectMeta,
+};
 use kube_runtime::watcher;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -26,8 +32,11 @@ use tokio::sync::oneshot;
 pub use self::changes::{activate, source_read, trust, wake_packages};
 use self::changes::{
     build_pod_changed, environment_changed, expect_routers, function_changed, owners, package_changed,
-    platform_changed, pod_changed, source_changed, store_changed, tell, trigger_changed, wake_namespace, wake_owners,
-    wake_platform, wake_referrers,
+    platform_changed, pod_changed, source_changed, store_changed, tell, wake_namespace, wake_owners, wake_platform,
+    wake_referrers,
+};
+use self::triggers::{
+    canary_changed, consumer_pod_changed, queue_changed, route_changed, source_trigger_changed, wake_triggers,
 };
 use super::{
     ROUTER,
@@ -35,11 +44,15 @@ use super::{
     cache::{Cache, Delta},
     hub::Hub,
     platform::store::CLAIM_OWNER,
+    route::exposure::{HTTPRoute, IS_EXPOSED, USES_GATEWAY},
     sources::SourceKind,
     world::{World, term},
 };
 use crate::{
-    api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, labels},
+    api::{
+        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, KubernetesWatchTrigger,
+        MessageQueueTrigger, Package, Platform, TimeTrigger, labels,
+    },
     protocol::store::STORE,
     support::kubernetes::{Change, Key, Watched, label, scoped, uid, watch, watch_metadata},
 };
@@ -52,12 +65,27 @@ struct Wire<K: Watched> {
 
 const ENVIRONMENTS: Wire<Environment> = Wire { cache: |world| &world.environments, changed: environment_changed };
 const FUNCTIONS: Wire<Function> = Wire { cache: |world| &world.functions, changed: function_changed };
-const TRIGGERS: Wire<HTTPTrigger> = Wire { cache: |world| &world.triggers, changed: trigger_changed };
+const TRIGGERS: Wire<HTTPTrigger> = Wire { cache: |world| &world.triggers, changed: route_changed };
+const TIMERS: Wire<TimeTrigger> = Wire {
+    cache: |world| &world.timers,
+    changed: |hub, key, delta| source_trigger_changed(hub, Id::Timer, key, delta),
+};
+const WATCHES: Wire<KubernetesWatchTrigger> = Wire {
+    cache: |world| &world.watches,
+    changed: |hub, key, delta| source_trigger_changed(hub, Id::Watch, key, delta),
+};
+const QUEUES: Wire<MessageQueueTrigger> = Wire { cache: |world| &world.queues, changed: queue_changed };
+const CANARIES: Wire<CanaryConfig> = Wire { cache: |world| &world.canaries, changed: canary_changed };
+const CONSUMER_PODS: Wire<Pod> = Wire { cache: |world| &world.consumer_pods, changed: consumer_pod_changed };
+const INGRESSES: Wire<Ingress> = Wire { cache: |world| &world.ingresses, changed: wake_owners };
+const HTTP_ROUTES: Wire<HTTPRoute> = Wire { cache: |world| &world.http_routes, changed: wake_owners };
+const ENDPOINT_SLICES: Wire<EndpointSlice> = Wire { cache: |world| &world.endpoint_slices, changed: wake_owners };
 const PODS: Wire<Pod> = Wire { cache: |world| &world.pods, changed: pod_changed };
 const ROUTER_PODS: Wire<Pod> = Wire {
     cache: |world| &world.router_pods,
     changed: |hub, key, delta| {
         tell(hub, expect_routers);
+        wake_triggers(hub, IS_EXPOSED);
         wake_platform(hub, key, delta);
     },
 };
@@ -198,11 +226,19 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
     tokio::spawn(watch(Api::all(client.clone()), selecting(""), handle));
     let own = format!("{}={}", labels::MANAGED_BY, labels::FISSILE);
     let routers = format!("{}={ROUTER}", labels::ROLE);
+    tokio::spawn(watch_http_routes(client.clone(), hub.clone(), own.clone()));
     futures::future::join_all([
         ENVIRONMENTS.watch(hub, client, scope, ""),
         FUNCTIONS.watch(hub, client, scope, ""),
         PACKAGES.watch(hub, client, scope, ""),
         TRIGGERS.watch(hub, client, scope, ""),
+        TIMERS.watch(hub, client, scope, ""),
+        WATCHES.watch(hub, client, scope, ""),
+        QUEUES.watch(hub, client, scope, ""),
+        CANARIES.watch(hub, client, scope, ""),
+        CONSUMER_PODS.watch(hub, client, scope, &format!("{own},{}", labels::CONSUMER)),
+        INGRESSES.watch(hub, client, scope, &own),
+        ENDPOINT_SLICES.watch(hub, client, scope, &own),
         RECORDS.watch(hub, client, scope, ""),
         REPLICA_SETS.watch(hub, client, scope, &format!("{own},{}", labels::POOL)),
         DEPLOYMENTS.watch(hub, client, scope, &own),
@@ -236,6 +272,30 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
     .await;
 }
 
+/// The Gateway API is an add-on, which may come at any time. It is looked for while a route asks for it.
+async fn watch_http_routes(client: Client, hub: Arc<Hub>, selector: String) {
+    let (world, one) = (&hub.world, ListParams::default().limit(1));
+    let scope = world.settings.watch_namespace.as_deref();
+    loop {
+        let mut pause = Duration::from_millis(250);
+        if !world.triggers.keys(USES_GATEWAY).is_empty() {
+            match scoped::<HTTPRoute>(&client, scope).list_metadata(&one).await {
+                Ok(_) => break,
+                Err(kube::Error::Api(status))
+                    if status.code == 404 && world.gateway_api.lock().replace(false).is_none() =>
+                {
+                    wake_triggers(&hub, USES_GATEWAY)
+                }
+                Err(_) => pause *= 20,
+            }
+        }
+        tokio::time::sleep(pause).await;
+    }
+    HTTP_ROUTES.watch(&hub, &client, scope, &selector).await;
+    *world.gateway_api.lock() = Some(true);
+    wake_triggers(&hub, USES_GATEWAY);
+}
+
 fn wire(kind: &str, at_home: bool) -> Option<&'static dyn AnyWire> {
     Some(match kind {
         "Deployment" if at_home => &HOME_DEPLOYMENTS,
@@ -248,6 +308,13 @@ fn wire(kind: &str, at_home: bool) -> Option<&'static dyn AnyWire> {
         "Function" => &FUNCTIONS,
         "Package" => &PACKAGES,
         "HTTPTrigger" => &TRIGGERS,
+        "TimeTrigger" => &TIMERS,
+        "KubernetesWatchTrigger" => &WATCHES,
+        "MessageQueueTrigger" => &QUEUES,
+        "CanaryConfig" => &CANARIES,
+        "Ingress" => &INGRESSES,
+        "HTTPRoute" => &HTTP_ROUTES,
+        "EndpointSlice" => &ENDPOINT_SLICES,
         "FunctionServiceRecord" => &RECORDS,
         "ReplicaSet" => &REPLICA_SETS,
         "Deployment" => &DEPLOYMENTS,

@@ -1,21 +1,28 @@
 //! The HTTPTrigger state machine. Routers build their own tables; this says what they made of each route.
 
+pub mod auth;
+pub mod exposure;
+pub mod jwks;
+
 use jiff::Timestamp;
 
 use super::{
     action::{Machine, MachineId, Step},
     cache::Cache,
+    canary,
     conditions::{Conditions, Verdict, stamp},
+    ledger::Command,
+    trigger::function_ready,
     world::{World, term},
 };
 use crate::{
     api::{
         HTTPTrigger,
-        common::{Problem, READY, holds},
-        http_trigger::{HTTPTriggerStatus, ROUTE_ADMITTED},
+        common::{FIELDS_SUPPORTED, Problem, READY},
+        http_trigger::{EXPOSED, HTTPTriggerStatus, ROUTE_ADMITTED},
         path_pattern::shape,
     },
-    support::kubernetes::Key,
+    support::kubernetes::{Key, uid},
 };
 
 pub struct RouteMachine;
@@ -46,14 +53,17 @@ pub fn below(term: &str) -> String {
 }
 
 pub fn terms(trigger: &HTTPTrigger) -> Vec<String> {
-    covering(trigger)
-        .map(|term| below(&term))
-        .chain([own_term(trigger), term("Function", &function_key(trigger))])
-        .collect()
+    let functions = functions(trigger).map(|function| term("Function", &function));
+    let keys =
+        trigger.spec.auth.iter().map(|_| auth::secret(trigger).map_or(auth::USES_JWKS.into(), |secret| secret.term()));
+    let places = covering(trigger).map(|term| below(&term)).chain([own_term(trigger)]);
+    places.chain(functions).chain(keys).chain(exposure::terms(trigger)).collect()
 }
 
-fn function_key(trigger: &HTTPTrigger) -> Key {
-    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.name)
+/// Those that get any of its calls.
+fn functions(trigger: &HTTPTrigger) -> impl Iterator<Item = Key> {
+    let called = trigger.live_weights().into_iter().filter(|(_, weight)| *weight > 0);
+    called.map(|(name, _)| Key::of(&trigger.metadata).sibling(&name))
 }
 
 impl Machine for RouteMachine {
@@ -67,6 +77,10 @@ impl Machine for RouteMachine {
     fn step(trigger: &HTTPTrigger, world: &World, now: Timestamp) -> Step {
         let (spec, old, mut step) = (&trigger.spec, trigger.status.as_ref(), Step::default());
         let mut conditions = Conditions::new(&trigger.metadata, old.map(|old| &*old.conditions), now);
+        let Some(keys) = auth::supply_keys(&mut step, trigger, world, now) else { return step };
+        let canary = canary::shift_of(trigger, world);
+        let counted = canary.as_ref().map(|shift| shift.step.clone()).unwrap_or_default();
+        step.command(Command::Sample(uid(&trigger.metadata).into(), counted));
         let admitted = match spec.pattern().and_then(|_| unrivalled(trigger, world)) {
             Err(problem) => Verdict::Bad(problem),
             Ok(()) if conditions.held(ROUTE_ADMITTED) || step.routers_know(world, Self::ID, &trigger.metadata) => {
@@ -74,14 +88,21 @@ impl Machine for RouteMachine {
             }
             Ok(()) => Verdict::routers_pending(),
         };
-        conditions
-            .set(READY, if admitted == Verdict::Good { function_ready(trigger, world) } else { admitted.clone() });
+        let exposed = exposure::expose(&mut step, trigger, !matches!(admitted, Verdict::Bad(_)), world);
+        let needs =
+            [admitted.clone(), keys].into_iter().chain(functions(trigger).map(|key| function_ready(&key, world)));
+        conditions.set(READY, needs.into_iter().find(|need| *need != Verdict::Good).unwrap_or(Verdict::Good));
         conditions.set(ROUTE_ADMITTED, admitted);
-        conditions.set_unsupported(&spec.unsupported());
+        exposed.into_iter().for_each(|exposed| conditions.set(EXPOSED, exposed));
+        match spec.cors_config.as_ref().map(|cors| cors.check()) {
+            Some(Err(problem)) => conditions.set(FIELDS_SUPPORTED, Verdict::Bad(problem)),
+            _ => conditions.set_unsupported(&spec.unsupported()),
+        }
         let status = HTTPTriggerStatus {
             observed_generation: trigger.metadata.generation.unwrap_or_default(),
             route: format!("{} {}", spec.all_methods().join(","), spec.place()),
             since: Some(trigger.since().cloned().unwrap_or_else(|| stamp(now))),
+            canary,
             conditions: conditions.list,
         };
         step.status(trigger, old, status, conditions.warnings);
@@ -110,22 +131,4 @@ fn unrivalled(trigger: &HTTPTrigger, world: &World) -> Result<(), Problem> {
         }
     }
     Ok(())
-}
-
-fn function_ready(trigger: &HTTPTrigger, world: &World) -> Verdict {
-    let key = function_key(trigger);
-    match world.functions.get(&key) {
-        None => {
-            Verdict::Bad(Problem::new("FunctionNotFound", format!("Function {:?} does not exist; create it", key.name)))
-        }
-        Some(found)
-            if found.status.as_ref().is_some_and(|s| holds(&s.conditions, READY, found.metadata.generation)) =>
-        {
-            Verdict::Good
-        }
-        Some(_) => Verdict::pending(
-            "FunctionNotReady",
-            format!("Function {:?} is not Ready; its conditions say why", key.name),
-        ),
-    }
 }

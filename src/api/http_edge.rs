@@ -1,0 +1,160 @@
+//! The parts of an HTTPTrigger that face the world: its way into the cluster, CORS and authentication.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    common::{Problem, duration},
+    schema::{NAME, rules, set},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct IngressConfig {
+    /// Annotations for the Ingress.
+    pub annotations: Option<BTreeMap<String, String>>,
+    /// Its path. Default: the route's.
+    pub path: String,
+    /// Its host, or `*` for any. Default: the route's.
+    pub host: String,
+    /// The Secret with the Ingress's certificate, in the trigger's namespace.
+    pub tls: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["provider"]))]
+pub struct RouteConfig {
+    /// What to make.
+    #[schemars(extend("enum" = ["ingress", "gateway"]))]
+    pub provider: String,
+    /// Its hosts. Default: the route's.
+    pub hostnames: Option<Vec<String>>,
+    /// Its path. Default: the route's.
+    pub path: String,
+    /// Its annotations.
+    pub annotations: Option<BTreeMap<String, String>>,
+    /// The Secret with the Ingress's certificate, in the trigger's namespace.
+    pub tls: String,
+    /// Gateway API settings.
+    pub gateway: Option<Gateway>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gateway {
+    /// The Gateways to attach to.
+    pub parent_refs: Option<Vec<ParentReference>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ParentReference {
+    /// The Gateway's name.
+    pub name: String,
+    /// Its namespace. Default: the trigger's.
+    pub namespace: Option<String>,
+    /// One of its listeners.
+    pub section_name: Option<String>,
+    /// One of its ports.
+    #[schemars(range(max = 65535))]
+    pub port: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = rules(&[(
+    "!(self.?allowCredentials.orValue(false) && has(self.allowOrigins) && '*' in self.allowOrigins)",
+    "origin '*' cannot be combined with allowCredentials",
+)])))]
+pub struct CorsConfig {
+    /// Origins that may call, such as https://app.example.com, or `*`.
+    #[schemars(length(max = 256), inner(length(max = 512)))]
+    pub allow_origins: Option<Vec<String>>,
+    /// Methods that they may use. Default: the route's.
+    pub allow_methods: Option<Vec<String>>,
+    /// Headers that they may send.
+    pub allow_headers: Option<Vec<String>>,
+    /// Headers that they may read.
+    pub expose_headers: Option<Vec<String>>,
+    /// Whether they may send credentials.
+    pub allow_credentials: bool,
+    /// How long a preflight answer holds, such as 10m.
+    pub max_age: String,
+}
+
+impl CorsConfig {
+    /// The origins as browsers write them.
+    pub fn origins(&self) -> impl Iterator<Item = String> {
+        self.allow_origins.iter().flatten().map(|origin| match url::Url::parse(origin) {
+            Ok(url) if url.origin().is_tuple() => url.origin().ascii_serialization(),
+            _ => origin.trim().trim_end_matches('/').to_owned(),
+        })
+    }
+
+    /// Why no other origin is let in, if the settings are wrong.
+    pub fn check(&self) -> Result<(), Problem> {
+        let invalid = |cause: String| Err(Problem::new("InvalidCorsConfig", format!("corsConfig.{cause}")));
+        let is_origin = |text: &str| {
+            let bare = |url: url::Url| url.has_host() && ["", "/"].contains(&url.path()) && url.query().is_none();
+            text == "*" || (!text.contains('*') && url::Url::parse(text).is_ok_and(bare))
+        };
+        if let Some(origin) = self.allow_origins.iter().flatten().find(|origin| !is_origin(origin)) {
+            return invalid(format!("allowOrigins has {origin:?}; give a scheme and a host, or a lone '*'"));
+        }
+        let lists = [
+            ("allowMethods", &self.allow_methods),
+            ("allowHeaders", &self.allow_headers),
+            ("exposeHeaders", &self.expose_headers),
+        ];
+        for (field, list) in lists {
+            if let Some(word) = list.iter().flatten().find(|word| http::HeaderName::try_from(word.trim()).is_err()) {
+                return invalid(format!("{field} has {word:?}; give one name in each entry"));
+            }
+        }
+        match duration(&self.max_age) {
+            Err(cause) if !self.max_age.is_empty() => invalid(format!("maxAge: {cause}")),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["jwt"]))]
+pub struct Auth {
+    /// Calls need a signed token that has not expired, in the header `Authorization: Bearer`.
+    pub jwt: Jwt,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = rules(&[
+    (&format!("{} != {}", set("secret"), set("jwksUrl")), "give one of secret and jwksUrl"),
+    (&format!("!{} || (has(self.audiences) && self.audiences.size() > 0)", set("jwksUrl")),
+        "jwksUrl needs audiences, or every token of that provider would pass"),
+])))]
+pub struct Jwt {
+    /// A Secret with the keys: public ones in entries named *.pem, *.pub or *.json (a JWKS), and shared ones of at
+    /// least 32 bytes in entries named secret or *.secret.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub secret: String,
+    /// The address of a JWKS. It must be among the Platform's jwksUrls.
+    #[schemars(length(max = 2048))]
+    pub jwks_url: String,
+    /// The token's `iss` must be this. Default: any.
+    #[schemars(length(max = 2048))]
+    pub issuer: String,
+    /// The token's `aud` must have one of these. Default: any.
+    #[schemars(length(max = 32), inner(length(min = 1, max = 2048)))]
+    pub audiences: Option<Vec<String>>,
+}
+
+impl Jwt {
+    /// Names where the keys come from.
+    pub fn source(&self) -> String {
+        format!("{} {}", self.secret, self.jwks_url)
+    }
+}

@@ -1,0 +1,93 @@
+//! MessageQueueTrigger: calls for messages.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    common::Opaque,
+    function_reference::FunctionReference,
+    schema::NAME,
+    trigger::{Delivery, TriggerPhase},
+};
+
+/// Condition: the consumer has subscribed, and reaches the broker.
+pub const BINDING_READY: &str = "BindingReady";
+
+/// Which messages go to which function.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "fission.io", version = "v1", kind = "MessageQueueTrigger", namespaced, category = "fissile")]
+#[kube(
+    status = "QueueStatus",
+    doc = "Calls a Function in the same namespace for each Kafka or NATS JetStream message."
+)]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Topic", type_ = "string", json_path = ".spec.topic"))]
+#[kube(printcolumn(name = "Function", type_ = "string", json_path = ".spec.functionref.name"))]
+#[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lag"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("required" = ["topic", "functionref"]))]
+pub struct MessageQueueTriggerSpec {
+    /// `kafka` (the default) or `nats-jetstream`.
+    #[schemars(length(max = 63))]
+    pub message_queue_type: String,
+    /// The topic, or the subject, to read.
+    #[schemars(length(max = 1024))]
+    pub topic: String,
+    /// The function to call.
+    pub functionref: FunctionReference,
+    /// Where the function's answers go. Default: nowhere.
+    #[schemars(length(max = 1024))]
+    pub resp_topic: String,
+    /// Where a message goes once its last try has failed. Without one it is logged and passed over.
+    #[schemars(length(max = 1024))]
+    pub error_topic: String,
+    /// How often a call that failed is tried again. Calls that did not reach the function do not count.
+    pub max_retries: u32,
+    /// The Content-Type of messages that have none. Default application/json.
+    #[schemars(length(max = 1024))]
+    pub content_type: String,
+    /// The broker's address and other settings, under the names that KEDA's connectors use.
+    pub metadata: Option<BTreeMap<String, String>>,
+    /// A Secret with more such settings: credentials and certificates.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub secret: String,
+    /// Optional. Either way the consumer is Fissile's own.
+    #[schemars(extend("enum" = ["", "fission", "keda"]))]
+    pub mqtkind: String,
+    /// Kafka: the most partitions that are worked on at once, unless metadata has `concurrent`. 0 or absent means 100.
+    pub max_replica_count: Option<u32>,
+    /// Stored, but there is always one consumer pod.
+    pub min_replica_count: Option<u32>,
+    /// Stored, but messages are taken as they come.
+    pub polling_interval: Option<u32>,
+    /// Stored, but the consumer pod stays.
+    pub cooldown_period: Option<u32>,
+    /// The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and imagePullSecrets, and its one
+    /// container's resources.
+    pub podspec: Option<Opaque>,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Invalid if the spec is refused; Waiting for its function, consumer or broker; Active.
+    pub phase: Option<TriggerPhase>,
+    /// Messages that have yet to be acknowledged. Absent while that is not known.
+    pub lag: Option<i64>,
+    /// The last message's call.
+    pub last_delivery: Option<Delivery>,
+    /// The last message whose every try failed, and what became of it.
+    pub last_failure: Option<Delivery>,
+    /// When this was written.
+    pub updated: Option<Time>,
+    /// Ready, BindingReady, Delivering and FieldsSupported.
+    pub conditions: Vec<Condition>,
+}

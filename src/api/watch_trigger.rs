@@ -1,0 +1,70 @@
+//! KubernetesWatchTrigger: calls for changes to objects.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    function_reference::FunctionReference,
+    trigger::{Delivery, TriggerPhase},
+};
+
+/// Condition: the watch is open.
+pub const SUBSCRIBED: &str = "Subscribed";
+
+/// Which objects to tell which function about.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "fission.io", version = "v1", kind = "KubernetesWatchTrigger", namespaced, category = "fissile")]
+#[kube(status = "WatchStatus", doc = "Calls a Function for each change to objects in the same namespace.")]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"))]
+#[kube(printcolumn(name = "Function", type_ = "string", json_path = ".spec.functionref.name"))]
+#[kube(printcolumn(name = "Last", type_ = "string", json_path = ".status.lastDelivery.result"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[serde(default)]
+#[schemars(extend("required" = ["type", "functionref"]))]
+pub struct KubernetesWatchTriggerSpec {
+    /// Optional. If given, it must be the trigger's own namespace.
+    #[schemars(length(max = 63))]
+    pub namespace: String,
+    /// pod, service, replicationcontroller, job, deployment or configmap, in any case.
+    #[serde(rename = "type")]
+    #[schemars(length(max = 63))]
+    pub type_: String,
+    /// Only objects that have all of these labels.
+    pub labelselector: Option<BTreeMap<String, String>>,
+    /// The function to call.
+    pub functionref: FunctionReference,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WatchStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Invalid if the spec is refused; Waiting for its function or the API server; Active.
+    pub phase: Option<TriggerPhase>,
+    /// How far events have been delivered.
+    pub checkpoint: Option<Checkpoint>,
+    /// The last event's call.
+    pub last_delivery: Option<Delivery>,
+    /// When this was written.
+    pub updated: Option<Time>,
+    /// Ready, Subscribed and Delivering.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Checkpoint {
+    /// The kind and selector that it is for.
+    pub scope: String,
+    /// Changes up to this resource version have been delivered.
+    pub resource_version: String,
+    /// Objects created before this have been announced. Absent until those that were there at first have been.
+    pub time: Option<Time>,
+}

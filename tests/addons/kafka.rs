@@ -1,0 +1,204 @@
+//! MessageQueueTriggers against Apache Kafka. Its own Java producer writes the messages.
+
+use std::{
+    fs,
+    io::Write,
+    net::SocketAddr,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use krafka::{admin::NewTopic, consumer::AutoOffsetReset};
+use tempfile::TempDir;
+
+use crate::harness::{queues::*, *};
+
+const PARTITIONS: i32 = 4;
+
+struct Kafka {
+    /// With no TLS or login, which the test itself uses; and the one that triggers are given.
+    plain: SocketAddr,
+    given: SocketAddr,
+    server: Option<Daemon>,
+    folder: TempDir,
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
+
+impl Kafka {
+    fn start(topics: &[&str], pki: Option<&Pki>) -> Self {
+        let ([plain, controller, secure], folder) = ([(); 3].map(|()| unused_address()), tempfile::tempdir().unwrap());
+        let mut listeners = format!("PLAINTEXT://{plain}");
+        let mut config = format!(
+            "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
+             controller.listener.names=CONTROLLER\nlog.dirs=data\nauto.create.topics.enable=false\n\
+             offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0\n\
+             log.cleaner.enable=false\n"
+        );
+        if let Some(pki) = pki {
+            fs::write(folder.path().join("identity.pem"), format!("{}{}", pki.key, pki.cert)).unwrap();
+            fs::write(folder.path().join("ca.pem"), &pki.ca).unwrap();
+            listeners += &format!(",SASL_SSL://{secure}");
+            config += "ssl.keystore.type=PEM\nssl.keystore.location=identity.pem\nssl.truststore.type=PEM\n\
+                ssl.truststore.location=ca.pem\nlistener.name.sasl_ssl.ssl.client.auth=required\nsasl.enabled.mechanisms=SCRAM-SHA-512\n\
+                listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;\n";
+        }
+        config += &format!("listeners={listeners},CONTROLLER://{controller}\nadvertised.listeners={listeners}\n");
+        fs::write(folder.path().join("config"), config).unwrap();
+        let mut kafka = Self { plain, given: if pki.is_some() { secure } else { plain }, server: None, folder };
+        let user = "SCRAM-SHA-512=[name=me,password=right]";
+        kafka.tool(
+            "kafka.tools.StorageTool",
+            &["format", "-t", "AAAAAAAAAAAAAAAAAAAAAg", "-c", "config", "--add-scram", user],
+            "",
+        );
+        kafka.restart();
+        topics.iter().for_each(|topic| kafka.add_topic(topic));
+        kafka
+    }
+
+    fn restart(&mut self) {
+        let mut command = Command::new("kafka-class");
+        self.server =
+            Some(Daemon::start(command.args(["kafka.Kafka", "config"]).current_dir(&self.folder), self.plain));
+    }
+
+    fn tool(&self, class: &str, arguments: &[&str], input: &str) {
+        let mut command = Command::new("kafka-class");
+        command
+            .arg(class)
+            .args(arguments)
+            .current_dir(&self.folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn().expect("run hack/addons");
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success(), "{class}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    async fn connect(&self) -> krafka::Kafka {
+        krafka::Kafka::builder(self.plain.to_string()).connect().await.unwrap()
+    }
+
+    fn add_topic(&self, name: &str) {
+        let topic = NewTopic::new(name, PARTITIONS, 1).unwrap();
+        let made =
+            block_on(async { self.connect().await.admin().create_topics([topic], Default::default()).await.unwrap() });
+        made.into_iter().for_each(|(_, outcome)| _ = outcome.unwrap());
+    }
+
+    fn publish_to(&self, topic: &str, bodies: &[String]) {
+        let lines: String =
+            bodies.iter().map(|body| format!("Trace:abc\t{}\t{body}\n", body.split(':').next().unwrap())).collect();
+        let arguments = format!(
+            "--bootstrap-server {} --topic {topic} --property parse.key=true --property parse.headers=true \
+             --compression-codec zstd --timeout 5",
+            self.plain
+        );
+        self.tool("org.apache.kafka.tools.ConsoleProducer", &arguments.split_whitespace().collect::<Vec<_>>(), &lines);
+    }
+}
+
+impl Broker for Kafka {
+    fn spec(&self) -> Value {
+        // As for KEDA's connector.
+        let metadata = json!({"bootstrapServers": self.given, "consumerGroup": "my-group", "topic": "in"});
+        json!({"messageQueueType": "kafka", "mqtkind": "keda", "topic": "in", "respTopic": "out", "errorTopic": "bad", "metadata": metadata})
+    }
+
+    fn publish(&self, bodies: &[String]) {
+        self.publish_to("in", bodies);
+    }
+
+    fn read(&self, topic: &str) -> Vec<Message> {
+        block_on(async {
+            let reader = self.connect().await.consumer_without_group().auto_offset_reset(AutoOffsetReset::Earliest);
+            let (reader, mut records) = (reader.build().await.unwrap(), Vec::new());
+            // A partition that has just been made may have no leader yet.
+            let ends = reader.offsets_for_times_for_topic(topic, -1).await.unwrap_or_default();
+            let count: i64 = ends.into_values().flatten().sum();
+            if count > 0 {
+                reader.assign(topic, (0..PARTITIONS).collect()).await.unwrap();
+            }
+            while (records.len() as i64) < count {
+                let batch = reader.poll(Duration::from_secs(30)).await.unwrap();
+                assert!(!batch.is_empty(), "{topic} cannot be read");
+                records.extend(batch);
+            }
+            let text = |bytes: Option<bytes::Bytes>| String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
+            let read = |record: krafka::ConsumerRecord| Message {
+                body: text(record.value),
+                headers: record.headers.into_iter().map(|(name, value)| (name, text(value))).collect(),
+            };
+            records.into_iter().map(read).collect()
+        })
+    }
+}
+
+const TOPICS: [&str; 3] = ["in", "out", "bad"];
+
+#[test]
+fn failures_are_retried_then_set_aside() {
+    let ns = Namespace::new("kafka");
+    let headers = failures_are_retried_then_set_aside_and_block_nothing(&ns, &Kafka::start(&TOPICS, None));
+    assert_has(
+        &headers,
+        json!({"keda-topic": "in", "keda-response-topic": "out", "keda-error-topic": "bad", "keda-source-name": "queue"}),
+    );
+}
+
+#[test]
+fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
+    none_is_lost_when_the_consumer_is_killed_twice(
+        &Namespace::exclusive("kafka-kill"),
+        &Kafka::start(&TOPICS, None),
+        16,
+    );
+}
+
+#[test]
+fn tls_and_scram() {
+    let (ns, pki) = (Namespace::new("kafka-tls"), Pki::generate());
+    let login = json!({"sasl": "scram_sha512", "username": "me", "tls": "enable"});
+    credentials_come_from_a_secret_and_mistakes_mend(&ns, &Kafka::start(&TOPICS, Some(&pki)), &pki, login);
+}
+
+#[test]
+fn the_sample_starts_at_its_own_creation_however_late_its_consumer_is_and_outlasts_the_broker() {
+    let (ns, name) = (Namespace::new("kafka-sample"), "messagequeuetrigger/orders");
+    let mut kafka = Kafka::start(&["orders", "receipts"], None);
+    kafka.publish_to("orders", &["before".into()]);
+    let published = jiff::Timestamp::now().as_second();
+    ns.install_hello();
+    until("a second has passed", || jiff::Timestamp::now().as_second(), |now| *now > published);
+    let trigger = |changes| {
+        merged(
+            sample("kafka").remove(0),
+            json!({"spec": merged(json!({"metadata": {"bootstrapServers": kafka.given}}), changes)}),
+        )
+    };
+    let (unplaceable, absent, plain) = (
+        trigger(json!({"podspec": {"nodeSelector": {"no": "where"}}})),
+        trigger(json!({"topic": "absent"})),
+        trigger(json!({})),
+    );
+    ns.apply(&[unplaceable]);
+    ns.wait_problem(name, "Unschedulable");
+    kafka.publish_to("orders", &["with no consumer".into()]);
+    ns.apply(&[absent]);
+    ns.wait_problem(name, "TopicNotFound");
+    ns.install(&[plain]);
+    ns.wait(name, "has no lag", |it| it["status"]["lag"] == 0 && it["status"]["lastDelivery"].is_object());
+    assert_eq!(kafka.read("receipts").len(), 1);
+
+    kafka.server = None;
+    ns.wait_problem(name, "BrokerUnreachable");
+    kafka.restart();
+    kafka.publish_to("orders", &["after".into()]);
+    until("it is answered", || kafka.read("receipts").len(), |count| *count >= 2);
+    ns.wait_ready(name);
+}

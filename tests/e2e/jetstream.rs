@@ -1,0 +1,234 @@
+//! MessageQueueTriggers against a real NATS server.
+
+use std::{fs, net::SocketAddr, process::Command};
+
+use async_nats::{
+    ConnectOptions, HeaderMap,
+    jetstream::{
+        self, Context,
+        consumer::{AckPolicy, pull, push},
+        stream,
+    },
+};
+use futures::StreamExt;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use crate::{
+    harness::{queues::*, *},
+    replicas::*,
+};
+
+struct Nats {
+    address: SocketAddr,
+    server: Option<Daemon>,
+    folder: TempDir,
+    secure: bool,
+    runtime: Runtime,
+}
+
+impl Nats {
+    /// With a stream for each of these names, which has the subjects below it.
+    fn start(streams: &[&str], pki: Option<&Pki>) -> Self {
+        let (address, folder) = (unused_address(), tempfile::tempdir().unwrap());
+        let mut config = format!("listen: \"{address}\"\njetstream {{ store_dir: data }}\n");
+        if let Some(pki) = pki {
+            [("ca", &pki.ca), ("cert", &pki.cert), ("key", &pki.key)]
+                .iter()
+                .for_each(|(name, pem)| fs::write(folder.path().join(name), pem).unwrap());
+            config += "tls { ca_file: ca, cert_file: cert, key_file: key, verify: true }\n";
+            config += "authorization { user: me, password: right }\n";
+        }
+        fs::write(folder.path().join("config"), config).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let mut nats = Self { address, server: None, folder, secure: pki.is_some(), runtime };
+        nats.restart();
+        streams.iter().for_each(|name| nats.add_stream(name));
+        nats
+    }
+
+    fn restart(&mut self) {
+        self.server = Some(Daemon::start(
+            Command::new("nats-server").args(["-c", "config"]).current_dir(&self.folder),
+            self.address,
+        ));
+    }
+
+    fn with<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
+        let (mut options, file) = (ConnectOptions::new(), |name| self.folder.path().join(name));
+        if self.secure {
+            options = options.user_and_password("me".into(), "right".into()).add_root_certificates(file("ca"));
+            options = options.add_client_certificate(file("cert"), file("key"));
+        }
+        self.runtime
+            .block_on(async { work(jetstream::new(options.connect(self.address.to_string()).await.unwrap())).await })
+    }
+
+    fn add_stream(&self, name: &str) {
+        let config = stream::Config { name: name.into(), subjects: vec![format!("{name}.>")], ..Default::default() };
+        self.with(async |context| context.create_stream(config).await.map(drop).unwrap());
+    }
+
+    fn publish_to(&self, subject: &'static str, bodies: &[String]) {
+        self.with(async |context| {
+            for batch in bodies.chunks(500) {
+                let mut stored = Vec::new();
+                for body in batch {
+                    let mut headers = HeaderMap::new();
+                    headers.insert("Trace", "abc");
+                    stored.push(context.publish_with_headers(subject, headers, body.clone().into()).await.unwrap());
+                }
+                for acknowledgement in stored {
+                    acknowledgement.await.unwrap();
+                }
+            }
+        });
+    }
+}
+
+impl Broker for Nats {
+    fn spec(&self) -> Value {
+        // As for KEDA's connector.
+        let metadata = json!({
+            "natsServer": format!("nats://{}", self.address), "natsServerMonitoringEndpoint": "unused:8222",
+            "stream": "in", "consumer": "fission_consumer", "account": "$G",
+        });
+        json!({
+            "messageQueueType": "nats-jetstream", "mqtkind": "keda", "topic": "in.a", "respTopic": "out.a", "errorTopic": "bad.a",
+            "metadata": metadata, "pollingInterval": 30, "cooldownPeriod": 300, "minReplicaCount": 0, "maxReplicaCount": 100,
+        })
+    }
+
+    fn publish(&self, bodies: &[String]) {
+        self.publish_to("in.a", bodies);
+    }
+
+    fn read(&self, topic: &str) -> Vec<Message> {
+        self.with(async |context| {
+            let config = pull::Config { ack_policy: AckPolicy::None, ..Default::default() };
+            let reader = context.get_stream(topic).await.unwrap().create_consumer(config).await.unwrap();
+            let count = reader.cached_info().num_pending as usize;
+            let read = |taken: Result<jetstream::Message, _>| {
+                let taken = taken.unwrap().message;
+                let headers = taken
+                    .headers
+                    .iter()
+                    .flat_map(HeaderMap::iter)
+                    .map(|(name, values)| (name.to_string(), values[0].to_string()));
+                Message { body: String::from_utf8_lossy(&taken.payload).into(), headers: headers.collect() }
+            };
+            reader.messages().await.unwrap().take(count).map(read).collect().await
+        })
+    }
+}
+
+const STREAMS: [&str; 3] = ["in", "out", "bad"];
+
+#[test]
+fn failures_are_retried_then_set_aside() {
+    let (ns, nats) = (Namespace::new("nats"), Nats::start(&STREAMS, None));
+    let headers = failures_are_retried_then_set_aside_and_block_nothing(&ns, &nats);
+    assert_has(&headers, json!({"topic": "in.a", "resptopic": "out.a", "errortopic": "bad.a", "source-name": "queue"}));
+    assert_eq!(ns.get(TRIGGER).condition("FieldsSupported")["status"], "True");
+}
+
+#[test]
+fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
+    none_is_lost_when_the_consumer_is_killed_twice(&Namespace::exclusive("nats-kill"), &Nats::start(&STREAMS, None), 1);
+}
+
+#[test]
+fn tls_and_a_password() {
+    let (ns, pki) = (Namespace::new("nats-tls"), Pki::generate());
+    credentials_come_from_a_secret_and_mistakes_mend(
+        &ns,
+        &Nats::start(&STREAMS, Some(&pki)),
+        &pki,
+        json!({"username": "me"}),
+    );
+}
+
+#[test]
+fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwhile() {
+    let (ns, mut nats) = (Namespace::new("nats-mend"), Nats::start(&["out"], None));
+    let other = object(
+        "MessageQueueTrigger",
+        "other",
+        merged(nats.trigger(json!({}))["spec"].take(), json!({"messageQueueType": "rabbitmq"})),
+    );
+    ns.apply(&[python(1), worker(), nats.trigger(json!({"metadata": {"ackwait": "2s"}})), other]);
+    assert_mentions(
+        ns.wait_problem("messagequeuetrigger/other", "Unsupported").condition("Ready").text("/message"),
+        "rabbitmq",
+    );
+    ns.wait_problem(TRIGGER, "TopicNotFound");
+    nats.add_stream("in");
+    nats.send(&["poison", "next"]);
+    let held = ns.wait(TRIGGER, "cannot set it aside", |it| it.condition("Delivering")["reason"] == "PublishFailed");
+    assert_eq!((&held["status"]["lag"], nats.bodies("out").len()), (&json!(2), 0));
+
+    nats.server = None;
+    ns.wait_problem(TRIGGER, "BrokerUnreachable");
+    nats.restart();
+    nats.add_stream("bad");
+    nats.wait_for("out", "next");
+    assert!(nats.bodies("bad").contains("poison") && ns.pods("triggerName=other").is_empty());
+    ns.wait_ready(TRIGGER);
+    ns.kubectl(&["delete", TRIGGER]);
+    until("its consumer has gone", || ns.list("pods", "triggerName"), Vec::is_empty);
+}
+
+#[test]
+fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() {
+    let (ns, nats) = (Namespace::exclusive("nats-sample"), Nats::start(&["orders", "receipts", "failed"], None));
+    nats.publish_to("orders.new", &["done".into(), "waiting".into()]);
+    nats.with(async |context| {
+        let config =
+            push::Config { durable_name: Some("orders".into()), deliver_subject: "keda".into(), ..Default::default() };
+        let old = context.get_stream("orders").await.unwrap().create_consumer(config).await.unwrap();
+        old.messages().await.unwrap().next().await.unwrap().unwrap().double_ack().await.unwrap();
+    });
+    ns.install_hello();
+    ns.install(&[merged(sample("jetstream").remove(0), json!({"spec": {"metadata": {"natsServer": nats.address}}}))]);
+    let before = ns.wait("messagequeuetrigger/orders", "has no lag", |it| it["status"]["lag"] == 0);
+    assert_eq!(nats.read("receipts").len(), 1);
+
+    kubectl(SYSTEM, &["delete", "pod", Replicas::settled().leader.name(), "--wait=false"]);
+    nats.publish_to("orders.new", &["during".into()]);
+    let leader = Replicas::settled().leader;
+    until(
+        "the new leader hears the consumer",
+        || metric(&leader, "fission_mqt_status", &ns.name),
+        |up| *up == Some(1.0),
+    );
+    until("it is answered", || nats.read("receipts").len(), |count| *count == 2);
+    assert_eq!(ns.get("messagequeuetrigger/orders").condition("Ready"), before.condition("Ready"));
+}
+
+#[test]
+fn every_executor_is_woken_by_a_message() {
+    let (ns, nats) = (Namespace::new("nats-executors"), Nats::start(&STREAMS, None));
+    let trigger = |name: &str| {
+        let spec = nats.trigger(json!({"functionref": {"name": name}, "metadata": {"consumer": name}}))["spec"].take();
+        object("MessageQueueTrigger", name, spec)
+    };
+    ns.install(&[
+        python(0),
+        newdeploy("a", json!({}), json!({})),
+        container_function("b", json!({}), json!({})),
+        trigger("a"),
+        trigger("b"),
+    ]);
+    assert!(ns.pods("functionName").is_empty());
+    nats.send(&["wake"]);
+    let pods = || {
+        nats.bodies("out")
+            .iter()
+            .map(|body| serde_json::from_str::<Value>(body).unwrap().text("/pod").to_owned())
+            .collect()
+    };
+    assert_eq!(
+        until("both answer", pods, |pods: &std::collections::BTreeSet<_>| pods.len() == 2),
+        ns.pods("functionName")
+    );
+}
