@@ -93,8 +93,8 @@ async fn consume(current: &Current, function: Arc<Mutex<Option<Destination>>>, s
             tracing::info!(topic = subscription.topic, "subscribing");
             let function = function.clone();
             let destination = Arc::new(move || function.lock().clone());
-            queue::consume(subscription, Courier { connections: connections.clone(), destination, reporter }, &over)
-                .await;
+            let courier = Courier { connections: connections.clone(), destination, reporter, floor: Arc::default() };
+            queue::consume(subscription, courier, &over).await;
         };
         tokio::join!(superseded, work);
     }

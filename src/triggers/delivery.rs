@@ -11,7 +11,10 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::RwLock,
+    time::{Instant, sleep, timeout},
+};
 
 use super::report::Reporter;
 use crate::{
@@ -69,6 +72,8 @@ enum Miss {
     Unsent(String),
     /// The function may have run, and is not to blame.
     Lost(String),
+    /// Its pod died, perhaps of another event.
+    Died(String),
     Failed(String),
 }
 
@@ -76,6 +81,8 @@ enum Miss {
 struct Tries {
     failures: u32,
     losses: u32,
+    /// A pod has died with it. From then on it is sent alone, so that an event which kills pods takes no other along.
+    suspect: bool,
 }
 
 impl Tries {
@@ -86,7 +93,11 @@ impl Tries {
                 self.losses += 1;
                 true
             }
-            Miss::Lost(_) | Miss::Failed(_) => {
+            Miss::Died(_) if policy.at_least_once && !self.suspect => {
+                self.suspect = true;
+                true
+            }
+            Miss::Lost(_) | Miss::Died(_) | Miss::Failed(_) => {
                 self.failures = self.failures.saturating_add(1);
                 self.failures <= policy.retries
             }
@@ -101,6 +112,7 @@ fn refusal(status: StatusCode, body: &[u8]) -> Miss {
     let message = message.map_or_else(|| format!("the router answered {status}"), str::to_owned);
     match reason {
         "router_lost" => Miss::Lost(message),
+        "function_error" => Miss::Died(message),
         // The answer to HEAD has no body.
         "" if matches!(status.as_u16(), 404 | 429 | 503) => Miss::Unsent(message),
         _ if UNSENT.contains(&reason) => Miss::Unsent(message),
@@ -126,6 +138,8 @@ pub struct Courier {
     /// Asked before each try. `None` while there is no such function.
     pub destination: Arc<dyn Fn() -> Option<Destination> + Send + Sync>,
     pub reporter: Reporter,
+    /// Shared by calls in flight, or held by one that goes alone.
+    pub floor: Arc<RwLock<()>>,
 }
 
 impl Courier {
@@ -133,7 +147,13 @@ impl Courier {
     pub async fn deliver(&self, event: &Event, policy: Policy) -> Result<Answer, String> {
         let (mut tries, mut backoff) = (Tries::default(), backoff());
         loop {
-            let miss = match self.attempt(event, policy.keep_answer).await {
+            let turn = match tries.suspect {
+                true => (Some(self.floor.write().await), None),
+                false => (None, Some(self.floor.read().await)),
+            };
+            let outcome = self.attempt(event, policy.keep_answer).await;
+            drop(turn);
+            let miss = match outcome {
                 Ok(answer) => return Ok(answer),
                 Err(miss) => miss,
             };
@@ -141,7 +161,7 @@ impl Courier {
             let in_time = policy.give_up.is_none_or(|limit| Instant::now() + pause < limit);
             match (tries.allow_another(&miss, &policy) && in_time, miss) {
                 (false, Miss::Unsent(cause)) => return Err(format!("the call was not sent: {cause}")),
-                (false, Miss::Lost(cause) | Miss::Failed(cause)) => return Err(cause),
+                (false, Miss::Lost(cause) | Miss::Died(cause) | Miss::Failed(cause)) => return Err(cause),
                 (true, Miss::Unsent(cause)) => self.stalled("CallNotSent", cause),
                 (true, _) => {}
             }
@@ -233,6 +253,8 @@ mod tests {
         assert_eq!(tries(unsent, 0, false), 20);
         assert_eq!([tries(failed.clone(), 0, true), tries(failed, 3, true)], [1, 4]);
         assert_eq!([tries(lost.clone(), 0, false), tries(lost, 0, true)], [1, 6]);
+        let died = || Miss::Died(String::new());
+        assert_eq!([tries(died(), 0, false), tries(died(), 0, true), tries(died(), 2, true)], [1, 2, 4]);
     }
 
     #[test]

@@ -69,7 +69,7 @@ pub fn start(hub: &Arc<Hub>, client: &Client, machine: MachineId, trigger: Targe
     let courier = |function: String| {
         let (hub, function, connections) = (hub.clone(), key.sibling(&function), hub.runner.connections.clone());
         let destination = move || destination(&function, &hub.world, hub.now()).filter(|_| hub.leads());
-        Courier { connections, destination: Arc::new(destination), reporter: reporter.clone() }
+        Courier { connections, destination: Arc::new(destination), reporter: reporter.clone(), floor: Arc::default() }
     };
     let work = match order {
         Order::Tick { function, method, target, patience } => {
