@@ -123,10 +123,14 @@ impl CorsConfig {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(extend("required" = ["jwt"]))]
+#[schemars(extend("x-kubernetes-validations" = rules(&[
+    ("has(self.jwt) != self.?public.orValue(false)", "give one of jwt and public: true"),
+])))]
 pub struct Auth {
     /// Calls need a signed token that has not expired, in the header `Authorization: Bearer`.
-    pub jwt: Jwt,
+    pub jwt: Option<Jwt>,
+    /// Anyone may call. A route that has had `jwt` is opened only by this.
+    pub public: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

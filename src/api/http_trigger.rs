@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     common::{Problem, flagged},
     function_reference::{FunctionReference, Weights},
-    http_edge::{Auth, CorsConfig, IngressConfig, RouteConfig},
+    http_edge::{Auth, CorsConfig, IngressConfig, Jwt, RouteConfig},
     path_pattern::PathPattern,
     schema::{rules, set},
 };
@@ -32,6 +32,9 @@ pub(super) const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "D
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["functionref"], "x-kubernetes-validations" = rules(&[
     (&format!("{} || {}", set("relativeurl"), set("prefix")), "give a path in relativeurl or prefix"),
+    // Fission's CLI writes back only the fields that it knows.
+    ("has(self.auth) || !oldSelf.?auth.?jwt.hasValue()",
+        "this would drop auth and open the route; keep it, or open it with auth: {public: true}"),
 ])))]
 pub struct HTTPTriggerSpec {
     /// The function to call.
@@ -93,6 +96,10 @@ impl HTTPTriggerSpec {
     pub fn place(&self) -> String {
         let (path, prefix) = self.path();
         format!("{}{path}{}", self.host, if prefix { "*" } else { "" })
+    }
+
+    pub fn jwt(&self) -> Option<&Jwt> {
+        self.auth.as_ref()?.jwt.as_ref()
     }
 
     pub fn all_methods(&self) -> Vec<&'static str> {

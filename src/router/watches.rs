@@ -81,7 +81,7 @@ fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
             split: Split::new(&key.namespace, &trigger.live_weights(), step.map(|step| (id.clone(), step)))?,
             shift: trigger.shift().cloned().map(Box::new),
             cors: spec.cors_config.as_ref().map(|cors| Cors::new(cors, &spec.all_methods()).into()),
-            guard: spec.auth.as_ref().map(|auth| Guard::new(id, &auth.jwt).into()),
+            guard: spec.jwt().map(|jwt| Guard::new(id, jwt).into()),
         })
     });
     directory.table.write().set(key, route);

@@ -128,6 +128,12 @@ fn only_a_good_token_passes_and_without_keys_none_does() {
     ns.kubectl(&["delete", "secret/keys"]);
     let newer = shared_token(&SHARED.to_uppercase(), claims());
     until("the route is closed", || call(&ns, "/api", &newer).status, |status| *status == 503);
+
+    let edited = |spec| ns.try_apply(&[ns.trigger("api", "probe", merged(json!({"prefix": "/api"}), spec))]);
+    assert_mentions(&edited(json!({})).unwrap_err(), "would drop auth");
+    assert_mentions(&edited(json!({"auth": {"public": false}})).unwrap_err(), "one of jwt and public");
+    edited(json!({"auth": {"public": true}})).unwrap();
+    until("the route is open", || ns.call("/api").status, |status| *status == 200);
 }
 
 #[test]

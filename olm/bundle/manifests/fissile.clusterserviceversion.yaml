@@ -91,6 +91,19 @@ metadata:
         },
         {
           "apiVersion": "fission.io/v1",
+          "kind": "Function",
+          "metadata": {
+            "name": "audit"
+          },
+          "spec": {
+            "code": "from flask import request\n\ndef main():\n    print(request.headers[\"X-Kubernetes-Event-Type\"], request.json[\"metadata\"][\"name\"])\n    return \"\"\n",
+            "environment": {
+              "name": "python"
+            }
+          }
+        },
+        {
+          "apiVersion": "fission.io/v1",
           "kind": "KubernetesWatchTrigger",
           "metadata": {
             "name": "audit"
@@ -124,6 +137,19 @@ metadata:
             },
             "respTopic": "receipts",
             "topic": "orders"
+          }
+        },
+        {
+          "apiVersion": "fission.io/v1",
+          "kind": "Function",
+          "metadata": {
+            "name": "hello-next"
+          },
+          "spec": {
+            "code": "def main():\n    return \"Hello again!\\n\"\n",
+            "environment": {
+              "name": "python"
+            }
           }
         },
         {

@@ -43,6 +43,7 @@ spec:
                 properties:
                   jwt:
                     description: 'Calls need a signed token that has not expired, in the header `Authorization: Bearer`.'
+                    nullable: true
                     properties:
                       audiences:
                         description: 'The token''s `aud` must have one of these. Default: any.'
@@ -72,9 +73,13 @@ spec:
                       rule: (self.?secret.orValue('') != '') != (self.?jwksUrl.orValue('') != '')
                     - message: jwksUrl needs audiences, or every token of that provider would pass
                       rule: '!(self.?jwksUrl.orValue('''') != '''') || (has(self.audiences) && self.audiences.size() > 0)'
-                required:
-                - jwt
+                  public:
+                    description: Anyone may call. A route that has had `jwt` is opened only by this.
+                    type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: 'give one of jwt and public: true'
+                  rule: has(self.jwt) != self.?public.orValue(false)
               corsConfig:
                 description: Let pages of other origins call the route. Without it, CORS is left to the function.
                 nullable: true
@@ -305,6 +310,8 @@ spec:
             x-kubernetes-validations:
             - message: give a path in relativeurl or prefix
               rule: (self.?relativeurl.orValue('') != '') || (self.?prefix.orValue('') != '')
+            - message: 'this would drop auth and open the route; keep it, or open it with auth: {public: true}'
+              rule: has(self.auth) || !oldSelf.?auth.?jwt.hasValue()
           status:
             description: What the operator last saw.
             nullable: true

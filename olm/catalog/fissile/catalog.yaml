@@ -181,6 +181,19 @@ properties:
           },
           {
             "apiVersion": "fission.io/v1",
+            "kind": "Function",
+            "metadata": {
+              "name": "audit"
+            },
+            "spec": {
+              "code": "from flask import request\n\ndef main():\n    print(request.headers[\"X-Kubernetes-Event-Type\"], request.json[\"metadata\"][\"name\"])\n    return \"\"\n",
+              "environment": {
+                "name": "python"
+              }
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
             "kind": "KubernetesWatchTrigger",
             "metadata": {
               "name": "audit"
@@ -214,6 +227,19 @@ properties:
               },
               "respTopic": "receipts",
               "topic": "orders"
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "Function",
+            "metadata": {
+              "name": "hello-next"
+            },
+            "spec": {
+              "code": "def main():\n    return \"Hello again!\\n\"\n",
+              "environment": {
+                "name": "python"
+              }
             }
           },
           {

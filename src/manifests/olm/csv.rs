@@ -81,11 +81,7 @@ fn examples(release: &Release) -> anyhow::Result<String> {
         include_str!("../../../config/samples/kafka.yaml"),
         include_str!("../../../config/samples/canary.yaml"),
     ] {
-        for object in yaml::parse(sample)? {
-            if examples.iter().all(|example| example["kind"] != object["kind"]) {
-                examples.push(object);
-            }
-        }
+        examples.extend(yaml::parse(sample)?);
     }
     for image in examples.iter_mut().filter_map(|example| example.pointer_mut("/spec/runtime/image")) {
         *image = release.python_image.as_str().into();

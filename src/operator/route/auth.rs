@@ -24,13 +24,13 @@ pub const USES_JWKS: &str = "jwks";
 const MAX_KEY_BYTES: usize = 64 << 10;
 
 pub fn secret(trigger: &HTTPTrigger) -> Option<Source> {
-    Source::secret(&trigger.metadata, &trigger.spec.auth.as_ref()?.jwt.secret)
+    Source::secret(&trigger.metadata, &trigger.spec.jwt()?.secret)
 }
 
 /// `None` while a Secret is being read, which wakes this machine.
 pub fn supply_keys(step: &mut Step, trigger: &HTTPTrigger, world: &World, now: Timestamp) -> Option<Verdict> {
     let route = uid(&trigger.metadata).into();
-    let Some(jwt) = trigger.spec.auth.as_ref().map(|auth| &auth.jwt) else {
+    let Some(jwt) = trigger.spec.jwt() else {
         step.command(Command::Keys(route, None));
         return Some(Verdict::Good);
     };

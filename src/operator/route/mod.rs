@@ -54,8 +54,7 @@ pub fn below(term: &str) -> String {
 
 pub fn terms(trigger: &HTTPTrigger) -> Vec<String> {
     let functions = functions(trigger).map(|function| term("Function", &function));
-    let keys =
-        trigger.spec.auth.iter().map(|_| auth::secret(trigger).map_or(auth::USES_JWKS.into(), |secret| secret.term()));
+    let keys = trigger.spec.jwt().map(|_| auth::secret(trigger).map_or(auth::USES_JWKS.into(), |secret| secret.term()));
     let places = covering(trigger).map(|term| below(&term)).chain([own_term(trigger)]);
     places.chain(functions).chain(keys).chain(exposure::terms(trigger)).collect()
 }

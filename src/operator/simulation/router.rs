@@ -76,7 +76,7 @@ impl Simulation {
                     Some((_, gate)) => gate.retire(&pod),
                     None => drained.push(pod),
                 },
-                ToRouter::Routers { .. } => {}
+                ToRouter::Routers { .. } | ToRouter::Keys { .. } => {}
             }
         }
         for (function, pod) in router.in_flight.extract_if(.., |_| self.rng.u32(..5) == 0) {
