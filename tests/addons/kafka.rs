@@ -35,7 +35,7 @@ impl Kafka {
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
              controller.listener.names=CONTROLLER\nlog.dirs=data\nauto.create.topics.enable=false\n\
              offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0\n\
-             log.cleaner.enable=false\n"
+             log.cleaner.enable=false\nlistener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL\n"
         );
         if let Some(pki) = pki {
             fs::write(folder.path().join("identity.pem"), format!("{}{}", pki.key, pki.cert)).unwrap();

@@ -104,6 +104,8 @@ async fn join(
         .isolation_level(IsolationLevel::ReadCommitted)
         .fetch_max_bytes(8 << 20)
         .max_poll_records(500)
+        // Or what was fetched for a full lane would keep the others from being fetched. Pausing bounds it.
+        .max_buffered_records(0)
         .session_timeout(SESSION)
         .heartbeat_interval(SESSION / 5)
         .rebalance_listener(Listener(member.clone()));
@@ -140,6 +142,8 @@ impl Member {
         let (mut committed, mut last_commit) = (BTreeMap::new(), Instant::now());
         while !stop.is_cancelled() {
             match consumer.poll(POLL).await {
+                // It can return at once and without yielding, as when every lane is full.
+                Ok(records) if records.is_empty() => sleep(POLL / 20).await,
                 Ok(records) => records.into_iter().for_each(|it| self.lanes.push(it.partition, it.offset, read(it))),
                 Err(error) if error.is_retriable() => sleep(POLL).await,
                 Err(error) => return Err(error),
