@@ -129,6 +129,28 @@ spec:
               keeparchive:
                 description: Hand a zip package to the runtime as one file rather than unpacked. A jar needs this.
                 type: boolean
+              pool:
+                description: Let the pool size itself, in the place of `poolsize`.
+                nullable: true
+                properties:
+                  max:
+                    description: The most, also for waiting calls.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                  min:
+                    description: The fewest generic pods. Default 0.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                required:
+                - max
+                type: object
+                x-kubernetes-validations:
+                - message: max cannot be below min
+                  rule: self.?min.orValue(0) <= self.max
               poolsize:
                 description: 'How many generic pods to keep warm. Default 3, or 0 where `version: 3` is written out, as Fission''s CLI means it. An empty pool still grows for waiting calls.'
                 format: int32
@@ -316,6 +338,9 @@ spec:
                 maximum: 2147483647
                 minimum: 0.0
                 type: integer
+              sizing:
+                description: Why, if the pool sizes itself.
+                type: string
               wantedPods:
                 description: The size that the pool is heading for.
                 format: int32

@@ -46,24 +46,25 @@ spec:
                     description: The executor and its scale.
                     properties:
                       EagerCreation:
-                        description: 'newdeploy and container: start a pod at creation even when MinScale is 0.'
+                        description: 'With a Deployment: start a pod at creation even when MinScale is 0.'
                         type: boolean
                       ExecutorType:
-                        description: '`poolmgr` (the default) specializes warm pods on demand. `newdeploy` gives the function a Deployment, Service and HPA. `container` does the same for your own image.'
+                        description: '`poolmgr` (the default) specializes warm pods on demand. `newdeploy` gives the function a Deployment, Service and HPA. `container` does the same for your own image. `hybrid` starts on the pool, and moves to a Deployment under sustained load.'
                         enum:
                         - ''
                         - poolmgr
                         - newdeploy
                         - container
+                        - hybrid
                         type: string
                       MaxScale:
-                        description: 'newdeploy and container: the most pods. 0 or absent means MinScale, and at least 1.'
+                        description: 'With a Deployment: the most pods. 0 or absent means MinScale, and at least 1.'
                         format: int32
                         maximum: 2147483647
                         minimum: 0.0
                         type: integer
                       MinScale:
-                        description: 'newdeploy and container: the fewest pods. At 0, the default, there is none while idle.'
+                        description: 'With a Deployment: the fewest pods. At 0, the default, there is none while idle.'
                         format: int32
                         maximum: 2147483647
                         minimum: 0.0
@@ -75,13 +76,19 @@ spec:
                         minimum: 0.0
                         type: integer
                       TargetCPUPercent:
-                        description: 'newdeploy and container: the HPA''s CPU target, as a percentage of the request. With no metric at all, 80.'
+                        description: 'With a Deployment: the HPA''s CPU target, as a percentage of the request. With no metric at all, 80.'
                         format: int32
                         maximum: 100.0
                         minimum: 0.0
                         type: integer
+                      TargetInFlight:
+                        description: 'With a Deployment: add a pod for every this many calls in flight. There is then no HPA.'
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0.0
+                        type: integer
                       hpaBehavior:
-                        description: 'newdeploy and container: an autoscaling/v2 HorizontalPodAutoscalerBehavior.'
+                        description: 'With a Deployment: an autoscaling/v2 HorizontalPodAutoscalerBehavior.'
                         nullable: true
                         properties:
                           containers:
@@ -109,7 +116,7 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       hpaMetrics:
-                        description: 'newdeploy and container: more autoscaling/v2 MetricSpecs for the HPA.'
+                        description: 'With a Deployment: more autoscaling/v2 MetricSpecs for the HPA.'
                         items:
                           properties:
                             containers:
@@ -143,6 +150,8 @@ spec:
                     x-kubernetes-validations:
                     - message: MaxScale cannot be below MinScale
                       rule: self.?ExecutorType.orValue('') in ['', 'poolmgr'] || self.?MaxScale.orValue(0) == 0 || self.MaxScale >= self.?MinScale.orValue(0)
+                    - message: TargetInFlight takes the HPA's place; remove TargetCPUPercent, hpaMetrics and hpaBehavior
+                      rule: self.?TargetInFlight.orValue(0) == 0 || (self.?TargetCPUPercent.orValue(0) == 0 && !has(self.hpaBehavior) && (!has(self.hpaMetrics) || self.hpaMetrics.size() == 0))
                   StrategyType:
                     description: Optional; `execution` is the only strategy.
                     enum:
@@ -155,7 +164,7 @@ spec:
                 maxLength: 262144
                 type: string
               concurrency:
-                description: 'poolmgr: the most pods at once. 0 or absent means 500.'
+                description: 'On the pool: the most pods at once. 0 or absent means 500.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
@@ -188,7 +197,7 @@ spec:
                 nullable: true
                 type: array
               env:
-                description: Environment variables. Not for poolmgr.
+                description: Environment variables.
                 items:
                   properties:
                     name:
@@ -284,7 +293,7 @@ spec:
                 - message: each variable may be set once
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
               envFrom:
-                description: Secrets and ConfigMaps whose keys become environment variables. Not for poolmgr.
+                description: Secrets and ConfigMaps whose keys become environment variables.
                 items:
                   description: EnvFromSource represents the source of a set of ConfigMaps or Secrets
                   properties:
@@ -499,7 +508,7 @@ spec:
                     type: object
                 type: object
               onceOnly:
-                description: 'poolmgr: give every call a pod of its own, and delete it afterwards.'
+                description: 'On the pool: give every call a pod of its own, and delete it afterwards.'
                 type: boolean
               package:
                 description: The Package that holds the code, and the entry point.
@@ -554,7 +563,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               provisionedConcurrency:
-                description: 'poolmgr: pods to keep specialized before any call.'
+                description: 'On the pool: pods to keep specialized before any call.'
                 nullable: true
                 properties:
                   target:
@@ -595,13 +604,13 @@ spec:
                 - target
                 type: object
               requestsPerPod:
-                description: 'poolmgr: the most calls on one pod at once. 0 or absent means 1.'
+                description: 'On the pool: the most calls on one pod at once. 0 or absent means 1.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
                 type: integer
               resources:
-                description: CPU and memory, overriding the Environment's one by one. Not for poolmgr.
+                description: CPU and memory, overriding the Environment's one by one.
                 properties:
                   claims:
                     description: Entries of the pod's `resourceClaims` that the container uses.
@@ -635,7 +644,7 @@ spec:
                     type: object
                 type: object
               retainPods:
-                description: 'poolmgr: how many specialized pods to spare when idle. It starts none.'
+                description: 'On the pool: how many specialized pods to spare when idle. It starts none.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
@@ -805,12 +814,14 @@ spec:
               rule: '!(self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('''') == ''container'') || has(self.podspec)'
             - message: the container executor runs an image, so it takes no code
               rule: '!(self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('''') == ''container'') || !(self.?code.orValue('''') != '''')'
+            - message: a hybrid function's pods serve many calls, so it cannot be onceOnly
+              rule: self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'hybrid' || !self.?onceOnly.orValue(false)
           status:
             description: What the operator last saw. The FunctionServiceRecord of the same name lists the pods.
             nullable: true
             properties:
               conditions:
-                description: Ready, FieldsSupported and, for newdeploy and container, Scalable.
+                description: Ready, FieldsSupported and, with a Deployment, Scalable.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -842,6 +853,20 @@ spec:
                   - type
                   type: object
                 type: array
+              decisions:
+                description: What the operator has decided for it, and why.
+                nullable: true
+                properties:
+                  executor:
+                    description: 'For a hybrid function: what serves it.'
+                    type: string
+                  pods:
+                    description: 'For a pool function with resources or variables: where its pods come from.'
+                    type: string
+                  replicas:
+                    description: 'With TargetInFlight: how many pods it has.'
+                    type: string
+                type: object
               executor:
                 description: The executor in force.
                 enum:

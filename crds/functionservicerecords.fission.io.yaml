@@ -68,6 +68,9 @@ spec:
               functionUid:
                 description: The Function's UID.
                 type: string
+              hybrid:
+                description: Whether it moves between the pool and a Deployment by itself.
+                type: boolean
               idleTimeout:
                 description: Seconds without a call after which a pod is removed.
                 format: int32

@@ -14,3 +14,5 @@ mod router;
 mod store;
 mod support;
 mod triggers;
+
+pub use operator::Forecast;

@@ -207,8 +207,15 @@ rules:
   verbs:
   - list
   - watch
+  - create
   - patch
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods/resize
+  verbs:
+  - patch
 - apiGroups:
   - ''
   resources:

@@ -5,6 +5,7 @@ const http = require("node:http");
 const path = require("node:path");
 const express = require("express");
 const { WebSocketServer } = require("ws");
+const { abilities } = require("./abilities");
 const { BODY_LIMIT, BodyError, readBody } = require("./body");
 const { invoke, invokeWebSocket, logFailure, sendText } = require("./invoke");
 const { describeFailure, load } = require("./loader");
@@ -86,7 +87,7 @@ class Runtime {
         Object.assign(request, await readBody(request));
         invoke(this.#handler, request, response);
       } else if (request.path === "/healthz") {
-        sendText(response, 200, "");
+        sendText(response.set(abilities()), 200, "");
       } else {
         sendText(response, 500, "this runtime holds no function");
       }
@@ -104,17 +105,19 @@ class Runtime {
     if (!LOOPBACK.has(request.socket.remoteAddress ?? "")) {
       return sendText(response, 403, "specialize is accepted only from loopback");
     }
-    const { filepath, functionName } =
+    const { filepath, functionName, env } =
       request.path === "/specialize"
-        ? { filepath: V1_CODE, functionName: "" }
-        : { functionName: "", ...Object((await readBody(request)).body) };
-    if (typeof filepath !== "string" || typeof functionName !== "string") {
-      return sendText(response, 400, "expected JSON with the strings filepath and functionName");
+        ? { filepath: V1_CODE, functionName: "", env: {} }
+        : { functionName: "", env: {}, ...Object((await readBody(request)).body) };
+    const isMap = typeof env === "object" && env !== null && !Array.isArray(env);
+    if (!isMap || [filepath, functionName, ...Object.values(env)].some((text) => typeof text !== "string")) {
+      return sendText(response, 400, "expected JSON with the strings filepath and functionName, and a map env");
     }
     if (this.#claimed) return sendText(response, 400, "specialize is accepted only once");
     this.#claimed = true;
 
     try {
+      Object.assign(process.env, env);
       this.#handler = await load(filepath, functionName);
     } catch (error) {
       logFailure("the function could not be loaded", error);

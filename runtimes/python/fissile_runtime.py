@@ -11,6 +11,7 @@ from typing import NoReturn
 from fissile_app import FunctionApp, log
 from fissile_http import Receive, Scope, Send
 from fissile_loader import describe_failure, load
+from fissile_process import abilities, set_variables
 from fissile_wsgi import Exchange
 
 V1_CODE = os.path.join(os.environ.get("USERFUNCVOL", "/userfunc"), "user")
@@ -57,7 +58,7 @@ class Runtime:
         elif self.specialized:
             await exchange.serve(self._app, self._pool)
         elif scope["path"] == "/healthz":
-            await exchange.send_text(200, "")
+            await exchange.send_text(200, "", abilities())
         else:
             await exchange.send_text(500, "this runtime holds no function")
 
@@ -65,16 +66,17 @@ class Runtime:
         if not scope["client"] or scope["client"][0] not in LOOPBACK:
             return 403, "specialize is accepted only from loopback"
         v1 = scope["path"] == "/specialize"
-        target = (V1_CODE, "") if v1 else parse_v2(await exchange.read_body())
+        target = (V1_CODE, "", {}) if v1 else parse_v2(await exchange.read_body())
         if target is None:
-            return 400, "expected JSON with the strings filepath and functionName"
+            return 400, "expected JSON with the strings filepath and functionName, and a map env"
         if self._claimed:
             return 400, "specialize is accepted only once"
         self._claimed = True
         return await self._main_thread.call(lambda: self._load(*target))
 
-    def _load(self, filepath: str, entry_point: str) -> Answer:
+    def _load(self, filepath: str, entry_point: str, variables: dict[str, str]) -> Answer:
         try:
+            set_variables(variables)
             self._app.handler = load(filepath, entry_point)
         except BaseException as error:  # `sys.exit()` at the top level is a failed load too.
             log.exception("the function could not be loaded")
@@ -83,13 +85,15 @@ class Runtime:
         return 200, ""
 
 
-def parse_v2(body: bytes) -> tuple[str, str] | None:
-    """Return the code's path and the entry point, or None if the request is malformed."""
+def parse_v2(body: bytes) -> tuple[str, str, dict[str, str]] | None:
+    """Return the code's path, the entry point and the variables, or None if it is malformed."""
     try:
         fields = json.loads(body)
         filepath, entry_point = fields["filepath"], fields.get("functionName", "")
-    except (ValueError, KeyError, TypeError):
+        variables = fields.get("env", {})
+        texts = [filepath, entry_point, *variables.values()]
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    if isinstance(filepath, str) and isinstance(entry_point, str):
-        return filepath, entry_point
+    if all(isinstance(text, str) for text in texts):
+        return filepath, entry_point, variables
     return None

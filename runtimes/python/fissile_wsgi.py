@@ -61,12 +61,15 @@ class Exchange:
             body += chunk
         return body
 
-    async def send_text(self, status: int, text: str) -> None:
+    async def send_text(
+        self, status: int, text: str, headers: Iterable[tuple[bytes, bytes]] = ()
+    ) -> None:
         body = text.encode(errors="replace")
         self._status = status
         self._headers = [
             (b"content-type", b"text/plain; charset=utf-8"),
             (b"content-length", b"%d" % len(body)),
+            *headers,
         ]
         await self._write(body, more=False)
 

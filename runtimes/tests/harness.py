@@ -123,7 +123,7 @@ class Runtime:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
             path.chmod(0o444)
 
-    def specialize(self, code, entry_point=""):
+    def specialize(self, code, entry_point="", **more):
         self.place(code)
-        fields = {"filepath": str(self.code), "functionName": entry_point, "envVersion": 2}
+        fields = {"filepath": str(self.code), "functionName": entry_point, "envVersion": 2, **more}
         return self.post("/v2/specialize", json.dumps(fields), "application/json")

@@ -45,6 +45,22 @@ def test_a_refused_specialize_leaves_the_runtime_generic(generic):
     assert generic.specialize(PROBES[generic.language].read_bytes()).status == 200
 
 
+def test_variables_are_set_before_the_code_loads(generic):
+    assert generic.call("/healthz").headers["X-Fissile-Features"] == "env"
+    source = {
+        "python": "import os, time\n"
+        "seen = f'{os.environ[\"A b\"]} {time.localtime(0).tm_hour}'\n"
+        "def main(): return seen",
+        "node": "const body = `${process.env['A b']} ${new Date(0).getHours()}`;"
+        "module.exports = async () => ({status: 200, body});",
+    }[generic.language]
+    for bad in ([], None, "A=1", {"A": 1}):
+        body = json.dumps({"filepath": "", "env": bad})
+        assert generic.post("/v2/specialize", body, "application/json").status == 400
+    assert generic.specialize(source, env={"A b": "é $x\n", "TZ": "JST-9"}).status == 200
+    assert generic.call("/").text == "é $x\n 9"
+
+
 def test_a_failed_load_uses_up_the_runtime(generic):
     assert generic.specialize("(").status == 500
     assert generic.post("/specialize", b"", "text/plain").status == 400

@@ -146,6 +146,21 @@ impl Resources {
     }
 }
 
+/// In bytes.
+pub fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
+    let text = &resources.limits.as_ref()?.get("memory")?.0;
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let power = |base: f64, unit: &str, units: &str, first: i32| Some(base.powi(units.find(unit)? as i32 + first));
+    let factor = match &text[number.len()..] {
+        "" => 1.0,
+        unit => match unit.strip_suffix('i') {
+            Some(unit) => power(1024.0, unit, "KMGTPE", 1)?,
+            None => power(1000.0, unit, "num kMGTPE", -3)?,
+        },
+    };
+    Some((number.parse::<f64>().ok()? * factor) as u64)
+}
+
 /// A span as Go writes it.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = if text.trim() == "0" { Some(jiff::SignedDuration::ZERO) } else { text.trim().parse().ok() };
@@ -157,4 +172,18 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 /// The names of the fields whose flag is true.
 pub(super) fn flagged(fields: &[(&'static str, bool)]) -> Vec<&'static str> {
     fields.iter().filter(|(_, used)| *used).map(|(name, _)| *name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_memory_limit_is_read_in_every_spelling() {
+        let read =
+            |text| memory_limit(&serde_json::from_value(serde_json::json!({"limits": {"memory": text}})).unwrap());
+        let expected = [1536 << 20, 2000, 129_000_000, 129_000_000, 5, 1500, 10_u64.pow(18)].map(Some);
+        assert_eq!(["1.5Gi", "2k", "129M", "129e6", "5", "1500000m", "1E"].map(read), expected);
+        assert_eq!(["", "Gi", "1x"].map(read), [None; 3]);
+    }
 }

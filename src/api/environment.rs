@@ -48,6 +48,8 @@ pub struct EnvironmentSpec {
     /// it. An empty pool still grows for waiting calls.
     #[schemars(range(max = 10000))]
     pub poolsize: Option<u32>,
+    /// Let the pool size itself, in the place of `poolsize`.
+    pub pool: Option<PoolRange>,
     /// Seconds that a deleted pod has to finish its calls. Default 90.
     pub termination_grace_period: Option<u32>,
     /// Hand a zip package to the runtime as one file rather than unpacked. A jar needs this.
@@ -55,6 +57,19 @@ pub struct EnvironmentSpec {
     /// The Secret with which to pull the runtime image.
     #[schemars(length(max = 253))]
     pub imagepullsecret: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["max"], "x-kubernetes-validations" = rules(&[
+    ("self.?min.orValue(0) <= self.max", "max cannot be below min"),
+])))]
+pub struct PoolRange {
+    /// The fewest generic pods. Default 0.
+    pub min: u32,
+    /// The most, also for waiting calls.
+    #[schemars(range(min = 1, max = 10000))]
+    pub max: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,8 +108,9 @@ impl EnvironmentSpec {
         self.version.unwrap_or(3)
     }
 
+    /// With no claims.
     pub fn pool_size(&self) -> u32 {
-        self.poolsize.unwrap_or(if self.version == Some(3) { 0 } else { 3 })
+        self.pool.map(|range| range.min).or(self.poolsize).unwrap_or(if self.version == Some(3) { 0 } else { 3 })
     }
 
     pub fn grace_seconds(&self) -> u32 {
@@ -103,7 +119,10 @@ impl EnvironmentSpec {
 
     /// Fields in use that have no effect.
     pub fn unsupported(&self) -> Vec<&'static str> {
-        flagged(&[("allowedFunctionsPerContainer", self.allowed_functions_per_container == "infinite")])
+        flagged(&[
+            ("allowedFunctionsPerContainer", self.allowed_functions_per_container == "infinite"),
+            ("poolsize, beside pool", self.pool.is_some() && self.poolsize.is_some()),
+        ])
     }
 }
 
@@ -130,6 +149,9 @@ pub struct EnvironmentStatus {
     pub ready_pods: u32,
     /// The size that the pool is heading for.
     pub wanted_pods: u32,
+    /// Why, if the pool sizes itself.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub sizing: String,
     /// Ready, Supplying and FieldsSupported.
     pub conditions: Vec<Condition>,
 }

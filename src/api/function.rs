@@ -9,13 +9,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use super::strategy::{ExecutionStrategy, Executor, InvokeStrategy};
 use super::{
     common::{Opaque, Reference, Resources, flagged},
     function_extras::{Invocation, ProvisionedConcurrency, State, Streaming, Tool, Versioning},
     schema::{NAME, rules, set},
 };
 
-/// Condition, for newdeploy and container: false if the HPA cannot do its job.
+/// Condition, with a Deployment: false if the HPA cannot do its job.
 pub const SCALABLE: &str = "Scalable";
 /// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`, straight to its pods.
 pub const ROUTING: &str = "fissile.io/routing";
@@ -44,17 +45,17 @@ pub struct FunctionSpec {
     /// ConfigMaps whose keys appear as files under /configs/NAMESPACE/NAME/. A change of content is a new revision.
     #[schemars(length(max = 64))]
     pub configmaps: Option<Vec<Mount>>,
-    /// Environment variables. Not for poolmgr.
+    /// Environment variables.
     #[schemars(length(max = 128), extend("x-kubernetes-validations" = rules(&[
         ("self.all(a, self.exists_one(b, a.name == b.name))", "each variable may be set once"),
     ])))]
     pub env: Option<Vec<Variable>>,
-    /// Secrets and ConfigMaps whose keys become environment variables. Not for poolmgr.
+    /// Secrets and ConfigMaps whose keys become environment variables.
     #[schemars(length(max = 64), extend("x-kubernetes-validations" = rules(&[
         ("self.all(e, has(e.secretRef) != has(e.configMapRef))", "each entry needs one of secretRef and configMapRef"),
     ])))]
     pub env_from: Option<Vec<EnvFromSource>>,
-    /// CPU and memory, overriding the Environment's one by one. Not for poolmgr.
+    /// CPU and memory, overriding the Environment's one by one.
     pub resources: Resources,
     /// The executor and its scale. Default: the warm pool.
     #[serde(rename = "InvokeStrategy")]
@@ -63,13 +64,13 @@ pub struct FunctionSpec {
     pub function_timeout: u32,
     /// Seconds without a call after which a pod is removed. Absent means 120; 0 means at once.
     pub idletimeout: Option<u32>,
-    /// poolmgr: the most pods at once. 0 or absent means 500.
+    /// On the pool: the most pods at once. 0 or absent means 500.
     pub concurrency: u32,
-    /// poolmgr: the most calls on one pod at once. 0 or absent means 1.
+    /// On the pool: the most calls on one pod at once. 0 or absent means 1.
     pub requests_per_pod: u32,
-    /// poolmgr: give every call a pod of its own, and delete it afterwards.
+    /// On the pool: give every call a pod of its own, and delete it afterwards.
     pub once_only: bool,
-    /// poolmgr: how many specialized pods to spare when idle. It starts none.
+    /// On the pool: how many specialized pods to spare when idle. It starts none.
     pub retain_pods: u32,
     /// container: a Kubernetes PodSpec with one container that has one port.
     pub podspec: Option<Opaque>,
@@ -77,7 +78,7 @@ pub struct FunctionSpec {
     pub streaming: Option<Streaming>,
     /// Stored, but asynchronous calls are not implemented.
     pub invocation: Option<Invocation>,
-    /// poolmgr: pods to keep specialized before any call.
+    /// On the pool: pods to keep specialized before any call.
     pub provisioned_concurrency: Option<ProvisionedConcurrency>,
     /// Stored, but versions are not implemented.
     pub versioning: Option<Versioning>,
@@ -88,7 +89,8 @@ pub struct FunctionSpec {
 }
 
 fn spec_rules() -> Value {
-    let container = "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') == 'container'";
+    let executor = "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('')";
+    let container = format!("{executor} == 'container'");
     // `package` is a reserved word in CEL.
     let (environment, code, package) = (set("environment.name"), set("code"), set("__package__.packageref.name"));
     rules(&[
@@ -100,6 +102,10 @@ fn spec_rules() -> Value {
         (&format!("!({code} && {package})"), "give either code or package.packageref.name, not both"),
         (&format!("!({container}) || has(self.podspec)"), "the container executor needs a podspec"),
         (&format!("!({container}) || !{code}"), "the container executor runs an image, so it takes no code"),
+        (
+            &format!("{executor} != 'hybrid' || !self.?onceOnly.orValue(false)"),
+            "a hybrid function's pods serve many calls, so it cannot be onceOnly",
+        ),
     ])
 }
 
@@ -172,71 +178,6 @@ pub struct Variable {
     pub value_from: Option<EnvVarSource>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct InvokeStrategy {
-    /// Optional; `execution` is the only strategy.
-    #[schemars(extend("enum" = ["", "execution"]))]
-    pub strategy_type: String,
-    /// The executor and its scale.
-    pub execution_strategy: ExecutionStrategy,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "PascalCase")]
-#[schemars(extend("x-kubernetes-validations" = rules(&[(
-    "self.?ExecutorType.orValue('') in ['', 'poolmgr'] || self.?MaxScale.orValue(0) == 0 || self.MaxScale >= self.?MinScale.orValue(0)",
-    "MaxScale cannot be below MinScale",
-)])))]
-pub struct ExecutionStrategy {
-    /// `poolmgr` (the default) specializes warm pods on demand. `newdeploy` gives the function a Deployment, Service
-    /// and HPA. `container` does the same for your own image.
-    #[schemars(extend("enum" = ["", "poolmgr", "newdeploy", "container"]))]
-    pub executor_type: String,
-    /// newdeploy and container: the fewest pods. At 0, the default, there is none while idle.
-    pub min_scale: u32,
-    /// newdeploy and container: the most pods. 0 or absent means MinScale, and at least 1.
-    pub max_scale: u32,
-    /// newdeploy and container: start a pod at creation even when MinScale is 0.
-    pub eager_creation: bool,
-    /// newdeploy and container: the HPA's CPU target, as a percentage of the request. With no metric at all, 80.
-    #[serde(rename = "TargetCPUPercent")]
-    #[schemars(range(max = 100))]
-    pub target_cpu_percent: u32,
-    /// Seconds that loading the code may take, and that a call may wait for a pod. 0 or absent means 120.
-    pub specialization_timeout: u32,
-    /// newdeploy and container: more autoscaling/v2 MetricSpecs for the HPA.
-    #[serde(rename = "hpaMetrics")]
-    #[schemars(length(max = 32))]
-    pub hpa_metrics: Option<Vec<Opaque>>,
-    /// newdeploy and container: an autoscaling/v2 HorizontalPodAutoscalerBehavior.
-    #[serde(rename = "hpaBehavior")]
-    pub hpa_behavior: Option<Opaque>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Executor {
-    #[default]
-    Poolmgr,
-    Newdeploy,
-    Container,
-}
-
-impl Executor {
-    pub fn parse(name: &str) -> Self {
-        [Self::Newdeploy, Self::Container].into_iter().find(|known| known.as_str() == name).unwrap_or(Self::Poolmgr)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Poolmgr => "poolmgr",
-            Self::Newdeploy => "newdeploy",
-            Self::Container => "container",
-        }
-    }
-}
-
 fn zero_means(default: u32, value: u32) -> u32 {
     if value == 0 { default } else { value }
 }
@@ -246,6 +187,11 @@ impl FunctionSpec {
         &self.invoke_strategy.execution_strategy
     }
 
+    pub fn is_hybrid(&self) -> bool {
+        self.strategy().executor_type == "hybrid"
+    }
+
+    /// For a hybrid function, the one that it starts with.
     pub fn executor(&self) -> Executor {
         Executor::parse(&self.strategy().executor_type)
     }
@@ -278,17 +224,16 @@ impl FunctionSpec {
     /// Fields in use that have no effect, at all or under this executor.
     pub fn unsupported(&self) -> Vec<&'static str> {
         let (strategy, pool) = (self.strategy(), self.executor() == Executor::Poolmgr);
+        let only_pool = pool && !self.is_hybrid();
         let windows = self.provisioned_concurrency.as_ref().and_then(|provisioned| provisioned.windows.as_ref());
         flagged(&[
-            ("env", pool && self.env.iter().flatten().next().is_some()),
-            ("envFrom", pool && self.env_from.iter().flatten().next().is_some()),
-            ("resources", pool && self.resources.requirements() != Default::default()),
-            ("MinScale", pool && strategy.min_scale > 0),
-            ("MaxScale", pool && strategy.max_scale > 0),
+            ("MinScale", only_pool && strategy.min_scale > 0),
+            ("MaxScale", only_pool && strategy.max_scale > 0),
             ("EagerCreation", pool && strategy.eager_creation),
-            ("TargetCPUPercent", pool && strategy.target_cpu_percent > 0),
-            ("hpaMetrics", pool && strategy.hpa_metrics.iter().flatten().next().is_some()),
-            ("hpaBehavior", pool && strategy.hpa_behavior.is_some()),
+            ("TargetInFlight", only_pool && strategy.target_in_flight > 0),
+            ("TargetCPUPercent", only_pool && strategy.target_cpu_percent > 0),
+            ("hpaMetrics", only_pool && strategy.hpa_metrics.iter().flatten().next().is_some()),
+            ("hpaBehavior", only_pool && strategy.hpa_behavior.is_some()),
             // Fission's CLI writes the defaults of these two for every executor.
             ("concurrency", !pool && self.max_pods() != 500),
             ("requestsPerPod", !pool && self.requests_per_pod > 1),
@@ -314,6 +259,20 @@ pub enum FunctionPhase {
     Invalid,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Decisions {
+    /// For a hybrid function: what serves it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub executor: String,
+    /// For a pool function with resources or variables: where its pods come from.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pods: String,
+    /// With TargetInFlight: how many pods it has.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub replicas: String,
+}
+
 /// What the operator last saw. The FunctionServiceRecord of the same name lists the pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -333,6 +292,9 @@ pub struct FunctionStatus {
     pub provisioned_target: u32,
     /// Provisioned pods that the spec asks for.
     pub provisioned_spec_target: u32,
-    /// Ready, FieldsSupported and, for newdeploy and container, Scalable.
+    /// What the operator has decided for it, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decisions: Option<Decisions>,
+    /// Ready, FieldsSupported and, with a Deployment, Scalable.
     pub conditions: Vec<Condition>,
 }

@@ -28,6 +28,8 @@ pub const POOL: &str = "fissile.io/pool";
 /// A hash of what the Environment says about a pod, leaving out what the operator's version adds.
 pub const RUNTIME: &str = "fissile.io/runtime";
 pub const REVISION: &str = "fissile.io/revision";
+/// `true` on a pool function's pod that was made for it.
+pub const TAILORED: &str = "fissile.io/tailored";
 /// On a build's Job, pod and record: the hash of what is built, and how.
 pub const BUILD: &str = "fissile.io/build";
 pub const PACKAGE: &str = "fissile.io/package";

@@ -22,6 +22,7 @@ pub mod queue_trigger;
 pub mod record;
 pub mod schedule;
 mod schema;
+mod strategy;
 pub mod time_trigger;
 pub mod trigger;
 pub mod unsupported;

@@ -25,6 +25,8 @@ pub struct FunctionServiceRecordSpec {
     pub function_resource_version: String,
     /// How the function gets its pods.
     pub executor: Executor,
+    /// Whether it moves between the pool and a Deployment by itself.
+    pub hybrid: bool,
     /// The revision that new pods get. Empty while the Function does not resolve.
     pub revision: String,
     /// The reason for which no new pod can be had, if there is one. Callers see it.

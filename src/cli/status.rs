@@ -98,6 +98,10 @@ impl Facts {
             others.map(|it| row("", format!("{}: {}", text(it, "/reason"), text(it, "/message")))).collect()
         };
         lines.extend(remarks(function));
+        let decisions = function["status"]["decisions"].as_object().into_iter().flatten();
+        lines.extend(
+            decisions.map(|(about, words)| row("", format!("{about}: {}", words.as_str().unwrap_or_default()))),
+        );
         let pool = &self.environment["status"];
         for (label, wanted, object, detail) in [
             (

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     place,
-    runtime::{Process, Runtime},
+    runtime::{self, Process, Runtime},
 };
 use crate::{
     api::common::Problem,
@@ -70,7 +70,8 @@ impl Life {
         let (mut process, assignment) = loop {
             let mut process = self.runtime.listening().await;
             process.identify();
-            self.enter(PodState::Generic);
+            let abilities = runtime::abilities().await;
+            self.report.send_modify(|report| (report.state, report.abilities) = (PodState::Generic, abilities));
             tokio::select! {
                 biased;
                 () = process.exited() => self.enter(PodState::Starting),
@@ -137,6 +138,9 @@ impl Life {
             saved.map_err(|error| Problem::new("FetchFailed", format!("cannot save the assignment: {error}")))?;
             let began = Instant::now();
             let path = place::everything(assignment).await?;
+            if let Some(bytes) = assignment.memory_limit {
+                runtime::memory_limit_reaches(bytes).await;
+            }
             let placed = began.elapsed();
             self.runtime.specialize(assignment, &path).await.map_err(|problem| {
                 match place::wrapping_folder(&path) {

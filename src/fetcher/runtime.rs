@@ -9,19 +9,29 @@ use std::{
 
 use bytes::Bytes;
 use http::{
-    Request, StatusCode,
+    HeaderMap, Request, Response, StatusCode,
     header::{CONTENT_TYPE, HOST},
 };
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::{io::AsyncReadExt, net::TcpStream, time::sleep};
+use tokio::{
+    io::AsyncReadExt,
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 
 use super::sockets;
 use crate::{
     api::common::Problem,
-    protocol::fetcher::{Assignment, RUNTIME_EXITED, RUNTIME_PORT},
+    protocol::fetcher::{Abilities, Assignment, RUNTIME_EXITED, RUNTIME_PORT},
 };
+
+const FEATURES_HEADER: &str = "x-fissile-features";
+const MEMORY_LIMIT_HEADER: &str = "x-fissile-memory-limit";
+/// The kernel rounds a limit down to whole pages.
+const LARGEST_PAGE: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Runtime {
@@ -46,6 +56,38 @@ pub async fn gone() {
     while connect().await.is_ok() {
         sleep(Duration::from_millis(50)).await;
     }
+}
+
+/// The headers of a generic runtime's /healthz. It need not have one.
+async fn health() -> HeaderMap {
+    let answer = timeout(Duration::from_secs(2), send(Request::get("/healthz"), String::new())).await;
+    answer.ok().and_then(Result::ok).map(|answer| answer.into_parts().0.headers).unwrap_or_default()
+}
+
+fn memory_limit(health: &HeaderMap) -> Option<u64> {
+    health.get(MEMORY_LIMIT_HEADER)?.to_str().ok()?.parse().ok()
+}
+
+pub async fn abilities() -> Abilities {
+    let health = health().await;
+    let features = health.get(FEATURES_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    Abilities { env: features.split(',').any(|it| it.trim() == "env"), memory_limit: memory_limit(&health).is_some() }
+}
+
+/// The operator gives the pod up if this takes long.
+pub async fn memory_limit_reaches(bytes: u64) {
+    while memory_limit(&health().await).is_none_or(|limit| limit.saturating_add(LARGEST_PAGE) <= bytes) {
+        sleep(Duration::from_millis(4)).await;
+    }
+}
+
+async fn send(request: http::request::Builder, body: String) -> anyhow::Result<Response<Incoming>> {
+    let request = request.header(HOST, format!("127.0.0.1:{RUNTIME_PORT}")).body(Full::new(Bytes::from(body)))?;
+    let stream = connect().await?;
+    stream.set_nodelay(true)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?)
 }
 
 impl Runtime {
@@ -89,20 +131,17 @@ async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCod
     let (path, content_type, body) = if assignment.interface == 1 {
         ("/specialize", "text/plain", String::new())
     } else {
-        let body = json!({
+        let mut body = json!({
             "filepath": code, "functionName": assignment.entry_point, "url": "", "envVersion": assignment.interface,
             "FunctionMetadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.function},
         });
+        if !assignment.env.is_empty() {
+            body["env"] = assignment.env.iter().map(|(name, value)| (name.clone(), value.text())).collect();
+        }
         ("/v2/specialize", "application/json", body.to_string())
     };
-    let request =
-        Request::post(path).header(HOST, format!("127.0.0.1:{RUNTIME_PORT}")).header(CONTENT_TYPE, content_type);
-    let request = request.header("content-length", body.len()).body(Full::new(Bytes::from(body)))?;
-    let stream = connect().await?;
-    stream.set_nodelay(true)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let (head, mut body) = sender.send_request(request).await?.into_parts();
+    let request = Request::post(path).header(CONTENT_TYPE, content_type).header("content-length", body.len());
+    let (head, mut body) = send(request, body).await?.into_parts();
     let mut text = Vec::new();
     while head.status.as_u16() >= 300
         && text.len() < 1024

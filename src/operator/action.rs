@@ -67,6 +67,10 @@ pub enum Action {
         manifest: Value,
         exists: bool,
     },
+    /// Create this pod.
+    Create(Value),
+    /// Change a pod's resources in place, and tell the ledger whether that was accepted.
+    Resize(Target, Value),
     /// A JSON merge patch.
     Patch(Target, Value),
     Delete(Target),
@@ -230,6 +234,11 @@ impl Step {
             self.push(Action::Status { target: Target::of(object), version, status: json!(new), warnings });
         }
     }
+}
+
+/// The time as the pools' forecast takes it.
+pub fn clock_seconds(now: Timestamp) -> f64 {
+    now.as_duration().as_secs_f64()
 }
 
 /// Zero if `since` is in the future.

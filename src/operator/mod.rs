@@ -44,6 +44,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
+pub use self::environment::forecast::Forecast;
 pub use self::keys::KEYS_SECRET;
 use self::{
     hub::Hub,

@@ -81,6 +81,27 @@ impl Performer {
                 self.hub.apply(|ledger, now| ledger.obey(Command::Log(pod.uid.into(), tail), now));
             }
             Action::Ensure { resource, manifest, exists } => self.ensure(&resource, manifest, exists).await?,
+            Action::Create(pod) => {
+                let pod: DynamicObject = from_value(pod)?;
+                let pods = self.writer(&ApiResource::erase::<Pod>(&()), &Key::of(&pod.metadata).namespace);
+                wiring::absorb(&self.hub, &pods.create(&post(), &pod).await?)?;
+            }
+            Action::Resize(Target { resource, key, uid }, patch) => {
+                let (pods, params) = (self.writer(&resource, &key.namespace), patch_params());
+                let refusal = match pods.patch_subresource("resize", &key.name, &params, &Patch::Strategic(patch)).await
+                {
+                    Ok(_) => None,
+                    // The subresource is missing, or a rule, a quota or the API server's own checks refuse.
+                    Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 405 | 422) => {
+                        Some(status.message)
+                    }
+                    Err(kube::Error::Api(status)) if status.code == 404 && !status.message.contains(&key.name) => {
+                        Some("the cluster cannot resize pods".into())
+                    }
+                    Err(error) => return Err(error.into()),
+                };
+                self.hub.apply(|ledger, now| ledger.obey(Command::Resized(uid.into(), refusal), now));
+            }
             Action::Patch(target, patch) => self.patch(&target, patch).await?,
             Action::Delete(Target { resource, key, uid }) => {
                 let only_this = Preconditions { uid: Some(uid), resource_version: None };
@@ -119,9 +140,8 @@ impl Performer {
 
     async fn patch(&self, target: &Target, mut patch: Value) -> anyhow::Result<()> {
         patch["metadata"]["uid"] = target.uid.as_str().into();
-        let params = PatchParams { field_manager: post().field_manager, ..Default::default() };
         let api = self.writer(&target.resource, &target.key.namespace);
-        wiring::absorb(&self.hub, &api.patch(&target.key.name, &params, &Patch::Merge(patch)).await?)?;
+        wiring::absorb(&self.hub, &api.patch(&target.key.name, &patch_params(), &Patch::Merge(patch)).await?)?;
         Ok(())
     }
 
@@ -174,6 +194,10 @@ impl Performer {
 
 fn post() -> PostParams {
     PostParams { dry_run: false, field_manager: Some("fissile".into()) }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: post().field_manager, ..Default::default() }
 }
 
 fn is_ours(live: &Value, manifest: &Value) -> bool {

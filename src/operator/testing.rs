@@ -54,6 +54,9 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         finished: false,
         exit: None,
         obstacle: None,
+        tailored: false,
+        memory_limit: None,
+        resize_refused: None,
     }
 }
 
@@ -91,8 +94,15 @@ impl Scene {
     pub fn plan(&self, function: &str, revision: &str, max_pods: u32) {
         let claim = claim(function, revision);
         let (id, assignment) = (claim.function.clone(), Arc::new(Assignment { claim, ..Default::default() }));
-        let plan =
-            PoolPlan { environment: "env-uid".into(), runtime: "runtime".into(), assignment, max_pods, min_pods: 0 };
+        let plan = PoolPlan {
+            environment: "env-uid".into(),
+            runtime: "runtime".into(),
+            assignment,
+            max_pods,
+            min_pods: 0,
+            fit: Default::default(),
+            hybrid: false,
+        };
         let mut ledger = self.world.ledger.lock();
         ledger.add_function(&id, Key::new("ns", function), self.now);
         ledger.obey(Command::Plan(id, Plan::Pool(plan)), self.now);
@@ -122,7 +132,7 @@ impl Scene {
 
     pub fn report(&self, used: &[&str], drained: &[&str]) {
         let uids = |pods: &[&str]| pods.iter().map(|pod| Uid::from(*pod)).collect();
-        self.router(FromRouter::Report { used: uids(used), drained: uids(drained) });
+        self.router(FromRouter::Report { used: uids(used), drained: uids(drained), load: Vec::new() });
     }
 
     pub fn effects(&self) -> Vec<Effect> {

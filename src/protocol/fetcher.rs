@@ -1,6 +1,6 @@
 //! Messages between a fetcher and the operator, and the layout of the pod that they share.
 
-use std::{fmt, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, fmt, net::IpAddr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -52,6 +52,12 @@ pub struct Assignment {
     /// Docker configurations from pull secrets. They are no part of the revision.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logins: Vec<Login>,
+    /// Variables, for a runtime that has said it takes them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, Blob>,
+    /// The code is not loaded until the runtime says that it may use this many bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +116,18 @@ pub struct FetcherReport {
     /// How long the last load took to place the code, and the runtime to load it.
     #[serde(default)]
     pub took: (Duration, Duration),
+    #[serde(default)]
+    pub abilities: Abilities,
+}
+
+/// What a generic runtime has said of itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Abilities {
+    /// It takes variables at specialization.
+    pub env: bool,
+    /// It tells its memory limit, which it sees a second before the pod's status does.
+    pub memory_limit: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

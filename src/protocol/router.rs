@@ -51,8 +51,14 @@ pub enum FromRouter {
     /// This pod must take no more calls.
     Reject { pod: Uid, why: Rejection },
     /// `used`: pods with a call in flight at any time since the last report, or the function itself for calls through
-    /// its Service. `drained`: retired pods with none now.
-    Report { used: Vec<Uid>, drained: Vec<Uid> },
+    /// its Service. `drained`: retired pods with none now. `load`: each function that has calls in flight or waiting now,
+    /// and how many.
+    Report {
+        used: Vec<Uid>,
+        drained: Vec<Uid>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        load: Vec<(Uid, u32)>,
+    },
     /// The router has this generation of these routes and records; generation 0 says that it has dropped one.
     Knows(Vec<(Uid, i64)>),
     /// Calls since the last such message, on routes that a canary is moving.

@@ -75,9 +75,11 @@ impl<P: Pod, W> Gate<P, W> {
     fn take(&mut self) -> Option<P> {
         let limit = self.limits.per_pod.max(1);
         let (seats, start) = (self.seats.len(), if self.limits.per_pod == 0 { self.turn } else { 0 });
+        // With no limit there is no home router to count a pool pod's calls, so it serves only until another pod does.
+        let superseded = self.limits.per_pod == 0 && self.seats.iter().any(|it| !it.closed && !it.pod.is_pooled());
         let free = |index: &usize| {
             let seat = &self.seats[*index];
-            !seat.closed && seat.pauses == 0 && (seat.in_flight < limit || !seat.pod.is_pooled())
+            !seat.closed && seat.pauses == 0 && (!seat.pod.is_pooled() || (seat.in_flight < limit && !superseded))
         };
         let index =
             (start..start + seats).map(|at| at % seats).filter(free).min_by_key(|at| self.seats[*at].in_flight)?;
@@ -241,6 +243,11 @@ impl<P: Pod, W> Gate<P, W> {
         self.limits.per_pod > 0 && count(self.seats.len()) >= self.limits.max_pods
     }
 
+    /// Calls in flight or waiting.
+    pub fn load(&self) -> u32 {
+        self.seats.iter().map(|seat| seat.in_flight).sum::<u32>() + count(self.queue.len())
+    }
+
     pub fn waiting(&self) -> usize {
         self.queue.len()
     }
@@ -303,8 +310,11 @@ mod tests {
 
     #[test]
     fn a_pool_pod_keeps_its_limit_beside_a_deployment() {
-        let mut gate = gate(0, 500, &["a", "B"]);
+        let mut gate = gate(1, 500, &["a", "B"]);
         assert_eq!([(); 4].map(|()| gate.try_take().unwrap()), ["a", "B", "B", "B"]);
+        gate.release("a");
+        gate.limits.per_pod = 0;
+        assert_eq!((gate.try_take(), gate.load()), (Some("B"), 4));
     }
 
     proptest::proptest! {

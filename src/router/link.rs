@@ -115,9 +115,14 @@ fn news(directory: &Directory) -> Vec<FromRouter> {
 }
 
 fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
-    let mut used = Vec::new();
-    directory.each_backend(|_, backend| backend.inspect(|gate| gate.report(&mut used, &mut drained)));
-    FromRouter::Report { used, drained }
+    let (mut used, mut load) = (Vec::new(), Vec::new());
+    directory.each_backend(|_, backend| {
+        backend.inspect(|gate| {
+            gate.report(&mut used, &mut drained);
+            load.extend(Some(gate.load()).filter(|calls| *calls > 0).map(|calls| (backend.uid.clone(), calls)));
+        })
+    });
+    FromRouter::Report { used, drained, load }
 }
 
 /// Returns a retired pod of a function that this router does not know, and so has no call for.

@@ -106,7 +106,7 @@ impl Injector<'_> {
 
     fn choose_victim(&mut self, fault: Fault) -> Value {
         // Drawn for every fault, so that a seed gives the same sequence whatever the cluster does.
-        let draw = self.random.usize(..6);
+        let draw = self.random.usize(..12);
         match fault {
             KillLeader | PauseLeader | DeleteLeader | CutLeaderFromApiServer => self.replicas.leader.clone(),
             KillRouter | PauseRouter | DeleteRouter | CutRouterFromRouter | CutRouterFromLeader => {
@@ -114,10 +114,10 @@ impl Injector<'_> {
             }
             // A Deployment's container comes back only after the kubelet's back-off, which grows to minutes.
             KillFunction => self.busy_pod(WORKLOADS[draw % 2].name),
-            PauseFunction | DeleteFunction | CutRoutersFromFunction => self.busy_pod(WORKLOADS[draw % 3].name),
+            PauseFunction | DeleteFunction | CutRoutersFromFunction => self.busy_pod(WORKLOADS[draw % 4].name),
             KillApiServer | PauseApiServer => json!({"metadata": {"name": "kube-apiserver"}}),
             EditCode => {
-                let index = draw % 3;
+                let index = draw % 4;
                 self.versions[index] += 1;
                 WORKLOADS[index].manifest(self.collector, self.versions[index])
             }
@@ -125,7 +125,7 @@ impl Injector<'_> {
                 self.environment_edits += 1;
                 let variables = json!([{"name": "EDIT", "value": self.environment_edits.to_string()}]);
                 let runtime = json!({"container": {"name": "python", "env": variables}});
-                merged(python(crate::workload::POOL_SIZE as u32), json!({"spec": {"runtime": runtime}}))
+                merged(crate::workload::pool(), json!({"spec": {"runtime": runtime}}))
             }
         }
     }

@@ -11,6 +11,9 @@ from flask import request
 POD = socket.gethostname()
 lock = threading.Lock()
 running = set()
+V1, V2 = "/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory.max"
+with open(V1 if os.path.exists(V1) else V2) as limit:
+    LOADED = [os.environ.get("OWNER", ""), int(limit.read()) >> 20]
 
 
 def main():
@@ -28,4 +31,4 @@ def main():
     finally:
         with lock:
             running.remove(call)
-    return run
+    return {**run, "loaded": LOADED}

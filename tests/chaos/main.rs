@@ -29,7 +29,7 @@ use faults::{Fault, Incident, Injector};
 use footprint::Footprints;
 use harness::*;
 use report::{Finding, History};
-use workload::{Collector, Kind, Outcome, POOL_SIZE, WORKLOADS, now};
+use workload::{Collector, Kind, Outcome, POOL_RANGE, WORKLOADS, now};
 
 struct Options {
     seconds: u64,
@@ -63,7 +63,7 @@ fn main() -> ExitCode {
     let (ns, collector) = (Namespace::exclusive("chaos"), Collector::start());
     let replicas = replicas::Replicas::settled();
     let functions = WORKLOADS.iter().map(|workload| workload.manifest(&collector, 0));
-    ns.deploy(&[python(POOL_SIZE as u32)].into_iter().chain(functions).collect::<Vec<_>>());
+    ns.deploy(&[workload::pool()].into_iter().chain(functions).collect::<Vec<_>>());
 
     let random = fastrand::Rng::with_seed(options.seed);
     let versions = Default::default();
@@ -146,7 +146,7 @@ fn leaked_pods(ns: &Namespace) -> Finding {
     let surplus = || {
         let mut pods = ns.list("pods", "");
         let deployed = WORKLOADS.iter().filter(|workload| workload.kind == Kind::Deployed);
-        for owner in deployed.map(|workload| workload.name).chain([""; POOL_SIZE]) {
+        for owner in deployed.map(|workload| workload.name).chain([""; POOL_RANGE.1]) {
             let due = |pod: &Value| !pod.is_terminating() && pod.text("/metadata/labels/functionName") == owner;
             if let Some(index) = pods.iter().position(due) {
                 pods.remove(index);
@@ -155,6 +155,6 @@ fn leaked_pods(ns: &Namespace) -> Finding {
         pods.iter().map(|pod| format!("{} {}", pod.name(), pod["metadata"]["labels"])).collect::<Vec<_>>()
     };
     let began = Instant::now();
-    let done = |pods: &Vec<String>| pods.is_empty() || began.elapsed() > seconds(45);
-    Finding::forbidden("pods leaked", until("idle pods are gone", surplus, done))
+    let done = |pods: &Vec<String>| pods.is_empty() || began.elapsed() > seconds(75);
+    Finding::forbidden("pods leaked", within(seconds(120), "idle pods are gone", surplus, done))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     faults::{Fault, Incident},
     harness::*,
-    workload::{Attempt, Execution, Kind, Outcome, WORKLOADS},
+    workload::{Attempt, Execution, Kind, Outcome, WORKLOADS, Workload},
 };
 
 const ROUTERS: u64 = 2;
@@ -55,8 +55,12 @@ fn grouped<'a, K: Ord>(
     groups
 }
 
+fn workload(function: &str) -> &'static Workload {
+    WORKLOADS.iter().find(|workload| workload.name == function).expect("no such function")
+}
+
 fn kind(function: &str) -> Kind {
-    WORKLOADS.iter().find(|workload| workload.name == function).expect("no such function").kind
+    workload(function).kind
 }
 
 impl History {
@@ -74,6 +78,7 @@ impl History {
             refused,
             Finding::forbidden("calls run twice", twice.map(|runs| self.describe_run(runs[1]))),
             self.misdirected(),
+            self.misfitted(),
             Finding::forbidden("calls answered with no execution", unheard.map(|call| self.describe_call(call))),
             crowded,
             self.over_concurrency(),
@@ -151,6 +156,16 @@ impl History {
         let answers: BTreeMap<_, _> = answers.map(|call| (&call.id, self.describe_call(call))).collect();
         let cases: BTreeMap<_, _> = runs.map(|run| (&run.id, self.describe_run(run))).chain(answers).collect();
         Finding::forbidden("calls run or answered by the wrong function", cases.into_values())
+    }
+
+    fn misfitted(&self) -> Finding {
+        let wrong = self.attempts.iter().filter(
+            |call| matches!(&call.outcome, Outcome::Answered(answer) if !workload(call.function).was_fitted(answer)),
+        );
+        Finding::forbidden(
+            "calls loaded with the wrong variables or memory",
+            wrong.map(|call| self.describe_call(call)),
+        )
     }
 
     fn over_requests_per_pod(&self) -> [Finding; 2] {

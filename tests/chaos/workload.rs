@@ -15,7 +15,15 @@ use ureq::Agent;
 
 use crate::harness::*;
 
-pub const POOL_SIZE: usize = 3;
+pub const POOL_RANGE: (usize, usize) = (2, 4);
+const POOL_MEBIBYTES: u32 = 128;
+const OWN_MEBIBYTES: u32 = 192;
+
+pub fn pool() -> Value {
+    let resources = json!({"requests": {"memory": "32Mi"}, "limits": {"memory": format!("{POOL_MEBIBYTES}Mi")}});
+    let range = json!({"min": POOL_RANGE.0, "max": POOL_RANGE.1});
+    environment("python", json!({"poolsize": null, "pool": range, "resources": resources}))
+}
 
 /// Seconds on the clock that this process shares with the pods.
 pub fn now() -> f64 {
@@ -24,9 +32,16 @@ pub fn now() -> f64 {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    Pool { requests_per_pod: u64, concurrency: usize },
-    OnceOnly { concurrency: usize },
+    Pool {
+        requests_per_pod: u64,
+        concurrency: usize,
+    },
+    OnceOnly {
+        concurrency: usize,
+    },
     Deployed,
+    /// It scales on its calls in flight.
+    Hybrid,
 }
 
 pub struct Workload {
@@ -36,16 +51,28 @@ pub struct Workload {
     /// The mean wait between one caller's calls.
     pause_ms: u64,
     idle_seconds: u32,
+    needs: Needs,
+}
+
+/// What a function has of its own, and reports.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Nothing,
+    /// A variable, and more memory than the pool's pods have.
+    Resize,
+    /// The same, with a variable that takes a pod of its own.
+    OwnPod,
 }
 
 /// The first two have more callers than slots, so their limits always bind. The callers of `cold` outwait its pods.
 #[rustfmt::skip]
-pub const WORKLOADS: [Workload; 5] = [
-    Workload { name: "shared", kind: Kind::Pool { requests_per_pod: 2, concurrency: 2 }, callers: 6, pause_ms: 40, idle_seconds: 5 },
-    Workload { name: "single", kind: Kind::Pool { requests_per_pod: 1, concurrency: 1 }, callers: 3, pause_ms: 40, idle_seconds: 5 },
-    Workload { name: "deployed", kind: Kind::Deployed, callers: 2, pause_ms: 100, idle_seconds: 5 },
-    Workload { name: "cold", kind: Kind::Pool { requests_per_pod: 1, concurrency: 2 }, callers: 1, pause_ms: 4000, idle_seconds: 1 },
-    Workload { name: "once", kind: Kind::OnceOnly { concurrency: 2 }, callers: 2, pause_ms: 6000, idle_seconds: 5 },
+pub const WORKLOADS: [Workload; 6] = [
+    Workload { name: "shared", kind: Kind::Pool { requests_per_pod: 2, concurrency: 2 }, callers: 6, pause_ms: 40, idle_seconds: 5, needs: Needs::Resize },
+    Workload { name: "single", kind: Kind::Pool { requests_per_pod: 1, concurrency: 1 }, callers: 3, pause_ms: 40, idle_seconds: 5, needs: Needs::Nothing },
+    Workload { name: "deployed", kind: Kind::Deployed, callers: 2, pause_ms: 100, idle_seconds: 5, needs: Needs::Nothing },
+    Workload { name: "hybrid", kind: Kind::Hybrid, callers: 3, pause_ms: 100, idle_seconds: 5, needs: Needs::Nothing },
+    Workload { name: "cold", kind: Kind::Pool { requests_per_pod: 1, concurrency: 2 }, callers: 1, pause_ms: 4000, idle_seconds: 1, needs: Needs::OwnPod },
+    Workload { name: "once", kind: Kind::OnceOnly { concurrency: 2 }, callers: 2, pause_ms: 6000, idle_seconds: 5, needs: Needs::Nothing },
 ];
 
 /// One call, as its caller saw it.
@@ -74,15 +101,27 @@ impl Workload {
         let (name, ip, port) = (self.name, collector.address.ip(), collector.address.port());
         let source = include_str!("function.py");
         let code = format!("{source}\nNAME, VERSION, COLLECTOR = {name:?}, {version}, ('{ip}', {port})\n");
-        let spec = json!({"code": code, "idletimeout": self.idle_seconds});
+        let mut spec = json!({"code": code, "idletimeout": self.idle_seconds});
+        if self.needs != Needs::Nothing {
+            let at_start = (self.needs == Needs::OwnPod).then(|| json!({"name": "PYTHONHASHSEED", "value": "1"}));
+            spec["env"] = [json!({"name": "OWNER", "value": name})].into_iter().chain(at_start).collect();
+            spec["resources"] = json!({"limits": {"memory": format!("{OWN_MEBIBYTES}Mi")}});
+        }
         let limits = match self.kind {
             Kind::Pool { requests_per_pod, concurrency } => {
                 json!({"requestsPerPod": requests_per_pod, "concurrency": concurrency})
             }
             Kind::OnceOnly { concurrency } => json!({"onceOnly": true, "concurrency": concurrency}),
             Kind::Deployed => return newdeploy(name, json!({"MinScale": 1}), spec),
+            Kind::Hybrid => return hybrid(name, json!({"TargetInFlight": 1, "MaxScale": 2}), spec),
         };
         function(name, merged(spec, limits))
+    }
+
+    /// Whether the answer came from code that was loaded with the function's own variable and memory limit.
+    pub fn was_fitted(&self, answer: &Value) -> bool {
+        let own = self.needs != Needs::Nothing;
+        answer["loaded"] == if own { json!([self.name, OWN_MEBIBYTES]) } else { json!(["", POOL_MEBIBYTES]) }
     }
 
     /// Makes one call at a time until `done`. Every other caller keeps its connection.

@@ -52,6 +52,10 @@ pub fn newdeploy(name: &str, scale: Value, spec: Value) -> Value {
     function(name, executed_by("newdeploy", scale, spec))
 }
 
+pub fn hybrid(name: &str, scale: Value, spec: Value) -> Value {
+    function(name, executed_by("hybrid", scale, spec))
+}
+
 /// By default [`probe_container`], with a short timeout: a deleted pod lingers for that long.
 pub fn container_function(name: &str, scale: Value, spec: Value) -> Value {
     let defaults = json!({"podspec": {"containers": [probe_container(json!({}))]}, "functionTimeout": 5});

@@ -241,7 +241,7 @@ spec:
         path: phase
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.phase
-      - description: Ready, FieldsSupported and, for newdeploy and container, Scalable.
+      - description: Ready, FieldsSupported and, with a Deployment, Scalable.
         displayName: Conditions
         path: conditions
         x-descriptors:
@@ -793,8 +793,15 @@ spec:
           verbs:
           - list
           - watch
+          - create
           - patch
           - delete
+        - apiGroups:
+          - ''
+          resources:
+          - pods/resize
+          verbs:
+          - patch
         - apiGroups:
           - ''
           resources:

@@ -329,7 +329,7 @@ properties:
           path: phase
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.phase
-        - description: Ready, FieldsSupported and, for newdeploy and container, Scalable.
+        - description: Ready, FieldsSupported and, with a Deployment, Scalable.
           displayName: Conditions
           path: conditions
           x-descriptors:

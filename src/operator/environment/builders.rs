@@ -10,7 +10,6 @@ use crate::{
     api::{Environment, FunctionServiceRecord, function::Executor, labels},
     operator::{
         action::{hash, owned_metadata, owner_reference},
-        ledger::Member,
         pod::template::{self, Template, shared_name},
         world::World,
     },
@@ -58,16 +57,16 @@ pub fn network_policy(environment: &Environment, world: &World) -> Value {
 }
 
 /// The labels and the owner change together: relabelling alone would leave a pod with no owner.
-pub fn relabel(record: &FunctionServiceRecord, pod: &Member) -> Value {
+pub fn claimed_metadata(record: &FunctionServiceRecord, revision: &str) -> Value {
     let key = Key::of(&record.metadata);
-    json!({"metadata": {"ownerReferences": [owner_reference(record)], "labels": {
+    json!({"ownerReferences": [owner_reference(record)], "labels": {
         labels::MANAGED: "false",
         labels::SERVED: "true",
         labels::FUNCTION_NAME: labels::label_value(&key.name),
         labels::FUNCTION_NAMESPACE: key.namespace,
-        labels::FUNCTION_UID: pod.function,
-        labels::REVISION: pod.revision,
-    }}})
+        labels::FUNCTION_UID: record.spec.function_uid,
+        labels::REVISION: revision,
+    }})
 }
 
 /// What a pod of this template lacks of its labels and annotations, if anything.

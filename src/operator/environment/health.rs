@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 
+use super::size::Size;
 use crate::{
     api::{
         Environment,
@@ -97,7 +98,7 @@ pub fn write_status(
     pools: &[Pool],
     newest: Result<String, Problem>,
     refusal: Option<Problem>,
-    wanted_pods: u32,
+    wanted: Size,
     now: Timestamp,
 ) {
     let (old, size) = (environment.status.as_ref(), environment.spec.pool_size());
@@ -142,7 +143,8 @@ pub fn write_status(
         observed_generation: environment.metadata.generation.unwrap_or_default(),
         phase: Some(phase),
         ready_pods: pools.first().map_or(0, |active| active.ready),
-        wanted_pods,
+        wanted_pods: wanted.pods,
+        sizing: wanted.why,
         conditions: conditions.list,
     };
     step.status(environment, old, status, conditions.warnings);

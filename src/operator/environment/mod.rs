@@ -4,7 +4,9 @@
 //! old one is deleted, so a template that cannot start harms no function.
 
 mod builders;
+pub mod forecast;
 mod health;
+mod size;
 mod sizing;
 #[cfg(test)]
 mod tests;
@@ -13,7 +15,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use serde_json::json;
 
+pub use self::builders::claimed_metadata;
 use self::health::Pool;
 use super::{
     action::{Action, Machine, MachineId, Step, Target},
@@ -22,10 +26,7 @@ use super::{
     pod::template::Template,
     world::{World, owned_by},
 };
-use crate::{
-    api::{Environment, labels},
-    support::kubernetes::{label, uid},
-};
+use crate::{api::Environment, support::kubernetes::uid};
 
 pub struct EnvironmentMachine;
 
@@ -37,9 +38,9 @@ fn replica_sets(environment: &Environment, world: &World) -> Vec<Arc<ReplicaSet>
     sets
 }
 
-/// The runtime hash of the pool that functions claim from.
-pub fn active_runtime(environment: &Environment, world: &World) -> Option<String> {
-    replica_sets(environment, world).first().map(|set| label(&set.metadata, labels::RUNTIME).to_owned())
+/// The pool that functions claim from.
+pub fn active_pool(environment: &Environment, world: &World) -> Option<Arc<ReplicaSet>> {
+    replica_sets(environment, world).into_iter().next()
 }
 
 impl Machine for EnvironmentMachine {
@@ -71,7 +72,10 @@ impl Machine for EnvironmentMachine {
             update_metadata(&mut step, &view, template, world);
         }
         let pools: Vec<Pool> = sets.into_iter().map(|set| Pool::observe(&mut step, set, &view, now)).collect();
-        let wanted = sizing::resize(&mut step, environment, &pools, newest.as_deref().ok(), &view, now);
+        let current = pools.first().map_or(0, |active| active.replicas);
+        let size = size::choose(&mut step, environment, current, &view, world, now);
+        let pods = sizing::resize(&mut step, environment, size.pods, &pools, newest.as_deref().ok(), &view, now);
+        let wanted = size.explain(environment, pods);
         let refusal = world.refusal(&environment.metadata);
         health::write_status(&mut step, environment, &pools, newest, refusal, wanted, now);
         step
@@ -84,7 +88,9 @@ fn hand_over(step: &mut Step, view: &PoolView, world: &World) {
         let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
         let record = function.as_ref().and_then(|name| world.records.get(&pod.facts.key.sibling(name)));
         match record.filter(|record| *record.spec.function_uid == *pod.function) {
-            Some(record) => step.push(Action::Patch(target, builders::relabel(&record, pod))),
+            Some(record) => {
+                step.push(Action::Patch(target, json!({"metadata": claimed_metadata(&record, &pod.revision)})))
+            }
             None if function.is_none() => step.push(Action::Delete(target)),
             // The Function machine is about to make the record.
             None => step.again_in(std::time::Duration::from_millis(100)),

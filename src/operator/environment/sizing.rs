@@ -12,14 +12,12 @@ use crate::{
     api::Environment,
     operator::{
         action::Step,
-        ledger::{Command, PoolView},
+        ledger::{Command, MAX_GROWTH, PoolView},
         pod::facts::Origin,
     },
     support::kubernetes::uid,
 };
 
-/// The most that waiting calls grow a pool to. More pods at once would only slow each other's start.
-const MAX_GROWTH: u32 = 20;
 /// How long a grown pool stays so after the last wait.
 const HOLD: Duration = Duration::from_secs(5);
 const SETTLE: Duration = Duration::from_millis(200);
@@ -28,12 +26,13 @@ const SETTLE: Duration = Duration::from_millis(200);
 pub fn resize(
     step: &mut Step,
     environment: &Environment,
+    size: u32,
     pools: &[Pool],
     newest: Option<&str>,
     view: &PoolView,
     now: Timestamp,
 ) -> u32 {
-    let size = environment.spec.pool_size();
+    let growth = environment.spec.pool.map_or(MAX_GROWTH, |range| range.max.min(MAX_GROWTH));
     let named = view.pods.iter().filter_map(|(pod, _)| match &pod.facts.origin {
         Origin::Pool { pool, .. } => Some(pool),
         _ => None,
@@ -53,13 +52,15 @@ pub fn resize(
             }
             continue;
         }
-        let wanted = if active { size.max(view.short.min(MAX_GROWTH)) } else { size.max(1) };
+        let wanted = if active { size.max(view.short.min(growth)) } else { size.max(1) };
         let may_shrink = |step: &mut Step| {
             !active || (view.short == 0 && view.last_short.is_none_or(|at| step.elapsed(at, HOLD, now)))
         };
         if wanted < pool.replicas && may_shrink(step) {
             paused.insert(pool.name.clone());
-            if paused_at.is_some_and(|at| step.elapsed(at, SETTLE, now)) && pool.claimed == 0 {
+            // A new leader cannot know when the last one relabelled.
+            let last_relabel = view.last_left.unwrap_or(view.active_since);
+            if paused_at.is_some() && pool.claimed == 0 && step.elapsed(last_relabel, SETTLE, now) {
                 step.scale(&*pool.set, wanted);
             }
         } else if wanted > pool.replicas {

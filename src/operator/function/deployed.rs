@@ -1,13 +1,15 @@
 //! Runs a function as a Deployment. The operator owns the step between zero and running, and the HPA all the rest: it
-//! leaves a Deployment at zero alone, and the operator never changes one that runs except to zero.
+//! leaves a Deployment at zero alone, and the operator never changes one that runs except to zero. With
+//! `TargetInFlight` there is no HPA, and the operator does it all.
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler};
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
-use super::{Outlook, resolve::Dedicated, workload};
+use super::{Outlook, hybrid, replicas as in_flight, resolve::Dedicated, workload};
 use crate::{
     api::{
         Function,
@@ -29,12 +31,15 @@ use crate::{
 
 const RECHECK: Duration = Duration::from_secs(1);
 
+/// If it does not run, it starts with at least `first` pods.
 pub fn run(
     step: &mut Step,
     function: &Function,
     dedicated: Dedicated,
+    first: u32,
     view: &FunctionView,
     world: &World,
+    now: Timestamp,
 ) -> Result<Outlook, Problem> {
     let Dedicated { template, revision, code } = dedicated;
     let (strategy, key) =
@@ -51,7 +56,12 @@ pub fn run(
         }
     };
     let autoscaler = workload::autoscaler(function, &template)?;
-    let scalable = scalable(function, &autoscaler, &template, world.autoscalers.get(&key).as_deref());
+    let (follows_load, live_autoscaler) = (strategy.target_in_flight > 0, world.autoscalers.get(&key));
+    let scalable = if follows_load {
+        Verdict::Good
+    } else {
+        scalable(function, &autoscaler, &template, live_autoscaler.as_deref())
+    };
 
     let live = world.deployments.get(&key);
     let succeeds_another =
@@ -59,7 +69,7 @@ pub fn run(
     // A Deployment that someone has deleted comes back running, if it was.
     let eager =
         live.is_none() && (strategy.eager_creation || view.members.iter().any(|pod| pod.stage == Stage::Serving));
-    let least = strategy.min_scale.max((view.in_demand || succeeds_another || eager).into());
+    let least = strategy.min_scale.max(first).max((view.in_demand || succeeds_another || eager).into());
     // The kubelet backs off if a pod comes before its ConfigMap.
     if code.is_none_or(|code| step.ensure(&world.own_config_maps, workload::code(function, &revision, &code))) {
         // Within a revision the template is left as it is, so neither a label nor a new operator restarts a pod.
@@ -69,7 +79,19 @@ pub fn run(
         }
     }
     let mut complete = step.ensure(&world.services, workload::service(function, &template));
-    complete &= step.ensure(&world.autoscalers, autoscaler);
+    if follows_load {
+        live_autoscaler.iter().for_each(|autoscaler| step.delete(&**autoscaler));
+    } else {
+        complete &= step.ensure(&world.autoscalers, autoscaler);
+    }
+    let mut count = live.as_deref().map_or(0, replicas);
+    // One authority at a time: not until the HPA has gone.
+    if let Some(live) = live.as_deref().filter(|_| follows_load && count > 0 && live_autoscaler.is_none()) {
+        count = in_flight::wanted(step, count, strategy, view, now);
+        if count != replicas(live) {
+            step.scale(live, count);
+        }
+    }
     if function.spec.executor() == Executor::Container {
         step.ensure(&world.network_policies, workload::network_policy(function, world));
     }
@@ -95,25 +117,28 @@ pub fn run(
     };
     let running =
         live.is_some_and(|live| replicas(&live) > 0) && view.members.iter().all(|pod| pod.stage != Stage::Draining);
-    Ok(Outlook {
-        plan: Plan::Deployed(DeployedPlan { revision: revision.clone(), via_service }),
-        awaited_pods: strategy.min_scale.max((strategy.eager_creation && running).into()),
-        revision,
-        supply,
-        scalable: Some(scalable),
-        build: None,
-    })
+    let plan = Plan::Deployed(DeployedPlan { revision: revision.clone(), via_service, follows_load });
+    let mut outlook = Outlook::new(function.spec.executor(), plan, revision, supply);
+    outlook.awaited_pods = strategy.min_scale.max((strategy.eager_creation && running).into());
+    outlook.scalable = Some(scalable);
+    if follows_load {
+        outlook.decisions.replicas = in_flight::explain(count, strategy);
+    }
+    Ok(outlook)
 }
 
 /// A lazy function that no longer resolves, or whose update is refused, is not woken, but still goes to zero when idle.
 pub fn wind_down(step: &mut Step, function: &Function, view: &FunctionView, world: &World) {
+    if function.spec.is_hybrid() {
+        return wind_down(step, &hybrid::as_deployed(function), view, world);
+    }
     let live = world.deployments.get(&Key::of(&function.metadata).sibling(&workload::own_name(function)));
     if let Some(live) = live.filter(|_| function.spec.strategy().min_scale == 0) {
         scale(step, function, &live, 0, view, label(&live.metadata, labels::REVISION), true);
     }
 }
 
-fn replicas(deployment: &Deployment) -> u32 {
+pub fn replicas(deployment: &Deployment) -> u32 {
     deployment.spec.as_ref().and_then(|spec| spec.replicas).map_or(1, i32::unsigned_abs)
 }
 
@@ -194,8 +219,8 @@ fn scalable(
 }
 
 /// Deletes what an earlier executor or revision has left, once no call can need it.
-pub fn prune(step: &mut Step, function: &Function, revision: &str, view: &FunctionView, world: &World) {
-    let executor = function.spec.executor();
+pub fn prune(step: &mut Step, function: &Function, outlook: &Outlook, view: &FunctionView, world: &World) {
+    let (executor, revision) = (outlook.deployment.unwrap_or(outlook.executor), &*outlook.revision);
     let in_use = |pod: &&Member| {
         pod.facts.executor != Executor::Poolmgr && (pod.stage == Stage::Serving || (pod.published && !pod.drained))
     };
@@ -217,7 +242,8 @@ pub fn prune(step: &mut Step, function: &Function, revision: &str, view: &Functi
         && world.deployments.find(&owner).iter().any(|deployment| replicas(deployment) > 0);
     delete_if(step, &world.own_config_maps, &owner, &|meta| {
         let holds = label(meta, labels::REVISION);
-        !rolling && holds != revision && view.members.iter().all(|pod| pod.revision != holds || pod.facts.terminating)
+        let held = |pod: &Member| !pod.is_pooled() && pod.revision == holds && !pod.facts.terminating;
+        !rolling && (holds != revision || former(meta)) && !view.members.iter().any(held)
     });
 }
 

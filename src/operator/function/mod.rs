@@ -1,9 +1,13 @@
 //! The Function state machine: it resolves a Function to a revision, owns its record, and sums up its health.
 
 mod deployed;
+mod hybrid;
 mod identity;
+mod pooled;
+mod replicas;
 mod resolve;
 mod status;
+mod variables;
 mod workload;
 
 use std::net::SocketAddr;
@@ -11,7 +15,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::resolve::{Pooled, Resolved, Unresolved};
+use self::resolve::{Resolved, Unresolved};
 pub use self::{
     deployed::pods_refused,
     resolve::{references, sources},
@@ -20,11 +24,16 @@ use super::{
     action::{Action, Machine, MachineId, Step, owned_metadata},
     cache::Cache,
     conditions::Verdict,
-    ledger::{Command, Plan, PoolPlan},
+    ledger::{Command, Plan},
     world::World,
 };
 use crate::{
-    api::{Function, FunctionServiceRecord, common::Problem, function::Executor, record::FunctionServiceRecordSpec},
+    api::{
+        Function, FunctionServiceRecord,
+        common::Problem,
+        function::{Decisions, Executor},
+        record::FunctionServiceRecordSpec,
+    },
     support::kubernetes::{Key, uid},
 };
 
@@ -32,6 +41,11 @@ pub struct FunctionMachine;
 
 /// How a function that resolves is to get its pods, and whether it can.
 struct Outlook {
+    /// The one in force.
+    executor: Executor,
+    /// Another, whose Deployment is starting.
+    deployment: Option<Executor>,
+    decisions: Decisions,
     plan: Plan,
     revision: String,
     supply: Verdict,
@@ -43,12 +57,9 @@ struct Outlook {
 }
 
 impl Outlook {
-    fn without_pods(plan: Plan, supply: Verdict) -> Self {
-        Self { plan, revision: String::new(), supply, scalable: None, build: None, awaited_pods: 0 }
-    }
-
-    fn blocked(problem: Problem) -> Self {
-        Self::without_pods(Plan::Blocked(problem.reason.clone()), Verdict::Bad(problem))
+    fn new(executor: Executor, plan: Plan, revision: String, supply: Verdict) -> Self {
+        let (deployment, decisions, scalable, build, awaited_pods) = Default::default();
+        Self { executor, deployment, decisions, plan, revision, supply, scalable, build, awaited_pods }
     }
 }
 
@@ -78,46 +89,42 @@ impl Machine for FunctionMachine {
         }
         let Some(view) = world.ledger.lock().function(id, now) else { return step };
         identity::revoke(&mut step, function, &view, world);
+        // A hybrid function that no longer resolves stays where it is.
+        let stays = record.as_ref().filter(|record| record.spec.hybrid && function.spec.is_hybrid());
+        let executor = stays.map_or(function.spec.executor(), |record| record.spec.executor);
+        let without_pods = |plan, supply| Outlook::new(executor, plan, String::new(), supply);
+        let blocked = |problem: Problem| without_pods(Plan::Blocked(problem.reason.clone()), Verdict::Bad(problem));
         let outlook = match resolve::resolve(function, world) {
-            Ok((Resolved::Pooled(pooled), build)) => Outlook { build, ..pool_outlook(function, pooled) },
-            Ok((Resolved::Dedicated(dedicated), build)) => Outlook {
-                build,
-                ..deployed::run(&mut step, function, dedicated, &view, world).unwrap_or_else(Outlook::blocked)
-            },
+            Ok((resolved, build)) => {
+                let (step, record) = (&mut step, record.as_deref());
+                let outlook = match resolved {
+                    Resolved::Pooled(pooled) => pooled::run(step, function, pooled, &view, record, now),
+                    Resolved::Dedicated(dedicated) => {
+                        deployed::run(step, function, dedicated, 0, &view, world, now).unwrap_or_else(blocked)
+                    }
+                    Resolved::Hybrid(pooled, dedicated) => {
+                        hybrid::run(step, function, (pooled, dedicated), &view, record, world, now)
+                    }
+                };
+                Outlook { build, ..outlook }
+            }
             Err(Unresolved::Unread(sources)) => {
                 step.actions.extend(sources.into_iter().map(Action::Read));
                 return step;
             }
-            Err(Unresolved::Pending(problem)) => Outlook::without_pods(Plan::Unknown, Verdict::Pending(problem)),
-            Err(Unresolved::Blocked(problem)) => Outlook::blocked(problem),
+            Err(Unresolved::Pending(problem)) => without_pods(Plan::Unknown, Verdict::Pending(problem)),
+            Err(Unresolved::Blocked(problem)) => blocked(problem),
         };
         // First, so that a Deployment's pods find the plan in place.
         step.actions.insert(0, Action::Ledger(Command::Plan(id.into(), outlook.plan.clone())));
         if outlook.revision.is_empty() {
             deployed::wind_down(&mut step, function, &view, world);
         } else {
-            deployed::prune(&mut step, function, &outlook.revision, &view, world);
+            deployed::prune(&mut step, function, &outlook, &view, world);
         }
         let settled = step.ensure(&world.records, record_manifest(function, &outlook, record.as_deref(), world));
         status::write(&mut step, function, outlook, record.as_deref().filter(|_| settled), world, now);
         step
-    }
-}
-
-fn pool_outlook(function: &Function, Pooled { environment, runtime, assignment }: Pooled) -> Outlook {
-    Outlook {
-        revision: assignment.claim.revision.clone(),
-        supply: resolve::supply(&environment),
-        scalable: None,
-        build: None,
-        awaited_pods: function.spec.provisioned(),
-        plan: Plan::Pool(PoolPlan {
-            environment: uid(&environment.metadata).into(),
-            runtime,
-            assignment: assignment.into(),
-            max_pods: function.spec.max_pods(),
-            min_pods: function.spec.provisioned(),
-        }),
     }
 }
 
@@ -128,7 +135,7 @@ fn record_manifest(
     world: &World,
 ) -> Value {
     let (meta, spec) = (&function.metadata, &function.spec);
-    let pooled = spec.executor() == Executor::Poolmgr;
+    let pooled = outlook.executor == Executor::Poolmgr;
     let function_generation = meta.generation.unwrap_or_default();
     // The Function's resource version changes with its status, so following it would never settle.
     let seen = record.map(|record| &record.spec).filter(|seen| seen.function_generation == function_generation);
@@ -137,7 +144,8 @@ fn record_manifest(
         function_uid: uid(meta).to_owned(),
         function_generation,
         function_resource_version: version.unwrap_or_default(),
-        executor: spec.executor(),
+        executor: outlook.executor,
+        hybrid: spec.is_hybrid(),
         revision: outlook.revision.clone(),
         obstacle: if let Verdict::Bad(problem) = &outlook.supply {
             problem.reason.clone()
@@ -147,7 +155,7 @@ fn record_manifest(
         via_service: match &outlook.plan {
             Plan::Deployed(plan) => plan.via_service,
             Plan::Pool(_) => false,
-            Plan::Unknown | Plan::Blocked(_) => record.is_some_and(|record| record.spec.via_service),
+            Plan::Unknown | Plan::Blocked(_) => !pooled && record.is_some_and(|record| record.spec.via_service),
         },
         requests_per_pod: if pooled { spec.slots_per_pod() } else { 0 },
         concurrency: spec.max_pods(),

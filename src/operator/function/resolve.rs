@@ -8,9 +8,10 @@ use std::{
     sync::Arc,
 };
 
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::json;
 
-use super::workload::code_name;
+use super::{hybrid, pooled, variables, workload::code_name};
 use crate::{
     api::{
         Environment, Function,
@@ -22,17 +23,18 @@ use crate::{
     },
     operator::{
         conditions::Verdict,
-        environment::active_runtime,
+        environment::active_pool,
+        ledger::Fit,
         package::{self, Supply},
         pod::{dedicated::MOUNTED_CODE, policy::keep_keys_private, template::Template},
         sources::{Content, Lookup, Source, SourceKind, Unavailable, not_found, require},
         world::{World, term},
     },
     protocol::fetcher::{Assignment, Blob, Claim, Code, File, Login, MAX_FILE_BYTES},
-    support::kubernetes::{Key, uid},
+    support::kubernetes::{Key, label, uid},
 };
 
-type Contents = BTreeMap<Source, Content>;
+pub type Contents = BTreeMap<Source, Content>;
 
 /// The Package's part: while its newest source is being built or does not build, the function runs the last good one.
 #[derive(Default)]
@@ -46,6 +48,8 @@ struct Supplied {
 pub enum Resolved {
     Pooled(Pooled),
     Dedicated(Dedicated),
+    /// Both have the same revision.
+    Hybrid(Pooled, Dedicated),
 }
 
 /// A function with a Deployment.
@@ -58,7 +62,10 @@ pub struct Dedicated {
 
 pub struct Pooled {
     pub environment: Arc<Environment>,
+    /// The active pool's hash and pod.
     pub runtime: String,
+    pub template: PodTemplateSpec,
+    pub fit: Fit,
     pub assignment: Assignment,
 }
 
@@ -90,15 +97,13 @@ fn named_sources(function: &Function) -> Vec<(Source, bool)> {
     let mut add = |kind, name: &str, optional: Option<bool>| {
         named.push((Source { kind, key: key.sibling(name) }, optional == Some(true)))
     };
-    if spec.executor() != Executor::Poolmgr {
-        for from in spec.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
-            from.secret_key_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
-            from.config_map_key_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
-        }
-        for from in spec.env_from.iter().flatten() {
-            from.secret_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
-            from.config_map_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
-        }
+    for from in spec.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
+        from.secret_key_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
+        from.config_map_key_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
+    }
+    for from in spec.env_from.iter().flatten() {
+        from.secret_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
+        from.config_map_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
     }
     named
 }
@@ -130,7 +135,7 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
     if spec.executor() == Executor::Container {
         let template = Template::of_container(function, world)?;
         let revision =
-            dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, world);
+            dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, None, world);
         return Ok((Resolved::Dedicated(Dedicated { template, revision, code: None }), None));
     }
     let environment_key = key.sibling(&spec.environment.name);
@@ -138,7 +143,7 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
         world.environments.get(&environment_key).ok_or_else(|| not_found("Environment", &environment_key))?;
     let Supplied { code, archive, pull_secrets, caveat } = code(function, world)?;
     let logins = logins(&key, &pull_secrets, world)?;
-    let mut assignment = Assignment {
+    let assignment = Assignment {
         claim: Claim {
             function: uid(&function.metadata).into(),
             namespace: key.namespace,
@@ -152,13 +157,26 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
         ..Assignment::default()
     };
     let contents = contents(function, world)?;
-    if spec.executor() == Executor::Poolmgr {
-        assignment.logins = logins.into_iter().map(|(_, _, content)| Login::Inline(content)).collect();
-        return Ok((Resolved::Pooled(pooled(function, environment, assignment, &contents, world)?), caveat));
-    }
-    let mut dedicated = newdeploy(function, &environment, assignment, &logins, &contents, world)?;
-    archive.into_iter().for_each(|id| dedicated.template.annotations[labels::ARCHIVE] = json!(id));
-    Ok((Resolved::Dedicated(dedicated), caveat))
+    let on_pool = || {
+        let logins = logins.iter().map(|(_, _, content)| Login::Inline(content.clone())).collect();
+        pooled(function, environment.clone(), Assignment { logins, ..assignment.clone() }, &contents, world)
+    };
+    let deployed = |function, also| {
+        let mut dedicated = newdeploy(function, &environment, assignment.clone(), &logins, &contents, also, world)?;
+        archive.iter().for_each(|id| dedicated.template.annotations[labels::ARCHIVE] = json!(id));
+        Ok::<_, Problem>(dedicated)
+    };
+    let resolved = match spec.executor() {
+        _ if spec.is_hybrid() => {
+            let (mut pooled, twin) = (on_pool()?, hybrid::as_deployed(function));
+            let dedicated = deployed(&twin, Some(&pooled.assignment.claim.revision))?;
+            pooled.assignment.claim.revision.clone_from(&dedicated.revision);
+            Resolved::Hybrid(pooled, dedicated)
+        }
+        Executor::Poolmgr => Resolved::Pooled(on_pool()?),
+        _ => Resolved::Dedicated(deployed(function, None)?),
+    };
+    Ok((resolved, caveat))
 }
 
 fn pooled(
@@ -168,18 +186,28 @@ fn pooled(
     contents: &Contents,
     world: &World,
 ) -> Result<Pooled, Unresolved> {
-    let runtime = active_runtime(&environment, world).ok_or_else(|| match supply(&environment) {
+    let pool = active_pool(&environment, world).ok_or_else(|| match supply(&environment) {
         Verdict::Bad(problem) => Unresolved::Blocked(problem),
         _ => Unresolved::Pending(filling(&environment)),
     })?;
+    let runtime = label(&pool.metadata, labels::RUNTIME).to_owned();
+    let template = pool.spec.as_ref().and_then(|spec| spec.template.clone()).unwrap_or_default();
+    let container = template.spec.as_ref().and_then(|spec| spec.containers.first().cloned()).unwrap_or_default();
+    let fixed: Vec<_> = container.env.iter().flatten().map(|variable| &*variable.name).collect();
+    assignment.env = variables::resolve(function, contents, &fixed)?;
+    let fit;
+    (fit, assignment.memory_limit) = pooled::fit(function, &container, assignment.interface, &assignment.env);
     assignment.secrets = files(function, SourceKind::Secret, contents)?;
     assignment.configs = files(function, SourceKind::ConfigMap, contents)?;
     let Assignment { code, entry_point, interface, keep_archive, secrets, configs, .. } = &assignment;
-    let identity =
+    let mut identity =
         json!([runtime, code, entry_point, interface, keep_archive, secrets, configs, function.spec.once_only]);
+    if fit != Fit::AsItIs || !assignment.env.is_empty() {
+        identity = json!([identity, function.spec.resources.requirements(), assignment.env]);
+    }
     assignment.claim.revision = world.settings.sign(&identity);
     assignment.timeout_seconds = function.spec.specialization_seconds();
-    Ok(Pooled { environment, runtime, assignment })
+    Ok(Pooled { environment, runtime, template, fit, assignment })
 }
 
 fn newdeploy(
@@ -188,6 +216,7 @@ fn newdeploy(
     mut assignment: Assignment,
     logins: &[PullSecret],
     contents: &Contents,
+    pool_revision: Option<&str>,
     world: &World,
 ) -> Result<Dedicated, Problem> {
     let invalid = |problem| {
@@ -200,7 +229,7 @@ fn newdeploy(
     [SourceKind::Secret, SourceKind::ConfigMap]
         .into_iter()
         .try_for_each(|kind| files(function, kind, contents).map(drop))?;
-    let revision = dedicated_revision(function, &template, &assignment, contents, world);
+    let revision = dedicated_revision(function, &template, &assignment, contents, pool_revision, world);
     assignment.claim.revision.clone_from(&revision);
     let code = if let Code::Inline(code) = &assignment.code { Some(code.clone()) } else { None };
     if code.is_some() {
@@ -215,6 +244,7 @@ fn dedicated_revision(
     template: &Template,
     assignment: &Assignment,
     contents: &Contents,
+    pool_revision: Option<&str>,
     world: &World,
 ) -> String {
     let (spec, namespace) = (&function.spec, Key::of(&function.metadata).namespace);
@@ -231,6 +261,7 @@ fn dedicated_revision(
         folders
     ]);
     let identity = json!([pod, code, entry_point, interface, keep_archive, contents]);
+    let identity = pool_revision.map_or(identity.clone(), |revision| json!([identity, revision]));
     // Here they only name the pull secrets, which the pod mounts.
     world.settings.sign(&if assignment.logins.is_empty() { identity } else { json!([identity, assignment.logins]) })
 }
@@ -289,7 +320,11 @@ fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> 
     if !unread.is_empty() {
         return Err(Unresolved::Unread(unread));
     }
-    let mounted = mounts(function).filter_map(|(source, _)| found.get(&source)).flat_map(|content| content.iter());
+    // A pool pod is sent its variables too.
+    let all = named_sources(function).into_iter().map(|(source, _)| source);
+    let sent =
+        all.take(if function.spec.executor() == Executor::Poolmgr { usize::MAX } else { mounts(function).count() });
+    let mounted = sent.filter_map(|source| found.get(&source)).flat_map(|content| content.iter());
     let bytes: usize = mounted.map(|(name, value)| name.len() + value.0.len() + 300).sum();
     if bytes > MAX_FILE_BYTES {
         let message =

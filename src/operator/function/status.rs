@@ -70,7 +70,9 @@ pub fn write(
         }
     };
     let steady = |type_, verdict| match verdict {
-        Verdict::Bad(problem) if problem.reason == "PodRefused" => Verdict::Bad(conditions.steady(type_, problem)),
+        Verdict::Bad(problem) if ["PodRefused", "Unschedulable"].contains(&&*problem.reason) => {
+            Verdict::Bad(conditions.steady(type_, problem))
+        }
         Verdict::Pending(problem) if problem.reason == "NoMetrics" => {
             Verdict::Pending(conditions.steady(type_, problem))
         }
@@ -84,7 +86,8 @@ pub fn write(
     let status = FunctionStatus {
         observed_generation: meta.generation.unwrap_or_default(),
         phase: Some(phase),
-        executor: Some(spec.executor()),
+        executor: Some(outlook.executor),
+        decisions: Some(outlook.decisions).filter(|decisions| *decisions != Default::default()),
         provisioned_ready: count(current).min(spec.provisioned()),
         provisioned_target: spec.provisioned(),
         provisioned_spec_target: spec.provisioned_concurrency.as_ref().map_or(0, |provisioned| provisioned.target),

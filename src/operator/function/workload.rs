@@ -112,8 +112,8 @@ pub fn autoscaler(function: &Function, template: &Template) -> Result<Value, Pro
     }
     let mut spec = json!({
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": own_name(function)},
-        "minReplicas": strategy.min_scale.max(1),
-        "maxReplicas": strategy.max_scale.max(strategy.min_scale).max(1),
+        "minReplicas": strategy.fewest_running(),
+        "maxReplicas": strategy.most(),
         "metrics": metrics,
     });
     if let Some(behavior) = &strategy.hpa_behavior {

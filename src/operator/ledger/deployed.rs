@@ -46,7 +46,10 @@ impl Ledger {
         let Some(pod) = self.pods.get_mut(uid).filter(news) else { return };
         pod.problem = Some(problem.clone());
         let (function, revision) = (pod.function.clone(), pod.revision.clone());
-        self.set_back(&function, &revision, problem, now);
+        // While a hybrid function's Deployment starts, its troubles are not the pool's.
+        if !self.functions.get(&function).is_some_and(|it| matches!(&it.plan, Plan::Pool(plan) if plan.hybrid)) {
+            self.set_back(&function, &revision, problem, now);
+        }
         self.effects.extend(self.functions.get(&function).map(|it| Effect::Wake(MachineId::Record, it.key.clone())));
         self.supply(&function, now);
     }

@@ -5,6 +5,8 @@
 //! records and what fetchers and routers say when they reconnect.
 
 mod deployed;
+mod fitting;
+mod load;
 mod pods;
 mod routers;
 mod routes;
@@ -20,9 +22,14 @@ use std::{
 
 use jiff::Timestamp;
 
-pub use self::pods::{Member, Stage};
-use self::{routers::Routers, routes::Routes};
-use super::action::MachineId;
+use self::{fitting::Fitted, routers::Routers, routes::Routes};
+pub use self::{
+    fitting::{Awaits, Fit},
+    load::{FALL, Load, SUSTAINED},
+    pods::{Member, Stage},
+    supply::MAX_GROWTH,
+};
+use super::{Forecast, action::MachineId};
 use crate::{
     api::common::Problem,
     protocol::{
@@ -56,6 +63,8 @@ pub enum Command {
     Retry(Uid),
     /// Unpublish the pod; with a problem, because of that.
     Retire(Uid, Option<Problem>),
+    /// The pod's new resources were accepted; or why it will not get them.
+    Resized(Uid, Option<String>),
     /// A Deployment's pod has taken too long to start.
     Overdue(Uid, Problem),
     /// The end of a failed pod's log, as it was read.
@@ -89,6 +98,8 @@ pub enum Plan {
 pub struct DeployedPlan {
     pub revision: String,
     pub via_service: bool,
+    /// Whether the number of calls in flight sets its scale.
+    pub follows_load: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +110,9 @@ pub struct PoolPlan {
     pub assignment: Arc<Assignment>,
     pub max_pods: u32,
     pub min_pods: u32,
+    pub fit: Fit,
+    /// Whether sustained load brings up a Deployment.
+    pub hybrid: bool,
 }
 
 impl Plan {
@@ -143,6 +157,8 @@ struct FunctionEntry {
     proven: String,
     setback: Option<Setback>,
     crashes: Option<Crashes>,
+    fitted: Option<Fitted>,
+    load: Load,
 }
 
 struct EnvironmentEntry {
@@ -152,7 +168,12 @@ struct EnvironmentEntry {
     /// Functions that wait for a generic pod. They take turns, so that one's burst does not starve another.
     waiting: VecDeque<Uid>,
     last_short: Option<Timestamp>,
+    /// When a pod last left a pool.
+    last_left: Option<Timestamp>,
     paused: HashMap<String, Timestamp>,
+    forecast: Forecast,
+    /// Claims that the forecast has counted, and that have no pod yet.
+    owed: u32,
 }
 
 #[derive(Default)]
@@ -179,6 +200,15 @@ pub struct FunctionView {
     pub load_failure: Option<(String, Problem)>,
     /// When a pod that no call waits for may be tried again.
     pub retry_at: Option<Timestamp>,
+    /// The revision in the plan.
+    pub planned: Option<String>,
+    /// Whether pool pods fit that, or why not, once that is known.
+    pub fits: Option<Result<(), String>>,
+    /// Pods that it lacks and the pool cannot give.
+    pub pods_to_make: u32,
+    pub load: Load,
+    /// Since when every router's reports have been coming, if they are.
+    pub all_heard_since: Option<Timestamp>,
 }
 
 /// One Environment, as its step sees it.
@@ -189,6 +219,7 @@ pub struct PoolView {
     /// Pods that functions are waiting for.
     pub short: u32,
     pub last_short: Option<Timestamp>,
+    pub last_left: Option<Timestamp>,
     pub paused: HashMap<String, Timestamp>,
     /// When this operator began to hear from fetchers.
     pub active_since: Timestamp,
@@ -212,6 +243,7 @@ impl Ledger {
             Command::Plan(function, plan) => self.set_plan(&function, plan, now),
             Command::Retry(function) => self.supply(&function, now),
             Command::Retire(pod, problem) => self.retire(&pod, problem, now),
+            Command::Resized(pod, refusal) => self.resized(&pod, refusal, now),
             Command::Overdue(pod, problem) => self.fail_deployed(&pod, problem, now),
             Command::Log(pod, tail) => {
                 self.pods.get_mut(&pod).into_iter().for_each(|pod| pod.log_tail = Some(tail.clone()))
@@ -237,6 +269,8 @@ impl Ledger {
             proven,
             setback: None,
             crashes: None,
+            fitted: None,
+            load: Load::default(),
         };
         self.functions.entry(uid.into()).or_insert(entry);
     }
@@ -248,8 +282,9 @@ impl Ledger {
     }
 
     pub fn add_environment(&mut self, uid: &str, key: Key) {
-        let (pods, waiting, last_short, paused) = Default::default();
-        self.environments.entry(uid.into()).or_insert(EnvironmentEntry { key, pods, waiting, last_short, paused });
+        let (pods, waiting, last_short, last_left, paused, forecast, owed) = Default::default();
+        let entry = EnvironmentEntry { key, pods, waiting, last_short, last_left, paused, forecast, owed };
+        self.environments.entry(uid.into()).or_insert(entry);
     }
 
     pub fn remove_environment(&mut self, uid: &str, now: Timestamp) {
@@ -276,7 +311,16 @@ impl Ledger {
             retry_at: self
                 .unattended_retry(function, now)
                 .or_else(|| function.crashes.as_ref().map(|it| it.rest_until).filter(|_| self.lacks_pods(function))),
+            planned: function.plan.revision().map(str::to_owned),
+            fits: function.fits(),
+            pods_to_make: if function.needs_tailored_pods(now) { self.shortfall(&uid.into(), now) } else { 0 },
+            load: function.load.clone(),
+            all_heard_since: self.all_heard_since(now),
         })
+    }
+
+    pub fn forecast(&self, environment: &str) -> Option<&Forecast> {
+        self.environments.get(environment).map(|environment| &environment.forecast)
     }
 
     pub fn pool(&self, uid: &str, now: Timestamp) -> PoolView {
@@ -285,11 +329,8 @@ impl Ledger {
         let pods = environment.pods.iter().filter_map(|pod| self.pods.get(pod));
         PoolView {
             pods: pods.map(|pod| (pod.clone(), claimant(pod))).collect(),
-            short: environment
-                .waiting
-                .iter()
-                .map(|function| self.shortfall(function, now))
-                .fold(0, u32::saturating_add),
+            short: self.short(environment, now),
+            last_left: environment.last_left,
             last_short: environment.last_short,
             paused: environment.paused.clone(),
             active_since: self.active_since.unwrap_or(now),

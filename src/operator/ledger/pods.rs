@@ -11,7 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Effect, FunctionEntry, Ledger};
+use super::{Awaits, Effect, FunctionEntry, Ledger};
 use crate::{
     api::{FunctionServiceRecord, common::Problem, function::Executor, record::EndpointState},
     operator::{
@@ -20,7 +20,7 @@ use crate::{
     },
     protocol::{
         Uid,
-        fetcher::{FetcherReport, PodState, RUNTIME_EXITED},
+        fetcher::{Abilities, FetcherReport, PodState, RUNTIME_EXITED},
         router::{Stages, ToRouter, function_id},
     },
 };
@@ -51,6 +51,9 @@ pub struct Member {
     pub published: bool,
     /// In a view: no router has a call on it, or will.
     pub drained: bool,
+    pub awaits: Awaits,
+    /// A generic pod whose time to become claimable is being measured.
+    pub(super) timed: bool,
     pub(super) drained_by: HashSet<Uid>,
     /// The fetcher's last word, while it is connected.
     pub(super) report: Option<FetcherReport>,
@@ -90,6 +93,15 @@ impl Member {
 
     pub(super) fn state(&self) -> Option<&PodState> {
         self.report.as_ref().map(|report| &report.state)
+    }
+
+    pub(super) fn abilities(&self) -> Abilities {
+        self.report.as_ref().map(|report| report.abilities).unwrap_or_default()
+    }
+
+    /// Whether a pool plan can count on it. A Deployment's pod may never start.
+    pub(super) fn is_here_or_coming(&self) -> bool {
+        self.stage == Stage::Serving || (self.stage == Stage::Loading && self.is_pooled())
     }
 
     /// Whether a call could be sent to it once it held code.
@@ -152,7 +164,8 @@ impl Ledger {
         if self.pods.get(&uid).is_some_and(|pod| pod.facts == facts) {
             return;
         }
-        self.leave_pool(&uid);
+        self.leave_pool(&uid, matches!(facts.origin, Origin::Claimed { .. }).then_some(now));
+        let timed = self.active_since != Some(now);
         let pod = self.pods.entry(uid.clone()).or_insert_with(|| {
             let (function, revision, problem, published, drained, drained_by, report, proven_ip) = Default::default();
             let (facts, stage, since, last_used) = (facts.clone(), Stage::Unclaimed, now, now);
@@ -167,6 +180,8 @@ impl Ledger {
                 log_tail: None,
                 published,
                 drained,
+                awaits: Awaits::Nothing,
+                timed,
                 drained_by,
                 report,
                 proven_ip,
@@ -180,7 +195,9 @@ impl Ledger {
                 own.map(|environment| environment.pods.insert(uid.clone()));
             }
             Origin::Claimed { function, revision } if pod.stage == Stage::Unclaimed => {
-                self.inherit(&uid, function, revision, now)
+                self.inherit(&uid, function, revision, now);
+                let tailored = self.pods.get_mut(&uid).filter(|_| facts.tailored);
+                tailored.into_iter().for_each(|pod| pod.awaits = Awaits::Readiness);
             }
             Origin::Claimed { .. } => {}
         }
@@ -189,21 +206,23 @@ impl Ledger {
 
     pub fn pod_gone(&mut self, uid: &Uid, now: Timestamp) {
         self.retire(uid, None, now);
-        self.leave_pool(uid);
+        self.leave_pool(uid, None);
         let Some(pod) = self.pods.remove(uid) else { return };
         if let Some(function) = self.functions.get_mut(&pod.function) {
             function.members.remove(uid);
             self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
-            self.effects.extend((!pod.is_pooled()).then(|| Effect::Wake(MachineId::Function, function.key.clone())));
+            let made_for_it = !pod.is_pooled() || pod.facts.tailored;
+            self.effects.extend(made_for_it.then(|| Effect::Wake(MachineId::Function, function.key.clone())));
             self.supply(&pod.function, now);
         }
     }
 
-    fn leave_pool(&mut self, uid: &Uid) {
+    fn leave_pool(&mut self, uid: &Uid, relabelled: Option<Timestamp>) {
         let environment = self.pods.get(uid).and_then(|pod| self.environments.get_mut(&pod.facts.environment));
         if let Some(environment) = environment
             && environment.pods.remove(uid)
         {
+            environment.last_left = relabelled.or(environment.last_left);
             self.effects.push(Effect::Wake(MachineId::Environment, environment.key.clone()));
         }
     }
@@ -218,7 +237,7 @@ impl Ledger {
     pub(super) fn bind(&mut self, uid: &Uid, function: &Uid, revision: &str, now: Timestamp) {
         let Some(pod) = self.pods.get_mut(uid) else { return };
         let before = std::mem::replace(&mut pod.function, function.clone());
-        pod.revision = revision.to_owned();
+        (pod.revision, pod.awaits) = (revision.to_owned(), Awaits::Nothing);
         pod.enter(Stage::Loading, now);
         self.functions.get_mut(&before).map(|entry| entry.members.remove(uid));
         let own = self.functions.get_mut(function).filter(|entry| entry.key.namespace == pod.facts.key.namespace);
@@ -244,8 +263,11 @@ impl Ledger {
                 }
             }
             // The assignment was lost with the last connection.
-            None if first && stage != Stage::Unclaimed && pod.is_pooled() => self.retire(uid, None, now),
-            _ => {}
+            None if first && stage != Stage::Unclaimed && pod.is_pooled() && pod.awaits == Awaits::Nothing => {
+                self.retire(uid, None, now)
+            }
+            None => {}
+            Some(_) => pod.awaits = Awaits::Nothing,
         }
         self.settle(uid, now);
     }
@@ -294,6 +316,7 @@ impl Ledger {
         let (facts, function) = (pod.facts.clone(), self.function_of(pod).map(|function| function.key.clone()));
         let environment = self.environments.get(&facts.environment).map(|environment| environment.key.clone());
         if pod.stage == Stage::Unclaimed {
+            self.time_replacement(uid, now);
             self.dispatch(&facts.environment, now);
         } else if function.is_some() && !pod.is_pooled() {
             self.settle_deployed(uid, now);
@@ -302,7 +325,7 @@ impl Ledger {
             self.retire(uid, None, now);
         } else {
             match turn(pod) {
-                Turn::Stay => {}
+                Turn::Stay => self.prepare(uid, now),
                 Turn::Serve => self.serve(uid, now),
                 Turn::Retire(problem) => self.retire(uid, problem, now),
             }
@@ -311,6 +334,13 @@ impl Ledger {
         if matches!(facts.origin, Origin::Pool { .. }) {
             self.effects.extend(environment.map(|key| Effect::WakeSoon(MachineId::Environment, key)));
         }
+    }
+
+    fn time_replacement(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.timed && pod.is_claimable()) else { return };
+        pod.timed = false;
+        let environment = self.environments.get_mut(&pod.facts.environment).filter(|it| it.pods.contains(uid));
+        environment.into_iter().for_each(|it| it.forecast.replaced(age(pod.since, now).as_secs_f64()));
     }
 
     pub(super) fn serve(&mut self, uid: &Uid, now: Timestamp) {
@@ -350,7 +380,7 @@ impl Ledger {
     pub(super) fn retire(&mut self, uid: &Uid, problem: Option<Problem>, now: Timestamp) {
         let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.stage != Stage::Unclaimed) else { return };
         let (was, id, revision) = (pod.stage, pod.function.clone(), pod.revision.clone());
-        let lived = age(pod.since, now);
+        let (lived, deployed) = (age(pod.since, now), !pod.is_pooled());
         // A router can notice a dead runtime before its fetcher does, and then the exit is the better explanation.
         if was != Stage::Draining
             || problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED && !pod.has_exited())
@@ -375,6 +405,7 @@ impl Ledger {
             self.set_back(&id, &revision, problem, now);
         }
         if was != Stage::Draining {
+            self.effects.extend(deployed.then(|| Effect::Wake(MachineId::Function, key.clone())));
             self.effects.push(Effect::Wake(MachineId::Record, key));
         }
         self.supply(&id, now);

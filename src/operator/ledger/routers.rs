@@ -1,10 +1,10 @@
 //! What routers want, use and know. A router that cannot be heard from is never taken to be idle.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{collections::HashMap, net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Effect, Ledger, Member, Stage};
+use super::{Effect, Ledger, Member, Plan, Stage};
 use crate::{
     api::common::Problem,
     operator::action::{MachineId, age},
@@ -15,6 +15,9 @@ use crate::{
     },
     support::kubernetes::Key,
 };
+
+/// How long a router may go without a report and still count as heard.
+const SILENCE: Duration = REPORT_PERIOD.saturating_mul(4);
 
 #[derive(Default)]
 pub(super) struct Routers {
@@ -29,6 +32,10 @@ pub(super) struct Routers {
 #[derive(Default)]
 struct Router {
     reported: Option<Timestamp>,
+    /// When its reports began, or resumed after a silence.
+    heard_since: Option<Timestamp>,
+    /// Calls in flight or waiting at its last report, by function.
+    load: HashMap<Uid, u32>,
     knows: HashMap<Uid, i64>,
 }
 
@@ -68,7 +75,24 @@ impl Ledger {
     }
 
     pub fn hears_every_router(&self, now: Timestamp) -> bool {
-        self.routers.heard_until(now).is_some_and(|heard| age(heard, now) < REPORT_PERIOD * 4)
+        self.routers.heard_until(now).is_some_and(|heard| age(heard, now) < SILENCE)
+    }
+
+    pub(super) fn all_heard_since(&self, now: Timestamp) -> Option<Timestamp> {
+        let since = self.routers.connected.values().filter_map(|router| router.heard_since).max();
+        since.filter(|_| self.hears_every_router(now))
+    }
+
+    /// Sums the routers' word on these functions, and wakes those that scale on it.
+    fn add_up_load(&mut self, functions: impl Iterator<Item = Uid>, now: Timestamp) {
+        for uid in functions {
+            let calls = self.routers.connected.values().filter_map(|router| router.load.get(&uid).copied());
+            let Some(function) = self.functions.get_mut(&uid) else { continue };
+            let news = function.load.set(calls.fold(0, u32::saturating_add), now);
+            if news && matches!(&function.plan, Plan::Deployed(plan) if plan.follows_load) {
+                self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
+            }
+        }
     }
 
     pub fn routers_know(&self, object: &Uid, generation: i64) -> bool {
@@ -106,8 +130,9 @@ impl Ledger {
         }
     }
 
-    pub fn router_left(&mut self, router: &Uid, _: Timestamp) {
-        self.routers.connected.remove(router);
+    pub fn router_left(&mut self, router: &Uid, now: Timestamp) {
+        let gone = self.routers.connected.remove(router);
+        self.add_up_load(gone.into_iter().flat_map(|gone| gone.load.into_keys()), now);
         self.functions.values_mut().for_each(|function| _ = function.demand.remove(router));
         self.wake_awaiting(self.routers.awaited.keys().cloned().collect());
     }
@@ -129,18 +154,23 @@ impl Ledger {
                 }
                 self.wake_awaiting(versions.into_iter().map(|(object, _)| object).collect());
             }
-            FromRouter::Report { used, drained } => {
-                entry.reported = Some(now);
+            FromRouter::Report { used, drained, load } => {
+                if entry.reported.replace(now).is_none_or(|last| age(last, now) >= SILENCE) {
+                    entry.heard_since = Some(now);
+                }
+                self.note_load(router, load, now);
                 for pod in used {
                     let function = self.pods.get_mut(&pod).map(|pod| {
                         pod.last_used = now;
                         pod.function.clone()
                     });
                     let function = function.or_else(|| self.named(&pod));
-                    function
-                        .and_then(|uid| self.functions.get_mut(&uid))
-                        .into_iter()
-                        .for_each(|function| function.last_active = now);
+                    let Some(function) = function.and_then(|uid| self.functions.get_mut(&uid)) else { continue };
+                    function.last_active = now;
+                    function.load.used(now);
+                    if function.load.is_sustained(now) && matches!(&function.plan, Plan::Pool(plan) if plan.hybrid) {
+                        self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
+                    }
                 }
                 for pod in drained {
                     let Some(pod) = self.pods.get_mut(&pod) else { continue };
@@ -158,6 +188,13 @@ impl Ledger {
                 }
             }
         }
+    }
+
+    fn note_load(&mut self, router: &Uid, load: Vec<(Uid, u32)>, now: Timestamp) {
+        let load: HashMap<_, _> = load.into_iter().filter_map(|(id, calls)| Some((self.named(&id)?, calls))).collect();
+        let Some(entry) = self.routers.connected.get_mut(router) else { return };
+        let before = std::mem::replace(&mut entry.load, load.clone());
+        self.add_up_load(before.into_keys().chain(load.into_keys()), now);
     }
 
     /// The UID of the function that a router means, if it is in the namespace that the router says.

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Crashes, Effect, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
+use super::{Crashes, Effect, EnvironmentEntry, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
 use crate::{
     api::common::Problem,
     operator::{
-        action::{MachineId, age},
+        action::{MachineId, age, clock_seconds},
         pod::facts::Origin,
     },
     protocol::{
@@ -24,12 +24,15 @@ const UNATTENDED: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// A pod that has served for this long was not doomed from the start.
 const STABLE: Duration = Duration::from_secs(60);
+/// The most that waiting calls grow a pool to. More pods at once would only slow each other's start.
+pub const MAX_GROWTH: u32 = 20;
 
 impl Ledger {
     pub(super) fn set_plan(&mut self, uid: &Uid, plan: Plan, now: Timestamp) {
         let Some(function) = self.functions.get_mut(uid).filter(|function| function.plan != plan) else { return };
         function.setback.take_if(|setback| plan.revision().is_some_and(|revision| revision != setback.revision));
         function.crashes.take_if(|_| plan.revision() != function.plan.revision());
+        function.fitted.take_if(|_| plan.revision() != function.plan.revision());
         function.plan = plan;
         self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
         function.members.clone().iter().for_each(|pod| self.settle(pod, now));
@@ -98,7 +101,7 @@ impl Ledger {
             .is_some_and(|it| it.problem.reason == "FetchFailed" && it.delay < LONGEST_REST / 2);
         let current = |pod: &Member| pod.revision == plan.assignment.claim.revision;
         let replacing = self.members(function).any(|pod| pod.stage == Stage::Serving && !current(pod));
-        let have = self.members(function).filter(|pod| pod.stage != Stage::Draining && current(pod)).count();
+        let have = self.members(function).filter(|pod| pod.is_here_or_coming() && current(pod)).count();
         plan.min_pods.max((replacing || refetch).into()).saturating_sub(count(have))
     }
 
@@ -123,15 +126,16 @@ impl Ledger {
         let pods = |test: &dyn Fn(&Member) -> bool| count(self.members(function).filter(|pod| test(pod)).count());
         let wanted = function.demand.values().copied().max().unwrap_or(0);
         let coming_or_here =
-            pods(&|pod| pod.stage == Stage::Serving || (pod.stage == Stage::Loading && pod.revision == *revision));
+            pods(&|pod| pod.stage == Stage::Serving || (pod.is_here_or_coming() && pod.revision == *revision));
         let needed = wanted.saturating_sub(coming_or_here).max(self.standing_need(function, plan, now));
-        let occupying = pods(&|pod| pod.revision == *revision && pod.occupies(self.routers.have_drained(pod)));
+        let occupying =
+            pods(&|pod| pod.is_pooled() && pod.revision == *revision && pod.occupies(self.routers.have_drained(pod)));
         let room = plan.max_pods.saturating_sub(occupying);
         // Until code has been seen to load, it gets one pod at a time, so that a burst cannot burn through the pool.
         let trusted = function.setback.is_none()
             && (function.proven == *revision
                 || pods(&|pod| pod.stage == Stage::Serving && pod.revision == *revision) > 0);
-        let trying = pods(&|pod| pod.stage == Stage::Loading && pod.revision == *revision);
+        let trying = pods(&|pod| pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == *revision);
         needed.min(room).min(if trusted { u32::MAX } else { 1_u32.saturating_sub(trying) })
     }
 
@@ -159,6 +163,9 @@ impl Ledger {
         if self.shortfall(function, now) == 0 {
             return;
         }
+        if let Some(entry) = self.functions.get(function).filter(|entry| entry.needs_tailored_pods(now)) {
+            return self.effects.push(Effect::Wake(MachineId::Function, entry.key.clone()));
+        }
         let Some(entry) = self.environments.get_mut(environment) else { return };
         if !entry.waiting.contains(function) {
             entry.waiting.push_back(function.clone());
@@ -172,28 +179,36 @@ impl Ledger {
 
     /// Hands the Environment's claimable pods to its waiting functions, one each in turn.
     pub(super) fn dispatch(&mut self, environment: &Uid, now: Timestamp) {
-        let mut unserved = Vec::new();
+        let (mut unserved, mut claims) = (Vec::new(), 0);
         while let Some(function) = self.environments.get_mut(environment).and_then(|entry| entry.waiting.pop_front()) {
-            let plan = match self.functions.get(&function).map(|entry| &entry.plan) {
+            let entry = self.functions.get(&function).filter(|entry| !entry.needs_tailored_pods(now));
+            let plan = match entry.map(|entry| &entry.plan) {
                 Some(Plan::Pool(plan)) if plan.environment == *environment && self.shortfall(&function, now) > 0 => {
-                    plan
+                    plan.clone()
                 }
                 _ => continue,
             };
-            let Some(pod) = self.claimable(plan) else {
+            let Some(pod) = self.claimable(&plan) else {
                 unserved.push(function);
                 continue;
             };
-            let assignment = plan.assignment.clone();
-            self.bind(&pod, &function, &assignment.claim.revision, now);
-            self.effects.push(Effect::Assign(pod.clone(), assignment));
-            self.settle(&pod, now);
+            claims += u32::from(self.claim(&pod, &function, &plan, now));
             self.environments
                 .get_mut(environment)
                 .into_iter()
                 .for_each(|entry| entry.waiting.push_back(function.clone()));
         }
         self.environments.get_mut(environment).into_iter().for_each(|entry| entry.waiting.extend(unserved.drain(..)));
+        let owed = self.environments.get(environment).map_or(0, |entry| self.short(entry, now).min(MAX_GROWTH));
+        if let Some(entry) = self.environments.get_mut(environment) {
+            let new = (claims + owed).saturating_sub(std::mem::replace(&mut entry.owed, owed));
+            (0..new).for_each(|_| entry.forecast.claimed(clock_seconds(now)));
+        }
+    }
+
+    /// Pods that the Environment's functions are waiting for.
+    pub(super) fn short(&self, environment: &EnvironmentEntry, now: Timestamp) -> u32 {
+        environment.waiting.iter().map(|function| self.shortfall(function, now)).fold(0, u32::saturating_add)
     }
 
     /// The oldest generic pod that suits the plan.

@@ -35,6 +35,11 @@ fn drain_seconds(function: &Function) -> u32 {
     function.spec.timeout_seconds().max(streaming).saturating_add(WITHDRAWAL_SECONDS)
 }
 
+/// What the function lays over its main container.
+pub fn own_settings(Function { spec, .. }: &Function) -> Value {
+    json!({"resources": spec.resources.requirements(), "env": spec.env, "envFrom": spec.env_from})
+}
+
 impl Template {
     /// An Environment's pod, made over for one function. `grace_is_set` says that the Environment chose its own.
     pub fn dedicate(mut self, function: &Function, grace_is_set: bool) -> Self {
@@ -131,8 +136,7 @@ impl Template {
                 }
             }
         }
-        let own = json!({"resources": spec.resources.requirements(), "env": spec.env, "envFrom": spec.env_from});
-        merge(&mut self.spec["containers"][0], &own);
+        merge(&mut self.spec["containers"][0], &own_settings(function));
         for (pod, function) in
             [(&mut self.labels, &function.metadata.labels), (&mut self.annotations, &function.metadata.annotations)]
         {

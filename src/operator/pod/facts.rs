@@ -10,7 +10,11 @@ use k8s_openapi::{
 
 use super::template::FETCHER;
 use crate::{
-    api::{common::Problem, function::Executor, labels},
+    api::{
+        common::{Problem, memory_limit},
+        function::Executor,
+        labels,
+    },
     protocol::{
         Uid,
         fetcher::{RUNTIME_EXITED, RUNTIME_PORT},
@@ -58,6 +62,12 @@ pub struct PodFacts {
     pub exit: Option<Exit>,
     /// Why it cannot start.
     pub obstacle: Option<Problem>,
+    /// It was made for one pool function.
+    pub tailored: bool,
+    /// The runtime's, in force, in bytes.
+    pub memory_limit: Option<u64>,
+    /// Why its node does not give it the resources that it now asks for.
+    pub resize_refused: Option<String>,
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
@@ -77,6 +87,8 @@ impl PodFacts {
             code: None,
             log_tail: status.message.clone().unwrap_or_default(),
         });
+        let container = pod.spec.as_ref().and_then(|spec| spec.containers.first()).map(|it| it.name.clone());
+        let runtime = containers(status).find(|it| Some(&it.name) == container.as_ref());
         Self {
             uid: uid(meta).into(),
             key: Key::of(meta),
@@ -92,12 +104,7 @@ impl PodFacts {
             },
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             port: annotation(meta, labels::PORT).parse().unwrap_or(RUNTIME_PORT),
-            container: pod
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.containers.first())
-                .map(|it| it.name.clone())
-                .unwrap_or_default(),
+            container: container.unwrap_or_default(),
             account: annotation(meta, labels::ACCOUNT).to_owned(),
             ready: is_ready(pod),
             probed: annotation(meta, labels::PROBED) == "true",
@@ -105,6 +112,9 @@ impl PodFacts {
             finished,
             exit: evicted.or_else(|| containers(status).filter(|it| it.name != FETCHER).find_map(exit)),
             obstacle: unschedulable(status).or_else(|| containers(status).find_map(obstacle)),
+            tailored: label(meta, labels::TAILORED) == "true",
+            memory_limit: runtime.and_then(|it| memory_limit(it.resources.as_ref()?)),
+            resize_refused: resize_refused(status),
         }
     }
 }
@@ -136,6 +146,14 @@ pub fn log_tail(log: &str) -> String {
 fn unschedulable(status: &PodStatus) -> Option<Problem> {
     let refused = status.conditions.iter().flatten().find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
     Some(Problem::new("Unschedulable", refused.message.clone().unwrap_or_default()))
+}
+
+fn resize_refused(status: &PodStatus) -> Option<String> {
+    let mut conditions = status.conditions.iter().flatten().filter(|it| it.status == "True");
+    let refused = conditions.find(|it| {
+        it.type_ == "PodResizePending" || (it.type_ == "PodResizeInProgress" && it.reason.as_deref() == Some("Error"))
+    })?;
+    Some(refused.message.clone().or_else(|| refused.reason.clone()).unwrap_or_default())
 }
 
 fn obstacle(container: &ContainerStatus) -> Option<Problem> {

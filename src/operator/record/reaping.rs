@@ -52,7 +52,9 @@ pub fn reap(
         }
         // A Deployment would replace the pod, so it is left to go with its Deployment, or as that scales to zero.
         let mut in_the_way = || {
-            pod.facts.executor == record.spec.executor && (view.in_demand || step.elapsed(pod.since, SCALE_DOWN, now))
+            let wanted = view.in_demand && !record.spec.hybrid;
+            let kept = pod.facts.executor == record.spec.executor || record.spec.hybrid;
+            kept && (wanted || step.elapsed(pod.since, SCALE_DOWN, now))
         };
         if !pod.is_pooled() && pod.problem.is_none() && !in_the_way() {
             continue;

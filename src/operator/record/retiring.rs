@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    api::{common::Problem, record::FunctionServiceRecordSpec},
+    api::{common::Problem, function::Executor, record::FunctionServiceRecordSpec},
     operator::{
         action::{Step, age},
         ledger::{Command, FunctionView, Member, Stage},
@@ -37,9 +37,13 @@ pub fn retire(step: &mut Step, spec: &FunctionServiceRecordSpec, view: &Function
     let mut serving: Vec<&Member> = view.members.iter().filter(|pod| pod.stage == Stage::Serving).collect();
     let replaced = serving.iter().any(|pod| current(pod));
     // A Deployment rolls and sheds its own pods.
-    serving.retain(|pod| pod.is_pooled() || pod.facts.executor != spec.executor);
+    let deployment = if spec.hybrid { Executor::Newdeploy } else { spec.executor };
+    let taken_over = spec.executor == deployment && serving.iter().any(|pod| !pod.is_pooled() && current(pod));
+    serving.retain(|pod| pod.is_pooled() || pod.facts.executor != deployment);
     serving.sort_by_key(|pod| std::cmp::Reverse((current(pod), pod.last_used)));
-    let kept = if replaced {
+    let kept = if taken_over {
+        0
+    } else if replaced {
         serving.iter().filter(|pod| current(pod)).count().min(spec.concurrency as usize)
     } else {
         serving.len()

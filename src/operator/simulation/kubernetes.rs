@@ -1,4 +1,5 @@
-//! Kubernetes' own controllers, the kubelet, and each pod's fetcher. An image or code called `bad` does not work.
+//! Kubernetes' own controllers, the kubelet, and each pod's fetcher. An image or code called `bad` does not work, and
+//! the runtime in image `a` takes no variables.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use serde_json::{Value, from_value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    Simulation,
+    INFEASIBLE_SIZE, Simulation,
     api_server::{ApiServer, merge_patch, text},
 };
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     operator::testing::IP,
     protocol::{
         Uid,
-        fetcher::{Assignment, Blob, Code, FetcherReport, PodState, ToFetcher},
+        fetcher::{Abilities, Assignment, Blob, Code, FetcherReport, PodState, ToFetcher},
     },
 };
 
@@ -29,6 +30,10 @@ pub struct Fetcher {
     pub pooled: bool,
     pub state: PodState,
     pub code: String,
+    /// The variable `V` and the memory limit that the runtime has.
+    variable: String,
+    memory: String,
+    abilities: Abilities,
     /// The replica that it is connected to, its messages, and what it last told it.
     link: Option<(u64, mpsc::Receiver<ToFetcher>, Option<PodState>)>,
 }
@@ -52,11 +57,11 @@ impl Node {
         }
         self.fetchers.retain(|uid, _| api.has_uid(uid));
         for pod in api.list("Pod").cloned().collect::<Vec<_>>() {
-            self.start(api, pod);
+            self.start(api, rng, pod);
         }
     }
 
-    fn start(&mut self, api: &mut ApiServer, mut pod: Value) {
+    fn start(&mut self, api: &mut ApiServer, rng: &mut Rng, mut pod: Value) {
         let (uid, pooled) =
             (Uid::from(text(&pod, "/metadata/uid")), pod["metadata"]["labels"]["executorType"] == "poolmgr");
         let fetcher = self.fetchers.entry(uid).or_insert(Fetcher { pooled, ..Default::default() });
@@ -76,8 +81,21 @@ impl Node {
                 fetcher.state = PodState::Loading(serde_json::from_str::<Assignment>(payload).unwrap().claim);
             }
         }
+        let runtime = &pod["spec"]["containers"][0];
+        let (asked, able) = (text(runtime, "/resources/limits/memory"), runtime["image"] != "a");
+        // A new limit takes a while, and one of them never fits a pod that already runs.
+        if fetcher.memory.is_empty() || (asked != INFEASIBLE_SIZE && rng.u32(..4) == 0) {
+            fetcher.memory = asked.into();
+        }
+        fetcher.abilities = Abilities { env: able, memory_limit: false };
+        runtime["env"][0]["value"].as_str().into_iter().for_each(|value| fetcher.variable = value.into());
+        let resources = json!({"limits": {"memory": fetcher.memory}});
+        let containers = json!([{"name": "env", "image": "", "imageID": "", "ready": true, "restartCount": 0, "resources": resources}]);
+        let stuck = if asked == INFEASIBLE_SIZE && fetcher.memory != asked { "True" } else { "False" };
         let ready = if pooled || matches!(fetcher.state, PodState::Loaded(_)) { "True" } else { "False" };
-        pod["status"] = json!({"podIP": IP, "conditions": [{"type": "Ready", "status": ready}]});
+        pod["status"] = json!({"podIP": IP, "containerStatuses": containers, "conditions": [
+            {"type": "Ready", "status": ready}, {"type": "PodResizePending", "status": stuck, "reason": "Infeasible"},
+        ]});
         api.put(pod);
     }
 
@@ -136,6 +154,14 @@ impl Simulation {
                 (PodState::Generic, Ok(ToFetcher::Assign(assignment))) => {
                     let Code::Inline(code) = &assignment.code else { panic!("the code is not inline") };
                     (fetcher.code, fetcher.state) = (string(code), PodState::Loading(assignment.claim.clone()));
+                    let given = assignment.env.get("V").filter(|_| fetcher.abilities.env);
+                    let has = [given.map_or(fetcher.variable.clone(), string), fetcher.memory.clone()];
+                    let needs = fetcher.code.split(' ').skip(1);
+                    assert!(
+                        needs.clone().all(|need| has.contains(&need.into())),
+                        "{} loads with {has:?}",
+                        fetcher.code
+                    );
                 }
                 (PodState::Loading(claim), _) if fetcher.code == "bad" => {
                     fetcher.state = PodState::Failed(claim, Problem::new("LoadFailed", "bad"))
@@ -144,7 +170,8 @@ impl Simulation {
                 _ => {}
             }
             if told.replace(fetcher.state.clone()).as_ref() != Some(&fetcher.state) {
-                let report = FetcherReport { state: fetcher.state.clone(), ..Default::default() };
+                let report =
+                    FetcherReport { state: fetcher.state.clone(), abilities: fetcher.abilities, ..Default::default() };
                 hub.apply(|ledger, now| ledger.fetcher_said(&uid, report, IP, now));
             }
         }

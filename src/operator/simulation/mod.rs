@@ -24,6 +24,9 @@ use crate::protocol::fetcher::PodState;
 
 const FUNCTIONS: [&str; 2] = ["f", "g"];
 const CONCURRENCY: usize = 2;
+/// Memory limits that the API server, and that the node, will not resize a pod to.
+const FORBIDDEN_SIZE: &str = "3Gi";
+const INFEASIBLE_SIZE: &str = "4Gi";
 const TICK: Duration = Duration::from_millis(250);
 
 struct Simulation {
@@ -42,15 +45,51 @@ struct Simulation {
 }
 
 fn environment(image: &str, poolsize: u32) -> Value {
-    json!({"runtime": {"image": image}, "poolsize": poolsize})
+    json!({"runtime": {"image": image}, "poolsize": poolsize, "resources": {"limits": {"memory": "1Gi"}}})
 }
 
-fn function(code: &str, executor: &str) -> Value {
-    json!({
-        "environment": {"name": "env"}, "code": code, "concurrency": CONCURRENCY, "idletimeout": 3,
-        "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": executor}},
-    })
+fn self_sizing(image: &str, min: u32) -> Value {
+    let mut spec = environment(image, 0);
+    (spec["poolsize"], spec["pool"]) = (Value::Null, json!({"min": min, "max": 4}));
+    spec
 }
+
+/// `kind` is an executor, and then any of: `flight`, a variable's value, and a memory limit. The code names the last
+/// two, which its pod must have.
+fn function(code: &str, kind: &str) -> Value {
+    let mut words = kind.split(' ');
+    let mut spec = json!({
+        "environment": {"name": "env"}, "code": code, "concurrency": CONCURRENCY, "idletimeout": 3,
+        "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": words.next()}},
+    });
+    for word in words {
+        let strategy = &mut spec["InvokeStrategy"]["ExecutionStrategy"];
+        match word {
+            "flight" => (strategy["TargetInFlight"], strategy["MaxScale"]) = (1.into(), 3.into()),
+            _ if word.ends_with("Gi") => spec["resources"] = json!({"limits": {"memory": word}}),
+            _ => spec["env"] = json!([{"name": "V", "value": word}]),
+        }
+        if word != "flight" && code != "bad" {
+            spec["code"] = format!("{} {word}", spec["code"].as_str().unwrap()).into();
+        }
+    }
+    spec
+}
+
+const KINDS: [&str; 12] = [
+    "poolmgr",
+    "poolmgr",
+    "poolmgr",
+    "newdeploy",
+    "newdeploy flight",
+    "hybrid",
+    "hybrid flight",
+    "hybrid x 2Gi",
+    "poolmgr y",
+    "poolmgr 2Gi",
+    "poolmgr z 3Gi",
+    "poolmgr 4Gi",
+];
 
 impl Simulation {
     fn new(seed: u64) -> Self {
@@ -84,18 +123,14 @@ impl Simulation {
         let name = FUNCTIONS[self.rng.usize(..2)];
         match self.rng.u32(..60) {
             0..4 => {
-                let (code, executor) = (
-                    ["one", "two", "bad"][self.rng.usize(..3)],
-                    ["poolmgr", "poolmgr", "newdeploy"][self.rng.usize(..3)],
-                );
-                self.api.apply("Function", name, function(code, executor));
+                let code = ["one", "two", "bad"][self.rng.usize(..3)];
+                self.api.apply("Function", name, function(code, self.rng.choice(KINDS).unwrap()));
             }
             4 => self.api.recreate("Function", name),
-            5 => self.api.apply(
-                "Environment",
-                "env",
-                environment(["a", "b", "bad"][self.rng.usize(..3)], self.rng.u32(..4)),
-            ),
+            5 => {
+                let spec = if self.rng.bool() { environment } else { self_sizing };
+                self.api.apply("Environment", "env", spec(["a", "b", "bad"][self.rng.usize(..3)], self.rng.u32(..4)));
+            }
             6 if self.rng.bool() => self.api.recreate("Environment", "env"),
             7 => self.node.kill_one(&mut self.api, &mut self.rng),
             8 if self.chance(10.0) && self.replicas.len() == 1 => self.elect(),
@@ -141,8 +176,15 @@ impl Simulation {
         );
     }
 
-    /// Runs with no faults until 20 s pass with no write by anyone.
+    /// Hours pass in the middle, for what a pool and a hybrid function remember of their calls.
     fn settle(&mut self) {
+        self.quieten();
+        *self.clock.lock() += Duration::from_secs(3 * 3600);
+        self.quieten();
+    }
+
+    /// Runs with no faults until 20 s pass with no write by anyone.
+    fn quieten(&mut self) {
         self.faults = 0.0;
         self.replicas.drain(..self.replicas.len() - 1);
         let (began, mut last_write) = (self.tick, (self.api.version, self.tick));
@@ -177,7 +219,8 @@ impl Simulation {
     }
 
     fn install(&mut self, executors: [&str; 2]) {
-        self.api.apply("Environment", "env", environment("final", 1));
+        let fixed = executors[0] == "poolmgr";
+        self.api.apply("Environment", "env", if fixed { environment("final", 1) } else { self_sizing("final", 1) });
         FUNCTIONS
             .iter()
             .zip(executors)
@@ -190,15 +233,15 @@ impl Simulation {
         self.router.answers.clear();
         FUNCTIONS.iter().for_each(|name| self.router.call(name));
         self.settle();
-        self.router.answers.clone()
+        self.router.answers.iter().map(|code| code.split(' ').next().unwrap().to_owned()).collect()
     }
 }
 
 fn run(seed: u64) {
-    let executors = [["poolmgr", "poolmgr"], ["poolmgr", "newdeploy"]][usize::from(seed.is_multiple_of(3))];
+    let executors = [0, 5].map(|offset| KINDS[(seed as usize + offset) % KINDS.len()]);
     let (mut fresh, mut worn) = (Simulation::new(seed), Simulation::new(seed));
     fresh.install(executors);
-    worn.install(["poolmgr"; 2]);
+    worn.install([executors[1], "hybrid flight"]);
     worn.faults = [0.0, 0.01, 0.05][seed as usize / 3 % 3];
     for _ in 0..300 {
         worn.meddle();
@@ -221,6 +264,29 @@ fn any_history_of_edits_and_faults_converges_to_a_fresh_install() {
     let seeds = std::env::var("SIMULATION_SEEDS").map_or(27, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_hybrid_function_moves_to_its_deployment_once_loses_no_call_and_ends_at_zero_through_faults() {
+    for seed in 0..9 {
+        let mut simulation = Simulation::new(seed);
+        simulation.install([["hybrid", "hybrid flight", "hybrid x 2Gi"][seed as usize % 3], "poolmgr"]);
+        let (at_rest, mut deployments) = (simulation.summary(), BTreeSet::new());
+        simulation.faults = [0.0, 0.01, 0.02][seed as usize / 3];
+        // Twenty seconds of calls, ten without, three times.
+        let calls = (0..360).filter(|tick| {
+            let calls = tick % 120 < 80 && tick % 3 == 0 && simulation.router.waiting() < 5;
+            calls.then(|| simulation.router.call("f"));
+            simulation.advance();
+            deployments.extend(simulation.api.list("Deployment").map(|it| it["metadata"]["uid"].to_string()));
+            calls
+        });
+        let calls = calls.count();
+        assert_eq!(simulation.api.get("Function", "f").unwrap()["status"]["executor"], "newdeploy", "seed {seed}");
+        simulation.settle();
+        assert_eq!((deployments.len(), simulation.router.answers.len()), (1, calls), "seed {seed}");
+        assert_eq!(simulation.summary(), at_rest, "seed {seed}");
     }
 }
 

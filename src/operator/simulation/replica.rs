@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
 
 use super::{
-    Simulation, TICK,
+    FORBIDDEN_SIZE, Simulation, TICK,
     api_server::{ApiServer, merge_patch, text},
 };
 use crate::{
@@ -185,7 +185,26 @@ impl Simulation {
                     .get(&resource.kind, text(&manifest, "/metadata/name"))
                     .map_or(manifest.clone(), |live| overlay(live, &manifest))
             }
+            Action::Create(pod) if self.api.get("Pod", text(&pod, "/metadata/name")).is_some() => return Err(Conflict),
+            Action::Create(pod) => pod,
+            Action::Resize(target, patch) => {
+                let mut pod = live(&target)?;
+                assert_eq!(pod["metadata"]["labels"]["managed"], "false", "a pod is resized while in its pool");
+                pod["spec"]["containers"][0]["resources"] = patch["spec"]["containers"][0]["resources"].clone();
+                let refused = json!(pod["spec"]).to_string().contains(FORBIDDEN_SIZE).then(|| "it is forbidden".into());
+                if refused.is_none() {
+                    self.api.put(pod);
+                }
+                self.replicas[index]
+                    .hub
+                    .apply(|ledger, now| ledger.obey(Command::Resized(target.uid.into(), refused), now));
+                return Ok(None);
+            }
             Action::Patch(target, patch) => {
+                let scales = target.resource.kind == "Deployment" && patch["spec"]["replicas"].as_u64() > Some(0);
+                let running = scales && live(&target)?["spec"]["replicas"] != 0;
+                let rival = self.api.get("HorizontalPodAutoscaler", &target.key.name).is_some();
+                assert!(!(running && rival) || self.faults > 0.0, "the operator scales beside an HPA");
                 assert!(target.resource.group != "fission.io", "a user's object is patched");
                 let mut object = live(&target)?;
                 merge_patch(&mut object, &patch);

@@ -42,7 +42,11 @@ impl Router {
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.in_flight.is_empty() || self.gates.values().any(|(_, gate)| gate.waiting() > 0)
+        !self.in_flight.is_empty() || self.waiting() > 0
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.gates.values().map(|(_, gate)| gate.waiting()).sum()
     }
 
     pub fn has_call_on(&self, pod: &str) -> bool {
@@ -65,7 +69,7 @@ impl Simulation {
             replica.hub.apply(|ledger, now| ledger.router_joined(&id, now));
             router.link = Some((replica.id, receiver));
         }
-        let (mut used, mut drained) = (Vec::new(), Vec::new());
+        let (mut used, mut drained, mut load) = (Vec::new(), Vec::new(), Vec::new());
         while let Ok(message) = router.link.as_mut().unwrap().1.try_recv() {
             match message {
                 ToRouter::Grant { function, pod, executor, .. } => {
@@ -102,8 +106,9 @@ impl Simulation {
             outbox.extend(gate.rejections(fresh).into_iter().map(|(pod, why)| FromRouter::Reject { pod, why }));
             outbox.push(FromRouter::Want { function: function.clone(), pods: gate.wanted() });
             gate.report(&mut used, &mut drained);
+            load.extend((gate.load() > 0).then(|| (function.clone(), gate.load())));
         }
-        for message in outbox.into_iter().chain([FromRouter::Report { used, drained }]) {
+        for message in outbox.into_iter().chain([FromRouter::Report { used, drained, load }]) {
             replica.hub.apply(|ledger, now| ledger.router_said(&id, message, now));
         }
     }

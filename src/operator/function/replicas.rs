@@ -1,0 +1,42 @@
+//! Scales a Deployment that runs on its calls in flight, in the place of an HPA.
+
+use jiff::Timestamp;
+
+use crate::{
+    api::function::ExecutionStrategy,
+    operator::{
+        action::Step,
+        ledger::{FALL, FunctionView},
+    },
+    protocol::router::REPORT_PERIOD,
+};
+
+pub fn pods_for(calls: u32, strategy: &ExecutionStrategy) -> u32 {
+    calls.div_ceil(strategy.target_in_flight.max(1)).clamp(strategy.fewest_running(), strategy.most())
+}
+
+/// Up at once. Down only on what every router has reported for all of [`FALL`].
+pub fn wanted(step: &mut Step, current: u32, strategy: &ExecutionStrategy, view: &FunctionView, now: Timestamp) -> u32 {
+    let (steady, peak) = view.load.range(now);
+    if peak > 0 || current > strategy.fewest_running() {
+        step.again_in(REPORT_PERIOD / 2);
+    }
+    let informed = view.all_heard_since.is_some_and(|since| step.elapsed(since, FALL, now));
+    let most = if informed { pods_for(peak, strategy) } else { strategy.most() };
+    current.min(most).max(pods_for(steady, strategy))
+}
+
+pub fn explain(replicas: u32, strategy: &ExecutionStrategy) -> String {
+    let (target, span) = (u64::from(strategy.target_in_flight), FALL.as_secs());
+    match replicas {
+        0 => "0, until a call comes".into(),
+        _ if replicas <= strategy.fewest_running() => {
+            let limit = if replicas < strategy.most() { "the fewest" } else { "MaxScale" };
+            format!("{replicas}, {limit}, for up to {} calls in flight", u64::from(replicas) * target)
+        }
+        _ => {
+            let limit = if replicas < strategy.most() { "" } else { ", MaxScale" };
+            format!("{replicas}{limit}: over {} calls were in flight within {span} s", u64::from(replicas - 1) * target)
+        }
+    }
+}
