@@ -157,6 +157,7 @@ impl Watch {
             headers: headers(pairs.map(|(name, value)| (name, value.as_bytes()))),
             body: serde_json::to_vec(&object).unwrap_or_default().into(),
         };
-        self.courier.announce(&event, POLICY).await;
+        let prefix = format!("{kind} of {} {} was passed over: ", self.types.kind, Key::of(&object.metadata));
+        self.courier.announce(&prefix, &event, POLICY).await;
     }
 }

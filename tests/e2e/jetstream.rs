@@ -206,6 +206,24 @@ fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() 
 }
 
 #[test]
+fn a_consumer_that_reads_other_subjects_is_neither_used_nor_changed() {
+    let (ns, nats) = (Namespace::new("nats-taken"), Nats::start(&STREAMS, None));
+    nats.with(async |context| {
+        let config = pull::Config { durable_name: Some("unfiltered".into()), ..Default::default() };
+        context.get_stream("in").await.unwrap().create_consumer(config).await.map(drop).unwrap();
+    });
+    ns.install(&[python(1), worker(), nats.trigger(json!({}))]);
+    for (name, consumer, reads) in [("rival", "fission_consumer", "in.a"), ("broad", "unfiltered", "in.>")] {
+        let spec = nats.trigger(json!({"topic": "in.b", "metadata": {"consumer": consumer}}))["spec"].take();
+        ns.apply(&[object("MessageQueueTrigger", name, spec)]);
+        let refused = ns.wait_problem(&format!("messagequeuetrigger/{name}"), "SubscriptionRefused");
+        assert_mentions(refused.condition("Ready").text("/message"), reads);
+    }
+    nats.send(&["mine"]);
+    nats.wait_for("out", "mine");
+}
+
+#[test]
 fn every_executor_is_woken_by_a_message() {
     let (ns, nats) = (Namespace::new("nats-executors"), Nats::start(&STREAMS, None));
     let trigger = |name: &str| {

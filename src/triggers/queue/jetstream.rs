@@ -28,8 +28,6 @@ use crate::{
     triggers::delivery::Courier,
 };
 
-/// Marks the consumers whose settings follow the trigger's.
-const DESCRIPTION: &str = "Managed by Fissile";
 /// A worker that is told to stop waits this long at most for its request to end, so that no message is left in the air.
 const PULL_EXPIRY: Duration = Duration::from_secs(2);
 
@@ -46,22 +44,40 @@ pub async fn session(
     let (handler, over) = (Handler::new(subscription, courier, context), stop.child_token());
     let mut workers: JoinSet<_> =
         (0..subscription.parallel).map(|_| work(consumer.clone(), handler.clone(), over.clone())).collect();
-    let watch_lag = async {
-        loop {
-            let info = consumer.get_info().await.map_err(|error| unreachable(subscription, error))?;
-            let lag = info.num_pending + info.num_ack_pending as u64;
-            courier.reporter.note(|progress| (progress.source, progress.lag) = (Some(Ok(())), [(0, lag)].into()));
-            sleep(LAG_PERIOD).await;
-        }
-    };
-    let outcome = stop.run_until_cancelled(watch_lag).await.unwrap_or(Ok(()));
+    let outcome = stop.run_until_cancelled(supervise(&consumer, subscription, courier)).await.map_or(Ok(()), Err);
     over.cancel();
-    let _ = timeout(if outcome.is_ok() { DRAIN } else { PULL_EXPIRY }, async {
-        while workers.join_next().await.is_some() {}
-    })
-    .await;
+    let _ = timeout(DRAIN, async { while workers.join_next().await.is_some() {} }).await;
     let _ = timeout(PULL_EXPIRY, client.flush()).await;
     outcome
+}
+
+/// Reports the lag, until there is a reason to subscribe afresh.
+async fn supervise(consumer: &PullConsumer, subscription: &Subscription, courier: &Courier) -> Problem {
+    loop {
+        match consumer.get_info().await {
+            Ok(info) if info.config.filter_subject != consumer.cached_info().config.filter_subject => {
+                return refusal(subscription, &format!("it now reads {}", info.config.filter_subject));
+            }
+            Ok(info) => {
+                let lag = info.num_pending + info.num_ack_pending as u64;
+                courier.reporter.note(|progress| (progress.source, progress.lag) = (Some(Ok(())), [(0, lag)].into()));
+            }
+            // The client connects again by itself, so calls in flight go on and are acknowledged then.
+            Err(error) => {
+                let (problem, mut busy) = (unreachable(subscription, error), false);
+                courier.reporter.source(Err(problem.clone()));
+                courier.reporter.note(|progress| busy = progress.in_flight > 0);
+                if !busy {
+                    return problem;
+                }
+            }
+        }
+        sleep(LAG_PERIOD).await;
+    }
+}
+
+fn refusal(subscription: &Subscription, cause: &dyn std::fmt::Display) -> Problem {
+    Problem::new("SubscriptionRefused", format!("consumer {}: {cause}", subscription.group))
 }
 
 async fn connect(subscription: &Subscription) -> Result<Client, Problem> {
@@ -101,9 +117,9 @@ async fn find_stream(context: &Context, subscription: &Subscription, name: Optio
 
 async fn bind(stream: &Stream, subscription: &Subscription, ack_wait: Duration) -> Result<PullConsumer, Problem> {
     let (mut name, mut start) = (subscription.group.clone(), DeliverPolicy::All);
-    let refused = |cause: &dyn std::fmt::Display| {
-        Problem::new("SubscriptionRefused", format!("consumer {}: {cause}", subscription.group))
-    };
+    let refused = |cause: &dyn std::fmt::Display| refusal(subscription, cause);
+    // Only a consumer that this trigger made follows its settings.
+    let description = format!("Managed by Fissile for {}/{}", subscription.namespace, subscription.name);
     let look_up = async |name: &str| match stream.consumer_info(name).await {
         Ok(info) => Ok(Some(info)),
         Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => Ok(None),
@@ -117,19 +133,25 @@ async fn bind(stream: &Stream, subscription: &Subscription, ack_wait: Duration) 
         existing = look_up(&name).await?;
     }
     match existing.map(|info| info.config) {
-        Some(config) if config.description.as_deref() == Some(DESCRIPTION) => start = config.deliver_policy,
+        Some(config) if config.description.as_ref() == Some(&description) => start = config.deliver_policy,
         Some(config) if config.ack_policy != AckPolicy::Explicit => {
             return Err(refused(&"it exists, and does not acknowledge each message; delete it or name another"));
         }
-        Some(config) if !["", &subscription.topic].contains(&&*config.filter_subject) => {
-            return Err(refused(&format!("it exists, and reads {}; name another", config.filter_subject)));
+        Some(config) => {
+            let mut reads = config.filter_subject;
+            if reads.is_empty() {
+                reads = stream.cached_info().config.subjects.join(" and ");
+            }
+            if reads != subscription.topic {
+                return Err(refused(&format!("it exists, and reads {reads}; name another")));
+            }
+            return stream.get_consumer(&name).await.map_err(|error| refused(&error));
         }
-        Some(_) => return stream.get_consumer(&name).await.map_err(|error| refused(&error)),
         None => {}
     }
     let config = pull::Config {
         durable_name: Some(name),
-        description: Some(DESCRIPTION.into()),
+        description: Some(description),
         deliver_policy: start,
         ack_policy: AckPolicy::Explicit,
         ack_wait,

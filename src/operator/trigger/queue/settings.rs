@@ -109,6 +109,7 @@ pub fn read(
             since: trigger.metadata.creation_timestamp.as_ref().map(|time| time.0.as_millisecond()),
         },
         name: key.name,
+        namespace: key.namespace,
     };
     let has_concurrent = settings.0.contains_key("concurrent");
     let outcome = match spec.message_queue_type.as_str() {
