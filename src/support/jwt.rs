@@ -8,6 +8,7 @@ use jsonwebtoken::{
     signature::{Error, Verifier},
 };
 use ring::{hmac, signature as schemes};
+use rustls::pki_types::{SubjectPublicKeyInfoDer, alg_id, pem::PemObject};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -17,6 +18,9 @@ use super::text::{decode, tidy_pem};
 const MIN_SECRET_BYTES: usize = 32;
 /// A token with no key id is tried against each.
 const MAX_KEYS: usize = 32;
+/// These give away a public key, which as a shared one would let anyone in.
+const PAIR_MARKS: [&str; 3] = ["-----BEGIN ", "\"kty\"", " AAAA"];
+const SUPPORTED: &str = "RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519";
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, Deserialize)]
 pub enum Format {
@@ -41,7 +45,8 @@ struct Key {
     id: Option<String>,
     /// The one algorithm that its owner allows, if it says.
     algorithm: Option<Algorithm>,
-    key: DecodingKey,
+    /// Whoever signs with a shared key may or may not have trimmed what an editor added.
+    spellings: Vec<DecodingKey>,
 }
 
 #[derive(Default)]
@@ -49,31 +54,36 @@ pub struct KeySet(Vec<Key>);
 
 impl KeySet {
     pub fn add(&mut self, format: Format, bytes: &[u8]) -> Result<(), String> {
-        let (before, plain) = (self.0.len(), |key| Key { id: None, algorithm: None, key });
+        let (before, plain) = (self.0.len(), |spellings| Key { id: None, algorithm: None, spellings });
         let text = decode(bytes);
         match (format, &text) {
+            (Format::Shared, Some(text)) if PAIR_MARKS.iter().any(|mark| text.contains(mark)) => {
+                return Err(
+                    "it holds half of a key pair, not a shared key; name a public key NAME.pem or NAME.json".into()
+                );
+            }
             (Format::Shared, _) => {
-                // Whoever signs may or may not have trimmed what an editor added.
                 let mut spellings = vec![text.as_deref().map_or(bytes, |text| text.trim().as_bytes()), bytes];
                 spellings.dedup();
                 if spellings[0].len() < MIN_SECRET_BYTES {
                     return Err(format!("a shared key needs at least {MIN_SECRET_BYTES} bytes"));
                 }
-                self.0.extend(spellings.into_iter().flat_map(DecodingKey::from_secret).map(plain));
+                self.0.push(plain(spellings.into_iter().flat_map(DecodingKey::from_secret).collect()));
             }
             (_, None) => return Err("it is not text".into()),
             (Format::Pem, Some(text)) => {
-                for block in tidy_pem(text).split("-----BEGIN ").skip(1) {
-                    self.0.push(plain(public_key(block)?));
+                for block in tidy_pem(&text.replace("\\n", "\n")).split("-----BEGIN ").skip(1) {
+                    self.0.push(plain(vec![public_key(block)?]));
                 }
             }
             (Format::Jwks, Some(text)) => {
                 let set: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
-                self.0.extend(set["keys"].as_array().into_iter().flatten().filter_map(published_key));
+                let entries = set["keys"].as_array().map_or(std::slice::from_ref(&set), Vec::as_slice);
+                self.0.extend(entries.iter().filter_map(published_key));
             }
         }
         match self.0.len() {
-            count if count == before => Err("it has no public key for signatures: RSA, P-256, P-384 or Ed25519".into()),
+            count if count == before => Err(format!("it has no public key for signatures: {SUPPORTED}")),
             count if count > MAX_KEYS => Err(format!("there are more than {MAX_KEYS} keys")),
             _ => Ok(()),
         }
@@ -97,11 +107,11 @@ impl KeySet {
             rules.required_spec_claims.insert("iss".into());
         }
         let fits = |it: &&Key| {
-            it.key.family() == header.alg.family()
-                && it.algorithm.is_none_or(|only| only == header.alg)
+            it.algorithm.is_none_or(|only| only == header.alg)
                 && (it.id.is_none() || header.kid.is_none() || it.id == header.kid)
         };
-        for Key { key, .. } in self.0.iter().filter(fits) {
+        let keys = self.0.iter().filter(fits).flat_map(|key| &key.spellings);
+        for key in keys.filter(|key| key.family() == header.alg.family()) {
             let Err(error) = jsonwebtoken::decode::<IgnoredAny>(token, key, &rules) else { return Ok(()) };
             return Err(match error.kind() {
                 ErrorKind::InvalidSignature => continue,
@@ -121,20 +131,45 @@ impl KeySet {
 fn public_key(block: &str) -> Result<DecodingKey, String> {
     let label = block.split('-').next().unwrap_or_default();
     if !label.ends_with("PUBLIC KEY") {
-        return Err("it holds something other than a PUBLIC KEY; `openssl pkey -pubout` gives one".into());
+        let command = if label == "CERTIFICATE" { "x509 -pubkey -noout" } else { "pkey -pubout" };
+        return Err(format!("it holds something other than a PUBLIC KEY; `openssl {command}` gives one"));
     }
     let pem = format!("-----BEGIN {block}").into_bytes();
     let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
-    readers.iter().find_map(|read| read(&pem).ok()).ok_or_else(|| "a key is not RSA, P-256, P-384 or Ed25519".into())
+    let names = |curve: &[u8]| {
+        SubjectPublicKeyInfoDer::from_pem_slice(&pem)
+            .is_ok_and(|der| der.windows(curve.len()).any(|part| part == curve))
+    };
+    let known_curve = [alg_id::ECDSA_P256, alg_id::ECDSA_P384, alg_id::ED25519].iter().any(|id| names(id));
+    let key = readers.iter().find_map(|read| read(&pem).ok()).filter(|key| can_verify(key, known_curve));
+    key.ok_or_else(|| format!("a key is not {SUPPORTED}"))
+}
+
+fn can_verify(key: &DecodingKey, known_curve: bool) -> bool {
+    match (key.family(), key.kind()) {
+        (AlgorithmFamily::Hmac, _) => false,
+        (_, DecodingKeyKind::RsaModulusExponent { n, .. }) => (256..=1025).contains(&n.len()),
+        // DER adds its framing and the exponent.
+        (AlgorithmFamily::Rsa, _) => key.try_get_as_bytes().is_ok_and(|der| (268..=1040).contains(&der.len())),
+        _ => known_curve,
+    }
 }
 
 /// Sets also hold keys for encryption and of other types. A shared key in one is no secret.
 fn published_key(entry: &Value) -> Option<Key> {
-    let jwk = Jwk::deserialize(entry).ok()?;
-    let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+    let mut entry = entry.clone();
+    // Some providers pad their numbers.
+    for field in ["n", "e", "x", "y"] {
+        if let Some(Value::String(number)) = entry.get_mut(field) {
+            number.truncate(number.trim_end_matches('=').len());
+        }
+    }
+    let (jwk, known_curve) =
+        (Jwk::deserialize(&entry).ok()?, matches!(entry["crv"].as_str(), Some("P-256" | "P-384" | "Ed25519")));
+    let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| can_verify(key, known_curve))?;
     let algorithm = entry["alg"].as_str().map(str::parse).transpose().ok()?;
     let signs = jwk.common.public_key_use.is_none_or(|purpose| purpose == PublicKeyUse::Signature);
-    signs.then_some(Key { id: jwk.common.key_id, algorithm, key })
+    signs.then_some(Key { id: jwk.common.key_id, algorithm, spellings: vec![key] })
 }
 
 /// jsonwebtoken's own providers would each bring a second cryptography library.
@@ -232,7 +267,7 @@ mod tests {
     fn neither_no_signature_nor_a_public_key_as_a_shared_one_passes() {
         let pem = rcgen::KeyPair::generate().unwrap().public_key_pem();
         let (public, claims) = (keys(Format::Pem, pem.replace('\n', "\r\n")).unwrap(), json!({"exp": i32::MAX}));
-        for key in [pem.as_bytes(), public.0[0].key.try_get_as_bytes().unwrap()] {
+        for key in [pem.as_bytes(), public.0[0].spellings[0].try_get_as_bytes().unwrap()] {
             assert!(public.verify(&token("HS256", key, claims.clone()), "", &[]).is_err());
         }
         let unsigned = token("none", b"", claims).rsplit_once('.').unwrap().0.to_owned() + ".";
@@ -243,10 +278,26 @@ mod tests {
     fn weak_private_and_published_shared_keys_are_refused() {
         let published = json!({"keys": [{"kty": "oct", "k": BASE64.encode(SHARED)}]}).to_string();
         let private = rcgen::KeyPair::generate().unwrap().serialize_pem();
-        for (format, text) in
-            [(Format::Shared, "short"), (Format::Jwks, &published), (Format::Pem, &private), (Format::Pem, "")]
-        {
-            assert!(keys(format, text).is_err(), "{text}");
+        let public = rcgen::KeyPair::generate().unwrap().public_key_pem();
+        let short = json!({"kty": "RSA", "n": BASE64.encode([0xff; 128]), "e": "AQAB"}).to_string();
+        let curve = json!({"kty": "EC", "crv": "P-521", "x": "AQAB", "y": "AQAB"}).to_string();
+        for (format, texts) in [
+            (Format::Shared, ["short", &public, &short]),
+            (Format::Jwks, [&published, &short, &curve]),
+            (Format::Pem, [&private, "", &short]),
+        ] {
+            texts.iter().for_each(|text| assert!(keys(format, text).is_err(), "{text}"));
         }
+    }
+
+    #[test]
+    fn keys_are_read_as_people_paste_them() {
+        let pem = rcgen::KeyPair::generate().unwrap().public_key_pem();
+        assert!(keys(Format::Pem, pem.replace('\n', "\\n")).is_ok());
+        let padded = json!({"kty": "RSA", "n": BASE64.encode([0xff; 256]) + "==", "e": "AQAB"});
+        assert!(keys(Format::Jwks, padded.to_string()).is_ok());
+        let mut set = KeySet::default();
+        let taken = (0..40).take_while(|_| set.add(Format::Shared, format!("{SHARED}\n").as_bytes()).is_ok());
+        assert_eq!(taken.count(), 32);
     }
 }
