@@ -329,6 +329,12 @@ spec:
                   name:
                     description: The CanaryConfig.
                     type: string
+                  origin:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The weights that were in force when it began. They return if it is edited or deleted before its end.
+                    type: object
                   step:
                     description: Names the step for which routers count calls. Empty once the canary has ended; its outcome then outlives it.
                     type: string

@@ -194,6 +194,8 @@ pub struct Shift {
     pub weights: Weights,
     /// The spec's weights when it began. Once the spec has others, those are in force.
     pub base: Weights,
+    /// The weights that were in force when it began. They return if it is edited or deleted before its end.
+    pub origin: Weights,
     /// Names the step for which routers count calls. Empty once the canary has ended; its outcome then outlives it.
     pub step: String,
 }

@@ -60,7 +60,15 @@ pub fn shift_of(trigger: &HTTPTrigger, world: &World) -> Option<Shift> {
         let ended = canaries.iter().filter_map(|canary| Some((since(canary), live(canary, trigger)?)));
         ended.max_by_key(|(since, _)| since.clone()).map(|(_, shift)| shift).filter(|_| trigger.status.is_none())
     };
-    under_way.or(just_ended).or(shown.filter(|shown| shown.step.is_empty())).or_else(rebuilt).cloned()
+    under_way.or(just_ended).cloned().or_else(|| shown.and_then(at_rest)).or_else(|| rebuilt().cloned())
+}
+
+/// What is left of a shift that no canary stands behind: its outcome, or what it found.
+fn at_rest(shift: &Shift) -> Option<Shift> {
+    if shift.step.is_empty() {
+        return Some(shift.clone());
+    }
+    (shift.origin != shift.base).then(|| Shift { weights: shift.origin.clone(), step: String::new(), ..shift.clone() })
 }
 
 /// The two functions' joint share, split so. Other functions keep theirs.
@@ -108,8 +116,9 @@ impl Machine for CanaryMachine {
         let (meta, old, mut step) = (&canary.metadata, canary.status.as_ref(), Step::default());
         let (mut status, observed_generation) = (old.cloned().unwrap_or_default(), meta.generation.unwrap_or_default());
         if status.observed_generation != observed_generation {
-            // Until it has begun again its weights stand, as if it had ended there.
-            let live = status.live.map(|shift| Shift { step: String::new(), ..shift });
+            // Weights that were never judged do not outlast the spec that chose them.
+            let live = status.live.filter(|shift| shift.step.is_empty());
+            status.percent = if live.is_some() { status.percent } else { 0 };
             status = CanaryStatus { observed_generation, status: Phase::Pending, live, calls: 0, errors: 0, ..status };
         } else if status.status != Phase::Pending {
             return step;
@@ -167,22 +176,24 @@ impl Rollout<'_> {
                 return Ok(Verdict::pending("WaitingForSamples", message));
             }
             Judgement::Failed => {
-                self.shift(&trigger, &shift.weights, 0, Phase::Failed);
+                self.shift(&trigger, &shift.origin, 0, Phase::Failed);
                 let message = format!("at {percent}%, {errors} of {calls} calls to {:?} failed", spec.newfunction);
                 return Err(Problem::new("RolledBack", message));
             }
             Judgement::Passed if percent >= 100 => {
-                self.shift(&trigger, &shift.weights, 100, Phase::Succeeded);
+                self.shift(&trigger, &shift.origin, 100, Phase::Succeeded);
                 return Ok(Verdict::Good);
             }
-            Judgement::Passed => self.shift(&trigger, &shift.weights, percent + self.increment(), Phase::Pending),
+            Judgement::Passed => self.shift(&trigger, &shift.origin, percent + self.increment(), Phase::Pending),
         }
         Ok(self.progressing())
     }
 
-    /// It starts from the weights in force, which may be an earlier canary's outcome.
+    /// It starts from the spec's weights, or from an earlier canary's outcome.
     fn begin(&mut self, trigger: &HTTPTrigger) -> Result<Verdict, Problem> {
-        let (spec, key, weights) = (&self.canary.spec, Key::of(&self.canary.metadata), trigger.live_weights());
+        let (spec, key) = (&self.canary.spec, Key::of(&self.canary.metadata));
+        let weights =
+            trigger.shift().and_then(at_rest).map_or_else(|| trigger.spec.functionref.weights(), |it| it.weights);
         let [old, new] =
             [&spec.oldfunction, &spec.newfunction].map(|name| weights.get(name).copied().unwrap_or_default());
         if spec.oldfunction == spec.newfunction || !weights.contains_key(&spec.oldfunction) || old.max(new) <= 0 {
@@ -221,12 +232,13 @@ impl Rollout<'_> {
         self.canary.spec.weightincrement.unwrap_or(20).clamp(1, 100)
     }
 
-    fn shift(&mut self, trigger: &HTTPTrigger, weights: &Weights, percent: u32, phase: Phase) {
+    fn shift(&mut self, trigger: &HTTPTrigger, origin: &Weights, percent: u32, phase: Phase) {
         let (meta, percent) = (&self.canary.metadata, percent.min(100));
         let step = format!("{} {} {percent}", uid(meta), meta.generation.unwrap_or_default());
         self.status.live = Some(Shift {
             name: Key::of(meta).name,
-            weights: split(weights, &self.canary.spec, percent),
+            weights: split(origin, &self.canary.spec, percent),
+            origin: origin.clone(),
             base: trigger.spec.functionref.weights(),
             step: if phase == Phase::Pending { step } else { String::new() },
         });
@@ -260,6 +272,16 @@ mod tests {
         ] {
             assert_eq!((judge(&spec(), counts, false), judge(&spec(), counts, true)), (early, late), "{counts:?}");
         }
+    }
+
+    #[test]
+    fn an_abandoned_rollout_gives_way_to_the_outcome_before_it() {
+        let only = |name: &str| Weights::from([(name.to_owned(), 1)]);
+        let abandoned = |origin| {
+            let shift = Shift { name: "c".into(), weights: only("v3"), base: only("v1"), origin, step: "20".into() };
+            at_rest(&shift).map(|left| (left.weights, left.step))
+        };
+        assert_eq!([abandoned(only("v1")), abandoned(only("v2"))], [None, Some((only("v2"), String::new()))]);
     }
 
     #[test]

@@ -101,6 +101,19 @@ fn the_sample_moves_a_plain_route_until_it_is_deleted_or_the_route_is_edited() {
     ns.kubectl(&["delete", "canaryconfig/hello"]);
     ns.wait("httptrigger/hello", "is as its spec says", |it| it["status"]["canary"].is_null());
     begin();
+    let edit = |spec: Value| {
+        ns.kubectl(&["patch", "canaryconfig/hello", "--type=merge", "--patch", &json!({"spec": spec}).to_string()])
+    };
+    edit(json!({"duration": "300"}));
+    ns.wait_problem("canaryconfig/hello", "InvalidDuration");
+    ns.wait("httptrigger/hello", "is as its spec says", |it| it["status"]["canary"].is_null());
+    begin();
+    ns.install(&[function("third", json!({"code": "def main():\n    return 'third'\n"}))]);
+    edit(json!({"newfunction": "third"}));
+    ns.wait("httptrigger/hello", "has left the abandoned function", |it| {
+        it["status"]["canary"]["weights"] == json!({"hello": 75, "third": 25})
+    });
+    begin();
     ns.kubectl(&[
         "patch",
         "httptrigger/hello",
