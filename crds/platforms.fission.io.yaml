@@ -95,7 +95,7 @@ spec:
                     nullable: true
                     type: integer
                   resources:
-                    description: CPU and memory, overriding the default requests (250m, 64Mi) one by one.
+                    description: CPU and memory, overriding the default requests (250m, 64Mi) one by one. A router has a thread for each core that it requests, rounded up.
                     properties:
                       claims:
                         description: Entries of the pod's `resourceClaims` that the container uses.

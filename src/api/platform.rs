@@ -50,7 +50,8 @@ pub struct RouterSettings {
     /// How many routers run. Default 2.
     #[schemars(range(min = 1, max = 100))]
     pub replicas: Option<u32>,
-    /// CPU and memory, overriding the default requests (250m, 64Mi) one by one.
+    /// CPU and memory, overriding the default requests (250m, 64Mi) one by one. A router has a thread for each core that
+    /// it requests, rounded up.
     pub resources: Resources,
     /// The type of Service `router`. Default ClusterIP.
     #[schemars(extend("enum" = ["", "ClusterIP", "NodePort", "LoadBalancer"]))]

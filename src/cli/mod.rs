@@ -108,7 +108,12 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Manifests(install) => print(manifests::render(&install)?),
         Command::Generate { root, install, release } => manifests::write(&root, &install, &release),
         Command::Operator(options) => role(threads(), operator::run(options)),
-        Command::Router(options) => role(threads(), router::run(options)),
+        Command::Router(options) if options.threads <= 1 => role(one_thread(), router::run(options)),
+        Command::Router(options) => {
+            let mut builder = threads();
+            builder.worker_threads(options.threads);
+            role(builder, router::run(options))
+        }
         Command::Store(options) => role(one_thread(), store::run(options)),
         // There is one in every function pod, so it stays on one thread.
         Command::Fetcher(options) => role(one_thread(), fetcher::run(options)),

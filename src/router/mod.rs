@@ -57,6 +57,9 @@ pub struct Options {
     /// How many callers' connections may be open at once.
     #[arg(long, default_value_t = 20_000)]
     max_connections: usize,
+    /// Threads that serve calls. Each one more costs wake-ups, so it follows the CPU that the pod asks for.
+    #[arg(long, env = "CPU_REQUEST", default_value_t = 1)]
+    pub threads: usize,
     /// Log every call, not only those that fail.
     #[arg(long)]
     access_log: bool,

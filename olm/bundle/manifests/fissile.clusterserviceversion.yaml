@@ -406,7 +406,7 @@ spec:
         path: router.replicas
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:podCount
-      - description: CPU and memory, overriding the default requests (250m, 64Mi) one by one.
+      - description: CPU and memory, overriding the default requests (250m, 64Mi) one by one. A router has a thread for each core that it requests, rounded up.
         displayName: Router resources
         path: router.resources
         x-descriptors:

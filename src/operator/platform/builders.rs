@@ -112,7 +112,11 @@ impl Builder<'_> {
                     "containers": [{
                         "name": ROUTER,
                         "args": self.router_arguments(),
-                        "env": [field_variable("POD_UID", "metadata.uid")],
+                        "env": [
+                            field_variable("POD_UID", "metadata.uid"),
+                            // The kubelet rounds it up to whole cores.
+                            {"name": "CPU_REQUEST", "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}},
+                        ],
                         "volumeMounts": [credentials_mount()],
                         "resources": router.resources.requirements(),
                     }],
