@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use kube::{Client, Resource};
 use kube_runtime::{
     Controller,
@@ -26,6 +26,9 @@ use crate::{
 
 /// Objects of one kind that are reconciled at once.
 const CONCURRENCY: u16 = 16;
+/// A new leader looks at this many objects and then pauses, so that a function with a waiting call need not queue
+/// behind thousands.
+const SWEEP: (usize, Duration) = (50, Duration::from_millis(5));
 /// A step that asks for longer is simply run early. The scheduler cannot hold years.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
@@ -37,14 +40,20 @@ struct Driver {
 
 pub async fn run<M: Machine>(client: Client, hub: Arc<Hub>) {
     let (cache, wakes) = (M::cache(&hub.world), hub.wakes(M::ID));
-    cache.all().iter().for_each(|object| hub.wake(M::ID, Key::of(object.meta())));
+    let all: Vec<_> = cache.all().iter().map(|object| Key::of(object.meta())).collect();
+    let sweep = stream::iter(all).enumerate().then(async |(index, key)| {
+        if index % SWEEP.0 == SWEEP.0 - 1 {
+            tokio::time::sleep(SWEEP.1).await;
+        }
+        key
+    });
     let driver = Arc::new(Driver {
         performer: Performer::new(client, hub.clone()),
         hub: hub.clone(),
         backoffs: Mutex::default(),
     });
-    let controller = Controller::for_stream(futures::stream::pending(), cache.store())
-        .reconcile_on(wakes.map(|key| object_ref(&key)))
+    let controller = Controller::for_stream(stream::pending(), cache.store())
+        .reconcile_on(stream::select(wakes, sweep.boxed()).map(|key| object_ref(&key)))
         .with_config(Config::default().concurrency(CONCURRENCY))
         .run(reconcile::<M>, |_, never, _| match *never {}, driver.clone());
     let forget_deleted = |result| {
