@@ -148,7 +148,10 @@ impl Resources {
 
 /// In bytes.
 pub fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
-    let text = &resources.limits.as_ref()?.get("memory")?.0;
+    Some(amount(resources.limits.as_ref()?.get("memory")?)? as u64)
+}
+
+pub fn amount(Quantity(text): &Quantity) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let power = |base: f64, unit: &str, units: &str, first: i32| Some(base.powi(units.find(unit)? as i32 + first));
     let factor = match &text[number.len()..] {
@@ -158,7 +161,7 @@ pub fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
             None => power(1000.0, unit, "num kMGTPE", -3)?,
         },
     };
-    Some((number.parse::<f64>().ok()? * factor) as u64)
+    Some(number.parse::<f64>().ok()? * factor)
 }
 
 /// A span as Go writes it.

@@ -7,7 +7,7 @@ use ring::hmac;
 
 use super::{
     action::{Action, Machine, Step},
-    ledger::{Command, Effect, Plan, PoolPlan},
+    ledger::{Command, Effect, Ledger, Plan, PoolPlan},
     pod::facts::{Origin, PodFacts},
     world::{Settings, World},
 };
@@ -79,6 +79,7 @@ impl Scene {
     pub fn new() -> Self {
         let scene = Self { world: world(), now: Timestamp::from_second(1_000_000).unwrap() };
         let mut ledger = scene.world.ledger.lock();
+        *ledger = Ledger::active_since(scene.now - Duration::from_secs(1));
         ledger.add_environment("env-uid", Key::new("ns", "env"));
         ledger.expect_routers(vec![("router".into(), (IP, 8888).into())], Default::default());
         ledger.router_joined(&"router".into(), scene.now);
@@ -132,7 +133,12 @@ impl Scene {
 
     pub fn report(&self, used: &[&str], drained: &[&str]) {
         let uids = |pods: &[&str]| pods.iter().map(|pod| Uid::from(*pod)).collect();
-        self.router(FromRouter::Report { used: uids(used), drained: uids(drained), load: Vec::new() });
+        self.router(FromRouter::Report {
+            used: uids(used),
+            drained: uids(drained),
+            load: Vec::new(),
+            called: Vec::new(),
+        });
     }
 
     pub fn effects(&self) -> Vec<Effect> {

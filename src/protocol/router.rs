@@ -52,12 +52,14 @@ pub enum FromRouter {
     Reject { pod: Uid, why: Rejection },
     /// `used`: pods with a call in flight at any time since the last report, or the function itself for calls through
     /// its Service. `drained`: retired pods with none now. `load`: each function that has calls in flight or waiting now,
-    /// and how many.
+    /// and how many. `called`: the functions on which a call has begun since the last report.
     Report {
         used: Vec<Uid>,
         drained: Vec<Uid>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         load: Vec<(Uid, u32)>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        called: Vec<Uid>,
     },
     /// The router has this generation of these routes and records; generation 0 says that it has dropped one.
     Knows(Vec<(Uid, i64)>),

@@ -58,11 +58,20 @@ pub struct Gate<P, W> {
     queue: BTreeMap<Ticket, W>,
     tickets: Ticket,
     turn: usize,
+    called: bool,
 }
 
 impl<P: Pod, W> Gate<P, W> {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, seats: Vec::new(), barred: HashMap::new(), queue: BTreeMap::new(), tickets: 0, turn: 0 }
+        Self {
+            limits,
+            seats: Vec::new(),
+            barred: HashMap::new(),
+            queue: BTreeMap::new(),
+            tickets: 0,
+            turn: 0,
+            called: false,
+        }
     }
 
     /// A slot for a new call, which never overtakes one that waits.
@@ -83,7 +92,7 @@ impl<P: Pod, W> Gate<P, W> {
         };
         let index =
             (start..start + seats).map(|at| at % seats).filter(free).min_by_key(|at| self.seats[*at].in_flight)?;
-        self.turn = index + 1;
+        (self.turn, self.called) = (index + 1, true);
         let seat = &mut self.seats[index];
         seat.in_flight += 1;
         seat.used = true;
@@ -204,6 +213,11 @@ impl<P: Pod, W> Gate<P, W> {
 
     pub fn has_untold_rejection(&self) -> bool {
         self.barred.values().any(|barred| !barred.told)
+    }
+
+    /// Whether a call has begun since this was last asked.
+    pub fn take_called(&mut self) -> bool {
+        std::mem::take(&mut self.called)
     }
 
     /// Adds the pods used since the last report, and the retired ones that now have no call.

@@ -115,14 +115,15 @@ fn news(directory: &Directory) -> Vec<FromRouter> {
 }
 
 fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
-    let (mut used, mut load) = (Vec::new(), Vec::new());
+    let (mut used, mut load, mut called) = (Vec::new(), Vec::new(), Vec::new());
     directory.each_backend(|_, backend| {
         backend.inspect(|gate| {
             gate.report(&mut used, &mut drained);
+            called.extend(gate.take_called().then(|| backend.uid.clone()));
             load.extend(Some(gate.load()).filter(|calls| *calls > 0).map(|calls| (backend.uid.clone(), calls)));
         })
     });
-    FromRouter::Report { used, drained, load }
+    FromRouter::Report { used, drained, load, called }
 }
 
 /// Returns a retired pod of a function that this router does not know, and so has no call for.

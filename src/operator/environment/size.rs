@@ -42,13 +42,9 @@ pub fn choose(
     let need =
         need.filter(|need| need.pods() > current || current <= min || step.elapsed(view.active_since, LEARNING, now));
     let why = need.map(|need| {
-        format!(
-            "{} for claims that come at this time of the minute or hour, and {} for others like the recent ones; \
-             a pod takes {:.1} s to replace",
-            need.periodic,
-            need.reserve,
-            forecast.replace_seconds()
-        )
+        let (total, replace) = (need.pods(), forecast.replace_seconds());
+        let timed = (need.periodic > 0).then(|| format!(", {} of them for a burst that is due", need.periodic));
+        format!("recent claims need {total}{}; a pod takes {replace:.1} s to replace", timed.unwrap_or_default())
     });
     Size { pods: need.map_or(current, |need| need.pods()).min(max).max(min), why: why.unwrap_or_default() }
 }
@@ -66,7 +62,7 @@ impl Size {
             (_, Some(old)) if !old.sizing.is_empty() => old.sizing.clone(),
             _ if pods > self.pods => "calls are waiting for pods".into(),
             (Some(range), _) if pods == range.max && !self.why.is_empty() => {
-                format!("pool.max; it would keep {}", self.why)
+                format!("pool.max; {}", self.why)
             }
             _ if self.why.is_empty() => "as it was; recent claims give no cause for a change".into(),
             _ => self.why,

@@ -57,11 +57,7 @@ pub fn run(
     };
     let autoscaler = workload::autoscaler(function, &template)?;
     let (follows_load, live_autoscaler) = (strategy.target_in_flight > 0, world.autoscalers.get(&key));
-    let scalable = if follows_load {
-        Verdict::Good
-    } else {
-        scalable(function, &autoscaler, &template, live_autoscaler.as_deref())
-    };
+    let scalable = scalable(function, &autoscaler, &template, live_autoscaler.as_deref());
 
     let live = world.deployments.get(&key);
     let succeeds_another =
@@ -191,7 +187,7 @@ fn scale(
     }
 }
 
-fn scalable(
+pub fn scalable(
     function: &Function,
     autoscaler: &Value,
     template: &Template,
@@ -203,7 +199,7 @@ fn scalable(
     let active = conditions.find(|it| it.type_ == "ScalingActive" && it.reason.as_deref() != Some("ScalingDisabled"));
     let fixed = spec["minReplicas"] == spec["maxReplicas"] && function.spec.strategy().target_cpu_percent == 0;
     // A LimitRange may supply the request, and then the HPA's own word counts.
-    if fixed || active.is_some_and(|it| it.status == "True") {
+    if fixed || function.spec.strategy().target_in_flight > 0 || active.is_some_and(|it| it.status == "True") {
         return Verdict::Good;
     }
     for source in spec["metrics"].as_array().into_iter().flatten().map(|metric| &metric["containerResource"]) {

@@ -81,8 +81,10 @@ pub fn run(
         _ => replicas::pods_for(view.load.range(now).0, strategy),
     };
     let first = if mode == Mode::Promoting { first } else { 0 };
+    let foreseen = workload::autoscaler(&twin, &dedicated.template)
+        .map_or_else(Verdict::Bad, |autoscaler| deployed::scalable(&twin, &autoscaler, &dedicated.template, None));
     let deployment = match mode {
-        Mode::Pool => workload::autoscaler(&twin, &dedicated.template).map(|_| None),
+        Mode::Pool => Ok(None),
         _ => deployed::run(step, &twin, dedicated, first, view, world, now).map(Some),
     };
     let cause = match strategy.min_scale {
@@ -92,8 +94,11 @@ pub fn run(
     let deployment = match deployment {
         Ok(Some(mut outlook)) if mode == Mode::Deployed => {
             let idle = twin.spec.idle_seconds();
-            let until =
-                if strategy.min_scale == 0 { format!(", until none comes for {idle} s") } else { String::new() };
+            let until = match strategy.min_scale {
+                0 if view.load_failure.is_some() => ", until a new revision loads".into(),
+                0 => format!(", until none comes for {idle} s"),
+                _ => String::new(),
+            };
             outlook.decisions.executor = format!("the Deployment{until}, because {cause}");
             return outlook;
         }
@@ -102,7 +107,7 @@ pub fn run(
     let mut outlook = pooled::run(step, function, pooled, view, record, now);
     outlook.decisions.executor = format!("the pool, until calls keep coming for {} s", SUSTAINED.as_secs());
     match deployment {
-        Ok(None) => {}
+        Ok(None) => outlook.scalable = Some(foreseen),
         Ok(Some(deployment)) => {
             let stuck = view.members.iter().filter(|pod| !pod.is_pooled()).find_map(|pod| pod.problem.clone());
             outlook.scalable = match (deployment.supply, stuck) {

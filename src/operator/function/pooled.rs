@@ -12,7 +12,12 @@ use super::{
     variables::{Variables, need_a_new_process},
 };
 use crate::{
-    api::{Function, FunctionServiceRecord, common::memory_limit, function::Executor, labels},
+    api::{
+        Function, FunctionServiceRecord,
+        common::{Problem, amount, memory_limit},
+        function::Executor,
+        labels,
+    },
     operator::{
         action::{Action, Step, Target, hash},
         conditions::Verdict,
@@ -33,6 +38,22 @@ fn resources(function: &Function, runtime: &Container) -> ResourceRequirements {
     let mut all = json!(runtime.resources.clone().unwrap_or_default());
     merge(&mut all, &json!(function.spec.resources.requirements()));
     from_value(all).unwrap_or_default()
+}
+
+/// The API server would say so only once a call needs a pod.
+pub fn check_resources(function: &Function, runtime: &Container) -> Result<(), Problem> {
+    let ResourceRequirements { requests, limits, .. } = resources(function, runtime);
+    for (name, request) in requests.iter().flatten() {
+        let limit = limits.as_ref().and_then(|limits| limits.get(name));
+        // Kubernetes rounds to thousandths.
+        let exceeds = |limit: &_| amount(request).zip(amount(limit)).is_some_and(|(asked, most)| asked - most > 5e-4);
+        if let Some(limit) = limit.filter(|limit| exceeds(limit)) {
+            let message =
+                format!("requests.{name} ({}) is above its limit ({}); raise limits.{name}", request.0, limit.0);
+            return Err(Problem::new("InvalidResources", message));
+        }
+    }
+    Ok(())
 }
 
 /// What the function asks of a pod with this runtime, and the larger memory limit that its code must wait for.
@@ -101,7 +122,7 @@ pub fn run(
         // An earlier leader may know better.
         (None, Some(decided)) if !decided.is_empty() => decided.clone(),
         _ if fit == Fit::AsItIs => "from the pool, given its variables as the code loads".into(),
-        _ => "from the pool, resized in place before the code loads".into(),
+        _ => "from the pool, resized in place; the code waits only for a larger memory limit".into(),
     };
     let plan = PoolPlan {
         environment: uid(&environment.metadata).into(),
@@ -153,5 +174,9 @@ mod tests {
         assert_eq!(asks(json!({"memory": "0.1G"})), (Fit::Resized, None));
         assert_eq!(asks(json!({"memory": "0.5Gi"})), (Fit::Resized, Some(512 << 20)));
         assert!(matches!(asks(json!({"ephemeral-storage": "1Gi"})), (Fit::Never(_), None)));
+        let allows = |size| {
+            check_resources(&object("f", json!({"resources": {"requests": {"memory": size}}})), &runtime).is_ok()
+        };
+        assert_eq!(["0.125Gi", "129Mi"].map(allows), [true, false]);
     }
 }

@@ -32,11 +32,14 @@ pub fn explain(replicas: u32, strategy: &ExecutionStrategy) -> String {
         0 => "0, until a call comes".into(),
         _ if replicas <= strategy.fewest_running() => {
             let limit = if replicas < strategy.most() { "the fewest" } else { "MaxScale" };
-            format!("{replicas}, {limit}, for up to {} calls in flight", u64::from(replicas) * target)
+            format!("{replicas}, {limit}, for a load in flight of up to {}", u64::from(replicas) * target)
         }
         _ => {
             let limit = if replicas < strategy.most() { "" } else { ", MaxScale" };
-            format!("{replicas}{limit}: over {} calls were in flight within {span} s", u64::from(replicas - 1) * target)
+            format!(
+                "{replicas}{limit}: the load in flight was over {} within {span} s",
+                u64::from(replicas - 1) * target
+            )
         }
     }
 }

@@ -195,6 +195,7 @@ fn pooled(
     let container = template.spec.as_ref().and_then(|spec| spec.containers.first().cloned()).unwrap_or_default();
     let fixed: Vec<_> = container.env.iter().flatten().map(|variable| &*variable.name).collect();
     assignment.env = variables::resolve(function, contents, &fixed)?;
+    pooled::check_resources(function, &container)?;
     let fit;
     (fit, assignment.memory_limit) = pooled::fit(function, &container, assignment.interface, &assignment.env);
     assignment.secrets = files(function, SourceKind::Secret, contents)?;

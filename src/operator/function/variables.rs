@@ -12,22 +12,14 @@ use crate::{
 
 pub type Variables = BTreeMap<String, Blob>;
 
-/// Names that begin so are read by an interpreter, its libraries or the runtime as the process starts.
-const READ_AT_START: [&str; 13] = [
-    "PYTHON",
-    "NODE_",
-    "LD_",
-    "UV_",
-    "MALLOC_",
-    "GLIBC_",
-    "LC_",
-    "OPENSSL_",
-    "SSL_CERT_",
-    "RUNTIME_",
-    "LANG",
-    "BODY_PARSER_LIMIT",
-    "USERFUNCVOL",
-];
+/// These are read by an interpreter, its libraries or the runtime as the process starts. A `*` stands for any ending.
+const READ_AT_START: &str = "PYTHON* LD_* UV_* MALLOC_* GLIBC_* LC_* OPENSSL_* SSL_CERT_* LANG LANGUAGE \
+    NODE_OPTIONS NODE_PATH NODE_EXTRA_CA_CERTS NODE_DEBUG* NODE_NO_* NODE_USE_* NODE_ICU_DATA NODE_COMPILE_CACHE \
+    RUNTIME_THREADS RUNTIME_PORT BODY_PARSER_LIMIT USERFUNCVOL";
+
+fn is_read_at_start(name: &str) -> bool {
+    READ_AT_START.split(' ').any(|known| known.strip_suffix('*').map_or(name == known, |start| name.starts_with(start)))
+}
 
 /// `fixed` has the names in the runtime container's own `env`, which win over `envFrom`.
 pub fn resolve(function: &Function, contents: &Contents, fixed: &[&str]) -> Result<Variables, Problem> {
@@ -73,10 +65,9 @@ pub fn need_a_new_process(function: &Function, variables: &Variables) -> Option<
         return Some(format!("the value of {} is for the kubelet to expand", variable.name));
     }
     variables.iter().find_map(|(name, value)| {
-        let at_start = name != "NODE_ENV" && READ_AT_START.iter().any(|prefix| name.starts_with(prefix));
         let text = !value.0.contains(&0) && !name.contains('=') && str::from_utf8(&value.0).is_ok();
         match () {
-            () if at_start => Some(format!("{name} is read as a process starts")),
+            () if is_read_at_start(name) => Some(format!("{name} is read as a process starts")),
             () => (!text).then(|| format!("{name} is not plain text")),
         }
     })
@@ -88,6 +79,12 @@ mod tests {
 
     use super::*;
     use crate::support::testing::object;
+
+    #[test]
+    fn a_name_that_only_begins_like_a_start_up_setting_is_not_one() {
+        assert!(["LANG", "PYTHONPATH", "NODE_OPTIONS"].into_iter().all(is_read_at_start));
+        assert!(!["LANGCHAIN_API_KEY", "NODE_ID", "NODE_ENV", "RUNTIME_NAME"].into_iter().any(is_read_at_start));
+    }
 
     fn variables(spec: Value) -> Result<(Value, Option<String>), Problem> {
         let entries = [("A", "from the Secret"), ("FIXED", "no")].map(|(name, text)| (name.into(), Blob(text.into())));

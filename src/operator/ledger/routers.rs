@@ -154,7 +154,7 @@ impl Ledger {
                 }
                 self.wake_awaiting(versions.into_iter().map(|(object, _)| object).collect());
             }
-            FromRouter::Report { used, drained, load } => {
+            FromRouter::Report { used, drained, load, called } => {
                 if entry.reported.replace(now).is_none_or(|last| age(last, now) >= SILENCE) {
                     entry.heard_since = Some(now);
                 }
@@ -167,6 +167,9 @@ impl Ledger {
                     let function = function.or_else(|| self.named(&pod));
                     let Some(function) = function.and_then(|uid| self.functions.get_mut(&uid)) else { continue };
                     function.last_active = now;
+                }
+                for id in called {
+                    let Some(function) = self.named(&id).and_then(|uid| self.functions.get_mut(&uid)) else { continue };
                     function.load.used(now);
                     if function.load.is_sustained(now) && matches!(&function.plan, Plan::Pool(plan) if plan.hybrid) {
                         self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
@@ -217,6 +220,10 @@ impl Ledger {
         }
         if function.demand.is_empty() {
             function.waiting_since = now;
+            // A new leader may not have come to it yet.
+            self.effects.extend(
+                (function.plan == Plan::Unknown).then(|| Effect::Wake(MachineId::Function, function.key.clone())),
+            );
         }
         if function.demand.insert(router.clone(), pods).is_none() && function.setback.is_some() {
             // Its step keeps the time for the retry.

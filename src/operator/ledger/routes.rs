@@ -8,12 +8,15 @@ use crate::protocol::{
     router::{RouteKeys, Sample, ToRouter},
 };
 
+/// Each function's calls and errors.
+type Counts = HashMap<String, (u64, u64)>;
+
 /// By the route's UID.
 #[derive(Default)]
 pub(super) struct Routes {
     keys: HashMap<Uid, RouteKeys>,
-    /// The canary's step that is being counted, and each function's calls and errors in it.
-    samples: HashMap<Uid, (String, HashMap<String, (u64, u64)>)>,
+    /// The canary's step that is being counted, and its counts.
+    samples: HashMap<Uid, (String, Counts)>,
 }
 
 impl Routes {

@@ -27,7 +27,7 @@ pub fn retire(step: &mut Step, spec: &FunctionServiceRecordSpec, view: &Function
             let reason = if pod.is_pooled() || pod.is_fetching() { "SpecializationTimeout" } else { "PodNotReady" };
             let problem = Problem::new(reason, format!("a pod was not ready within SpecializationTimeout ({limit} s)"));
             step.command(if pod.is_pooled() {
-                Command::Retire(pod.uid(), Some(problem))
+                Command::Retire(pod.uid(), pod.facts.obstacle.clone().filter(|_| pod.facts.tailored).or(Some(problem)))
             } else {
                 Command::Overdue(pod.uid(), problem)
             });

@@ -71,7 +71,7 @@ fn from_secret<'a>(
     }
     match entries.iter().map(|(_, bytes)| bytes.0.len()).sum() {
         0 => Err(invalid("it has no entry named secret, *.secret, *.pem, *.pub or *.json".into())),
-        ..=MAX_KEY_BYTES => Ok(entries),
+        1..=MAX_KEY_BYTES => Ok(entries),
         _ => Err(invalid(format!("its keys take more than {MAX_KEY_BYTES} bytes"))),
     }
 }

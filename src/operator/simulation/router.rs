@@ -70,6 +70,7 @@ impl Simulation {
             router.link = Some((replica.id, receiver));
         }
         let (mut used, mut drained, mut load) = (Vec::new(), Vec::new(), Vec::new());
+        let mut called = Vec::new();
         while let Ok(message) = router.link.as_mut().unwrap().1.try_recv() {
             match message {
                 ToRouter::Grant { function, pod, executor, .. } => {
@@ -106,9 +107,10 @@ impl Simulation {
             outbox.extend(gate.rejections(fresh).into_iter().map(|(pod, why)| FromRouter::Reject { pod, why }));
             outbox.push(FromRouter::Want { function: function.clone(), pods: gate.wanted() });
             gate.report(&mut used, &mut drained);
+            called.extend(gate.take_called().then(|| function.clone()));
             load.extend((gate.load() > 0).then(|| (function.clone(), gate.load())));
         }
-        for message in outbox.into_iter().chain([FromRouter::Report { used, drained, load }]) {
+        for message in outbox.into_iter().chain([FromRouter::Report { used, drained, load, called }]) {
             replica.hub.apply(|ledger, now| ledger.router_said(&id, message, now));
         }
     }
