@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm chaos soak bench generate install uninstall
+.PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm chaos soak bench replay generate install uninstall
 
 build:
 	$(CARGO) build $(RELEASE)
@@ -57,7 +57,11 @@ soak: up
 	hack/cargo-in-cluster test chaos --soak $(ARGS)
 
 bench: up
-	hack/cargo-in-cluster bench cluster --bench $(FILTER)
+	hack/prerequisites bench
+	hack/cargo-in-cluster bench cluster $(ARGS) $(FILTER)
+
+replay: prerequisites
+	$(CARGO) bench --locked --bench replay -- $(if $(DATA),"$(DATA)")
 
 generate:
 	$(CARGO) run --release -- generate . $(ARGS)

@@ -2,9 +2,14 @@
 
 use std::time::Instant;
 
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::api::PostParams;
 use ureq::http::Request;
 
-use crate::{harness::Namespace, measure::wait_for_quiet};
+use crate::{
+    harness::{Fields, Namespace, Value},
+    measure::wait_for_quiet,
+};
 
 pub struct ApiServer {
     client: kube::Client,
@@ -20,6 +25,17 @@ impl ApiServer {
     /// Builds requests for the namespace's pods.
     pub fn pods(ns: &Namespace) -> kube::core::Request {
         kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", ns.name))
+    }
+
+    /// Creates objects of `fission.io/v1`, this many at a time.
+    pub fn create(&self, ns: &Namespace, objects: impl IntoIterator<Item = Value>, parallel: usize) {
+        let send = |object: Value| {
+            let path = format!("/apis/fission.io/v1/namespaces/{}/{}s", ns.name, object.text("/kind").to_lowercase());
+            let request = kube::core::Request::new(path).create(&PostParams::default(), object.to_string().into());
+            self.client.request_text(request.unwrap())
+        };
+        let answers = stream::iter(objects).map(send).buffer_unordered(parallel);
+        self.runtime.block_on(answers.map_ok(drop).try_collect::<()>()).unwrap();
     }
 
     /// Sends the request on an open connection, and waits for the answer. Returns when it was sent.

@@ -1,135 +1,123 @@
-//! The first call to a Python function on a full pool, beside the least that it could cost and one API write.
-//!
-//! The floor is what the runtime itself needs: specialize and a first call, with the code already in place and no
-//! network in between. The cold call and the floor each open one new connection, with the same client. The three
-//! measurements take turns, so that drift in the machine's speed affects them alike.
+//! First calls to Python functions on a full pool: one at a time, twenty at once, and with a large archive.
 
-use std::{
-    env, fs,
-    net::{Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
-    process::Command,
-    time::Duration,
-};
+use std::time::Instant;
 
 use kube::api::{Patch, PatchParams};
 
 use crate::{
     api_server::ApiServer,
+    floor,
     harness::*,
-    measure::{Report, Series, wait_for_quiet},
+    measure::{Series, in_turn},
+    process::Process,
+    report::Report,
+    subject::{Subject, code, prepare_client},
 };
 
-/// Makes this program time the runtime on its own loopback, print the nanoseconds and exit.
-pub const FLOOR_FLAG: &str = "--time-floor";
+const POOL: usize = 3;
+const ROUNDS: usize = 100;
+/// The floor and the PATCH need only a median.
+const FLOOR_EVERY: usize = 5;
+const BURST: usize = 20;
+const BURSTS: usize = 3;
+const ARCHIVES: usize = 9;
 
-const FUNCTIONS: usize = 30;
-const POOL_SIZE: usize = 3;
-const CODE_PATH: &str = "/userfunc/deployarchive";
+pub fn names(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|index| format!("{prefix}{index}")).collect()
+}
 
-pub fn run() -> Report {
-    let ns = Namespace::exclusive("bench");
-    let names: Vec<_> = (0..FUNCTIONS).map(|index| format!("f{index}")).collect();
-    let mut objects = Vec::from(["python", "floor"].map(|name| environment(name, json!({"poolsize": POOL_SIZE}))));
-    objects.extend(names.iter().map(|name| function(name, json!({"code": code(name)}))));
-    ns.deploy(&objects);
+fn series(subjects: &[Subject], what: &str) -> Vec<Series> {
+    subjects.iter().map(|subject| Series::new(format!("{what}, ms: {}", subject.name))).collect()
+}
 
-    let api = ApiServer::connect();
-    let mut cold = Series::new("first call through the router");
-    let mut floor = Series::new("floor: specialize and call directly");
-    let mut patch = Series::new("one pod PATCH");
-    for (done, name) in names.iter().enumerate() {
-        eprint!("\rcold_start: {done} of {FUNCTIONS}");
-        let pod = wait_for_full_pools(&ns);
-        floor.push(time_floor(&ns, &pod, name));
-        patch.push(time_patch(&api, &ns, &pod));
-        // Last, since it sets off a refill.
-        cold.push(time_cold_call(&ns, name));
-        ns.kubectl(&["delete", &format!("function/{name}"), &format!("pod/{pod}"), "--wait=false"]);
+fn at_most_half_the_peers(series: Vec<Series>) -> Report {
+    let mut report = Report::default();
+    if let [own, peer] = &series[..] {
+        report.at_most("median / the peer's", own.median() / peer.median(), 0.5);
     }
-    eprintln!("\rcold_start: {FUNCTIONS} of {FUNCTIONS}");
-
-    let (median, budget) = (cold.median(), floor.median() + patch.median());
-    let target = format!("median first call ({median:.2} ms) <= floor + PATCH ({budget:.2} ms)");
-    Report { series: vec![cold, floor, patch], memory: Vec::new(), target, met: median <= budget }
+    report.series = series;
+    report
 }
 
-fn code(name: &str) -> String {
-    format!("def main():\n    return {name:?}\n")
-}
-
-/// Waits until both pools are full and no other pod is left. Returns a pod of the floor's pool.
-fn wait_for_full_pools(ns: &Namespace) -> String {
-    let is_generic = |pod: &Value| {
-        let mut conditions = pod.list("/status/conditions").iter();
-        let ready = conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-        ready && !pod.is_terminating() && pod["metadata"]["labels"]["managed"] == "true"
+pub fn single(subjects: &[Subject]) -> Report {
+    let (names, ns, api) = (names("f", ROUNDS), &subjects[0].ns, ApiServer::connect());
+    ns.install(&[environment("floor", json!({"poolsize": POOL, "terminationGracePeriod": 2}))]);
+    for subject in subjects {
+        subject.fill(POOL, json!({}));
+        subject.add(&names, &json!({}));
+    }
+    let (mut cold, mut report) = (series(subjects, "first call"), Report::default());
+    let [mut floor, mut patch] = ["floor: specialize and call directly, ms", "one pod PATCH, ms"].map(Series::new);
+    // It has idled for as long as the pods that get claimed.
+    let oldest = || {
+        let pods = ns.list("pods", "environmentName=floor").into_iter();
+        pods.min_by_key(|pod| pod.text("/metadata/creationTimestamp").to_owned()).unwrap()
     };
-    let generic = || ns.list("pods", "").iter().map(is_generic).collect::<Vec<_>>();
-    until("only the pools' pods are left", generic, |generic| *generic == [true; 2 * POOL_SIZE]);
-    let claimable = || ns.list("environments", "").iter().map(|found| found["status"]["readyPods"].clone()).collect();
-    until("both pools are full", claimable, |counts: &Vec<_>| *counts == [POOL_SIZE; 2]);
-    // The oldest has idled for as long as the pods that the operator chooses from.
-    let pods = ns.list("pods", "environmentName=floor");
-    pods.iter().min_by_key(|pod| pod.text("/metadata/creationTimestamp")).unwrap().name().to_owned()
+    for (round, name) in names.iter().enumerate() {
+        in_turn(round, subjects.len()).for_each(|turn| cold[turn].push(subjects[turn].cold_call(name, POOL)));
+        if round % FLOOR_EVERY == 0 {
+            let (pod, label) = (oldest(), Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}})));
+            floor.push(floor::time(ns, &pod));
+            let request = ApiServer::pods(ns).patch(pod.name(), &PatchParams::default(), &label).unwrap();
+            patch.push(api.send_when_quiet(request).elapsed());
+            ns.kubectl(&["delete", "pod", pod.name()]);
+        }
+    }
+    let (median, least) = (cold[0].median(), floor.median());
+    subjects.iter().zip(&cold).for_each(|(it, cold)| report.note(format!("p99, ms: {}", it.name), cold.quantile(0.99)));
+    report.at_most("median / the floor", median / least, 2.0);
+    report.at_most("median / the floor plus one PATCH", median / (least + patch.median()), 1.0);
+    if let [own, peer] = &cold[..] {
+        report.at_most("median above the floor / the peer's", (median - least) / (peer.median() - least), 0.1);
+        report.at_most("p99 / the peer's", own.quantile(0.99) / peer.quantile(0.99), 1.0 / 3.0);
+    }
+    report.at_most("an idle fetcher's private memory, MB", Process::fetcher(&oldest()).megabytes("Private_"), 3.0);
+    report.series = cold.into_iter().chain([floor, patch]).collect();
+    report
 }
 
-/// Waits for quiet, then runs the client once, so that neither process counts the paging in of its own code.
-fn prepare_client() {
-    let server = FileServer::at(Ipv4Addr::LOCALHOST.into(), Vec::new());
-    wait_for_quiet();
-    Call::new("GET", server.address, "/file").send().text();
+pub fn burst(subjects: &[Subject]) -> Report {
+    let mut last = series(subjects, "last answer");
+    subjects.iter().for_each(|subject| subject.fill(BURST, json!({})));
+    for round in 0..BURSTS {
+        let names = names(&format!("r{round}f"), BURST);
+        for turn in in_turn(round, subjects.len()) {
+            let subject = &subjects[turn];
+            subject.add(&names, &json!({}));
+            prepare_client();
+            let spans = in_parallel(BURST, |index| (Instant::now(), subject.call(&names[index])));
+            let first = spans.iter().map(|(start, _)| *start).min().unwrap();
+            last[turn].push(spans.iter().map(|(start, took)| *start + *took - first).max().unwrap());
+            subject.remove(&names);
+            subject.wait_until_full(BURST);
+        }
+    }
+    at_most_half_the_peers(last)
 }
 
-fn time_cold_call(ns: &Namespace, name: &str) -> Duration {
-    let call = ns.request("GET", &format!("/{name}"));
-    prepare_client();
-    let reply = call.send();
-    assert_eq!(reply.text(), name);
-    reply.elapsed
-}
-
-/// The runtime accepts specialize from loopback only, so this program runs again in the pod's network namespace.
-fn time_floor(ns: &Namespace, pod: &str, name: &str) -> Duration {
-    let script = format!("cat > {CODE_PATH} && readlink /proc/self/ns/net");
-    let exec = ["exec", "--stdin", pod, "--container=floor", "--", "sh", "-c", &script];
-    let network = try_kubectl(&ns.name, &exec, &code(name)).unwrap();
-    let output = Command::new("nsenter")
-        .arg(format!("--net={}", network_namespace(network.trim()).display()))
-        .arg(env::current_exe().unwrap())
-        .arg(FLOOR_FLAG)
-        .output()
-        .expect("nsenter did not start");
-    assert!(output.status.success(), "timing the floor failed: {}", String::from_utf8_lossy(&output.stderr));
-    let timing: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!(timing["body"], name);
-    Duration::from_nanos(timing["nanoseconds"].as_u64().unwrap())
-}
-
-/// A path to the namespace that the kernel calls `identity`, such as `net:[4026532008]`.
-fn network_namespace(identity: &str) -> PathBuf {
-    let links = fs::read_dir("/proc").unwrap().flatten().map(|process| process.path().join("ns/net"));
-    let mut links = links.filter(|link| fs::read_link(link).is_ok_and(|target| target == Path::new(identity)));
-    links.next().expect("the pod's processes are not on this machine")
-}
-
-pub fn print_floor() {
-    let (runtime, connection) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 8888)), client());
-    let specialize = Call::new("POST", runtime, "/v2/specialize")
-        .header("content-type", "application/json")
-        .body(json!({"filepath": CODE_PATH, "functionName": ""}).to_string())
-        .via(&connection);
-    let call = Call::new("GET", runtime, "/").via(&connection);
-    prepare_client();
-    let (specialized, reply) = (specialize.send(), call.send());
-    assert_eq!(specialized.status, 200, "{specialized:?}");
-    println!(
-        "{}",
-        json!({"nanoseconds": (specialized.elapsed + reply.elapsed).as_nanos() as u64, "body": reply.text()})
-    );
-}
-
-fn time_patch(api: &ApiServer, ns: &Namespace, pod: &str) -> Duration {
-    let label = Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}}));
-    api.send_when_quiet(ApiServer::pods(ns).patch(pod, &PatchParams::default(), &label).unwrap()).elapsed()
+/// 20 MB as downloaded, from a server on the node: 200 files of random letters, which deflate by a quarter.
+pub fn archive(subjects: &[Subject]) -> Report {
+    let letters = |_| std::iter::repeat_with(fastrand::alphanumeric).take(133_000).collect::<String>();
+    let data: Vec<_> = names("data/", 200).into_iter().zip((0..).map(letters)).collect();
+    let main = code("large");
+    let files: Vec<_> = data.iter().map(|(name, text)| (&**name, &**text)).chain([("main.py", &*main)]).collect();
+    let bytes = zip(&files);
+    let (megabytes, server, mut cold) =
+        (bytes.len() as f64 / 1e6, FileServer::new(bytes), series(subjects, "first call"));
+    for subject in subjects {
+        subject.fill(POOL, json!({}));
+        subject.ns.apply(&[subject.package("large", server.archive())]);
+    }
+    for round in 0..ARCHIVES {
+        for turn in in_turn(round, subjects.len()) {
+            let subject = &subjects[turn];
+            subject.ns.apply(&subject.function("large", "large", json!({"package": {"functionName": "main.main"}})));
+            subject.wait_for_route("large");
+            cold[turn].push(subject.cold_call("large", POOL));
+            subject.ns.kubectl(&["delete", "httptrigger/large"]);
+        }
+    }
+    let mut report = at_most_half_the_peers(cold);
+    report.note("the zip, MB", megabytes);
+    report
 }

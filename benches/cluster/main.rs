@@ -1,4 +1,4 @@
-//! Benchmarks of Fissile as installed in the local cluster. `make bench` runs them; an argument selects by name.
+//! Benchmarks of Fissile as installed in the local cluster. docs/performance.md describes them and their arguments.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -8,41 +8,77 @@ mod harness;
 
 mod api_server;
 mod cold_start;
+mod floor;
+mod hybrid;
+mod load;
 mod measure;
+mod overload;
+mod process;
+mod proxy;
+mod report;
+mod scale;
+mod subject;
 mod wake;
+mod writes;
 
-use std::{env, fs, process::ExitCode};
+use std::{fs, process::ExitCode};
 
+use clap::Parser;
 use harness::{ROOT, Value};
-use measure::Report;
+use report::Report;
+use subject::{Peer, Subject};
 
-type Scenario = fn() -> Report;
+/// Fissile comes first, and then the peer if there is one.
+type Scenario = fn(&[Subject]) -> Report;
 
-const SCENARIOS: &[(&str, Scenario)] = &[("cold_start", cold_start::run), ("wake", wake::run)];
+const SCENARIOS: &[(&str, Scenario)] = &[
+    ("cold_start", cold_start::single),
+    ("burst", cold_start::burst),
+    ("archive", cold_start::archive),
+    ("proxy", proxy::run),
+    ("overload", overload::run),
+    ("writes", writes::run),
+    ("wake", wake::run),
+    ("hybrid", hybrid::run),
+    ("scale", scale::run),
+];
+
+#[derive(Parser)]
+struct Options {
+    /// The scenarios to run. Default: all.
+    #[arg(value_parser = SCENARIOS.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
+    scenarios: Vec<String>,
+    /// Another installation of fission.io/v1 in this cluster: a namespace that it serves, which is emptied, and its router pod's address.
+    #[arg(long, value_name = "NAMESPACE@IP:PORT")]
+    peer: Option<Peer>,
+    /// Time the runtime on this process's own loopback, print the result and exit.
+    #[arg(long, hide = true)]
+    time_floor: bool,
+    /// Cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
 
 fn main() -> ExitCode {
-    if env::args().any(|argument| argument == cold_start::FLOOR_FLAG) {
-        cold_start::print_floor();
+    let options = Options::parse();
+    if options.time_floor {
+        floor::print();
         return ExitCode::SUCCESS;
     }
-    // Cargo passes `--bench`.
-    let filter = env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let chosen: Vec<_> = SCENARIOS.iter().filter(|(name, _)| name.contains(&filter)).collect();
-    if chosen.is_empty() {
-        let names: Vec<_> = SCENARIOS.iter().map(|(name, _)| name).collect();
-        eprintln!("no scenario matches {filter:?}; there are {names:?}");
-        return ExitCode::FAILURE;
-    }
-
-    let (mut results, mut met) = (Value::Null, true);
-    for (name, run) in chosen {
-        let report = run();
-        println!("\n{name}\n{report}");
-        results[name] = report.to_json();
-        met &= report.met;
-    }
-    let folder = format!("{ROOT}/target/bench");
+    let (mut results, mut met, folder) = (Value::Null, true, format!("{ROOT}/target/bench"));
     fs::create_dir_all(&folder).unwrap();
-    fs::write(format!("{folder}/results.json"), format!("{results:#}\n")).unwrap();
+    let is_chosen = |name: &str| options.scenarios.is_empty() || options.scenarios.iter().any(|chosen| chosen == name);
+    for (name, run) in SCENARIOS.iter().filter(|(name, _)| is_chosen(name)) {
+        println!("{name}");
+        let subjects: Vec<_> = [Subject::fissile()].into_iter().chain(options.peer.iter().map(Subject::peer)).collect();
+        let report = run(&subjects);
+        println!("{report}");
+        results[name] = report.to_json();
+        met &= report.is_met();
+        fs::write(format!("{folder}/results.json"), format!("{results:#}\n")).unwrap();
+    }
+    if options.peer.is_none() {
+        println!("With no --peer, the targets that are ratios to one were not judged.");
+    }
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -18,18 +18,19 @@ use kube::api::PostParams;
 use crate::{
     api_server::ApiServer,
     harness::*,
-    measure::{Report, Series, wait_for_quiet},
+    measure::{Series, wait_for_quiet},
+    report::Report,
+    subject::Subject,
 };
 
 const ROUNDS: usize = 15;
 const CONTAINER_WAKES: usize = 5;
 const WARM_CALLS: usize = 500;
-const TARGET_RATIO: f64 = 1.1;
 /// A refused connection costs some microseconds, so this takes about a hundredth of a core.
 const KNOCK_INTERVAL: Duration = Duration::from_millis(3);
 
-pub fn run() -> Report {
-    let ns = Namespace::exclusive("bench");
+pub fn run(subjects: &[Subject]) -> Report {
+    let (ns, mut report) = (&subjects[0].ns, Report::default());
     let hello = json!({"code": "def main():\n    return 'hello'\n", "idletimeout": 600});
     let mut objects = vec![python(1), function("pooled", hello.clone())];
     objects.push(newdeploy("running", json!({"MinScale": 1}), hello.clone()));
@@ -37,39 +38,35 @@ pub fn run() -> Report {
     objects.extend((0..CONTAINER_WAKES).map(|round| httpd(&format!("c{round}"))));
     ns.deploy(&objects);
 
-    let pooled = time_warm_calls(&ns, "pooled", "warm call: poolmgr");
-    let running = time_warm_calls(&ns, "running", "warm call: newdeploy");
+    let pooled = time_warm_calls(ns, "pooled", "warm call, ms: poolmgr");
+    let running = time_warm_calls(ns, "running", "warm call, ms: newdeploy");
 
     let api = ApiServer::connect();
-    let mut wake = Series::new("wake from zero: newdeploy");
-    let mut bare = Series::new("bare pod: created to listening");
+    let mut wake = Series::new("wake from zero, ms: newdeploy");
+    let mut bare = Series::new("bare pod, created to listening, ms");
     for round in 0..ROUNDS {
-        eprint!("\rwake: {round} of {ROUNDS}");
         let name = format!("f{round}");
         for bare_pods_turn in [round % 2 == 0, round % 2 == 1] {
             if bare_pods_turn {
-                bare.push(time_bare_pod(&api, &ns, &name));
+                bare.push(time_bare_pod(&api, ns, &name));
             } else {
-                wake.push(time_wake(&ns, &name));
+                wake.push(time_wake(ns, &name));
             }
         }
         ns.kubectl(&["delete", &format!("function/{name}"), &format!("pod/{name}"), "--wait=false"]);
         until("the round's pods are gone", || ns.list("pods", &format!("functionName={name}")), Vec::is_empty);
         ns.wait(&format!("pod/{name}"), "is gone", Value::is_null);
     }
-    eprintln!("\rwake: {ROUNDS} of {ROUNDS}");
 
     // These pods have now idled for longer than the kubelet keeps a sample.
-    let memory = vec![
-        ("idle generic pool pod", working_set(&ns, "managed=true")),
-        ("idle newdeploy pod", working_set(&ns, "functionName=running")),
-    ];
-    let mut container = Series::new("wake from zero: container (httpd)");
-    (0..CONTAINER_WAKES).for_each(|round| container.push(time_wake(&ns, &format!("c{round}"))));
+    report.note("idle generic pool pod, MiB", working_set(ns, "managed=true"));
+    report.note("idle newdeploy pod, MiB", working_set(ns, "functionName=running"));
+    let mut container = Series::new("wake from zero, ms: container (httpd)");
+    (0..CONTAINER_WAKES).for_each(|round| container.push(time_wake(ns, &format!("c{round}"))));
 
-    let (median, floor) = (wake.median(), bare.median());
-    let target = format!("median wake ({median:.0} ms) <= {TARGET_RATIO} x bare pod ({floor:.0} ms)");
-    Report { series: vec![wake, bare, container, pooled, running], memory, target, met: median <= TARGET_RATIO * floor }
+    report.at_most("wake / a bare pod's start", wake.median() / bare.median(), 1.1);
+    report.series = vec![wake, bare, container, pooled, running];
+    report
 }
 
 /// A container function whose server starts at once, so that its wake is all the platform's.

@@ -19,6 +19,7 @@ pub struct Namespace {
     /// Also the Host of its routes, which keeps them apart from those of other tests.
     pub name: String,
     _roles: Box<dyn Sync>,
+    lasts: bool,
 }
 
 impl Namespace {
@@ -36,7 +37,14 @@ impl Namespace {
         let suffix: [u8; 3] = generate(&SystemRandom::new()).unwrap().expose();
         let name = format!("e2e-{purpose}-{}", hex::encode(suffix));
         kubectl(&name, &["create", "namespace", &name]);
-        Self { name, _roles: roles }
+        Self { name, _roles: roles, lasts: false }
+    }
+
+    /// One that is made if it is missing, and is not deleted.
+    pub fn lasting(name: &str) -> Self {
+        let ns = Self { name: name.into(), _roles: Box::new(()), lasts: true };
+        ns.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})]);
+        ns
     }
 
     fn print_diagnosis(&self) {
@@ -181,7 +189,9 @@ impl Drop for Namespace {
         if thread::panicking() {
             self.print_diagnosis();
         }
-        if let Err(complaint) = try_kubectl(&self.name, &["delete", "namespace", &self.name, "--wait=false"], "") {
+        if !self.lasts
+            && let Err(complaint) = try_kubectl(&self.name, &["delete", "namespace", &self.name, "--wait=false"], "")
+        {
             eprintln!("namespace {} was left behind: {complaint}", self.name);
         }
     }

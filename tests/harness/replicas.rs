@@ -27,16 +27,16 @@ pub fn signal_command<'a>(pod: &'a Value, signal: &'a str) -> Vec<&'a str> {
     vec!["ctr", "tasks", "kill", "--signal", signal, container(pod)]
 }
 
-/// The folder in /proc of the pod's main process.
-fn process(pod: &Value) -> std::path::PathBuf {
+/// The folder in /proc of a container's first process.
+pub fn process(container: &str) -> std::path::PathBuf {
     let is_it =
-        |path: &std::path::PathBuf| fs::read_to_string(path.join("cgroup")).is_ok_and(|it| it.contains(container(pod)));
+        |path: &std::path::PathBuf| fs::read_to_string(path.join("cgroup")).is_ok_and(|it| it.contains(container));
     fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).find(is_it).expect("the pod has no process")
 }
 
 /// The most resident memory that its main process has had, in bytes.
 pub fn peak_memory(pod: &Value) -> u64 {
-    let status = fs::read_to_string(process(pod).join("status")).unwrap();
+    let status = fs::read_to_string(process(container(pod)).join("status")).unwrap();
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
     peak.unwrap() * 1024
@@ -44,7 +44,7 @@ pub fn peak_memory(pod: &Value) -> u64 {
 
 /// Forgets the peak, and returns the present value.
 pub fn reset_peak_memory(pod: &Value) -> u64 {
-    fs::write(process(pod).join("clear_refs"), "5").unwrap();
+    fs::write(process(container(pod)).join("clear_refs"), "5").unwrap();
     peak_memory(pod)
 }
 

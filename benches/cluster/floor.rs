@@ -1,0 +1,40 @@
+//! The least that a cold start could cost: specialize and a first call, with the code already in place and no network
+//! in between. Like a cold call, it opens one new connection, with the same client.
+
+use std::{
+    env,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use crate::{
+    harness::*,
+    process::Process,
+    subject::{code, prepare_client},
+};
+
+const CODE_PATH: &str = "/userfunc/deployarchive";
+
+/// The runtime accepts specialize from loopback only, so this program runs again in the pod's network namespace.
+pub fn time(ns: &Namespace, pod: &Value) -> Duration {
+    let script = format!("cat > {CODE_PATH}");
+    let exec = ["exec", "--stdin", pod.name(), "--container=floor", "--", "sh", "-c", &script];
+    try_kubectl(&ns.name, &exec, &code("floor")).unwrap();
+    let output = Process::of(pod).beside(env::current_exe().unwrap()).arg("--time-floor").output().unwrap();
+    assert!(output.status.success(), "timing the floor failed: {}", String::from_utf8_lossy(&output.stderr));
+    Duration::from_nanos(String::from_utf8_lossy(&output.stdout).trim().parse().unwrap())
+}
+
+/// Prints the nanoseconds.
+pub fn print() {
+    let (runtime, connection) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 8888)), client());
+    let specialize = Call::new("POST", runtime, "/v2/specialize")
+        .header("content-type", "application/json")
+        .body(json!({"filepath": CODE_PATH, "functionName": ""}).to_string())
+        .via(&connection);
+    let call = Call::new("GET", runtime, "/").via(&connection);
+    prepare_client();
+    let (specialized, reply) = (specialize.send(), call.send());
+    assert_eq!((specialized.status, &*reply.text()), (200, "floor"), "{specialized:?}");
+    println!("{}", (specialized.elapsed + reply.elapsed).as_nanos());
+}

@@ -1,0 +1,158 @@
+//! An installation under test, used only through manifests in Fission's spelling and a router's address.
+
+use std::{net::SocketAddr, str::FromStr, time::Duration};
+
+use crate::{harness::*, measure::wait_for_quiet};
+
+/// Beside a peer, Fissile must serve this namespace alone.
+const NAMESPACE: &str = "bench";
+
+#[derive(Clone)]
+pub struct Peer(String, SocketAddr);
+
+impl FromStr for Peer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('@').and_then(|(namespace, router)| Some((namespace, router.parse().ok()?)));
+        parts.map(|(namespace, router)| Self(namespace.into(), router)).ok_or("expected NAMESPACE@IP:PORT")
+    }
+}
+
+/// Its namespace is emptied before and after.
+pub struct Subject {
+    pub name: &'static str,
+    pub ns: Namespace,
+    pub router: SocketAddr,
+}
+
+pub fn code(answer: &str) -> String {
+    format!("def main():\n    return {answer:?}\n")
+}
+
+impl Subject {
+    pub fn fissile() -> Self {
+        Self::new("Fissile", NAMESPACE, *ROUTER)
+    }
+
+    pub fn peer(Peer(namespace, router): &Peer) -> Self {
+        Self::new("peer", namespace, *router)
+    }
+
+    fn new(name: &'static str, namespace: &str, router: SocketAddr) -> Self {
+        let subject = Self { name, ns: Namespace::lasting(namespace), router };
+        subject.clear();
+        subject
+    }
+
+    /// The Environment `python`, once its pool is full.
+    pub fn fill(&self, poolsize: usize, spec: Value) {
+        let spec = merged(json!({"version": 3, "poolsize": poolsize, "terminationGracePeriod": 2}), spec);
+        self.ns.apply(&[environment("python", spec)]);
+        self.wait_until_full(poolsize);
+    }
+
+    pub fn wait_until_full(&self, poolsize: usize) {
+        let is_ready = |pod: &&Value| {
+            let mut conditions = pod.list("/status/conditions").iter();
+            !pod.is_terminating() && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+        };
+        let ready = || self.ns.list("pods", "environmentName=python,managed=true").iter().filter(is_ready).count();
+        within(seconds(180), &format!("{}'s pool is full", self.name), ready, |count| *count == poolsize);
+    }
+
+    pub fn package(&self, name: &str, deployment: Value) -> Value {
+        let environment = json!({"name": "python", "namespace": self.ns.name});
+        let kind = if deployment["url"].is_null() { "literal" } else { "url" };
+        let spec = json!({"environment": environment, "deployment": merged(json!({"type": kind}), deployment)});
+        object("Package", name, spec)
+    }
+
+    /// A Function, and its route `/NAME`.
+    pub fn function(&self, name: &str, package: &str, spec: Value) -> [Value; 2] {
+        let namespace = &self.ns.name;
+        let defaults = json!({
+            "environment": {"name": "python", "namespace": namespace},
+            "package": {"packageref": {"name": package, "namespace": namespace}},
+            "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": {"ExecutorType": "poolmgr"}},
+            "functionTimeout": 60, "idletimeout": 600, "concurrency": 500, "requestsPerPod": 1,
+        });
+        let route = json!({"relativeurl": format!("/{name}"), "methods": ["GET"], "functionref": {"type": "name", "name": name}});
+        [object("Function", name, merged(defaults, spec)), object("HTTPTrigger", name, route)]
+    }
+
+    /// Functions that answer with their own names.
+    pub fn add(&self, names: &[String], spec: &Value) {
+        let objects = |name: &String| {
+            [self.package(name, literal(code(name)))].into_iter().chain(self.function(name, name, spec.clone()))
+        };
+        self.ns.apply(&names.iter().flat_map(objects).collect::<Vec<_>>());
+        names.iter().for_each(|name| self.wait_for_route(name));
+    }
+
+    /// A method that the route lacks shows that it is there, and wakes nothing.
+    pub fn wait_for_route(&self, name: &str) {
+        let status = || Call::new("PUT", self.router, &format!("/{name}")).send().status;
+        within(seconds(300), &format!("{} routes /{name}", self.name), status, |status| *status == 405);
+    }
+
+    /// On a new connection. The function must answer with its name.
+    pub fn call(&self, name: &str) -> Duration {
+        let reply = Call::new("GET", self.router, &format!("/{name}")).send();
+        assert_eq!(reply.text(), name);
+        reply.elapsed
+    }
+
+    /// The first call, on a full pool and a quiet machine. The function is then removed.
+    pub fn cold_call(&self, name: &str, poolsize: usize) -> Duration {
+        self.wait_until_full(poolsize);
+        prepare_client();
+        let took = self.call(name);
+        self.remove(&[name.to_owned()]);
+        took
+    }
+
+    pub fn remove(&self, names: &[String]) {
+        let mut command = vec!["delete", "--wait=false", "function"];
+        command.extend(names.iter().map(String::as_str));
+        self.ns.kubectl(&command);
+        let selector = format!("functionName in ({})", names.join(","));
+        // A peer may leave them until they have idled.
+        self.ns.kubectl(&["delete", "--wait=false", "pods", "--selector", &selector]);
+        within(seconds(120), "their pods have gone", || self.ns.list("pods", &selector).len(), |count| *count == 0);
+    }
+}
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        // A second panic would abort. The next run clears what is left.
+        if !std::thread::panicking() {
+            self.clear();
+        }
+    }
+}
+
+impl Subject {
+    fn clear(&self) {
+        let namespace = &self.ns.name;
+        // Whole collections, since kubectl would delete thousands one by one. The API server stops each after a minute.
+        for plural in ["httptriggers", "functions", "functionservicerecords", "packages", "environments"] {
+            let path = format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}");
+            within(
+                seconds(600),
+                &path,
+                || try_kubectl(namespace, &["delete", "--raw", &path], "").err(),
+                Option::is_none,
+            );
+        }
+        self.ns.kubectl(&["delete", "deployments,replicasets,pods", "--all"]);
+    }
+}
+
+/// Waits for quiet, then runs the client once, so that it does not count the paging in of its own code.
+pub fn prepare_client() {
+    static SERVER: std::sync::LazyLock<FileServer> =
+        std::sync::LazyLock::new(|| FileServer::at(std::net::Ipv4Addr::LOCALHOST.into(), Vec::new()));
+    wait_for_quiet();
+    Call::new("GET", SERVER.address, "/file").send().text();
+}
