@@ -1,5 +1,6 @@
 //! Keys that verify JSON Web Tokens. The operator reads them to report mistakes, and routers to use them.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use jsonwebtoken::{
     Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind, Validation,
     crypto::{CryptoProvider, JwtVerifier, KeyUtils},
@@ -8,7 +9,7 @@ use jsonwebtoken::{
     signature::{Error, Verifier},
 };
 use ring::{hmac, signature as schemes};
-use rustls::pki_types::{SubjectPublicKeyInfoDer, alg_id, pem::PemObject};
+use rustls::pki_types::{AlgorithmIdentifier, SubjectPublicKeyInfoDer, alg_id, pem::PemObject};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -18,8 +19,7 @@ use super::text::{decode, tidy_pem};
 const MIN_SECRET_BYTES: usize = 32;
 /// A token with no key id is tried against each.
 const MAX_KEYS: usize = 32;
-/// These give away a public key, which as a shared one would let anyone in.
-const PAIR_MARKS: [&str; 3] = ["-----BEGIN ", "\"kty\"", " AAAA"];
+const CURVES: [AlgorithmIdentifier; 3] = [alg_id::ECDSA_P256, alg_id::ECDSA_P384, alg_id::ED25519];
 const SUPPORTED: &str = "RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519";
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl KeySet {
         let (before, plain) = (self.0.len(), |spellings| Key { id: None, algorithm: None, spellings });
         let text = decode(bytes);
         match (format, &text) {
-            (Format::Shared, Some(text)) if PAIR_MARKS.iter().any(|mark| text.contains(mark)) => {
+            (Format::Shared, _) if is_half_a_pair(bytes, text.as_deref().unwrap_or_default()) => {
                 return Err(
                     "it holds half of a key pair, not a shared key; name a public key NAME.pem or NAME.json".into()
                 );
@@ -127,6 +127,17 @@ impl KeySet {
     }
 }
 
+fn names(der: &[u8], algorithm: &AlgorithmIdentifier) -> bool {
+    der.windows(algorithm.len()).any(|part| part == &**algorithm)
+}
+
+/// In PEM, JWK, OpenSSH's form, DER or bare base64. A public key that was used as a shared one would let anyone in.
+fn is_half_a_pair(bytes: &[u8], text: &str) -> bool {
+    let bare = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).unwrap_or_default();
+    ["-----BEGIN ", "\"kty\"", " AAAA"].iter().any(|mark| text.contains(mark))
+        || CURVES.iter().chain([&alg_id::RSA_ENCRYPTION]).any(|id| names(bytes, id) || names(&bare, id))
+}
+
 /// `block` is what follows `-----BEGIN `.
 fn public_key(block: &str) -> Result<DecodingKey, String> {
     let label = block.split('-').next().unwrap_or_default();
@@ -136,11 +147,8 @@ fn public_key(block: &str) -> Result<DecodingKey, String> {
     }
     let pem = format!("-----BEGIN {block}").into_bytes();
     let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
-    let names = |curve: &[u8]| {
-        SubjectPublicKeyInfoDer::from_pem_slice(&pem)
-            .is_ok_and(|der| der.windows(curve.len()).any(|part| part == curve))
-    };
-    let known_curve = [alg_id::ECDSA_P256, alg_id::ECDSA_P384, alg_id::ED25519].iter().any(|id| names(id));
+    let known_curve =
+        SubjectPublicKeyInfoDer::from_pem_slice(&pem).is_ok_and(|der| CURVES.iter().any(|id| names(&der, id)));
     let key = readers.iter().find_map(|read| read(&pem).ok()).filter(|key| can_verify(key, known_curve));
     key.ok_or_else(|| format!("a key is not {SUPPORTED}"))
 }
@@ -279,6 +287,11 @@ mod tests {
         let published = json!({"keys": [{"kty": "oct", "k": BASE64.encode(SHARED)}]}).to_string();
         let private = rcgen::KeyPair::generate().unwrap().serialize_pem();
         let public = rcgen::KeyPair::generate().unwrap().public_key_pem();
+        let bare: String = public.lines().filter(|line| !line.starts_with('-')).collect();
+        assert!(
+            keys(Format::Shared, &bare).is_err()
+                && keys(Format::Shared, BASE64_STANDARD.decode(bare).unwrap()).is_err()
+        );
         let short = json!({"kty": "RSA", "n": BASE64.encode([0xff; 128]), "e": "AQAB"}).to_string();
         let curve = json!({"kty": "EC", "crv": "P-521", "x": "AQAB", "y": "AQAB"}).to_string();
         for (format, texts) in [
