@@ -52,7 +52,7 @@ pub enum FromRouter {
     Reject { pod: Uid, why: Rejection },
     /// `used`: pods with a call in flight at any time since the last report, or the function itself for calls through
     /// its Service. `drained`: retired pods with none now. `load`: each function that has calls in flight or waiting now,
-    /// and how many. `called`: the functions on which a call has begun since the last report.
+    /// and how many. `called`: the functions to which a call has come since the last report.
     Report {
         used: Vec<Uid>,
         drained: Vec<Uid>,

@@ -50,6 +50,7 @@ pub enum ToConsumer {
 pub struct Subscription {
     /// The trigger's name.
     pub name: String,
+    #[serde(default)]
     pub namespace: String,
     pub topic: String,
     pub response_topic: String,

@@ -76,6 +76,7 @@ impl<P: Pod, W> Gate<P, W> {
 
     /// A slot for a new call, which never overtakes one that waits.
     pub fn try_take(&mut self) -> Option<P> {
+        self.called = true;
         if self.queue.is_empty() { self.take() } else { None }
     }
 
@@ -92,7 +93,7 @@ impl<P: Pod, W> Gate<P, W> {
         };
         let index =
             (start..start + seats).map(|at| at % seats).filter(free).min_by_key(|at| self.seats[*at].in_flight)?;
-        (self.turn, self.called) = (index + 1, true);
+        self.turn = index + 1;
         let seat = &mut self.seats[index];
         seat.in_flight += 1;
         seat.used = true;
@@ -105,6 +106,7 @@ impl<P: Pod, W> Gate<P, W> {
 
     /// Queues a call, unless the queue is full.
     pub fn enqueue(&mut self, waiter: W) -> Option<Ticket> {
+        self.called = true;
         (self.queue.len() < self.limits.queue).then(|| {
             self.tickets += 1;
             self.queue.insert(self.tickets, waiter);
@@ -215,7 +217,7 @@ impl<P: Pod, W> Gate<P, W> {
         self.barred.values().any(|barred| !barred.told)
     }
 
-    /// Whether a call has begun since this was last asked.
+    /// Whether a call has come since this was last asked.
     pub fn take_called(&mut self) -> bool {
         std::mem::take(&mut self.called)
     }
@@ -313,6 +315,15 @@ mod tests {
         let mut gate = gate(2, 500, &[]);
         [1, 2, 3].map(|call| gate.enqueue(call)).iter().for_each(|ticket| assert!(ticket.is_some()));
         assert_eq!(gate.wanted(), 2);
+    }
+
+    #[test]
+    fn a_call_is_news_once_as_it_comes_even_if_it_must_wait() {
+        let mut gate = gate(1, 1, &["a"]);
+        gate.try_take();
+        assert_eq!([gate.take_called(), gate.take_called()], [true, false]);
+        gate.enqueue(1);
+        assert!(gate.take_called());
     }
 
     #[test]

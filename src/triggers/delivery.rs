@@ -169,12 +169,9 @@ impl Courier {
         }
     }
 
-    /// As [`Self::deliver`], for an event that needs nothing done after its call. `prefix` names it if it fails.
-    pub async fn announce(&self, prefix: &str, event: &Event, policy: Policy) {
-        let outcome = self.deliver(event, policy).await.map_err(|cause| format!("{prefix}{cause}"));
-        if let Err(cause) = &outcome {
-            tracing::warn!("{cause}");
-        }
+    /// As [`Self::deliver`], for an event that needs nothing done after its call.
+    pub async fn announce(&self, event: &Event, policy: Policy) {
+        let outcome = self.deliver(event, policy).await;
         self.reporter.delivered(outcome.map(|answer| answered(answer.status)));
     }
 

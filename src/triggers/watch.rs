@@ -15,7 +15,7 @@ use kube::{
 use tokio::time::{sleep, timeout};
 
 use super::{
-    delivery::{Courier, Event, Policy, backoff, headers},
+    delivery::{Courier, Event, Policy, answered, backoff, headers},
     report::now,
 };
 use crate::{
@@ -157,7 +157,10 @@ impl Watch {
             headers: headers(pairs.map(|(name, value)| (name, value.as_bytes()))),
             body: serde_json::to_vec(&object).unwrap_or_default().into(),
         };
-        let prefix = format!("{kind} of {} {} was passed over: ", self.types.kind, Key::of(&object.metadata));
-        self.courier.announce(&prefix, &event, POLICY).await;
+        let outcome = self.courier.deliver(&event, POLICY).await.map_err(|cause| {
+            format!("{kind} of {} {} was passed over: {cause}", self.types.kind, Key::of(&object.metadata))
+        });
+        let outcome = outcome.inspect_err(|cause| tracing::warn!("{cause}"));
+        self.courier.reporter.delivered(outcome.map(|answer| answered(answer.status)));
     }
 }

@@ -16,6 +16,15 @@ fn told(scene: &Scene) -> Vec<ToRouter> {
 }
 
 #[test]
+fn a_call_to_a_function_that_a_new_leader_has_not_planned_wakes_its_machine() {
+    let (scene, key) = (Scene::new(), Key::new("ns", "f"));
+    scene.world.ledger.lock().add_function("f-uid", key.clone(), scene.now);
+    scene.effects();
+    scene.want("f", 1);
+    assert!(scene.effects().contains(&Effect::Wake(MachineId::Function, key)));
+}
+
+#[test]
 fn a_deleted_pod_counts_against_concurrency_until_its_calls_have_ended() {
     let scene = Scene::new();
     scene.plan("f", "1", 1);

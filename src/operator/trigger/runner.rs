@@ -77,7 +77,7 @@ pub fn start(hub: &Arc<Hub>, client: &Client, machine: MachineId, trigger: Targe
             let named = [("x-fission-timer-name", key.name.as_bytes()), ("x-fission-timer-time", id.as_bytes())];
             let event = Event { method, target, headers: headers(named), body: Default::default() };
             let policy = Policy { give_up: Some(Instant::now() + patience), ..Default::default() };
-            spawn(hub, &uid, reporter, async move { courier.announce("", &event, policy).await })
+            spawn(hub, &uid, reporter, async move { courier.announce(&event, policy).await })
         }
         Order::Watch { function, resource, selector, from } => {
             let api = Api::namespaced_with(client.clone(), &key.namespace, &resource);
