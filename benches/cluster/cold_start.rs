@@ -7,11 +7,11 @@ use kube::api::{Patch, PatchParams};
 use crate::{
     api_server::ApiServer,
     floor,
-    harness::*,
+    harness::{replicas::*, *},
     measure::{Series, in_turn},
     process::Process,
     report::Report,
-    subject::{Subject, code, prepare_client},
+    subject::{Subject, code, names, prepare_client},
 };
 
 const POOL: usize = 3;
@@ -19,12 +19,8 @@ const ROUNDS: usize = 100;
 /// The floor and the PATCH need only a median.
 const FLOOR_EVERY: usize = 5;
 const BURST: usize = 20;
-const BURSTS: usize = 3;
+const BURSTS: usize = 5;
 const ARCHIVES: usize = 9;
-
-pub fn names(prefix: &str, count: usize) -> Vec<String> {
-    (0..count).map(|index| format!("{prefix}{index}")).collect()
-}
 
 fn series(subjects: &[Subject], what: &str) -> Vec<Series> {
     subjects.iter().map(|subject| Series::new(format!("{what}, ms: {}", subject.name))).collect()
@@ -71,6 +67,12 @@ pub fn single(subjects: &[Subject]) -> Report {
         report.at_most("median above the floor / the peer's", (median - least) / (peer.median() - least), 0.1);
         report.at_most("p99 / the peer's", own.quantile(0.99) / peer.quantile(0.99), 1.0 / 3.0);
     }
+    let leader = Replicas::settled().leader;
+    for stage in ["pod", "fetch", "load"] {
+        let total = |part| metric(&leader, &format!("fissile_cold_start_seconds_{part}"), stage).unwrap();
+        report
+            .note(format!("mean of stage {stage} since the leader began, ms"), 1000.0 * total("sum") / total("count"));
+    }
     report.at_most("an idle fetcher's private memory, MB", Process::fetcher(&oldest()).megabytes("Private_"), 3.0);
     report.series = cold.into_iter().chain([floor, patch]).collect();
     report
@@ -85,9 +87,9 @@ pub fn burst(subjects: &[Subject]) -> Report {
             let subject = &subjects[turn];
             subject.add(&names, &json!({}));
             prepare_client();
-            let spans = in_parallel(BURST, |index| (Instant::now(), subject.call(&names[index])));
-            let first = spans.iter().map(|(start, _)| *start).min().unwrap();
-            last[turn].push(spans.iter().map(|(start, took)| *start + *took - first).max().unwrap());
+            let spans = in_parallel(BURST, |index| (Instant::now(), subject.call(&names[index]), Instant::now()));
+            let first = spans.iter().map(|(start, ..)| *start).min().unwrap();
+            last[turn].push(spans.iter().map(|(.., end)| *end - first).max().unwrap());
             subject.remove(&names);
             subject.wait_until_full(BURST);
         }
@@ -106,15 +108,14 @@ pub fn archive(subjects: &[Subject]) -> Report {
         (bytes.len() as f64 / 1e6, FileServer::new(bytes), series(subjects, "first call"));
     for subject in subjects {
         subject.fill(POOL, json!({}));
-        subject.ns.apply(&[subject.package("large", server.archive())]);
+        subject.ns.apply(&[subject.package("zip", server.archive())]);
     }
     for round in 0..ARCHIVES {
         for turn in in_turn(round, subjects.len()) {
             let subject = &subjects[turn];
-            subject.ns.apply(&subject.function("large", "large", json!({"package": {"functionName": "main.main"}})));
+            subject.ns.apply(&subject.function("large", "zip", json!({"package": {"functionName": "main.main"}})));
             subject.wait_for_route("large");
             cold[turn].push(subject.cold_call("large", POOL));
-            subject.ns.kubectl(&["delete", "httptrigger/large"]);
         }
     }
     let mut report = at_most_half_the_peers(cold);

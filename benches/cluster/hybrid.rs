@@ -1,16 +1,15 @@
 //! `hybrid` beside the executors that it is made of: poolmgr for a first call, and newdeploy under sustained load.
 
 use crate::{
-    cold_start::names,
     harness::*,
     load::wrk,
     measure::{Series, in_turn, wait_for_quiet},
     report::Report,
-    subject::Subject,
+    subject::{Subject, names},
 };
 
 const POOL: usize = 3;
-const FIRST_CALLS: usize = 20;
+const FIRST_CALLS: usize = 30;
 const ROUNDS: usize = 9;
 const CONNECTIONS: usize = 8;
 

@@ -42,7 +42,7 @@ end
 "#;
 
 /// Each connection pauses before each call, for a random time with this mean. Returns the calls by status, and under
-/// 0 those that got none.
+/// 0 those that got none, or took over 10 s.
 pub fn paced(
     address: SocketAddr,
     function: &str,
@@ -55,7 +55,8 @@ pub fn paced(
     let (url, size, time) =
         (format!("http://{address}/{function}"), format!("-c{connections}"), format!("-d{seconds}"));
     let (script, pause) = (format!("--script={}", script.path().display()), pause.as_millis().to_string());
-    let output = run(&["wrk", "-t1", &size, &time, "--timeout=30", &script, &url, "--", &pause]);
+    let output =
+        run(&["prlimit", "--nofile=4096", "wrk", "-t1", &size, &time, "--timeout=10", &script, &url, "--", &pause]);
     let rows = output.lines().filter_map(|line| line.strip_prefix("count\t")?.split_once('\t'));
     rows.map(|(status, count)| (status.parse().unwrap(), count.parse().unwrap())).collect()
 }

@@ -24,7 +24,7 @@ mod writes;
 use std::{fs, process::ExitCode};
 
 use clap::Parser;
-use harness::{ROOT, Value};
+use harness::{ROOT, json};
 use report::Report;
 use subject::{Peer, Subject};
 
@@ -65,7 +65,8 @@ fn main() -> ExitCode {
         floor::print();
         return ExitCode::SUCCESS;
     }
-    let (mut results, mut met, folder) = (Value::Null, true, format!("{ROOT}/target/bench"));
+    let (mut results, mut met, folder) =
+        (json!({"peer": options.peer.is_some()}), true, format!("{ROOT}/target/bench"));
     fs::create_dir_all(&folder).unwrap();
     let is_chosen = |name: &str| options.scenarios.is_empty() || options.scenarios.iter().any(|chosen| chosen == name);
     for (name, run) in SCENARIOS.iter().filter(|(name, _)| is_chosen(name)) {

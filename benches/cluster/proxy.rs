@@ -9,7 +9,7 @@ use crate::{
     measure::{Series, in_turn, wait_for_quiet},
     process::Process,
     report::Report,
-    subject::Subject,
+    subject::{Subject, home_and_away},
 };
 
 const ROUNDS: usize = 5;
@@ -23,14 +23,6 @@ require("net").createServer({ noDelay: true }, (socket) => {
   socket.on("error", () => {}).on("data", (data) => data.includes("\r\n\r\n") && socket.write(answer));
 }).listen(8888);
 "#;
-
-/// The router that has served the function's calls, and the other.
-pub fn home_and_away(function: &str) -> [Value; 2] {
-    let mut routers = Replicas::settled().routers;
-    let label = format!("function_name=\"{function}\"");
-    routers.sort_by_key(|router| metric(router, "fission_function_calls_total", &label) == Some(0.0));
-    routers
-}
 
 fn nginx_config(backend: SocketAddr) -> String {
     format!(

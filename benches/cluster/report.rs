@@ -28,7 +28,12 @@ impl Report {
     }
 
     pub fn at_most(&mut self, what: impl Into<String>, value: f64, limit: f64) {
-        self.targets.push(Target { what: what.into(), value, bound: format!("<= {limit:.2}"), met: value <= limit });
+        self.targets.push(Target {
+            what: what.into(),
+            value,
+            bound: format!("<= {limit:.2}"),
+            met: (0.0..=limit).contains(&value),
+        });
     }
 
     pub fn at_least(&mut self, what: impl Into<String>, value: f64, limit: f64) {

@@ -8,18 +8,16 @@ use std::{
 
 use crate::{
     api_server::ApiServer,
-    cold_start::names,
     harness::{replicas::*, *},
     load::wrk,
     measure::{Series, wait_for_quiet},
     process::Process,
-    proxy::home_and_away,
     report::Report,
-    subject::{Subject, code, prepare_client},
+    subject::{Subject, code, home_and_away, names, prepare_client},
 };
 
 const POOL: usize = 3;
-const SAMPLES: usize = 11;
+const SAMPLES: usize = 15;
 const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
@@ -112,9 +110,6 @@ fn time_restart(fissile: &Subject) -> Duration {
 
 pub fn run(subjects: &[Subject]) -> Report {
     let (fissile, api, mut report) = (&subjects[0], ApiServer::connect(), Report::default());
-    // What earlier scenarios have left in their heaps is not to count.
-    kubectl(SYSTEM, &["delete", "pods", "--selector=fissile.io/role in (operator,router)"]);
-    Replicas::settled();
     subjects.iter().for_each(|subject| subject.fill(POOL, json!({})));
     fissile.add(&["warm".into()], &json!({"idletimeout": 3600}));
     fissile.call("warm");
@@ -123,22 +118,25 @@ pub fn run(subjects: &[Subject]) -> Report {
     memory(10, &mut report);
 
     grow(&api, fissile, 10..1000);
-    let [_, router] = memory(1000, &mut report);
+    let [at_1000, router] = memory(1000, &mut report);
     for peer in &subjects[1..] {
         grow(&api, peer, 0..1000);
         let theirs = Process::at(peer.router.ip()).megabytes("Rss:");
         report.note("the peer's router's memory at 1000, MB", theirs);
         report.note("    of which not its program's file", Process::at(peer.router.ip()).megabytes("Anonymous:"));
         report.at_most("router's memory at 1000 / the peer's", router / theirs, 0.2);
+        peer.clear();
     }
     grow(&api, fissile, 1000..5000);
-    memory(5000, &mut report);
+    let [at_5000, _] = memory(5000, &mut report);
     grow(&api, fissile, 5000..10_000);
     let [operator, _] = memory(10_000, &mut report);
     let many = latencies(&api, fissile, 10_000, &mut report);
     report.at_most("first call at 10000 / at 10", many[0] / few[0], 1.2);
     report.at_most("warm call at 10000 / at 10", many[1] / few[1], 1.2);
     report.at_most("operator's memory at 10000, MB", operator, 150.0);
-    report.at_most("restart to serving at 10000, s", time_restart(fissile).as_secs_f64(), 10.0);
+    let slopes = [(at_5000 - at_1000) / 4000.0, (operator - at_5000) / 5000.0];
+    report.at_most("operator's memory for each function from 5000 on / before", slopes[1] / slopes[0], 1.2);
+    report.at_most("clean restart to serving at 10000, s", time_restart(fissile).as_secs_f64(), 10.0);
     report
 }

@@ -2,7 +2,10 @@
 
 use std::{net::SocketAddr, str::FromStr, time::Duration};
 
-use crate::{harness::*, measure::wait_for_quiet};
+use crate::{
+    harness::{replicas::*, *},
+    measure::wait_for_quiet,
+};
 
 /// Beside a peer, Fissile must serve this namespace alone.
 const NAMESPACE: &str = "bench";
@@ -15,7 +18,10 @@ impl FromStr for Peer {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parts = text.split_once('@').and_then(|(namespace, router)| Some((namespace, router.parse().ok()?)));
-        parts.map(|(namespace, router)| Self(namespace.into(), router)).ok_or("expected NAMESPACE@IP:PORT")
+        let parts = parts.filter(|(namespace, _)| *namespace != NAMESPACE);
+        parts
+            .map(|(namespace, router)| Self(namespace.into(), router))
+            .ok_or("expected NAMESPACE@IP:PORT, in a namespace other than Fissile's")
     }
 }
 
@@ -24,6 +30,18 @@ pub struct Subject {
     pub name: &'static str,
     pub ns: Namespace,
     pub router: SocketAddr,
+}
+
+pub fn names(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|index| format!("{prefix}{index}")).collect()
+}
+
+/// The router that has served the function's calls, and the other.
+pub fn home_and_away(function: &str) -> [Value; 2] {
+    let mut routers = Replicas::settled().routers;
+    let label = format!("function_name=\"{function}\"");
+    routers.sort_by_key(|router| metric(router, "fission_function_calls_total", &label) == Some(0.0));
+    routers
 }
 
 pub fn code(answer: &str) -> String {
@@ -36,6 +54,9 @@ impl Subject {
     }
 
     pub fn peer(Peer(namespace, router): &Peer) -> Self {
+        let operator = kubectl_json(SYSTEM, &["get", "deployment/operator"]);
+        let served = operator.text("/spec/template/metadata/annotations/olm.targetNamespaces");
+        assert_eq!(served, NAMESPACE, "beside a peer, Fissile must serve one namespace: see docs/performance.md");
         Self::new("peer", namespace, *router)
     }
 
@@ -113,7 +134,7 @@ impl Subject {
     }
 
     pub fn remove(&self, names: &[String]) {
-        let mut command = vec!["delete", "--wait=false", "function"];
+        let mut command = vec!["delete", "--wait=false", "--ignore-not-found", "function,httptrigger,package"];
         command.extend(names.iter().map(String::as_str));
         self.ns.kubectl(&command);
         let selector = format!("functionName in ({})", names.join(","));
@@ -133,7 +154,7 @@ impl Drop for Subject {
 }
 
 impl Subject {
-    fn clear(&self) {
+    pub fn clear(&self) {
         let namespace = &self.ns.name;
         // Whole collections, since kubectl would delete thousands one by one. The API server stops each after a minute.
         for plural in ["httptriggers", "functions", "functionservicerecords", "packages", "environments"] {
@@ -145,7 +166,7 @@ impl Subject {
                 Option::is_none,
             );
         }
-        self.ns.kubectl(&["delete", "deployments,replicasets,pods", "--all"]);
+        self.ns.kubectl(&["delete", "deployments,replicasets,pods", "--selector=environmentName"]);
     }
 }
 

@@ -18,9 +18,9 @@ use kube::api::PostParams;
 use crate::{
     api_server::ApiServer,
     harness::*,
-    measure::{Series, wait_for_quiet},
+    measure::{Series, in_turn, wait_for_quiet},
     report::Report,
-    subject::Subject,
+    subject::{Subject, home_and_away},
 };
 
 const ROUNDS: usize = 15;
@@ -46,8 +46,8 @@ pub fn run(subjects: &[Subject]) -> Report {
     let mut bare = Series::new("bare pod, created to listening, ms");
     for round in 0..ROUNDS {
         let name = format!("f{round}");
-        for bare_pods_turn in [round % 2 == 0, round % 2 == 1] {
-            if bare_pods_turn {
+        for turn in in_turn(round, 2) {
+            if turn == 0 {
                 bare.push(time_bare_pod(&api, ns, &name));
             } else {
                 wake.push(time_wake(ns, &name));
@@ -83,11 +83,12 @@ fn httpd(name: &str) -> Value {
     container_function(name, json!({}), json!({"podspec": podspec}))
 }
 
-/// One call after another, on one connection.
+/// One call after another, on one connection to the router that serves it.
 fn time_warm_calls(ns: &Namespace, function: &str, title: &'static str) -> Series {
-    let connection = client();
+    ns.call(&format!("/{function}"));
+    let (connection, router) = (client(), replicas::address(&home_and_away(function)[0], 8888));
     let call = || {
-        let reply = ns.request("GET", &format!("/{function}")).via(&connection).send();
+        let reply = Call::new("GET", router, &format!("/{function}")).header("host", &ns.name).via(&connection).send();
         assert_eq!(reply.text(), "hello");
         reply.elapsed
     };

@@ -2,7 +2,12 @@
 
 use std::thread::sleep;
 
-use crate::{cold_start::names, harness::*, load::wrk, report::Report, subject::Subject};
+use crate::{
+    harness::*,
+    load::wrk,
+    report::Report,
+    subject::{Subject, names},
+};
 
 const COLD_STARTS: usize = 10;
 const POOL: usize = 3;

@@ -46,7 +46,11 @@ pub fn read(folder: &Path) -> Result<Vec<Function>, String> {
         let durations = row[row.len() - PERCENTILES.len()..].iter().map(|millis| millis / 1000.0).collect();
         Ok(Function { per_minute: calls.into_iter().map(|calls| calls as u32).collect(), durations })
     };
-    rows(&folder.join("azure-invocations.csv"))?.into_iter().map(function).collect()
+    let calls = rows(&folder.join("azure-invocations.csv"))?;
+    if calls.iter().flat_map(|(_, calls)| calls).all(|calls| *calls < 1.0) {
+        return Err("azure-invocations.csv has no calls".into());
+    }
+    calls.into_iter().map(function).collect()
 }
 
 impl Function {

@@ -88,7 +88,7 @@ impl Kafka {
         let topic = NewTopic::new(name, PARTITIONS, 1).unwrap();
         let made =
             block_on(async { self.connect().await.admin().create_topics([topic], Default::default()).await.unwrap() });
-        made.into_iter().for_each(|(_, outcome)| _ = outcome.unwrap());
+        made.into_iter().for_each(|(_, outcome)| outcome.unwrap());
     }
 
     fn publish_to(&self, topic: &str, bodies: &[String]) {
