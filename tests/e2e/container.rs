@@ -39,6 +39,7 @@ fn an_image_wakes_for_a_call_gets_its_settings_and_sleeps_again() {
     // The path is reserved in runtimes only.
     assert_eq!(ns.request("POST", "/probe/v2/specialize").send().json()["path"], "/v2/specialize");
     let address = ns.get("fsr/probe").text("/status/serviceAddress").parse().unwrap();
+    wait_for_service(address);
     assert_eq!(ns.pods("executorType=container"), [Call::new("GET", address, "/").send().pod()].into());
 
     within(seconds(12), "the idle pod is deleted", || ns.pods(""), BTreeSet::is_empty);

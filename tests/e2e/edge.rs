@@ -98,8 +98,7 @@ fn an_ingress_is_owned_repaired_and_removed_with_the_service_that_leads_to_the_r
         ns.wait("service/fissile-router", "has both owners", |it| it.list("/metadata/ownerReferences").len() == 2);
     ns.wait("endpointslice/fissile-router", "has both routers", |it| it.list("/endpoints").len() == 2);
     let address = (service.text("/spec/clusterIP").parse::<std::net::IpAddr>().unwrap(), 80).into();
-    until("the Service leads somewhere", || std::net::TcpStream::connect_timeout(&address, seconds(1)), Result::is_ok)
-        .unwrap();
+    wait_for_service(address);
     Call::new("GET", address, "/nothing").header("host", &ns.name).send().assert_error(404, "route_not_found");
 
     ns.apply(&[legacy(json!({"nginx.ingress.kubernetes.io/server-snippet": "x"}))]);

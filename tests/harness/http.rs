@@ -13,7 +13,7 @@ use ureq::{
     http::{HeaderMap, Request, Response, request::Builder},
 };
 
-use super::{Fields, Namespace, ROUTER, assert_has, seconds};
+use super::{Fields, Namespace, ROUTER, assert_has, seconds, until};
 
 const PATIENCE: Duration = Duration::from_secs(70);
 
@@ -132,6 +132,13 @@ impl fmt::Debug for Reply {
         let body = String::from_utf8_lossy(&self.body);
         write!(f, "{} after {:?}, {:?}: {body:.1000}", self.status, self.elapsed, self.headers)
     }
+}
+
+/// kube-proxy learns of a Service's endpoints after the router does.
+#[track_caller]
+pub fn wait_for_service(address: SocketAddr) {
+    let knock = || TcpStream::connect_timeout(&address, seconds(1) / 4).err();
+    until("the Service leads somewhere", knock, Option::is_none);
 }
 
 /// A bare connection to the router.
