@@ -32,6 +32,8 @@ pub fn run(subjects: &[Subject]) -> Report {
     let mut rates = kinds.map(|kind| Series::new(format!("calls a second: {kind}")));
     for kind in kinds {
         fissile.add(&[kind.into()], &executor(kind));
+        wait_for_quiet();
+        fissile.call(kind);
         let executors = || {
             wrk(fissile.router, kind, CONNECTIONS, 3);
             let pods = fissile.ns.list("pods", &format!("functionName={kind}"));

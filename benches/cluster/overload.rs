@@ -27,7 +27,8 @@ pub fn run(subjects: &[Subject]) -> Report {
     subjects[0].call("busy");
     wait_for_quiet();
     let peak = wrk(*router, "busy", 4, 5).per_second;
-    let pause = seconds(REFUSED as u64).div_f64(10.0 * peak);
+    // A caller's cycle is its pause and its answer, so this aims above the ten times that must be offered.
+    let pause = seconds(REFUSED as u64).div_f64(11.0 * peak);
     let counts = paced(*router, "busy", QUEUED + REFUSED, pause, SECONDS);
     let rate = |status| counts.get(&status).copied().unwrap_or_default() / f64::from(SECONDS);
     let failed = counts.iter().filter(|(status, _)| ![200, 429].contains(status)).map(|(_, count)| count).sum();
