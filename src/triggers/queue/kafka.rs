@@ -48,6 +48,8 @@ pub async fn session(
     stop: &CancellationToken,
 ) -> Result<(), Problem> {
     let explain = |error| match error {
+        // The crate counts a certificate that is not trusted as a failure to log in.
+        KrafkaError::Auth { message, .. } if message.contains("TLS handshake") => unreachable(subscription, message),
         KrafkaError::Auth { message, .. } => Problem::new("LoginRefused", message),
         KrafkaError::UnknownTopic { topic } => Problem::new("TopicNotFound", format!("topic {topic} does not exist")),
         KrafkaError::Config { message } => Problem::new("InvalidSettings", message),
