@@ -21,6 +21,7 @@ const FLOOR_EVERY: usize = 5;
 const BURST: usize = 20;
 const BURSTS: usize = 5;
 const ARCHIVES: usize = 9;
+const STAGES: [&str; 3] = ["pod", "fetch", "load"];
 
 fn series(subjects: &[Subject], what: &str) -> Vec<Series> {
     subjects.iter().map(|subject| Series::new(format!("{what}, ms: {}", subject.name))).collect()
@@ -33,6 +34,13 @@ fn at_most_half_the_peers(series: Vec<Series>) -> Report {
     }
     report.series = series;
     report
+}
+
+/// The seconds and the count of each stage since the leader began.
+fn stage_totals() -> [[f64; 2]; 3] {
+    let leader = Replicas::settled().leader;
+    let total = |stage, part| metric(&leader, &format!("fissile_cold_start_seconds_{part}"), stage).unwrap_or_default();
+    STAGES.map(|stage| ["sum", "count"].map(|part| total(stage, part)))
 }
 
 pub fn single(subjects: &[Subject]) -> Report {
@@ -49,6 +57,7 @@ pub fn single(subjects: &[Subject]) -> Report {
         let pods = ns.list("pods", "environmentName=floor").into_iter();
         pods.min_by_key(|pod| pod.text("/metadata/creationTimestamp").to_owned()).unwrap()
     };
+    let stages_before = stage_totals();
     for (round, name) in names.iter().enumerate() {
         in_turn(round, subjects.len()).for_each(|turn| cold[turn].push(subjects[turn].cold_call(name, POOL)));
         if round % FLOOR_EVERY == 0 {
@@ -67,11 +76,8 @@ pub fn single(subjects: &[Subject]) -> Report {
         report.at_most("median above the floor / the peer's", (median - least) / (peer.median() - least), 0.1);
         report.at_most("p99 / the peer's", own.quantile(0.99) / peer.quantile(0.99), 1.0 / 3.0);
     }
-    let leader = Replicas::settled().leader;
-    for stage in ["pod", "fetch", "load"] {
-        let total = |part| metric(&leader, &format!("fissile_cold_start_seconds_{part}"), stage).unwrap();
-        report
-            .note(format!("mean of stage {stage} since the leader began, ms"), 1000.0 * total("sum") / total("count"));
+    for ((stage, before), after) in STAGES.iter().zip(stages_before).zip(stage_totals()) {
+        report.note(format!("mean of stage {stage}, ms"), 1000.0 * (after[0] - before[0]) / (after[1] - before[1]));
     }
     report.at_most("an idle fetcher's private memory, MB", Process::fetcher(&oldest()).megabytes("Private_"), 3.0);
     report.series = cold.into_iter().chain([floor, patch]).collect();

@@ -17,9 +17,8 @@ const CODE_PATH: &str = "/userfunc/deployarchive";
 
 /// The runtime accepts specialize from loopback only, so this program runs again in the pod's network namespace.
 pub fn time(ns: &Namespace, pod: &Value) -> Duration {
-    let script = format!("cat > {CODE_PATH}");
-    let exec = ["exec", "--stdin", pod.name(), "--container=floor", "--", "sh", "-c", &script];
-    try_kubectl(&ns.name, &exec, &code("floor")).unwrap();
+    let script = format!(r#"printf %s "$0" > {CODE_PATH}"#);
+    ns.kubectl(&["exec", pod.name(), "--container=floor", "--", "sh", "-c", &script, &code("floor")]);
     let output = Process::of(pod).beside(env::current_exe().unwrap()).arg("--time-floor").output().unwrap();
     assert!(output.status.success(), "timing the floor failed: {}", String::from_utf8_lossy(&output.stderr));
     Duration::from_nanos(String::from_utf8_lossy(&output.stdout).trim().parse().unwrap())
@@ -35,6 +34,7 @@ pub fn print() {
     let call = Call::new("GET", runtime, "/").via(&connection);
     prepare_client();
     let (specialized, reply) = (specialize.send(), call.send());
-    assert_eq!((specialized.status, &*reply.text()), (200, "floor"), "{specialized:?}");
+    assert_eq!(specialized.status, 200, "{specialized:?}");
+    assert_eq!(reply.text(), "floor");
     println!("{}", (specialized.elapsed + reply.elapsed).as_nanos());
 }

@@ -10,7 +10,8 @@ use crate::{
 
 const POOL: usize = 3;
 const FIRST_CALLS: usize = 30;
-const ROUNDS: usize = 9;
+/// One round differs from the next by more than the margin that the target allows.
+const ROUNDS: usize = 31;
 const CONNECTIONS: usize = 8;
 
 fn executor(name: &str) -> Value {
