@@ -5,6 +5,8 @@ use std::{collections::HashMap, fs, path::Path};
 /// Functions keep the defaults: one call on a pod at a time, and 120 s of idleness before a pod goes.
 const IDLE_SECONDS: f64 = 120.0;
 const MAX_PODS: usize = 500;
+/// A minute's calls are all held in memory.
+const MAX_NUMBER: f64 = 1e8;
 /// The percentiles that the last columns of the durations give.
 const PERCENTILES: [f64; 7] = [0.0, 0.01, 0.25, 0.5, 0.75, 0.99, 1.0];
 
@@ -29,11 +31,16 @@ fn rows(file: &Path) -> Result<Vec<(String, Vec<f64>)>, String> {
     let text = fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?;
     let row = |(index, line): (usize, &str)| {
         let cells: Vec<_> = line.split(',').map(|cell| cell.trim().trim_matches('"')).collect();
-        let numbers: Option<Vec<f64>> = cells.iter().skip(3).map(|cell| cell.parse().ok()).collect();
+        let number = |cell: &&str| cell.parse().ok().filter(|number| (0.0..=MAX_NUMBER).contains(number));
+        let numbers: Option<Vec<f64>> = cells.iter().skip(3).map(number).collect();
         let numbers = numbers.filter(|numbers| numbers.len() >= PERCENTILES.len());
         Ok((
             cells[0].to_owned(),
-            numbers.ok_or(format!("{}, line {}: expected three names and numbers", file.display(), index + 1))?,
+            numbers.ok_or(format!(
+                "{}, line {}: expected three names, then numbers from 0 to {MAX_NUMBER}",
+                file.display(),
+                index + 1
+            ))?,
         ))
     };
     text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).enumerate().skip(1).map(row).collect()
