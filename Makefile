@@ -1,7 +1,7 @@
 # docs/development.md describes these targets.
 
-CARGO := hack/env cargo
-RELEASE := --release --locked
+CARGO := hack/cargo
+PROFILE := dev
 SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*' \
 	'^.!.*[ /](ba)?sh$$|^. shellcheck shell=' hack runtimes) .ci/run
 
@@ -10,7 +10,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 .PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm chaos soak bench replay generate install uninstall
 
 build:
-	$(CARGO) build $(RELEASE)
+	hack/build $(PROFILE)
 
 prerequisites:
 	hack/prerequisites
@@ -28,13 +28,12 @@ demo: up
 
 lint:
 	$(CARGO) fmt --check
-	$(CARGO) clippy $(RELEASE) --all-targets -- -D warnings
-	$(CARGO) clippy $(RELEASE) --test e2e --test addons --test chaos -- -D warnings
+	$(CARGO) clippy --locked --lib --bins --benches --test '*' -- -D warnings
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	hack/env runtimes/check lint
 
 unit:
-	$(CARGO) test $(RELEASE)
+	$(CARGO) test --locked
 	hack/env runtimes/check test
 
 e2e: up
@@ -56,6 +55,7 @@ chaos: up
 soak: up
 	hack/cargo-in-cluster test chaos --soak $(ARGS)
 
+bench: PROFILE := release
 bench: up
 	hack/prerequisites bench
 	hack/cargo-in-cluster bench cluster $(ARGS) $(FILTER)
@@ -64,7 +64,7 @@ replay: prerequisites
 	$(CARGO) bench --locked --bench replay -- $(if $(DATA),"$(DATA)")
 
 generate:
-	$(CARGO) run --release -- generate . $(ARGS)
+	$(CARGO) run --locked -- generate . $(ARGS)
 
 # These two act on the current kubectl context, not on the local cluster: see docs/install.md.
 install uninstall:

@@ -6,10 +6,12 @@ shopt -s inherit_errexit
 
 REPO=$(readlink -f "$(dirname "${BASH_SOURCE[0]}")/../..")
 
-# Both are outside the clone, so that every clone on the machine finds the same cluster and tools.
+# These are outside the clone, so that every clone on the machine finds the same cluster and tools.
 FISSILE_STATE_DIR=$(readlink -m "${FISSILE_STATE_DIR:-/var/lib/fissile-dev}")
 FISSILE_CACHE_DIR=$(readlink -m "${FISSILE_CACHE_DIR:-/var/cache/fissile-dev}")
-export FISSILE_STATE_DIR FISSILE_CACHE_DIR
+# Building needs no root, so this one is the user's own.
+FISSILE_BUILD_DIR=$(readlink -m "${FISSILE_BUILD_DIR:-${XDG_CACHE_HOME:-${HOME:-/root}/.cache}/fissile-dev}")
+export FISSILE_STATE_DIR FISSILE_CACHE_DIR FISSILE_BUILD_DIR
 # A folder of our own, so that removing it is safe whatever FISSILE_STATE_DIR names.
 STATE=$FISSILE_STATE_DIR/cluster
 
@@ -26,6 +28,7 @@ for tool in "${!VERSION[@]}"; do
   [[ :$PATH: == *:$(tool_dir "$tool")/bin:* ]] || PATH=$(tool_dir "$tool")/bin:$PATH
 done
 unset tool
+[[ :$PATH: == *:$FISSILE_BUILD_DIR/bin:* ]] || PATH=$FISSILE_BUILD_DIR/bin:$PATH
 
 say() { echo "==> $*" >&2; }
 
