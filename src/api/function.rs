@@ -18,6 +18,10 @@ use super::{
 
 /// Condition, with a Deployment: false if the HPA cannot do its job.
 pub const SCALABLE: &str = "Scalable";
+/// Condition: false while every recent call has failed by the function's own fault.
+pub const ANSWERING: &str = "Answering";
+/// An annotation: `true` loads the function's first code at once, as any later code is, and holds back Ready until then.
+pub const VERIFY: &str = "fissile.io/verify";
 /// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`, straight to its pods.
 pub const ROUTING: &str = "fissile.io/routing";
 
@@ -286,6 +290,8 @@ pub struct FunctionStatus {
     pub executor: Option<Executor>,
     /// A hash of all that new pods are specialized with.
     pub revision: String,
+    /// The last revision that a pod has loaded.
+    pub loaded_revision: String,
     /// Provisioned pods that are serving.
     pub provisioned_ready: u32,
     /// Provisioned pods wanted, after `concurrency` has capped them.

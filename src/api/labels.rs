@@ -45,6 +45,9 @@ pub const PORT: &str = "fissile.io/port";
 /// An annotation on pods that hold an opted-in ServiceAccount's identity: its name.
 pub const ACCOUNT: &str = "fissile.io/service-account";
 
+/// An annotation on an HTTPTrigger that is never served: its status says whether the route of this name could have its spec.
+pub const CHECK_ROUTE: &str = "fissile.io/check-route";
+
 /// An annotation on Deployments' pods: the stored archive that they load, which must outlast them.
 pub const ARCHIVE: &str = "fissile.io/archive";
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     archive::{Archive, Payload},
     common::{Problem, Reference, flagged},
-    schema::{rules, set},
+    schema::{NAME, rules, set},
 };
 
 /// An annotation: the SHA-256 of an archive that is about to be uploaded. `status.upload` answers it.
@@ -39,6 +39,11 @@ pub struct PackageSpec {
     pub deployment: Archive,
     /// The build command, split at spaces and run with no shell. Default: the Environment's `builder.command`.
     pub buildcmd: String,
+    /// A Secret with registry settings, such as `.npmrc` or `pip.conf`. Only the build's pod gets it, as files in the
+    /// folder `$BUILD_SETTINGS`.
+    #[serde(rename = "buildSecret", skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub build_secret: String,
 }
 
 pub enum Content {

@@ -35,6 +35,9 @@ pub struct PlatformSpec {
     /// The JWKS addresses that routes may take their keys from. The operator fetches them.
     #[schemars(length(max = 64), inner(length(max = 2048), pattern(r"^https?://[^\s/]\S*$")))]
     pub jwks_urls: Option<Vec<String>>,
+    /// Hosts that only routes of certain namespaces may serve.
+    #[schemars(length(max = 1024))]
+    pub reserved_hosts: Option<Vec<ReservedHost>>,
     /// The router's bounds.
     pub limits: Limits,
     /// Export of traces.
@@ -42,6 +45,18 @@ pub struct PlatformSpec {
     /// Send calls to newdeploy and container functions through their Services, as a mesh needs. The annotation
     /// fissile.io/routing on a Function overrides it.
     pub route_via_service: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["host", "namespaces"]))]
+pub struct ReservedHost {
+    /// A host name with no port, such as `shop.example.com`. `*.example.com` stands for every name below that one.
+    #[schemars(length(max = 253), pattern(r"^(\*\.)?[-A-Za-z0-9]+(\.[-A-Za-z0-9]+)*$"))]
+    pub host: String,
+    /// The namespaces whose routes may serve it.
+    #[schemars(length(max = 256), inner(length(max = 63)))]
+    pub namespaces: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@
 //! it does not know, so roles one release apart work together.
 
 pub mod build;
+pub mod call;
 pub mod fetcher;
 pub mod link;
 pub mod router;

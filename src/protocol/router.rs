@@ -65,6 +65,17 @@ pub enum FromRouter {
     Knows(Vec<(Uid, i64)>),
     /// Calls since the last such message, on routes that a canary is moving.
     Samples(Vec<Sample>),
+    /// How calls have ended since the last such message, for each function that had any.
+    Outcomes(Vec<Outcome>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub function: Uid,
+    /// Calls that the function answered with a status below 500.
+    pub answered: u32,
+    /// Calls that failed by its own fault: a 5xx, a crash or a timeout.
+    pub failed: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

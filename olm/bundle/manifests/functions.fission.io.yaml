@@ -876,6 +876,9 @@ spec:
                 - null
                 nullable: true
                 type: string
+              loadedRevision:
+                description: The last revision that a pod has loaded.
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -36,6 +36,11 @@ spec:
           spec:
             description: Where the code is.
             properties:
+              buildSecret:
+                description: A Secret with registry settings, such as `.npmrc` or `pip.conf`. Only the build's pod gets it, as files in the folder `$BUILD_SETTINGS`.
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
               buildcmd:
                 description: 'The build command, split at spaces and run with no shell. Default: the Environment''s `builder.command`.'
                 type: string

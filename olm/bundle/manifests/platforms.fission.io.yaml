@@ -72,6 +72,29 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              reservedHosts:
+                description: Hosts that only routes of certain namespaces may serve.
+                items:
+                  properties:
+                    host:
+                      description: A host name with no port, such as `shop.example.com`. `*.example.com` stands for every name below that one.
+                      maxLength: 253
+                      pattern: ^(\*\.)?[-A-Za-z0-9]+(\.[-A-Za-z0-9]+)*$
+                      type: string
+                    namespaces:
+                      description: The namespaces whose routes may serve it.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 256
+                      type: array
+                  required:
+                  - host
+                  - namespaces
+                  type: object
+                maxItems: 1024
+                nullable: true
+                type: array
               routeViaService:
                 description: Send calls to newdeploy and container functions through their Services, as a mesh needs. The annotation fissile.io/routing on a Function overrides it.
                 type: boolean

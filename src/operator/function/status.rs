@@ -92,6 +92,7 @@ pub fn write(
         provisioned_target: spec.provisioned(),
         provisioned_spec_target: spec.provisioned_concurrency.as_ref().map_or(0, |provisioned| provisioned.target),
         revision,
+        loaded_revision: String::new(),
         conditions: conditions.list,
     };
     step.status(function, old, status, conditions.warnings);

@@ -145,6 +145,7 @@ impl Ledger {
             }
             FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
             FromRouter::Samples(samples) => samples.into_iter().for_each(|sample| self.routes.count(sample)),
+            FromRouter::Outcomes(_) => {}
             FromRouter::Knows(versions) => {
                 for (object, generation) in &versions {
                     match generation {

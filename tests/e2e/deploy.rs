@@ -1,0 +1,1 @@
+//! What `fissile deploy` uploads, refuses and leaves.

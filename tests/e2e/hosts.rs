@@ -1,0 +1,1 @@
+//! Which namespace answers a host and path.
