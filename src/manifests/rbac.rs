@@ -7,7 +7,7 @@ use crate::{
         KEYS_SECRET, OPERATOR, ROUTER,
         platform::{builders::qualified, store::CLAIM_OWNER},
     },
-    protocol::store::STORE,
+    protocol::store::PROXY_NAME,
 };
 
 const GROUP: &str = "fission.io";
@@ -110,7 +110,7 @@ fn binding(role: &Value, account: &str, namespace: Option<&str>) -> Value {
 pub fn home(namespace: Option<&str>) -> [Value; 4] {
     // The API server only carries the upload. The store itself wants a grant, which takes the right to write a Package.
     let mut proxy = rule("", "services/proxy", "update");
-    proxy["resourceNames"] = json!([format!("{STORE}:http")]);
+    proxy["resourceNames"] = json!([PROXY_NAME]);
     let [own, upload] = [("fissile-operator-home", rules(OPERATOR, &[Scope::Home])), ("fissile-upload", vec![proxy])]
         .map(|(name, rules)| {
             let mut role = role("Role", name, rules);

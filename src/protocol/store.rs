@@ -10,6 +10,8 @@ use crate::api::archive::{ArchiveId, STORE_PATH};
 
 /// The name of its Deployment, Service and volume claim.
 pub const STORE: &str = "store";
+/// How the API server's Service proxy names the store's open port.
+pub const PROXY_NAME: &str = "store:http";
 /// Open to all, and takes nothing without a grant.
 pub const GRANTED_PORT: u16 = 8001;
 /// Fission's API, with no grant. It listens on loopback, so only a port-forward, which Kubernetes authorizes, reaches it.
