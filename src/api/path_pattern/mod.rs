@@ -1,6 +1,10 @@
 //! The paths of routes: literal or templated, exact or prefix. They are matched against the decoded path.
 
+mod request;
+
 use regex::{Regex, RegexBuilder};
+
+pub use self::request::RequestPath;
 
 #[derive(Clone, Debug)]
 pub enum PathPattern {
