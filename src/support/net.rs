@@ -19,15 +19,25 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
     sync::Semaphore,
     task::AbortHandle,
+    time::timeout,
 };
+use tokio_rustls::TlsAcceptor;
+
+/// For a TLS handshake, and for a request's head.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Asked at each connection, so that a renewed certificate is used.
+pub type Tls = Arc<dyn Fn() -> anyhow::Result<TlsAcceptor> + Send + Sync>;
 
 /// What happens at `max_connections` is up to the server.
 pub struct Listener {
     socket: TcpListener,
     max_connections: usize,
+    tls: Option<Tls>,
 }
 
 pub struct Accepted {
@@ -47,14 +57,19 @@ impl Listener {
             .and_then(|socket| listen(socket, Ipv6Addr::UNSPECIFIED.into()))
             .or_else(|_| listen(TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()))
             .with_context(|| format!("listening on port {port}"))?;
-        Ok(Self { socket, max_connections })
+        Ok(Self { socket, max_connections, tls: None })
     }
 
     /// For port-forwards: no other pod can connect, whether or not NetworkPolicies are enforced.
     pub async fn bind_loopback(port: u16, max_connections: usize) -> anyhow::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let socket = socket.with_context(|| format!("listening on port {port}"))?;
-        Ok(Self { socket, max_connections })
+        Ok(Self { socket, max_connections, tls: None })
+    }
+
+    /// Has [`serve`] speak TLS.
+    pub fn with_tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// A permit for each connection.
@@ -109,18 +124,35 @@ where
         if open.len() >= listener.max_connections.max(1) {
             open.remove(most_dispensable(&open)).1.abort();
         }
-        let handle = handle.clone();
-        let service = service_fn(move |request| {
-            let answer = handle(request);
-            async { Ok::<_, Infallible>(answer.await) }
-        });
+        let (handle, tls) = (handle.clone(), listener.tls.clone());
         let connection = tokio::spawn(async move {
-            let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10)).max_buf_size(16 << 10);
-            let _ = server.serve_connection(TokioIo::new(stream), service).await;
+            match tls.map(|acceptor| acceptor()) {
+                None => converse(stream, handle).await,
+                Some(Ok(acceptor)) => {
+                    if let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, acceptor.accept(stream)).await {
+                        converse(stream, handle).await;
+                    }
+                }
+                Some(Err(error)) => tracing::warn!("cannot serve TLS: {error:#}"),
+            }
         });
         open.push((peer, connection.abort_handle()));
     }
+}
+
+async fn converse<F, Answer, B>(stream: impl AsyncRead + AsyncWrite + Unpin, handle: F)
+where
+    F: Fn(Request<Incoming>) -> Answer,
+    Answer: Future<Output = Response<B>>,
+    B: Body<Data = Bytes, Error: Into<tower::BoxError>> + 'static,
+{
+    let service = service_fn(move |request| {
+        let answer = handle(request);
+        async { Ok::<_, Infallible>(answer.await) }
+    });
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(16 << 10);
+    let _ = server.serve_connection(TokioIo::new(stream), service).await;
 }
 
 #[cfg(test)]
