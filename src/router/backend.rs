@@ -15,7 +15,10 @@ use super::{
     link::Outbox,
     upstream::{Place, Upstream},
 };
-use crate::protocol::{Uid, router::Rejection};
+use crate::protocol::{
+    Uid,
+    router::{Outcome, Rejection},
+};
 
 /// How long past `SpecializationTimeout` a call waits to hear that the load was given up, which is the better answer.
 const VERDICT: Duration = Duration::from_millis(500);
@@ -55,11 +58,18 @@ pub struct Backend {
 struct State {
     gate: FunctionGate,
     settings: Arc<Settings>,
+    /// Since the last report.
+    answered: u32,
+    failed: u32,
 }
 
 impl Backend {
     pub fn new(uid: Uid, settings: Arc<Settings>, outbox: Arc<Outbox>) -> Self {
-        Self { uid, state: Mutex::new(State { gate: Gate::new(Limits::default()), settings }), outbox }
+        Self {
+            uid,
+            state: Mutex::new(State { gate: Gate::new(Limits::default()), settings, answered: 0, failed: 0 }),
+            outbox,
+        }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -72,6 +82,21 @@ impl Backend {
             gate.limits = limits;
             gate.sync(serving, |uid, place| Arc::new(Upstream::new(uid.clone(), *place, None)));
         });
+    }
+
+    /// Counts a call that the function answered, or that failed by its own fault.
+    pub fn count(&self, failed: bool) {
+        let mut state = self.state.lock();
+        let count = if failed { &mut state.failed } else { &mut state.answered };
+        *count = count.saturating_add(1);
+    }
+
+    /// The calls counted since this was last asked, if there were any.
+    pub fn take_outcome(&self) -> Option<Outcome> {
+        let mut state = self.state.lock();
+        let answered = std::mem::take(&mut state.answered);
+        let failed = std::mem::take(&mut state.failed);
+        (answered > 0 || failed > 0).then(|| Outcome { function: self.uid.clone(), answered, failed })
     }
 
     /// For what cannot free a slot or change demand.

@@ -22,7 +22,9 @@ use crate::protocol::router::Rejection;
 const MAX_REJECTIONS: u32 = 8;
 const DOUBT: Duration = Duration::from_millis(250);
 /// How long past its deadline a handler may come back and keep its pod.
-const MAX_GRACE: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(1);
+/// How much later than the home router's deadlines those of the router that passed the call on are.
+const PEER_SLACK: Duration = Duration::from_secs(5);
 
 /// The deadlines of one call.
 #[derive(Clone, Copy)]
@@ -30,7 +32,6 @@ pub struct Clock {
     pub began: Instant,
     pub idle: Option<Duration>,
     pub total: Option<(&'static str, Duration)>,
-    pub grace: Duration,
 }
 
 impl Clock {
@@ -39,7 +40,7 @@ impl Clock {
             Some(limits) => (Some(limits.idle), limits.total.map(|total| ("streaming.maxDurationSeconds", total))),
             None => (None, Some(("functionTimeout", settings.timeout))),
         };
-        Self { began: Instant::now(), idle, total, grace: settings.timeout.min(MAX_GRACE) }
+        Self { began: Instant::now(), idle, total }
     }
 
     /// When the next sign of life is due, and the failure if there is none.
@@ -54,7 +55,7 @@ impl Clock {
 
     /// The home router keeps the real deadlines. These are later, in case it hangs.
     pub fn behind_a_peer(settings: &Settings) -> Self {
-        let (clock, slack) = (Self::start(settings), settings.timeout.max(settings.start_timeout) + MAX_GRACE);
+        let (clock, slack) = (Self::start(settings), settings.timeout.max(settings.start_timeout) + PEER_SLACK);
         Self {
             idle: clock.idle.map(|idle| idle + slack),
             total: clock.total.map(|(field, total)| (field, total + slack)),
@@ -78,11 +79,14 @@ pub async fn send(
     mut request: Request<Upload>,
 ) -> Result<Answered, Failure> {
     let (arrived, upload, mut rejections) = (Instant::now(), request.body().progress.clone(), 0);
+    let callers_host = request.headers().get(HOST).filter(|host| !host.is_empty()).cloned();
     loop {
         let slot = backend.acquire(settings, arrived).await?;
         match slot.pod.connection(settings).await {
             Ok(mut connection) => {
-                request.headers_mut().insert(HOST, slot.pod.host.clone());
+                // A mesh finds a Service by the Host header.
+                let host = callers_host.as_ref().filter(|_| !slot.pod.is_service());
+                request.headers_mut().insert(HOST, host.unwrap_or(&slot.pod.host).clone());
                 let clock = Clock::start(settings);
                 let answer = connection.sender.try_send_request(request).boxed();
                 let mut pending = Pending { call: Some((answer, slot)), upload: upload.clone(), clock };
@@ -161,19 +165,14 @@ impl Drop for Pending {
     fn drop(&mut self) {
         // A caller that stalls its own upload must not cost the function a pod.
         if let Some((answer, slot)) = self.call.take().filter(|_| self.upload.stage() != Stage::Receiving) {
-            watch_abandoned(answer.map(drop), slot, self.clock.deadline_for(&self.upload).0, self.clock.grace);
+            watch_abandoned(answer.map(drop), slot, self.clock.deadline_for(&self.upload).0);
         }
     }
 }
 
 /// Keeps the slot until the handler gives a `sign_of_life`. Past the deadline its pod takes no new call, and past
 /// the grace it is given up.
-pub fn watch_abandoned(
-    sign_of_life: impl Future<Output = ()> + Send + 'static,
-    slot: Slot,
-    deadline: Instant,
-    grace: Duration,
-) {
+pub fn watch_abandoned(sign_of_life: impl Future<Output = ()> + Send + 'static, slot: Slot, deadline: Instant) {
     // There is no telling which pod is behind a Service.
     if slot.pod.is_service() {
         return;
@@ -183,7 +182,7 @@ pub fn watch_abandoned(
         let mut sign_of_life = pin!(sign_of_life);
         if timeout_at(deadline, &mut sign_of_life).await.is_err() {
             let _pause = pause.unwrap_or_else(|| slot.pause());
-            if timeout(grace, sign_of_life).await.is_err() {
+            if timeout(GRACE, sign_of_life).await.is_err() {
                 slot.reject(Rejection::Unresponsive);
             }
         }

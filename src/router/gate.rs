@@ -21,8 +21,13 @@ pub struct Limits {
 
 /// A handle on a pod.
 pub trait Pod: Clone {
-    /// Limits bind pool pods only. While a function changes executor it has both kinds.
+    /// While a function changes executor it has both pool pods and a Deployment's.
     fn is_pooled(&self) -> bool;
+
+    /// A Service stands for any number of pods, so only they can keep their limit.
+    fn is_service(&self) -> bool {
+        false
+    }
 }
 
 struct Seat<P> {
@@ -83,13 +88,16 @@ impl<P: Pod, W> Gate<P, W> {
     /// The least loaded pod. With a limit, ties go to the oldest, so that spare pods fall idle; without one they
     /// rotate, so that the HPA sees an even load.
     fn take(&mut self) -> Option<P> {
-        let limit = self.limits.per_pod.max(1);
         let (seats, start) = (self.seats.len(), if self.limits.per_pod == 0 { self.turn } else { 0 });
         // With no limit there is no home router to count a pool pod's calls, so it serves only until another pod does.
         let superseded = self.limits.per_pod == 0 && self.seats.iter().any(|it| !it.closed && !it.pod.is_pooled());
         let free = |index: &usize| {
             let seat = &self.seats[*index];
-            !seat.closed && seat.pauses == 0 && (!seat.pod.is_pooled() || (seat.in_flight < limit && !superseded))
+            let has_room = match self.limits.per_pod {
+                0 => !seat.pod.is_pooled() || (seat.in_flight == 0 && !superseded),
+                limit => seat.in_flight < limit || seat.pod.is_service(),
+            };
+            !seat.closed && seat.pauses == 0 && has_room
         };
         let index =
             (start..start + seats).map(|at| at % seats).filter(free).min_by_key(|at| self.seats[*at].in_flight)?;
@@ -334,12 +342,12 @@ mod tests {
     }
 
     #[test]
-    fn a_pool_pod_keeps_its_limit_beside_a_deployment() {
+    fn a_limit_binds_a_deployments_pods_too_and_without_one_they_take_over() {
         let mut gate = gate(1, 500, &["a", "B"]);
-        assert_eq!([(); 4].map(|()| gate.try_take().unwrap()), ["a", "B", "B", "B"]);
+        assert_eq!([(); 3].map(|()| gate.try_take()), [Some("a"), Some("B"), None]);
         gate.release("a");
         gate.limits.per_pod = 0;
-        assert_eq!((gate.try_take(), gate.load()), (Some("B"), 4));
+        assert_eq!((gate.try_take(), gate.load()), (Some("B"), 2));
     }
 
     proptest::proptest! {

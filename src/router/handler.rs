@@ -14,7 +14,6 @@ use hyper::{
     body::{Body, Incoming},
     upgrade::OnUpgrade,
 };
-use percent_encoding::percent_decode_str;
 
 use super::{
     Router,
@@ -30,7 +29,7 @@ use super::{
     upload::Upload,
 };
 use crate::{
-    api::path_pattern::PathPattern,
+    api::path_pattern::{PathPattern, RequestPath},
     protocol::{router::DIRECT_PATH, trigger::GRANT_HEADER},
 };
 
@@ -43,7 +42,7 @@ struct Arrival {
     origin: Option<HeaderValue>,
     uri: Uri,
     host: String,
-    decoded_path: String,
+    decoded_path: RequestPath,
 }
 
 /// A route, and the function that has been drawn from it.
@@ -221,7 +220,7 @@ fn arrive(request: Request<Incoming>, caller: Caller, max_body_bytes: u64) -> (A
     let arrival = Arrival {
         id: request_id(),
         host: head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default().to_ascii_lowercase(),
-        decoded_path: percent_decode_str(head.uri.path()).decode_utf8_lossy().into_owned(),
+        decoded_path: RequestPath::new(head.uri.path()),
         uri: head.uri.clone(),
         grant: head.uri.path().starts_with(DIRECT_PATH).then(|| head.headers.get(GRANT_HEADER).cloned()).flatten(),
         origin: head.headers.get(ORIGIN).cloned(),
@@ -258,6 +257,7 @@ async fn invoke(
     if request.body().size_hint().lower() > router.max_body_bytes {
         return Err(Failure::BodyTooLarge);
     }
+    let prefix = headers::removed_prefix(arrival.uri.path(), &target);
     if let Some(query) = arrival.uri.query() {
         target.extend(["?", query]);
     }
@@ -270,6 +270,9 @@ async fn invoke(
         request_id: &arrival.id,
         identity: &settings.identity,
         full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
+        prefix,
+        token: settings.has_runtime.then(|| router.directory.peers.call_token(&backend.uid)).flatten(),
+        max_calls: backend.inspect(|gate| gate.limits.per_pod),
         host: &arrival.host,
         peer: arrival.caller.address,
         granted: arrival.grant.is_some(),
@@ -279,5 +282,14 @@ async fn invoke(
     let variables = template.into_iter().flat_map(|template| template.values(&arrival.decoded_path));
     headers::prepare_request(&mut head.headers, &call, variables);
     mark_length(&mut head.headers, &body);
-    relay::answer(call::send(&backend, &settings, Request::from_parts(head, body)).await?, caller, &router.tasks).await
+    let outcome = match call::send(&backend, &settings, Request::from_parts(head, body)).await {
+        Ok(answered) => relay::answer(answered, caller, &router.tasks).await,
+        Err(failure) => Err(failure),
+    };
+    match &outcome {
+        Ok(response) => backend.count(response.status().is_server_error()),
+        Err(Failure::PodClosed | Failure::Timeout(..)) => backend.count(true),
+        Err(_) => {}
+    }
+    outcome
 }

@@ -8,7 +8,10 @@ use http::{
 };
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use crate::protocol::router::COMPONENT_HEADER;
+use crate::protocol::{
+    call::{MAX_CALLS_HEADER, TOKEN_HEADER},
+    router::COMPONENT_HEADER,
+};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
 pub const COMPONENT: HeaderName = HeaderName::from_static(COMPONENT_HEADER);
@@ -16,6 +19,10 @@ const CLAIMS: HeaderName = HeaderName::from_static("x-fission-jwt-claims");
 /// The platform's headers that a trigger sets itself.
 const FROM_TRIGGERS: [&str; 2] = ["x-fission-timer-", "x-fission-mqtrigger-"];
 const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
+const PREFIX: HeaderName = HeaderName::from_static("x-fission-prefix");
+const TOKEN: HeaderName = HeaderName::from_static(TOKEN_HEADER);
+const MAX_CALLS: HeaderName = HeaderName::from_static(MAX_CALLS_HEADER);
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const IDENTITY: [HeaderName; 4] = [
@@ -30,6 +37,12 @@ pub struct Call<'a> {
     pub request_id: &'a HeaderValue,
     pub identity: &'a [HeaderValue; 4],
     pub full_url: &'a str,
+    /// What has been taken off the front of the path, or empty.
+    pub prefix: &'a str,
+    /// Shows the runtime that a router calls.
+    pub token: Option<HeaderValue>,
+    /// The function's `requestsPerPod`, which the runtime keeps too; 0 for no limit.
+    pub max_calls: u32,
     pub host: &'a str,
     pub peer: IpAddr,
     pub websocket: bool,
@@ -82,7 +95,7 @@ fn is_forged(name: &str) -> bool {
         let alike = |(a, b): (u8, u8)| a == b || (b == b'-' && !a.is_ascii_alphanumeric());
         name.len() >= model.len() && name.bytes().zip(model.bytes()).all(alike)
     };
-    starts_like("x-fission-") || name == "script_name"
+    ["x-fission-", TOKEN_HEADER, MAX_CALLS_HEADER].into_iter().any(starts_like) || name == "script_name"
 }
 
 /// Users' text stays text: a control character is sent percent-encoded, and anything else as it is.
@@ -97,10 +110,23 @@ fn joined(headers: &HeaderMap, name: &HeaderName, separator: &str, last: Option<
     HeaderValue::from_bytes(&values.collect::<Vec<_>>().join(separator.as_bytes())).ok()
 }
 
+/// What is missing from the front of `sent` in the path that the function sees, to which a slash may have been added.
+pub fn removed_prefix<'a>(sent: &'a str, seen: &str) -> &'a str {
+    sent.strip_suffix(seen).or_else(|| sent.strip_suffix(seen.strip_prefix('/')?)).unwrap_or_default()
+}
+
 pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl Iterator<Item = (&'a str, &'a str)>) {
     let is_own = |name: &str| call.granted && FROM_TRIGGERS.iter().any(|prefix| name.starts_with(prefix));
     remove(headers, |name| (is_forged(name) && !is_own(name)) || name == "expect");
-    headers.reserve(10);
+    headers.reserve(14);
+    headers.extend(call.token.clone().map(|token| (TOKEN, token)));
+    if call.max_calls > 0 {
+        headers.insert(MAX_CALLS, call.max_calls.into());
+    }
+    if !call.prefix.is_empty() {
+        headers.insert(PREFIX, text(call.prefix));
+    }
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
     headers.extend(call.claims.clone().map(|claims| (CLAIMS, claims)));
     if call.websocket {
         upgrade(headers);
@@ -159,6 +185,9 @@ mod tests {
             request_id: &identity[0],
             identity: &identity,
             full_url: "/a?b",
+            prefix: "/a",
+            token: Some(HeaderValue::from_static("token")),
+            max_calls: 2,
             host: "h",
             peer,
             websocket: false,
@@ -184,6 +213,25 @@ mod tests {
         assert_eq!(headers.get_all("x-fission-function-name").iter().collect::<Vec<_>>(), ["n"]);
         assert_eq!(headers["x-fission-function-uid"], "u");
         assert!(sent[1..].iter().all(|(name, _)| !headers.contains_key(*name)));
+    }
+
+    #[test]
+    fn only_the_routers_token_and_limit_reach_the_runtime() {
+        let headers = prepared(&[(TOKEN_HEADER, "mine"), (MAX_CALLS_HEADER, "99"), ("x_fissile_max_calls", "99")], "");
+        assert_eq!(headers.get_all(TOKEN).iter().collect::<Vec<_>>(), ["token"]);
+        assert_eq!(headers.get_all(MAX_CALLS).iter().collect::<Vec<_>>(), ["2"]);
+        assert!(!headers.contains_key("x_fissile_max_calls"));
+    }
+
+    #[test]
+    fn a_function_is_told_the_address_that_its_caller_used() {
+        assert_eq!(prepared(&[], "")[FORWARDED_PROTO], "http");
+        assert_eq!(prepared(&[("x-forwarded-proto", "https")], "")[FORWARDED_PROTO], "https");
+        assert_eq!(prepared(&[("x-fission-prefix", "/evil")], "")[PREFIX], "/a");
+        let cases = [("/a", "/", "/a"), ("/a/", "/", "/a"), ("/caf%C3%A9/b", "/b", "/caf%C3%A9"), ("/a/b", "/a/b", "")];
+        for (sent, seen, prefix) in cases {
+            assert_eq!(removed_prefix(sent, seen), prefix);
+        }
     }
 
     #[test]

@@ -19,7 +19,7 @@ mod relay;
 mod reserved;
 mod server;
 mod split;
-mod table;
+pub mod table;
 mod traces;
 mod upload;
 mod upstream;
@@ -32,6 +32,7 @@ use tokio_util::task::TaskTracker;
 use self::{directory::Directory, metrics::Metrics, traces::Traces};
 use crate::{
     protocol::{
+        call::ROUTERS_KEY_FILE,
         link::Dialer,
         router::{DIRECT_PORT, PUBLIC_PORT},
     },
@@ -86,6 +87,11 @@ struct Router {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
     let directory = Arc::new(Directory::new(options.pod_uid.into(), options.queue_limit));
+    // The operator sends it too, but warm calls must not wait for one.
+    match std::fs::read(ROUTERS_KEY_FILE) {
+        Ok(secret) => directory.peers.update(&secret, Vec::new()),
+        Err(error) => tracing::warn!("cannot read {ROUTERS_KEY_FILE}, so calls need the operator's key: {error}"),
+    }
     let router = Arc::new(Router {
         directory: directory.clone(),
         metrics: Metrics::new()?,

@@ -22,7 +22,7 @@ use super::{
     upload::Upload,
     upstream::Upstream,
 };
-use crate::protocol::{Uid, trigger::granted};
+use crate::protocol::{Uid, call, trigger::granted};
 
 /// On a call from another router: the routers' password, the caller's address, and ` direct` if it is.
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
@@ -118,6 +118,11 @@ impl Peers {
     /// The id of the function that a trigger's grant is good for.
     pub fn granted<'a>(&self, grant: &'a HeaderValue) -> Option<&'a str> {
         granted(&self.set.read().as_ref()?.key, grant.to_str().ok()?, jiff::Timestamp::now().as_second())
+    }
+
+    /// What the function's runtime asks of a call.
+    pub fn call_token(&self, function: &str) -> Option<HeaderValue> {
+        call::token(&self.set.read().as_ref()?.key, function).try_into().ok()
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {

@@ -100,7 +100,7 @@ pub async fn answer(
     if body.size_hint().exact().is_some_and(|bytes| (1..=SMALL_BODY).contains(&bytes)) {
         let (deadline, late) = clock.deadline();
         let Ok(frame) = timeout_at(deadline, body.frame()).await else {
-            held.overdue(body, clock);
+            held.overdue(body);
             return Err(late);
         };
         first = frame.transpose().inspect_err(|_| held.pod.note_hang_up()).map_err(|_| Failure::PodClosed)?;
@@ -123,9 +123,9 @@ struct Held {
 
 impl Held {
     /// A handler that writes again finds the connection closed. One that does not is stuck.
-    fn overdue(self, mut body: Incoming, clock: Clock) {
+    fn overdue(self, mut body: Incoming) {
         if let Some(slot) = self.slot {
-            watch_abandoned(async move { drop(body.frame().await) }, slot, Instant::now(), clock.grace);
+            watch_abandoned(async move { drop(body.frame().await) }, slot, Instant::now());
         }
     }
 
@@ -152,7 +152,7 @@ async fn pump(
         frame = tokio::select! {
             biased;
             () = sleep_until(clock.deadline().0) => {
-                held.overdue(body, clock);
+                held.overdue(body);
                 return None;
             }
             () = frames.closed() => return None,

@@ -66,6 +66,10 @@ impl Pod for Arc<Upstream> {
     fn is_pooled(&self) -> bool {
         self.executor == Some(Executor::Poolmgr)
     }
+
+    fn is_service(&self) -> bool {
+        self.executor.is_none() && self.router_key.is_none()
+    }
 }
 
 pub struct Upstream {
@@ -115,10 +119,6 @@ impl Upstream {
     /// The pod's cold start, for the first call that had been waiting since before it ended.
     pub fn take_cold_start(&self, arrived: Instant) -> Option<ColdStart> {
         self.vouched.filter(|granted| *granted >= arrived).and_then(|_| self.cold_start.lock().take())
-    }
-
-    pub fn is_service(&self) -> bool {
-        self.executor.is_none() && self.router_key.is_none()
     }
 
     pub async fn connection(&self, settings: &Settings) -> Result<Connection, DialError> {
@@ -184,7 +184,7 @@ impl Upstream {
         *self.hung_up.lock() = Some(Instant::now());
     }
 
-    pub fn recycle(&self, connection: Connection) {
+    pub fn recycle(self: &Arc<Self>, connection: Connection) {
         if !self.is_service() || connection.opened.elapsed() < MAX_SERVICE_AGE {
             self.idle.lock().push((connection, Instant::now()));
         }
