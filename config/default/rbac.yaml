@@ -27,6 +27,13 @@ rules:
 - apiGroups:
   - fission.io
   resources:
+  - httptriggers
+  - canaryconfigs
+  verbs:
+  - patch
+- apiGroups:
+  - fission.io
+  resources:
   - environments/status
   - functions/status
   - packages/status
@@ -294,6 +301,13 @@ rules:
   resources:
   - httptriggers
   - functionservicerecords
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - fission.io
+  resources:
+  - platforms
   verbs:
   - list
   - watch

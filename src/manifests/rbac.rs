@@ -38,6 +38,7 @@ pub const RIGHTS: &[Right] = {
     const UNSUPPORTED_STATUSES: &str = "functionaliases/status functionversions/status workflows/status workflowruns/status";
     &[
         (OPERATOR, Served, GROUP, SPECS, "list watch", "Reads specs, and never writes them."),
+        (OPERATOR, Served, GROUP, "httptriggers canaryconfigs", "patch", "Notes a route's refusal and a canary's outcome in annotations, which a backup keeps."),
         (OPERATOR, Served, GROUP, STATUSES, "update", "Reports conditions and publishes addresses."),
         (OPERATOR, Served, GROUP, UNSUPPORTED, "list watch", "Sees objects of the kinds that it does not run."),
         (OPERATOR, Served, GROUP, UNSUPPORTED_STATUSES, "update", "Says that they are not supported."),
@@ -70,6 +71,7 @@ pub const RIGHTS: &[Right] = {
         (OPERATOR, Cluster, GROUP, "platforms", "list watch", "Reads its settings."),
         (OPERATOR, Cluster, GROUP, "platforms/status", "update", "Reports on the routers."),
         (ROUTER, Served, GROUP, "httptriggers functionservicerecords", "list watch", "Builds its tables."),
+        (ROUTER, Cluster, GROUP, "platforms", "list watch", "Reads which hosts are reserved."),
     ]
 };
 

@@ -506,6 +506,15 @@ spec:
           verbs:
           - update
         serviceAccountName: fissile-operator
+      - rules:
+        - apiGroups:
+          - fission.io
+          resources:
+          - platforms
+          verbs:
+          - list
+          - watch
+        serviceAccountName: fissile-router
       deployments:
       - label:
           app.kubernetes.io/name: fissile
@@ -610,6 +619,13 @@ spec:
           verbs:
           - list
           - watch
+        - apiGroups:
+          - fission.io
+          resources:
+          - httptriggers
+          - canaryconfigs
+          verbs:
+          - patch
         - apiGroups:
           - fission.io
           resources:

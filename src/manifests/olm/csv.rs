@@ -121,7 +121,7 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
             "install": {"strategy": "deployment", "spec": {
                 "deployments": [{"name": OPERATOR, "label": role_labels(OPERATOR), "spec": install.operator_spec()}],
                 "permissions": [granted(OPERATOR, Scope::Served), granted(ROUTER, Scope::Served)],
-                "clusterPermissions": [granted(OPERATOR, Scope::Cluster)],
+                "clusterPermissions": [granted(OPERATOR, Scope::Cluster), granted(ROUTER, Scope::Cluster)],
             }},
         },
     });

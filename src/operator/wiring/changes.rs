@@ -218,6 +218,12 @@ pub fn wake_platform<K: Watched>(hub: &Hub, _: &Key, _: &Delta<K>) {
 pub fn platform_changed(hub: &Hub, key: &Key, delta: &Delta<Platform>) {
     wake_platform(hub, key, delta);
     wake_triggers(hub, USES_JWKS);
+    let reserved = |platform: &Option<Arc<Platform>>| platform.as_ref().and_then(|it| it.spec.reserved_hosts.clone());
+    if reserved(&delta.0) != reserved(&delta.1) {
+        for route in hub.world.triggers.all() {
+            hub.wake(Id::Route, Key::of(&route.metadata));
+        }
+    }
     let for_functions = |platform: &Option<Arc<Platform>>| {
         platform.as_ref().map(|it| (it.spec.route_via_service, it.spec.insecure_registries.clone())).unwrap_or_default()
     };
