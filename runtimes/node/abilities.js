@@ -18,7 +18,7 @@ function readLimit(path) {
 /** @returns {Record<string, string>} Headers. */
 function abilities() {
   const limit = MEMORY_LIMITS.map(readLimit).find((text) => /^\d+$/.test(text));
-  return { "X-Fissile-Features": "env", ...(limit && { "X-Fissile-Memory-Limit": limit }) };
+  return { "X-Fissile-Features": "env, call-token", ...(limit && { "X-Fissile-Memory-Limit": limit }) };
 }
 
 module.exports = { abilities };

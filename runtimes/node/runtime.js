@@ -6,9 +6,12 @@ const path = require("node:path");
 const express = require("express");
 const { WebSocketServer } = require("ws");
 const { abilities } = require("./abilities");
+const { DEFAULT_TERMS, TOKEN, Turns, admits, maxCalls, parseTerms } = require("./admission");
 const { BODY_LIMIT, BodyError, readBody } = require("./body");
-const { invoke, invokeWebSocket, logFailure, sendText } = require("./invoke");
+const { Invocation, invokeWebSocket, logFailure } = require("./invoke");
 const { describeFailure, load } = require("./loader");
+const { sendText } = require("./reply");
+const { followForwardedProtocol, present } = require("./request");
 
 const V1_CODE = path.join(process.env.USERFUNCVOL ?? "/userfunc", "user");
 const SPECIALIZE_PATHS = new Set(["/specialize", "/v2/specialize"]);
@@ -29,6 +32,10 @@ class Runtime {
   #inFlight = new Set();
   /** @type {(() => void) | undefined} */
   #onDrained;
+  /** @type {Set<import("node:net").Socket>} */
+  #sockets = new Set();
+  #turns = new Turns();
+  terms = DEFAULT_TERMS;
   #webSockets = new WebSocketServer({ noServer: true, maxPayload: BODY_LIMIT });
 
   constructor() {
@@ -37,30 +44,39 @@ class Runtime {
     app.disable("etag");
     // In any other mode Express puts stack traces in its error pages.
     app.set("env", "production");
+    followForwardedProtocol(app);
     app.use((request, response) => this.#serve(request, response));
 
     // The router bounds calls, and the sidecar holds a connection on which it never sends.
     const timeouts = { headersTimeout: 0, requestTimeout: 0, keepAliveTimeout: KEEP_ALIVE_MS };
     this.server = http.createServer({ ...timeouts, noDelay: true, maxHeaderSize: 1 << 20 }, app);
     this.server.on("upgrade", (request, socket, head) => this.#upgrade(request, socket, head));
+    this.server.on("connection", (socket) => {
+      this.#sockets.add(socket);
+      socket.once("close", () => this.#sockets.delete(socket));
+    });
   }
 
-  /**
-   * Stops listening and closes WebSockets, which have no end to wait for.
-   * @param {() => void} onDrained Called once no call is in flight.
-   */
-  drain(onDrained) {
-    this.#onDrained = onDrained;
+  get specialized() {
+    return this.#handler !== undefined;
+  }
+
+  /** Stops listening, closes WebSockets, which have no end to wait for, and waits until no caller does. */
+  async drain() {
+    const drained = new Promise((resolve) => (this.#onDrained = () => resolve(undefined)));
     this.server.close();
     for (const call of this.#inFlight) {
       if (call instanceof http.ServerResponse) {
         call.shouldKeepAlive = false;
       } else {
         call.close(GOING_AWAY);
-        setTimeout(() => call.terminate(), CLOSE_HANDSHAKE_MS);
+        setTimeout(() => call.terminate(), CLOSE_HANDSHAKE_MS).unref();
       }
     }
-    if (!this.#handler || this.#inFlight.size === 0) onDrained();
+    if (this.#inFlight.size > 0) await drained;
+    // From here on only the function's work keeps the process alive.
+    this.server.removeAllListeners("request").on("request", (request) => request.socket.destroy());
+    for (const socket of this.#sockets) socket.unref();
   }
 
   /** @param {http.ServerResponse | import("ws").WebSocket} call */
@@ -83,11 +99,12 @@ class Runtime {
     try {
       if (request.method === "POST" && SPECIALIZE_PATHS.has(request.path)) {
         await this.#specialize(request, response);
-      } else if (this.#handler) {
-        Object.assign(request, await readBody(request));
-        invoke(this.#handler, request, response);
-      } else if (request.path === "/healthz") {
+      } else if (this.#handler && admits(this.terms, request.headers)) {
+        await this.#call(this.#handler, request, response);
+      } else if (this.#isHealthCheck(request)) {
         sendText(response.set(abilities()), 200, "");
+      } else if (this.#handler) {
+        sendText(response, 403, "this function takes calls only from a router");
       } else {
         sendText(response, 500, "this runtime holds no function");
       }
@@ -95,6 +112,26 @@ class Runtime {
       if (!(error instanceof BodyError)) throw error;
       sendText(response, error.status, error.message);
     }
+  }
+
+  /** @param {express.Request} request */
+  #isHealthCheck({ method, path, headers }) {
+    return path === "/healthz" && (!this.#handler || (method === "GET" && !(TOKEN in headers)));
+  }
+
+  /**
+   * @param {Function} handler
+   * @param {express.Request} request
+   * @param {express.Response} response
+   */
+  async #call(handler, request, response) {
+    const limit = maxCalls(request.headers);
+    present(request);
+    // Before the wait: the end of a connection is seen only once all that came before it has been read.
+    Object.assign(request, await readBody(request));
+    await this.#turns.run(limit, response, async () => {
+      if (request.socket.writable) await new Invocation(request, response).run(handler);
+    });
   }
 
   /**
@@ -113,8 +150,13 @@ class Runtime {
     if (!isMap || [filepath, functionName, ...Object.values(env)].some((text) => typeof text !== "string")) {
       return sendText(response, 400, "expected JSON with the strings filepath and functionName, and a map env");
     }
+    const terms = parseTerms(request.headers);
+    if (!terms) {
+      return sendText(response, 400, "X-Fissile-Call-Token-Sha256 or X-Fissile-Background-Seconds is malformed");
+    }
     if (this.#claimed) return sendText(response, 400, "specialize is accepted only once");
     this.#claimed = true;
+    this.terms = terms;
 
     try {
       Object.assign(process.env, env);
@@ -133,15 +175,26 @@ class Runtime {
    */
   #upgrade(request, socket, head) {
     const handler = this.#handler;
-    if (!handler) {
-      socket.on("error", () => socket.destroy());
-      socket.end("HTTP/1.1 500 Internal Server Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+    socket.on("error", () => socket.destroy());
+    if (!handler || !admits(this.terms, request.headers)) {
+      const status = handler ? "403 Forbidden" : "500 Internal Server Error";
+      socket.end(`HTTP/1.1 ${status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n`, () => socket.destroy());
       return;
     }
-    this.#webSockets.handleUpgrade(request, socket, head, (webSocket) => {
-      this.#track(webSocket);
-      dropWhenSilent(webSocket);
-      invokeWebSocket(handler, webSocket, this.#webSockets.clients, request);
+    const limit = maxCalls(request.headers);
+    present(request);
+    const giveUp = () => socket.destroy();
+    socket.once("end", giveUp);
+    this.#turns.run(limit, socket, async () => {
+      if (socket.destroyed || this.#onDrained) return giveUp();
+      socket.off("end", giveUp);
+      const closed = new Promise((resolve) => socket.once("close", resolve));
+      this.#webSockets.handleUpgrade(request, socket, head, (webSocket) => {
+        this.#track(webSocket);
+        dropWhenSilent(webSocket);
+        invokeWebSocket(handler, webSocket, this.#webSockets.clients, request);
+      });
+      await closed;
     });
   }
 }

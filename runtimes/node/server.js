@@ -2,8 +2,10 @@
 "use strict";
 
 const { once } = require("node:events");
+const { watchForWork } = require("./background");
 const { logFailure, failCurrentCall } = require("./invoke");
 const { Runtime } = require("./runtime");
+const { exitAfterWork } = require("./shutdown");
 const { warmUp } = require("./warmup");
 
 const PORT = Number(process.env.RUNTIME_PORT ?? 8888);
@@ -11,9 +13,17 @@ const BACKLOG = 4096;
 
 async function main() {
   const runtime = new Runtime();
-  for (const signal of ["SIGTERM", "SIGINT"]) {
-    process.on(signal, () => runtime.drain(() => process.exit(0)));
-  }
+  let stopping = false;
+  const stop = async () => {
+    if (!runtime.specialized) process.exit(0);
+    if (stopping) return;
+    stopping = true;
+    const since = performance.now();
+    await runtime.drain();
+    exitAfterWork(since, runtime.terms.backgroundSeconds);
+  };
+  process.on("SIGTERM", stop).on("SIGINT", stop);
+  watchForWork();
   await warmUp();
 
   // With no host, Node listens on IPv6 and IPv4, or on IPv4 alone where IPv6 is off.

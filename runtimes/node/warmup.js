@@ -1,9 +1,16 @@
 /** Rehearses a cold start on a throwaway runtime, so that the real one finds its code compiled. */
 "use strict";
 
+const { hash } = require("node:crypto");
 const { once } = require("node:events");
 const net = require("node:net");
 const { Runtime } = require("./runtime");
+
+const TOKEN = "warm";
+const HEADERS =
+  "Host: localhost\r\nConnection: close\r\nContent-Type: application/json\r\n" +
+  `X-Fissile-Call-Token-Sha256: ${hash("sha256", TOKEN)}\r\n` +
+  `X-Fissile-Call-Token: ${TOKEN}\r\nX-Fissile-Max-Calls: 1\r\nX-Fission-Prefix: /warm\r\n`;
 
 async function warmUp() {
   const { server } = new Runtime();
@@ -24,10 +31,7 @@ async function warmUp() {
  */
 async function call(port, target, body) {
   const socket = net.connect(port, "127.0.0.1");
-  socket.write(
-    `${target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n` +
-      `Content-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}\r\n\r\n${body}`,
-  );
+  socket.write(`${target} HTTP/1.1\r\n${HEADERS}Content-Length: ${Buffer.byteLength(body)}\r\n\r\n${body}`);
   const reply = String(await once(socket, "data"));
   socket.destroy();
   if (!reply.startsWith("HTTP/1.1 200")) throw new Error(`warm-up call ${target} was answered: ${reply}`);

@@ -1,20 +1,37 @@
-"""The Flask application that gives a handler `flask.request` and interprets what it returns."""
+"""The Flask application that gives a handler `flask.request` and interprets what it returns.
 
-import asyncio
+This module is imported anew when a function brings its own Flask, so it must suit old ones too.
+"""
+
 import inspect
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import flask
+from werkzeug.urls import uri_to_iri
+from werkzeug.utils import cached_property
 
-# Also `flask.current_app.logger`, which takes the application's name.
-log = logging.getLogger("function")
+from fissile_log import log
+from fissile_loops import run_coroutine
+
+
+class Request(flask.Request):
+    """Gives the URL that the caller used. WSGI's parts would turn `/route` into `/route/`."""
+
+    @cached_property
+    def url(self) -> str:
+        target = self.environ.get("HTTP_X_FISSION_FULL_URL")
+        return uri_to_iri(f"{self.scheme}://{self.host}{target}") if target else super().url
+
+    @cached_property
+    def base_url(self) -> str:
+        return self.url.partition("?")[0]
 
 
 class FunctionApp(flask.Flask):
     """Sends every method and path to one handler."""
 
+    request_class = Request
     handler: Callable[[], Any]
 
     def __init__(self) -> None:
@@ -25,6 +42,12 @@ class FunctionApp(flask.Flask):
     def create_url_adapter(self, request: flask.Request | None) -> None:
         """Skip URL matching: the router has done it."""
 
-    def dispatch_request(self) -> Any:
+    def dispatch_request(self, *_context: object) -> Any:
         result = self.handler()
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
+        if inspect.iscoroutine(result):
+            result = run_coroutine(result)
+        if result is None:
+            return "", 204
+        if isinstance(result, tuple) and result and result[0] is None:
+            return "", *result[1:]
+        return result

@@ -14,12 +14,11 @@ MAX_MESSAGE_LENGTH = 300
 def load(filepath: str, entry_point: str) -> Callable[[], object]:
     """Load `module.function`, `function` or the default, `main.main`.
 
-    `filepath` is a directory or one source file; a single file ignores the module part.
+    `filepath` is a directory on `sys.path`, or one source file, which ignores the module part.
     """
     module_name, _, function_name = entry_point.rpartition(".")
     function_name = function_name or "main"
     if os.path.isdir(filepath):
-        sys.path.insert(0, filepath)
         module = importlib.import_module(module_name or "main")
     else:
         module = _run_file(filepath)

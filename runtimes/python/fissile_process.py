@@ -10,7 +10,7 @@ MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limi
 
 def abilities() -> list[tuple[bytes, bytes]]:
     """The headers of a generic runtime's /healthz."""
-    headers = [(b"x-fissile-features", b"env")]
+    headers = [(b"x-fissile-features", b"env, call-token")]
     for path in MEMORY_LIMITS:
         with suppress(OSError, ValueError), open(path, "rb") as limit:
             return [*headers, (b"x-fissile-memory-limit", b"%d" % int(limit.read()))]

@@ -1,6 +1,7 @@
 """Rehearses a cold start on a throwaway runtime, so that the real one finds nothing to import."""
 
 import asyncio
+import hashlib
 import json
 import os
 
@@ -10,6 +11,12 @@ from fissile_http import Connection, server_config
 from fissile_runtime import Runtime
 
 FUNCTION = os.path.join(os.path.dirname(__file__), "fissile_warmup_function.py")
+TOKEN = "warm"
+HEADERS = (
+    "Host: localhost\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    f"X-Fissile-Call-Token-Sha256: {hashlib.sha256(TOKEN.encode()).hexdigest()}\r\n"
+    f"X-Fissile-Call-Token: {TOKEN}\r\nX-Fissile-Max-Calls: 1\r\nX-Fission-Prefix: /warm\r\n"
+)
 
 
 async def warm_up(runtime: Runtime) -> None:
@@ -26,10 +33,8 @@ async def warm_up(runtime: Runtime) -> None:
 
 async def _call(port: int, target: str, body: str) -> None:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    writer.write(
-        f"{target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-    )
+    request = f"{target} HTTP/1.1\r\n{HEADERS}Content-Length: {len(body)}\r\n\r\n{body}"
+    writer.write(request.encode())
     reply = await reader.read()
     writer.close()
     if not reply.startswith(b"HTTP/1.1 200"):

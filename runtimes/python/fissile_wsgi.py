@@ -7,17 +7,17 @@ has gone. Here a small call crosses once each way, and its reply leaves in one w
 import asyncio
 import io
 import os
-import sys
+from asyncio import run_coroutine_threadsafe
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Executor
 from typing import Any
-from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from werkzeug.exceptions import ClientDisconnected
-
-from fissile_app import log
-from fissile_http import CorkedTransport, Receive, Scope, Send
+from fissile_admission import Turns, max_calls
+from fissile_background import on_behalf_of
+from fissile_environ import build_environ
+from fissile_http import Connection, Receive, Scope, Send
+from fissile_log import log
 
 
 class RequestBody(io.RawIOBase):
@@ -46,7 +46,10 @@ class Exchange:
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._transport: CorkedTransport = scope["state"]["transport"]
+        self.request_headers: dict[bytes, bytes] = dict(scope["headers"])
+        self._connection: Connection = scope["state"]["connection"]
+        self._transport = self._connection.corked
+        self._running = False
         self._loop = asyncio.get_running_loop()
         self._more_body = True
         self._cut_short = False
@@ -54,6 +57,13 @@ class Exchange:
         self._headers: list[tuple[bytes, bytes]] = []
         self._length: int | None = None
         self._started = False
+
+    @property
+    def abandoned(self) -> bool:
+        return self._running and self._caller_left()
+
+    def _caller_left(self) -> bool:
+        return self._connection.caller_left.done() or self._transport.is_closing()
 
     async def read_body(self) -> bytes:
         body = b""
@@ -73,7 +83,22 @@ class Exchange:
         ]
         await self._write(body, more=False)
 
-    async def serve(self, app: WSGIApplication, pool: Executor) -> None:
+    async def serve(self, app: WSGIApplication, pool: Executor, turns: Turns) -> None:
+        turn = turns.join(max_calls(self.request_headers))
+        self._connection.begin_call()
+        try:
+            if not turn.done():
+                self._connection.read_ahead(True)
+                either = [turn, self._connection.caller_left]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                self._connection.read_ahead(False)
+            if not self._caller_left():
+                await self._answer(app, pool)
+        finally:
+            turns.leave(turn)
+            self._connection.end_call()
+
+    async def _answer(self, app: WSGIApplication, pool: Executor) -> None:
         body = io.BufferedReader(RequestBody(await self._read_chunk(), self._next_chunk))
         environ = build_environ(self._scope, body)
         try:
@@ -100,8 +125,10 @@ class Exchange:
         return chunk
 
     async def _write(self, body: bytes, *, more: bool) -> None:
-        if self._transport.is_closing():
+        if self._caller_left():
             return
+        if more:
+            self._connection.read_ahead(True)
         self._transport.cork()
         try:
             if not self._started:
@@ -114,23 +141,29 @@ class Exchange:
 
     def _run(self, app: WSGIApplication, environ: WSGIEnvironment) -> bytes:
         """Call the application, and return the part of its reply that is still to be sent."""
+        if self._caller_left():
+            return b""
+        self._running = True
         try:
-            chunks = app(environ, self._start_response)
-            try:
-                return self._stream(chunks)
-            finally:
-                if hasattr(chunks, "close"):
-                    chunks.close()
+            with on_behalf_of(self):
+                chunks = app(environ, self._start_response)
+                try:
+                    return self._stream(chunks)
+                finally:
+                    if hasattr(chunks, "close"):
+                        chunks.close()
         except (SystemExit, KeyboardInterrupt, StopIteration, asyncio.CancelledError) as error:
             # A future cannot carry these, or they would stop the event loop.
             raise RuntimeError(f"the function raised {type(error).__name__}") from error
+        finally:
+            self._running = False
 
     def _stream(self, chunks: Iterable[bytes]) -> bytes:
         for chunk in chunks:
             if not self._started and len(chunk) == self._length:
                 return chunk
             self._write_chunk(chunk)
-            if self._transport.is_closing():
+            if self._caller_left():
                 break
         return b""
 
@@ -149,11 +182,14 @@ class Exchange:
     def _next_chunk(self) -> bytes:
         chunk: bytes = self._wait(self._read_chunk()) if self._more_body else b""
         if self._cut_short:
+            # Only now is it known whose Werkzeug the function uses.
+            from werkzeug.exceptions import ClientDisconnected
+
             raise ClientDisconnected
         return chunk
 
     def _wait(self, work: Coroutine[Any, Any, Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return run_coroutine_threadsafe(work, self._loop).result()
 
 
 def encode_value(value: str) -> bytes:
@@ -162,37 +198,3 @@ def encode_value(value: str) -> bytes:
         return value.encode("latin-1")
     except UnicodeEncodeError:
         return value.encode()
-
-
-def build_environ(scope: Scope, body: io.BufferedIOBase) -> WSGIEnvironment:
-    server, client = scope["server"] or ("", 0), scope["client"] or ("", 0)
-    environ: WSGIEnvironment = {
-        "REQUEST_METHOD": scope["method"],
-        "SCRIPT_NAME": "",
-        "PATH_INFO": unquote_to_bytes(scope["raw_path"]).decode("latin-1"),
-        "QUERY_STRING": scope["query_string"].decode("latin-1"),
-        "SERVER_NAME": server[0],
-        "SERVER_PORT": str(server[1]),
-        "SERVER_PROTOCOL": f"HTTP/{scope['http_version']}",
-        "REMOTE_ADDR": client[0].removeprefix("::ffff:"),
-        "wsgi.version": (1, 0),
-        "wsgi.url_scheme": "http",
-        "wsgi.input": body,
-        "wsgi.input_terminated": True,
-        "wsgi.errors": sys.stderr,
-        "wsgi.multithread": True,
-        "wsgi.multiprocess": False,
-        "wsgi.run_once": False,
-    }
-    for name, raw_value in scope["headers"]:
-        # WSGI spells `_` and `-` alike, so X_Fission_Function_Name would pass for the router's
-        # header. Only the name of a path parameter, which the router sets, may hold `_`.
-        if b"_" in name and not name.startswith(b"x-fission-params-"):
-            continue
-        key = name.decode("latin-1").upper().replace("-", "_")
-        if key not in ("CONTENT_TYPE", "CONTENT_LENGTH"):
-            key = f"HTTP_{key}"
-        value = raw_value.decode("latin-1")
-        separator = "; " if key == "HTTP_COOKIE" else ", "
-        environ[key] = environ[key] + separator + value if key in environ else value
-    return environ

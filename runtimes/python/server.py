@@ -5,24 +5,22 @@ handler; the main thread loads the function, so that its top level may do all th
 The other modules are named `fissile_*` to leave ordinary names free for functions.
 """
 
-import atexit
 import gc
-import io
-import logging
 import os
 import signal
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import NoReturn
 
-import uvicorn
 import uvloop
 
-from fissile_app import log
-from fissile_http import server_config
+from fissile_background import watch_for_work
+from fissile_http import Server, server_config
+from fissile_log import configure_output, log
 from fissile_runtime import MainThread, Runtime
+from fissile_shutdown import exit_now, wait_for_work
 from fissile_warmup import warm_up
 
 PORT = int(os.environ.get("RUNTIME_PORT", "8888"))
@@ -40,40 +38,21 @@ def bind(port: int) -> socket.socket:
     return listener
 
 
-def configure_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True, write_through=True)
-    # The root logger gets no handler, which would turn a function's `basicConfig` into a no-op.
-    logging.getLogger().setLevel(logging.INFO)
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    log.addHandler(handler)
-    log.setLevel(logging.DEBUG)
-    log.propagate = False
-
-
-def exit_now(status: int) -> NoReturn:
-    """Exit without waiting for threads that the function may have left running."""
-    try:
-        atexit._run_exitfuncs()
-        sys.stdout.flush()
-        sys.stderr.flush()
-    finally:
-        os._exit(status)
-
-
 def main() -> None:
     configure_output()
     sys.dont_write_bytecode = True
+    watch_for_work()
     main_thread = MainThread()
     pool = ThreadPoolExecutor(THREADS, thread_name_prefix="handler")
     runtime = Runtime(main_thread, pool)
-    server = uvicorn.Server(server_config(runtime))
+    server = Server(server_config(runtime))
+    told_to_stop = 0.0
 
     def drain(_signal: int, _frame: object) -> None:
+        nonlocal told_to_stop
         if not runtime.specialized:
             os._exit(0)
+        told_to_stop = told_to_stop or time.monotonic()
         server.should_exit = True
 
     async def serve() -> None:
@@ -85,10 +64,11 @@ def main() -> None:
     def run_loop() -> None:
         try:
             uvloop.new_event_loop().run_until_complete(serve())
+            status = wait_for_work(told_to_stop, runtime.terms.background_seconds)
         except BaseException:
             log.exception("the runtime could not serve")
             exit_now(1)
-        exit_now(0)
+        exit_now(status)
 
     signal.signal(signal.SIGTERM, drain)
     signal.signal(signal.SIGINT, drain)

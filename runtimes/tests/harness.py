@@ -111,6 +111,12 @@ class Runtime:
         with self.open(*args, **kwargs) as response:
             return Reply(response.status, response.headers, response.read())
 
+    def send(self, path, method="GET", body=None, headers=None):
+        """Send a request and return its connection at once."""
+        connection = self.connect()
+        connection.request(method, path, body, headers or {})
+        return connection
+
     def post(self, path, body, content_type, **headers):
         return self.call(path, "POST", body, {"Content-Type": content_type, **headers})
 
@@ -123,7 +129,7 @@ class Runtime:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
             path.chmod(0o444)
 
-    def specialize(self, code, entry_point="", **more):
+    def specialize(self, code, entry_point="", headers=None, **more):
         self.place(code)
         fields = {"filepath": str(self.code), "functionName": entry_point, "envVersion": 2, **more}
-        return self.post("/v2/specialize", json.dumps(fields), "application/json")
+        return self.post("/v2/specialize", json.dumps(fields), "application/json", **headers or {})

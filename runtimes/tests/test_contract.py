@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+from urllib.parse import unquote
 
 import pytest
 
@@ -46,7 +47,7 @@ def test_a_refused_specialize_leaves_the_runtime_generic(generic):
 
 
 def test_variables_are_set_before_the_code_loads(generic):
-    assert generic.call("/healthz").headers["X-Fissile-Features"] == "env"
+    assert generic.call("/healthz").headers["X-Fissile-Features"] == "env, call-token"
     source = {
         "python": "import os, time\n"
         "seen = f'{os.environ[\"A b\"]} {time.localtime(0).tm_hour}'\n"
@@ -84,6 +85,49 @@ def test_every_other_method_and_path_reaches_the_function(probe):
 def test_query_and_path_parameters_reach_the_function(probe):
     reply = probe.call("/describe?q=%C3%A9", headers={"X-Fission-Params-user_id": "7"})
     assert reply.json == {"query": {"q": "é"}, "param": "7"}
+
+
+@pytest.mark.parametrize("text", ["café", "日本 🍵", "a/b", "50%25", "Ã©"])
+def test_a_path_parameter_stays_text(probe, text):
+    reply = probe.call("/describe", headers={"X-Fission-Params-user_id": text.encode()})
+    assert reply.json["param"] == text
+
+
+@pytest.mark.parametrize(
+    ("path", "prefix", "full", "proto", "expected"),
+    [
+        (
+            "/address?a=1",
+            "/shop",
+            "/shop/address?a=1",
+            "http",
+            "http://a.example:81/shop/address?a=1",
+        ),
+        ("/address", "", "/address", "https, http", "https://a.example:81/address"),
+        ("/?address", "/u/7", "/u/7?address", "HTTPS", "https://a.example:81/u/7?address"),
+        ("/address", "/a%2Fb", "/a%2Fb/address", "javascript", "http://a.example:81/a%2Fb/address"),
+    ],
+)
+def test_a_function_knows_the_address_that_its_caller_used(
+    probe, path, prefix, full, proto, expected
+):
+    headers = {"Host": "a.example:81", "X-Fission-Full-Url": full, "X-Forwarded-Proto": proto}
+    seen = probe.call(path, headers=headers | ({"X-Fission-Prefix": prefix} if prefix else {})).json
+    assert seen["url"] == expected
+    assert (unquote(seen["prefix"]), seen["path"]) == (unquote(prefix), path.partition("?")[0])
+
+
+def test_head_gets_the_head_of_get_even_if_its_body_is_endless(probe):
+    whole, head = probe.call("/describe"), probe.call("/describe", "HEAD")
+    assert (head.status, head.headers["Content-Length"]) == (200, str(len(whole.body)))
+    for _ in range(2):
+        assert probe.call("/endless", "HEAD", headers={"X-Fissile-Max-Calls": "1"}).status == 200
+    assert probe.log == ""
+
+
+def test_a_job_that_returns_nothing_succeeds(probe):
+    reply = probe.call("/nothing", "POST")
+    assert (reply.status, reply.body, probe.log) == (204, b"", "")
 
 
 def test_bodies_and_headers_pass_unchanged(probe):

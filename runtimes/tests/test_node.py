@@ -1,9 +1,12 @@
 """The Node runtime's entry points and handler API."""
 
 import gzip
+import hashlib
+import json
+import socket
 
 import pytest
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from harness import TIMEOUT
@@ -63,6 +66,17 @@ def test_a_failed_load_names_its_cause(generic, code, cause):
         "({response}) => response.status(202).set('X-A', 'b').send('ok')",
         "({response}) => { require('stream').Readable.from('ok').pipe(response.status(202)"
         ".set('X-A', 'b')) }",
+        "({response}) => { setTimeout(() => response.status(202).set('X-A', 'b').send('ok'), 20);"
+        " return {} }",
+        "({request: {res}}) => { setTimeout(() => res.status(202).set('X-A', 'b').send('ok'), 20);"
+        " return {} }",
+        "({response}) => setTimeout(() => response.status(202).set('X-A', 'b').send('ok'), 20)",
+        "({response}) => response.status(202).set('X-A', 'b') && 'ok'",
+        "() => ({statusCode: 202, body: 'ok', headers: {'X-A': 'b'}})",
+        "async (event, context) => ({statusCode: 202, body: 'ok', headers: {'X-A': 'b'}})",
+        "() => ({statusCode: '202', body: 'b2s=', isBase64Encoded: true,"
+        " multiValueHeaders: {'X-A': ['b']}})",
+        "() => new Response('ok', {status: 202, headers: {'X-A': 'b'}})",
         "() => ({status: 202, body: new Response('ok').body, headers: {'X-A': 'b'}})",
     ],
 )
@@ -76,8 +90,12 @@ def test_each_handler_style_replies(generic, handler):
 @pytest.mark.parametrize(
     "handler",
     [
-        "() => {}",
-        "() => ({status: 'teapot'})",
+        "({response}) => {}",
+        "() => ({status: 'teapot', body: ''})",
+        "() => ({statusCode: 40, body: ''})",
+        "() => new Error()",
+        "() => () => {}",
+        "(event, callback) => callback(null, {statusCode: 403})",
         "async (context, callback) => { throw null }",
         "(context, callback) => { setImmediate(() => { throw new Error() }) }",
         "(context, callback) => { Promise.reject(new Error()) }",
@@ -88,6 +106,69 @@ def test_a_faulty_handler_fails_only_its_call(generic, handler):
     for request_id in ("id-1", "id-2"):
         assert generic.call("/", headers={"X-Fission-Request-ID": request_id}).status == 500
         assert f"request {request_id}" in generic.log
+
+
+def test_a_plain_value_is_sent_as_json(generic):
+    generic.specialize("module.exports = ({request}) => request.body.value")
+    post = {"id": 1, "status": "draft", "body": "text"}
+    for value, status in [
+        *[(value, 200) for value in ({"total": 3}, {}, [], [1], 0, False, post)],
+        *[(value, 200) for value in ({"status": "ok"}, {"headers": {"a": "b"}})],
+        ({"status": 404, "message": "no such item"}, 404),
+        ({"statusCode": 403, "status": "denied", "reason": "é"}, 403),
+    ]:
+        reply = generic.post("/", json.dumps({"value": value}), "application/json")
+        assert (reply.status, reply.json) == (status, value)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("bytes.buffer", b"abcd"),
+        ("new Uint16Array(bytes.buffer)", b"abcd"),
+        ("new DataView(bytes.buffer, 1, 2)", b"bc"),
+        ("new Blob([bytes])", b"abcd"),
+        ("(function* () { yield bytes.buffer })()", b"abcd"),
+        ("Promise.resolve(bytes)", b"abcd"),
+        ("new Map([['a', 1]])", b'{"a":1}'),
+        ("new Set([1])", b"[1]"),
+        ("new URLSearchParams({a: 1})", b"a=1"),
+    ],
+)
+def test_a_body_keeps_its_content_with_or_without_a_reply_around_it(generic, body, expected):
+    generic.specialize(f"""module.exports = ({{request}}) => {{
+      const bytes = new TextEncoder().encode("abcd"), body = {body};
+      return request.path === "/bare" ? body : {{status: 200, body}};
+    }}""")
+    assert [generic.call(path).body for path in ("/", "/bare")] == [expected, expected]
+
+
+EVENTS = """module.exports = ({response}, callback) => {
+  const timer = setInterval(() => response.write("more\\n"), 5);
+  response.on("close", () => setTimeout(() => (console.log("cleared"), clearInterval(timer)), 200));
+}"""
+
+
+def test_a_handler_that_writes_from_timers_has_ended_when_they_have(generic):
+    generic.specialize(EVENTS)
+    connection = generic.send("/").sock
+    assert connection.recv(1)
+    connection.shutdown(socket.SHUT_WR)
+    while connection.recv(4096):
+        pass
+    assert generic.log == "cleared\n"
+
+
+def test_head_is_answered_by_a_handler_that_never_ends_its_reply(generic):
+    generic.specialize(EVENTS)
+    assert generic.call("/", "HEAD").status == 200
+    generic.wait_for_log("cleared")
+
+
+def test_a_handler_that_replies_and_works_on_holds_no_turn(generic):
+    generic.specialize("module.exports = ({response}) => (response.end(), new Promise(() => {}))")
+    for _ in range(2):
+        assert generic.call("/", headers={"X-Fissile-Max-Calls": "1"}).status == 200
 
 
 @SMALL_LIMIT
@@ -150,6 +231,26 @@ def test_an_exception_closes_only_its_websocket(generic, chat):
         assert "request id-1" in generic.log
         second.send("hello")
         assert second.recv(TIMEOUT) == "hello"
+
+
+def test_a_websocket_needs_the_token_and_a_turn(generic):
+    code = "module.exports = (ws, _, request) => ws.send(JSON.stringify(request.rawHeaders))"
+    digest = hashlib.sha256(b"s3cret").hexdigest()
+    generic.specialize(code, headers={"X-Fissile-Call-Token-Sha256": digest})
+
+    def dial(token, patience=TIMEOUT):
+        headers = {"X-Fissile-Call-Token": token, "X-Fissile-Max-Calls": "1"}
+        url = f"ws://127.0.0.1:{generic.port}/"
+        return connect(url, additional_headers=headers, proxy=None, open_timeout=patience)
+
+    with pytest.raises(InvalidStatus, match="403"), dial("wrong"):
+        pass
+    with dial("s3cret") as first:
+        assert "s3cret" not in first.recv(TIMEOUT)
+        with pytest.raises(TimeoutError), dial("s3cret", patience=0.3):
+            pass
+    with dial("s3cret") as third:
+        assert third.recv(TIMEOUT)
 
 
 def test_sigterm_closes_websockets(generic, chat):

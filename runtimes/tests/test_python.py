@@ -1,11 +1,14 @@
 """The Python runtime's entry points and handler API."""
 
 import hmac
+import importlib.metadata
+import importlib.util
+from pathlib import Path
 
 import pytest
 import yaml
 
-from harness import RUNTIMES, TIMEOUT
+from harness import RUNTIMES, TIMEOUT, wait_until
 
 SOURCE = "def main(): return 'main'\ndef other(): return 'other'\n"
 
@@ -78,13 +81,15 @@ def main():
         "/context": lambda: stream_with_context(request.path for _ in "12"),
         "/name": lambda: request.headers.get("X-Fission-Function-Name", "absent"),
         "/empty": lambda: ("", 204),
-        "/none": lambda: None,
+        "/none": lambda: (None, 202),
+        "/number": lambda: 1,
         "/exit": sys.exit,
     }[request.path]()
 """
     generic.specialize(code)
     assert generic.call("/exit").status == 500
-    assert generic.call("/none").status == 500
+    assert generic.call("/number").status == 500
+    assert generic.call("/none").status == 202
     assert generic.call("/empty").status == 204
     assert generic.call("/abort").status == 418
     assert generic.call("/redirect").headers["Location"] == "/there"
@@ -93,6 +98,73 @@ def main():
     assert generic.call("/context").text == "/context/context"
     assert generic.call("/name", headers={"X_Fission_Function_Name": "forged"}).text == "absent"
     assert "logged" in generic.log
+
+
+@pytest.mark.parametrize("setup", ["", "logging.basicConfig(format='own %(message)s')"])
+@pytest.mark.parametrize("logger", ["logging", "logging.getLogger(__name__)"])
+def test_info_is_logged_once_and_debug_is_not(generic, setup, logger):
+    code = f"import logging\n{setup}\ndef main(): {logger}.info('told'); {logger}.debug('noise')"
+    generic.specialize(code)
+    generic.call("/")
+    assert (generic.log.count("told"), generic.log.count("noise")) == (1, 0)
+    assert ("own told" in generic.log) == bool(setup)
+
+
+def test_an_async_handler_that_blocks_or_exits_holds_up_no_other(generic):
+    code = """
+import sys, threading
+from flask import request
+released = threading.Event()
+async def main():
+    print("entered")
+    {"/block": released.wait, "/release": released.set, "/exit": sys.exit}[request.path]()
+"""
+    generic.specialize(code)
+    assert generic.call("/exit").status == 500
+    blocked = generic.send("/block")
+    wait_until(lambda: generic.log.count("entered\n") == 2, "the handler blocks")
+    assert generic.call("/release").status == 204
+    assert blocked.getresponse().status == 204
+
+
+def own_copy(name, version):
+    """The files of a library that the runtime has, marked, as pip would install that version."""
+    folder = Path(importlib.util.find_spec(name).origin).parent
+    files = {
+        f"{name}/{file.relative_to(folder)}": file.read_bytes() for file in folder.rglob("*.py")
+    }
+    files[f"{name}/__init__.py"] += b"\nMARK = 'own'\n"
+    return {**files, f"{name}-{version}.dist-info/METADATA": ""}
+
+
+@pytest.mark.parametrize("name", ["flask", "werkzeug", "jinja2", "markupsafe", "click", "uvicorn"])
+def test_a_functions_version_of_a_preloaded_library_is_the_one_used(generic, name):
+    code = f"""
+import flask, werkzeug.exceptions, {name} as library
+def main():
+    if flask.request.path == "/missing":
+        raise werkzeug.exceptions.NotFound
+    return flask.render_template_string("{{{{ mark }}}} {{{{ request.path }}}}", mark=library.MARK)
+"""
+    assert generic.specialize({"main.py": code, **own_copy(name, "0.1")}).status == 200
+    assert generic.call("/a").text == "own /a"
+    assert generic.call("/missing").status == 404
+    generic.process.terminate()
+    assert generic.process.wait(TIMEOUT) == 0
+
+
+def test_the_runtimes_own_version_is_not_imported_again(generic):
+    files = own_copy("flask", importlib.metadata.version("flask"))
+    generic.specialize(
+        {"main.py": "import flask\ndef main(): return [hasattr(flask, 'MARK')]", **files}
+    )
+    assert generic.call("/").json == [False]
+
+
+def test_a_library_that_flask_cannot_use_fails_the_load_by_name(generic):
+    reply = generic.specialize({"main.py": SOURCE, "werkzeug/__init__.py": ""})
+    assert reply.status == 500
+    assert "Flask cannot start with the function's own werkzeug" in reply.text
 
 
 def test_running_out_of_memory_ends_the_process(generic):

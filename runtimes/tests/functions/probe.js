@@ -19,6 +19,29 @@ const actions = {
     status: 200,
     body: { query: request.query, param: request.get("X-Fission-Params-user_id") },
   }),
+  address: (request) => ({
+    url: `${request.protocol}://${request.host}${request.originalUrl}`,
+    prefix: request.baseUrl,
+    path: request.path,
+  }),
+  headers: (request) => [request.headers, request.rawHeaders, request.headersDistinct],
+  nothing: () => {},
+  note: (request) => {
+    console.log("note", request.query.name);
+    return { status: 200 };
+  },
+  // Goes on for as long as the test wants, whether or not the caller is there.
+  lingering: () =>
+    stream(async function* () {
+      try {
+        yield "first\n";
+        await released;
+        yield "second\n";
+      } finally {
+        await released;
+        console.log("generator closed");
+      }
+    }),
   hold: async () => {
     console.log("holding");
     await released;
@@ -51,4 +74,9 @@ const actions = {
   die: () => process.exit(3),
 };
 
-module.exports = ({ request }) => (actions[request.path.slice(1)] ?? echo)(request);
+process.on("SIGUSR2", release);
+
+module.exports = ({ request }) => {
+  const action = "address" in request.query ? "address" : request.path.slice(1);
+  return (actions[action] ?? echo)(request);
+};

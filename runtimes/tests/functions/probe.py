@@ -1,11 +1,13 @@
 """Does what the request's path names. `probe.js` is its twin."""
 
 import os
+import signal
 import threading
 
 from flask import Response, request
 
 released = threading.Event()
+signal.signal(signal.SIGUSR2, lambda *_: released.set())
 
 
 def echo():
@@ -15,6 +17,34 @@ def echo():
 
 def describe():
     return {"query": request.args, "param": request.headers.get("X-Fission-Params-user_id")}
+
+
+def address():
+    return {"url": request.url, "prefix": request.script_root, "path": request.path}
+
+
+def headers():
+    return str(request.environ)
+
+
+def nothing():
+    pass
+
+
+def note():
+    print("note", request.args["name"])
+    return ""
+
+
+def lingering():
+    """Goes on for as long as the test wants, whether or not the caller is there."""
+    try:
+        yield "first\n"
+        released.wait()
+        yield "second\n"
+    finally:
+        released.wait()
+        print("generator closed")
 
 
 def hold():
@@ -59,4 +89,6 @@ def die():
 
 
 def main():
+    if "address" in request.args:
+        return address()
     return globals().get(request.path[1:], echo)()

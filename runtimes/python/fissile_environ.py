@@ -1,0 +1,59 @@
+"""Describes a request to WSGI, at the address that its caller used."""
+
+import io
+import sys
+from urllib.parse import unquote_to_bytes
+from wsgiref.types import WSGIEnvironment
+
+from fissile_admission import MAX_CALLS, TOKEN
+from fissile_http import Scope
+
+
+def build_environ(scope: Scope, body: io.BufferedIOBase) -> WSGIEnvironment:
+    headers = _header_variables(scope["headers"])
+    server, client = scope["server"] or ("", 0), scope["client"] or ("", 0)
+    # Each proxy may append to it.
+    scheme = headers.get("HTTP_X_FORWARDED_PROTO", "").partition(",")[0].strip().lower()
+    return {
+        **headers,
+        "REQUEST_METHOD": scope["method"],
+        "SCRIPT_NAME": _path(headers.get("HTTP_X_FISSION_PREFIX", "")).rstrip("/"),
+        "PATH_INFO": _path(scope["raw_path"]),
+        "QUERY_STRING": scope["query_string"].decode("latin-1"),
+        "SERVER_NAME": server[0],
+        "SERVER_PORT": str(server[1]),
+        "SERVER_PROTOCOL": f"HTTP/{scope['http_version']}",
+        "REMOTE_ADDR": client[0].removeprefix("::ffff:"),
+        "wsgi.version": (1, 0),
+        "wsgi.url_scheme": "https" if scheme == "https" else "http",
+        "wsgi.input": body,
+        "wsgi.input_terminated": True,
+        "wsgi.errors": sys.stderr,
+        "wsgi.multithread": True,
+        "wsgi.multiprocess": False,
+        "wsgi.run_once": False,
+    }
+
+
+def _path(encoded: str | bytes) -> str:
+    return unquote_to_bytes(encoded).decode("latin-1")
+
+
+def _header_variables(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for name, raw_value in headers:
+        if name in (TOKEN, MAX_CALLS):
+            continue
+        # WSGI spells `_` and `-` alike, so X_Fission_Function_Name would pass for the router's
+        # header. Only the name of a path parameter, which the router sets, may hold `_`.
+        if b"_" in name and not name.startswith(b"x-fission-params-"):
+            continue
+        key = name.decode("latin-1").upper().replace("-", "_")
+        if key not in ("CONTENT_TYPE", "CONTENT_LENGTH"):
+            key = f"HTTP_{key}"
+        # The router writes its own headers in UTF-8.
+        encoding = "utf-8" if name.startswith(b"x-fission-") else "latin-1"
+        value = raw_value.decode(encoding, errors="replace")
+        separator = "; " if key == "HTTP_COOKIE" else ", "
+        variables[key] = variables[key] + separator + value if key in variables else value
+    return variables

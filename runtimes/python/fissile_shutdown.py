@@ -1,0 +1,55 @@
+"""How the process ends: live calls first, then the work that calls left behind."""
+
+import atexit
+import multiprocessing
+import os
+import sys
+import time
+from collections import Counter
+from typing import NoReturn
+
+from fissile_background import unfinished
+from fissile_log import log
+
+# EX_TEMPFAIL. The operator counts and records this status.
+WORK_WAS_CUT = 75
+POLL_SECONDS = 0.02
+MAX_NAMED = 10
+
+
+def wait_for_work(since: float, seconds: int) -> int:
+    """Wait until `seconds` after `since` at most, and return the status to exit with."""
+    if work := unfinished():
+        log.info("stopping: waiting up to %d s for %s", seconds, _summary(work))
+    while work and time.monotonic() < since + seconds:
+        time.sleep(POLL_SECONDS)
+        # One piece may hand over to the next during a look, so only two in a row prove the end.
+        work = unfinished() or unfinished()
+    if not work:
+        return 0
+    log.error("work after the reply was cut after %d s: %s", seconds, _summary(work))
+    return WORK_WAS_CUT
+
+
+def _summary(work: list[str]) -> str:
+    counts = Counter(work)
+    named = [
+        name if count == 1 else f"{name} ({count} times)"
+        for name, count in counts.most_common(MAX_NAMED)
+    ]
+    if len(counts) > MAX_NAMED:
+        named.append(f"and {len(counts) - MAX_NAMED} more")
+    return ", ".join(named)
+
+
+def exit_now(status: int) -> NoReturn:
+    """Exit without waiting for threads and processes that the function may have left running."""
+    try:
+        # The exit function of `multiprocessing` joins them.
+        for child in multiprocessing.active_children():
+            child.terminate()
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
