@@ -15,6 +15,20 @@ add_busybox() {
   printf '%s\n' root:x:0: nonroot:x:65532: >"$root/etc/group"
 }
 
+# add_slim_base ROOT: also what functions and build scripts use of Debian's slim image, on which the Dockerfiles build.
+add_slim_base() {
+  local root=$1
+  [[ -d /usr/share/zoneinfo ]] || die "the images need time zones: install Debian's package tzdata"
+  add_busybox "$root"
+  add_files "$root" /bin/bash /etc/os-release /usr/lib/locale/C.utf8
+  add_libraries "$root" /bin/bash
+  ln -s /bin/bash "$root/usr/bin/bash"
+  # Links stay links: most zones have several names.
+  mkdir -p "$root/usr/share"
+  cp --recursive --no-dereference /usr/share/zoneinfo "$root/usr/share/"
+  ln -s /usr/share/zoneinfo/Etc/UTC "$root/etc/localtime"
+}
+
 # add_files ROOT FILE...: copies each to the path that it has here.
 add_files() {
   local root=$1

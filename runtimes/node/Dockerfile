@@ -4,10 +4,13 @@ FROM ${BASE_IMAGE}
 ENV NODE_ENV=production NODE_PATH=/app/node_modules
 WORKDIR /app
 COPY package.json package-lock.json ./
-RUN npm ci --omit=dev --ignore-scripts && npm cache clean --force
+COPY builder/package.json builder/package-lock.json builder/
+RUN npm ci --omit=dev --ignore-scripts && npm ci --prefix builder --ignore-scripts && npm cache clean --force
 COPY *.js ./
 # The image is its own builder, so that native dependencies fit.
-COPY build /usr/local/bin/
+COPY build ./
+COPY builder/*.js builder/
+RUN ln -s /app/build /usr/local/bin/build
 
 USER 65532:65532
 EXPOSE 8888

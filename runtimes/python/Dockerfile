@@ -7,7 +7,9 @@ COPY requirements.txt ./
 RUN pip install --no-cache-dir --requirement requirements.txt
 COPY *.py ./
 # The image is its own builder, so that native dependencies fit.
-COPY build /usr/local/bin/
+COPY build ./
+COPY fissile_builder/*.py fissile_builder/
+RUN ln -s /app/build /usr/local/bin/build
 # The base image ships no bytecode, and a read-only root would recompile it at every start.
 RUN python3 -m compileall -q -x '/(site-packages|tests?|lib2to3)/' /app \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"

@@ -1,6 +1,7 @@
 import pytest
 
 from harness import COMMANDS, PROBES, Runtime
+from indexes import Index
 
 
 @pytest.fixture(params=COMMANDS)
@@ -29,3 +30,10 @@ def probe(generic):
     """A runtime specialized with the probe function, which acts on the request's path."""
     assert generic.specialize(PROBES[generic.language].read_bytes()).status == 200
     return generic
+
+
+@pytest.fixture
+def index():
+    with Index() as server:
+        yield server
+        server.shutdown()

@@ -1,0 +1,88 @@
+"""Builds a Python function: its files, with its dependencies installed beside them.
+
+pip takes its index, proxy and credentials from its own variables, such as PIP_INDEX_URL and
+HTTPS_PROXY, and from the files in $BUILD_SETTINGS.
+"""
+
+import codecs
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+# So that its own modules can be imported as a package.
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from fissile_builder.plan import Plan, make_plan
+from fissile_builder.project import BuildError
+
+# They may hold credentials, and a function has no use for them.
+SETTINGS_FILES = (".netrc", "pip.conf", ".npmrc", ".yarnrc", ".yarnrc.yml")
+# Where a function's pod has the result.
+DEPLOYED_AT = "/userfunc/deployarchive"
+
+
+def build(source: Path, result: Path) -> None:
+    if not source.is_dir():
+        shutil.copy(source, result)
+        return
+    plan = make_plan(source)
+    for note in plan.notes:
+        print(note, flush=True)
+    # The image's own folders may be read-only, or another user's.
+    with tempfile.TemporaryDirectory(dir=result.parent) as home:
+        use_home(Path(home))
+        os.chdir(source)
+        result.mkdir()
+        install(plan, result, Path(home))
+    shutil.copytree(source, result, symlinks=True, dirs_exist_ok=True)
+    for name in SETTINGS_FILES:
+        (result / name).unlink(missing_ok=True)
+    precompile(result)
+
+
+def use_home(home: Path) -> None:
+    os.environ.update(HOME=str(home), TMPDIR=str(home), PIP_ROOT_USER_ACTION="ignore")
+    settings = os.environ.get("BUILD_SETTINGS")
+    for name, variable in (("pip.conf", "PIP_CONFIG_FILE"), (".netrc", "NETRC")):
+        if settings and Path(settings, name).is_file():
+            content = Path(settings, name).read_bytes()
+            (home / name).write_bytes(content.removeprefix(codecs.BOM_UTF8))
+            os.environ[variable] = str(home / name)
+
+
+def install(plan: Plan, result: Path, home: Path) -> None:
+    for number, run in enumerate(plan.runs):
+        requirements, constraints = home / "requirements.txt", home / "constraints.txt"
+        requirements.write_text("\n".join(run.requirements), encoding="utf-8")
+        constraints.write_text("\n".join(run.constraints), encoding="utf-8")
+        # pip would not merge into a package folder that an earlier run has made.
+        target = home / f"target-{number}" if number else result
+        command = [
+            *(sys.executable, "-P", "-m", "pip", "install", "--no-input", "--no-cache-dir"),
+            *("--disable-pip-version-check", "--progress-bar", "off", "--no-compile"),
+            *("--target", str(target), "--constraint", str(constraints)),
+            *("--requirement", str(requirements), *run.options),
+        ]
+        if subprocess.run(command).returncode != 0:
+            raise BuildError(f"pip could not install {run.description}")
+        if number:
+            shutil.copytree(target, result, dirs_exist_ok=True)
+
+
+def precompile(result: Path) -> None:
+    """Otherwise every cold start would compile what it imports."""
+    # Unzipping resets the times that the default kind of bytecode checks.
+    options = ["-qq", "-f", "--invalidation-mode", "unchecked-hash"]
+    paths = ["-s", str(result), "-p", DEPLOYED_AT, str(result)]
+    # Some packages hold files that do not compile and are never imported.
+    subprocess.run([sys.executable, "-P", "-m", "compileall", *options, *paths], check=False)
+
+
+if __name__ == "__main__":
+    try:
+        build(Path(os.environ["SRC_PKG"]).absolute(), Path(os.environ["DEPLOY_PKG"]).absolute())
+    except BuildError as error:
+        sys.exit(f"error: {error}")
