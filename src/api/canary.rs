@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{http_trigger::Shift, schema::NAME};
 
+/// An annotation that the operator writes on a canary that has ended, and on its route. A backup keeps it, as it does not
+/// keep a status.
+pub const OUTCOME: &str = "fissile.io/canary-outcome";
+
 /// Which route to move, and how carefully. An edit starts it again.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "fission.io", version = "v1", kind = "CanaryConfig", namespaced, category = "fissile")]

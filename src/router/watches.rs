@@ -3,23 +3,22 @@
 use std::sync::Arc;
 
 use http::HeaderValue;
-use kube::{Client, api::ObjectMeta};
+use kube::{Api, Client, api::ObjectMeta};
 use kube_runtime::watcher;
+use tokio::sync::Notify;
 
 use super::{
-    auth::Guard,
     backend::{Settings, StreamLimits},
-    cors::Cors,
     directory::{Directory, Feed},
     gate::Limits,
-    split::Split,
     table::Route,
     upstream::Place,
 };
 use crate::{
     api::{
-        FunctionServiceRecord, HTTPTrigger,
+        FunctionServiceRecord, HTTPTrigger, Platform,
         function::Executor,
+        http_trigger::Reservations,
         record::{Endpoint, EndpointState, FunctionServiceRecordSpec, RecordStatus},
     },
     protocol::{Uid, router::function_id},
@@ -30,11 +29,33 @@ use crate::{
 };
 
 pub fn start(client: &Client, namespace: Option<&str>, directory: &Arc<Directory>) {
-    let (routes, records, all) = (directory.clone(), directory.clone(), watcher::Config::default);
-    tokio::spawn(watch(scoped(client, namespace), all(), move |change| feed(&routes, Feed::Routes, change, set_route)));
-    tokio::spawn(watch(scoped(client, namespace), all(), move |change| {
+    let records = directory.clone();
+    tokio::spawn(watch(scoped(client, namespace), watcher::Config::default(), move |change| {
         feed(&records, Feed::Records, change, set_record)
     }));
+    tokio::spawn(watch_routes(client.clone(), namespace.map(str::to_owned), directory.clone()));
+}
+
+/// No route is served, and so the router is not Ready, before it knows which hosts are reserved.
+async fn watch_routes(client: Client, namespace: Option<String>, directory: Arc<Directory>) {
+    let listed = Notify::new();
+    let reserve = |reservations| directory.table.write().reservations = reservations;
+    let platforms = watch::<Platform>(Api::all(client.clone()), watcher::Config::default(), |change| match change {
+        Change::Applied(platform) => reserve(Reservations::of(Some(&platform))),
+        Change::Deleted(_) => reserve(Reservations::default()),
+        Change::Listed(present) => {
+            if present.is_empty() {
+                reserve(Reservations::default());
+            }
+            listed.notify_one();
+        }
+    });
+    let routes = async {
+        listed.notified().await;
+        let triggers = scoped(&client, namespace.as_deref());
+        watch(triggers, watcher::Config::default(), |change| feed(&directory, Feed::Routes, change, set_route)).await;
+    };
+    tokio::join!(platforms, routes);
 }
 
 fn version(meta: &ObjectMeta) -> (Uid, i64) {
@@ -57,34 +78,21 @@ fn feed<K: Watched>(directory: &Directory, feed: Feed, change: Change<K>, set: f
 }
 
 fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
-    let unchanged =
-        |trigger: &HTTPTrigger| {
-            directory.knows(Feed::Routes, key, &version(&trigger.metadata))
-                && directory.table.read().get(key).is_none_or(|route| {
-                    route.seniority == trigger.seniority() && route.shift.as_deref() == trigger.shift()
-                })
+    let Some(trigger) = trigger.filter(|trigger| trigger.checks().is_none()) else {
+        return directory.table.write().set(key, None, Vec::new());
+    };
+    let claims = trigger.claims();
+    let is_unchanged = directory.knows(Feed::Routes, key, &version(&trigger.metadata)) && {
+        let table = directory.table.read();
+        let is_same = |route: &Route| {
+            route.seniority == trigger.seniority() && route.shift.as_deref() == trigger.shift().as_ref()
         };
-    if trigger.is_some_and(unchanged) {
-        return;
+        table.get(key).is_some_and(is_same) && table.claims(key).eq(&claims)
+    };
+    if !is_unchanged {
+        let route = Route::of(trigger);
+        directory.table.write().set(key, route, claims);
     }
-    // The operator says in the trigger's status why a route is left out.
-    let route = trigger.and_then(|trigger| {
-        let (spec, id) = (&trigger.spec, Uid::from(uid(&trigger.metadata)));
-        let step = trigger.shift().map(|shift| shift.step.clone()).filter(|step| !step.is_empty());
-        Some(Route {
-            host: spec.host.to_ascii_lowercase(),
-            path: spec.path().0.to_owned(),
-            pattern: spec.pattern().ok()?,
-            keep_prefix: spec.keep_prefix,
-            methods: spec.all_methods(),
-            seniority: trigger.seniority(),
-            split: Split::new(&key.namespace, &trigger.live_weights(), step.map(|step| (id.clone(), step)))?,
-            shift: trigger.shift().cloned().map(Box::new),
-            cors: spec.cors_config.as_ref().map(|cors| Cors::new(cors, &spec.all_methods()).into()),
-            guard: spec.jwt().map(|jwt| Guard::new(id, jwt).into()),
-        })
-    });
-    directory.table.write().set(key, route);
 }
 
 fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {

@@ -87,6 +87,36 @@ fn a_version_that_always_fails_is_not_promoted_by_a_step_of_100_and_an_edit_trie
 }
 
 #[test]
+fn a_rollback_outlasts_a_restore_and_a_route_that_is_made_again() {
+    let ns = Namespace::new("restored");
+    let failing = function("new", json!({"code": "def main():\n    return 'no', 500\n", "requestsPerPod": 8}));
+    let route = weighted(&ns, json!({"old": 50, "new": 50}));
+    ns.install(&[python(2), answering("old"), failing, route.clone()]);
+    ns.under_load("/split", || {
+        ns.apply(&[canary("c", json!({"duration": "10m"}))]);
+        wait_for(&ns, "c", "failed");
+    });
+    let [saved_route, saved_canary] = ["httptrigger/split", "canaryconfig/c"].map(|name| {
+        let noted = |it: &Value| it["metadata"]["annotations"]["fissile.io/canary-outcome"].is_string();
+        let mut saved = ns.wait(name, "has the outcome noted", noted);
+        saved["metadata"] = json!({"name": saved.name(), "annotations": saved["metadata"]["annotations"]});
+        saved
+    });
+    ns.kubectl(&["delete", "httptrigger/split", "canaryconfig/c"]);
+    ns.install(&[saved_route]);
+    assert!((0..20).all(|_| ns.call("/split").text() == "old"));
+    ns.apply(&[saved_canary]);
+    assert_eq!(wait_for(&ns, "c", "failed").condition("Ready")["reason"], "RolledBack");
+    assert!((0..20).all(|_| ns.call("/split").text() == "old"));
+
+    ns.kubectl(&["delete", "httptrigger/split"]);
+    ns.install(&[route]);
+    assert_all_go_to(&ns, "old");
+    ns.install(&[weighted(&ns, json!({"new": 1}))]);
+    until("an edit ends it", || ns.call("/split").status, |status| *status == 500);
+}
+
+#[test]
 fn the_sample_moves_a_plain_route_until_it_is_deleted_or_the_route_is_edited() {
     let ns = Namespace::new("canary-sample");
     ns.install_hello();

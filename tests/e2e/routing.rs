@@ -43,6 +43,9 @@ fn routes_match_and_rewrite_as_in_fission() {
         let reached = (reply.text("/method"), reply.text("/headers/x-fission-function-name"), reply.text("/path"));
         assert_eq!(reached, (method, function, seen), "{method} {path}");
     }
+    let head = ns.request("HEAD", "/exact").send();
+    assert!(head.status == 200 && head.body.is_empty(), "{head:?}");
+    assert_eq!(ns.call("/users/7/a%2Fb").json()["headers"]["x-fission-params-tab"], "a/b");
     let from_elsewhere = |path| Call::new("GET", *ROUTER, path).header("host", "elsewhere.test").send();
     assert_eq!(from_elsewhere(&anywhere).json()["headers"]["x-fission-function-name"], "a");
     from_elsewhere("/exact").assert_error(404, "route_not_found");

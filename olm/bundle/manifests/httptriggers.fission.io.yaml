@@ -164,7 +164,7 @@ spec:
                 - message: give either alias or version, not both
                   rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
               host:
-                description: 'Match only this Host header, including any port. Default: any host.'
+                description: 'Match only this host, on any port unless it has one. Default: any host.'
                 maxLength: 261
                 pattern: ^[-A-Za-z0-9._:\[\]]*$
                 type: string
@@ -211,7 +211,7 @@ spec:
                 - TRACE
                 type: string
               methods:
-                description: The methods to match. With none here or in `method`, GET.
+                description: The methods to match. With none here or in `method`, GET. GET includes HEAD.
                 items:
                   pattern: ^(GET|HEAD|POST|PUT|PATCH|DELETE|CONNECT|OPTIONS|TRACE)$
                   type: string
@@ -345,8 +345,38 @@ spec:
                     description: The weights in force.
                     type: object
                 type: object
+              claims:
+                description: 'The calls that it holds for its namespace: those of its spec, then those that it had before edits.'
+                items:
+                  properties:
+                    host:
+                      description: In lower case. Empty for any host.
+                      type: string
+                    methods:
+                      description: GET includes HEAD.
+                      items:
+                        type: string
+                      type: array
+                    order:
+                      description: Where the claims of two namespaces on one host match a call, the lower has it.
+                      format: int64
+                      type: integer
+                    path:
+                      description: As the spec had it.
+                      type: string
+                    prefix:
+                      description: Whether the path is a prefix.
+                      type: boolean
+                    since:
+                      description: When the route first came to this host and path.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  type: object
+                nullable: true
+                type: array
               conditions:
-                description: Ready, RouteAdmitted, FieldsSupported and, with an Ingress or HTTPRoute, Exposed.
+                description: Ready, RouteAdmitted, FieldsSupported; Exposed with an Ingress or HTTPRoute; Unshadowed while it is false.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -386,7 +416,7 @@ spec:
                 description: The methods, host and path in one line.
                 type: string
               since:
-                description: When it came to this host and path. Of routes that conflict, the earliest wins.
+                description: When it first came to this host and path. Of a namespace's routes that match equally well, the earliest wins.
                 format: date-time
                 nullable: true
                 type: string

@@ -1,10 +1,11 @@
-//! The paths of routes: literal or templated, exact or prefix. They are matched against the decoded path.
+//! The paths of routes: literal or templated, exact or prefix. They are matched against a [`RequestPath`].
 
+mod overlap;
 mod request;
 
 use regex::{Regex, RegexBuilder};
 
-pub use self::request::RequestPath;
+pub use self::{overlap::Overlap, request::RequestPath};
 
 #[derive(Clone, Debug)]
 pub enum PathPattern {
@@ -20,7 +21,7 @@ pub struct Template {
     /// Each variable's name and the number of its capture group.
     variables: Vec<(String, usize)>,
     /// The literal text before the first variable.
-    pub stem: String,
+    stem: String,
     pub prefix: bool,
 }
 
@@ -121,17 +122,32 @@ impl PathPattern {
         let stem = path.split('{').next().unwrap_or_default().to_owned();
         Ok(Self::Template(Template { regex: compile(&source)?, variables, stem, prefix }))
     }
+
+    /// `path` is a request's [segmented](RequestPath::segmented) one.
+    pub fn matches(&self, path: &str) -> bool {
+        match self {
+            Self::Exact(exact) => exact == path,
+            Self::Prefix(prefix) => path
+                .strip_prefix(prefix)
+                .is_some_and(|rest| prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/')),
+            Self::Template(template) => path.starts_with(&template.stem) && template.regex.is_match(path),
+        }
+    }
+
+    /// The text that every path it matches starts with, cut back to a segment's edge.
+    pub fn anchor(&self) -> &str {
+        match self {
+            Self::Exact(path) | Self::Prefix(path) => path,
+            Self::Template(template) => template.stem.rfind('/').map_or("", |slash| &template.stem[..=slash]),
+        }
+    }
 }
 
 impl Template {
-    pub fn matches(&self, path: &str) -> bool {
-        path.starts_with(&self.stem) && self.regex.is_match(path)
-    }
-
     /// Each variable's name and value.
-    pub fn values<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let captures = self.regex.captures(path);
-        let value = move |group: usize| Some(captures.as_ref()?.get(group)?.as_str());
+    pub fn values<'a>(&'a self, path: &'a RequestPath) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let captures = self.regex.captures(path.segmented());
+        let value = move |group: usize| path.get(captures.as_ref()?.get(group)?.range());
         self.variables.iter().filter_map(move |(name, group)| Some((name.as_str(), value(*group)?)))
     }
 }
@@ -141,8 +157,11 @@ mod tests {
     use super::*;
 
     fn values(pattern: &str, prefix: bool, path: &str) -> Option<Vec<String>> {
-        let PathPattern::Template(template) = PathPattern::parse(pattern, prefix).unwrap() else { panic!("literal") };
-        template.matches(path).then(|| template.values(path).map(|(name, value)| format!("{name}={value}")).collect())
+        let pattern = PathPattern::parse(pattern, prefix).unwrap();
+        let PathPattern::Template(template) = &pattern else { panic!("literal") };
+        let path = RequestPath::new(path);
+        let values = template.values(&path).map(|(name, value)| format!("{name}={value}"));
+        pattern.matches(path.segmented()).then(|| values.collect())
     }
 
     #[test]
@@ -152,6 +171,13 @@ mod tests {
         assert_eq!(values("/f/{rest:.*}", false, "/f/a/b").unwrap(), ["rest=a/b"]);
         assert_eq!(values("/{a:(x|y){2}}.{b}", false, "/xy.z").unwrap(), ["a=xy", "b=z"]);
         assert_eq!(values("/u/{id}", true, "/u/7/8").unwrap(), ["id=7"]);
+    }
+
+    #[test]
+    fn an_encoded_slash_is_part_of_its_segment() {
+        assert_eq!(values("/u/{id}", false, "/u/a%2Fb").unwrap(), ["id=a/b"]);
+        assert_eq!(values("/u/{a}/{b}", false, "/u/caf%C3%A9%2f/%252F").unwrap(), ["a=café/", "b=%2F"]);
+        assert_eq!(values("/u/{a}/{b}", false, "/u/a%2Fb"), None);
     }
 
     #[test]

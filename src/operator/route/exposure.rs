@@ -14,6 +14,7 @@ use crate::{
     api::{
         HTTPTrigger,
         common::{Problem, condition},
+        http_trigger::Reservations,
         labels,
     },
     operator::{
@@ -110,8 +111,8 @@ pub fn expose(step: &mut Step, trigger: &HTTPTrigger, is_served: bool, world: &W
     let wish = wish(trigger);
     let made = wish.as_ref().map(|wish| match wish.gateway {
         _ if !is_served => Err(Problem::new("RouteNotAdmitted", "the route is not served, so nothing leads to it")),
-        false => ingress(trigger, wish, world),
-        true => http_route(trigger, wish, world),
+        false => unreserved(trigger, wish, world).and_then(|()| ingress(trigger, wish, world)),
+        true => unreserved(trigger, wish, world).and_then(|()| http_route(trigger, wish, world)),
     });
     let kept = wish.as_ref().zip(made.as_ref()).filter(|(_, made)| made.is_ok()).map(|(wish, _)| wish.gateway);
     let owner = owned_by(&trigger.metadata);
@@ -129,6 +130,15 @@ pub fn expose(step: &mut Step, trigger: &HTTPTrigger, is_served: bool, world: &W
         (None, Some(route)) if kept == Some(true) => accepted(route),
         _ => Verdict::Good,
     })
+}
+
+fn unreserved(trigger: &HTTPTrigger, wish: &Wish, world: &World) -> Result<(), Problem> {
+    let reservations = Reservations::of(world.platform().as_deref());
+    let namespace = Key::of(&trigger.metadata).namespace;
+    match wish.hosts.iter().find(|host| !reservations.allow(host, &namespace)) {
+        Some(host) => Err(super::admission::host_reserved(host)),
+        None => Ok(()),
+    }
 }
 
 fn accepted(route: &HTTPRoute) -> Verdict {

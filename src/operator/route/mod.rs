@@ -1,13 +1,19 @@
-//! The HTTPTrigger state machine. Routers build their own tables; this says what they made of each route.
+//! The HTTPTrigger state machine. It grants each route its claims, from which routers build their tables.
 
+mod admission;
 pub mod auth;
 pub mod exposure;
 pub mod jwks;
+pub mod neighbours;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
+use serde_json::json;
 
+use self::admission::Decision;
 use super::{
-    action::{Machine, MachineId, Step},
+    action::{Action, Machine, MachineId, Step, Target},
     cache::Cache,
     canary,
     conditions::{Conditions, Verdict, stamp},
@@ -18,45 +24,22 @@ use super::{
 use crate::{
     api::{
         HTTPTrigger,
-        common::{FIELDS_SUPPORTED, Problem, READY},
-        http_trigger::{EXPOSED, HTTPTriggerStatus, ROUTE_ADMITTED},
-        path_pattern::shape,
+        canary::OUTCOME,
+        common::{FIELDS_SUPPORTED, READY},
+        http_trigger::{EXPOSED, HTTPTriggerStatus, REFUSED, ROUTE_ADMITTED, Reservations, UNSHADOWED},
     },
-    support::kubernetes::{Key, uid},
+    support::kubernetes::{Key, Watched, annotation, uid},
 };
 
 pub struct RouteMachine;
 
-fn rivalry(host: &str, path: &str, prefix: bool) -> String {
-    format!("route {prefix} {} {}", host.to_ascii_lowercase(), shape(path))
-}
-
-/// The index term shared by all routes that match the same hosts and paths.
-pub fn own_term(trigger: &HTTPTrigger) -> String {
-    let (path, prefix) = trigger.spec.path();
-    rivalry(&trigger.spec.host, path, prefix)
-}
-
-/// The terms of routes that match all that this one does: the same, with no host, or with a prefix of its path.
-fn covering(trigger: &HTTPTrigger) -> impl Iterator<Item = String> {
-    let (path, prefix) = trigger.spec.path();
-    let literal = path.split('{').next().unwrap_or_default();
-    let above = literal.match_indices('/').flat_map(|(at, _)| [at, at + 1]).map(|end| (&path[..end], true));
-    let paths: Vec<_> =
-        above.filter(|(above, _)| above.len() > 1).take(32).chain([(path, true), (path, prefix)]).collect();
-    paths.into_iter().flat_map(|(path, prefix)| [&*trigger.spec.host, ""].map(|host| rivalry(host, path, prefix)))
-}
-
-/// The term of the routes that one with this term may take calls from.
-pub fn below(term: &str) -> String {
-    format!("below {term}")
-}
-
 pub fn terms(trigger: &HTTPTrigger) -> Vec<String> {
+    if trigger.checks().is_some() {
+        return neighbours::terms(trigger);
+    }
     let functions = functions(trigger).map(|function| term("Function", &function));
     let keys = trigger.spec.jwt().map(|_| auth::secret(trigger).map_or(auth::USES_JWKS.into(), |secret| secret.term()));
-    let places = covering(trigger).map(|term| below(&term)).chain([own_term(trigger)]);
-    places.chain(functions).chain(keys).chain(exposure::terms(trigger)).collect()
+    neighbours::terms(trigger).into_iter().chain(functions).chain(keys).chain(exposure::terms(trigger)).collect()
 }
 
 /// Those that get any of its calls.
@@ -74,60 +57,97 @@ impl Machine for RouteMachine {
     }
 
     fn step(trigger: &HTTPTrigger, world: &World, now: Timestamp) -> Step {
+        if let Some(name) = trigger.checks() {
+            return check(trigger, name, world, now);
+        }
         let (spec, old, mut step) = (&trigger.spec, trigger.status.as_ref(), Step::default());
         let mut conditions = Conditions::new(&trigger.metadata, old.map(|old| &*old.conditions), now);
         let Some(keys) = auth::supply_keys(&mut step, trigger, world, now) else { return step };
         let canary = canary::shift_of(trigger, world);
         let counted = canary.as_ref().map(|shift| shift.step.clone()).unwrap_or_default();
         step.command(Command::Sample(uid(&trigger.metadata).into(), counted));
-        let admitted = match spec.pattern().and_then(|_| unrivalled(trigger, world)) {
+        let decision = decide(trigger, world, now);
+        let admitted = match decision.admitted {
             Err(problem) => Verdict::Bad(problem),
             Ok(()) if conditions.held(ROUTE_ADMITTED) || step.routers_know(world, Self::ID, &trigger.metadata) => {
                 Verdict::Good
             }
             Ok(()) => Verdict::routers_pending(),
         };
-        let exposed = exposure::expose(&mut step, trigger, !matches!(admitted, Verdict::Bad(_)), world);
+        let exposed = exposure::expose(&mut step, trigger, decision.is_served, world);
         let needs =
             [admitted.clone(), keys].into_iter().chain(functions(trigger).map(|key| function_ready(&key, world)));
         conditions.set(READY, needs.into_iter().find(|need| *need != Verdict::Good).unwrap_or(Verdict::Good));
         conditions.set(ROUTE_ADMITTED, admitted);
-        exposed.into_iter().for_each(|exposed| conditions.set(EXPOSED, exposed));
+        if let Some(exposed) = exposed {
+            conditions.set(EXPOSED, exposed);
+        }
+        if let Some(shadow) = decision.shadow {
+            conditions.set(UNSHADOWED, Verdict::Bad(shadow));
+        }
         match spec.cors_config.as_ref().map(|cors| cors.check()) {
             Some(Err(problem)) => conditions.set(FIELDS_SUPPORTED, Verdict::Bad(problem)),
             _ => conditions.set_unsupported(&spec.unsupported()),
         }
+        let outcome = canary.as_ref().and_then(canary::at_rest).map(|outcome| json!(outcome).to_string());
         let status = HTTPTriggerStatus {
-            observed_generation: trigger.metadata.generation.unwrap_or_default(),
-            route: format!("{} {}", spec.all_methods().join(","), spec.place()),
             since: Some(trigger.since().cloned().unwrap_or_else(|| stamp(now))),
+            claims: Some(decision.claims),
             canary,
             conditions: conditions.list,
+            ..bare_status(trigger)
         };
         step.status(trigger, old, status, conditions.warnings);
+        step.annotate(trigger, REFUSED, decision.refusal);
+        step.annotate(trigger, OUTCOME, outcome);
         step
     }
 }
 
-fn unrivalled(trigger: &HTTPTrigger, world: &World) -> Result<(), Problem> {
-    let methods = trigger.spec.all_methods();
-    // Within a namespace the more specific route wins, so only its twin is a rival.
-    let (own, namespace) = (own_term(trigger), &trigger.metadata.namespace);
-    let rivals = covering(trigger).flat_map(|term| world.triggers.find(&term));
-    for rival in rivals.filter(|rival| rival.metadata.namespace != *namespace || own_term(rival) == own) {
-        let shared = rival.spec.all_methods().into_iter().find(|method| methods.contains(method));
-        if let Some(method) = shared.filter(|_| rival.seniority() < trigger.seniority() && rival.spec.pattern().is_ok())
-        {
-            let (theirs, ours) = (Key::of(&rival.metadata), Key::of(&trigger.metadata));
-            // Another tenant's names are not this one's to read.
-            let owner = if theirs.namespace == ours.namespace {
-                format!("{:?}", theirs.name)
-            } else {
-                "in another namespace".into()
-            };
-            let message = format!("the older HTTPTrigger {owner} takes {method} on this host and path; choose another");
-            return Err(Problem::new("RouteConflict", message));
+impl Step {
+    /// Sets or removes an annotation on a user's object. It goes after the status, whose version it would outdate.
+    pub fn annotate(&mut self, object: &impl Watched, name: &str, value: Option<String>) {
+        if annotation(object.meta(), name) != value.as_deref().unwrap_or_default() {
+            self.push(Action::Patch(Target::of(object), json!({"metadata": {"annotations": {name: value}}})));
         }
     }
-    Ok(())
+}
+
+fn bare_status(trigger: &HTTPTrigger) -> HTTPTriggerStatus {
+    HTTPTriggerStatus {
+        observed_generation: trigger.metadata.generation.unwrap_or_default(),
+        route: format!("{} {}", trigger.spec.all_methods().join(","), trigger.spec.place()),
+        claims: Some(Vec::new()),
+        ..Default::default()
+    }
+}
+
+fn decide(trigger: &HTTPTrigger, world: &World, now: Timestamp) -> Decision {
+    let reservations = Reservations::of(world.platform().as_deref());
+    admission::decide(trigger, &neighbours::of(trigger, &world.triggers), &reservations, now)
+}
+
+/// Says what would happen if the route `name` were given this trigger's spec.
+fn check(trigger: &HTTPTrigger, name: &str, world: &World, now: Timestamp) -> Step {
+    let key = Key::of(&trigger.metadata).sibling(name);
+    let existing = world.triggers.get(&key).filter(|existing| existing.checks().is_none());
+    let mut edited = existing.map_or_else(|| HTTPTrigger::new(name, trigger.spec.clone()), |it| (*it).clone());
+    edited.spec = trigger.spec.clone();
+    edited.metadata.namespace = Some(key.namespace);
+    edited.metadata.generation = Some(i64::MAX);
+    edited.metadata.resource_version = Some(i64::MAX.to_string());
+    let decision = decide(&edited, world, now);
+
+    let old = trigger.status.as_ref();
+    let mut conditions = Conditions::new(&trigger.metadata, old.map(|old| &*old.conditions), now);
+    // Nothing has gone wrong, so there is no Warning Event.
+    let admitted = decision.admitted.map_or_else(Verdict::Pending, |()| Verdict::Good);
+    conditions.set(READY, admitted.clone());
+    conditions.set(ROUTE_ADMITTED, admitted);
+    if let Some(shadow) = decision.shadow {
+        conditions.set(UNSHADOWED, Verdict::Pending(shadow));
+    }
+    let mut step = Step::default();
+    step.status(trigger, old, HTTPTriggerStatus { conditions: conditions.list, ..bare_status(trigger) }, Vec::new());
+    step
 }

@@ -9,7 +9,7 @@ use crate::{
         action::MachineId as Id,
         cache::Delta,
         hub::Hub,
-        route::{self, auth, exposure},
+        route::{auth, exposure, neighbours},
         trigger::{queue, runner},
         world::term,
     },
@@ -37,11 +37,13 @@ pub fn route_changed(hub: &Hub, key: &Key, delta: &Delta<HTTPTrigger>) {
     if let Some(gone) = replaced(delta) {
         tell(hub, |_, ledger, _| ledger.forget_route(gone));
     }
-    let [before, after] = [old, new].map(|trigger| trigger.as_ref().map(|it| (&it.spec, it.since())));
+    let [before, after] = [old, new].map(|trigger| trigger.as_ref().map(|it| (&it.spec, it.since(), it.claims())));
     for trigger in old.iter().chain(new) {
         trigger.live_weights().keys().for_each(|function| hub.wake(Id::Function, key.sibling(function)));
         if before != after {
-            wake_triggers(hub, &route::below(&route::own_term(trigger)));
+            for neighbour in neighbours::affected_by(trigger, &hub.world.triggers) {
+                hub.wake(Id::Route, neighbour);
+            }
         }
     }
     if before != after && old.iter().chain(new).any(|trigger| !exposure::terms(trigger).is_empty()) {

@@ -3,6 +3,8 @@
 //! Routers count calls under the name of the step that was in force, so a step is judged on its own calls only. A new
 //! leader starts the count again.
 
+mod outcome;
+
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
@@ -17,7 +19,7 @@ use super::{
 use crate::{
     api::{
         CanaryConfig, HTTPTrigger,
-        canary::{CanaryConfigSpec, CanaryPhase as Phase, CanaryStatus},
+        canary::{CanaryConfigSpec, CanaryPhase as Phase, CanaryStatus, OUTCOME},
         common::{Problem, READY, duration},
         function_reference::Weights,
         http_trigger::Shift,
@@ -54,17 +56,42 @@ pub fn shift_of(trigger: &HTTPTrigger, world: &World) -> Option<Shift> {
     let (canaries, shown) = (of_trigger(trigger, world), trigger.shift());
     let shifts = || canaries.iter().filter_map(|canary| live(canary, trigger));
     let under_way = shifts().find(|shift| !shift.step.is_empty());
-    let just_ended = shifts().find(|shift| shown.is_some_and(|shown| shown.name == shift.name));
+    let just_ended = shifts().find(|shift| shown.as_ref().is_some_and(|shown| shown.name == shift.name));
     let rebuilt = || {
         let since = |canary: &CanaryConfig| canary.status.as_ref().and_then(|status| status.since.clone());
         let ended = canaries.iter().filter_map(|canary| Some((since(canary), live(canary, trigger)?)));
         ended.max_by_key(|(since, _)| since.clone()).map(|(_, shift)| shift).filter(|_| trigger.status.is_none())
     };
-    under_way.or(just_ended).cloned().or_else(|| shown.and_then(at_rest)).or_else(|| rebuilt().cloned())
+    let left = || shown.as_ref().and_then(at_rest);
+    let inherited = || canaries.iter().find_map(|canary| rollback_of_predecessor(canary, trigger));
+    under_way.or(just_ended).cloned().or_else(left).or_else(|| rebuilt().or_else(inherited).cloned())
+}
+
+/// A route that is made again from its manifest does not go back to a version that its canary has found to fail.
+fn rollback_of_predecessor<'a>(canary: &'a CanaryConfig, trigger: &HTTPTrigger) -> Option<&'a Shift> {
+    let status = canary.status.as_ref().filter(|status| status.status == Phase::Failed)?;
+    let is_successor = status.trigger_uid != uid(&trigger.metadata);
+    status.live.as_ref().filter(|shift| is_successor && shift.base == trigger.spec.functionref.weights())
+}
+
+/// Keeps the status of a canary that has ended. Once a route that was made again has taken a rollback over, the
+/// rollback is that route's, and ends when its weights are edited.
+fn rest(canary: &CanaryConfig, mut status: CanaryStatus, world: &World) -> Step {
+    if let Some(trigger) = world.triggers.get(&Key::of(&canary.metadata).sibling(&canary.spec.trigger))
+        && status.status == Phase::Failed
+        && trigger.status.as_ref().is_some_and(|seen| seen.canary.is_some())
+    {
+        status.trigger_uid = uid(&trigger.metadata).to_owned();
+    }
+    let mut step = Step::default();
+    let note = outcome::note(canary, &status);
+    step.status(canary, canary.status.as_ref(), status, Vec::new());
+    step.annotate(canary, OUTCOME, note);
+    step
 }
 
 /// What is left of a shift that no canary stands behind: its outcome, or what it found.
-fn at_rest(shift: &Shift) -> Option<Shift> {
+pub fn at_rest(shift: &Shift) -> Option<Shift> {
     if shift.step.is_empty() {
         return Some(shift.clone());
     }
@@ -113,6 +140,9 @@ impl Machine for CanaryMachine {
     }
 
     fn step(canary: &CanaryConfig, world: &World, now: Timestamp) -> Step {
+        if let Some(status) = outcome::restored(canary) {
+            return rest(canary, status, world);
+        }
         let (meta, old, mut step) = (&canary.metadata, canary.status.as_ref(), Step::default());
         let (mut status, observed_generation) = (old.cloned().unwrap_or_default(), meta.generation.unwrap_or_default());
         if status.observed_generation != observed_generation {
@@ -121,7 +151,7 @@ impl Machine for CanaryMachine {
             status.percent = if live.is_some() { status.percent } else { 0 };
             status = CanaryStatus { observed_generation, status: Phase::Pending, live, calls: 0, errors: 0, ..status };
         } else if status.status != Phase::Pending {
-            return step;
+            return rest(canary, status, world);
         }
         let ready = Rollout { canary, status: &mut status, world, now }.advance(&mut step).unwrap_or_else(Verdict::Bad);
         if status.status == Phase::Pending {
@@ -130,7 +160,9 @@ impl Machine for CanaryMachine {
         let mut conditions = Conditions::new(meta, old.map(|old| &*old.conditions), now);
         conditions.set(READY, ready);
         status.conditions = conditions.list;
+        let note = outcome::note(canary, &status);
         step.status(canary, old, status, conditions.warnings);
+        step.annotate(canary, OUTCOME, note);
         step
     }
 }
@@ -192,8 +224,11 @@ impl Rollout<'_> {
     /// It starts from the spec's weights, or from an earlier canary's outcome.
     fn begin(&mut self, trigger: &HTTPTrigger) -> Result<Verdict, Problem> {
         let (spec, key) = (&self.canary.spec, Key::of(&self.canary.metadata));
-        let weights =
-            trigger.shift().and_then(at_rest).map_or_else(|| trigger.spec.functionref.weights(), |it| it.weights);
+        let weights = trigger
+            .shift()
+            .as_ref()
+            .and_then(at_rest)
+            .map_or_else(|| trigger.spec.functionref.weights(), |it| it.weights);
         let [old, new] =
             [&spec.oldfunction, &spec.newfunction].map(|name| weights.get(name).copied().unwrap_or_default());
         if spec.oldfunction == spec.newfunction || !weights.contains_key(&spec.oldfunction) || old.max(new) <= 0 {

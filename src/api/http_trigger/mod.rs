@@ -1,25 +1,41 @@
 //! HTTPTrigger: a route to a function.
 
+mod claims;
+mod hosts;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::{
+    claims::{Claim, REFUSED, RELEASE_FORMER},
+    hosts::{Reservations, host_name},
+};
 use super::{
+    canary::OUTCOME,
     common::{Problem, flagged},
     function_reference::{FunctionReference, Weights},
     http_edge::{Auth, CorsConfig, IngressConfig, Jwt, RouteConfig},
     path_pattern::PathPattern,
     schema::{rules, set},
 };
+use crate::support::kubernetes::annotation;
 
-/// Condition: the route is valid and no older one takes its calls.
+/// Condition: the route is valid and no other holds its host and path.
 pub const ROUTE_ADMITTED: &str = "RouteAdmitted";
+/// Condition, shown only while it is false: no other namespace holds a part of the route's paths.
+pub const UNSHADOWED: &str = "Unshadowed";
 /// Condition, if the spec asks for an Ingress or HTTPRoute: it exists, and a Gateway has accepted the HTTPRoute.
 pub const EXPOSED: &str = "Exposed";
 
-pub(super) const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
+pub const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
+
+/// Whether a route with these methods takes a call. One that takes GET takes HEAD too.
+pub fn takes(methods: &[impl AsRef<str>], method: &str) -> bool {
+    methods.iter().map(AsRef::as_ref).any(|listed| listed == method || (listed == "GET" && method == "HEAD"))
+}
 
 /// Which requests go to which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +55,7 @@ pub(super) const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "D
 pub struct HTTPTriggerSpec {
     /// The function to call.
     pub functionref: FunctionReference,
-    /// Match only this Host header, including any port. Default: any host.
+    /// Match only this host, on any port unless it has one. Default: any host.
     #[schemars(length(max = 261), pattern(r"^[-A-Za-z0-9._:\[\]]*$"))]
     pub host: String,
     /// An exact path. `{name}` matches one segment and `{name:regex}` any text; each reaches the function as the
@@ -54,7 +70,7 @@ pub struct HTTPTriggerSpec {
     /// One method, added to `methods`.
     #[schemars(extend("enum" = [[""].as_slice(), &METHODS].concat()))]
     pub method: String,
-    /// The methods to match. With none here or in `method`, GET.
+    /// The methods to match. With none here or in `method`, GET. GET includes HEAD.
     #[schemars(length(max = 32), inner(pattern(format!("^({})$", METHODS.join("|")))))]
     pub methods: Option<Vec<String>>,
     /// Stored, but asynchronous calls are not implemented.
@@ -138,13 +154,17 @@ impl HTTPTriggerSpec {
     }
 }
 
-/// Among routes that match equally well, the lowest wins: the oldest, then by namespace and name.
+/// Among a namespace's routes that match equally well, the lowest wins: the oldest, then by namespace and name.
 pub type Seniority = (i64, String, String);
 
 impl HTTPTrigger {
-    /// When it came to its host and path: an edit must not let an old trigger take another's. `None` until the
-    /// operator has dated such an edit.
+    /// When it first came to its host and path. `None` until the operator has dated an edit of them.
     pub fn since(&self) -> Option<&Time> {
+        let wanted = self.wanted();
+        let claims = self.status.iter().flat_map(|status| status.claims.iter().flatten());
+        if let Some(since) = claims.filter(|it| it.has_place_of(&wanted)).filter_map(|it| it.since.as_ref()).min() {
+            return Some(since);
+        }
         let (status, place) = (self.status.as_ref(), self.spec.place());
         let dated = status.filter(|status| status.route.split_once(' ').is_some_and(|(_, seen)| seen == place));
         let unedited = self.metadata.generation.is_none_or(|generation| generation <= 1);
@@ -152,13 +172,18 @@ impl HTTPTrigger {
         dated.and_then(|status| status.since.as_ref()).or(created)
     }
 
-    /// What a canary has made of the weights, unless the spec's have been edited since.
-    pub fn shift(&self) -> Option<&Shift> {
-        self.status.as_ref()?.canary.as_ref().filter(|shift| shift.base == self.spec.functionref.weights())
+    /// What a canary has made of the weights, unless the spec's have been edited since. A route that has just been
+    /// restored has no status, and goes by the outcome that is noted on it.
+    pub fn shift(&self) -> Option<Shift> {
+        let shift = match &self.status {
+            Some(status) => status.canary.clone(),
+            None => serde_json::from_str(annotation(&self.metadata, OUTCOME)).ok(),
+        };
+        shift.filter(|shift| shift.base == self.spec.functionref.weights())
     }
 
     pub fn live_weights(&self) -> Weights {
-        self.shift().map_or_else(|| self.spec.functionref.weights(), |shift| shift.weights.clone())
+        self.shift().map_or_else(|| self.spec.functionref.weights(), |shift| shift.weights)
     }
 
     pub fn seniority(&self) -> Seniority {
@@ -175,13 +200,16 @@ pub struct HTTPTriggerStatus {
     pub observed_generation: i64,
     /// The methods, host and path in one line.
     pub route: String,
-    /// When it came to this host and path. Of routes that conflict, the earliest wins.
+    /// When it first came to this host and path. Of a namespace's routes that match equally well, the earliest wins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
+    /// The calls that it holds for its namespace: those of its spec, then those that it had before edits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims: Option<Vec<Claim>>,
     /// The weights that a CanaryConfig has put in the place of the spec's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Shift>,
-    /// Ready, RouteAdmitted, FieldsSupported and, with an Ingress or HTTPRoute, Exposed.
+    /// Ready, RouteAdmitted, FieldsSupported; Exposed with an Ingress or HTTPRoute; Unshadowed while it is false.
     pub conditions: Vec<Condition>,
 }
 
