@@ -43,7 +43,8 @@ pub struct MessageQueueTriggerSpec {
     /// Where the function's answers go. Default: nowhere.
     #[schemars(length(max = 1024))]
     pub resp_topic: String,
-    /// Where a message goes once its last try has failed. Without one it is logged and passed over.
+    /// Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`, which is made
+    /// when it is first needed and keeps messages for 30 days.
     #[schemars(length(max = 1024))]
     pub error_topic: String,
     /// How often a call that failed is tried again. Calls that did not reach the function do not count.

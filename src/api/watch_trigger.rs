@@ -52,6 +52,8 @@ pub struct WatchStatus {
     pub checkpoint: Option<Checkpoint>,
     /// The last event's call.
     pub last_delivery: Option<Delivery>,
+    /// The last call that failed.
+    pub last_failure: Option<Delivery>,
     /// When this was written.
     pub updated: Option<Time>,
     /// Ready, Subscribed and Delivering.
@@ -63,8 +65,48 @@ pub struct WatchStatus {
 pub struct Checkpoint {
     /// The kind and selector that it is for.
     pub scope: String,
-    /// Changes up to this resource version have been delivered.
+    /// Changes up to this resource version have been delivered, or are held.
     pub resource_version: String,
     /// Objects created before this have been announced. Absent until those that were there at first have been.
     pub time: Option<Time>,
+    /// The objects that existed then, each as `NAME UID`. By these, deletions that the API server has forgotten are
+    /// found. Absent if there are too many to list here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Vec<String>>,
+    /// Events that failed and are being tried again, and the later events of the same objects.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<WatchedEvent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WatchedEvent {
+    /// ADDED, MODIFIED or DELETED.
+    #[serde(rename = "type")]
+    pub type_: EventType,
+    /// The object's name.
+    pub name: String,
+    /// The object's UID.
+    pub uid: String,
+    /// The resource version of the change.
+    pub resource_version: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum EventType {
+    Added,
+    #[default]
+    Modified,
+    Deleted,
+}
+
+impl EventType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Added => "ADDED",
+            Self::Modified => "MODIFIED",
+            Self::Deleted => "DELETED",
+        }
+    }
 }

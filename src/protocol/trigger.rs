@@ -55,6 +55,9 @@ pub struct Subscription {
     pub topic: String,
     pub response_topic: String,
     pub error_topic: String,
+    /// With no `error_topic`: the topic that the consumer makes for messages that fail. Empty to drop them.
+    #[serde(default)]
+    pub failed_topic: String,
     pub content_type: String,
     pub retries: u32,
     pub parallel: usize,

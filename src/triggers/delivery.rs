@@ -30,6 +30,10 @@ use crate::{
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 /// How often an event may be lost with a router before that counts against it. It may be the cause.
 const FORGIVEN_LOSSES: u32 = 5;
+/// How long a handler may work on after its deadline, until its pod is stopped.
+const WIND_DOWN: Duration = Duration::from_secs(5);
+/// The router's reasons for a call that has passed a deadline.
+const LATE: [&str; 3] = ["function_timeout", "stream_idle", "stream_max_duration"];
 /// The router's reasons for a call that no function has seen.
 const UNSENT: [&str; 7] = [
     "route_not_found",
@@ -74,6 +78,8 @@ enum Miss {
     Lost(String),
     /// Its pod died, perhaps of another event.
     Died(String),
+    /// It passed its deadline, and may still be running.
+    Late(String),
     Failed(String),
 }
 
@@ -97,7 +103,7 @@ impl Tries {
                 self.suspect = true;
                 true
             }
-            Miss::Lost(_) | Miss::Died(_) | Miss::Failed(_) => {
+            Miss::Lost(_) | Miss::Died(_) | Miss::Late(_) | Miss::Failed(_) => {
                 self.failures = self.failures.saturating_add(1);
                 self.failures <= policy.retries
             }
@@ -115,6 +121,8 @@ fn refusal(status: StatusCode, body: &[u8]) -> Miss {
         "function_error" => Miss::Died(message),
         // The answer to HEAD has no body.
         "" if matches!(status.as_u16(), 404 | 429 | 503) => Miss::Unsent(message),
+        "" if status == StatusCode::GATEWAY_TIMEOUT => Miss::Late(message),
+        _ if LATE.contains(&reason) => Miss::Late(message),
         _ if UNSENT.contains(&reason) => Miss::Unsent(message),
         _ => Miss::Failed(message),
     }
@@ -157,11 +165,18 @@ impl Courier {
                 Ok(answer) => return Ok(answer),
                 Err(miss) => miss,
             };
+            // Neither the next try nor a timer's next run may overlap this one. An answer that is cut short at its
+            // deadline looks like any lost call.
+            if matches!(miss, Miss::Late(_)) || (matches!(miss, Miss::Lost(_)) && !policy.at_least_once) {
+                sleep(WIND_DOWN).await;
+            }
             let pause = backoff.next();
             let in_time = policy.give_up.is_none_or(|limit| Instant::now() + pause < limit);
             match (tries.allow_another(&miss, &policy) && in_time, miss) {
                 (false, Miss::Unsent(cause)) => return Err(format!("the call was not sent: {cause}")),
-                (false, Miss::Lost(cause) | Miss::Died(cause) | Miss::Failed(cause)) => return Err(cause),
+                (false, Miss::Lost(cause) | Miss::Died(cause) | Miss::Late(cause) | Miss::Failed(cause)) => {
+                    return Err(cause);
+                }
                 (true, Miss::Unsent(cause)) => self.stalled("CallNotSent", cause),
                 (true, _) => {}
             }
@@ -265,7 +280,7 @@ mod tests {
                 serde_json::json!({"reason": reason, "message": ""}).to_string().as_bytes(),
             )
         };
-        let expected = [Miss::Unsent, Miss::Lost, Miss::Failed, Miss::Failed].map(|miss| miss(String::new()));
+        let expected = [Miss::Unsent, Miss::Lost, Miss::Late, Miss::Failed].map(|miss| miss(String::new()));
         assert_eq!(["dial_error", "router_lost", "function_timeout", "a_later_releases"].map(read), expected);
     }
 }

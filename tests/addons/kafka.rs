@@ -152,6 +152,12 @@ fn failures_are_retried_then_set_aside() {
 }
 
 #[test]
+fn failures_are_kept_by_default() {
+    let ns = Namespace::new("kafka-kept");
+    a_message_that_fails_is_kept_by_default_and_can_be_sent_again(&ns, &Kafka::start(&TOPICS, None));
+}
+
+#[test]
 fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
     none_is_lost_when_the_consumer_is_killed_twice(
         &Namespace::exclusive("kafka-kill"),

@@ -133,6 +133,14 @@ fn failures_are_retried_then_set_aside() {
 }
 
 #[test]
+fn failures_are_kept_by_default() {
+    let (ns, nats) = (Namespace::new("nats-kept"), Nats::start(&STREAMS, None));
+    a_message_that_fails_is_kept_by_default_and_can_be_sent_again(&ns, &nats);
+    let kept = nats.read(&format!("fissile-failed_{}_queue", ns.name));
+    assert!(matches!(&kept[..], [one] if one.headers["X-Fissile-Error"].contains("500")), "{kept:?}");
+}
+
+#[test]
 fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
     none_is_lost_when_the_consumer_is_killed_twice(&Namespace::exclusive("nats-kill"), &Nats::start(&STREAMS, None), 1);
 }

@@ -128,9 +128,21 @@ fn a_watch_delivers_what_its_selector_picks_in_order_and_waits_for_its_function(
     let mut expected = vec!["ADDED first 0".to_owned(), "MODIFIED first 1".into()];
     expected.extend(["ADDED second poison"; 3].map(str::to_owned));
     expected.extend((2..20).map(|value| format!("MODIFIED first {value}")).chain(["DELETED first 19".into()]));
-    assert_eq!(events_until(&ns, "DELETED first 19"), expected);
+    // The event that fails is tried again now and then, among the others.
+    let mut events = events_until(&ns, "DELETED first 19");
+    let later = events.split_off(5).into_iter().filter(|event| event != "ADDED second poison");
+    assert_eq!(events.into_iter().chain(later).collect::<Vec<_>>(), expected);
     let headers = json!({"content-type": "application/json", "x-kubernetes-object-type": "ConfigMap", "body": {"kind": "ConfigMap"}});
     assert_has(&calls(&ns, "x-kubernetes-event-type")[0], headers);
+
+    ns.apply(&[watched("second", "next")]);
+    ns.kubectl(&["delete", "configmap/second"]);
+    let held = ns.wait(WATCH, "holds the object's events", |it| it.list("/status/checkpoint/held").len() == 3);
+    assert_eq!(held.condition("Delivering")["reason"], "Retrying");
+    ns.call("/recorder/mend");
+    let events = events_until(&ns, "DELETED second next");
+    assert_eq!(events[events.len() - 3..], ["ADDED second poison", "MODIFIED second next", "DELETED second next"]);
+    ns.wait(WATCH, "holds nothing", |it| it.condition("Delivering")["status"] == "True");
 }
 
 #[test]
@@ -190,6 +202,49 @@ fn a_watch_whose_checkpoint_is_too_old_delivers_objects_as_they_now_are() {
     events_until(&ns, "ADDED new 0");
     ns.apply(&[watched("new", "1")]);
     assert_eq!(events_until(&ns, "MODIFIED new 1"), ["MODIFIED old 2", "ADDED new 0", "MODIFIED new 1"]);
+}
+
+/// A watch that is stopped goes on from its status alone, as it does under a new leader.
+#[test]
+fn a_watch_that_starts_again_delivers_what_had_failed_and_deletions_that_the_api_server_has_forgotten() {
+    let ns = Namespace::new("forgotten");
+    ns.deploy(&[python(1), recorder(), watched("gone", "0"), watched("replaced", "0"), watched("failing", "poison")]);
+    ns.apply(&[watch("watch", json!({}))]);
+    ns.wait(WATCH, "has its checkpoint", |it| {
+        it["status"]["checkpoint"]["time"].is_string() && it.list("/status/checkpoint/held").len() == 1
+    });
+    ns.apply(&[watch("watch", json!({"type": "stopped"}))]);
+    ns.wait_problem(WATCH, "InvalidType");
+    let uid = ns.get("configmap/gone")["metadata"]["uid"].take();
+    ns.kubectl(&["delete", "configmap/gone", "configmap/replaced"]);
+    let too_old = json!({"status": {"checkpoint": {"resourceVersion": "1"}}});
+    ns.kubectl(&["patch", WATCH, "--subresource=status", "--type=merge", "--patch", &too_old.to_string()]);
+    ns.call("/recorder/mend");
+    let before = calls(&ns, "x-kubernetes-event-type").len();
+    ns.apply(&[watched("replaced", "1"), watch("watch", json!({}))]);
+
+    ns.wait(WATCH, "holds nothing", |it| it.is_ready() && it["status"]["checkpoint"]["held"].is_null());
+    let mut events = events_until(&ns, "ADDED replaced 1").split_off(before);
+    let place = |event: &str| events.iter().position(|it| it == event);
+    assert!(place("DELETED replaced ") < place("ADDED replaced 1"), "{events:?}");
+    events.sort();
+    assert_eq!(events, ["ADDED failing poison", "ADDED replaced 1", "DELETED gone ", "DELETED replaced "]);
+    let deletion = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "gone", "namespace": ns.name, "uid": uid}});
+    assert!(calls(&ns, "x-kubernetes-event-type").iter().any(|call| call["body"] == deletion));
+}
+
+#[test]
+fn a_run_that_timed_out_does_not_overlap_the_next() {
+    let ns = Namespace::new("overlap");
+    ns.deploy(&[python(1), function("job", json!({"functionTimeout": 1, "requestsPerPod": 8}))]);
+    // A call that is not sent before the next tick is given up, so the function is warm.
+    ns.call("/job").pod();
+    ns.apply(&[timer("t", "job", json!({"subpath": "/sleep?seconds=4"}))]);
+    let started = |it: &Value| it.text("/status/lastRun/time").parse::<jiff::Timestamp>().ok();
+    let first = started(&ns.wait("timetrigger/t", "has begun a run", |it| started(it).is_some())).unwrap();
+    let second = started(&ns.wait("timetrigger/t", "has begun another", |it| started(it) > Some(first))).unwrap();
+    // The deadline, and the 5 s within which a handler's work ends after it.
+    assert!(second.as_second() - first.as_second() >= 6, "{first}, then {second}");
 }
 
 #[test]

@@ -102,14 +102,37 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(ns: &Namespace, bro
         |count| *count == Some(15.0),
     );
 
-    // An edit restarts no pod, and with nowhere to put it a poison message is passed over.
+    // An edit restarts no pod, and a poison message is passed over if the trigger asks for that.
     let pod = consumer(ns);
-    ns.install(&[broker.trigger(json!({"errorTopic": ""}))]);
+    ns.install(&[broker.trigger(json!({"errorTopic": "", "metadata": {"failedMessages": "drop"}}))]);
     broker.send(&["poison", "last"]);
     broker.wait_for("out", "last");
     ns.wait(TRIGGER, "says so", |it| it.text("/status/lastFailure/message").contains("passed over"));
     assert_eq!((consumer(ns).name(), broker.read("bad").len()), (pod.name(), 3));
     headers
+}
+
+/// It follows the steps in docs/triggers.md.
+pub fn a_message_that_fails_is_kept_by_default_and_can_be_sent_again(ns: &Namespace, broker: &impl Broker) {
+    ns.install(&[python(1), worker(), broker.trigger(json!({"errorTopic": ""}))]);
+    broker.send(&["poison", "next"]);
+    broker.wait_for("out", "next");
+    let kept_in = format!("fissile-failed.{}.queue", ns.name);
+    ns.wait(TRIGGER, "says where it is", |it| it.text("/status/lastFailure/message").ends_with(&kept_in));
+
+    let code = "from flask import request\ndef main():\n    return request.data.decode() + request.headers['Trace']\n";
+    ns.install(&[function("worker", json!({"code": code}))]);
+    let mut again = broker.trigger(json!({"topic": kept_in, "errorTopic": ""}));
+    again["metadata"]["name"] = "queue-again".into();
+    let settings = again["spec"]["metadata"].as_object_mut().unwrap();
+    settings.retain(|name, _| !["stream", "consumer", "consumerGroup"].contains(&name.as_str()));
+    if settings.contains_key("bootstrapServers") {
+        settings.insert("offsetResetPolicy".into(), "earliest".into());
+    }
+    ns.install(&[again]);
+    broker.wait_for("out", "poisonabc");
+    ns.wait("messagequeuetrigger/queue-again", "has no lag", |it| it["status"]["lag"] == 0);
+    assert_eq!(broker.read("out").len(), 2);
 }
 
 /// `lanes` is how many streams of messages the broker keeps in order.

@@ -280,7 +280,7 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:text
       statusDescriptors:
-      - description: Ready, RouteAdmitted, FieldsSupported and, with an Ingress or HTTPRoute, Exposed.
+      - description: Ready, RouteAdmitted, FieldsSupported; Exposed with an Ingress or HTTPRoute; Unshadowed while it is false.
         displayName: Conditions
         path: conditions
         x-descriptors:

@@ -106,8 +106,36 @@ spec:
                 description: How far events have been delivered.
                 nullable: true
                 properties:
+                  held:
+                    description: Events that failed and are being tried again, and the later events of the same objects.
+                    items:
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        resourceVersion:
+                          description: The resource version of the change.
+                          type: string
+                        type:
+                          description: ADDED, MODIFIED or DELETED.
+                          enum:
+                          - ADDED
+                          - MODIFIED
+                          - DELETED
+                          type: string
+                        uid:
+                          description: The object's UID.
+                          type: string
+                      type: object
+                    type: array
+                  objects:
+                    description: The objects that existed then, each as `NAME UID`. By these, deletions that the API server has forgotten are found. Absent if there are too many to list here.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   resourceVersion:
-                    description: Changes up to this resource version have been delivered.
+                    description: Changes up to this resource version have been delivered, or are held.
                     type: string
                   scope:
                     description: The kind and selector that it is for.
@@ -153,6 +181,27 @@ spec:
                 type: array
               lastDelivery:
                 description: The last event's call.
+                nullable: true
+                properties:
+                  message:
+                    description: What was answered, or went wrong.
+                    type: string
+                  result:
+                    description: Interrupted means that the operator stopped meanwhile, so the function may or may not have run.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Interrupted
+                    type: string
+                  time:
+                    description: When it ended; for a timer, when it was due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              lastFailure:
+                description: The last call that failed.
                 nullable: true
                 properties:
                   message:

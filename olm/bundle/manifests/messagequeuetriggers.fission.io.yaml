@@ -52,7 +52,7 @@ spec:
                 nullable: true
                 type: integer
               errorTopic:
-                description: Where a message goes once its last try has failed. Without one it is logged and passed over.
+                description: 'Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`, which is made when it is first needed and keeps messages for 30 days.'
                 maxLength: 1024
                 type: string
               functionref:

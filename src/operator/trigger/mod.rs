@@ -53,7 +53,7 @@ pub enum Order {
         function: String,
         resource: ApiResource,
         selector: String,
-        from: Checkpoint,
+        from: Box<Checkpoint>,
     },
     Consume {
         subscription: Box<Subscription>,

@@ -81,7 +81,7 @@ pub fn start(hub: &Arc<Hub>, client: &Client, machine: MachineId, trigger: Targe
         }
         Order::Watch { function, resource, selector, from } => {
             let api = Api::namespaced_with(client.clone(), &key.namespace, &resource);
-            let watch = Watch::new(api, &resource, selector, from, courier(function));
+            let watch = Watch::new(api, &resource, selector, *from, courier(function));
             spawn(hub, &uid, reporter, watch.run())
         }
         Order::Consume { subscription, destination } => {

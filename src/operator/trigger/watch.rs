@@ -54,7 +54,7 @@ impl Machine for WatchMachine {
                 let id = format!("{scope} to {function}");
                 let Some(run) = run_of(meta, &id, world) else {
                     let kept = status.checkpoint.filter(|checkpoint| checkpoint.scope == scope);
-                    let from = kept.unwrap_or(Checkpoint { scope, ..Default::default() });
+                    let from = Box::new(kept.unwrap_or(Checkpoint { scope, ..Default::default() }));
                     step.start(
                         Self::ID,
                         trigger,
@@ -66,7 +66,9 @@ impl Machine for WatchMachine {
                 // Its first report is a moment away, and wakes this machine.
                 let Some(source) = run.progress.source else { return step };
                 status.checkpoint = run.progress.checkpoint.or(status.checkpoint);
-                (status.last_delivery, stall) = (run.progress.last.or(status.last_delivery), run.progress.stall);
+                status.last_delivery = run.progress.last.or(status.last_delivery);
+                status.last_failure = run.progress.last_failure.or(status.last_failure);
+                stall = run.progress.stall.or_else(|| retrying(status.checkpoint.as_ref()?));
                 Ok(source.map_or_else(Verdict::Bad, |()| Verdict::Good))
             }
         };
@@ -87,6 +89,11 @@ impl Machine for WatchMachine {
         }
         step
     }
+}
+
+fn retrying(checkpoint: &Checkpoint) -> Option<Problem> {
+    let message = "events that failed are being tried again; status.checkpoint.held lists them";
+    (!checkpoint.held.is_empty()).then(|| Problem::new("Retrying", message))
 }
 
 /// The kind to watch, and a label selector.

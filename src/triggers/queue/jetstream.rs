@@ -9,7 +9,7 @@ use async_nats::{
         self, AckKind, Context,
         consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull},
         context::ConsumerInfoErrorKind,
-        stream::Stream,
+        stream::{self, Stream},
     },
 };
 use bytes::Bytes;
@@ -20,7 +20,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{BROKER_TIMEOUT, DRAIN, Handler, LAG_PERIOD, Message, Publisher, Unpublished, unreachable};
+use super::{
+    BROKER_TIMEOUT, DRAIN, FAILED_RETENTION, Handler, LAG_PERIOD, Message, Publisher, Unpublished, unreachable,
+};
 use crate::{
     api::common::Problem,
     protocol::trigger::{Login, Subscription},
@@ -40,8 +42,10 @@ pub async fn session(
 ) -> Result<(), Problem> {
     let client = connect(subscription).await?;
     let context = jetstream::new(client.clone());
-    let consumer = bind(&find_stream(&context, subscription, stream).await?, subscription, ack_wait).await?;
-    let (handler, over) = (Handler::new(subscription, courier, context), stop.child_token());
+    let stream = find_stream(&context, subscription, stream).await?;
+    let consumer = bind(&stream, subscription, ack_wait).await?;
+    let outlet = Outlet { context, source: stream.cached_info().config.clone() };
+    let (handler, over) = (Handler::new(subscription, courier, outlet), stop.child_token());
     let mut workers: JoinSet<_> =
         (0..subscription.parallel).map(|_| work(consumer.clone(), handler.clone(), over.clone())).collect();
     let outcome = stop.run_until_cancelled(supervise(&consumer, subscription, courier)).await.map_or(Ok(()), Err);
@@ -163,7 +167,7 @@ async fn bind(stream: &Stream, subscription: &Subscription, ack_wait: Duration) 
 }
 
 /// Asks for a message only when it is free for one, so that none waits here while its time runs.
-async fn work(consumer: PullConsumer, handler: Arc<Handler<Context>>, stop: CancellationToken) {
+async fn work(consumer: PullConsumer, handler: Arc<Handler<Outlet>>, stop: CancellationToken) {
     let reminder_period = (consumer.cached_info().config.ack_wait / 3).max(Duration::from_millis(100));
     while !stop.is_cancelled() {
         let pull = async {
@@ -209,7 +213,29 @@ fn read(taken: &jetstream::Message) -> Message {
     }
 }
 
-impl Publisher for Context {
+struct Outlet {
+    context: Context,
+    /// The stream that is read. One that is made for its failed messages is stored as safely.
+    source: stream::Config,
+}
+
+impl Publisher for Outlet {
+    async fn provide(&self, subject: &str) -> Result<(), String> {
+        if self.context.stream_by_subject(subject).await.is_ok() {
+            return Ok(());
+        }
+        let config = stream::Config {
+            name: subject.replace('.', "_"),
+            description: Some(format!("Messages of stream {} that failed, kept by Fissile", self.source.name)),
+            subjects: vec![subject.to_owned()],
+            max_age: FAILED_RETENTION,
+            storage: self.source.storage,
+            num_replicas: self.source.num_replicas,
+            ..Default::default()
+        };
+        self.context.create_stream(config).await.map(drop).map_err(|error| error.to_string())
+    }
+
     async fn publish(&self, subject: &str, message: &Message) -> Result<(), Unpublished> {
         let (mut headers, body) = (HeaderMap::new(), message.body.clone().unwrap_or_default());
         let mut size = body.len() + "NATS/1.0\r\n\r\n".len() * usize::from(!message.headers.is_empty());
@@ -222,10 +248,10 @@ impl Publisher for Context {
                 headers.append(parsed, value);
             }
         }
-        if size > self.client().server_info().max_payload {
+        if size > self.context.client().server_info().max_payload {
             return Err(Unpublished::TooLarge);
         }
-        let stored = async { self.publish_with_headers(subject.to_owned(), headers, body).await?.await };
+        let stored = async { self.context.publish_with_headers(subject.to_owned(), headers, body).await?.await };
         stored.await.map(drop).map_err(|error| match error.to_string() {
             cause if cause.contains("message size exceeds") => Unpublished::TooLarge,
             cause => Unpublished::ForNow(cause),

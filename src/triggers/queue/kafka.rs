@@ -8,6 +8,7 @@ use std::{
 
 use krafka::{
     Kafka, KrafkaError, Record,
+    admin::NewTopic,
     auth::{AuthConfig, TlsConfig},
     consumer::{
         AutoOffsetReset, Consumer, ConsumerRebalanceListener, ConsumerRecord, IsolationLevel, OffsetAndMetadata,
@@ -19,7 +20,10 @@ use krafka::{
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{BROKER_TIMEOUT, DRAIN, Handler, LAG_PERIOD, Message, Publisher, Unpublished, lanes::Lanes, unreachable};
+use super::{
+    BROKER_TIMEOUT, DRAIN, FAILED_RETENTION, Handler, LAG_PERIOD, Message, Publisher, Unpublished, lanes::Lanes,
+    unreachable,
+};
 use crate::{
     api::common::Problem,
     protocol::trigger::{Login, Mechanism, Subscription},
@@ -37,7 +41,7 @@ const REPORTED_PARTITIONS: i32 = 500;
 
 struct Member {
     topic: String,
-    lanes: Lanes<Producer>,
+    lanes: Lanes<Outlet>,
     consumer: OnceLock<Weak<Consumer>>,
 }
 
@@ -95,7 +99,7 @@ async fn join(
     let builder = builder.allow_auto_create_topics(true).connect_timeout(BROKER_TIMEOUT);
     let kafka = builder.security(security(subscription)).connect().await?;
     let producer = kafka.producer().linger(Duration::ZERO).max_block(BROKER_TIMEOUT).build().await?;
-    let lanes = Lanes::new(Handler::new(subscription, courier, producer));
+    let lanes = Lanes::new(Handler::new(subscription, courier, Outlet { kafka: kafka.clone(), producer }));
     let member = Arc::new(Member { topic: topic.clone(), lanes, consumer: OnceLock::new() });
     let consumer = kafka
         .consumer(&subscription.group)
@@ -237,12 +241,35 @@ impl ConsumerRebalanceListener for Listener {
     }
 }
 
-impl Publisher for Producer {
+struct Outlet {
+    kafka: Kafka,
+    producer: Producer,
+}
+
+impl Publisher for Outlet {
+    async fn provide(&self, topic: &str) -> Result<(), String> {
+        /// Asks for the broker's own number of replicas.
+        const DEFAULT: i16 = -1;
+        /// Whatever size the trigger's topic takes, this one must.
+        const MAX_BYTES: &str = "104857600";
+        let create = async {
+            let new = NewTopic::new(topic, 1, DEFAULT)?
+                .with_config("retention.ms", FAILED_RETENTION.as_millis().to_string())
+                .with_config("max.message.bytes", MAX_BYTES);
+            self.kafka.admin().create_topics([new], Default::default()).await?.into_values().collect()
+        };
+        match timeout(BROKER_TIMEOUT, create).await {
+            Ok(Ok(()) | Err(KrafkaError::Broker { code: ErrorCode::TopicAlreadyExists, .. })) => Ok(()),
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(_) => Err("the broker does not answer".into()),
+        }
+    }
+
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), Unpublished> {
         let mut record = Record::new(topic, "");
         (record.key, record.value) = (message.key.clone(), message.body.clone());
         let record = message.headers.iter().fold(record, |record, (name, value)| record.header(name, value.clone()));
-        self.send(record).await.map(drop).map_err(|error| match error {
+        self.producer.send(record).await.map(drop).map_err(|error| match error {
             KrafkaError::Broker { code: ErrorCode::MessageTooLarge | ErrorCode::RecordListTooLarge, .. } => {
                 Unpublished::TooLarge
             }

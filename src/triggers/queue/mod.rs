@@ -22,6 +22,8 @@ const DRAIN: Duration = Duration::from_secs(25);
 /// How often the broker is asked for the lag, which also shows that it is there.
 const LAG_PERIOD: Duration = Duration::from_secs(2);
 const BROKER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the topic that is made for failed messages keeps them.
+const FAILED_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Clone, Default)]
 struct Message {
@@ -42,6 +44,9 @@ enum Unpublished {
 trait Publisher: Send + Sync + 'static {
     /// Returns once the broker has stored it.
     fn publish(&self, topic: &str, message: &Message) -> impl Future<Output = Result<(), Unpublished>> + Send;
+
+    /// Makes a topic for failed messages, unless it exists.
+    fn provide(&self, topic: &str) -> impl Future<Output = Result<(), String>> + Send;
 }
 
 /// Subscribes again after any failure, until told to stop.
@@ -168,11 +173,13 @@ impl<P: Publisher> Handler<P> {
     }
 
     /// Says what became of the message.
-    async fn set_aside(&self, message: &Message, cause: &str) -> &'static str {
-        let Subscription { topic, error_topic, .. } = &*self.subscription;
-        if error_topic.is_empty() {
-            return "it was passed over, as there is no errorTopic";
-        }
+    async fn set_aside(&self, message: &Message, cause: &str) -> String {
+        let Subscription { topic, error_topic, failed_topic, .. } = &*self.subscription;
+        let (error_topic, fate) = match (error_topic.as_str(), failed_topic.as_str()) {
+            ("", "") => return "it was passed over, as failedMessages is drop".into(),
+            ("", own) => (own, format!("it is kept in {own}")),
+            (named, _) => (named, "it went to errorTopic".into()),
+        };
         let notes = [("MessageSource", &**topic), ("X-Fissile-Place", &message.place), ("X-Fissile-Error", cause)];
         let mut noted = message.clone();
         noted.headers.retain(|(name, _)| notes.iter().all(|(note, _)| name != note));
@@ -182,18 +189,26 @@ impl<P: Publisher> Handler<P> {
             self.courier.stalled("PublishFailed", format!("{} is too large for {error_topic}", message.place));
             sleep(BROKER_TIMEOUT).await;
         }
-        "it went to errorTopic"
+        fate
     }
 
     /// Tries until the broker has it. False if it is too large.
     async fn store(&self, topic: &str, message: &Message) -> bool {
         let mut backoff = backoff();
         loop {
+            // First, or a broker that makes topics by itself would give this one its usual short retention. The topic
+            // may be there although this login may not make one.
+            let is_own = topic == self.subscription.failed_topic;
+            let not_made = if is_own { self.publisher.provide(topic).await.err() } else { None };
             match self.publisher.publish(topic, message).await {
                 Ok(()) => return true,
                 Err(Unpublished::TooLarge) => return false,
                 Err(Unpublished::ForNow(cause)) => {
-                    self.courier.stalled("PublishFailed", format!("cannot publish to {topic}: {cause}"))
+                    let message = match not_made {
+                        Some(cause) => format!("cannot make {topic}: {cause}; make it, or name an errorTopic"),
+                        None => format!("cannot publish to {topic}: {cause}"),
+                    };
+                    self.courier.stalled("PublishFailed", message);
                 }
             }
             sleep(backoff.next()).await;

@@ -11,6 +11,7 @@ use crate::{
     api::{
         MessageQueueTrigger,
         common::{Problem, duration},
+        labels::dns_label,
     },
     protocol::{
         fetcher::Blob,
@@ -23,8 +24,18 @@ use crate::{
 const FOR_KEDA: [&str; 6] =
     ["topic", "account", "natsservermonitoringendpoint", "usehttps", "lagthreshold", "activationlagthreshold"];
 
-/// What has yet to be read, by its plain name.
-struct Settings(BTreeMap<String, String>);
+/// With the rest of its name, a topic for failed messages then stays within what both brokers take.
+const MAX_NAME_IN_TOPIC: usize = 120;
+
+#[derive(Default)]
+struct Settings {
+    /// What has yet to be read, by its plain name.
+    unread: BTreeMap<String, String>,
+    /// The same for the Secret's values that are not text, with their keys.
+    not_text: BTreeMap<String, String>,
+    /// The key of one of those that was asked for.
+    unreadable: Option<String>,
+}
 
 fn plain(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
@@ -35,8 +46,25 @@ fn blob(text: String) -> Blob {
 }
 
 impl Settings {
+    fn new(metadata: Option<&BTreeMap<String, String>>, secret: &BTreeMap<String, Blob>) -> Self {
+        let mut settings = Self::default();
+        for (name, value) in metadata.into_iter().flatten() {
+            settings.unread.insert(plain(name), value.trim().to_owned());
+        }
+        for (name, value) in secret {
+            match text::decode(&value.0) {
+                Some(value) => settings.unread.insert(plain(name), value.trim().to_owned()),
+                None => settings.not_text.insert(plain(name), name.clone()),
+            };
+        }
+        settings
+    }
+
     fn take(&mut self, names: &[&str]) -> Option<String> {
-        let given: Vec<_> = names.iter().filter_map(|name| self.0.remove(&plain(name))).collect();
+        if let Some(key) = names.iter().find_map(|name| self.not_text.remove(&plain(name))) {
+            self.unreadable.get_or_insert(key);
+        }
+        let given: Vec<_> = names.iter().filter_map(|name| self.unread.remove(&plain(name))).collect();
         given.into_iter().find(|value| !value.is_empty())
     }
 
@@ -63,7 +91,7 @@ impl Settings {
     }
 
     fn tls(&mut self) -> Result<Option<Tls>, String> {
-        let given = self.0.get("tls").is_some_and(|value| !value.is_empty());
+        let given = self.unread.get("tls").is_some_and(|value| !value.is_empty());
         let enabled = self.choose("tls", &["disable", "enable", "disabled", "enabled", "false", "true"])? % 2 == 1;
         let [ca, cert, key] = [["ca", "ca.crt"], ["cert", "tls.crt"], ["key", "tls.key"]]
             .map(|names| self.take(&names).map(|pem| blob(text::tidy_pem(&pem))));
@@ -91,13 +119,15 @@ pub fn read(
 ) -> Result<(Subscription, Vec<String>), Problem> {
     let (spec, key) = (&trigger.spec, Key::of(&trigger.metadata));
     spec.functionref.single()?;
-    let hidden = secret.iter().filter_map(|(name, value)| Some((name, text::decode(&value.0)?)));
-    let all = spec.metadata.iter().flatten().map(|(name, value)| (name, value.clone())).chain(hidden);
-    let mut settings = Settings(all.map(|(name, value)| (plain(name), value.trim().to_owned())).collect());
+    let mut settings = Settings::new(spec.metadata.as_ref(), secret);
+    let invalid = |cause| Problem::new("InvalidSettings", cause);
+    let keeps_failed = settings.choose("failedMessages", &["keep", "drop"]).map_err(invalid)? == 0;
+    let failed_topic = format!("fissile-failed.{}.{}", key.namespace, dns_label(&key.name, MAX_NAME_IN_TOPIC));
     let mut subscription = Subscription {
         topic: spec.topic.clone(),
         response_topic: spec.resp_topic.clone(),
         error_topic: spec.error_topic.clone(),
+        failed_topic: if keeps_failed && spec.error_topic.is_empty() { failed_topic } else { String::new() },
         content_type: if spec.content_type.is_empty() { "application/json".into() } else { spec.content_type.clone() },
         retries: spec.max_retries,
         parallel: spec.max_replica_count.filter(|count| *count > 0).unwrap_or(100) as usize,
@@ -111,7 +141,7 @@ pub fn read(
         name: key.name,
         namespace: key.namespace,
     };
-    let has_concurrent = settings.0.contains_key("concurrent");
+    let has_concurrent = settings.unread.contains_key("concurrent");
     let outcome = match spec.message_queue_type.as_str() {
         "" | "kafka" => kafka(&mut settings, &mut subscription),
         "nats-jetstream" => jetstream(&mut settings, &mut subscription),
@@ -120,10 +150,16 @@ pub fn read(
             return Err(Problem::new("Unsupported", message));
         }
     };
-    outcome.map_err(|cause| Problem::new("InvalidSettings", cause))?;
+    if let Some(key) = &settings.unreadable {
+        let secret = &spec.secret;
+        return Err(invalid(format!(
+            "{key} in Secret {secret:?} is not text; save it as UTF-8, or a certificate as PEM"
+        )));
+    }
+    outcome.map_err(invalid)?;
     let bounded_by_replicas = matches!(subscription.broker, Broker::Kafka { .. }) && !has_concurrent;
 
-    let is_unread = |name: &&String| settings.0.contains_key(&plain(name)) && !FOR_KEDA.contains(&&*plain(name));
+    let is_unread = |name: &&String| settings.unread.contains_key(&plain(name)) && !FOR_KEDA.contains(&&*plain(name));
     let unread = spec.metadata.iter().flat_map(BTreeMap::keys).filter(is_unread).map(|name| format!("metadata.{name}"));
     // Fission's CLI writes the defaults of these.
     let differs = |value: Option<u32>, harmless: &[u32]| value.is_some_and(|value| !harmless.contains(&value));
@@ -134,12 +170,17 @@ pub fn read(
         ("maxReplicaCount", differs(spec.max_replica_count, &[0, 1, 100]) && !bounded_by_replicas),
     ];
     let idle = idle.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.to_owned());
-    Ok((subscription, idle.chain(unread).collect()))
+    let not_text = settings.not_text.values().map(|key| format!("the Secret's {key}, which is not text"));
+    Ok((subscription, idle.chain(unread).chain(not_text).collect()))
 }
 
 fn outputs(subscription: &Subscription) -> impl Iterator<Item = (&'static str, &str)> {
-    let both = [("respTopic", &*subscription.response_topic), ("errorTopic", &subscription.error_topic)];
-    both.into_iter().filter(|(_, topic)| !topic.is_empty())
+    let all = [
+        ("respTopic", &*subscription.response_topic),
+        ("errorTopic", &subscription.error_topic),
+        ("the default errorTopic", &subscription.failed_topic),
+    ];
+    all.into_iter().filter(|(_, topic)| !topic.is_empty())
 }
 
 fn check_topics(subscription: &Subscription, is_valid: impl Fn(&str, &str) -> bool) -> Result<(), String> {
@@ -270,6 +311,24 @@ mod tests {
         };
         assert_eq!((found.login, &*found.group, found.servers.len(), found.parallel), (Some(login), "g", 2, 3));
         assert_eq!(unused, ["cooldownPeriod", "metadata.consumerGrop"]);
+    }
+
+    #[test]
+    fn a_secrets_value_that_is_not_text_is_named() {
+        let spec = json!({"topic": "in", "functionref": {"name": "f"}, "metadata": {"bootstrapServers": "a:1"}});
+        let with = |key: &str| read(&object("t", spec.clone()), &[(key.into(), Blob(vec![0x30, 0x82].into()))].into());
+        for key in ["ca.crt", "CONSUMER_GROUP", "bootstrapServers"] {
+            let problem = with(key).unwrap_err();
+            assert!(problem.message.starts_with(key) && problem.message.contains("is not text"), "{problem}");
+        }
+        assert_eq!(with("keystore.jks").unwrap().1, ["the Secret's keystore.jks, which is not text"]);
+    }
+
+    #[test]
+    fn failed_messages_are_kept_unless_the_trigger_says_otherwise() {
+        let failed_topic = |changes| parsed(changes, &[]).unwrap().0.failed_topic;
+        let cases = [json!({}), json!({"errorTopic": "bad"}), json!({"metadata": {"failedMessages": "drop"}})];
+        assert_eq!(cases.map(failed_topic), ["fissile-failed.ns.t", "", ""]);
     }
 
     #[test]
