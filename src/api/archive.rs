@@ -69,7 +69,7 @@ pub struct Oci {
 }
 
 /// An archive that has passed its checks.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
     Literal(Vec<u8>),
     Url { url: String, sha256: Option<String> },

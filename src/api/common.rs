@@ -29,7 +29,7 @@ pub fn holds(conditions: &[Condition], type_: &str, generation: Option<i64>) -> 
 
 /// Whether Ready is false for this reason only until something that is under way has finished.
 pub fn is_transient(reason: &str) -> bool {
-    const REASONS: [&str; 15] = [
+    const REASONS: [&str; 16] = [
         "Building",
         "Connecting",
         "Deploying",
@@ -37,6 +37,7 @@ pub fn is_transient(reason: &str) -> bool {
         "Filling",
         "FunctionNotReady",
         "KeysPending",
+        "Loading",
         "Progressing",
         "Provisioning",
         "Queued",

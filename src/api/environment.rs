@@ -1,6 +1,8 @@
 //! Environment: a language runtime and its pool of generic pods.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Condition};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,7 +44,7 @@ pub struct EnvironmentSpec {
     pub allowed_functions_per_container: String,
     /// Turns off Istio's sidecar injection for this Environment's pods.
     pub allow_access_to_external_network: bool,
-    /// CPU and memory of the runtime container.
+    /// CPU, memory and disk of the runtime container. `status.defaultLimits` holds where no limit is set.
     pub resources: Resources,
     /// How many generic pods to keep warm. Default 3, or 0 where `version: 3` is written out, as Fission's CLI means
     /// it. An empty pool still grows for waiting calls.
@@ -152,6 +154,9 @@ pub struct EnvironmentStatus {
     /// Why, if the pool sizes itself.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub sizing: String,
+    /// The limits of a runtime that has none from this Environment or from its function.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub default_limits: BTreeMap<String, Quantity>,
     /// Ready, Supplying and FieldsSupported.
     pub conditions: Vec<Condition>,
 }

@@ -20,7 +20,7 @@ use super::{
 pub const SCALABLE: &str = "Scalable";
 /// Condition: false while every recent call has failed by the function's own fault.
 pub const ANSWERING: &str = "Answering";
-/// An annotation: `true` loads the function's first code at once, as any later code is, and holds back Ready until then.
+/// An annotation: `true` has every revision loaded at once, and holds back Ready until it has.
 pub const VERIFY: &str = "fissile.io/verify";
 /// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`, straight to its pods.
 pub const ROUTING: &str = "fissile.io/routing";
@@ -68,9 +68,9 @@ pub struct FunctionSpec {
     pub function_timeout: u32,
     /// Seconds without a call after which a pod is removed. Absent means 120; 0 means at once.
     pub idletimeout: Option<u32>,
-    /// On the pool: the most pods at once. 0 or absent means 500.
+    /// For poolmgr and hybrid: the most pods at once. 0 or absent means 500.
     pub concurrency: u32,
-    /// On the pool: the most calls on one pod at once. 0 or absent means 1.
+    /// For poolmgr and hybrid: the most calls on one pod at once. 0 or absent means 1.
     pub requests_per_pod: u32,
     /// On the pool: give every call a pod of its own, and delete it afterwards.
     pub once_only: bool,
@@ -301,6 +301,6 @@ pub struct FunctionStatus {
     /// What the operator has decided for it, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decisions: Option<Decisions>,
-    /// Ready, FieldsSupported and, with a Deployment, Scalable.
+    /// Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
     pub conditions: Vec<Condition>,
 }

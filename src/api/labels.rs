@@ -32,6 +32,8 @@ pub const REVISION: &str = "fissile.io/revision";
 pub const TAILORED: &str = "fissile.io/tailored";
 /// On a build's Job, pod and record: the hash of what is built, and how.
 pub const BUILD: &str = "fissile.io/build";
+/// `true` on the ConfigMap that holds a function's last good release.
+pub const LAST_GOOD: &str = "fissile.io/last-good";
 pub const PACKAGE: &str = "fissile.io/package";
 /// On a queue's consumer: the UID of its MessageQueueTrigger.
 pub const CONSUMER: &str = "fissile.io/consumer";
@@ -48,7 +50,7 @@ pub const ACCOUNT: &str = "fissile.io/service-account";
 /// An annotation on an HTTPTrigger that is never served: its status says whether the route of this name could have its spec.
 pub const CHECK_ROUTE: &str = "fissile.io/check-route";
 
-/// An annotation on Deployments' pods: the stored archive that they load, which must outlast them.
+/// An annotation on Deployments' pods and on last good releases: the stored archive that must outlast them.
 pub const ARCHIVE: &str = "fissile.io/archive";
 
 /// Sixteen hex digits of SHA-256.

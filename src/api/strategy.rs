@@ -32,7 +32,7 @@ pub struct ExecutionStrategy {
     pub executor_type: String,
     /// With a Deployment: the fewest pods. At 0, the default, there is none while idle.
     pub min_scale: u32,
-    /// With a Deployment: the most pods. 0 or absent means MinScale, and at least 1.
+    /// With a Deployment: the most pods. 0 or absent means MinScale, and at least 1; for hybrid, `concurrency`.
     pub max_scale: u32,
     /// With a Deployment: start a pod at creation even when MinScale is 0.
     pub eager_creation: bool,
@@ -56,6 +56,10 @@ pub struct ExecutionStrategy {
 impl ExecutionStrategy {
     pub fn fewest_running(&self) -> u32 {
         self.min_scale.max(1)
+    }
+
+    pub fn asks_for_an_hpa(&self) -> bool {
+        self.target_cpu_percent > 0 || self.hpa_behavior.is_some() || self.hpa_metrics.iter().flatten().next().is_some()
     }
 
     pub fn most(&self) -> u32 {

@@ -90,6 +90,8 @@ impl Life {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
         loop {
             let mut process = self.runtime.listening().await;
+            let abilities = runtime::abilities().await;
+            self.report.send_modify(|report| report.abilities = abilities);
             match self.hold(assignment.clone(), &mut process).await {
                 Ok(()) => backoff.reset(),
                 Err(problem) if problem.reason == "FetchFailed" => tokio::time::sleep(backoff.next()).await,
@@ -139,7 +141,7 @@ impl Life {
             let began = Instant::now();
             let path = place::everything(assignment).await?;
             if let Some(bytes) = assignment.memory_limit {
-                runtime::memory_limit_reaches(bytes).await;
+                runtime::memory_limit_becomes(bytes).await;
             }
             let placed = began.elapsed();
             self.runtime.specialize(assignment, &path).await.map_err(|problem| {

@@ -30,6 +30,8 @@ use crate::{
 
 const FEATURES_HEADER: &str = "x-fissile-features";
 const MEMORY_LIMIT_HEADER: &str = "x-fissile-memory-limit";
+const TOKEN_DIGEST_HEADER: &str = "x-fissile-call-token-sha256";
+const BACKGROUND_HEADER: &str = "x-fissile-background-seconds";
 /// The kernel rounds a limit down to whole pages.
 const LARGEST_PAGE: u64 = 64 << 10;
 
@@ -71,12 +73,13 @@ fn memory_limit(health: &HeaderMap) -> Option<u64> {
 pub async fn abilities() -> Abilities {
     let health = health().await;
     let features = health.get(FEATURES_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    Abilities { env: features.split(',').any(|it| it.trim() == "env"), memory_limit: memory_limit(&health).is_some() }
+    let has = |feature| features.split(',').any(|it| it.trim() == feature);
+    Abilities { env: has("env"), memory_limit: memory_limit(&health).is_some(), call_token: has("call-token") }
 }
 
 /// The operator gives the pod up if this takes long.
-pub async fn memory_limit_reaches(bytes: u64) {
-    while memory_limit(&health().await).is_none_or(|limit| limit.saturating_add(LARGEST_PAGE) <= bytes) {
+pub async fn memory_limit_becomes(bytes: u64) {
+    while memory_limit(&health().await).is_none_or(|limit| limit.abs_diff(bytes) >= LARGEST_PAGE) {
         sleep(Duration::from_millis(4)).await;
     }
 }
@@ -140,7 +143,11 @@ async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCod
         }
         ("/v2/specialize", "application/json", body.to_string())
     };
-    let request = Request::post(path).header(CONTENT_TYPE, content_type).header("content-length", body.len());
+    let request = Request::post(path)
+        .header(CONTENT_TYPE, content_type)
+        .header("content-length", body.len())
+        .header(TOKEN_DIGEST_HEADER, &assignment.call_token_sha256)
+        .header(BACKGROUND_HEADER, assignment.background_seconds);
     let (head, mut body) = send(request, body).await?.into_parts();
     let mut text = Vec::new();
     while head.status.as_u16() >= 300

@@ -74,6 +74,10 @@ pub enum Action {
     /// A JSON merge patch.
     Patch(Target, Value),
     Delete(Target),
+    /// Delete a pod with no time to finish its work.
+    Kill(Target),
+    /// A write that the object can do without, so that a refusal of it is not the object's problem.
+    Optional(Box<Action>),
     /// Replace the status if the object is still at this resource version, and then emit the warnings as Events.
     Status {
         target: Target,
@@ -110,6 +114,9 @@ pub struct Step {
     /// When to look again if nothing changes.
     pub again: Option<Duration>,
 }
+
+/// The grace period of [`Action::Kill`]. At 0 the pod would vanish from the API before its processes had ended.
+pub const KILL_SECONDS: u32 = 1;
 
 /// On a made object: the hash of the manifest that it was made from.
 const DESIRED: &str = "fissile.io/desired";

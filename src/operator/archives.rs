@@ -59,11 +59,12 @@ pub async fn probe(id: &ArchiveId, world: &World) -> anyhow::Result<Presence> {
     })
 }
 
-/// What Packages name or have built, and what a Deployment's pod may still have to load.
+/// What Packages name or have built, and what a function's pod may still have to load.
 fn referenced(world: &World) -> BTreeSet<ArchiveId> {
     let (pods, deployments) = (world.pods.all(), world.deployments.all());
     let templates = deployments.iter().filter_map(|it| it.spec.as_ref()?.template.metadata.as_ref());
-    let loaded = pods.iter().map(|pod| &pod.metadata).chain(templates);
+    let releases = world.own_config_maps.all();
+    let loaded = pods.iter().map(|pod| &pod.metadata).chain(templates).chain(releases.iter().map(|it| &it.metadata));
     let loaded = loaded.filter_map(|meta| ArchiveId::parse(annotation(meta, labels::ARCHIVE)));
     loaded.chain(world.packages.all().iter().flat_map(|found| package::archives(found, world))).collect()
 }

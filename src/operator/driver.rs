@@ -73,13 +73,13 @@ async fn reconcile<M: Machine>(object: Arc<M::Object>, driver: Arc<Driver>) -> R
     let step = M::step(&object, &hub.world, if M::WALL_CLOCK { jiff::Timestamp::now() } else { hub.now() });
     let (mut failed, mut refusal) = (false, None);
     for action in step.actions {
-        let is_status = matches!(action, Action::Status { .. });
+        let is_needed = !matches!(action, Action::Status { .. } | Action::Optional(_));
         let Err(error) = driver.performer.perform(action).await else { continue };
         failed = true;
         match error.downcast_ref() {
             // The cache was behind, and the watch is about to say so.
             Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => continue,
-            Some(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 413 | 422) && !is_status => {
+            Some(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 413 | 422) && is_needed => {
                 refusal.get_or_insert_with(|| Problem::new("Refused", &status.message));
             }
             _ => {}

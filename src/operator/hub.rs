@@ -119,6 +119,10 @@ impl Hub {
                     }
                 }
                 Effect::Loaded { function, stages } => self.metrics.cold_start(&function, stages),
+                Effect::BackgroundWorkCut(function) => {
+                    tracing::warn!(%function, "a pod ended before the work that its calls had left running");
+                    self.metrics.background_work_cut(&function);
+                }
             }
         }
         result

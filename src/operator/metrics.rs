@@ -17,6 +17,7 @@ pub struct Metrics {
     reconciles: IntCounterVec,
     cold_starts: IntCounterVec,
     cold_start_errors: IntCounterVec,
+    cuts: IntCounterVec,
     stages: HistogramVec,
     leader: IntGauge,
     pool_ready: IntGaugeVec,
@@ -37,6 +38,7 @@ impl Metrics {
             reconciles: counter("fissile_reconciles_total", "Steps of the state machines.", &["machine", "result"])?,
             cold_starts: counter("fission_function_cold_starts_total", "Pods that loaded a function.", &function)?,
             cold_start_errors: counter("fission_function_cold_start_errors_total", "Pods that failed to.", &function)?,
+            cuts: counter("fissile_background_work_cut_total", "Pods that ended with work running.", &function)?,
             stages: register(&registry, HistogramVec::new(stages, &["stage"])?)?,
             leader: register(&registry, IntGauge::new("fissile_operator_leader", "1 on the replica that acts.")?)?,
             pool_ready: gauge("fissile_pool_ready_pods", "Generic pods that can be claimed.")?,
@@ -61,8 +63,12 @@ impl Metrics {
         }
     }
 
+    pub fn background_work_cut(&self, function: &Key) {
+        self.cuts.with_label_values(&[&function.namespace, &function.name]).inc();
+    }
+
     pub fn forget(&self, function: &Key) {
-        for counter in [&self.cold_starts, &self.cold_start_errors] {
+        for counter in [&self.cold_starts, &self.cold_start_errors, &self.cuts] {
             let _ = counter.remove_label_values(&[&function.namespace, &function.name]);
         }
     }

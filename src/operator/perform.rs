@@ -11,7 +11,7 @@ use kube_runtime::events::{Event, EventType, Recorder};
 use serde_json::{Value, from_value, json};
 
 use super::{
-    action::{Action, BODY, OWN_ANNOTATIONS, SLICE_BODY, STORED, Target, body_hash},
+    action::{Action, BODY, KILL_SECONDS, OWN_ANNOTATIONS, SLICE_BODY, STORED, Target, body_hash},
     archives,
     hub::Hub,
     ledger::Command,
@@ -103,16 +103,9 @@ impl Performer {
                 self.hub.apply(|ledger, now| ledger.obey(Command::Resized(uid.into(), refusal), now));
             }
             Action::Patch(target, patch) => self.patch(&target, patch).await?,
-            Action::Delete(Target { resource, key, uid }) => {
-                let only_this = Preconditions { uid: Some(uid), resource_version: None };
-                let params = DeleteParams::background().preconditions(only_this);
-                if let Some(leaving) = self.writer(&resource, &key.namespace).delete(&key.name, &params).await?.left() {
-                    // Only an object that lingers is worth caching.
-                    if leaving.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
-                        wiring::absorb(&self.hub, &leaving)?;
-                    }
-                }
-            }
+            Action::Delete(target) => self.delete(target, DeleteParams::background()).await?,
+            Action::Kill(pod) => self.delete(pod, DeleteParams::background().grace_period(KILL_SECONDS)).await?,
+            Action::Optional(action) => Box::pin(self.dispatch(*action)).await?,
             Action::Status { target, version, status, warnings } => {
                 let Target { resource, key, uid } = &target;
                 let object: DynamicObject = from_value(json!({
@@ -136,6 +129,17 @@ impl Performer {
             "" => Api::all_with(self.client.clone(), resource),
             _ => Api::namespaced_with(self.client.clone(), namespace, resource),
         }
+    }
+
+    async fn delete(&self, Target { resource, key, uid }: Target, params: DeleteParams) -> anyhow::Result<()> {
+        let params = params.preconditions(Preconditions { uid: Some(uid), resource_version: None });
+        if let Some(leaving) = self.writer(&resource, &key.namespace).delete(&key.name, &params).await?.left() {
+            // Only an object that lingers is worth caching.
+            if leaving.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
+                wiring::absorb(&self.hub, &leaving)?;
+            }
+        }
+        Ok(())
     }
 
     async fn patch(&self, target: &Target, mut patch: Value) -> anyhow::Result<()> {

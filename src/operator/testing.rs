@@ -51,6 +51,7 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         ready: true,
         probed: false,
         terminating: false,
+        grace_seconds: None,
         finished: false,
         exit: None,
         obstacle: None,
@@ -66,6 +67,20 @@ pub fn claim(function: &str, revision: &str) -> Claim {
         namespace: "ns".into(),
         name: function.into(),
         revision: revision.into(),
+    }
+}
+
+pub fn pool_plan(function: &str, revision: &str, max_pods: u32) -> PoolPlan {
+    PoolPlan {
+        environment: "env-uid".into(),
+        runtime: "runtime".into(),
+        assignment: Arc::new(Assignment { claim: claim(function, revision), ..Default::default() }),
+        max_pods,
+        min_pods: 0,
+        fit: Default::default(),
+        hybrid: false,
+        verify: false,
+        fallback: None,
     }
 }
 
@@ -93,20 +108,14 @@ impl Scene {
     }
 
     pub fn plan(&self, function: &str, revision: &str, max_pods: u32) {
-        let claim = claim(function, revision);
-        let (id, assignment) = (claim.function.clone(), Arc::new(Assignment { claim, ..Default::default() }));
-        let plan = PoolPlan {
-            environment: "env-uid".into(),
-            runtime: "runtime".into(),
-            assignment,
-            max_pods,
-            min_pods: 0,
-            fit: Default::default(),
-            hybrid: false,
-        };
+        self.follow(pool_plan(function, revision, max_pods));
+    }
+
+    pub fn follow(&self, plan: PoolPlan) {
+        let claim = plan.assignment.claim.clone();
         let mut ledger = self.world.ledger.lock();
-        ledger.add_function(&id, Key::new("ns", function), self.now);
-        ledger.obey(Command::Plan(id, Plan::Pool(plan)), self.now);
+        ledger.add_function(&claim.function, Key::new("ns", &claim.name), self.now);
+        ledger.obey(Command::Plan(claim.function, Plan::Pool(plan)), self.now);
     }
 
     pub fn add(&self, pod: PodFacts, state: PodState) {

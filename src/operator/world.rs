@@ -6,7 +6,9 @@ use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
-    core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service, ServiceAccount},
+    core::v1::{
+        ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service, ServiceAccount,
+    },
     discovery::v1::EndpointSlice,
     networking::v1::{Ingress, NetworkPolicy},
     policy::v1::PodDisruptionBudget,
@@ -22,6 +24,7 @@ use super::{
     canary, function,
     ledger::Ledger,
     package,
+    pod::limits::{self, Limits},
     route::{self, exposure::HTTPRoute, jwks::Fetched},
     sources::Sources,
     trigger::{self, Run, queue},
@@ -110,6 +113,8 @@ pub struct World {
     /// Only that of Packages.
     pub definitions: Cache<PartialObjectMeta<CustomResourceDefinition>>,
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
+    /// By namespace.
+    pub limit_ranges: Cache<LimitRange>,
     /// Only those that are opted in for functions.
     pub accounts: Cache<PartialObjectMeta<ServiceAccount>>,
     pub secrets: Cache<PartialObjectMeta<Secret>>,
@@ -167,6 +172,7 @@ impl World {
             },
             platforms: Cache::new(unindexed),
             accounts: Cache::new(unindexed),
+            limit_ranges: Cache::new(|range| vec![Key::of(&range.metadata).namespace]),
             environments: Cache::new(|environment| vec![Key::of(&environment.metadata).namespace]),
             functions: Cache::new(function::references),
             packages: Cache::new(package::references),
@@ -211,6 +217,10 @@ impl World {
 
     pub fn platform(&self) -> Option<Arc<Platform>> {
         self.platforms.get(&Key::new("", platform::DEFAULT))
+    }
+
+    pub fn default_limits(&self, environment: &Environment) -> Limits {
+        limits::defaults(environment, &self.limit_ranges.find(&Key::of(&environment.metadata).namespace))
     }
 
     /// Whether a timer, watch or queue of this name and UID exists.

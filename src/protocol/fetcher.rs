@@ -23,6 +23,9 @@ pub const POD_UID_HEADER: &str = "x-fissile-pod-uid";
 /// The reason of a failure that the pod's status will explain further, with an exit code.
 pub const RUNTIME_EXITED: &str = "RuntimeExited";
 
+/// The exit code of a runtime that had to stop before the work that its calls left running.
+pub const BACKGROUND_WORK_CUT: i32 = 75;
+
 pub const CODE_DIR: &str = "/userfunc";
 pub const SECRETS_DIR: &str = "/secrets";
 pub const CONFIGS_DIR: &str = "/configs";
@@ -55,7 +58,13 @@ pub struct Assignment {
     /// Variables, for a runtime that has said it takes them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, Blob>,
-    /// The code is not loaded until the runtime says that it may use this many bytes.
+    /// The digest of the token that routers send with this function's calls.
+    #[serde(default)]
+    pub call_token_sha256: String,
+    /// How long the runtime may go on, once it is told to stop, with work that calls have left running.
+    #[serde(default)]
+    pub background_seconds: u32,
+    /// The code is not loaded until the runtime says that its limit is this many bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_limit: Option<u64>,
 }
@@ -128,6 +137,8 @@ pub struct Abilities {
     pub env: bool,
     /// It tells its memory limit, which it sees a second before the pod's status does.
     pub memory_limit: bool,
+    /// It refuses calls that lack the function's token.
+    pub call_token: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

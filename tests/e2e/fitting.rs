@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// Notes the memory limit as the code loads.
-const LIMIT_AT_LOAD: &str = "VERSION = int(open(next(filter(os.path.exists, \
+pub const LIMIT_AT_LOAD: &str = "VERSION = int(open(next(filter(os.path.exists, \
     ['/sys/fs/cgroup/memory.max', '/sys/fs/cgroup/memory/memory.limit_in_bytes']))).read()) >> 20";
 
 fn small(changes: Value) -> Value {

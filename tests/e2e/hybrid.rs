@@ -11,7 +11,7 @@ fn wait_for(ns: &Namespace, executor: &str, words: &str) {
 #[test]
 fn it_starts_on_the_pool_moves_under_sustained_load_outlasts_a_pause_and_returns_to_zero() {
     let ns = Namespace::new("hybrid");
-    let probe = |code: &str| hybrid("probe", json!({"MaxScale": 2}), json!({"idletimeout": 2, "code": code}));
+    let probe = |code: &str| hybrid("probe", json!({}), json!({"concurrency": 2, "idletimeout": 2, "code": code}));
     ns.deploy(&[python(2), probe(PROBE)]);
     let (pool, parts) = (ns.pods("managed=true"), || ns.list("deployments,hpa,services,configmaps", "functionName"));
     assert!(pool.contains(&ns.call("/probe").pod()));
@@ -22,9 +22,11 @@ fn it_starts_on_the_pool_moves_under_sustained_load_outlasts_a_pause_and_returns
         wait_for(&ns, "newdeploy", "calls have kept coming");
         until("the pool's pods have retired", || ns.pods("functionName,executorType=poolmgr"), |pods| pods.is_empty());
     });
-    let mut pooled = replies.iter().filter(|reply| reply.pod().starts_with("poolmgr"));
-    assert!(pooled.all(|reply| reply.json()["sharing"] == 1) && replies.last().unwrap().pod().starts_with("newdeploy"));
-    assert_eq!(ns.part_of("probe", "hpa")["spec"]["maxReplicas"], 2);
+    assert!(replies.iter().all(|reply| reply.json()["sharing"] == 1));
+    // With no MaxScale it grows to `concurrency` pods, and each still has one call at a time.
+    let burst = in_parallel(6, |_| ns.call("/probe/sleep?seconds=1.5"));
+    assert!(burst.iter().all(|reply| reply.json()["sharing"] == 1 && reply.pod().starts_with("newdeploy")));
+    assert_eq!(ns.part_of("probe", "deployment")["spec"]["replicas"], 2);
 
     let deployment = ns.part_of("probe", "deployment")["metadata"]["uid"].clone();
     throughout(

@@ -13,7 +13,7 @@ use crate::{
         pod::template::{self, Template, shared_name},
         world::World,
     },
-    support::kubernetes::{Key, annotation, label, uid},
+    support::kubernetes::{Key, annotation, label},
 };
 
 /// Orders an Environment's pools. Creation times are too coarse.
@@ -52,7 +52,9 @@ pub fn ca_config_map(environment: &Environment, world: &World) -> Value {
 }
 
 pub fn network_policy(environment: &Environment, world: &World) -> Value {
-    let selector = json!({labels::ENVIRONMENT_UID: uid(&environment.metadata)});
+    // By name, since the pods of an Environment that this one has replaced serve until they are replaced too.
+    let name = labels::label_value(&Key::of(&environment.metadata).name);
+    let selector = json!({labels::MANAGED_BY: labels::FISSILE, labels::ENVIRONMENT_NAME: name});
     template::network_policy(environment, &shared_name(environment), selector, world)
 }
 

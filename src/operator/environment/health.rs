@@ -17,6 +17,7 @@ use crate::{
         conditions::{Conditions, Verdict},
         ledger::{Member, PoolView, Stage},
         pod::facts::Origin,
+        world::World,
     },
     support::{count, kubernetes::Key},
 };
@@ -97,8 +98,8 @@ pub fn write_status(
     environment: &Environment,
     pools: &[Pool],
     newest: Result<String, Problem>,
-    refusal: Option<Problem>,
     wanted: Size,
+    world: &World,
     now: Timestamp,
 ) {
     let (old, size) = (environment.status.as_ref(), environment.spec.pool_size());
@@ -114,7 +115,7 @@ pub fn write_status(
     });
     let trouble = trouble.or_else(|| remembered.map(|it| Problem::new(&it.reason, &it.message)));
     let filling = || Verdict::pending("Filling", "waiting for the pool's pods to start");
-    let (phase, ready) = match (newest, refusal.or(trouble), current) {
+    let (phase, ready) = match (newest, world.refusal(&environment.metadata).or(trouble), current) {
         (Err(problem), ..) => (Phase::Invalid, Verdict::Bad(problem)),
         (_, Some(problem), _) => (Phase::Degraded, Verdict::Bad(problem)),
         _ if pools.len() > usize::from(current.is_some()) => (
@@ -145,6 +146,7 @@ pub fn write_status(
         ready_pods: pools.first().map_or(0, |active| active.ready),
         wanted_pods: wanted.pods,
         sizing: wanted.why,
+        default_limits: world.default_limits(environment),
         conditions: conditions.list,
     };
     step.status(environment, old, status, conditions.warnings);

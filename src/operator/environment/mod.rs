@@ -76,8 +76,7 @@ impl Machine for EnvironmentMachine {
         let size = size::choose(&mut step, environment, current, &view, world, now);
         let pods = sizing::resize(&mut step, environment, size.pods, &pools, newest.as_deref().ok(), &view, now);
         let wanted = size.explain(environment, pods);
-        let refusal = world.refusal(&environment.metadata);
-        health::write_status(&mut step, environment, &pools, newest, refusal, wanted, now);
+        health::write_status(&mut step, environment, &pools, newest, wanted, world, now);
         step
     }
 }

@@ -22,7 +22,7 @@ use crate::{
         cache::Cache,
         conditions::Verdict,
         ledger::{Command, DeployedPlan, FunctionView, Member, Plan, Stage},
-        pod::template::Template,
+        pod::{limits, template::Template},
         record::is_idle,
         world::{World, owned_by},
     },
@@ -113,7 +113,8 @@ pub fn run(
     };
     let running =
         live.is_some_and(|live| replicas(&live) > 0) && view.members.iter().all(|pod| pod.stage != Stage::Draining);
-    let plan = Plan::Deployed(DeployedPlan { revision: revision.clone(), via_service, follows_load });
+    let plan =
+        Plan::Deployed(DeployedPlan { revision: revision.clone(), via_service, follows_load, has_fallback: false });
     let mut outlook = Outlook::new(function.spec.executor(), plan, revision, supply);
     outlook.awaited_pods = strategy.min_scale.max((strategy.eager_creation && running).into());
     outlook.scalable = Some(scalable);
@@ -204,7 +205,8 @@ pub fn scalable(
     }
     for source in spec["metrics"].as_array().into_iter().flatten().map(|metric| &metric["containerResource"]) {
         let name = source["name"].as_str().unwrap_or_default();
-        let unset = ["requests", "limits"].iter().all(|kind| main["resources"][kind][name].is_null());
+        let unset = ["requests", "limits"].iter().all(|kind| main["resources"][kind][name].is_null())
+            || main["resources"]["requests"][name] == limits::NO_REQUEST;
         if unset && source["target"]["type"] == "Utilization" && source["container"] == main["name"] {
             let message =
                 format!("the {name} target is a share of a request, and there is none; set resources.requests.{name}");
@@ -239,7 +241,8 @@ pub fn prune(step: &mut Step, function: &Function, outlook: &Outlook, view: &Fun
     delete_if(step, &world.own_config_maps, &owner, &|meta| {
         let holds = label(meta, labels::REVISION);
         let held = |pod: &Member| !pod.is_pooled() && pod.revision == holds && !pod.facts.terminating;
-        !rolling && (holds != revision || former(meta)) && !view.members.iter().any(held)
+        let is_code = label(meta, labels::LAST_GOOD).is_empty();
+        is_code && !rolling && (holds != revision || former(meta)) && !view.members.iter().any(held)
     });
 }
 

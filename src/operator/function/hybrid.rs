@@ -8,16 +8,16 @@ use jiff::Timestamp;
 use super::{
     Outlook, deployed, pooled, replicas,
     resolve::{Dedicated, Pooled},
+    rollout::{Rollout, Trial},
     workload,
 };
 use crate::{
-    api::{Function, FunctionServiceRecord, function::Executor},
+    api::{Function, function::Executor},
     operator::{
         action::Step,
         conditions::Verdict,
         ledger::{FunctionView, Member, Plan, SUSTAINED, Stage},
         record::is_idle,
-        world::World,
     },
     support::count,
 };
@@ -27,11 +27,19 @@ const LEAST_IDLE: u32 = 30;
 /// How long its first pod waits for the others before it takes over.
 const STRAGGLERS: Duration = Duration::from_secs(10);
 
-/// The same function under newdeploy.
+/// The same function under newdeploy, within the same limits.
 pub fn as_deployed(function: &Function) -> Function {
     let mut twin = function.clone();
-    twin.spec.invoke_strategy.execution_strategy.executor_type = Executor::Newdeploy.as_str().into();
-    twin.spec.invoke_strategy.execution_strategy.eager_creation = false;
+    let (most_pods, slots) = (function.spec.max_pods(), function.spec.slots_per_pod());
+    let strategy = &mut twin.spec.invoke_strategy.execution_strategy;
+    strategy.executor_type = Executor::Newdeploy.as_str().into();
+    strategy.eager_creation = false;
+    strategy.max_scale = if strategy.max_scale == 0 { most_pods } else { strategy.max_scale.min(most_pods) };
+    strategy.min_scale = strategy.min_scale.min(most_pods);
+    // Calls wait once a pod's slots are taken, whatever its CPU does, so that is when the next pod is due.
+    if !strategy.asks_for_an_hpa() && !(1..=slots).contains(&strategy.target_in_flight) {
+        strategy.target_in_flight = slots;
+    }
     twin.spec.idletimeout = Some(function.spec.idle_seconds().max(LEAST_IDLE));
     twin
 }
@@ -66,12 +74,11 @@ pub fn run(
     step: &mut Step,
     function: &Function,
     (pooled, dedicated): (Pooled, Dedicated),
-    view: &FunctionView,
-    record: Option<&FunctionServiceRecord>,
-    world: &World,
-    now: Timestamp,
+    trial: Trial,
+    &Rollout { view, record, world, now, .. }: &Rollout,
 ) -> Outlook {
-    let (twin, strategy) = (as_deployed(function), function.spec.strategy());
+    let twin = as_deployed(function);
+    let strategy = twin.spec.strategy();
     let live = world.deployments.get(&view.key.sibling(&workload::own_name(&twin)));
     let was_deployed = record.is_some_and(|record| record.spec.executor == Executor::Newdeploy);
     let mode = mode(step, &twin, live.as_deref().map_or(0, deployed::replicas), was_deployed, view, now);
@@ -104,7 +111,7 @@ pub fn run(
         }
         other => other,
     };
-    let mut outlook = pooled::run(step, function, pooled, view, record, now);
+    let mut outlook = pooled::run(step, function, pooled, trial, view, record, now);
     outlook.decisions.executor = format!("the pool, until calls keep coming for {} s", SUSTAINED.as_secs());
     match deployment {
         Ok(None) => outlook.scalable = Some(foreseen),

@@ -3,9 +3,12 @@
 mod deployed;
 mod hybrid;
 mod identity;
+mod last_good;
 mod pooled;
 mod replicas;
 mod resolve;
+mod revocation;
+mod rollout;
 mod status;
 mod variables;
 mod workload;
@@ -15,11 +18,12 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::resolve::{Resolved, Unresolved};
 pub use self::{
     deployed::pods_refused,
+    last_good::Release,
     resolve::{references, sources},
 };
+use self::{last_good::LastGood, resolve::Unresolved, rollout::Rollout};
 use super::{
     action::{Action, Machine, MachineId, Step, owned_metadata},
     cache::Cache,
@@ -50,16 +54,40 @@ struct Outlook {
     revision: String,
     supply: Verdict,
     scalable: Option<Verdict>,
-    /// Why it runs an earlier build of its Package.
-    build: Option<Verdict>,
+    /// Why it runs an earlier build of its Package, or has gone back to its last good release.
+    caveat: Option<Verdict>,
+    /// Why its newest release does not resolve, while the last good one runs.
+    unresolved: Option<Verdict>,
+    /// The revision that the spec asks for, whichever runs.
+    asked: String,
+    /// The revision in the plan that has loaded, if one has.
+    loaded: Option<String>,
+    /// Whether Ready waits for a pod to load it.
+    verifying: bool,
+    /// Whether calls can do without it.
+    has_fallback: bool,
     /// Pods that must serve before it first counts as Ready.
     awaited_pods: u32,
 }
 
 impl Outlook {
     fn new(executor: Executor, plan: Plan, revision: String, supply: Verdict) -> Self {
-        let (deployment, decisions, scalable, build, awaited_pods) = Default::default();
-        Self { executor, deployment, decisions, plan, revision, supply, scalable, build, awaited_pods }
+        Self {
+            executor,
+            deployment: None,
+            decisions: Decisions::default(),
+            plan,
+            asked: revision.clone(),
+            revision,
+            supply,
+            scalable: None,
+            caveat: None,
+            unresolved: None,
+            loaded: None,
+            verifying: false,
+            has_fallback: false,
+            awaited_pods: 0,
+        }
     }
 }
 
@@ -94,20 +122,11 @@ impl Machine for FunctionMachine {
         let executor = stays.map_or(function.spec.executor(), |record| record.spec.executor);
         let without_pods = |plan, supply| Outlook::new(executor, plan, String::new(), supply);
         let blocked = |problem: Problem| without_pods(Plan::Blocked(problem.reason.clone()), Verdict::Bad(problem));
-        let outlook = match resolve::resolve(function, world) {
-            Ok((resolved, build)) => {
-                let (step, record) = (&mut step, record.as_deref());
-                let outlook = match resolved {
-                    Resolved::Pooled(pooled) => pooled::run(step, function, pooled, &view, record, now),
-                    Resolved::Dedicated(dedicated) => {
-                        deployed::run(step, function, dedicated, 0, &view, world, now).unwrap_or_else(blocked)
-                    }
-                    Resolved::Hybrid(pooled, dedicated) => {
-                        hybrid::run(step, function, (pooled, dedicated), &view, record, world, now)
-                    }
-                };
-                Outlook { build, ..outlook }
-            }
+        let last_good = LastGood::find(function, &view, world);
+        let rollout =
+            Rollout { function, view: &view, record: record.as_deref(), last_good: last_good.as_ref(), world, now };
+        let outlook = match rollout.run(&mut step) {
+            Ok(outlook) => outlook,
             Err(Unresolved::Unread(sources)) => {
                 step.actions.extend(sources.into_iter().map(Action::Read));
                 return step;
@@ -117,13 +136,14 @@ impl Machine for FunctionMachine {
         };
         // First, so that a Deployment's pods find the plan in place.
         step.actions.insert(0, Action::Ledger(Command::Plan(id.into(), outlook.plan.clone())));
+        revocation::run(&mut step, &rollout, &outlook);
         if outlook.revision.is_empty() {
             deployed::wind_down(&mut step, function, &view, world);
         } else {
             deployed::prune(&mut step, function, &outlook, &view, world);
         }
         let settled = step.ensure(&world.records, record_manifest(function, &outlook, record.as_deref(), world));
-        status::write(&mut step, function, outlook, record.as_deref().filter(|_| settled), world, now);
+        status::write(&mut step, function, outlook, record.as_deref().filter(|_| settled), &view, world, now);
         step
     }
 }
@@ -147,17 +167,17 @@ fn record_manifest(
         executor: outlook.executor,
         hybrid: spec.is_hybrid(),
         revision: outlook.revision.clone(),
-        obstacle: if let Verdict::Bad(problem) = &outlook.supply {
-            problem.reason.clone()
-        } else {
-            world.refusal(meta).unwrap_or_default().reason
+        obstacle: match &outlook.supply {
+            _ if outlook.has_fallback && pooled => String::new(),
+            Verdict::Bad(problem) => problem.reason.clone(),
+            _ => world.refusal(meta).unwrap_or_default().reason,
         },
         via_service: match &outlook.plan {
             Plan::Deployed(plan) => plan.via_service,
             Plan::Pool(_) => false,
             Plan::Unknown | Plan::Blocked(_) => !pooled && record.is_some_and(|record| record.spec.via_service),
         },
-        requests_per_pod: if pooled { spec.slots_per_pod() } else { 0 },
+        requests_per_pod: if pooled || spec.is_hybrid() { spec.slots_per_pod() } else { 0 },
         concurrency: spec.max_pods(),
         once_only: pooled && spec.once_only,
         min_pods: spec.provisioned(),

@@ -8,7 +8,8 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     Outlook,
-    resolve::{self, Pooled},
+    resolve::{self, Pooled, Resolution, Resolved},
+    rollout::Trial,
     variables::{Variables, need_a_new_process},
 };
 use crate::{
@@ -28,7 +29,7 @@ use crate::{
     support::kubernetes::uid,
 };
 
-/// How long the kubelet gets to put a larger memory limit in force.
+/// How long the kubelet gets to put a memory limit in force.
 const RESIZE_LIMIT: Duration = Duration::from_secs(10);
 /// The most pods that one step makes.
 const BATCH: u32 = 20;
@@ -56,7 +57,7 @@ pub fn check_resources(function: &Function, runtime: &Container) -> Result<(), P
     Ok(())
 }
 
-/// What the function asks of a pod with this runtime, and the larger memory limit that its code must wait for.
+/// What the function asks of a pod with this runtime, and the memory limit that its code must wait for.
 pub fn fit(function: &Function, runtime: &Container, interface: u32, variables: &Variables) -> (Fit, Option<u64>) {
     let (own, had) = (function.spec.resources.requirements(), runtime.resources.clone().unwrap_or_default());
     let wanted = resources(function, runtime);
@@ -71,48 +72,87 @@ pub fn fit(function: &Function, runtime: &Container, interface: u32, variables: 
     } else {
         need_a_new_process(function, variables)
     };
-    let larger = memory_limit(&wanted).filter(|wanted| memory_limit(&had).is_some_and(|had| had < *wanted));
-    (never.map_or(if wanted == had { Fit::AsItIs } else { Fit::Resized }, Fit::Never), larger)
+    let awaited = memory_limit(&wanted).filter(|wanted| memory_limit(&had) != Some(*wanted));
+    (never.map_or(if wanted == had { Fit::AsItIs } else { Fit::Resized }, Fit::Never), awaited)
+}
+
+/// Resizes the revision's claimed pods, and makes those that the pool cannot give. Returns why a made one does not start.
+fn prepare_pods(
+    step: &mut Step,
+    function: &Function,
+    Pooled { template, assignment, .. }: &Pooled,
+    view: &FunctionView,
+    record: Option<&FunctionServiceRecord>,
+    now: Timestamp,
+) -> Option<Problem> {
+    let (revision, container) = (&assignment.claim.revision, template.spec.as_ref()?.containers.first()?);
+    let mut obstacle = None;
+    let starting = view.members.iter().filter(|pod| pod.is_pooled() && pod.stage == Stage::Loading);
+    for pod in starting.filter(|pod| pod.revision == *revision) {
+        if pod.facts.tailored {
+            obstacle = pod.facts.obstacle.clone().or(obstacle);
+            continue;
+        }
+        if pod.awaits == Awaits::Resize && matches!(pod.facts.origin, Origin::Claimed { .. }) {
+            let resized = json!({"name": container.name, "resources": resources(function, container)});
+            let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
+            step.push(Action::Resize(target, json!({"spec": {"containers": [resized]}})));
+        }
+        let awaits_limit = assignment.memory_limit.is_some() && pod.facts.memory_limit != assignment.memory_limit;
+        if awaits_limit && step.elapsed(pod.since, RESIZE_LIMIT, now) {
+            let why = format!("its memory limit was not in force after {} s", RESIZE_LIMIT.as_secs());
+            step.command(Command::Resized(pod.uid(), Some(why)));
+        }
+    }
+    // A plan that changes wakes this machine again if it lacks pods.
+    if let (Some(record), Some(lacking)) = (record, view.pods_to_make.get(revision)) {
+        for index in 0..BATCH.min(*lacking) {
+            step.push(Action::Create(tailored_pod(function, template, record, revision, view, index)));
+        }
+    }
+    obstacle
+}
+
+fn plan(function: &Function, Pooled { environment, runtime, fit, assignment, .. }: Pooled) -> PoolPlan {
+    PoolPlan {
+        environment: uid(&environment.metadata).into(),
+        runtime,
+        assignment: assignment.into(),
+        max_pods: function.spec.max_pods(),
+        min_pods: function.spec.provisioned(),
+        fit,
+        hybrid: function.spec.is_hybrid(),
+        verify: false,
+        fallback: None,
+    }
 }
 
 pub fn run(
     step: &mut Step,
     function: &Function,
     pooled: Pooled,
+    trial: Trial,
     view: &FunctionView,
     record: Option<&FunctionServiceRecord>,
     now: Timestamp,
 ) -> Outlook {
-    let Pooled { environment, runtime, template, fit, assignment } = pooled;
+    let obstacle = prepare_pods(step, function, &pooled, view, record, now);
+    let supply = obstacle.map_or_else(|| resolve::supply(&pooled.environment), Verdict::Bad);
+    let fallback = match trial.fallback {
+        Some(Resolution { function, resolved: Resolved::Pooled(earlier) | Resolved::Hybrid(earlier, _), .. }) => {
+            prepare_pods(step, &function, &earlier, view, record, now);
+            Some(Box::new(plan(&function, earlier)))
+        }
+        _ => None,
+    };
+
+    let Pooled { fit, assignment, .. } = &pooled;
     let revision = assignment.claim.revision.clone();
-    let mut supply = resolve::supply(&environment);
-    let container = template.spec.as_ref().and_then(|spec| spec.containers.first());
-    let starting = view.members.iter().filter(|pod| pod.is_pooled() && pod.stage == Stage::Loading);
-    for (pod, container) in starting.filter(|pod| pod.revision == revision).zip(container.into_iter().cycle()) {
-        if pod.facts.tailored {
-            supply = pod.facts.obstacle.clone().map_or(supply, Verdict::Bad);
-        } else if pod.awaits == Awaits::Resize && matches!(pod.facts.origin, Origin::Claimed { .. }) {
-            let resized = json!({"name": container.name, "resources": resources(function, container)});
-            let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
-            step.push(Action::Resize(target, json!({"spec": {"containers": [resized]}})));
-        }
-        let too_small = !pod.facts.tailored && pod.facts.memory_limit < assignment.memory_limit;
-        if too_small && step.elapsed(pod.since, RESIZE_LIMIT, now) {
-            let why = format!("its memory limit was not in force after {} s", RESIZE_LIMIT.as_secs());
-            step.command(Command::Resized(pod.uid(), Some(why)));
-        }
-    }
-    // A plan that changes wakes this machine again if it lacks pods.
     let planned = view.planned.as_ref() == Some(&revision);
-    if let Some(record) = record.filter(|_| planned) {
-        for index in 0..view.pods_to_make.min(BATCH) {
-            step.push(Action::Create(tailored_pod(function, &template, record, &revision, view, index)));
-        }
-    }
-    let own = fit != Fit::AsItIs || !assignment.env.is_empty();
+    let own = *fit != Fit::AsItIs || !assignment.env.is_empty();
     let decided =
         function.status.as_ref().filter(|old| old.revision == revision).and_then(|old| old.decisions.as_ref());
-    let fits = match &fit {
+    let fits = match fit {
         Fit::Never(why) => Some(Err(why.clone())),
         _ => view.fits.clone().filter(|_| planned),
     };
@@ -121,18 +161,10 @@ pub fn run(
         (Some(Err(why)), _) => format!("each is made for it, because {why}"),
         // An earlier leader may know better.
         (None, Some(decided)) if !decided.is_empty() => decided.clone(),
-        _ if fit == Fit::AsItIs => "from the pool, given its variables as the code loads".into(),
-        _ => "from the pool, resized in place; the code waits only for a larger memory limit".into(),
+        _ if *fit == Fit::AsItIs => "from the pool, given its variables as the code loads".into(),
+        _ => "from the pool, resized in place; the code waits for its memory limit".into(),
     };
-    let plan = PoolPlan {
-        environment: uid(&environment.metadata).into(),
-        runtime,
-        assignment: assignment.into(),
-        max_pods: function.spec.max_pods(),
-        min_pods: function.spec.provisioned(),
-        fit,
-        hybrid: function.spec.is_hybrid(),
-    };
+    let plan = PoolPlan { verify: trial.verify, fallback, ..plan(function, pooled) };
     let mut outlook = Outlook::new(Executor::Poolmgr, Plan::Pool(plan), revision, supply);
     (outlook.awaited_pods, outlook.decisions.pods) = (function.spec.provisioned(), pods);
     outlook
@@ -167,11 +199,11 @@ mod tests {
     use crate::support::testing::object;
 
     #[test]
-    fn only_a_larger_memory_limit_is_waited_for_and_only_cpu_and_memory_are_resized() {
+    fn another_memory_limit_is_waited_for_and_only_cpu_and_memory_are_resized() {
         let runtime = from_value(json!({"name": "r", "resources": {"limits": {"memory": "128Mi"}}})).unwrap();
         let asks = |limits| fit(&object("f", json!({"resources": {"limits": limits}})), &runtime, 3, &[].into());
         assert_eq!(asks(json!({"memory": "128Mi", "cpu": "0"})), (Fit::AsItIs, None));
-        assert_eq!(asks(json!({"memory": "0.1G"})), (Fit::Resized, None));
+        assert_eq!(asks(json!({"memory": "0.1G"})), (Fit::Resized, Some(100_000_000)));
         assert_eq!(asks(json!({"memory": "0.5Gi"})), (Fit::Resized, Some(512 << 20)));
         assert!(matches!(asks(json!({"ephemeral-storage": "1Gi"})), (Fit::Never(_), None)));
         let allows = |size| {

@@ -11,11 +11,11 @@ use std::{
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::json;
 
-use super::{hybrid, pooled, variables, workload::code_name};
+use super::{hybrid, last_good::Release, pooled, variables, workload::code_name};
 use crate::{
     api::{
         Environment, Function,
-        archive::{ArchiveId, Payload},
+        archive::Payload,
         common::{Problem, condition, same_namespace},
         environment::{EnvironmentPhase, SUPPLYING},
         function::{Executor, Mount},
@@ -26,23 +26,37 @@ use crate::{
         environment::active_pool,
         ledger::Fit,
         package::{self, Supply},
-        pod::{dedicated::MOUNTED_CODE, policy::keep_keys_private, template::Template},
+        pod::{dedicated::MOUNTED_CODE, limits, policy::keep_keys_private, template::Template},
         sources::{Content, Lookup, Source, SourceKind, Unavailable, not_found, require},
         world::{World, term},
     },
-    protocol::fetcher::{Assignment, Blob, Claim, Code, File, Login, MAX_FILE_BYTES},
+    protocol::{
+        call,
+        fetcher::{Assignment, Blob, Claim, Code, File, Login, MAX_FILE_BYTES},
+        router::function_id,
+    },
     support::kubernetes::{Key, label, uid},
 };
 
 pub type Contents = BTreeMap<Source, Content>;
 
-/// The Package's part: while its newest source is being built or does not build, the function runs the last good one.
-#[derive(Default)]
-struct Supplied {
-    code: Code,
-    archive: Option<ArchiveId>,
-    pull_secrets: Vec<String>,
-    caveat: Option<Verdict>,
+/// A release, followed to all that its pods need.
+pub struct Resolution {
+    /// The Function, with this release's settings.
+    pub function: Function,
+    pub release: Release,
+    pub resolved: Resolved,
+    /// Why the code is not yet what its Package asks for. The last good build runs meanwhile.
+    pub caveat: Option<Verdict>,
+}
+
+impl Resolution {
+    pub fn revision(&self) -> &str {
+        match &self.resolved {
+            Resolved::Pooled(pooled) => &pooled.assignment.claim.revision,
+            Resolved::Dedicated(dedicated) | Resolved::Hybrid(_, dedicated) => &dedicated.revision,
+        }
+    }
 }
 
 pub enum Resolved {
@@ -124,8 +138,8 @@ pub fn references(function: &Function) -> Vec<String> {
     named.chain(namespace).chain(sources(function).iter().map(Source::term)).collect()
 }
 
-/// The verdict is there if the code is not yet what its Package asks for.
-pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<Verdict>), Unresolved> {
+/// The release that the Function's spec and its Package ask for.
+pub fn newest(function: &Function, world: &World) -> Result<Resolution, Unresolved> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
     same_namespace("environment", &spec.environment.namespace, &key.namespace)?;
     same_namespace("package.packageref", &spec.package.packageref.namespace, &key.namespace)?;
@@ -133,16 +147,42 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
         same_namespace(&format!("{:?} {:?}", source.kind, mount.name), &mount.namespace, &key.namespace)?;
     }
     if spec.executor() == Executor::Container {
+        return with_payload(function.clone(), None, world);
+    }
+    environment(function, world)?;
+    let (payload, caveat) = payload(function, world)?;
+    Ok(Resolution { caveat, ..with_payload(function.clone(), Some(payload), world)? })
+}
+
+/// `payload` is the code, which a container function does not have.
+pub fn with_payload(mut function: Function, payload: Option<Payload>, world: &World) -> Result<Resolution, Unresolved> {
+    let release = Release::of(&function, payload);
+    if let Ok(environment) = environment(&function, world) {
+        limits::raise_to_requests(&mut function.spec.resources, &environment);
+    }
+    let resolved = resolve(&function, release.payload.as_ref(), world)?;
+    Ok(Resolution { function, release, resolved, caveat: None })
+}
+
+fn environment(function: &Function, world: &World) -> Result<Arc<Environment>, Problem> {
+    let key = Key::of(&function.metadata).sibling(&function.spec.environment.name);
+    world.environments.get(&key).ok_or_else(|| not_found("Environment", &key))
+}
+
+fn resolve(function: &Function, payload: Option<&Payload>, world: &World) -> Result<Resolved, Unresolved> {
+    let (key, spec) = (Key::of(&function.metadata), &function.spec);
+    let Some(payload) = payload else {
         let template = Template::of_container(function, world)?;
         let revision =
             dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, None, world);
-        return Ok((Resolved::Dedicated(Dedicated { template, revision, code: None }), None));
-    }
-    let environment_key = key.sibling(&spec.environment.name);
-    let environment =
-        world.environments.get(&environment_key).ok_or_else(|| not_found("Environment", &environment_key))?;
-    let Supplied { code, archive, pull_secrets, caveat } = code(function, world)?;
-    let logins = logins(&key, &pull_secrets, world)?;
+        return Ok(Resolved::Dedicated(Dedicated { template, revision, code: None }));
+    };
+    let environment = environment(function, world)?;
+    let logins = match payload {
+        Payload::Oci { pull_secrets, .. } => logins(&key, pull_secrets, world)?,
+        _ => Vec::new(),
+    };
+    let token = call::token(&world.settings.routers_key(), &function_id(&key.namespace, uid(&function.metadata)));
     let assignment = Assignment {
         claim: Claim {
             function: uid(&function.metadata).into(),
@@ -150,7 +190,8 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
             name: key.name,
             revision: String::new(),
         },
-        code,
+        code: package::code(payload, world),
+        call_token_sha256: call::token_digest(&token),
         entry_point: spec.package.function_name.clone(),
         interface: environment.spec.interface(),
         keep_archive: environment.spec.keeparchive,
@@ -163,10 +204,12 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
     };
     let deployed = |function, also| {
         let mut dedicated = newdeploy(function, &environment, assignment.clone(), &logins, &contents, also, world)?;
-        archive.iter().for_each(|id| dedicated.template.annotations[labels::ARCHIVE] = json!(id));
+        if let Payload::Stored(id) = payload {
+            dedicated.template.annotations[labels::ARCHIVE] = json!(id);
+        }
         Ok::<_, Problem>(dedicated)
     };
-    let resolved = match spec.executor() {
+    Ok(match spec.executor() {
         _ if spec.is_hybrid() => {
             let (mut pooled, twin) = (on_pool()?, hybrid::as_deployed(function));
             let dedicated = deployed(&twin, Some(&pooled.assignment.claim.revision))?;
@@ -175,8 +218,7 @@ pub fn resolve(function: &Function, world: &World) -> Result<(Resolved, Option<V
         }
         Executor::Poolmgr => Resolved::Pooled(on_pool()?),
         _ => Resolved::Dedicated(deployed(function, None)?),
-    };
-    Ok((resolved, caveat))
+    })
 }
 
 fn pooled(
@@ -207,8 +249,17 @@ fn pooled(
         identity = json!([identity, function.spec.resources.requirements(), assignment.env]);
     }
     assignment.claim.revision = world.settings.sign(&identity);
+    let grace = template.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+    assignment.background_seconds = background_seconds(grace);
     assignment.timeout_seconds = function.spec.specialization_seconds();
     Ok(Pooled { environment, runtime, template, fit, assignment })
+}
+
+/// The rest of the grace period is for the pod's drain and the runtime's exit, so that a cut is not a silent kill.
+fn background_seconds(grace: Option<i64>) -> u32 {
+    const MARGIN: u32 = 10;
+    let grace = grace.and_then(|grace| u32::try_from(grace).ok()).unwrap_or(0);
+    grace.saturating_sub(MARGIN).max(grace / 3)
 }
 
 fn newdeploy(
@@ -232,6 +283,7 @@ fn newdeploy(
         .try_for_each(|kind| files(function, kind, contents).map(drop))?;
     let revision = dedicated_revision(function, &template, &assignment, contents, pool_revision, world);
     assignment.claim.revision.clone_from(&revision);
+    assignment.background_seconds = background_seconds(template.spec["terminationGracePeriodSeconds"].as_i64());
     let code = if let Code::Inline(code) = &assignment.code { Some(code.clone()) } else { None };
     if code.is_some() {
         assignment.code = Code::Mounted(Path::new(MOUNTED_CODE.0).join(MOUNTED_CODE.1));
@@ -267,24 +319,20 @@ fn dedicated_revision(
     world.settings.sign(&if assignment.logins.is_empty() { identity } else { json!([identity, assignment.logins]) })
 }
 
-fn code(function: &Function, world: &World) -> Result<Supplied, Unresolved> {
+/// The code, and why that is not yet what its Package asks for.
+fn payload(function: &Function, world: &World) -> Result<(Payload, Option<Verdict>), Unresolved> {
     let (spec, key) = (&function.spec, Key::of(&function.metadata).sibling(&function.spec.package.packageref.name));
     if !spec.code.is_empty() {
-        return Ok(Supplied { code: Code::Inline(Blob(spec.code.clone().into())), ..Default::default() });
+        return Ok((Payload::Literal(spec.code.clone().into()), None));
     }
     let package = world.packages.get(&key).ok_or_else(|| not_found("Package", &key))?;
     let Supply { payload, current } = package::supply(&package, world).ok_or(Unresolved::Unread(Vec::new()))?;
-    let ((payload, code), caveat) = match (payload, current) {
-        (Some(payload), current) => (payload, Some(current).filter(|current| *current != Verdict::Good)),
-        (None, Verdict::Bad(problem)) => return Err(Unresolved::Blocked(problem)),
-        (None, Verdict::Pending(problem)) => return Err(Unresolved::Pending(problem)),
-        (None, Verdict::Good) => return Err(Unresolved::Unread(Vec::new())),
-    };
-    Ok(match payload {
-        Payload::Stored(id) => Supplied { code, caveat, archive: Some(id), ..Default::default() },
-        Payload::Oci { pull_secrets, .. } => Supplied { code, caveat, pull_secrets, ..Default::default() },
-        _ => Supplied { code, caveat, ..Default::default() },
-    })
+    match (payload, current) {
+        (Some(payload), current) => Ok((payload, Some(current).filter(|current| *current != Verdict::Good))),
+        (None, Verdict::Bad(problem)) => Err(Unresolved::Blocked(problem)),
+        (None, Verdict::Pending(problem)) => Err(Unresolved::Pending(problem)),
+        (None, Verdict::Good) => Err(Unresolved::Unread(Vec::new())),
+    }
 }
 
 /// A Secret's name, the key that holds a Docker configuration, and that configuration.
@@ -305,6 +353,19 @@ fn logins(function: &Key, secrets: &[String], world: &World) -> Result<Vec<PullS
         Ok(found.ok_or_else(|| Problem::new("PackageNotReady", message))?)
     };
     secrets.iter().collect::<BTreeSet<_>>().into_iter().map(login).collect()
+}
+
+/// A hash of the present content of the function's Secrets. `None` while one has yet to be read.
+pub fn secrets_hash(function: &Function, world: &World) -> Option<String> {
+    let mut contents = Vec::new();
+    for source in sources(function).into_iter().filter(|source| source.kind == SourceKind::Secret) {
+        match source.look_up(world) {
+            Lookup::Unread => return None,
+            Lookup::Missing => {}
+            Lookup::Found(content) => contents.push((source.key.name, content)),
+        }
+    }
+    Some(world.settings.sign(&json!(contents)))
 }
 
 fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> {

@@ -10,13 +10,14 @@ use crate::{
     api::{
         Function, FunctionServiceRecord,
         common::{Problem, READY, condition, holds},
-        function::{FunctionPhase as Phase, FunctionStatus, SCALABLE},
+        function::{ANSWERING, FunctionPhase as Phase, FunctionStatus, SCALABLE},
         http_trigger::ROUTE_ADMITTED,
         record::{EndpointState, RecordStatus},
     },
     operator::{
         action::Step,
         conditions::{Conditions, Verdict},
+        ledger::FunctionView,
         world::{World, term},
     },
     support::{count, kubernetes::Key},
@@ -30,6 +31,7 @@ pub fn write(
     function: &Function,
     outlook: Outlook,
     record: Option<&FunctionServiceRecord>,
+    view: &FunctionView,
     world: &World,
     now: Timestamp,
 ) {
@@ -40,13 +42,14 @@ pub fn write(
     let mut conditions = Conditions::new(meta, old.map(|old| &*old.conditions), now);
     let seen = record
         .and_then(|it| it.status.as_ref().filter(|status| Some(status.observed_generation) == it.metadata.generation));
-    let revision = outlook.revision;
-    let (phase, ready) = match (world.refusal(meta).map_or(outlook.supply, Verdict::Bad), seen) {
+    let revision = outlook.asked;
+    let supply = outlook.unresolved.unwrap_or(outlook.supply);
+    let (phase, ready) = match (world.refusal(meta).map_or(supply, Verdict::Bad), seen) {
         (Verdict::Bad(problem), _) => {
             (if is_invalid(&problem) { Phase::Invalid } else { Phase::Waiting }, Verdict::Bad(problem))
         }
-        _ if let Some(build) = outlook.build => {
-            (if matches!(build, Verdict::Bad(_)) { Phase::Failed } else { Phase::Updating }, build)
+        _ if let Some(caveat) = outlook.caveat => {
+            (if matches!(caveat, Verdict::Bad(_)) { Phase::Failed } else { Phase::Updating }, caveat)
         }
         (_, Some(RecordStatus { load_failure: Some(problem), .. })) => (Phase::Failed, Verdict::Bad(problem.clone())),
         (pending @ Verdict::Pending(_), _) => (Phase::Waiting, pending),
@@ -54,6 +57,10 @@ pub fn write(
         (Verdict::Good, None) => return,
         (Verdict::Good, Some(seen)) if serving(seen).any(|serving| *serving != revision) => {
             (Phase::Updating, Verdict::pending("Updating", "old pods serve until one has loaded the new revision"))
+        }
+        (Verdict::Good, Some(_)) if outlook.verifying => {
+            let phase = if outlook.has_fallback { Phase::Updating } else { Phase::Waiting };
+            (phase, Verdict::pending("Loading", "waiting for a pod to load the new revision"))
         }
         (Verdict::Good, Some(seen))
             if count(serving(seen).count()) < outlook.awaited_pods && !conditions.held(READY) =>
@@ -81,6 +88,14 @@ pub fn write(
     let (ready, scalable) = (steady(READY, ready), outlook.scalable.map(|scalable| steady(SCALABLE, scalable)));
     conditions.set(READY, ready);
     scalable.into_iter().for_each(|scalable| conditions.set(SCALABLE, scalable));
+    let loaded_before = old.map(|old| old.loaded_revision.clone()).unwrap_or_default();
+    let loaded_revision = outlook.loaded.unwrap_or_else(|| loaded_before.clone());
+    // A new leader has seen no call yet.
+    let was_failing = conditions.failure(ANSWERING).is_some() && loaded_revision == loaded_before;
+    if view.failing.unwrap_or(was_failing) {
+        let cause = "its recent calls have all ended in a 5xx, a crash or a timeout; read its log";
+        conditions.set(ANSWERING, Verdict::Bad(Problem::new("CallsFailing", cause)));
+    }
     conditions.set_unsupported(&spec.unsupported());
     let current = seen.into_iter().flat_map(serving).filter(|serving| **serving == revision).count();
     let status = FunctionStatus {
@@ -92,7 +107,7 @@ pub fn write(
         provisioned_target: spec.provisioned(),
         provisioned_spec_target: spec.provisioned_concurrency.as_ref().map_or(0, |provisioned| provisioned.target),
         revision,
-        loaded_revision: String::new(),
+        loaded_revision,
         conditions: conditions.list,
     };
     step.status(function, old, status, conditions.warnings);

@@ -56,19 +56,26 @@ impl Ledger {
 
     /// Pods whose runtime refused the code or hangs in it. Only a new pod can try again.
     pub(super) fn spoiled<'a>(&'a self, function: &'a FunctionEntry) -> impl Iterator<Item = &'a Member> {
-        self.members(function).filter(|pod| {
+        self.members(function).filter(|pod| function.may_run(&pod.revision)).filter(|pod| {
             let loading = matches!(pod.state(), Some(PodState::Failed(..) | PodState::Loading(_)));
             !pod.is_pooled() && pod.stage == Stage::Loading && pod.problem.is_some() && loading
         })
+    }
+
+    /// When the spoiled pods of a Deployment are to be replaced.
+    pub(super) fn deployed_retry(&self, function: &FunctionEntry) -> Option<Timestamp> {
+        let needed = matches!(function.plan, Plan::Deployed(_)) && self.spoiled(function).next().is_some();
+        function.newest_setback()?.1.ends(!function.demand.is_empty()).filter(|_| needed)
     }
 
     pub(super) fn supply_deployed(&mut self, uid: &Uid, now: Timestamp) {
         let Some(function) = self.functions.get(uid) else { return };
         let spoiled: Vec<_> = self.spoiled(function).map(|pod| (pod.uid(), pod.problem.clone())).collect();
         let (key, waiting) = (function.key.clone(), !function.demand.is_empty());
-        if self.unattended_retry(function, now).is_some_and(|at| now >= at) {
+        let hopeless = waiting && !matches!(&function.plan, Plan::Deployed(plan) if plan.has_fallback);
+        if self.deployed_retry(function).is_some_and(|at| now >= at) {
             spoiled.into_iter().for_each(|(pod, problem)| self.retire(&pod, problem, now));
-        } else if let Some((_, Some(problem))) = spoiled.into_iter().next().filter(|_| waiting) {
+        } else if let Some((_, Some(problem))) = spoiled.into_iter().next().filter(|_| hopeless) {
             let refusal = ToRouter::Refuse {
                 function: function_id(&key.namespace, uid),
                 reason: problem.reason,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Effect, FunctionEntry, Ledger, Plan, PoolPlan, Stage};
+use super::{Effect, FunctionEntry, Ledger, PoolPlan, Stage};
 use crate::{
     operator::{
         action::{MachineId, age},
@@ -48,17 +48,16 @@ pub(super) struct Fitted {
 
 impl FunctionEntry {
     /// Whether pool pods fit, or why not. `None` if none has been tried.
-    pub(super) fn fits(&self) -> Option<Result<(), String>> {
-        match &self.plan {
-            Plan::Pool(PoolPlan { fit: Fit::Never(why), .. }) => Some(Err(why.clone())),
-            _ => self.fitted.as_ref().map(|fitted| fitted.misfit.clone().map_or(Ok(()), Err)),
+    pub(super) fn fits(&self, plan: &PoolPlan) -> Option<Result<(), String>> {
+        match &plan.fit {
+            Fit::Never(why) => Some(Err(why.clone())),
+            _ => self.fitted.get(plan.revision()).map(|fitted| fitted.misfit.clone().map_or(Ok(()), Err)),
         }
     }
 
-    pub(super) fn needs_tailored_pods(&self, now: Timestamp) -> bool {
+    pub(super) fn needs_tailored_pods(&self, plan: &PoolPlan, now: Timestamp) -> bool {
         let lately = |fitted: &Fitted| fitted.misfit.is_some() && age(fitted.at, now) < MISFIT;
-        matches!(&self.plan, Plan::Pool(PoolPlan { fit: Fit::Never(_), .. }))
-            || self.fitted.as_ref().is_some_and(lately)
+        matches!(plan.fit, Fit::Never(_)) || self.fitted.get(plan.revision()).is_some_and(lately)
     }
 }
 
@@ -67,7 +66,12 @@ impl Ledger {
     pub(super) fn claim(&mut self, uid: &Uid, function: &Uid, plan: &PoolPlan, now: Timestamp) -> bool {
         let Some(pod) = self.pods.get(uid) else { return false };
         if !plan.assignment.env.is_empty() && !pod.abilities().env {
-            self.note_fit(function, Some("its runtime does not say that it takes variables".into()), now);
+            self.note_fit(
+                function,
+                plan.revision(),
+                Some("its runtime does not say that it takes variables".into()),
+                now,
+            );
             return false;
         }
         self.bind(uid, function, &plan.assignment.claim.revision, now);
@@ -78,17 +82,18 @@ impl Ledger {
         } else {
             self.effects.push(Effect::Assign(uid.clone(), plan.assignment.clone()));
             if !plan.assignment.env.is_empty() {
-                self.note_fit(function, None, now);
+                self.note_fit(function, plan.revision(), None, now);
             }
         }
         self.settle(uid, now);
         true
     }
 
-    fn note_fit(&mut self, function: &Uid, misfit: Option<String>, now: Timestamp) {
+    fn note_fit(&mut self, function: &Uid, revision: &str, misfit: Option<String>, now: Timestamp) {
         let Some(function) = self.functions.get_mut(function) else { return };
-        if misfit.is_some() || (function.fits() != Some(Ok(())) && !function.needs_tailored_pods(now)) {
-            function.fitted = Some(Fitted { at: now, misfit });
+        let Some(plan) = function.pool_plans().find(|plan| plan.revision() == revision) else { return };
+        if misfit.is_some() || (function.fits(plan) != Some(Ok(())) && !function.needs_tailored_pods(plan, now)) {
+            function.fitted.insert(revision.to_owned(), Fitted { at: now, misfit });
             self.effects.push(Effect::WakeSoon(MachineId::Function, function.key.clone()));
         }
     }
@@ -103,9 +108,7 @@ impl Ledger {
             }
             return self.settle(uid, now);
         };
-        if self.functions.get(&function).is_some_and(|it| it.plan.revision() == Some(&revision)) {
-            self.note_fit(&function, Some(format!("a pool pod could not be resized: {why}")), now);
-        }
+        self.note_fit(&function, &revision, Some(format!("a pool pod could not be resized: {why}")), now);
         self.retire(uid, None, now);
     }
 
@@ -115,8 +118,10 @@ impl Ledger {
         if let Some(why) = pod.facts.resize_refused.clone() {
             return self.resized(uid, Some(why), now);
         }
-        let Some(FunctionEntry { plan: Plan::Pool(plan), key, .. }) = self.function_of(pod) else { return };
-        let (facts, function, wake) = (pod.facts.clone(), pod.function.clone(), key.clone());
+        let Some(entry) = self.function_of(pod) else { return };
+        let Some(plan) = entry.pool_plans().find(|plan| plan.revision() == pod.revision) else { return };
+        let (facts, function, wake) = (pod.facts.clone(), pod.function.clone(), entry.key.clone());
+        let revision = pod.revision.clone();
         let assignment = match pod.awaits {
             _ if pod.stage != Stage::Loading => return,
             Awaits::Nothing => return,
@@ -126,7 +131,7 @@ impl Ledger {
                     Arc::new(Assignment { env: Default::default(), memory_limit: None, ..(*plan.assignment).clone() })
                 }
                 Some(_) if pod.abilities().memory_limit => plan.assignment.clone(),
-                limit if facts.memory_limit < limit => return,
+                Some(limit) if facts.memory_limit != Some(limit) => return,
                 _ => Arc::new(Assignment { memory_limit: None, ..(*plan.assignment).clone() }),
             },
             // Its step resizes the pod, or says why one that was made does not start.
@@ -140,7 +145,7 @@ impl Ledger {
         if facts.tailored {
             self.effects.push(Effect::WakeSoon(MachineId::Function, wake));
         } else {
-            self.note_fit(&function, None, now);
+            self.note_fit(&function, &revision, None, now);
         }
     }
 }

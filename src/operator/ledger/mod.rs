@@ -4,6 +4,7 @@
 //! must happen next is returned as [`Effect`]s. Nothing in it is the only copy: a new leader rebuilds it from pods,
 //! records and what fetchers and routers say when they reconnect.
 
+mod answers;
 mod deployed;
 mod fitting;
 mod load;
@@ -13,25 +14,26 @@ mod routes;
 mod supply;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 
-use self::{fitting::Fitted, routers::Routers, routes::Routes};
+use self::{answers::Answers, fitting::Fitted, routers::Routers, routes::Routes};
 pub use self::{
     fitting::{Awaits, Fit},
     load::{FALL, Load, SUSTAINED},
     pods::{Member, Stage},
     supply::MAX_GROWTH,
 };
-use super::{Forecast, action::MachineId};
+use super::{Forecast, action::MachineId, function::Release};
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, record::Failure},
     protocol::{
         Uid,
         fetcher::Assignment,
@@ -53,6 +55,8 @@ pub enum Effect {
         function: Key,
         stages: Option<Stages>,
     },
+    /// A pod of this function has ended before the work that its calls left running.
+    BackgroundWorkCut(Key),
 }
 
 /// What a state machine asks of the ledger.
@@ -61,6 +65,8 @@ pub enum Command {
     /// How the function gets new pods from now on.
     Plan(Uid, Plan),
     Retry(Uid),
+    /// The function's present release, while no last good one is stored for it.
+    Remember(Uid, Option<Arc<Release>>),
     /// Unpublish the pod; with a problem, because of that.
     Retire(Uid, Option<Problem>),
     /// The pod's new resources were accepted; or why it will not get them.
@@ -100,6 +106,8 @@ pub struct DeployedPlan {
     pub via_service: bool,
     /// Whether the number of calls in flight sets its scale.
     pub follows_load: bool,
+    /// Whether waiting calls get the last good release if this one does not load.
+    pub has_fallback: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,12 +121,22 @@ pub struct PoolPlan {
     pub fit: Fit,
     /// Whether sustained load brings up a Deployment.
     pub hybrid: bool,
+    /// Whether a pod is to load it with no call asking.
+    pub verify: bool,
+    /// The last good release, which takes calls for as long as this one has not loaded.
+    pub fallback: Option<Box<PoolPlan>>,
+}
+
+impl PoolPlan {
+    fn revision(&self) -> &str {
+        &self.assignment.claim.revision
+    }
 }
 
 impl Plan {
     fn revision(&self) -> Option<&str> {
         match self {
-            Self::Pool(plan) => Some(&plan.assignment.claim.revision),
+            Self::Pool(plan) => Some(plan.revision()),
             Self::Deployed(plan) => Some(&plan.revision),
             Self::Unknown | Self::Blocked(_) => None,
         }
@@ -127,7 +145,6 @@ impl Plan {
 
 /// A revision that did not load.
 struct Setback {
-    revision: String,
     problem: Problem,
     /// False if other pods were serving the same revision, which shows that the code is not at fault.
     damning: bool,
@@ -146,6 +163,7 @@ struct Crashes {
 struct FunctionEntry {
     key: Key,
     plan: Plan,
+    planned_since: Timestamp,
     members: BTreeSet<Uid>,
     /// What each router wants, while it has calls waiting.
     demand: HashMap<Uid, u32>,
@@ -155,10 +173,15 @@ struct FunctionEntry {
     waiting_since: Timestamp,
     /// The last revision that loaded.
     proven: String,
-    setback: Option<Setback>,
+    release: Option<Arc<Release>>,
+    /// By revision, as are the fits.
+    setbacks: BTreeMap<String, Setback>,
     crashes: Option<Crashes>,
-    fitted: Option<Fitted>,
+    fitted: BTreeMap<String, Fitted>,
     load: Load,
+    answers: Option<Answers>,
+    /// The last pod that ended with work still running.
+    cut: Option<Failure>,
 }
 
 struct EnvironmentEntry {
@@ -202,10 +225,21 @@ pub struct FunctionView {
     pub retry_at: Option<Timestamp>,
     /// The revision in the plan.
     pub planned: Option<String>,
+    pub plan: Plan,
+    pub planned_since: Timestamp,
+    /// The revision of the plan's fallback.
+    pub fallback: Option<String>,
+    /// The last revision that this operator has seen load.
+    pub proven: String,
+    pub release: Option<Arc<Release>>,
+    /// Whether its recent calls have all failed. `None` if this revision has had none.
+    pub failing: Option<bool>,
+    /// The last pod that ended with work still running.
+    pub cut: Option<Failure>,
     /// Whether pool pods fit that, or why not, once that is known.
     pub fits: Option<Result<(), String>>,
-    /// Pods that it lacks and the pool cannot give.
-    pub pods_to_make: u32,
+    /// By revision: pods that it lacks and the pool cannot give.
+    pub pods_to_make: BTreeMap<String, u32>,
     pub load: Load,
     /// Since when every router's reports have been coming, if they are.
     pub all_heard_since: Option<Timestamp>,
@@ -242,6 +276,11 @@ impl Ledger {
         match command {
             Command::Plan(function, plan) => self.set_plan(&function, plan, now),
             Command::Retry(function) => self.supply(&function, now),
+            Command::Remember(function, release) => {
+                if let Some(function) = self.functions.get_mut(&function) {
+                    function.release = release;
+                }
+            }
             Command::Retire(pod, problem) => self.retire(&pod, problem, now),
             Command::Resized(pod, refusal) => self.resized(&pod, refusal, now),
             Command::Overdue(pod, problem) => self.fail_deployed(&pod, problem, now),
@@ -258,19 +297,22 @@ impl Ledger {
     }
 
     pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
-        let (plan, members, demand, proven) = Default::default();
         let entry = FunctionEntry {
             key,
-            plan,
-            members,
-            demand,
+            plan: Plan::Unknown,
+            planned_since: now,
+            members: BTreeSet::new(),
+            demand: HashMap::new(),
             last_active: now,
             waiting_since: now,
-            proven,
-            setback: None,
+            proven: String::new(),
+            release: None,
+            setbacks: BTreeMap::new(),
             crashes: None,
-            fitted: None,
+            fitted: BTreeMap::new(),
             load: Load::default(),
+            answers: None,
+            cut: None,
         };
         self.functions.entry(uid.into()).or_insert(entry);
     }
@@ -287,33 +329,38 @@ impl Ledger {
         self.environments.entry(uid.into()).or_insert(entry);
     }
 
-    pub fn remove_environment(&mut self, uid: &str, now: Timestamp) {
+    pub fn remove_environment(&mut self, uid: &str) {
         self.environments.remove(uid);
-        let orphans: Vec<Uid> =
-            self.pods.values().filter(|pod| *pod.facts.environment == *uid).map(Member::uid).collect();
-        orphans.iter().for_each(|pod| self.settle(pod, now));
     }
 
     pub fn function(&self, uid: &str, now: Timestamp) -> Option<FunctionView> {
         let function = self.functions.get(uid)?;
         let members = function.members.iter().filter_map(|pod| self.pods.get(pod)).cloned();
-        let setback = function.setback.as_ref();
+        let tailored = function.pool_plans().filter(|plan| function.needs_tailored_pods(plan, now));
         Some(FunctionView {
             key: function.key.clone(),
             members: members.map(|pod| Member { drained: self.routers.have_drained(&pod), ..pod }).collect(),
             in_demand: !function.demand.is_empty(),
             last_active: function.last_active,
             heard_until: self.routers.heard_until(now),
-            load_failure: setback
-                .filter(|it| it.damning)
-                .map(|it| (it.revision.clone(), it.problem.clone()))
+            load_failure: function
+                .newest_setback()
+                .filter(|(_, it)| it.damning)
+                .map(|(revision, it)| (revision.clone(), it.problem.clone()))
                 .or_else(|| self.crash_loop(function, now)),
-            retry_at: self
-                .unattended_retry(function, now)
-                .or_else(|| function.crashes.as_ref().map(|it| it.rest_until).filter(|_| self.lacks_pods(function))),
+            retry_at: self.next_retry(function, now),
             planned: function.plan.revision().map(str::to_owned),
-            fits: function.fits(),
-            pods_to_make: if function.needs_tailored_pods(now) { self.shortfall(&uid.into(), now) } else { 0 },
+            plan: function.plan.clone(),
+            planned_since: function.planned_since,
+            fallback: function.fallback().map(|plan| plan.revision().to_owned()),
+            proven: function.proven.clone(),
+            release: function.release.clone(),
+            failing: function.answers.as_ref().map(Answers::are_failing),
+            cut: function.cut.clone(),
+            fits: function.pool_plans().next().and_then(|plan| function.fits(plan)),
+            pods_to_make: tailored
+                .map(|plan| (plan.revision().to_owned(), self.shortfall(function, plan, now)))
+                .collect(),
             load: function.load.clone(),
             all_heard_since: self.all_heard_since(now),
         })
@@ -329,7 +376,7 @@ impl Ledger {
         let pods = environment.pods.iter().filter_map(|pod| self.pods.get(pod));
         PoolView {
             pods: pods.map(|pod| (pod.clone(), claimant(pod))).collect(),
-            short: self.short(environment, now),
+            short: self.short(uid, now),
             last_left: environment.last_left,
             last_short: environment.last_short,
             paused: environment.paused.clone(),

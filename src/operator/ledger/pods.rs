@@ -13,9 +13,15 @@ use jiff::Timestamp;
 
 use super::{Awaits, Effect, FunctionEntry, Ledger};
 use crate::{
-    api::{FunctionServiceRecord, common::Problem, function::Executor, record::EndpointState},
+    api::{
+        FunctionServiceRecord,
+        common::Problem,
+        function::Executor,
+        record::{EndpointState, Failure},
+    },
     operator::{
         action::{MachineId, age},
+        conditions::stamp,
         pod::facts::{Origin, PodFacts},
     },
     protocol::{
@@ -24,6 +30,8 @@ use crate::{
         router::{Stages, ToRouter, function_id},
     },
 };
+
+pub(super) const UNRESPONSIVE: &str = "Unresponsive";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
@@ -125,6 +133,11 @@ impl Member {
         self.problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED)
     }
 
+    /// Whether a handler on it has run past its deadline.
+    pub fn is_unresponsive(&self) -> bool {
+        self.problem.as_ref().is_some_and(|problem| problem.reason == UNRESPONSIVE)
+    }
+
     pub(super) fn enter(&mut self, stage: Stage, now: Timestamp) {
         (self.stage, self.since) = (stage, now);
     }
@@ -164,6 +177,7 @@ impl Ledger {
         if self.pods.get(&uid).is_some_and(|pod| pod.facts == facts) {
             return;
         }
+        self.note_cut(&facts, now);
         self.leave_pool(&uid, matches!(facts.origin, Origin::Claimed { .. }).then_some(now));
         let timed = self.active_since != Some(now);
         let pod = self.pods.entry(uid.clone()).or_insert_with(|| {
@@ -202,6 +216,25 @@ impl Ledger {
             Origin::Claimed { .. } => {}
         }
         self.settle(&uid, now);
+    }
+
+    /// Counts a pod whose runtime has just said, by its exit code, that it cut work short.
+    fn note_cut(&mut self, facts: &PodFacts, now: Timestamp) {
+        let Some(pod) = self.pods.get(&facts.uid).filter(|pod| pod.facts.cut_work().is_none()) else { return };
+        let (Some(exit), Some(function)) = (facts.cut_work(), self.functions.get_mut(&pod.function)) else { return };
+        if !function.members.contains(&facts.uid) {
+            return;
+        }
+        function.cut = Some(Failure {
+            time: Some(stamp(now)),
+            pod: facts.key.name.clone(),
+            revision: pod.revision.clone(),
+            reason: "BackgroundWorkCut".into(),
+            message: "work that a call left running did not end in time; raise terminationGracePeriod".into(),
+            exit_code: exit.code,
+            log_tail: exit.log_tail.clone(),
+        });
+        self.effects.push(Effect::BackgroundWorkCut(function.key.clone()));
     }
 
     pub fn pod_gone(&mut self, uid: &Uid, now: Timestamp) {
@@ -306,8 +339,7 @@ impl Ledger {
 
     /// Whether it is still loading a revision that has since been replaced, and so must never serve.
     fn loads_the_past(&self, pod: &Member) -> bool {
-        pod.stage == Stage::Loading
-            && self.function_of(pod).and_then(|it| it.plan.revision()).is_some_and(|wanted| wanted != pod.revision)
+        pod.stage == Stage::Loading && self.function_of(pod).is_some_and(|it| !it.may_run(&pod.revision))
     }
 
     /// Moves the pod on if its news calls for it, and wakes whoever cares.
@@ -321,7 +353,7 @@ impl Ledger {
         } else if function.is_some() && !pod.is_pooled() {
             self.settle_deployed(uid, now);
             self.effects.extend(function.clone().map(|key| Effect::WakeSoon(MachineId::Function, key)));
-        } else if function.is_none() || environment.is_none() || self.loads_the_past(pod) {
+        } else if function.is_none() || self.loads_the_past(pod) {
             self.retire(uid, None, now);
         } else {
             match turn(pod) {
@@ -362,8 +394,12 @@ impl Ledger {
         if first {
             function.last_active = now;
         }
-        function.proven.clone_from(&pod.revision);
-        function.setback.take_if(|setback| setback.revision == pod.revision);
+        if function.proven != pod.revision {
+            function.proven.clone_from(&pod.revision);
+            function.answers = None;
+            self.effects.push(Effect::WakeSoon(MachineId::Function, function.key.clone()));
+        }
+        function.setbacks.remove(&pod.revision);
         let grant = ToRouter::Grant {
             function: pod.function_id(),
             pod: uid.clone(),
@@ -381,10 +417,10 @@ impl Ledger {
         let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.stage != Stage::Unclaimed) else { return };
         let (was, id, revision) = (pod.stage, pod.function.clone(), pod.revision.clone());
         let (lived, deployed) = (age(pod.since, now), !pod.is_pooled());
-        // A router can notice a dead runtime before its fetcher does, and then the exit is the better explanation.
-        if was != Stage::Draining
-            || problem.as_ref().is_some_and(|problem| problem.reason == RUNTIME_EXITED && !pod.has_exited())
-        {
+        // A router can notice a dead runtime before its fetcher does, and then the exit is the better explanation. A
+        // pod that drains can still overrun a deadline.
+        let explains_more = |problem: &Problem| [RUNTIME_EXITED, UNRESPONSIVE].contains(&&*problem.reason);
+        if was != Stage::Draining || (problem.as_ref().is_some_and(explains_more) && !pod.has_exited()) {
             pod.problem.clone_from(&problem);
         }
         if was != Stage::Draining {

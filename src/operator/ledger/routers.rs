@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Effect, Ledger, Member, Plan, Stage};
+use super::{Effect, Ledger, Member, Plan, Stage, pods::UNRESPONSIVE};
 use crate::{
     api::common::Problem,
     operator::action::{MachineId, age},
@@ -145,7 +145,11 @@ impl Ledger {
             }
             FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
             FromRouter::Samples(samples) => samples.into_iter().for_each(|sample| self.routes.count(sample)),
-            FromRouter::Outcomes(_) => {}
+            FromRouter::Outcomes(outcomes) => {
+                for outcome in outcomes {
+                    self.note_outcome(outcome);
+                }
+            }
             FromRouter::Knows(versions) => {
                 for (object, generation) in &versions {
                     match generation {
@@ -202,7 +206,7 @@ impl Ledger {
     }
 
     /// The UID of the function that a router means, if it is in the namespace that the router says.
-    fn named(&self, id: &str) -> Option<Uid> {
+    pub(super) fn named(&self, id: &str) -> Option<Uid> {
         let (namespace, uid) = id.split_once('/')?;
         self.functions
             .get_key_value(uid)
@@ -226,7 +230,7 @@ impl Ledger {
                 (function.plan == Plan::Unknown).then(|| Effect::Wake(MachineId::Function, function.key.clone())),
             );
         }
-        if function.demand.insert(router.clone(), pods).is_none() && function.setback.is_some() {
+        if function.demand.insert(router.clone(), pods).is_none() && !function.setbacks.is_empty() {
             // Its step keeps the time for the retry.
             self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
         }
@@ -237,9 +241,7 @@ impl Ledger {
 fn fault(why: Rejection) -> Option<Problem> {
     match why {
         Rejection::Spent => None,
-        Rejection::Unresponsive => {
-            Some(Problem::new("Unresponsive", "a call outlived its deadline and never returned"))
-        }
+        Rejection::Unresponsive => Some(Problem::new(UNRESPONSIVE, "a call outlived its deadline and never returned")),
         Rejection::Unreachable => Some(Problem::new("Unreachable", "a router could not connect to the pod")),
     }
 }

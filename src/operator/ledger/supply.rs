@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Crashes, Effect, EnvironmentEntry, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
+use super::{Crashes, Effect, FunctionEntry, Ledger, Member, Plan, PoolPlan, Setback, Stage};
 use crate::{
     api::common::Problem,
     operator::{
@@ -27,13 +27,27 @@ const STABLE: Duration = Duration::from_secs(60);
 /// The most that waiting calls grow a pool to. More pods at once would only slow each other's start.
 pub const MAX_GROWTH: u32 = 20;
 
+impl Setback {
+    /// When the revision has rested. `awaited` says that a call waits for it.
+    pub(super) fn ends(&self, awaited: bool) -> Option<Timestamp> {
+        self.at.checked_add(self.delay * if awaited { 1 } else { UNATTENDED }).ok()
+    }
+}
+
 impl Ledger {
     pub(super) fn set_plan(&mut self, uid: &Uid, plan: Plan, now: Timestamp) {
         let Some(function) = self.functions.get_mut(uid).filter(|function| function.plan != plan) else { return };
-        function.setback.take_if(|setback| plan.revision().is_some_and(|revision| revision != setback.revision));
-        function.crashes.take_if(|_| plan.revision() != function.plan.revision());
-        function.fitted.take_if(|_| plan.revision() != function.plan.revision());
+        if plan.revision() != function.plan.revision() {
+            function.crashes = None;
+        }
         function.plan = plan;
+        function.planned_since = now;
+        let mut setbacks = std::mem::take(&mut function.setbacks);
+        setbacks.retain(|revision, _| function.may_run(revision));
+        function.setbacks = setbacks;
+        let mut fitted = std::mem::take(&mut function.fitted);
+        fitted.retain(|revision, _| function.pool_plans().any(|plan| plan.revision() == revision));
+        function.fitted = fitted;
         self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
         function.members.clone().iter().for_each(|pod| self.settle(pod, now));
         self.supply(uid, now);
@@ -42,12 +56,11 @@ impl Ledger {
     pub(super) fn set_back(&mut self, uid: &Uid, revision: &str, problem: Problem, now: Timestamp) {
         let Some(function) = self.functions.get(uid) else { return };
         let damning = !self.members(function).any(|pod| pod.stage == Stage::Serving && pod.revision == revision);
-        let current = |function: &&mut FunctionEntry| function.plan.revision().is_none_or(|wanted| wanted == revision);
-        let Some(function) = self.functions.get_mut(uid).filter(current) else { return };
+        let Some(function) = self.functions.get_mut(uid).filter(|function| function.may_run(revision)) else { return };
         let fresh = || Backoff::new(Duration::from_secs(1), LONGEST_REST);
-        let mut backoff = function.setback.take().map_or_else(fresh, |setback| setback.backoff);
-        let (revision, delay) = (revision.to_owned(), backoff.next());
-        function.setback = Some(Setback { revision, problem, damning, at: now, delay, backoff });
+        let mut backoff = function.setbacks.remove(revision).map_or_else(fresh, |setback| setback.backoff);
+        let delay = backoff.next();
+        function.setbacks.insert(revision.to_owned(), Setback { problem, damning, at: now, delay, backoff });
     }
 
     /// Notes that a pod's runtime exited after serving for `lived`.
@@ -68,13 +81,13 @@ impl Ledger {
         });
     }
 
-    pub(super) fn lacks_pods(&self, function: &FunctionEntry) -> bool {
-        matches!(&function.plan, Plan::Pool(plan) if self.missing(function, plan) > 0)
+    fn lacks_pods(&self, function: &FunctionEntry, now: Timestamp) -> bool {
+        function.pool_plans().any(|plan| self.missing(function, plan, now) > 0)
     }
 
     /// The revision and the problem, while provisioned pods are held back because they keep exiting.
     pub(super) fn crash_loop(&self, function: &FunctionEntry, now: Timestamp) -> Option<(String, Problem)> {
-        function.crashes.as_ref().filter(|it| it.count > 1 && now < it.rest_until && self.lacks_pods(function))?;
+        function.crashes.as_ref().filter(|it| it.count > 1 && now < it.rest_until && self.lacks_pods(function, now))?;
         let problem =
             Problem::new(RUNTIME_EXITED, "its pods keep exiting soon after they load; see the record's failures");
         Some((function.plan.revision()?.to_owned(), problem))
@@ -84,58 +97,61 @@ impl Ledger {
         function.members.iter().filter_map(|pod| self.pods.get(pod))
     }
 
-    /// Pods of the planned revision that are needed with no call asking: provisioned ones, or one to replace old ones.
+    /// Pods of the planned revision that are needed with no call asking: provisioned ones, or one to try it.
     fn standing_need(&self, function: &FunctionEntry, plan: &PoolPlan, now: Timestamp) -> u32 {
         if function.crashes.as_ref().is_some_and(|crashes| now < crashes.rest_until) {
             0
         } else {
-            self.missing(function, plan)
+            self.missing(function, plan, now)
         }
     }
 
-    fn missing(&self, function: &FunctionEntry, plan: &PoolPlan) -> u32 {
+    fn missing(&self, function: &FunctionEntry, plan: &PoolPlan, now: Timestamp) -> u32 {
+        let current = |pod: &Member| pod.revision == plan.revision();
+        let have = count(self.members(function).filter(|pod| pod.is_here_or_coming() && current(pod)).count());
+        let on_trial = plan.verify && !self.has_loaded(function, plan.revision());
+        if !self.takes_calls(function, plan, now) {
+            return u32::from(on_trial).saturating_sub(have);
+        }
         // A download can fail for a while, so it gets a few more tries even if nobody calls.
-        let refetch = function
-            .setback
-            .as_ref()
-            .is_some_and(|it| it.problem.reason == "FetchFailed" && it.delay < LONGEST_REST / 2);
-        let current = |pod: &Member| pod.revision == plan.assignment.claim.revision;
+        let setback = function.setbacks.get(plan.revision());
+        let refetch = setback.is_some_and(|it| it.problem.reason == "FetchFailed" && it.delay < LONGEST_REST / 2);
         let replacing = self.members(function).any(|pod| pod.stage == Stage::Serving && !current(pod));
-        let have = self.members(function).filter(|pod| pod.is_here_or_coming() && current(pod)).count();
-        plan.min_pods.max((replacing || refetch).into()).saturating_sub(count(have))
+        plan.min_pods.max((on_trial || replacing || refetch).into()).saturating_sub(have)
     }
 
-    pub(super) fn unattended_retry(&self, function: &FunctionEntry, now: Timestamp) -> Option<Timestamp> {
-        let setback = function.setback.as_ref()?;
-        let patience = if function.demand.is_empty() { UNATTENDED } else { 1 };
-        let needed = match &function.plan {
-            Plan::Pool(plan) => !function.demand.is_empty() || self.standing_need(function, plan, now) > 0,
-            Plan::Deployed(_) => self.spoiled(function).next().is_some(),
-            Plan::Unknown | Plan::Blocked(_) => false,
-        };
-        setback.at.checked_add(setback.delay * patience).ok().filter(|_| needed)
+    /// When a plan whose revision has failed may have another pod, if it needs one.
+    fn pool_retry(&self, function: &FunctionEntry, plan: &PoolPlan, now: Timestamp) -> Option<Timestamp> {
+        let awaited = !function.demand.is_empty() && self.takes_calls(function, plan, now);
+        let setback = function.setbacks.get(plan.revision())?;
+        setback.ends(awaited).filter(|_| awaited || self.standing_need(function, plan, now) > 0)
     }
 
-    /// How many pods the function should be given now.
-    pub(super) fn shortfall(&self, uid: &Uid, now: Timestamp) -> u32 {
-        let Some(function @ FunctionEntry { plan: Plan::Pool(plan), .. }) = self.functions.get(uid) else { return 0 };
-        if self.unattended_retry(function, now).is_some_and(|at| now < at) {
+    /// When the function's supply is to be looked at again, though nothing may have changed.
+    pub(super) fn next_retry(&self, function: &FunctionEntry, now: Timestamp) -> Option<Timestamp> {
+        let pools = function.pool_plans().filter_map(|plan| self.pool_retry(function, plan, now));
+        let retry = pools.chain(self.deployed_retry(function)).chain(self.head_start_ends(function)).min();
+        retry.or_else(|| function.crashes.as_ref().map(|it| it.rest_until).filter(|_| self.lacks_pods(function, now)))
+    }
+
+    /// How many pods the function should be given now, by this one of its plans.
+    pub(super) fn shortfall(&self, function: &FunctionEntry, plan: &PoolPlan, now: Timestamp) -> u32 {
+        if self.pool_retry(function, plan, now).is_some_and(|at| now < at) {
             return 0;
         }
-        let revision = &plan.assignment.claim.revision;
+        let revision = plan.revision();
         let pods = |test: &dyn Fn(&Member) -> bool| count(self.members(function).filter(|pod| test(pod)).count());
-        let wanted = function.demand.values().copied().max().unwrap_or(0);
+        let wanted = function.demand.values().copied().max().filter(|_| self.takes_calls(function, plan, now));
         let coming_or_here =
-            pods(&|pod| pod.stage == Stage::Serving || (pod.is_here_or_coming() && pod.revision == *revision));
-        let needed = wanted.saturating_sub(coming_or_here).max(self.standing_need(function, plan, now));
+            pods(&|pod| pod.stage == Stage::Serving || (pod.is_here_or_coming() && pod.revision == revision));
+        let needed = wanted.unwrap_or(0).saturating_sub(coming_or_here).max(self.standing_need(function, plan, now));
+
         let occupying =
-            pods(&|pod| pod.is_pooled() && pod.revision == *revision && pod.occupies(self.routers.have_drained(pod)));
+            pods(&|pod| pod.is_pooled() && pod.revision == revision && pod.occupies(self.routers.have_drained(pod)));
         let room = plan.max_pods.saturating_sub(occupying);
         // Until code has been seen to load, it gets one pod at a time, so that a burst cannot burn through the pool.
-        let trusted = function.setback.is_none()
-            && (function.proven == *revision
-                || pods(&|pod| pod.stage == Stage::Serving && pod.revision == *revision) > 0);
-        let trying = pods(&|pod| pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == *revision);
+        let trusted = !function.setbacks.contains_key(revision) && self.has_loaded(function, revision);
+        let trying = pods(&|pod| pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == revision);
         needed.min(room).min(if trusted { u32::MAX } else { 1_u32.saturating_sub(trying) })
     }
 
@@ -143,63 +159,75 @@ impl Ledger {
     pub(super) fn supply(&mut self, uid: &Uid, now: Timestamp) {
         let Some(function) = self.functions.get(uid) else { return };
         let loading = self.members(function).any(|pod| pod.stage == Stage::Loading);
-        let resting = function.setback.as_ref().filter(|setback| age(setback.at, now) < setback.delay && !loading);
-        let (reason, load_failed) = match (&function.plan, resting) {
-            (Plan::Unknown, _) => return,
-            (Plan::Deployed(_), _) => return self.supply_deployed(uid, now),
-            (Plan::Blocked(reason), _) => (reason.clone(), false),
-            (Plan::Pool(_), Some(setback)) => (setback.problem.reason.clone(), true),
-            (Plan::Pool(plan), None) => return self.queue(uid, &plan.environment.clone(), now),
+        let setback = self.plan_for_calls(function, now).and_then(|plan| function.setbacks.get(plan.revision()));
+        let resting = setback.filter(|setback| age(setback.at, now) < setback.delay && !loading);
+        let refusal = match &function.plan {
+            Plan::Unknown => return,
+            Plan::Deployed(_) => return self.supply_deployed(uid, now),
+            Plan::Blocked(reason) => Some((reason.clone(), false)),
+            Plan::Pool(_) => resting.map(|setback| (setback.problem.reason.clone(), true)),
         };
-        if !function.demand.is_empty() {
-            self.effects.push(Effect::Tell(
-                None,
-                ToRouter::Refuse { function: function_id(&function.key.namespace, uid), reason, load_failed },
-            ));
+        if let Some((reason, load_failed)) = refusal.filter(|_| !function.demand.is_empty()) {
+            let function = function_id(&function.key.namespace, uid);
+            self.effects.push(Effect::Tell(None, ToRouter::Refuse { function, reason, load_failed }));
+        }
+        self.queue(uid, now);
+    }
+
+    fn queue(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(function) = self.functions.get(uid) else { return };
+        let short = function.pool_plans().filter(|plan| self.shortfall(function, plan, now) > 0);
+        let (tailored, pooled): (Vec<_>, Vec<_>) = short.partition(|plan| function.needs_tailored_pods(plan, now));
+        let environments: Vec<Uid> = pooled.iter().map(|plan| plan.environment.clone()).collect();
+        if !tailored.is_empty() {
+            self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
+        }
+        for environment in &environments {
+            let Some(entry) = self.environments.get_mut(environment) else { continue };
+            if !entry.waiting.contains(uid) {
+                entry.waiting.push_back(uid.clone());
+            }
+            self.dispatch(environment, now);
+            if let Some(entry) = self.environments.get_mut(environment).filter(|entry| !entry.waiting.is_empty()) {
+                entry.last_short = Some(now);
+                self.effects.push(Effect::Wake(MachineId::Environment, entry.key.clone()));
+            }
         }
     }
 
-    fn queue(&mut self, function: &Uid, environment: &Uid, now: Timestamp) {
-        if self.shortfall(function, now) == 0 {
-            return;
-        }
-        if let Some(entry) = self.functions.get(function).filter(|entry| entry.needs_tailored_pods(now)) {
-            return self.effects.push(Effect::Wake(MachineId::Function, entry.key.clone()));
-        }
-        let Some(entry) = self.environments.get_mut(environment) else { return };
-        if !entry.waiting.contains(function) {
-            entry.waiting.push_back(function.clone());
-        }
-        self.dispatch(environment, now);
-        if let Some(entry) = self.environments.get_mut(environment).filter(|entry| !entry.waiting.is_empty()) {
-            entry.last_short = Some(now);
-            self.effects.push(Effect::Wake(MachineId::Environment, entry.key.clone()));
-        }
+    /// The function's plans that this Environment's pool owes pods, and how many. That for waiting calls is first.
+    fn owed(&self, uid: &Uid, environment: &str, now: Timestamp) -> Vec<(&PoolPlan, u32)> {
+        let Some(function) = self.functions.get(uid) else { return Vec::new() };
+        let mut owed: Vec<_> = function
+            .pool_plans()
+            .filter(|plan| *plan.environment == *environment && !function.needs_tailored_pods(plan, now))
+            .map(|plan| (plan, self.shortfall(function, plan, now)))
+            .filter(|(_, pods)| *pods > 0)
+            .collect();
+        owed.sort_by_key(|(plan, _)| !self.takes_calls(function, plan, now));
+        owed
     }
 
     /// Hands the Environment's claimable pods to its waiting functions, one each in turn.
     pub(super) fn dispatch(&mut self, environment: &Uid, now: Timestamp) {
         let (mut unserved, mut claims) = (Vec::new(), 0);
         while let Some(function) = self.environments.get_mut(environment).and_then(|entry| entry.waiting.pop_front()) {
-            let entry = self.functions.get(&function).filter(|entry| !entry.needs_tailored_pods(now));
-            let plan = match entry.map(|entry| &entry.plan) {
-                Some(Plan::Pool(plan)) if plan.environment == *environment && self.shortfall(&function, now) > 0 => {
-                    plan.clone()
-                }
-                _ => continue,
+            let Some(plan) = self.owed(&function, environment, now).first().map(|(plan, _)| (*plan).clone()) else {
+                continue;
             };
             let Some(pod) = self.claimable(&plan) else {
                 unserved.push(function);
                 continue;
             };
             claims += u32::from(self.claim(&pod, &function, &plan, now));
-            self.environments
-                .get_mut(environment)
-                .into_iter()
-                .for_each(|entry| entry.waiting.push_back(function.clone()));
+            if let Some(entry) = self.environments.get_mut(environment) {
+                entry.waiting.push_back(function);
+            }
         }
-        self.environments.get_mut(environment).into_iter().for_each(|entry| entry.waiting.extend(unserved.drain(..)));
-        let owed = self.environments.get(environment).map_or(0, |entry| self.short(entry, now).min(MAX_GROWTH));
+        if let Some(entry) = self.environments.get_mut(environment) {
+            entry.waiting.extend(unserved);
+        }
+        let owed = self.short(environment, now).min(MAX_GROWTH);
         if let Some(entry) = self.environments.get_mut(environment) {
             let new = (claims + owed).saturating_sub(std::mem::replace(&mut entry.owed, owed));
             (0..new).for_each(|_| entry.forecast.claimed(clock_seconds(now)));
@@ -207,8 +235,10 @@ impl Ledger {
     }
 
     /// Pods that the Environment's functions are waiting for.
-    pub(super) fn short(&self, environment: &EnvironmentEntry, now: Timestamp) -> u32 {
-        environment.waiting.iter().map(|function| self.shortfall(function, now)).fold(0, u32::saturating_add)
+    pub(super) fn short(&self, environment: &str, now: Timestamp) -> u32 {
+        let waiting = self.environments.get(environment).into_iter().flat_map(|entry| &entry.waiting);
+        let owed = waiting.flat_map(|function| self.owed(function, environment, now));
+        owed.map(|(_, pods)| pods).fold(0, u32::saturating_add)
     }
 
     /// The oldest generic pod that suits the plan.

@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     operator::{
         pod::facts::{Origin, PodFacts},
-        testing::{Scene, claim, generic},
+        testing::{Scene, claim, generic, pool_plan},
     },
     protocol::fetcher::PodState,
 };
@@ -165,6 +165,50 @@ fn a_revision_that_is_replaced_while_it_loads_never_serves() {
     scene.plan("f", "2", 500);
     scene.fetcher("a", PodState::Loaded(claim("f", "1")));
     assert_eq!(told(&scene), []);
+}
+
+/// Revision 2 on trial, with revision 1 as the last good one.
+fn on_trial() -> Scene {
+    let scene = Scene::new();
+    scene.warm(&["a", "b", "c"]);
+    let fallback = Some(pool_plan("f", "1", 500).into());
+    scene.follow(PoolPlan { verify: true, fallback, ..pool_plan("f", "2", 500) });
+    scene
+}
+
+/// The revision of each assignment since the last look. No call may have been refused.
+fn revisions(scene: &Scene) -> Vec<String> {
+    let revision = |effect| match effect {
+        Effect::Assign(_, assignment) => Some(assignment.claim.revision.clone()),
+        Effect::Tell(_, refusal @ ToRouter::Refuse { .. }) => panic!("{refusal:?}"),
+        _ => None,
+    };
+    scene.effects().into_iter().filter_map(revision).collect()
+}
+
+#[test]
+fn a_call_waits_for_the_trial_and_gets_the_last_good_release_when_that_fails() {
+    let scene = on_trial();
+    scene.want("f", 1);
+    assert_eq!(revisions(&scene), ["2"]);
+    scene.fetcher("a", PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "")));
+    assert_eq!(revisions(&scene), ["1"]);
+}
+
+#[test]
+fn a_trial_that_hangs_holds_calls_for_five_seconds_and_still_takes_over_if_it_loads() {
+    let mut scene = on_trial();
+    scene.want("f", 1);
+    assert_eq!(revisions(&scene), ["2"]);
+    let retry_at = scene.world.ledger.lock().function("f-uid", scene.now).unwrap().retry_at;
+    scene.pass(5000);
+    assert_eq!(retry_at, Some(scene.now));
+    scene.world.ledger.lock().obey(Command::Retry("f-uid".into()), scene.now);
+    assert_eq!(revisions(&scene), ["1"]);
+    scene.fetcher("b", PodState::Loaded(claim("f", "1")));
+    scene.fetcher("a", PodState::Loaded(claim("f", "2")));
+    scene.want("f", 3);
+    assert_eq!(revisions(&scene), ["2"]);
 }
 
 #[test]

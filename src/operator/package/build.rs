@@ -19,6 +19,7 @@ use crate::{
         conditions::Verdict,
         platform::store::obstacle,
         pod::facts::PodFacts,
+        sources::{Source, not_found},
         world::{World, owned_by, term},
     },
     protocol::build::Report,
@@ -79,6 +80,11 @@ fn advance(step: &mut Step, package: &Package, recipe: &Recipe, world: &World, n
     }
     if let pending @ Verdict::Pending(_) = arrival(step, recipe.source, world)? {
         return waiting(pending);
+    }
+    if let Some(secret) = Source::secret(&package.metadata, &package.spec.build_secret)
+        && world.secrets.get(&secret.key).is_none()
+    {
+        return waiting(Verdict::Bad(not_found("Secret", &secret.key)));
     }
     // Twins that arrive together leave it to the first by name, so that no race builds it twice.
     let unbuilt = |twin: &Package| Outcome::all(twin, world).iter().all(|outcome| outcome.build() != recipe.build);

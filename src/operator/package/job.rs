@@ -37,6 +37,9 @@ use crate::{
 /// For a pod to be scheduled and its image pulled, on top of the build's own time.
 const START_SECONDS: u32 = 600;
 
+/// Where the builder finds the files of the Package's `buildSecret`.
+const SETTINGS_DIR: &str = "/var/run/fissile-settings";
+
 pub struct Recipe<'a> {
     pub build: String,
     pub source: &'a Payload,
@@ -98,7 +101,7 @@ impl<'a> Recipe<'a> {
         }
         let invalid = |cause| Problem::new("EnvironmentInvalid", format!("Environment {name:?}: {cause}"));
         let (pod, has_identity) = overrides(&environment, world).map_err(invalid)?;
-        policy::keep_keys_private(&pod, &key.namespace, world)?;
+        policy::keep_keys_private(&json!([pod, package.spec.build_secret]), &key.namespace, world)?;
         let command = if package.spec.buildcmd.trim().is_empty() { &builder.command } else { &package.spec.buildcmd };
         let command: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
         let content = match source {
@@ -154,6 +157,15 @@ impl<'a> Recipe<'a> {
         if let Some(config_map) = config_map {
             let volume = json!({"name": "fissile-code", "configMap": {"name": config_map["metadata"]["name"]}});
             let builder = json!({"name": BUILDER, "volumeMounts": [mount("fissile-code", MOUNTED_CODE.0)]});
+            merge(&mut pod, &json!({"volumes": [volume], "containers": [builder]}));
+        }
+        if !package.spec.build_secret.is_empty() {
+            let volume = json!({"name": "fissile-settings", "secret": {"secretName": package.spec.build_secret}});
+            let builder = json!({
+                "name": BUILDER,
+                "env": [{"name": "BUILD_SETTINGS", "value": SETTINGS_DIR}],
+                "volumeMounts": [mount("fissile-settings", SETTINGS_DIR)],
+            });
             merge(&mut pod, &json!({"volumes": [volume], "containers": [builder]}));
         }
         let mut fetcher = json!({

@@ -12,13 +12,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::outcome::Outcome;
-pub use self::supply::{Supply, supply};
+pub use self::supply::{Supply, code, supply};
 use super::{
     action::{Action, Machine, MachineId, Step},
     archives::Presence,
     cache::Cache,
     conditions::{Conditions, Verdict, stamp},
     platform::store::obstacle,
+    sources::Source,
     world::{World, term},
 };
 use crate::{
@@ -85,6 +86,7 @@ pub fn references(package: &Package) -> Vec<String> {
     terms.extend(named_archives(package).map(String::from));
     if spec.source.is_set() {
         let environment = term("Environment", &key.sibling(&spec.environment.name));
+        terms.extend(Source::secret(&package.metadata, &spec.build_secret).map(|secret| secret.term()));
         terms.extend([environment, key.namespace, build::twin_term(package)]);
     }
     terms

@@ -22,7 +22,7 @@ use crate::{
 
 pub struct Supply {
     /// While a build runs or after it has failed, the last good one.
-    pub payload: Option<(Payload, Code)>,
+    pub payload: Option<Payload>,
     /// Whether that is what the Package's spec asks for.
     pub current: Verdict,
 }
@@ -56,7 +56,7 @@ pub fn supply(package: &Package, world: &World) -> Option<Supply> {
         }
         Verdict::Bad(problem) => Verdict::Bad(about("PackageNotReady", problem)),
     };
-    Some(Supply { payload: payload.map(|payload| (payload.clone(), code(&payload, world))), current })
+    Some(Supply { payload, current })
 }
 
 fn is_failed_build(status: &PackageStatus) -> bool {

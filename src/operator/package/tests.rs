@@ -104,7 +104,7 @@ impl Site {
         self.settle();
         let package = self.hub.world.packages.get(&Key::new("ns", name)).unwrap();
         let runs = supply(&package, &self.hub.world).unwrap().payload;
-        let runs = runs.map(|(payload, _)| if let Payload::Stored(id) = payload { id } else { panic!("{payload:?}") });
+        let runs = runs.map(|payload| if let Payload::Stored(id) = payload { id } else { panic!("{payload:?}") });
         (package.status.as_ref().unwrap().buildstatus.clone(), runs)
     }
 }

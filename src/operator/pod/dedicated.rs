@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
 use super::{
+    limits,
     merge::{merge, parse},
     policy,
     template::{Template, harden, inherited, invalid},
@@ -52,6 +53,7 @@ impl Template {
         self.spec["containers"][probed]["readinessProbe"] = json!({
             "httpGet": {"path": SERVING_PATH, "port": FETCHER_PORT}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 1,
         });
+        limits::drop_empty_requests(&mut self.spec["containers"][0], &function.spec.resources);
         self.configure(function, false);
         self.runtime = hash(&json!([self.runtime, self.spec["terminationGracePeriodSeconds"]]));
         self

@@ -17,7 +17,7 @@ use crate::{
     },
     protocol::{
         Uid,
-        fetcher::{RUNTIME_EXITED, RUNTIME_PORT},
+        fetcher::{BACKGROUND_WORK_CUT, RUNTIME_EXITED, RUNTIME_PORT},
     },
     support::kubernetes::{Key, annotation, label, uid},
 };
@@ -56,6 +56,8 @@ pub struct PodFacts {
     /// Its author gave it a readiness probe.
     pub probed: bool,
     pub terminating: bool,
+    /// The seconds that it was given when it was deleted.
+    pub grace_seconds: Option<i64>,
     /// Evicted, or otherwise over for good.
     pub finished: bool,
     /// How its runtime last ended.
@@ -76,6 +78,12 @@ pub fn is_ready(pod: &Pod) -> bool {
 }
 
 impl PodFacts {
+    /// Its runtime's exit, if that was at the end of the time for work that calls had left running.
+    pub fn cut_work(&self) -> Option<&Exit> {
+        let stopped = self.terminating && self.executor != Executor::Container;
+        self.exit.as_ref().filter(|exit| stopped && exit.code == Some(BACKGROUND_WORK_CUT))
+    }
+
     pub fn of(pod: &Pod) -> Self {
         let (meta, none) = (&pod.metadata, PodStatus::default());
         let (status, text) = (pod.status.as_ref().unwrap_or(&none), |name| label(meta, name).to_owned());
@@ -109,6 +117,7 @@ impl PodFacts {
             ready: is_ready(pod),
             probed: annotation(meta, labels::PROBED) == "true",
             terminating: meta.deletion_timestamp.is_some(),
+            grace_seconds: meta.deletion_grace_period_seconds,
             finished,
             exit: evicted.or_else(|| containers(status).filter(|it| it.name != FETCHER).find_map(exit)),
             obstacle: unschedulable(status).or_else(|| containers(status).find_map(obstacle)),

@@ -2,6 +2,7 @@
 
 pub mod dedicated;
 pub mod facts;
+pub mod limits;
 pub mod merge;
 pub mod policy;
 pub mod template;

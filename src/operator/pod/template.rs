@@ -5,6 +5,7 @@ use kube::api::ObjectMeta;
 use serde_json::{Map, Value, json};
 
 use super::{
+    limits,
     merge::{merge, parse},
     policy,
 };
@@ -63,7 +64,7 @@ pub fn field_variable(name: &str, path: &str) -> Value {
     json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
 }
 
-/// Runtimes accept any caller, so only routers may reach the pods that `selector` picks.
+/// Other projects' runtimes accept any caller, so only routers may reach the pods that `selector` picks.
 pub fn network_policy(owner: &impl Watched, name: &str, selector: Value, world: &World) -> Value {
     let routers = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.settings.namespace}},
@@ -95,6 +96,7 @@ impl Template {
             chosen["imagePullSecrets"] = json!([{"name": spec.imagepullsecret}]);
         }
         merge(&mut chosen, &podspec);
+        limits::apply(&mut chosen["containers"][0], &world.default_limits(environment));
 
         policy::keep_keys_private(&chosen, &key.namespace, world)?;
         let mut pod = base(&name, &shared_name(environment), world);
@@ -240,8 +242,9 @@ pub(super) fn inherited(from: &Option<std::collections::BTreeMap<String, String>
         "container.seccomp.",
         "k8s.v1.cni.cncf.io/",
     ];
-    const NAMES: [&str; 6] = [
+    const NAMES: [&str; 7] = [
         labels::MANAGED,
+        labels::ENVIRONMENT_NAME,
         labels::ENVIRONMENT_UID,
         labels::FUNCTION_NAME,
         labels::FUNCTION_NAMESPACE,

@@ -12,7 +12,7 @@ use crate::{
         record::{EndpointState, Failure},
     },
     operator::{
-        action::{Action, Step, Target},
+        action::{Action, KILL_SECONDS, Step, Target},
         conditions::stamp,
         ledger::{FunctionView, Member, Stage},
         pod::facts::Exit,
@@ -45,6 +45,11 @@ pub fn reap(
             step.again_in(RECHECK);
             continue;
         }
+        let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
+        if pod.is_unresponsive() && pod.facts.grace_seconds > Some(KILL_SECONDS.into()) {
+            step.push(Action::Kill(target));
+            continue;
+        }
         if pod.facts.terminating
             || (pod.has_exited() && pod.facts.exit.is_none() && !step.elapsed(pod.since, EXIT_REPORT, now))
         {
@@ -62,16 +67,20 @@ pub fn reap(
         let name = &pod.facts.key.name;
         // The pod goes only once the stored status has both unpublished it and recorded why.
         match failure(pod, now).filter(|_| status.failures.iter().all(|failure| failure.pod != *name)) {
-            Some(failure) if failure.exit_code.is_none() && pod.log_tail.is_none() => {
-                step.push(Action::ReadLog {
-                    pod: Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid),
-                    container: pod.facts.container.clone(),
-                });
-                step.again_in(Duration::ZERO);
-            }
-            Some(failure) => new.push(failure),
+            Some(failure) => new.extend(with_log(step, pod, failure)),
             None if status.endpoints.iter().any(|it| it.pod == *name && it.state == EndpointState::Serving) => {}
-            None => step.push(Action::Delete(Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid))),
+            None if pod.is_unresponsive() => step.push(Action::Kill(target)),
+            None => step.push(Action::Delete(target)),
+        }
+    }
+    // A Deployment's pod that does not load may go with a rollback, and never drain. One is evidence enough.
+    if status.failures.iter().all(|failure| failure.revision != record.spec.revision) {
+        let mut stuck = view
+            .members
+            .iter()
+            .filter(|pod| !pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == record.spec.revision);
+        if let Some((pod, failure)) = stuck.find_map(|pod| Some((pod, failure(pod, now)?))) {
+            new.extend(with_log(step, pod, failure));
         }
     }
     // A Deployment's pod outlives its runtime's exits. The newest are kept.
@@ -84,10 +93,25 @@ pub fn reap(
         let problem = Problem::new(RUNTIME_EXITED, "the runtime exited");
         new.push(Failure { time: exit.at.clone(), ..describe(pod, problem, Some(exit.clone()), now) });
     }
+    let is_news = |cut: &Failure| {
+        cut.time.as_ref() >= newest && status.failures.iter().all(|it| (&it.pod, &it.reason) != (&cut.pod, &cut.reason))
+    };
+    new.extend(view.cut.clone().filter(is_news));
     new.truncate(KEPT_FAILURES);
     let mut failures = [status.failures, new.clone()].concat();
     failures.drain(..failures.len().saturating_sub(KEPT_FAILURES));
     (failures, new)
+}
+
+/// The failure, once the end of its pod's log is in it.
+fn with_log(step: &mut Step, pod: &Member, failure: Failure) -> Option<Failure> {
+    if failure.exit_code.is_some() || pod.log_tail.is_some() {
+        return Some(failure);
+    }
+    let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
+    step.push(Action::ReadLog { pod: target, container: pod.facts.container.clone() });
+    step.again_in(Duration::ZERO);
+    None
 }
 
 fn failure(pod: &Member, now: Timestamp) -> Option<Failure> {

@@ -20,7 +20,9 @@ const LOAD_SLACK: Duration = Duration::from_secs(5);
 const IDLE_PACE: usize = 4;
 
 pub fn retire(step: &mut Step, spec: &FunctionServiceRecordSpec, view: &FunctionView, now: Timestamp) {
-    let current = |pod: &Member| pod.revision == spec.revision;
+    let has_loaded = view.members.iter().any(|pod| pod.stage == Stage::Serving && pod.revision == spec.revision);
+    let fallback = view.fallback.as_ref().filter(|_| !has_loaded && view.proven != spec.revision);
+    let current = |pod: &Member| pod.revision == *fallback.unwrap_or(&spec.revision);
     for pod in view.members.iter().filter(|pod| pod.stage == Stage::Loading && pod.problem.is_none()) {
         let (limit, slack) = (spec.specialization_timeout, if pod.is_pooled() { LOAD_SLACK } else { Duration::ZERO });
         if step.elapsed(pod.since, seconds(limit) + slack, now) {
@@ -53,7 +55,7 @@ pub fn retire(step: &mut Step, spec: &FunctionServiceRecordSpec, view: &Function
     }
     serving.retain(|pod| pod.is_pooled());
 
-    // While a new revision does not load, the last old pod is all that keeps the function alive. But a deleted Secret
+    // While no revision in the plan loads, the last old pod is all that keeps the function alive. But a deleted Secret
     // or Package is meant to stop it.
     let spared = spec.retain_pods.max(spec.min_pods).max((!replaced && !spec.revision.is_empty()).into()) as usize;
     let shed =

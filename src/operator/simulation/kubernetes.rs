@@ -87,7 +87,7 @@ impl Node {
         if fetcher.memory.is_empty() || (asked != INFEASIBLE_SIZE && rng.u32(..4) == 0) {
             fetcher.memory = asked.into();
         }
-        fetcher.abilities = Abilities { env: able, memory_limit: false };
+        fetcher.abilities = Abilities { env: able, ..Default::default() };
         runtime["env"][0]["value"].as_str().into_iter().for_each(|value| fetcher.variable = value.into());
         let resources = json!({"limits": {"memory": fetcher.memory}});
         let containers = json!([{"name": "env", "image": "", "imageID": "", "ready": true, "restartCount": 0, "resources": resources}]);

@@ -213,7 +213,9 @@ impl Simulation {
             ];
             format!("{} {conditions:?}", json!(facts))
         };
-        let mut all: Vec<_> = self.api.objects.values().map(describe).collect();
+        // A function has a last good release only once it has loaded.
+        let is_history = |object: &Value| object["metadata"]["labels"]["fissile.io/last-good"].is_string();
+        let mut all: Vec<_> = self.api.objects.values().filter(|it| !is_history(it)).map(describe).collect();
         all.sort();
         all
     }
@@ -287,6 +289,34 @@ fn a_hybrid_function_moves_to_its_deployment_once_loses_no_call_and_ends_at_zero
         simulation.settle();
         assert_eq!((deployments.len(), simulation.router.answers.len()), (1, calls), "seed {seed}");
         assert_eq!(simulation.summary(), at_rest, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_last_good_code_answers_from_new_pods_under_every_executor_and_leader() {
+    for (seed, kind) in KINDS.into_iter().enumerate() {
+        let mut simulation = Simulation::new(seed as u64);
+        simulation.install([kind; 2]);
+        // One has loaded before, and the other has never been called.
+        simulation.router.call(FUNCTIONS[0]);
+        simulation.settle();
+        for name in FUNCTIONS {
+            simulation.api.apply("Function", name, function("bad", kind));
+        }
+        for leader in 0..2 {
+            simulation.settle();
+            assert_eq!(simulation.answers(), ["final"; 2], "{kind}, leader {leader}");
+            for name in FUNCTIONS {
+                assert_eq!(simulation.api.get("Function", name).unwrap()["status"]["phase"], "Failed", "{kind}");
+            }
+            simulation.replicas.clear();
+            simulation.elect();
+        }
+        for name in FUNCTIONS {
+            simulation.api.apply("Function", name, function("mended", kind));
+        }
+        simulation.settle();
+        assert_eq!(simulation.answers(), ["mended"; 2], "{kind}");
     }
 }
 

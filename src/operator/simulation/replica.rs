@@ -167,6 +167,7 @@ impl Simulation {
         let action = match action {
             Action::Ledger(command) => return obey(command),
             Action::ReadLog { pod, .. } => return obey(Command::Log(pod.uid.into(), String::new())),
+            Action::Optional(write) => *write,
             write => write,
         };
         if self.chance(1.0) {
@@ -217,7 +218,7 @@ impl Simulation {
                 object["status"] = status;
                 object
             }
-            Action::Delete(target) => {
+            Action::Delete(target) | Action::Kill(target) => {
                 let object = live(&target)?;
                 let function = self.node.fetchers.get(&*target.uid).and_then(|fetcher| fetcher.state.claim());
                 let wanted = function.is_some_and(|claim| self.api.has_uid(&claim.function));

@@ -73,8 +73,8 @@ pub fn pod_changed(hub: &Hub, key: &Key, delta: &Delta<Pod>) {
 }
 
 pub fn environment_changed(hub: &Hub, key: &Key, delta: &Delta<Environment>) {
-    tell(hub, |world, ledger, now| {
-        replaced(delta).inspect(|gone| ledger.remove_environment(gone, now));
+    tell(hub, |world, ledger, _| {
+        replaced(delta).inspect(|gone| ledger.remove_environment(gone));
         world.environments.get(key).inspect(|found| ledger.add_environment(uid(&found.metadata), key.clone()));
     });
     hub.wake(Id::Environment, key.clone());

@@ -12,7 +12,7 @@ use k8s_openapi::{
         apps::v1::{Deployment, ReplicaSet},
         autoscaling::v2::HorizontalPodAutoscaler,
         batch::v1::Job,
-        core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
+        core::v1::{ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
         discovery::v1::EndpointSlice,
         networking::v1::{Ingress, NetworkPolicy},
         policy::v1::PodDisruptionBudget,
@@ -127,6 +127,8 @@ const NAMESPACES: Wire<PartialObjectMeta<Namespace>> =
     Wire { cache: |world| &world.namespaces, changed: |hub, key, _| wake_namespace(hub, &key.name) };
 const ACCOUNTS: Wire<PartialObjectMeta<ServiceAccount>> =
     Wire { cache: |world| &world.accounts, changed: |hub, key, _| wake_namespace(hub, &key.namespace) };
+/// They count only as an Environment is first seen.
+const LIMIT_RANGES: Wire<LimitRange> = Wire { cache: |world| &world.limit_ranges, changed: |_, _, _| {} };
 const PLATFORMS: Wire<Platform> = Wire { cache: |world| &world.platforms, changed: platform_changed };
 const HOME_DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.home.deployments, changed: store_changed };
 const HOME_SERVICES: Wire<Service> = Wire { cache: |world| &world.home.services, changed: wake_platform };
@@ -239,6 +241,7 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
         CONSUMER_PODS.watch(hub, client, scope, &format!("{own},{}", labels::CONSUMER)),
         INGRESSES.watch(hub, client, scope, &own),
         ENDPOINT_SLICES.watch(hub, client, scope, &own),
+        LIMIT_RANGES.watch(hub, client, scope, ""),
         RECORDS.watch(hub, client, scope, ""),
         REPLICA_SETS.watch(hub, client, scope, &format!("{own},{}", labels::POOL)),
         DEPLOYMENTS.watch(hub, client, scope, &own),

@@ -1,0 +1,110 @@
+//! The memory and disk limits of a runtime for which nobody has set any, so that no function can fill a node.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::{api::core::v1::LimitRange, apimachinery::pkg::api::resource::Quantity};
+use serde_json::{Value, json};
+
+use crate::api::{
+    Environment,
+    common::{Resources, amount},
+};
+
+pub type Limits = BTreeMap<String, Quantity>;
+
+/// The disk has room for the largest archive beside all that it may unpack to.
+const DEFAULTS: [(&str, &str); 2] = [("memory", "2Gi"), ("ephemeral-storage", "4Gi")];
+/// With no request at all, Kubernetes would reserve the whole limit for every pod.
+pub const NO_REQUEST: &str = "0";
+
+/// They are decided when an Environment is first seen and kept in its status, since a change would replace its pods.
+/// A resource that one of the namespace's `ranges` speaks of is left to that.
+pub fn defaults(environment: &Environment, ranges: &[Arc<LimitRange>]) -> Limits {
+    if let Some(status) = &environment.status {
+        return status.default_limits.clone();
+    }
+    let rules: Vec<_> = ranges.iter().flat_map(|range| &range.spec).flat_map(|spec| &spec.limits).collect();
+    let amounts =
+        rules.iter().flat_map(|it| [&it.default, &it.default_request, &it.max, &it.min, &it.max_limit_request_ratio]);
+    let ruled: Vec<&str> = amounts.flatten().flat_map(|amounts| amounts.keys()).map(String::as_str).collect();
+    let free = DEFAULTS.iter().filter(|(name, _)| !ruled.contains(name));
+    free.map(|(name, limit)| ((*name).to_owned(), Quantity((*limit).to_owned()))).collect()
+}
+
+fn exceeds(request: &Quantity, limit: &Quantity) -> bool {
+    amount(request) > amount(limit)
+}
+
+/// Gives a container each default limit that it has no limit for, or its request if that is larger.
+pub fn apply(container: &mut Value, defaults: &Limits) {
+    for (name, default) in defaults {
+        let resources = &mut container["resources"];
+        if !resources["limits"][name].is_null() {
+            continue;
+        }
+        let request =
+            serde_json::from_value(resources["requests"][name].clone()).unwrap_or(Quantity(NO_REQUEST.into()));
+        resources["limits"][name] = json!(if exceeds(&request, default) { &request } else { default });
+        resources["requests"][name] = json!(request);
+    }
+}
+
+/// A function that requests more than a default limit, and sets no limit, gets its request as its limit.
+pub fn raise_to_requests(own: &mut Resources, environment: &Environment) {
+    let (asked, runtime) = (own.requirements(), json!(environment.spec.runtime));
+    let set_here = environment.spec.resources.requirements().limits.unwrap_or_default();
+    let containers = runtime["podspec"]["containers"].as_array().into_iter().flatten().chain([&runtime["container"]]);
+    for (name, default) in environment.status.iter().flat_map(|status| &status.default_limits) {
+        let is_limited = set_here.contains_key(name)
+            || asked.limits.as_ref().is_some_and(|limits| limits.contains_key(name))
+            || containers.clone().any(|container| !container["resources"]["limits"][name].is_null());
+        let request = asked.requests.as_ref().and_then(|requests| requests.get(name));
+        if let Some(request) = request.filter(|request| !is_limited && exceeds(request, default)) {
+            own.limits.get_or_insert_default().insert(name.clone(), request.clone());
+        }
+    }
+}
+
+/// A Deployment's pod with a limit of its own and no request reserves that limit, as any other pod does.
+pub fn drop_empty_requests(container: &mut Value, own: &Resources) {
+    let Some(requests) = container.pointer_mut("/resources/requests").and_then(Value::as_object_mut) else { return };
+    let limits = own.requirements().limits.unwrap_or_default();
+    requests.retain(|name, request| *request != NO_REQUEST || !limits.contains_key(name));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::from_value;
+
+    use super::*;
+
+    fn environment(status: Value) -> Environment {
+        from_value(json!({"metadata": {}, "spec": {"runtime": {"image": "a"}}, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn only_a_new_environment_gets_them_and_a_limit_range_comes_first() {
+        let range = json!({"spec": {"limits": [{"type": "Container", "max": {"memory": "512Mi"}}]}});
+        let new = environment(Value::Null);
+        assert_eq!(json!(defaults(&new, &[])), json!({"memory": "2Gi", "ephemeral-storage": "4Gi"}));
+        assert_eq!(json!(defaults(&new, &[from_value(range).unwrap()])), json!({"ephemeral-storage": "4Gi"}));
+        assert_eq!(json!(defaults(&environment(json!({"phase": "Ready"})), &[])), json!({}));
+    }
+
+    #[test]
+    fn they_reserve_nothing_and_give_way_to_a_limit_or_a_larger_request() {
+        let limited = |resources| {
+            let mut container = json!({"resources": resources});
+            apply(&mut container, &from_value(json!({"memory": "2Gi"})).unwrap());
+            container["resources"].take()
+        };
+        let both = |request, limit| json!({"requests": {"memory": request}, "limits": {"memory": limit}});
+        assert_eq!(limited(json!({})), both("0", "2Gi"));
+        assert_eq!(limited(json!({"requests": {"memory": "3Gi"}})), both("3Gi", "3Gi"));
+        assert_eq!(limited(json!({"limits": {"memory": "1Gi"}})), json!({"limits": {"memory": "1Gi"}}));
+
+        let mut own: Resources = from_value(json!({"requests": {"memory": "3Gi"}})).unwrap();
+        raise_to_requests(&mut own, &environment(json!({"defaultLimits": {"memory": "2Gi"}})));
+        assert_eq!(json!(own.requirements()), both("3Gi", "3Gi"));
+    }
+}
