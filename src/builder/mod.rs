@@ -57,11 +57,11 @@ pub async fn run(task: Task) -> anyhow::Result<()> {
 async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
     let failed = |reason| move |error: anyhow::Error| Problem::new(reason, format!("{error:#}"));
     let (source, output) = (Path::new(WORK_DIR).join("source"), Path::new(WORK_DIR).join("deploy"));
-    obtain(&order.source, &source, false).await.map_err(failed("FetchFailed"))?;
+    obtain(&order.source, &order.store_ca, &source, false).await.map_err(failed("FetchFailed"))?;
     command::run(&order.command, &source, &output, tail).await.map_err(failed("BuildFailed"))?;
     let archive = async { tokio::task::spawn_blocking(move || one_file(output)).await? };
     let archive = archive.await.map_err(failed("BuildFailed"))?;
-    let upload = persist(STORE_PATIENCE, || deposit(&order.deposit, &archive)).await;
+    let upload = persist(STORE_PATIENCE, || deposit(order, &archive)).await;
     upload.context("uploading the result to the store").map_err(failed("UploadFailed"))
 }
 
@@ -82,10 +82,11 @@ fn one_file(output: PathBuf) -> anyhow::Result<File> {
     Ok(file)
 }
 
-async fn deposit(url: &str, mut archive: &File) -> anyhow::Result<ArchiveId> {
+async fn deposit(order: &Order, mut archive: &File) -> anyhow::Result<ArchiveId> {
     archive.rewind()?;
-    let request = Request::put(url).header(CONTENT_LENGTH, archive.metadata()?.len());
-    let response = web::client()?.request(request.body(web::streamed(web::chunks(archive.try_clone()?)))?).await?;
+    let request = Request::put(&order.deposit).header(CONTENT_LENGTH, archive.metadata()?.len());
+    let client = web::client_trusting(&order.store_ca)?;
+    let response = client.request(request.body(web::streamed(web::chunks(archive.try_clone()?)))?).await?;
     let (status, body) = (response.status(), web::collect(response, 4096).await?);
     let answer = format!("it answered {status}: {}", String::from_utf8_lossy(&body).trim());
     match status.as_u16() {

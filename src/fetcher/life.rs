@@ -52,7 +52,7 @@ impl Life {
     pub fn new(ip: Option<IpAddr>) -> Self {
         let state = Saved::read().map_or(PodState::Starting, |saved| PodState::Loading(saved.claim));
         Self {
-            report: watch::Sender::new(FetcherReport { state, ip, ..Default::default() }),
+            report: watch::Sender::new(FetcherReport { state, ip, reads_store: true, ..Default::default() }),
             runtime: Runtime::default(),
         }
     }

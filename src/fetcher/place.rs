@@ -8,7 +8,10 @@ use std::{
 use super::oci;
 use crate::{
     api::common::Problem,
-    protocol::fetcher::{Assignment, CODE_DIR, CONFIGS_DIR, Code, File, SECRETS_DIR},
+    protocol::{
+        CREDENTIALS_DIR,
+        fetcher::{Assignment, CODE_DIR, CONFIGS_DIR, Code, File, SECRETS_DIR},
+    },
     support::{archive, obtain::obtain},
 };
 
@@ -37,6 +40,14 @@ fn files(root: &Path, files: &[File]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// It is read each time, because the kubelet renews it.
+fn store_ca(code: &Code) -> io::Result<String> {
+    match code {
+        Code::Stored { .. } => fs::read_to_string(Path::new(CREDENTIALS_DIR).join("ca.crt")),
+        _ => Ok(String::new()),
+    }
+}
+
 /// The code is staged and then renamed, so a path that exists is whole.
 async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
     let root = Path::new(CODE_DIR);
@@ -49,7 +60,7 @@ async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
         oci::pull(image, sub_path, *plain_http, &assignment.logins, unpacked.clone()).await?;
         fs::rename(unpacked, &target)?;
     } else {
-        obtain(&assignment.code, &target, assignment.keep_archive).await?;
+        obtain(&assignment.code, &store_ca(&assignment.code)?, &target, assignment.keep_archive).await?;
     }
     Ok(target)
 }

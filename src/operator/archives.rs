@@ -50,9 +50,13 @@ pub fn url(right: Right, world: &World) -> String {
     right.url(&world.settings.namespace, &world.settings.store_key)
 }
 
+fn client(world: &World) -> anyhow::Result<web::Client> {
+    web::client_trusting(&world.settings.ca.lock())
+}
+
 pub async fn probe(id: &ArchiveId, world: &World) -> anyhow::Result<Presence> {
     let request = Request::head(url(Right::Read(id), world)).body(Full::<Bytes>::default())?;
-    Ok(match timeout(seconds(3), web::plain_client().request(request)).await {
+    Ok(match timeout(seconds(3), client(world)?.request(request)).await {
         Ok(Ok(response)) if response.status() == StatusCode::OK => Presence::Present,
         Ok(Ok(response)) if response.status() == StatusCode::NOT_FOUND => Presence::Missing,
         _ => Presence::Unknown,
@@ -91,8 +95,7 @@ async fn sweep(hub: &Hub, grace_seconds: u32) -> anyhow::Result<()> {
     let body = serde_json::to_vec(&Sweep { keep: keep.into_iter().collect(), grace_seconds })?;
     let right =
         Right::Sweep { sha256: &sha256(&body), until: (Timestamp::now() + Duration::from_secs(300)).as_second() };
-    let response =
-        web::plain_client().request(Request::post(url(right, world)).body(Full::new(Bytes::from(body)))?).await?;
+    let response = client(world)?.request(Request::post(url(right, world)).body(Full::new(Bytes::from(body)))?).await?;
     let missing: Vec<ArchiveId> = serde_json::from_slice(&web::collect(succeeded(response)?, 64 << 20).await?)?;
     if missing.iter().filter(|id| world.archives.set(id, Presence::Missing)).count() > 0 {
         wiring::wake_packages(hub, world.packages.all());

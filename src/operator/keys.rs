@@ -1,10 +1,10 @@
-//! The operator's secrets: its CAs, the key that keeps a revision from revealing a Secret, and the one that signs
-//! the store's grants.
+//! The operator's secrets: its CAs, the key that keeps a revision from revealing a Secret, the one that signs
+//! the store's grants, and what the store and the routers mount of them.
 //!
 //! A new CA is made every period. It is published for half a period before it signs, so that every pod has it by
 //! then, and is dropped two periods later. The two keys never change.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Context;
 use jiff::Timestamp;
@@ -15,7 +15,6 @@ use kube::{
 };
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use ring::{hmac, rand};
-use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
@@ -28,6 +27,10 @@ use crate::{
 pub const KEYS_SECRET: &str = "fissile-keys";
 const AUTHORITIES: &str = "authorities.json";
 const REVISION_KEY: &str = "revision.key";
+/// The entry that routers mount.
+pub const ROUTERS_KEY: &str = "routers.key";
+/// The name and the CA for which the store's certificate was made.
+const STORE_TERMS: &str = "store.issued";
 
 /// A CA, in PEM. It has no expiry, so that an operator that was down for long can still be reached.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -50,14 +53,33 @@ impl Authority {
         Ok(Self { made, certificate: ca_params(made).self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    /// The server's own key is made here and never leaves this process.
-    fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
+    /// A new key and its certificate for this name, in PEM.
+    fn issue(&self, name: &str) -> anyhow::Result<String> {
         let (issuer, key) = (Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?), KeyPair::generate()?);
-        let certificate = CertificateParams::new([SERVER_NAME.to_owned()])?.signed_by(&key, &issuer)?;
-        let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        Ok(Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate.into()], key)?).into())
+        let certificate = CertificateParams::new([name.to_owned()])?.signed_by(&key, &issuer)?;
+        Ok(certificate.pem() + &key.serialize_pem())
     }
+
+    /// The operator's own key is made here and never leaves this process.
+    fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
+        tls::acceptor(self.issue(SERVER_NAME)?.as_bytes())
+    }
+
+    /// Gives the store a certificate from this CA, unless it has one.
+    fn certify_store(&self, data: &mut Stored, namespace: &str) -> anyhow::Result<()> {
+        let host = store::host(namespace);
+        let terms = ByteString(format!("{host} {}", self.made).into());
+        if data.get(STORE_TERMS) != Some(&terms) || !data.contains_key(store::IDENTITY) {
+            data.insert(store::IDENTITY.into(), ByteString(self.issue(&host)?.into()));
+            data.insert(STORE_TERMS.into(), terms);
+        }
+        Ok(())
+    }
+}
+
+/// By this routers know each other and the grants of triggers, and from it they derive the tokens of calls.
+pub fn routers_secret(revision_key: &hmac::Key) -> hmac::Tag {
+    hmac::sign(revision_key, b"routers")
 }
 
 /// The CAs to keep, oldest first: the last two, with a new one if it is due.
@@ -92,7 +114,12 @@ pub struct Keys {
 impl Keys {
     /// Reads the keys, first making or rotating what is due. Of two replicas that race, one fails and tries again.
     /// A Secret that has been deleted is made again from `remembered`.
-    pub async fn refresh(secrets: &Api<Secret>, period: Duration, remembered: &Stored) -> anyhow::Result<Self> {
+    pub async fn refresh(
+        secrets: &Api<Secret>,
+        namespace: &str,
+        period: Duration,
+        remembered: &Stored,
+    ) -> anyhow::Result<Self> {
         let (stored, now) = (secrets.get_opt(KEYS_SECRET).await?, Timestamp::now());
         let mut data = stored.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_else(|| remembered.clone());
         let known =
@@ -108,6 +135,9 @@ impl Keys {
             ))
         };
         let (revision, store) = (key(REVISION_KEY)?, key(store::KEY.0)?);
+        data.insert(ROUTERS_KEY.into(), ByteString(routers_secret(&revision).as_ref().into()));
+        let signer = signer(&authorities, period, now).context("there is no CA")?;
+        signer.certify_store(&mut data, namespace)?;
         let (content, data, post) = (data.clone(), Some(data), PostParams::default());
         match stored {
             Some(secret) if secret.data == data => {}
@@ -117,7 +147,7 @@ impl Keys {
                 secrets.create(&post, &Secret { metadata, data, ..Default::default() }).await?;
             }
         }
-        let acceptor = signer(&authorities, period, now).context("there is no CA")?.acceptor()?;
+        let acceptor = signer.acceptor()?;
         Ok(Self {
             stored: content,
             bundle: authorities.into_iter().map(|authority| authority.certificate).collect(),

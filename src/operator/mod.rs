@@ -11,8 +11,10 @@ mod conditions;
 mod control;
 mod driver;
 mod environment;
+mod fission;
 mod function;
 mod hub;
+mod isolation;
 mod keys;
 mod leader;
 mod ledger;
@@ -92,9 +94,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (rotation, none) = (seconds(options.ca_rotation_seconds), keys::Stored::new());
     // It is alive while it waits for the API server, and the kubelet must not think otherwise.
     let waiting = admin::start(Default::default(), || false, || ())?;
+    let scope = options.watch_namespace.clone().filter(|namespace| !namespace.is_empty());
     let reachable = async {
+        fission::wait_until_gone(&client, &secrets, scope.as_deref()).await;
         (
-            patiently("reading its keys", || Keys::refresh(&secrets, rotation, &none)).await,
+            patiently("reading its keys", || Keys::refresh(&secrets, &options.namespace, rotation, &none)).await,
             patiently("reading its image", || own_image(&client, &options)).await,
         )
     };
@@ -103,7 +107,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         image,
         instance: format!("{} {:08x}", options.pod_name, fastrand::u32(..)),
         namespace: options.namespace.clone(),
-        watch_namespace: options.watch_namespace.clone().filter(|namespace| !namespace.is_empty()),
+        watch_namespace: scope,
         ca: keys.bundle.into(),
         revision_key: keys.revision,
         store_key: keys.store,
@@ -134,7 +138,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tracing::warn!("Secret {KEYS_SECRET} has other keys now; restarting to use them");
         restart.cancel();
     });
-    let Some(until) = stop.run_until_cancelled(election.win()).await else { return Ok(()) };
+    let until = tokio::select! {
+        until = election.win() => until,
+        () = fission::arrival(&client) => return Ok(()),
+        () = stop.cancelled() => return Ok(()),
+    };
     tracing::info!("leading");
 
     hub.lead_until(until);
@@ -155,11 +163,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             driver::run::<canary::CanaryMachine>(client.clone(), hub.clone()),
             unsupported::run(client.clone(), hub.clone(), Performer::new(client.clone(), hub.clone())),
             archives::keep_sweeping(hub.clone()),
+            isolation::keep_probing(hub.clone()),
         )
     };
     tokio::select! {
         _ = work => anyhow::bail!("the state machines stopped"),
         () = election.hold(until, |until| hub.lead_until(until)) => anyhow::bail!("it could not keep the Lease"),
+        () = fission::arrival(&client) => tracing::error!("Fission has been installed; restarting to wait until it has gone"),
         () = stop.cancelled() => {}
     }
     hub.step_down();
@@ -189,7 +199,8 @@ async fn keep_keys_fresh(
 ) {
     loop {
         tokio::time::sleep((rotation / 24).min(seconds(600))).await;
-        let keys = patiently("refreshing its keys", || Keys::refresh(&secrets, rotation, &known)).await;
+        let namespace = &hub.world.settings.namespace;
+        let keys = patiently("refreshing its keys", || Keys::refresh(&secrets, namespace, rotation, &known)).await;
         if !keys::agree(&known, &keys.stored) {
             return;
         }

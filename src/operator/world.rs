@@ -21,7 +21,7 @@ use ring::hmac;
 use super::{
     archives::Archives,
     cache::Cache,
-    canary, function,
+    canary, function, keys,
     ledger::Ledger,
     package,
     pod::limits::{self, Limits},
@@ -57,9 +57,8 @@ impl Settings {
         hex::encode(&hmac::sign(&self.revision_key, identity.to_string().as_bytes()).as_ref()[..8])
     }
 
-    /// By this routers know each other, and the grants of triggers.
     pub fn routers_secret(&self) -> hmac::Tag {
-        hmac::sign(&self.revision_key, b"routers")
+        keys::routers_secret(&self.revision_key)
     }
 
     pub fn routers_key(&self) -> hmac::Key {
@@ -104,6 +103,8 @@ pub struct World {
     pub http_routes: Cache<HTTPRoute>,
     /// Whether the cluster serves HTTPRoutes, and they are watched. That is not known until a route asks for one.
     pub gateway_api: Mutex<Option<bool>>,
+    /// Whether the cluster enforces NetworkPolicies. That is not tried until a route asks for a token.
+    pub policies_enforced: Mutex<Option<bool>>,
     /// By their own UID, and by their trigger's.
     pub consumer_pods: Cache<Pod>,
     /// Steps read pods from the ledger, which joins them with what their fetchers say.
@@ -185,6 +186,7 @@ impl World {
             endpoint_slices: Cache::new(by_owner),
             http_routes: Cache::new(by_owner),
             gateway_api: None.into(),
+            policies_enforced: None.into(),
             consumer_pods: Cache::new(|Pod { metadata, .. }| {
                 let trigger = queue::consumes_for(&Key::of(metadata).namespace, label(metadata, labels::CONSUMER));
                 vec![uid(metadata).to_owned(), trigger]

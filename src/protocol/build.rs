@@ -23,6 +23,8 @@ pub struct Order {
     pub timeout_seconds: u32,
     /// Where to PUT the result.
     pub deposit: String,
+    /// The CAs of the store's certificate, in PEM.
+    pub store_ca: String,
 }
 
 /// The builder container's termination message: a line of JSON, then the log, so that cutting it short loses only log.

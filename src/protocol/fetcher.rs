@@ -94,6 +94,11 @@ pub enum Code {
         url: String,
         sha256: Option<String>,
     },
+    /// In the store, whose certificate is from the operator's CA.
+    Stored {
+        url: String,
+        sha256: String,
+    },
     Oci {
         image: Image,
         sub_path: String,
@@ -127,6 +132,9 @@ pub struct FetcherReport {
     pub took: (Duration, Duration),
     #[serde(default)]
     pub abilities: Abilities,
+    /// The fetcher knows [`Code::Stored`]. A pool that an upgrade has yet to replace does not.
+    #[serde(default)]
+    pub reads_store: bool,
 }
 
 /// What a generic runtime has said of itself.

@@ -11,16 +11,23 @@ use crate::api::archive::{ArchiveId, STORE_PATH};
 /// The name of its Deployment, Service and volume claim.
 pub const STORE: &str = "store";
 /// How the API server's Service proxy names the store's open port.
-pub const PROXY_NAME: &str = "store:http";
-/// Open to all, and takes nothing without a grant.
+pub const PROXY_NAME: &str = "https:store:https";
+/// Open to all under TLS, and takes nothing without a grant.
 pub const GRANTED_PORT: u16 = 8001;
 /// Fission's API, with no grant. It listens on loopback, so only a port-forward, which Kubernetes authorizes, reaches it.
 pub const FORWARDED_PORT: u16 = 8000;
 pub const SWEEP_PATH: &str = "/v1/sweep";
 /// The key's name in the operator's Secret, and the folder where the store finds it.
 pub const KEY: (&str, &str) = ("store.key", "/var/run/fissile");
+/// Beside the key: its certificate and that one's private key, in PEM.
+pub const IDENTITY: &str = "store.pem";
 pub const VOLUME_DIR: &str = "/data";
 pub const MAX_ARCHIVE_BYTES: u64 = 1 << 30;
+
+/// The name in its certificate, where Fissile is installed in `namespace`.
+pub fn host(namespace: &str) -> String {
+    format!("{STORE}.{namespace}.svc")
+}
 
 pub enum Right<'a> {
     Read(&'a ArchiveId),
@@ -75,7 +82,7 @@ impl Right<'_> {
 
     /// Its address from inside the cluster, where Fissile is installed in `namespace`.
     pub fn url(&self, namespace: &str, key: &hmac::Key) -> String {
-        format!("http://{STORE}.{namespace}.svc{}", self.target(&self.grant(key)))
+        format!("https://{}{}", host(namespace), self.target(&self.grant(key)))
     }
 }
 

@@ -19,10 +19,7 @@ use percent_encoding::percent_decode_str;
 use ring::digest;
 use url::Url;
 
-use super::{
-    Backoff,
-    web::{Client, client},
-};
+use super::{Backoff, web::Client};
 use crate::api::archive::STORE_PATH;
 
 const MAX_BYTES: usize = 1 << 30;
@@ -52,8 +49,8 @@ where
     }
 }
 
-pub async fn to_file(url: &str, sha256: Option<&str>, file: &File) -> anyhow::Result<()> {
-    fetch(&client()?, &Url::parse(url)?, &HeaderMap::new(), sha256, file).await
+pub async fn to_file(client: &Client, url: &str, sha256: Option<&str>, file: &File) -> anyhow::Result<()> {
+    fetch(client, &Url::parse(url)?, &HeaderMap::new(), sha256, file).await
 }
 
 pub async fn fetch(

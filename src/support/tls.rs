@@ -1,13 +1,14 @@
-//! The one choice of TLS provider, and clients' settings.
+//! The one choice of TLS provider, and the settings of clients and servers.
 
 use std::sync::Arc;
 
 use anyhow::Context;
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use tokio_rustls::TlsAcceptor;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube and rcgen are built with")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -17,6 +18,13 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn client(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// `identity` is a certificate and its key, in PEM.
+pub fn acceptor(identity: &[u8]) -> anyhow::Result<TlsAcceptor> {
+    let (certificate, key) = (CertificateDer::from_pem_slice(identity)?, PrivateKeyDer::from_pem_slice(identity)?);
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate], key)?).into())
 }
 
 /// With no `ca`, it trusts the public authorities. `identity` is a certificate and its key.

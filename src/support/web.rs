@@ -32,20 +32,23 @@ pub async fn collect(body: impl Body<Error: Into<tower::BoxError>>, limit: usize
     Ok(Limited::new(body, limit).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes())
 }
 
-/// For Fissile's own roles. It reads no certificates, and so costs nothing to make.
-pub fn plain_client() -> legacy::Client<HttpConnector, Full<Bytes>> {
-    legacy::Client::builder(TokioExecutor::new()).build_http()
+/// For Fissile's own roles: it trusts these CAs, in PEM, and no others.
+pub fn client_trusting<B: Body<Data: Send> + Send>(authorities: &str) -> anyhow::Result<Client<B>> {
+    Ok(with_tls(tls::from_pem(Some(authorities.as_bytes()), None)?))
 }
 
 pub fn client<B: Body<Data: Send> + Send>() -> anyhow::Result<Client<B>> {
     let mut roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
     // Empty in Fissile's image unless SSL_CERT_FILE names a private CA.
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let tls = tls::client(roots)?;
+    Ok(with_tls(tls::client(roots)?))
+}
+
+fn with_tls<B: Body<Data: Send> + Send>(tls: rustls::ClientConfig) -> Client<B> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_connect_timeout(Some(Duration::from_secs(10)));
     let connector =
         HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
-    Ok(legacy::Client::builder(TokioExecutor::new()).build(connector))
+    legacy::Client::builder(TokioExecutor::new()).build(connector)
 }

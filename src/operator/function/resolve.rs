@@ -243,8 +243,16 @@ fn pooled(
     assignment.secrets = files(function, SourceKind::Secret, contents)?;
     assignment.configs = files(function, SourceKind::ConfigMap, contents)?;
     let Assignment { code, entry_point, interface, keep_archive, secrets, configs, .. } = &assignment;
-    let mut identity =
-        json!([runtime, code, entry_point, interface, keep_archive, secrets, configs, function.spec.once_only]);
+    let mut identity = json!([
+        runtime,
+        without_transport(code),
+        entry_point,
+        interface,
+        keep_archive,
+        secrets,
+        configs,
+        function.spec.once_only
+    ]);
     if fit != Fit::AsItIs || !assignment.env.is_empty() {
         identity = json!([identity, function.spec.resources.requirements(), assignment.env]);
     }
@@ -253,6 +261,16 @@ fn pooled(
     assignment.background_seconds = background_seconds(grace);
     assignment.timeout_seconds = function.spec.specialization_seconds();
     Ok(Pooled { environment, runtime, template, fit, assignment })
+}
+
+/// A pool pod has its code for good, so how that reached it is no part of its revision.
+fn without_transport(code: &Code) -> Code {
+    match code {
+        Code::Stored { url, sha256 } => {
+            Code::Url { url: url.replacen("https:", "http:", 1), sha256: Some(sha256.clone()) }
+        }
+        other => other.clone(),
+    }
 }
 
 /// The rest of the grace period is for the pod's drain and the runtime's exit, so that a cut is not a silent kill.

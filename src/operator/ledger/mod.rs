@@ -5,6 +5,7 @@
 //! records and what fetchers and routers say when they reconnect.
 
 mod answers;
+mod callers;
 mod deployed;
 mod fitting;
 mod load;
@@ -184,6 +185,7 @@ struct FunctionEntry {
     cut: Option<Failure>,
 }
 
+#[derive(Default)]
 struct EnvironmentEntry {
     key: Key,
     /// Pods that are still in a pool ReplicaSet, claimed or not.
@@ -197,6 +199,8 @@ struct EnvironmentEntry {
     forecast: Forecast,
     /// Claims that the forecast has counted, and that have no pod yet.
     owed: u32,
+    /// Whether its runtime refuses calls that lack their function's token, by the last pod that said.
+    checks_callers: Option<bool>,
 }
 
 #[derive(Default)]
@@ -207,6 +211,7 @@ pub struct Ledger {
     environments: HashMap<Uid, EnvironmentEntry>,
     routers: Routers,
     routes: Routes,
+    runtime_news: u64,
     effects: Vec<Effect>,
 }
 
@@ -324,8 +329,7 @@ impl Ledger {
     }
 
     pub fn add_environment(&mut self, uid: &str, key: Key) {
-        let (pods, waiting, last_short, last_left, paused, forecast, owed) = Default::default();
-        let entry = EnvironmentEntry { key, pods, waiting, last_short, last_left, paused, forecast, owed };
+        let entry = EnvironmentEntry { key, ..Default::default() };
         self.environments.entry(uid.into()).or_insert(entry);
     }
 

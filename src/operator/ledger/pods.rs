@@ -302,6 +302,7 @@ impl Ledger {
             None => {}
             Some(_) => pod.awaits = Awaits::Nothing,
         }
+        self.note_runtime(uid);
         self.settle(uid, now);
     }
 

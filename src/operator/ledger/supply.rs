@@ -13,7 +13,7 @@ use crate::{
     },
     protocol::{
         Uid,
-        fetcher::RUNTIME_EXITED,
+        fetcher::{Code, RUNTIME_EXITED},
         router::{ToRouter, function_id},
     },
     support::{Backoff, count},
@@ -244,9 +244,11 @@ impl Ledger {
     /// The oldest generic pod that suits the plan.
     fn claimable(&self, plan: &PoolPlan) -> Option<Uid> {
         let environment = self.environments.get(&plan.environment)?;
+        let is_stored = matches!(plan.assignment.code, Code::Stored { .. });
         let suits = |pod: &&Member| {
             let open = |pool| !environment.paused.contains_key(pool);
             pod.is_claimable()
+                && (!is_stored || pod.report.as_ref().is_some_and(|report| report.reads_store))
                 && matches!(&pod.facts.origin, Origin::Pool { pool, runtime } if *runtime == plan.runtime && open(pool))
         };
         environment

@@ -131,6 +131,7 @@ impl<'a> Recipe<'a> {
             source: mounted.unwrap_or_else(|| code(self.source, world)),
             command: self.command.clone(),
             timeout_seconds: self.timeout_seconds,
+            store_ca: world.settings.ca.lock().clone(),
             deposit: archives::url(
                 Right::Deposit { holder: &namespace, until: now.as_second() + i64::from(deadline) },
                 world,

@@ -81,7 +81,7 @@ pub fn code(payload: &Payload, world: &World) -> Code {
     match payload.clone() {
         Payload::Literal(bytes) => Code::Inline(Blob(bytes.into())),
         Payload::Url { url, sha256 } => Code::Url { url, sha256 },
-        Payload::Stored(id) => Code::Url { url: archives::url(Right::Read(&id), world), sha256: Some(id.sha256) },
+        Payload::Stored(id) => Code::Stored { url: archives::url(Right::Read(&id), world), sha256: id.sha256 },
         Payload::Oci { image, sub_path, .. } => {
             let listed =
                 world.platform().and_then(|platform| platform.spec.insecure_registries.clone()).unwrap_or_default();
