@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::core::v1::Toleration, apimachinery::pkg::apis::meta::v1::Condition};
+use k8s_openapi::{
+    api::core::v1::Toleration,
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Condition},
+};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{common::Resources, schema::NAME};
+use super::{
+    common::{Resources, amount},
+    schema::NAME,
+};
 
 /// Condition: the store takes uploads. Functions that need no store run without it.
 pub const STORE_READY: &str = "StoreReady";
@@ -94,9 +100,12 @@ pub struct StoreSettings {
     pub storage_class_name: String,
     /// Keep archives in S3 instead. Those on the volume are not moved.
     pub s3: Option<S3>,
-    /// Seconds for which an archive that nothing refers to is kept. Default 3600.
+    /// Seconds for which an archive that nothing refers to is kept, while there is room. Default 30 days.
     #[schemars(range(min = 10))]
     pub grace_seconds: Option<u32>,
+    /// The most that one namespace's archives may take. Default: half of `size`; with S3, 100Gi.
+    #[schemars(pattern(r"^([1-9][0-9]*[KMGT]i?)?$"))]
+    pub namespace_quota: String,
     /// CPU and memory, overriding the default requests (50m, 64Mi) one by one.
     pub resources: Resources,
     /// The nodes that it may run on.
@@ -126,13 +135,26 @@ pub struct S3 {
     pub secret: String,
 }
 
+fn bytes(quantity: &str) -> Option<u64> {
+    amount(&Quantity(quantity.replace('K', "k").replace("ki", "Ki"))).map(|bytes| bytes as u64)
+}
+
 impl StoreSettings {
     pub fn volume_size(&self) -> &str {
         if self.size.is_empty() { "10Gi" } else { &self.size }
     }
 
     pub fn grace(&self) -> u32 {
-        self.grace_seconds.unwrap_or(3600)
+        self.grace_seconds.unwrap_or(30 * 24 * 3600)
+    }
+
+    /// In bytes. A bucket has no end.
+    pub fn volume_bytes(&self) -> Option<u64> {
+        bytes(self.volume_size()).filter(|_| self.s3.is_none())
+    }
+
+    pub fn quota_bytes(&self) -> u64 {
+        bytes(&self.namespace_quota).or(self.volume_bytes().map(|size| size / 2)).unwrap_or(100 << 30)
     }
 }
 

@@ -1,31 +1,104 @@
-//! Decides which archives go. It keeps its times in memory, so a restart only makes archives stay longer.
+//! Decides which archives go, and whether a namespace has room for another.
 
 use std::{
-    collections::{HashMap, HashSet},
-    time::{Duration, Instant},
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Duration,
 };
+
+use jiff::Timestamp;
 
 use crate::api::archive::ArchiveId;
 
-#[derive(Default)]
+/// Not even a lack of room takes an archive sooner: an upload comes before the Package that names it.
+const LEAST_GRACE: Duration = Duration::from_secs(3600);
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Room {
+    /// The most bytes that one namespace may hold.
+    #[arg(long, default_value_t = u64::MAX)]
+    pub namespace_quota: u64,
+    /// Above this many bytes in all, archives that nothing names go before their time.
+    #[arg(long, default_value_t = u64::MAX)]
+    pub capacity: u64,
+}
+
+/// When each archive was first found with no reference. Its age would not do: a revert must find it for a while.
+pub type Unwanted = BTreeMap<ArchiveId, Timestamp>;
+
 pub struct Collector {
-    /// When each was first found with no reference. Its age would not do: a revert must find it for a while.
-    unwanted_since: HashMap<ArchiveId, Instant>,
+    pub room: Room,
+    /// Each archive and its size.
+    pub held: HashMap<ArchiveId, u64>,
+    pub unwanted: Unwanted,
+}
+
+/// Uploads of Fission's CLI name no namespace, and share one quota.
+fn account(id: &ArchiveId) -> &str {
+    if id.has_namespace() { &id.holder } else { "_" }
 }
 
 impl Collector {
-    pub fn observe<'a>(&mut self, held: impl Iterator<Item = &'a ArchiveId>, keep: &HashSet<ArchiveId>, now: Instant) {
-        let since = |id: &ArchiveId| (id.clone(), self.unwanted_since.get(id).copied().unwrap_or(now));
-        self.unwanted_since = held.filter(|id| !keep.contains(id)).map(since).collect();
+    pub fn observe(&mut self, held: HashMap<ArchiveId, u64>, keep: &HashSet<ArchiveId>, now: Timestamp) {
+        let since = |id: &ArchiveId| (id.clone(), self.unwanted.get(id).copied().unwrap_or(now));
+        self.unwanted = held.keys().filter(|id| !keep.contains(id)).map(since).collect();
+        self.held = held;
     }
 
     /// An upload starts the grace period again.
-    pub fn spare(&mut self, id: &ArchiveId) {
-        self.unwanted_since.remove(id);
+    pub fn add(&mut self, id: &ArchiveId, bytes: u64) {
+        self.unwanted.remove(id);
+        self.held.insert(id.clone(), bytes);
     }
 
-    pub fn is_due(&self, id: &ArchiveId, grace: Duration, now: Instant) -> bool {
-        self.unwanted_since.get(id).is_some_and(|since| now.duration_since(*since) >= grace)
+    pub fn remove(&mut self, id: &ArchiveId) {
+        self.unwanted.remove(id);
+        self.held.remove(id);
+    }
+
+    fn is_unwanted_for(&self, id: &ArchiveId, span: Duration, now: Timestamp) -> bool {
+        self.unwanted
+            .get(id)
+            .is_some_and(|since| now.duration_since(*since).try_into().is_ok_and(|age: Duration| age >= span))
+    }
+
+    /// Whether the archive fits its namespace's quota, beside what no sweep can take.
+    pub fn has_room_for(&self, id: &ArchiveId, bytes: u64, now: Timestamp) -> bool {
+        let others = self.held.iter().filter(|(other, _)| other.holder == id.holder && *other != id);
+        let needed = others.filter(|(other, _)| !self.is_unwanted_for(other, LEAST_GRACE, now));
+        needed.map(|(_, size)| size).sum::<u64>().saturating_add(bytes) <= self.room.namespace_quota
+    }
+
+    /// Those whose grace period has passed; then the longest unwanted of a namespace that is over its quota; then, while
+    /// the store is too full, those of the namespace that holds the most.
+    pub fn due(&self, grace: Duration, now: Timestamp) -> Vec<ArchiveId> {
+        let mut used = HashMap::<&str, u64>::new();
+        for (id, size) in &self.held {
+            *used.entry(account(id)).or_default() += size;
+        }
+        let mut dispensable: Vec<_> =
+            self.unwanted.iter().filter(|(id, _)| self.is_unwanted_for(id, grace.min(LEAST_GRACE), now)).collect();
+        dispensable.sort_by_key(|(_, since)| **since);
+
+        let (mut due, mut kept) = (Vec::new(), BTreeMap::<&str, Vec<&ArchiveId>>::new());
+        let size = |id| self.held.get(id).copied().unwrap_or(0);
+        for (id, _) in dispensable {
+            let used = used.entry(account(id)).or_default();
+            if self.is_unwanted_for(id, grace, now) || *used > self.room.namespace_quota {
+                *used = used.saturating_sub(size(id));
+                due.push(id.clone());
+            } else {
+                kept.entry(account(id)).or_default().push(id);
+            }
+        }
+        kept.values_mut().for_each(|oldest_first| oldest_first.reverse());
+        while used.values().sum::<u64>() > self.room.capacity {
+            let largest = kept.iter_mut().filter(|(_, ids)| !ids.is_empty()).max_by_key(|(name, _)| used.get(**name));
+            let Some(id) = largest.and_then(|(_, ids)| ids.pop()) else { break };
+            used.entry(account(id)).and_modify(|used| *used = used.saturating_sub(size(id)));
+            due.push(id.clone());
+        }
+        due
     }
 }
 
@@ -33,21 +106,63 @@ impl Collector {
 mod tests {
     use super::*;
 
+    const HOUR: Duration = Duration::from_secs(3600);
+    const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
+
+    fn id(digit: &str, holder: &str) -> ArchiveId {
+        ArchiveId::new(&digit.repeat(64), holder).unwrap()
+    }
+
+    fn collector(namespace_quota: u64, capacity: u64) -> Collector {
+        Collector { room: Room { namespace_quota, capacity }, held: HashMap::new(), unwanted: Unwanted::new() }
+    }
+
+    /// Archives of 10 bytes, which lose their references a minute apart. Returns the time an hour after the last.
+    fn abandon(collector: &mut Collector, ids: &[ArchiveId]) -> Timestamp {
+        let mut now = Timestamp::UNIX_EPOCH;
+        for lost in 1..=ids.len() {
+            now += Duration::from_secs(60);
+            collector.observe(
+                ids.iter().map(|id| (id.clone(), 10)).collect(),
+                &ids[lost..].iter().cloned().collect(),
+                now,
+            );
+        }
+        now + HOUR
+    }
+
     #[test]
     fn an_archive_goes_only_after_a_whole_grace_period_with_no_reference_and_no_upload() {
-        let (id, start, mut collector) =
-            (ArchiveId::new(&"a".repeat(64), "ns").unwrap(), Instant::now(), Collector::default());
-        let due_at = |collector: &mut Collector, second, referred: bool| {
-            let now = start + Duration::from_secs(second);
-            collector.observe([&id].into_iter(), &referred.then(|| id.clone()).into_iter().collect(), now);
-            collector.is_due(&id, Duration::from_secs(10), now)
+        let (id, mut collector) = (id("a", "ns"), collector(100, 100));
+        let due_at = |collector: &mut Collector, day: u32, referred: bool| {
+            let now = Timestamp::UNIX_EPOCH + HOUR * 24 * day;
+            collector.observe([(id.clone(), 1)].into(), &referred.then(|| id.clone()).into_iter().collect(), now);
+            !collector.due(MONTH, now).is_empty()
         };
-        for (second, referred, due) in
-            [(0, false, false), (9, true, false), (50, false, false), (59, false, false), (60, false, true)]
+        for (day, referred, due) in
+            [(0, false, false), (29, true, false), (50, false, false), (79, false, false), (80, false, true)]
         {
-            assert_eq!(due_at(&mut collector, second, referred), due, "at {second}");
+            assert_eq!(due_at(&mut collector, day, referred), due, "on day {day}");
         }
-        collector.spare(&id);
-        assert!(!due_at(&mut collector, 61, false));
+        collector.add(&id, 1);
+        assert!(!due_at(&mut collector, 81, false));
+    }
+
+    #[test]
+    fn a_namespace_over_its_quota_loses_its_own_oldest_and_none_within_an_hour() {
+        let (mut collector, ids) = (collector(20, 100), [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")]);
+        let later = abandon(&mut collector, &ids);
+        assert_eq!(collector.due(MONTH, later - HOUR), []);
+        assert_eq!(collector.due(MONTH, later), [id("1", "a")]);
+        assert!(!collector.has_room_for(&id("4", "a"), 1, later - HOUR));
+        assert!(collector.has_room_for(&id("4", "b"), 10, later - HOUR));
+        assert_eq!([20, 21].map(|bytes| collector.has_room_for(&id("4", "a"), bytes, later)), [true, false]);
+    }
+
+    #[test]
+    fn a_full_store_takes_from_the_namespace_that_holds_the_most() {
+        let (mut collector, ids) = (collector(100, 20), [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")]);
+        let later = abandon(&mut collector, &ids);
+        assert_eq!(collector.due(MONTH, later), [id("1", "a"), id("2", "a")]);
     }
 }

@@ -17,11 +17,11 @@ use self::{
     shelf::{INCOMING, Shelf},
 };
 use crate::{
-    protocol::store::{FORWARDED_PORT, GRANTED_PORT, VOLUME_DIR},
+    protocol::store::{FORWARDED_PORT, GRANTED_PORT, IDENTITY, KEY, VOLUME_DIR},
     support::{
         admin,
         net::{self, Listener},
-        shutdown,
+        shutdown, tls,
     },
 };
 
@@ -32,6 +32,8 @@ const DRAIN: Duration = Duration::from_secs(20);
 pub struct Options {
     #[command(flatten)]
     s3: s3::Options,
+    #[command(flatten)]
+    room: collector::Room,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -44,11 +46,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Arc::new(LocalFileSystem::new_with_prefix(VOLUME_DIR)?.with_fsync(true))
         }
     };
-    let shelf = Shelf::new(objects, &registry)?;
+    let shelf = Shelf::new(objects, options.room, &registry)?;
     shelf.check().await.context("the store cannot write")?;
+    shelf.open().await.context("the store cannot read")?;
     let service = Arc::new(Service { shelf, transfers: TaskTracker::new() });
+    // It is read each time, because the kubelet renews it.
+    let identity = || tls::acceptor(&std::fs::read(Path::new(KEY.1).join(IDENTITY))?);
     let doors = [
-        (Listener::bind(GRANTED_PORT, 1024)?, Door::Granted),
+        (Listener::bind(GRANTED_PORT, 1024)?.with_tls(Arc::new(identity)), Door::Granted),
         (Listener::bind_loopback(FORWARDED_PORT, 64).await?, Door::Forwarded),
     ];
     for (listener, door) in doors {

@@ -41,7 +41,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::NotFound => StatusCode::NOT_FOUND,
-            Error::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Error::TooLarge | Error::OverQuota(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Error::Broken(_) | Error::WrongDigest(_) => StatusCode::BAD_REQUEST,
             Error::Busy => StatusCode::SERVICE_UNAVAILABLE,
             Error::Storage(_) => {

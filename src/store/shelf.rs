@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, WriteMultipart, path::Path};
 use parking_lot::Mutex;
 use prometheus::{IntGauge, Registry};
@@ -19,7 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::collector::Collector;
+use super::collector::{Collector, Room, Unwanted};
 use crate::{
     api::archive::ArchiveId,
     protocol::store::{MAX_ARCHIVE_BYTES, Sweep},
@@ -27,6 +28,8 @@ use crate::{
 };
 
 const FORMAT: &str = "v1";
+/// Since when nothing has named each archive. Losing it only makes archives stay longer.
+const UNWANTED: &str = "unwanted.json";
 /// Uploads are written here, and renamed once whole.
 pub const INCOMING: &str = "incoming";
 /// The least that S3 takes. An upload holds about three of them in memory.
@@ -45,6 +48,10 @@ pub enum Error {
     NotFound,
     #[error("the archive is over the limit of {MAX_ARCHIVE_BYTES} bytes")]
     TooLarge,
+    #[error(
+        "the namespace's archives would exceed its quota of {0} bytes; delete Packages and wait an hour, or raise the Platform's store.namespaceQuota"
+    )]
+    OverQuota(u64),
     #[error("the upload did not arrive whole: {0}")]
     Broken(String),
     #[error("the upload has SHA-256 {0}, not the one announced")]
@@ -73,6 +80,8 @@ pub struct Shelf {
     turns: Semaphore,
     shares: Shares<String>,
     collector: Mutex<Collector>,
+    /// What [`UNWANTED`] holds.
+    saved: Mutex<Unwanted>,
     /// Held for writing while an archive is collected, so that none goes just after its upload was acknowledged.
     removal: RwLock<()>,
     count: IntGauge,
@@ -89,13 +98,14 @@ fn random() -> Result<String, Error> {
 }
 
 impl Shelf {
-    pub fn new(objects: Arc<dyn ObjectStore>, registry: &Registry) -> prometheus::Result<Self> {
+    pub fn new(objects: Arc<dyn ObjectStore>, room: Room, registry: &Registry) -> prometheus::Result<Self> {
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help)?);
         Ok(Self {
             objects,
             turns: Semaphore::new(UPLOADS),
             shares: Shares::new(UPLOADS_PER_HOLDER),
-            collector: Mutex::default(),
+            collector: Mutex::new(Collector { room, held: HashMap::new(), unwanted: Unwanted::new() }),
+            saved: Mutex::default(),
             removal: RwLock::default(),
             count: gauge("fission_archives", "Archives in the store at the last sweep.")?,
             bytes: gauge("fissile_archive_bytes", "Their size.")?,
@@ -108,6 +118,20 @@ impl Shelf {
         self.objects.put(&probe, Bytes::new().into()).await?;
         let left: Vec<_> = self.objects.list(Some(&INCOMING.into())).try_collect().await?;
         futures::future::try_join_all(left.iter().map(|object| self.objects.delete(&object.location))).await.map(drop)
+    }
+
+    /// Reads what an earlier run has left.
+    pub async fn open(&self) -> Result<(), Error> {
+        let held = self.list().await?;
+        let unwanted = match self.objects.get(&UNWANTED.into()).await {
+            Ok(found) => serde_json::from_slice(&found.bytes().await?).unwrap_or_default(),
+            Err(object_store::Error::NotFound { .. }) => Unwanted::new(),
+            Err(error) => return Err(error.into()),
+        };
+        self.saved.lock().clone_from(&unwanted);
+        let mut collector = self.collector.lock();
+        (collector.held, collector.unwanted) = (held, unwanted);
+        Ok(())
     }
 
     /// Once it returns, the archive survives a crash.
@@ -125,9 +149,17 @@ impl Shelf {
         let _turn = timeout(UPLOAD_WAIT, turn).await.map_err(|_| Error::Busy)?;
         let staged = Path::from_iter([INCOMING, &random()?]);
         let mut writer = WriteMultipart::new_with_chunk_size(self.objects.put_multipart(&staged).await?, PART_BYTES);
-        let named = async { self.name(to, &receive(chunks, &mut writer).await?).await };
-        let id = match named.await {
-            Ok(id) => id,
+        let named = async {
+            let (sha256, bytes) = receive(chunks, &mut writer).await?;
+            let id = self.name(to, &sha256).await?;
+            let collector = self.collector.lock();
+            if !collector.has_room_for(&id, bytes, Timestamp::now()) {
+                return Err(Error::OverQuota(collector.room.namespace_quota));
+            }
+            Ok((id, bytes))
+        };
+        let (id, bytes) = match named.await {
+            Ok(named) => named,
             Err(error) => {
                 let _ = writer.abort().await;
                 return Err(error);
@@ -135,7 +167,7 @@ impl Shelf {
         };
         writer.finish().await?;
         let _no_removal = self.removal.read().await;
-        self.collector.lock().spare(&id);
+        self.collector.lock().add(&id, bytes);
         if let Err(error) = self.objects.rename(&staged, &path(&id)).await {
             let _ = self.objects.delete(&staged).await;
             return Err(Error::Storage(error));
@@ -174,7 +206,9 @@ impl Shelf {
     }
 
     pub async fn delete(&self, id: &ArchiveId) -> Result<(), Error> {
-        Ok(self.objects.delete(&path(id)).await?)
+        self.objects.delete(&path(id)).await?;
+        self.collector.lock().remove(id);
+        Ok(())
     }
 
     /// Each archive and its size.
@@ -194,15 +228,23 @@ impl Shelf {
     /// Collects what is due, and returns what should be here and is not.
     pub async fn sweep(&self, Sweep { keep, grace_seconds }: Sweep) -> Result<Vec<ArchiveId>, Error> {
         let (mut held, keep) = (self.list().await?, HashSet::from_iter(keep));
-        self.collector.lock().observe(held.keys(), &keep, Instant::now());
-        let is_due = |id: &ArchiveId| self.collector.lock().is_due(id, seconds(grace_seconds), Instant::now());
-        for id in held.keys().filter(|id| is_due(id)).cloned().collect::<Vec<_>>() {
+        let due = {
+            let mut collector = self.collector.lock();
+            collector.observe(held.clone(), &keep, Timestamp::now());
+            collector.due(seconds(grace_seconds), Timestamp::now())
+        };
+        for id in due {
             let _alone = self.removal.write().await;
-            if is_due(&id) {
+            if self.collector.lock().unwanted.contains_key(&id) {
                 self.delete(&id).await?;
                 tracing::info!(sha256 = id.sha256, "collected an archive that nothing refers to");
                 held.remove(&id);
             }
+        }
+        let unwanted = self.collector.lock().unwanted.clone();
+        if unwanted != *self.saved.lock() {
+            self.objects.put(&UNWANTED.into(), serde_json::json!(unwanted).to_string().into()).await?;
+            *self.saved.lock() = unwanted;
         }
         self.count.set(held.len().try_into().unwrap_or(i64::MAX));
         self.bytes.set(held.values().sum::<u64>().try_into().unwrap_or(i64::MAX));
@@ -210,8 +252,11 @@ impl Shelf {
     }
 }
 
-/// Returns the SHA-256 of what it wrote.
-async fn receive(chunks: impl Stream<Item = io::Result<Bytes>>, writer: &mut WriteMultipart) -> Result<String, Error> {
+/// Returns the SHA-256 and the size of what it wrote.
+async fn receive(
+    chunks: impl Stream<Item = io::Result<Bytes>>,
+    writer: &mut WriteMultipart,
+) -> Result<(String, u64), Error> {
     let (mut chunks, mut hash, mut bytes) = (pin!(chunks), digest::Context::new(&digest::SHA256), 0);
     let (began, too_slow) = (Instant::now(), || Error::Broken("it was too slow".into()));
     while let Some(chunk) = timeout(SILENCE_LIMIT, chunks.next()).await.map_err(|_| too_slow())? {
@@ -229,7 +274,7 @@ async fn receive(chunks: impl Stream<Item = io::Result<Bytes>>, writer: &mut Wri
         // A source that is always ready would otherwise be read far ahead of the disk.
         tokio::task::consume_budget().await;
     }
-    Ok(hex::encode(hash.finish()))
+    Ok((hex::encode(hash.finish()), bytes))
 }
 
 #[cfg(test)]
@@ -241,7 +286,8 @@ mod tests {
     const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
 
     fn shelf(folder: &tempfile::TempDir) -> Shelf {
-        Shelf::new(Arc::new(LocalFileSystem::new_with_prefix(folder).unwrap()), &Registry::new()).unwrap()
+        let room = Room { namespace_quota: 8, capacity: u64::MAX };
+        Shelf::new(Arc::new(LocalFileSystem::new_with_prefix(folder).unwrap()), room, &Registry::new()).unwrap()
     }
 
     fn body(text: &'static str) -> impl Stream<Item = io::Result<Bytes>> {
@@ -266,6 +312,19 @@ mod tests {
         assert!(matches!(shelf.put(Destination::Holder("ns"), cut).await, Err(Error::Broken(_))));
         assert!(shelf.list().await.unwrap().is_empty());
         assert_eq!(std::fs::read_dir(folder.path().join(INCOMING)).unwrap().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_restart_forgets_neither_a_namespaces_use_nor_how_long_an_archive_has_been_unwanted() {
+        let folder = tempfile::tempdir().unwrap();
+        let (before, after) = (shelf(&folder), shelf(&folder));
+        let id = before.put(Destination::Holder("ns"), body("hello")).await.unwrap();
+        before.sweep(Sweep { keep: Vec::new(), grace_seconds: 60 }).await.unwrap();
+        after.open().await.unwrap();
+        assert_eq!(after.collector.lock().unwanted[&id], before.collector.lock().unwanted[&id]);
+        assert!(matches!(after.put(Destination::Holder("ns"), body("other")).await, Err(Error::OverQuota(8))));
+        assert_eq!(after.put(Destination::Holder("ns"), body("hello")).await.unwrap(), id);
+        after.put(Destination::Holder("next"), body("other")).await.unwrap();
     }
 
     #[tokio::test]

@@ -12,7 +12,7 @@ use crate::{
         pod::{facts::PodFacts, merge::merge},
         world::World,
     },
-    protocol::store::{FORWARDED_PORT, GRANTED_PORT, KEY, STORE, VOLUME_DIR},
+    protocol::store::{FORWARDED_PORT, GRANTED_PORT, IDENTITY, KEY, STORE, VOLUME_DIR},
     support::kubernetes::{Key, annotation},
 };
 
@@ -95,20 +95,22 @@ impl Builder<'_> {
 
     fn store(&self, replicas: u32, world: &World) -> Value {
         let (settings, mut spec) = (&self.spec.store, deployment_spec(STORE, &self.settings.image));
-        let key =
-            json!({"name": "key", "secret": {"secretName": KEYS_SECRET, "items": [{"key": KEY.0, "path": KEY.0}]}});
+        let items = [KEY.0, IDENTITY].map(|name| json!({"key": name, "path": name}));
+        let key = json!({"name": "key", "secret": {"secretName": KEYS_SECRET, "items": items}});
+        let mut args = vec![STORE.to_owned(), format!("--namespace-quota={}", settings.quota_bytes())];
+        // The rest is for uploads, which come before the sweep that makes room for them.
+        args.extend(settings.volume_bytes().map(|size| format!("--capacity={}", size / 5 * 4)));
         // OpenShift gives each namespace its own groups, and refuses any other.
         let home = world.namespaces.get(&Key::new("", &self.settings.namespace));
         let assigned = home.is_some_and(|home| !annotation(&home.metadata, "openshift.io/sa.scc.uid-range").is_empty());
         spec["strategy"] = json!({"type": "Recreate"});
-        spec["template"]["spec"].as_object_mut().into_iter().for_each(|pod| drop(pod.remove("serviceAccountName")));
         let container = json!({
             "name": STORE,
+            "args": args,
             "volumeMounts": [{"name": "key", "mountPath": KEY.1, "readOnly": true}],
             "resources": {"requests": {"cpu": "50m"}},
         });
         let pod = json!({
-            "automountServiceAccountToken": false,
             "imagePullSecrets": self.pull_secrets(),
             "nodeSelector": settings.node_selector,
             "tolerations": settings.tolerations,
@@ -130,7 +132,7 @@ impl Builder<'_> {
                     .iter()
                     .filter(|(_, value)| !value.is_empty())
                     .map(|(name, value)| format!("--{name}={value}"));
-                let args: Vec<_> = [STORE.to_owned()].into_iter().chain(flags).collect();
+                let args: Vec<_> = args.into_iter().chain(flags).collect();
                 json!({"containers": [{"name": STORE, "args": args, "envFrom": [{"secretRef": {"name": s3.secret}}]}]})
             }
         };
@@ -145,7 +147,7 @@ impl Builder<'_> {
         let mut metadata = self.metadata(STORE, STORE);
         metadata["labels"][labels::APPLICATION] = "fission-storage".into();
         json!({"metadata": metadata, "spec": {"selector": {labels::ROLE: STORE}, "ports": [
-            {"name": "http", "port": 80, "targetPort": GRANTED_PORT},
+            {"name": "https", "port": 443, "targetPort": GRANTED_PORT},
             {"name": "port-forward", "port": FORWARDED_PORT, "targetPort": FORWARDED_PORT},
         ]}})
     }
