@@ -5,6 +5,7 @@ namespace: fissile-system
 resources:
   - pod-monitor.yaml
   - rules.yaml
+  - scraper.yaml
 configMapGenerator:
   - name: fissile-dashboard
     files:

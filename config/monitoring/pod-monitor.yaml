@@ -11,3 +11,8 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: 15s
+      scheme: https
+      # Each pod signs its own certificate.
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: fissile-scraper, key: token}

@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use crate::{
     operator::{
-        KEYS_SECRET, OPERATOR, ROUTER,
+        FISSION_WEBHOOKS, KEYS_SECRET, OPERATOR, ROUTER,
         platform::{builders::qualified, store::CLAIM_OWNER},
     },
-    protocol::store::PROXY_NAME,
+    protocol::store::{PROXY_NAME, STORE},
+    support::scrapers::METRICS_PATH,
 };
 
 const GROUP: &str = "fission.io";
@@ -68,11 +69,17 @@ pub const RIGHTS: &[Right] = {
         (OPERATOR, Home, "", "persistentvolumeclaims", "list watch create patch delete", "The store's volume. It deletes only a claim that is not bound."),
         (OPERATOR, Cluster, "apiextensions.k8s.io", "customresourcedefinitions", "list watch", "That of Packages owns the store's volume. This right names that one."),
         (OPERATOR, Cluster, "", "namespaces", "list watch", "A namespace's Pod Security level decides runAsNonRoot."),
-        (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers, fetchers and consumers prove who they are."),
+        (OPERATOR, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Routers, fetchers, consumers and scrapers prove who they are."),
+        (OPERATOR, Cluster, "authorization.k8s.io", "subjectaccessreviews", "create", "Asks whether a scraper may read its metrics."),
+        (OPERATOR, Cluster, "admissionregistration.k8s.io", "validatingwebhookconfigurations", "get", "Stays idle while Fission's is there. This right names that one."),
         (OPERATOR, Cluster, GROUP, "platforms", "list watch", "Reads its settings."),
         (OPERATOR, Cluster, GROUP, "platforms/status", "update", "Reports on the routers."),
         (ROUTER, Served, GROUP, "httptriggers functionservicerecords", "list watch", "Builds its tables."),
         (ROUTER, Cluster, GROUP, "platforms", "list watch", "Reads which hosts are reserved."),
+        (ROUTER, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Scrapers prove who they are."),
+        (ROUTER, Cluster, "authorization.k8s.io", "subjectaccessreviews", "create", "Asks whether they may read its metrics."),
+        (STORE, Cluster, "authentication.k8s.io", "tokenreviews", "create", "Scrapers prove who they are."),
+        (STORE, Cluster, "authorization.k8s.io", "subjectaccessreviews", "create", "Asks whether they may read its metrics."),
     ]
 };
 
@@ -87,6 +94,7 @@ pub fn rules(role: &str, scopes: &[Scope]) -> Vec<Value> {
         match (*resources, *verbs) {
             ("secrets", "update") => rule["resourceNames"] = json!([KEYS_SECRET]),
             ("customresourcedefinitions", _) => rule["resourceNames"] = json!([CLAIM_OWNER]),
+            ("validatingwebhookconfigurations", _) => rule["resourceNames"] = json!([FISSION_WEBHOOKS]),
             _ => {}
         }
         rule
@@ -133,9 +141,18 @@ fn aggregated(into: &str, rule: Value) -> Value {
     role
 }
 
+/// For an administrator to bind to a scraper.
+pub fn metrics_reader() -> Value {
+    role(
+        "ClusterRole",
+        &qualified("metrics-reader"),
+        vec![json!({"nonResourceURLs": [METRICS_PATH], "verbs": ["get"]})],
+    )
+}
+
 /// For an install that serves every namespace.
 pub fn all(namespace: &str) -> Vec<Value> {
-    let cluster_wide = [OPERATOR, ROUTER].into_iter().flat_map(|name| {
+    let cluster_wide = [OPERATOR, ROUTER, STORE].into_iter().flat_map(|name| {
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": qualified(name), "namespace": namespace}});
         let role = role("ClusterRole", &qualified(name), rules(name, &[Scope::Served, Scope::Cluster]));
         [account, role.clone(), binding(&role, name, Some(namespace))]
@@ -153,5 +170,5 @@ pub fn all(namespace: &str) -> Vec<Value> {
             ),
         ),
     ];
-    cluster_wide.chain(home(Some(namespace))).chain(people).collect()
+    cluster_wide.chain(home(Some(namespace))).chain(people).chain([metrics_reader()]).collect()
 }

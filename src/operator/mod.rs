@@ -47,7 +47,7 @@ use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::environment::forecast::Forecast;
-pub use self::keys::KEYS_SECRET;
+pub use self::{fission::WEBHOOKS as FISSION_WEBHOOKS, keys::KEYS_SECRET};
 use self::{
     hub::Hub,
     keys::Keys,

@@ -26,8 +26,10 @@ pub const SERVER_NAME: &str = "operator.fissile.internal";
 pub const OPERATOR_PORT: u16 = 8443;
 /// Where a peer finds `token` and `ca.crt`.
 pub const CREDENTIALS_DIR: &str = "/var/run/fissile";
-/// Health checks and `/metrics` of the operator and the router.
-pub const ADMIN_PORT: u16 = 8080;
+/// The roles' health checks.
+pub const HEALTH_PORT: u16 = 8080;
+/// Their `/metrics`, under TLS.
+pub const METRICS_PORT: u16 = 8444;
 
 /// The UID of a Kubernetes object.
 pub type Uid = Arc<str>;

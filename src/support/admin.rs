@@ -1,11 +1,17 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
+use std::sync::Arc;
+
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
 use prometheus::{Registry, TextEncoder, core::Collector, process_collector::ProcessCollector};
 use tokio::task::JoinHandle;
 
-use super::net::{Listener, Reply, reply, serve};
-use crate::protocol::ADMIN_PORT;
+use super::{
+    net::{Listener, Reply, reply, serve},
+    scrapers::{METRICS_PATH, Scrapers},
+    tls,
+};
+use crate::protocol::{HEALTH_PORT, METRICS_PORT};
 
 /// Adds a metric to the registry and hands it back.
 pub fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> prometheus::Result<M> {
@@ -20,17 +26,32 @@ pub fn start(
     refresh: impl Fn() + Clone + Send + 'static,
 ) -> anyhow::Result<JoinHandle<()>> {
     registry.register(Box::new(ProcessCollector::for_self()))?;
-    Ok(tokio::spawn(serve(Listener::bind(ADMIN_PORT, 256)?, move |request| {
-        std::future::ready(match request.uri().path() {
-            "/metrics" => {
-                refresh();
-                metrics(&registry)
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let acceptor = tls::acceptor((identity.cert.pem() + &identity.signing_key.serialize_pem()).as_bytes())?;
+    let secure = Listener::bind(METRICS_PORT, 64)?.with_tls(Arc::new(move || Ok(acceptor.clone())));
+    let scrapers = Arc::new(Scrapers::default());
+    let scrapes = serve(secure, move |request| {
+        let (scrapers, registry, refresh) = (scrapers.clone(), registry.clone(), refresh.clone());
+        async move {
+            if request.uri().path() != METRICS_PATH {
+                return reply(StatusCode::NOT_FOUND, "not found\n");
             }
+            if let Err((status, cause)) = scrapers.admit(request.headers()).await {
+                return reply(status, cause);
+            }
+            refresh();
+            metrics(&registry)
+        }
+    });
+    let probes = serve(Listener::bind(HEALTH_PORT, 256)?, move |request| {
+        std::future::ready(match request.uri().path() {
             "/readyz" if !ready() => reply(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
             "/healthz" | "/readyz" => reply(StatusCode::OK, "ok\n"),
+            METRICS_PATH => reply(StatusCode::NOT_FOUND, format!("use HTTPS and a token, on port {METRICS_PORT}\n")),
             _ => reply(StatusCode::NOT_FOUND, "not found\n"),
         })
-    })))
+    });
+    Ok(tokio::spawn(async { _ = tokio::join!(scrapes, probes) }))
 }
 
 fn metrics(registry: &Registry) -> Reply {

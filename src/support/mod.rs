@@ -9,6 +9,7 @@ pub mod net;
 pub mod obtain;
 pub mod pack;
 mod retry;
+pub mod scrapers;
 pub mod shares;
 pub mod shutdown;
 #[cfg(test)]

@@ -42,18 +42,26 @@ fn scrape_config() -> Value {
         expression.text("/key").to_owned()
     });
     let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", value.text(""))).chain(required).collect();
-    let port = monitor.text("/spec/podMetricsEndpoints/0/port");
+    let endpoint = &monitor["spec"]["podMetricsEndpoints"][0];
+    let port = endpoint.text("/port");
+    assert_has(&endpoint["authorization"]["credentials"], json!({"name": shipped("Secret").name(), "key": "token"}));
     let target = |pod: &Value| {
         let named = pod.list("/spec/containers/0/ports").iter().find(|found| found["name"] == port);
         let number = &named.expect("the pod lacks the PodMonitor's port")["containerPort"];
         // Those who have no prometheus-operator rely on these.
-        let annotations = json!({"prometheus.io/scrape": "true", "prometheus.io/port": number.to_string()});
+        let annotations = json!({"prometheus.io/scrape": "true", "prometheus.io/scheme": endpoint["scheme"], "prometheus.io/port": number.to_string()});
         assert_has(&pod["metadata"]["annotations"], annotations);
         let address = SocketAddr::new(pod.text("/status/podIP").parse().unwrap(), number.to_string().parse().unwrap());
         json!({"targets": [address.to_string()], "labels": {"pod": pod.name()}})
     };
     let pods = kubectl_json(monitor.text("/metadata/namespace"), &["get", "pods", "--selector", &selector.join(",")]);
-    json!({"job_name": "any", "static_configs": pods.list("/items").iter().map(target).collect::<Vec<_>>()})
+    json!({
+        "job_name": "any",
+        "scheme": endpoint["scheme"],
+        "tls_config": {"insecure_skip_verify": endpoint["tlsConfig"]["insecureSkipVerify"]},
+        "authorization": {"credentials": *replicas::SCRAPER},
+        "static_configs": pods.list("/items").iter().map(target).collect::<Vec<_>>(),
+    })
 }
 
 /// Listens on the loopback of the cluster's network, until dropped.

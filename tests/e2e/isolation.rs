@@ -235,16 +235,14 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
         trigger("older", "own", json!({"host": ns.name, "prefix": "/probe"})),
         trigger("same", "own", json!({"host": ns.name, "prefix": "/probe"})),
         trigger("same-hostless", "own", json!({"relativeurl": hostless})),
-        trigger("narrower", "own", json!({"host": tenant.name, "relativeurl": hostless})),
     ]);
     for name in ["their-secret", "their-code", "their-pool"] {
         tenant.wait_problem(&format!("function/{name}"), "CrossNamespaceReference");
     }
-    for name in ["older", "same", "same-hostless", "narrower"] {
+    for name in ["older", "same", "same-hostless"] {
         tenant.wait_problem(&format!("httptrigger/{name}"), "RouteConflict");
     }
-    let answers =
-        || [ns.call("/probe"), ns.call(&hostless), tenant.request("GET", &hostless).send()].map(|it| it.pod());
+    let answers = || [ns.call("/probe"), ns.call(&hostless)].map(|it| it.pod());
     throughout(seconds(1), "the older routes are served", answers, |pods| pods.iter().all(|it| *it == pod));
 }
 

@@ -2,9 +2,12 @@
 
 use std::net::SocketAddr;
 
-use crate::harness::*;
+use crate::{
+    harness::*,
+    replicas::{SCRAPER, metrics, scrape},
+};
 
-/// GET on the admin port of each of the role's pods.
+/// GET on the health port of each of the role's pods.
 fn admin(role: &str, path: &str) -> Vec<Reply> {
     let address = |pod: &Value| SocketAddr::new(pod.text("/status/podIP").parse().unwrap(), 8080);
     let pods = role_pods(role);
@@ -19,7 +22,8 @@ fn admin(role: &str, path: &str) -> Vec<Reply> {
 
 /// The sum, over the role's pods, of the samples that have these labels.
 fn metric(role: &str, name: &str, labels: &[(&str, &str)]) -> f64 {
-    let text: String = admin(role, "/metrics").iter().map(Reply::text).collect();
+    let pods = role_pods(role);
+    let text: String = pods.iter().filter(|pod| !pod.is_terminating()).map(|pod| metrics(pod).unwrap()).collect();
     let samples = text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once("} "));
     let has = |found: &str, (label, value)| found.split(',').any(|pair| pair == format!("{label}=\"{value}\""));
     let matching = samples.filter(|(found, _)| labels.iter().all(|label| has(found, *label)));
@@ -84,6 +88,43 @@ fn both_roles_are_healthy_and_count_calls_and_cold_starts() {
     };
     until("the calls are counted", || (calls("200"), calls("500")), |counts| *counts == (3.0, 1.0));
     assert_eq!(metric("operator", "fission_function_cold_starts_total", &function), 1.0);
+}
+
+#[test]
+fn metrics_go_only_to_a_token_that_may_read_them() {
+    let ns = Namespace::new("scrape");
+    ns.kubectl(&["create", "serviceaccount", "tenant"]);
+    let tenant = ns.kubectl(&["create", "token", "tenant"]);
+    for role in ["operator", "router", "store"] {
+        let pod = role_pods(role).into_iter().find(|pod| !pod.is_terminating()).unwrap();
+        let answers = ["", "forged", tenant.trim(), &SCRAPER].map(|token| scrape(&pod, token));
+        assert_eq!(answers.each_ref().map(|(status, _)| *status), [401, 401, 403, 200], "{role}");
+        assert_eq!(answers.map(|(_, text)| text.contains("process_cpu")), [false, false, false, true], "{role}");
+        assert!(admin(role, "/metrics").iter().all(|reply| reply.status == 404), "{role}");
+    }
+}
+
+#[test]
+fn while_fission_is_installed_the_operator_does_nothing_and_warm_calls_go_on() {
+    let ns = Namespace::exclusive("beside");
+    ns.deploy(&[python(1), function("warm", json!({}))]);
+    let warm = ns.call("/warm").pod();
+    // Its owner takes it along if this test fails.
+    let namespace = kubectl_json(SYSTEM, &["get", &format!("namespace/{}", ns.name)]);
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": ns.name, "uid": namespace["metadata"]["uid"]});
+    ns.apply(&[json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "fission-validating-webhooks", "ownerReferences": [owner]},
+    })]);
+    let logs = || kubectl(SYSTEM, &["logs", "--selector=fissile.io/role=operator", "--tail=3", "--ignore-errors"]);
+    until("both operators say why they wait", logs, |logs| logs.matches("Fission is installed here").count() == 2);
+    ns.apply(&[function("later", json!({}))]);
+    throughout(seconds(3), "nothing acts", || ns.get("function/later"), |later| later["status"].is_null());
+    assert_eq!(ns.call("/warm").pod(), warm);
+
+    ns.kubectl(&["delete", "validatingwebhookconfiguration/fission-validating-webhooks"]);
+    ns.wait_ready("function/later");
+    wait_until_settled("operator");
 }
 
 #[test]

@@ -2,12 +2,19 @@
 
 use std::net::{SocketAddr, TcpStream};
 
-use crate::{harness::*, replicas::address};
+use crate::{
+    harness::*,
+    replicas::{address, https},
+};
 
 const READER: &str = "import os\ndef main():\n    return str(os.path.getsize(os.path.dirname(__file__) + '/data'))\n";
 
-fn store() -> SocketAddr {
-    SocketAddr::new(kubectl_json(SYSTEM, &["get", "service/store"]).text("/spec/clusterIP").parse().unwrap(), 80)
+/// The status of a call to the store's Service, whose certificate must be from the operator's CA.
+fn ask_store(method: &str, query: &str) -> u16 {
+    let ca = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&ca, kubectl_json(SYSTEM, &["get", "configmap/fissile-ca"]).text("/data/ca.crt")).unwrap();
+    let url = format!("https://store.{SYSTEM}.svc/v1/archive?{query}");
+    https(&url, &["--request", method, "--cacert", ca.path().to_str().unwrap()]).0
 }
 
 #[test]
@@ -29,15 +36,14 @@ fn an_editor_uploads_to_its_own_namespace_and_nobody_else_can_read_or_write_ther
     for (method, query) in
         [("GET", format!("id={id}")), ("GET", String::new()), ("DELETE", format!("id={id}")), ("POST", String::new())]
     {
-        assert_eq!(Call::new(method, store(), &format!("/v1/archive?{query}")).send().status, 403, "{method} {query}");
+        assert_eq!(ask_store(method, &query), 403, "{method} {query}");
     }
+    let plain = format!("http://{}/healthz", address(&role_pods("store")[0], 8001));
+    assert_eq!(https(&plain, &[]).0, 0, "the store answers in the clear");
     ns.kubectl(&["annotate", "package/large", &format!("fissile.io/upload={sha256}")]);
     let package = ns.wait("package/large", "has a grant", |found| found["status"]["upload"].is_object());
-    let with_grant = |method, id: &str| {
-        Call::new(method, store(), &format!("/v1/archive?id={id}&grant={}", package.text("/status/upload/grant")))
-            .send()
-            .status
-    };
+    let with_grant =
+        |method, id: &str| ask_store(method, &format!("id={id}&grant={}", package.text("/status/upload/grant")));
     assert_eq!(
         [with_grant("GET", &id), with_grant("PUT", &format!("{sha256}.{neighbour}")), with_grant("PUT", &id)],
         [403, 403, 400]

@@ -1,6 +1,6 @@
 //! The operators and routers one by one, and signals for the local cluster's containers.
 
-use std::{fs, net::SocketAddr, process::Command};
+use std::{fs, net::SocketAddr, process::Command, sync::LazyLock};
 
 use super::*;
 
@@ -48,9 +48,34 @@ pub fn reset_peak_memory(pod: &Value) -> u64 {
     peak_memory(pod)
 }
 
+/// The token of the scraper in `config/monitoring`, which this installs.
+pub static SCRAPER: LazyLock<String> = LazyLock::new(|| {
+    let mut objects = documents(&kubectl(SYSTEM, &["kustomize", &format!("{ROOT}/config/monitoring")]));
+    objects.retain(|object| object.name() == "fissile-scraper");
+    try_kubectl(SYSTEM, &["apply", "--filename=-"], &objects.iter().map(Value::to_string).collect::<String>()).unwrap();
+    let token =
+        || kubectl(SYSTEM, &["get", "secret/fissile-scraper", "--template={{or .data.token `` | base64decode}}"]);
+    until("the scraper has a token", token, |token| !token.is_empty())
+});
+
+/// The status and body of an HTTPS call, with curl's options. The status is 0 if there was no answer.
+pub fn https(url: &str, options: &[&str]) -> (u16, String) {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--max-time", "10", "--write-out", "\n%{http_code}"]).args(options).arg(url);
+    let output = String::from_utf8_lossy(&curl.output().unwrap().stdout).into_owned();
+    let (body, status) = output.rsplit_once('\n').unwrap();
+    (status.parse().unwrap(), body.to_owned())
+}
+
+pub fn scrape(pod: &Value, token: &str) -> (u16, String) {
+    let header = format!("authorization: Bearer {token}");
+    https(&format!("https://{}/metrics", address(pod, 8444)), &["--insecure", "--header", &header])
+}
+
 /// None if the pod does not answer.
-fn metrics(pod: &Value) -> Option<String> {
-    client().get(format!("http://{}/metrics", address(pod, 8080))).call().ok()?.body_mut().read_to_string().ok()
+pub fn metrics(pod: &Value) -> Option<String> {
+    let (status, text) = scrape(pod, &SCRAPER);
+    (status == 200).then_some(text)
 }
 
 /// The sum of the pod's samples that have this name, and `label` among their labels. None if it does not answer.

@@ -14,6 +14,7 @@ use crate::{
         OPERATOR, ROUTER,
         platform::builders::{qualified, role_labels},
     },
+    protocol::store::STORE,
     support::yaml,
 };
 
@@ -121,7 +122,7 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
             "install": {"strategy": "deployment", "spec": {
                 "deployments": [{"name": OPERATOR, "label": role_labels(OPERATOR), "spec": install.operator_spec()}],
                 "permissions": [granted(OPERATOR, Scope::Served), granted(ROUTER, Scope::Served)],
-                "clusterPermissions": [granted(OPERATOR, Scope::Cluster), granted(ROUTER, Scope::Cluster)],
+                "clusterPermissions": ([OPERATOR, ROUTER, STORE].map(|role| granted(role, Scope::Cluster))),
             }},
         },
     });

@@ -63,6 +63,7 @@ pub fn files(install: &Install, release: &Release) -> anyhow::Result<Vec<File>> 
         ("rolebinding", binding),
         ("upload.role", upload),
         ("upload.rolebinding", everyone),
+        ("metrics-reader.clusterrole", rbac::metrics_reader()),
     ];
     let manifests = manifests.map(|(kind, object)| (format!("{PACKAGE}.{kind}.yaml"), object));
     for (name, object) in manifests.into_iter().chain(crds.into_iter().map(|crd| (crds::file_name(&crd), crd))) {

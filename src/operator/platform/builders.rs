@@ -1,5 +1,7 @@
 //! Fissile's own objects.
 
+use std::path::Path;
+
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
@@ -8,6 +10,7 @@ use crate::{
     operator::{
         OPERATOR, ROUTER,
         action::owned_metadata,
+        keys::{KEYS_SECRET, ROUTERS_KEY},
         pod::{
             merge::merge,
             template::{credentials_mount, credentials_volume, field_variable, operator_argument},
@@ -15,7 +18,8 @@ use crate::{
         world::Settings,
     },
     protocol::{
-        ADMIN_PORT, OPERATOR_PORT,
+        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT,
+        call::ROUTERS_KEY_FILE,
         router::{DIRECT_PORT, PUBLIC_PORT},
         store::{GRANTED_PORT, STORE},
     },
@@ -47,8 +51,8 @@ fn main_port(role: &str) -> u16 {
 
 /// The DeploymentSpec that the roles have in common.
 pub fn deployment_spec(role: &str, image: &str) -> Value {
-    let probe = |path, period| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": 6});
-    let annotations = json!({"prometheus.io/scrape": "true", "prometheus.io/port": ADMIN_PORT.to_string()});
+    let probe = |path, period| json!({"httpGet": {"path": path, "port": "health"}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": 6});
+    let annotations = json!({"prometheus.io/scrape": "true", "prometheus.io/scheme": "https", "prometheus.io/port": METRICS_PORT.to_string()});
     json!({
         "selector": selector(role),
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
@@ -65,7 +69,11 @@ pub fn deployment_spec(role: &str, image: &str) -> Value {
                 "image": image,
                 "imagePullPolicy": "IfNotPresent",
                 "args": [role],
-                "ports": [{"name": "main", "containerPort": main_port(role)}, {"name": "metrics", "containerPort": ADMIN_PORT}],
+                "ports": [
+                    {"name": "main", "containerPort": main_port(role)},
+                    {"name": "health", "containerPort": HEALTH_PORT},
+                    {"name": "metrics", "containerPort": METRICS_PORT},
+                ],
                 "readinessProbe": probe("/readyz", 1),
                 "livenessProbe": probe("/healthz", 10),
                 "resources": {"requests": {"cpu": "250m", "memory": "64Mi"}},
@@ -98,6 +106,10 @@ impl Builder<'_> {
 
     pub fn router(&self) -> Value {
         let (router, mut spec) = (&self.spec.router, deployment_spec(ROUTER, &self.settings.image));
+        // Without it a router waits for the operator to send the same key.
+        let key =
+            json!({"secretName": KEYS_SECRET, "optional": true, "items": [{"key": ROUTERS_KEY, "path": ROUTERS_KEY}]});
+        let key_folder = Path::new(ROUTERS_KEY_FILE).parent();
         merge(
             &mut spec,
             &json!({"replicas": router.count(), "template": {
@@ -108,7 +120,7 @@ impl Builder<'_> {
                     "imagePullSecrets": self.pull_secrets(),
                     "nodeSelector": router.node_selector,
                     "tolerations": router.tolerations,
-                    "volumes": [credentials_volume(CA_CONFIG_MAP)],
+                    "volumes": [credentials_volume(CA_CONFIG_MAP), {"name": "key", "secret": key}],
                     "containers": [{
                         "name": ROUTER,
                         "args": self.router_arguments(),
@@ -117,7 +129,7 @@ impl Builder<'_> {
                             // The kubelet rounds it up to whole cores.
                             {"name": "CPU_REQUEST", "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}},
                         ],
-                        "volumeMounts": [credentials_mount()],
+                        "volumeMounts": [credentials_mount(), {"name": "key", "mountPath": key_folder, "readOnly": true}],
                         "resources": router.resources.requirements(),
                     }],
                 },
@@ -176,13 +188,13 @@ impl Builder<'_> {
         json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
     }
 
-    /// Anyone may call a router or the store, and scrape metrics; only Fissile's own pods may reach the operator.
+    /// Anyone may call a router or the store, and ask for metrics; only Fissile's own pods may reach the operator.
     pub fn network_policy(&self, role: &str) -> Value {
         let mut main = json!({"ports": [{"port": main_port(role)}]});
         if role == OPERATOR {
             main["from"] = json!([{"namespaceSelector": {}, "podSelector": {"matchLabels": {labels::MANAGED_BY: labels::FISSILE}}}]);
         }
-        let spec = json!({"podSelector": selector(role), "policyTypes": ["Ingress"], "ingress": [main, {"ports": [{"port": ADMIN_PORT}]}]});
+        let spec = json!({"podSelector": selector(role), "policyTypes": ["Ingress"], "ingress": [main, {"ports": [{"port": HEALTH_PORT}, {"port": METRICS_PORT}]}]});
         json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
     }
 }
