@@ -197,12 +197,16 @@ spec:
                     description: Run no store. Source packages and uploads then do not work; what is stored stays.
                     type: boolean
                   graceSeconds:
-                    description: Seconds for which an archive that nothing refers to is kept. Default 3600.
+                    description: Seconds for which an archive that nothing refers to is kept, while there is room. Default 30 days.
                     format: int32
                     maximum: 2147483647
                     minimum: 10.0
                     nullable: true
                     type: integer
+                  namespaceQuota:
+                    description: 'The most that one namespace''s archives may take. Default: half of `size`; with S3, 100Gi.'
+                    pattern: ^([1-9][0-9]*[KMGT]i?)?$
+                    type: string
                   nodeSelector:
                     additionalProperties:
                       type: string

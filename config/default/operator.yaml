@@ -20,7 +20,8 @@ spec:
   template:
     metadata:
       annotations:
-        prometheus.io/port: '8080'
+        prometheus.io/port: '8444'
+        prometheus.io/scheme: https
         prometheus.io/scrape: 'true'
       labels:
         app.kubernetes.io/name: fissile
@@ -48,7 +49,7 @@ spec:
           failureThreshold: 6
           httpGet:
             path: /healthz
-            port: metrics
+            port: health
           periodSeconds: 10
           timeoutSeconds: 5
         name: operator
@@ -56,12 +57,14 @@ spec:
         - containerPort: 8443
           name: main
         - containerPort: 8080
+          name: health
+        - containerPort: 8444
           name: metrics
         readinessProbe:
           failureThreshold: 6
           httpGet:
             path: /readyz
-            port: metrics
+            port: health
           periodSeconds: 1
           timeoutSeconds: 5
         resources:

@@ -210,6 +210,13 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
   - pods
   verbs:
   - list
@@ -258,6 +265,20 @@ rules:
   - tokenreviews
   verbs:
   - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - fission-validating-webhooks
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - get
 - apiGroups:
   - fission.io
   resources:
@@ -311,6 +332,18 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -323,6 +356,43 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: fissile-router
+  namespace: fissile-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fissile-store
+  namespace: fissile-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fissile-store
+rules:
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fissile-store
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fissile-store
+subjects:
+- kind: ServiceAccount
+  name: fissile-store
   namespace: fissile-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -405,7 +475,7 @@ rules:
 - apiGroups:
   - ''
   resourceNames:
-  - store:http
+  - https:store:https
   resources:
   - services/proxy
   verbs:
@@ -482,3 +552,13 @@ rules:
   - patch
   - delete
   - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fissile-metrics-reader
+rules:
+- nonResourceURLs:
+  - /metrics
+  verbs:
+  - get

@@ -193,7 +193,7 @@ spec:
         path: poolsize
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:podCount
-      - description: CPU and memory of the runtime container.
+      - description: CPU, memory and disk of the runtime container. `status.defaultLimits` holds where no limit is set.
         displayName: Resources
         path: resources
         x-descriptors:
@@ -241,7 +241,7 @@ spec:
         path: phase
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.phase
-      - description: Ready, FieldsSupported and, with a Deployment, Scalable.
+      - description: Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
         displayName: Conditions
         path: conditions
         x-descriptors:
@@ -493,6 +493,20 @@ spec:
           verbs:
           - create
         - apiGroups:
+          - authorization.k8s.io
+          resources:
+          - subjectaccessreviews
+          verbs:
+          - create
+        - apiGroups:
+          - admissionregistration.k8s.io
+          resourceNames:
+          - fission-validating-webhooks
+          resources:
+          - validatingwebhookconfigurations
+          verbs:
+          - get
+        - apiGroups:
           - fission.io
           resources:
           - platforms
@@ -514,7 +528,33 @@ spec:
           verbs:
           - list
           - watch
+        - apiGroups:
+          - authentication.k8s.io
+          resources:
+          - tokenreviews
+          verbs:
+          - create
+        - apiGroups:
+          - authorization.k8s.io
+          resources:
+          - subjectaccessreviews
+          verbs:
+          - create
         serviceAccountName: fissile-router
+      - rules:
+        - apiGroups:
+          - authentication.k8s.io
+          resources:
+          - tokenreviews
+          verbs:
+          - create
+        - apiGroups:
+          - authorization.k8s.io
+          resources:
+          - subjectaccessreviews
+          verbs:
+          - create
+        serviceAccountName: fissile-store
       deployments:
       - label:
           app.kubernetes.io/name: fissile
@@ -533,7 +573,8 @@ spec:
           template:
             metadata:
               annotations:
-                prometheus.io/port: '8080'
+                prometheus.io/port: '8444'
+                prometheus.io/scheme: https
                 prometheus.io/scrape: 'true'
               labels:
                 app.kubernetes.io/name: fissile
@@ -561,7 +602,7 @@ spec:
                   failureThreshold: 6
                   httpGet:
                     path: /healthz
-                    port: metrics
+                    port: health
                   periodSeconds: 10
                   timeoutSeconds: 5
                 name: operator
@@ -569,12 +610,14 @@ spec:
                 - containerPort: 8443
                   name: main
                 - containerPort: 8080
+                  name: health
+                - containerPort: 8444
                   name: metrics
                 readinessProbe:
                   failureThreshold: 6
                   httpGet:
                     path: /readyz
-                    port: metrics
+                    port: health
                   periodSeconds: 1
                   timeoutSeconds: 5
                 resources:
@@ -799,6 +842,13 @@ spec:
           - ''
           resources:
           - serviceaccounts
+          verbs:
+          - list
+          - watch
+        - apiGroups:
+          - ''
+          resources:
+          - limitranges
           verbs:
           - list
           - watch

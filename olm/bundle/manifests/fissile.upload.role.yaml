@@ -7,7 +7,7 @@ rules:
 - apiGroups:
   - ''
   resourceNames:
-  - store:http
+  - https:store:https
   resources:
   - services/proxy
   verbs:

@@ -58,7 +58,7 @@ spec:
                         - hybrid
                         type: string
                       MaxScale:
-                        description: 'With a Deployment: the most pods. 0 or absent means MinScale, and at least 1.'
+                        description: 'With a Deployment: the most pods. 0 or absent means MinScale, and at least 1; for hybrid, `concurrency`.'
                         format: int32
                         maximum: 2147483647
                         minimum: 0.0
@@ -164,7 +164,7 @@ spec:
                 maxLength: 262144
                 type: string
               concurrency:
-                description: 'On the pool: the most pods at once. 0 or absent means 500.'
+                description: 'For poolmgr and hybrid: the most pods at once. 0 or absent means 500.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
@@ -604,7 +604,7 @@ spec:
                 - target
                 type: object
               requestsPerPod:
-                description: 'On the pool: the most calls on one pod at once. 0 or absent means 1.'
+                description: 'For poolmgr and hybrid: the most calls on one pod at once. 0 or absent means 1.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
@@ -821,7 +821,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, FieldsSupported and, with a Deployment, Scalable.
+                description: Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

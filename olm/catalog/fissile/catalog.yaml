@@ -281,7 +281,7 @@ properties:
           path: poolsize
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:podCount
-        - description: CPU and memory of the runtime container.
+        - description: CPU, memory and disk of the runtime container. `status.defaultLimits` holds where no limit is set.
           displayName: Resources
           path: resources
           x-descriptors:
@@ -329,7 +329,7 @@ properties:
           path: phase
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.phase
-        - description: Ready, FieldsSupported and, with a Deployment, Scalable.
+        - description: Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
           displayName: Conditions
           path: conditions
           x-descriptors:
