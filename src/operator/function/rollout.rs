@@ -127,7 +127,7 @@ impl Rollout<'_> {
         let mut outlook = match resolved {
             Resolved::Pooled(pooled) => pooled::run(step, &function, pooled, trial, view, record, now),
             Resolved::Dedicated(dedicated) => {
-                let first = u32::from(trial.verify && view.load_failure.is_none());
+                let first = u32::from(trial.verify && !self.has_failed(&dedicated.revision));
                 deployed::run(step, &function, dedicated, first, view, world, now)?
             }
             Resolved::Hybrid(pooled, dedicated) => hybrid::run(step, &function, (pooled, dedicated), trial, self),
@@ -143,6 +143,12 @@ impl Rollout<'_> {
             || self.is_served(revision)
             || self.last_good.is_some_and(|last| last.revision == revision)
             || self.function.status.as_ref().is_some_and(|status| status.loaded_revision == revision)
+    }
+
+    /// Whether the revision does not load, and the record has its pod's log, so that the pod may go.
+    fn has_failed(&self, revision: &str) -> bool {
+        let mut failures = self.record.iter().flat_map(|record| &record.status).flat_map(|status| &status.failures);
+        self.view.load_failure.is_some() && failures.any(|failure| failure.revision == revision)
     }
 
     fn is_served(&self, revision: &str) -> bool {
@@ -179,10 +185,7 @@ impl Rollout<'_> {
         let goes_back = if record.spec.revision == fallback.revision() {
             !step.elapsed(self.view.planned_since, ROLLED_BACK, self.now)
         } else {
-            let mut failures = record.status.iter().flat_map(|status| &status.failures);
-            self.view.load_failure.is_some()
-                && !self.is_served(fallback.revision())
-                && failures.any(|failure| failure.revision == newest.revision())
+            self.has_failed(newest.revision()) && !self.is_served(fallback.revision())
         };
         condition(&status.conditions, READY).filter(|_| goes_back).map(|it| Problem::new(&it.reason, &it.message))
     }
