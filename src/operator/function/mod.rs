@@ -10,6 +10,8 @@ mod resolve;
 mod revocation;
 mod rollout;
 mod status;
+#[cfg(test)]
+mod tests;
 mod variables;
 mod workload;
 
