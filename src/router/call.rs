@@ -1,28 +1,28 @@
 //! One call, from a slot to the head of its answer. A request that was not sent is tried on another pod; one that
 //! may have reached user code never is.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, header::HOST};
 use hyper::{body::Incoming, client::conn::TrySendError};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
+    abandoned,
     backend::{Backend, Settings, Slot},
+    capacity::{Admission, STALL},
     failure::Failure,
     gate::Pod,
-    relay::Answered,
+    headers::CALLERS_HOST,
     upload::{Progress, Stage, Upload},
-    upstream::DialError,
+    upstream::{Connection, DialError, Upstream},
 };
 use crate::protocol::router::Rejection;
 
 /// Pool pods that one call may give up on, so that a broken network does not burn through the pool.
 const MAX_REJECTIONS: u32 = 8;
 const DOUBT: Duration = Duration::from_millis(250);
-/// How long past its deadline a handler may come back and keep its pod.
-const GRACE: Duration = Duration::from_secs(1);
 /// How much later than the home router's deadlines those of the router that passed the call on are.
 const PEER_SLACK: Duration = Duration::from_secs(5);
 
@@ -73,43 +73,64 @@ impl Clock {
     }
 }
 
+/// What a call holds once it has been sent.
+pub struct Held {
+    pub pod: Arc<Upstream>,
+    /// `None` if it was sent to another router, which holds the slot.
+    pub slot: Option<Slot>,
+    pub connection: Connection,
+    pub upload: Progress,
+    pub admission: Arc<Admission>,
+}
+
+/// A call whose answer has begun.
+pub struct Answered {
+    pub response: Response<Incoming>,
+    pub held: Held,
+    pub clock: Clock,
+}
+
 pub async fn send(
     backend: &Arc<Backend>,
     settings: &Settings,
+    admission: &Arc<Admission>,
     mut request: Request<Upload>,
 ) -> Result<Answered, Failure> {
     let (arrived, upload, mut rejections) = (Instant::now(), request.body().progress.clone(), 0);
     let callers_host = request.headers().get(HOST).filter(|host| !host.is_empty()).cloned();
     loop {
-        let slot = backend.acquire(settings, arrived).await?;
+        let slot = tokio::select! {
+            biased;
+            slot = backend.acquire(settings, arrived) => slot?,
+            Err(_) = request.body_mut().read_ahead(admission) => return Err(blame(&upload, Failure::BrokenBody)),
+        };
         match slot.pod.connection(settings).await {
             Ok(mut connection) => {
                 // A mesh finds a Service by the Host header.
                 let host = callers_host.as_ref().filter(|_| !slot.pod.is_service());
                 request.headers_mut().insert(HOST, host.unwrap_or(&slot.pod.host).clone());
+                if let Some(displaced) = callers_host.as_ref().filter(|_| slot.pod.is_service()) {
+                    request.headers_mut().insert(CALLERS_HOST, displaced.clone());
+                }
                 let clock = Clock::start(settings);
                 let answer = connection.sender.try_send_request(request).boxed();
-                let mut pending = Pending { call: Some((answer, slot)), upload: upload.clone(), clock };
+                let pod = slot.pod.clone();
+                let held =
+                    Held { pod, slot: Some(slot), connection, upload: upload.clone(), admission: admission.clone() };
+                let mut pending = Pending { call: Some((answer, held)), clock };
                 match pending.answer().await {
-                    Ok((Ok(mut response), slot)) => {
-                        slot.pod.take_cold_start(arrived).map(|cold| response.extensions_mut().insert(cold));
-                        return Ok(Answered {
-                            response,
-                            pod: slot.pod.clone(),
-                            slot: Some(slot),
-                            connection,
-                            upload,
-                            clock,
-                        });
+                    Ok((Ok(mut response), held)) => {
+                        held.pod.take_cold_start(arrived).map(|cold| response.extensions_mut().insert(cold));
+                        return Ok(Answered { response, held, clock });
                     }
-                    Ok((Err(mut error), slot)) => {
+                    Ok((Err(mut error), held)) => {
                         if error.message().is_none() && blame(&upload, Failure::PodClosed) == Failure::PodClosed {
-                            slot.pod.note_hang_up();
+                            held.pod.note_hang_up();
                         }
                         request = error.take_message().ok_or_else(|| blame(&upload, Failure::PodClosed))?
                     }
-                    Err(_) if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
-                    Err(late) => return Err(late),
+                    Err(Failure::Timeout(..)) if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
+                    Err(failure) => return Err(failure),
                 }
             }
             Err(DialError::Gone) if slot.pod.is_pooled() => {
@@ -141,50 +162,45 @@ pub fn blame(upload: &Progress, otherwise: Failure) -> Failure {
 
 type Outcome = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
 
-/// A request that a pod is working on. If the caller hangs up or the deadline passes, the handler is still running,
-/// so its slot stays taken until it comes back; if it does not, the pod is replaced.
+/// A request that a pod is working on. Dropped before the answer, it leaves the handler to [`abandoned`].
 struct Pending {
-    call: Option<(BoxFuture<'static, Outcome>, Slot)>,
-    upload: Progress,
+    call: Option<(BoxFuture<'static, Outcome>, Held)>,
     clock: Clock,
 }
 
 impl Pending {
-    async fn answer(&mut self) -> Result<(Outcome, Slot), Failure> {
-        loop {
-            let (deadline, late) = self.clock.deadline_for(&self.upload);
-            let Some((answer, _)) = self.call.as_mut().filter(|_| Instant::now() < deadline) else { return Err(late) };
-            if let Ok(outcome) = timeout_at(deadline, answer).await {
-                return self.call.take().map(|(_, slot)| (outcome, slot)).ok_or(late);
+    async fn answer(&mut self) -> Result<(Outcome, Held), Failure> {
+        let mut stall = None;
+        while let Some((answer, held)) = &mut self.call {
+            let (deadline, late) = self.clock.deadline_for(&held.upload);
+            if Instant::now() >= deadline {
+                return Err(late);
+            }
+            let is_sent = held.upload.stage() == Stage::Done;
+            let look_again = if is_sent && stall.is_none() { deadline } else { deadline.min(Instant::now() + STALL) };
+            if let Ok(outcome) = timeout_at(look_again, answer).await {
+                return self.call.take().map(|(_, held)| (outcome, held)).ok_or(late);
+            }
+            if !held.upload.has_stalled() {
+                stall = None;
+            } else if stall.is_none() {
+                stall = held.admission.stall();
+                if stall.is_none() {
+                    held.connection.socket.close();
+                    self.call = None;
+                }
             }
         }
+        Err(Failure::UnreadBody)
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
         // A caller that stalls its own upload must not cost the function a pod.
-        if let Some((answer, slot)) = self.call.take().filter(|_| self.upload.stage() != Stage::Receiving) {
-            watch_abandoned(answer.map(drop), slot, self.clock.deadline_for(&self.upload).0);
+        if let Some((answer, held)) = self.call.take().filter(|(_, held)| held.upload.stage() != Stage::Receiving) {
+            let deadline = self.clock.deadline_for(&held.upload).0;
+            abandoned::before_the_answer(answer.map(Result::ok), held, deadline);
         }
     }
-}
-
-/// Keeps the slot until the handler gives a `sign_of_life`. Past the deadline its pod takes no new call, and past
-/// the grace it is given up.
-pub fn watch_abandoned(sign_of_life: impl Future<Output = ()> + Send + 'static, slot: Slot, deadline: Instant) {
-    // There is no telling which pod is behind a Service.
-    if slot.pod.is_service() {
-        return;
-    }
-    let pause = (Instant::now() >= deadline).then(|| slot.pause());
-    tokio::spawn(async move {
-        let mut sign_of_life = pin!(sign_of_life);
-        if timeout_at(deadline, &mut sign_of_life).await.is_err() {
-            let _pause = pause.unwrap_or_else(|| slot.pause());
-            if timeout(GRACE, sign_of_life).await.is_err() {
-                slot.reject(Rejection::Unresponsive);
-            }
-        }
-    });
 }

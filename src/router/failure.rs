@@ -10,6 +10,9 @@ use serde_json::json;
 
 use super::{headers::COMPONENT, relay::Reply};
 
+/// What proxies record of a call whose caller left. It is never sent.
+const CLIENT_CLOSED: u16 = 499;
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
     #[error("no HTTPTrigger matches this host and path")]
@@ -54,6 +57,12 @@ pub enum Failure {
     RouterLost,
     #[error("the router has all the connections that it takes; retry, or raise the Platform's limits.connections")]
     RouterFull,
+    #[error("the function's namespace has its share of the router's connections; retry, or add routers")]
+    ShareUsed,
+    #[error("the function stopped reading the request body, as too many of its namespace's have; it may have run")]
+    UnreadBody,
+    #[error("the caller left before the answer began")]
+    CallerLeft,
     #[error("the function did not answer within {0} ({secs} s)", secs = .1.as_secs())]
     Timeout(&'static str, Duration),
 }
@@ -78,7 +87,11 @@ impl Failure {
             Self::NoOperator => (Code::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
             Self::Unreachable => (Code::BAD_GATEWAY, "router", "dial_error"),
             Self::RouterLost => (Code::BAD_GATEWAY, "router", "router_lost"),
-            Self::RouterFull => (Code::SERVICE_UNAVAILABLE, "router", "router_full"),
+            Self::RouterFull | Self::ShareUsed => (Code::SERVICE_UNAVAILABLE, "router", "router_full"),
+            Self::UnreadBody => (Code::BAD_GATEWAY, "function", "function_error"),
+            Self::CallerLeft => {
+                (Code::from_u16(CLIENT_CLOSED).unwrap_or(Code::BAD_REQUEST), "router", "client_disconnect")
+            }
             Self::PodClosed => (Code::BAD_GATEWAY, "function", "function_error"),
             Self::Timeout(field, _) => {
                 let reason = match *field {
@@ -94,14 +107,14 @@ impl Failure {
     /// Whose fault it is, for metrics and logs.
     pub fn source(&self) -> &'static str {
         match self {
-            Self::LoadFailed(_) | Self::PodClosed | Self::Timeout(..) => "function",
+            Self::LoadFailed(_) | Self::PodClosed | Self::UnreadBody | Self::Timeout(..) => "function",
             Self::Unavailable(_)
             | Self::NoPod(_)
             | Self::NoOperator
             | Self::Unreachable
             | Self::RouterLost
             | Self::NoKeys => "platform",
-            Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull => "capacity",
+            Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull | Self::ShareUsed => "capacity",
             Self::NoRoute
             | Self::NoFunction
             | Self::WrongMethod(_)
@@ -111,6 +124,7 @@ impl Failure {
             | Self::ForeignOrigin
             | Self::BodyTooLarge
             | Self::SlowBody
+            | Self::CallerLeft
             | Self::BrokenBody => "caller",
         }
     }

@@ -1,13 +1,10 @@
 //! One request: from its route to a call on the function, and the answer or the platform's error.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
+    HeaderMap, HeaderValue, Method, Request, Response, Uri, Version,
     header::{CONTENT_LENGTH, HOST, ORIGIN, TRANSFER_ENCODING},
 };
 use hyper::{
@@ -17,14 +14,16 @@ use hyper::{
 
 use super::{
     Router,
+    account::{Account, Course},
     backend::{Backend, Settings},
-    call, cors, direct,
+    call,
+    capacity::{Admission, Tenancy},
+    cors, direct,
     failure::Failure,
     headers::{self, REQUEST_ID},
     peers::{Caller, DRAWN, Forwarded, PROOF},
     relay::{self, Reply},
     reserved,
-    split::Share,
     table::{Miss, Route},
     upload::Upload,
 };
@@ -45,14 +44,12 @@ struct Arrival {
     decoded_path: RequestPath,
 }
 
-/// A route, and the function that has been drawn from it.
-#[derive(Clone, Copy)]
-struct Course<'a> {
-    route: &'a Route,
-    share: &'a Share,
-}
-
-pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Caller) -> Response<Reply> {
+pub async fn handle(
+    router: &Router,
+    mut request: Request<Incoming>,
+    peer: Caller,
+    tenancy: &Tenancy,
+) -> Response<Reply> {
     let (began, method, peers) = (Instant::now(), request.method().clone(), &router.directory.peers);
     if let Some(body) = built_in(&method, request.uri().path()) {
         let mut response = Response::new(Reply::Whole(Some(body)));
@@ -61,6 +58,7 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Calle
     }
     let passed_on = peers.unwrap_caller(request.headers_mut());
     let caller = passed_on.unwrap_or(peer);
+    let version = request.version();
     let (arrival, mut request) = arrive(request, caller, router.max_body_bytes);
     if let Some(outcome) = preflight(router, &arrival, &request) {
         let mut response = outcome.unwrap_or_else(|failure| failure.response(arrival.id.to_str().unwrap_or_default()));
@@ -75,42 +73,43 @@ pub async fn handle(router: &Router, mut request: Request<Incoming>, peer: Calle
         .and_then(|route| Ok(Course { route, share: route.split.draw(drawn).ok_or(Failure::NoRoute)? }));
     let backend = course.as_ref().ok().and_then(|course| router.directory.by_name(&course.share.function));
     let backend = backend.map(|backend| (backend.settings(), backend));
-    let mut lost = None;
+    let admit = |course: Course| tenancy.admit(&router.capacity, &course.share.function.namespace, version);
+    let mut admission = course.clone().and_then(admit);
     // A call is passed on once, so routers that disagree for a moment cannot loop. Its home checks its token or grant.
     let fit_to_pass =
         passed_on.is_none() && method != Method::CONNECT && request.body().size_hint().lower() <= router.max_body_bytes;
-    if let Some((settings, backend)) = backend.as_ref().filter(|(settings, _)| settings.has_home && fit_to_pass) {
-        request = match peers.forward(&backend.uid, settings, peer, request, &router.tasks).await {
+    if let Some((settings, backend)) = backend.as_ref().filter(|(settings, _)| settings.has_home && fit_to_pass)
+        && let Ok(admitted) = &admission
+    {
+        request = match peers.forward(&backend.uid, settings, peer, admitted, request, &router.tasks).await {
             Forwarded::Here(request) => request,
             Forwarded::Done(Ok(response)) => return response,
             Forwarded::Done(Err(failure)) => {
-                lost = Some(failure);
+                admission = Err(failure);
                 Request::new(Upload::empty())
             }
         };
     }
-    let request_id = arrival.id.to_str().unwrap_or_default();
-    let trace = router.traces.as_ref().zip(course.as_ref().ok()).map(|(traces, Course { route, share })| {
-        (traces, traces.begin(&route.path, &share.function, method.as_str(), request_id, request.headers_mut()))
-    });
-    let outcome = match (&course, lost) {
-        (_, Some(failure)) => Err(failure),
-        (Ok(course), _) => invoke(router, course.route, backend, &arrival, request).await,
-        (Err(failure), _) => Err(failure.clone()),
+    let id = arrival.id.clone();
+    let request_id = id.to_str().unwrap_or_default();
+    let open = |course: &_| Account::open(router, *course, request_id, &method, began, request.headers_mut());
+    let account = course.as_ref().ok().map(open);
+    let outcome = match (&course, &admission) {
+        (Ok(course), Ok(admission)) => invoke(router, course.route, backend, &arrival, admission, request).await,
+        (Err(failure), _) | (_, Err(failure)) => Err(failure.clone()),
     };
     let (mut response, failure) = match outcome {
         Ok(response) => (response, None),
-        Err(failure) => (failure.response(request_id), Some(failure)),
+        Err(failure) => {
+            router.metrics.fail(&failure);
+            (failure.response(request_id), Some(failure))
+        }
     };
-    if let Some((_, component, reason)) = failure.as_ref().map(Failure::classify) {
-        router.metrics.failures.with_label_values(&[component, reason]).inc();
+    if let Some(account) = account {
+        account.settle(&response, failure.as_ref());
     }
     if let Ok(course) = course {
-        account(router, course, request_id, method.as_str(), response.status(), failure, began.elapsed());
         course.route.cors.iter().for_each(|cors| cors.mark(arrival.origin.as_ref(), response.headers_mut()));
-    }
-    if let Some((traces, call)) = trace {
-        traces.end(&call, response.status(), response.extensions().get());
     }
     if caller.direct {
         direct::mark(&mut response);
@@ -151,8 +150,8 @@ fn preflight<B>(router: &Router, arrival: &Arrival, request: &Request<B>) -> Opt
 
 /// The answer on a connection that is over the limit.
 pub fn turn_away(router: &Router) -> Response<Reply> {
-    let ((_, component, reason), id) = (Failure::RouterFull.classify(), request_id());
-    router.metrics.failures.with_label_values(&[component, reason]).inc();
+    let id = request_id();
+    router.metrics.fail(&Failure::RouterFull);
     let mut response = Failure::RouterFull.response(id.to_str().unwrap_or_default());
     response.headers_mut().insert(REQUEST_ID, id);
     response
@@ -160,34 +159,6 @@ pub fn turn_away(router: &Router) -> Response<Reply> {
 
 fn request_id() -> HeaderValue {
     HeaderValue::try_from(format!("{:032x}", fastrand::u128(..))).unwrap_or(HeaderValue::from_static("0"))
-}
-
-/// Counts and logs a call that had a route.
-fn account(
-    router: &Router,
-    Course { route, share }: Course,
-    request_id: &str,
-    method: &str,
-    status: StatusCode,
-    failure: Option<Failure>,
-    took: Duration,
-) {
-    router.metrics.observe(route, &share.function, method, status, took);
-    // What the router refuses of a caller says nothing of the function.
-    if failure.as_ref().is_none_or(|failure| failure.source() != "caller" && *failure != Failure::NoKeys) {
-        route.split.count(share, status.as_u16() >= 400);
-    }
-    let own = status.is_server_error().then_some(("function", "status_5xx"));
-    let blame = failure.as_ref().map(|failure| (failure.source(), failure.classify().2)).or(own);
-    blame.inspect(|(source, reason)| router.metrics.blame(&share.function, source, reason));
-    let (function, path, (source, reason)) = (&share.function, &route.path, blame.unzip());
-    let (code, seconds) = (status.as_u16(), took.as_secs_f64());
-    if status.is_server_error() {
-        let detail = failure.map_or_else(|| "the function answered with an error".to_owned(), |it| it.to_string());
-        tracing::warn!(request_id, %function, method, path, status = code, seconds, source, reason, "{detail}");
-    } else if router.access_log {
-        tracing::info!(request_id, %function, method, path, status = code, seconds, source, reason, "call");
-    }
 }
 
 /// The paths that Fission's router answers itself, which load balancers probe.
@@ -242,6 +213,7 @@ async fn invoke(
     route: &Route,
     backend: Option<(Arc<Settings>, Arc<Backend>)>,
     arrival: &Arrival,
+    admission: &Arc<Admission>,
     mut request: Request<Upload>,
 ) -> Result<Response<Reply>, Failure> {
     let claims = match &route.guard {
@@ -282,13 +254,13 @@ async fn invoke(
     let variables = template.into_iter().flat_map(|template| template.values(&arrival.decoded_path));
     headers::prepare_request(&mut head.headers, &call, variables);
     mark_length(&mut head.headers, &body);
-    let outcome = match call::send(&backend, &settings, Request::from_parts(head, body)).await {
+    let outcome = match call::send(&backend, &settings, admission, Request::from_parts(head, body)).await {
         Ok(answered) => relay::answer(answered, caller, &router.tasks).await,
         Err(failure) => Err(failure),
     };
     match &outcome {
         Ok(response) => backend.count(response.status().is_server_error()),
-        Err(Failure::PodClosed | Failure::Timeout(..)) => backend.count(true),
+        Err(Failure::PodClosed | Failure::UnreadBody | Failure::Timeout(..)) => backend.count(true),
         Err(_) => {}
     }
     outcome

@@ -15,6 +15,8 @@ use crate::protocol::{
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
 pub const COMPONENT: HeaderName = HeaderName::from_static(COMPONENT_HEADER);
+/// The caller's `Host`, when that header must name a Service.
+pub const CALLERS_HOST: HeaderName = HeaderName::from_static("x-fission-host");
 const CLAIMS: HeaderName = HeaderName::from_static("x-fission-jwt-claims");
 /// The platform's headers that a trigger sets itself.
 const FROM_TRIGGERS: [&str; 2] = ["x-fission-timer-", "x-fission-mqtrigger-"];

@@ -10,7 +10,7 @@ use prometheus::{
     histogram_opts, opts,
 };
 
-use super::{directory::Directory, table::Route};
+use super::{capacity::Capacity, directory::Directory, failure::Failure, table::Route};
 use crate::{
     protocol::router::DIRECT_PATH,
     support::{admin::register, kubernetes::Key},
@@ -25,12 +25,15 @@ pub struct Metrics {
     calls: IntCounterVec,
     errors: IntCounterVec,
     latency: HistogramVec,
-    pub failures: IntCounterVec,
+    failures: IntCounterVec,
     blamed: IntCounterVec,
     queued: IntGauge,
     waiting: IntGaugeVec,
     routes: IntGauge,
     linked: IntGauge,
+    connections: IntGaugeVec,
+    connection_limit: IntGauge,
+    stalls: IntGaugeVec,
 }
 
 impl Metrics {
@@ -41,6 +44,7 @@ impl Metrics {
         let latency =
             histogram_opts!("fission_function_overhead_seconds", "Time to the answer's head.", BUCKETS.into());
         let waiting = opts!("fissile_router_queue_depth", "Calls waiting for a slot.");
+        let by_namespace = |name, help| register(&registry, IntGaugeVec::new(opts!(name, help), &CALL_LABELS[..1])?);
         Ok(Self {
             calls: counter("fission_function_calls_total", "Calls to a function.", &CALL_LABELS)?,
             errors: counter("fission_function_errors_total", "Calls answered with 400 or above.", &CALL_LABELS)?,
@@ -55,6 +59,9 @@ impl Metrics {
             waiting: register(&registry, IntGaugeVec::new(waiting, &CALL_LABELS[..2])?)?,
             routes: gauge("fission_router_routes", "Routes in the table.")?,
             linked: gauge("fissile_router_operator_connected", "1 while cold starts can be asked for.")?,
+            connections: by_namespace("fissile_router_connections", "Connections that count against a namespace.")?,
+            connection_limit: gauge("fissile_router_connection_limit", "The connections that the router takes.")?,
+            stalls: by_namespace("fissile_router_stalled_bodies", "Bodies whose readers have stopped.")?,
             registry,
         })
     }
@@ -68,11 +75,23 @@ impl Metrics {
         }
     }
 
+    pub fn fail(&self, failure: &Failure) {
+        let (_, component, reason) = failure.classify();
+        self.failures.with_label_values(&[component, reason]).inc();
+    }
+
     pub fn blame(&self, function: &Key, source: &str, reason: &str) {
         self.blamed.with_label_values(&[&function.namespace, &function.name, source, reason]).inc();
     }
 
-    pub fn refresh(&self, directory: &Directory) {
+    pub fn refresh(&self, directory: &Directory, capacity: &Capacity) {
+        self.connection_limit.set(capacity.sizes.connections as i64);
+        for (gauges, pool) in [(&self.connections, &capacity.connections), (&self.stalls, &capacity.stalls)] {
+            gauges.reset();
+            for (namespace, held) in pool.holdings() {
+                gauges.with_label_values(&[&namespace]).set(held as i64);
+            }
+        }
         self.linked.set(directory.outbox.is_linked().into());
         self.waiting.reset();
         let mut queued = 0;

@@ -2,13 +2,17 @@
 //!
 //! Tables come from watches on HTTPTriggers and records, so warm calls need neither the operator nor the API server.
 
+mod abandoned;
+mod account;
 mod auth;
 mod backend;
 mod call;
+mod capacity;
 mod cors;
 mod direct;
 mod directory;
 mod failure;
+mod fair;
 pub mod gate;
 mod handler;
 mod headers;
@@ -18,18 +22,24 @@ mod peers;
 mod relay;
 mod reserved;
 mod server;
+mod sizes;
+mod socket;
 mod split;
 pub mod table;
 mod traces;
+mod tunnel;
 mod upload;
 mod upstream;
 mod watches;
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use tokio_util::task::TaskTracker;
 
-use self::{directory::Directory, metrics::Metrics, traces::Traces};
+use self::{capacity::Capacity, directory::Directory, metrics::Metrics, sizes::Sizes, traces::Traces};
 use crate::{
     protocol::{
         call::ROUTERS_KEY_FILE,
@@ -55,7 +65,7 @@ pub struct Options {
     /// The largest request body.
     #[arg(long, default_value_t = 1 << 30)]
     max_body_bytes: u64,
-    /// How many callers' connections may be open at once.
+    /// How many callers' connections may be open at once, if the process has the descriptors and memory for them.
     #[arg(long, default_value_t = 20_000)]
     max_connections: usize,
     /// Threads that serve calls. Each one more costs wake-ups, so it follows the CPU that the pod asks for.
@@ -75,6 +85,7 @@ pub struct Options {
 /// What every call shares.
 struct Router {
     directory: Arc<Directory>,
+    capacity: Arc<Capacity>,
     metrics: Metrics,
     traces: Option<Traces>,
     access_log: bool,
@@ -92,8 +103,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Ok(secret) => directory.peers.update(&secret, Vec::new()),
         Err(error) => tracing::warn!("cannot read {ROUTERS_KEY_FILE}, so calls need the operator's key: {error}"),
     }
+    let sizes = Sizes::of_this_process(options.max_connections)?;
     let router = Arc::new(Router {
         directory: directory.clone(),
+        capacity: Capacity::new(sizes).into(),
         metrics: Metrics::new()?,
         traces: options.otlp_endpoint.map(|endpoint| Traces::new(&endpoint, options.trace_percent)).transpose()?,
         access_log: options.access_log,
@@ -105,20 +118,29 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     admin::start(
         router.metrics.registry.clone(),
         move || ready.is_synced() && !stopping.is_cancelled(),
-        move || scraped.metrics.refresh(&scraped.directory),
+        move || scraped.metrics.refresh(&scraped.directory, &scraped.capacity),
     )?;
 
     watches::start(&kubernetes::client().await?, options.watch_namespace.as_deref(), &directory);
     tokio::spawn(link::stay_linked(options.dialer, directory.clone()));
     tokio::spawn(directory.clone().sweep_connections());
+    tokio::spawn(give_memory_back());
     // Listening before the tables are whole would answer 404 for routes that exist.
     if stop.run_until_cancelled(directory.synced()).await.is_some() {
-        tracing::info!("serving");
-        let public = Listener::bind(PUBLIC_PORT, options.max_connections.max(1))?;
+        tracing::info!(connections = sizes.connections, "serving");
+        let public = Listener::bind(PUBLIC_PORT, sizes.connections)?;
         server::serve(public, Listener::bind_loopback(DIRECT_PORT, 256).await?, router.clone(), stop).await;
     }
     if let Some(traces) = &router.traces {
         traces.flush().await;
     }
     Ok(())
+}
+
+/// The allocator returns unused memory to the kernel only as it allocates, which a quiet router hardly does.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        mimalloc::collect(false);
+    }
 }

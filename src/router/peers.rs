@@ -3,6 +3,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -10,15 +11,16 @@ use std::{
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use parking_lot::{Mutex, RwLock};
 use ring::hmac;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::{
     backend::Settings,
-    call::{Clock, blame},
+    call::{Answered, Clock, Held, blame},
+    capacity::Admission,
     failure::Failure,
     headers,
-    relay::{self, Answered, Reply},
+    relay::{self, Reply},
     upload::Upload,
     upstream::Upstream,
 };
@@ -33,6 +35,10 @@ pub const DRAWN: HeaderName = HeaderName::from_static("x-fission-drawn");
 const DIRECT: &str = " direct";
 /// How long a router that did not answer is passed over.
 const SHUN: Duration = Duration::from_secs(2);
+/// How long a call waits on another router before that is asked whether it is alive, and the time between askings.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+/// A router that has been silent for this long hangs, or its node is gone.
+const LOST_AFTER: Duration = Duration::from_secs(10);
 /// Other routers that one call tries before it is served here.
 const MAX_TRIES: usize = 3;
 
@@ -58,8 +64,40 @@ struct Set {
 struct Peer {
     upstream: Arc<Upstream>,
     shunned_until: Mutex<Instant>,
+    /// When it last answered a call. One that is only busy does, though it is slow to take a new connection.
+    heard: Mutex<Instant>,
+    /// Held by the one waiting call that checks for all.
+    checks: tokio::sync::Mutex<Checks>,
 }
 
+struct Checks {
+    next: Instant,
+    /// From the start of the first to the end of the last, of those in a row that went unanswered.
+    silence: Option<Range<Instant>>,
+}
+
+impl Peer {
+    /// Returns once the router has been silent for [`LOST_AFTER`]. Meanwhile new calls pass it over.
+    async fn lost(&self) {
+        let waiting_since = Instant::now();
+        sleep(CHECK_PERIOD).await;
+        let mut checks = self.checks.lock().await;
+        checks.silence.take_if(|silence| silence.end < waiting_since);
+        while checks.silence.as_ref().is_none_or(|silence| silence.end - silence.start < LOST_AFTER) {
+            sleep_until(checks.next).await;
+            let asked = Instant::now();
+            checks.next = asked + CHECK_PERIOD;
+            if self.upstream.is_silent().await && *self.heard.lock() < asked {
+                *self.shunned_until.lock() = Instant::now() + SHUN;
+                checks.silence = Some(checks.silence.as_ref().map_or(asked, |silence| silence.start)..Instant::now());
+            } else {
+                checks.silence = None;
+            }
+        }
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost each warm call an allocation")]
 pub enum Forwarded {
     Done(Result<Response<Reply>, Failure>),
     /// This router is the function's home, or the best one that can be reached.
@@ -95,6 +133,8 @@ impl Peers {
                 Arc::new(Peer {
                     upstream: Arc::new(Upstream::router(uid, address, key.clone())),
                     shunned_until: Instant::now().into(),
+                    heard: Instant::now().into(),
+                    checks: Checks { next: Instant::now(), silence: None }.into(),
                 })
             })
         };
@@ -149,33 +189,39 @@ impl Peers {
         function: &str,
         settings: &Settings,
         caller: Caller,
+        admission: &Arc<Admission>,
         mut request: Request<Upload>,
         tasks: &TaskTracker,
     ) -> Forwarded {
         for _ in 0..MAX_TRIES {
-            let Some((peer, admission)) = self.home(function, caller) else { break };
+            let Some((peer, password)) = self.home(function, caller) else { break };
             let Ok(mut connection) = peer.upstream.connection(settings).await else {
                 *peer.shunned_until.lock() = Instant::now() + SHUN;
                 continue;
             };
             let upgrade = request.extensions().get::<hyper::upgrade::OnUpgrade>().cloned();
             headers::prepare_for_peer(request.headers_mut(), upgrade.is_some());
-            request.headers_mut().insert(PEER, admission);
+            request.headers_mut().insert(PEER, password);
             request.headers_mut().insert(DRAWN, settings.identity[1].clone());
             let (upload, clock) = (request.body().progress.clone(), Clock::behind_a_peer(settings));
-            let mut answer = std::pin::pin!(connection.sender.try_send_request(request));
+            let answer = connection.sender.try_send_request(request);
+            let mut answer = std::pin::pin!(async {
+                tokio::select! { biased; outcome = answer => Some(outcome), () = peer.lost() => None }
+            });
             let outcome = loop {
                 let deadline = clock.deadline_for(&upload).0;
                 match timeout_at(deadline, &mut answer).await {
-                    Ok(outcome) => break outcome,
+                    Ok(Some(outcome)) => break outcome,
                     Err(_) if clock.deadline_for(&upload).0 > deadline => {}
-                    Err(_) => return Forwarded::Done(Err(Failure::RouterLost)),
+                    Ok(None) | Err(_) => return Forwarded::Done(Err(Failure::RouterLost)),
                 }
             };
             match outcome {
                 Ok(response) => {
-                    let answered =
-                        Answered { response, pod: peer.upstream.clone(), slot: None, connection, upload, clock };
+                    *peer.heard.lock() = Instant::now();
+                    let pod = peer.upstream.clone();
+                    let held = Held { pod, slot: None, connection, upload, admission: admission.clone() };
+                    let answered = Answered { response, held, clock };
                     return Forwarded::Done(relay::answer(answered, upgrade, tasks).await);
                 }
                 Err(mut error) => match error.take_message() {

@@ -17,10 +17,11 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
+use socket2::SockRef;
 use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Router, handler, peers::Caller, relay::Reply};
+use super::{Router, capacity::Tenancy, handler, peers::Caller, relay::Reply, socket::UNSENT_BYTES};
 use crate::support::net::{Accepted, Listener};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -28,8 +29,10 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// close first.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Connections over the limit that are told so. Any more are closed.
-const REFUSALS: usize = 1024;
+/// A caller that takes nothing for this long is dropped by the kernel, even if its reply has left the function.
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(600);
+/// Of one HTTP/2 stream's reply.
+const MAX_UNSENT_BYTES: usize = 64 << 10;
 /// After SIGTERM, how long Services and load balancers may still send new connections here.
 const LAME_DUCK: Duration = Duration::from_secs(5);
 
@@ -37,10 +40,10 @@ pub async fn serve(public: Listener, direct: Listener, router: Arc<Router>, stop
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT).max_concurrent_streams(256);
-    builder.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder.http2().max_header_list_size(MAX_HEAD_BYTES as u32).max_send_buf_size(MAX_UNSENT_BYTES);
     let (builder, close) = (Arc::new(builder), CancellationToken::new());
     let accept = async |listener: Listener, direct| {
-        let (room, refusals) = (listener.room(), Arc::new(Semaphore::new(REFUSALS)));
+        let (room, refusals) = (listener.room(), Arc::new(Semaphore::new(router.capacity.sizes.refusals)));
         loop {
             let accepted = listener.accept().await;
             // Another router has counted the calls that it passes on, and if refused would take their homes for lost.
@@ -82,10 +85,15 @@ async fn connection(
     close: CancellationToken,
 ) {
     let Accepted { stream, peer } = accepted;
+    // Sandboxed kernels may lack these options, and calls work without them.
+    let _ = SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
+    let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_TIMEOUT));
     let spoke = AtomicBool::new(false);
+    let tenancy = Arc::new(Tenancy::default());
     let service = service_fn(|request: http::Request<_>| {
         spoke.store(true, Ordering::Relaxed);
         let (router, version, close) = (router.clone(), request.version(), close.clone());
+        let tenancy = tenancy.clone();
         async move {
             let mut response = if over_limit {
                 close.cancel();
@@ -95,11 +103,14 @@ async fn connection(
                 *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
                 refusal
             } else {
-                handler::handle(&router, request, Caller { address: peer, direct }).await
+                handler::handle(&router, request, Caller { address: peer, direct }, &tenancy).await
             };
             // Busy callers are told to leave, because closing a connection can cross their next request.
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-            if (over_limit || router.leaving.load(Ordering::Relaxed)) && version < Version::HTTP_2 && !upgraded {
+            // Another router soon closes a connection that it does not use, and opening one costs both.
+            let was_refused = tenancy.was_refused() && !router.directory.peers.has_address(peer);
+            let is_unwelcome = over_limit || was_refused || router.leaving.load(Ordering::Relaxed);
+            if is_unwelcome && version < Version::HTTP_2 && !upgraded {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response)
@@ -117,7 +128,8 @@ async fn connection(
         biased;
         _ = &mut connection => return,
         () = mute => return,
+        () = tenancy.hang_up.cancelled() => return,
         () = close.cancelled() => connection.as_mut().graceful_shutdown(),
     }
-    let _ = connection.await;
+    tenancy.hang_up.run_until_cancelled(connection).await;
 }

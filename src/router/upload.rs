@@ -1,16 +1,24 @@
 //! A request body on its way to a pod: streamed, bounded, and watched so that a failure is blamed on the right side.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::BoxError;
+
+use super::capacity::{Admission, Room, STALL};
+
+/// More than the kernels' buffers between a caller and the router hold, so a caller that has left cannot have sent more.
+pub const MAX_READ_AHEAD: usize = 8 << 20;
+/// What was read ahead goes to the pod in pieces, so that [`Progress`] follows it.
+const PIECE: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
@@ -37,6 +45,11 @@ impl Progress {
         self.0.as_ref().map(|now| now.lock().1)
     }
 
+    /// Whether the pod has stopped reading it.
+    pub fn has_stalled(&self) -> bool {
+        self.stage() == Stage::Sending && self.moved().is_some_and(|moved| moved.elapsed() >= STALL)
+    }
+
     fn set(&self, stage: Stage) {
         if let Some(current) = &self.0 {
             let mut current = current.lock();
@@ -46,8 +59,12 @@ impl Progress {
 }
 
 pub struct Upload {
-    body: Option<Incoming>,
-    room: u64,
+    /// What has been read ahead, which comes before the rest.
+    ahead: Option<(BytesMut, Room)>,
+    trailers: Option<Frame<Bytes>>,
+    /// `None` once it has ended.
+    rest: Option<Incoming>,
+    bytes_allowed: u64,
     pub progress: Progress,
 }
 
@@ -55,11 +72,69 @@ impl Upload {
     pub fn new(body: Incoming, max_bytes: u64) -> Self {
         let progress =
             Progress((!body.is_end_stream()).then(|| Arc::new(Mutex::new((Stage::Sending, Instant::now())))));
-        Self { body: Some(body), room: max_bytes, progress }
+        Self { ahead: None, trailers: None, rest: Some(body), bytes_allowed: max_bytes, progress }
     }
 
     pub fn empty() -> Self {
-        Self { body: None, room: 0, progress: Progress(None) }
+        Self { ahead: None, trailers: None, rest: None, bytes_allowed: 0, progress: Progress(None) }
+    }
+
+    /// Reads the body into memory while its call waits. The end of a connection comes after all that was sent on it, so
+    /// there is no other way to see that the caller has left. Nothing is lost if this is cancelled.
+    pub async fn read_ahead(&mut self, admission: &Admission) -> Result<(), BoxError> {
+        if self.is_end_stream() || self.ahead.is_some() {
+            return Ok(());
+        }
+        let length = self.size_hint().exact().and_then(|bytes| usize::try_from(bytes).ok());
+        let wanted = length.unwrap_or(MAX_READ_AHEAD).min(MAX_READ_AHEAD);
+        let Some(room) = admission.room(wanted).await else { return Ok(()) };
+        self.ahead = Some((BytesMut::with_capacity(length.map_or(0, |_| wanted)), room));
+        while self.bytes_ahead() < wanted {
+            let Some(frame) = poll_fn(|cx| self.poll_caller(cx)).await.transpose()? else { break };
+            match self.ahead.as_mut().zip(frame.data_ref()) {
+                // Copied, because a frame of one byte can keep a whole read buffer.
+                Some(((buffer, _), data)) => buffer.extend_from_slice(data),
+                None => self.trailers = Some(frame),
+            }
+        }
+        if let Some((buffer, room)) = &mut self.ahead {
+            room.shrink_to(buffer.capacity());
+        }
+        Ok(())
+    }
+
+    fn bytes_ahead(&self) -> usize {
+        self.ahead.as_ref().map_or(0, |(buffer, _)| buffer.len())
+    }
+
+    fn next_ahead(&mut self) -> Option<Bytes> {
+        let (buffer, _) = self.ahead.as_mut()?;
+        let piece = buffer.split_to(buffer.len().min(PIECE)).freeze();
+        if buffer.is_empty() {
+            self.ahead = None;
+        }
+        Some(piece).filter(|piece| !piece.is_empty())
+    }
+
+    fn poll_caller(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Some(body) = &mut self.rest else { return Poll::Ready(None) };
+        let frame = match ready!(Pin::new(body).poll_frame(cx)) {
+            Some(Ok(frame)) => frame,
+            Some(Err(error)) => {
+                self.progress.set(Stage::Broken);
+                return Poll::Ready(Some(Err(error.into())));
+            }
+            None => {
+                self.rest = None;
+                return Poll::Ready(None);
+            }
+        };
+        let Some(left) = self.bytes_allowed.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64)) else {
+            self.progress.set(Stage::TooLarge);
+            return Poll::Ready(Some(Err("the body is too large".into())));
+        };
+        self.bytes_allowed = left;
+        Poll::Ready(Some(Ok(frame)))
     }
 }
 
@@ -69,27 +144,23 @@ impl Body for Upload {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         self.progress.set(Stage::Receiving);
-        let Some(body) = &mut self.body else { return Poll::Ready(None) };
-        let (stage, frame) = match ready!(Pin::new(body).poll_frame(cx)) {
-            None => (Stage::Done, None),
-            Some(Err(error)) => (Stage::Broken, Some(Err(error.into()))),
-            Some(Ok(frame)) => match self.room.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64)) {
-                None => (Stage::TooLarge, Some(Err("the body is too large".into()))),
-                Some(room) => {
-                    self.room = room;
-                    (if self.is_end_stream() { Stage::Done } else { Stage::Sending }, Some(Ok(frame)))
-                }
-            },
+        let frame = match self.next_ahead() {
+            Some(piece) => Some(Frame::data(piece)),
+            None if self.trailers.is_some() => self.trailers.take(),
+            None => ready!(self.poll_caller(cx)).transpose()?,
         };
-        self.progress.set(stage);
-        Poll::Ready(frame)
+        self.progress.set(if self.is_end_stream() { Stage::Done } else { Stage::Sending });
+        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Body::is_end_stream)
+        self.bytes_ahead() == 0 && self.trailers.is_none() && self.rest.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+        match self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact()) {
+            Some(rest) => SizeHint::with_exact(rest.saturating_add(self.bytes_ahead() as u64)),
+            None => SizeHint::default(),
+        }
     }
 }

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use ring::hmac;
 use tokio::{
-    net::TcpStream,
+    sync::watch,
     time::{Instant, timeout},
 };
 
@@ -23,6 +23,7 @@ use super::{
     backend::Settings,
     gate::Pod,
     peers::{PROOF, proof},
+    socket::{Controls, Socket},
     traces::ColdStart,
     upload::Upload,
 };
@@ -46,12 +47,15 @@ const DYING: Duration = VOUCHED_FOR;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long dials must have gone unanswered for a pod to count as gone. A count would be met by one burst.
 const SILENCE: Duration = Duration::from_secs(6);
+/// For an answer's head, and for a request body that the pod has yet to read.
+const MAX_BUFFER: usize = 128 << 10;
 
 /// A connection through a Service stays on one pod, even a deleted one, so it is not kept for long.
 const MAX_SERVICE_AGE: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     pub sender: SendRequest<Upload>,
+    pub socket: Controls,
     opened: Instant,
 }
 
@@ -82,11 +86,14 @@ pub struct Upstream {
     vouched: Option<Instant>,
     cold_start: Mutex<Option<ColdStart>>,
     idle: Mutex<Vec<(Connection, Instant)>>,
+    /// When the fetcher was last asked whether the pod serves, and its answer.
+    confirmed: watch::Sender<Option<(Instant, Result<(), DialError>)>>,
+    confirming: tokio::sync::Mutex<()>,
     silent_since: Mutex<Option<Instant>>,
     hung_up: Mutex<Option<Instant>>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DialError {
     /// The pod is not there, is not the one meant, or no longer holds the code.
     Gone,
@@ -107,6 +114,8 @@ impl Upstream {
             vouched: granted.map(|_| Instant::now()),
             cold_start: Mutex::new(granted.map(|stages| ColdStart(stages, SystemTime::now()))),
             idle: Mutex::default(),
+            confirmed: watch::Sender::new(None),
+            confirming: ().into(),
             silent_since: None.into(),
             hung_up: None.into(),
         }
@@ -133,10 +142,10 @@ impl Upstream {
             tokio::time::sleep_until(at + DYING).await;
         }
         let has_fetcher = self.executor.is_some_and(|executor| executor != Executor::Container);
-        let mut sender = match timeout(DIAL_TIMEOUT, open(self.address)).await {
+        let (mut sender, socket) = match timeout(DIAL_TIMEOUT, open(self.address)).await {
             Ok(connection) => connection.map_err(|error| classify(&error))?,
             // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
-            Err(_) if has_fetcher => return self.confirm(SERVING_PATH).await.and(Err(DialError::Doubtful)),
+            Err(_) if has_fetcher => return self.confirm_serving().await.and(Err(DialError::Doubtful)),
             Err(_) => return Err(DialError::Doubtful),
         };
         if let Some(key) = &self.router_key {
@@ -146,9 +155,18 @@ impl Upstream {
         if once_only {
             self.confirm(TAKE_PATH).await?;
         } else if has_fetcher && self.vouched.is_none_or(|at| at.elapsed() > VOUCHED_FOR) {
-            self.confirm(SERVING_PATH).await?;
+            self.confirm_serving().await?;
         }
-        Ok(Connection { sender, opened: Instant::now() })
+        Ok(Connection { sender, socket, opened: Instant::now() })
+    }
+
+    /// Whether another router neither answers nor refuses. One that refuses is leaving, and finishes its calls.
+    pub async fn is_silent(&self) -> bool {
+        let ask = async {
+            let (mut sender, _) = open(self.address).await.ok()?;
+            self.challenge(&mut sender, self.router_key.as_ref()?).await
+        };
+        timeout(DIAL_TIMEOUT, ask).await.is_err()
     }
 
     async fn challenge(&self, sender: &mut SendRequest<Upload>, key: &hmac::Key) -> Option<()> {
@@ -159,9 +177,28 @@ impl Upstream {
         sender.ready().await.ok().filter(|()| genuine)
     }
 
+    /// One question does for all the connections that were open before it was asked.
+    async fn confirm_serving(&self) -> Result<(), DialError> {
+        let connected = Instant::now();
+        let mut answers = self.confirmed.subscribe();
+        let fresh = async {
+            let last = answers.wait_for(|last| last.is_some_and(|(asked, _)| asked > connected)).await;
+            last.ok().and_then(|last| *last)
+        };
+        let _turn = tokio::select! {
+            biased;
+            Some((_, answer)) = fresh => return answer,
+            turn = self.confirming.lock() => turn,
+        };
+        let asked = Instant::now();
+        let answer = self.confirm(SERVING_PATH).await;
+        self.confirmed.send_replace(Some((asked, answer)));
+        answer
+    }
+
     async fn confirm(&self, path: &'static str) -> Result<(), DialError> {
         let ask = async {
-            let mut fetcher = open(SocketAddr::new(self.address.ip(), FETCHER_PORT)).await?;
+            let (mut fetcher, _) = open(SocketAddr::new(self.address.ip(), FETCHER_PORT)).await?;
             let request = Request::post(path).header(HOST, &self.host).body(Empty::<Bytes>::new());
             fetcher.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)
         };
@@ -195,17 +232,17 @@ impl Upstream {
     }
 }
 
-async fn open<B>(address: SocketAddr) -> io::Result<SendRequest<B>>
+async fn open<B>(address: SocketAddr) -> io::Result<(SendRequest<B>, Controls)>
 where
     B: hyper::body::Body<Data = Bytes, Error: Into<tower::BoxError>> + Send + 'static,
 {
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
+    let (socket, controls) = Socket::connect(address).await?;
     // Fission's proxy sends names in title case, and some runtimes compare them so.
-    let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await;
+    let handshake =
+        http1::Builder::new().title_case_headers(true).max_buf_size(MAX_BUFFER).handshake(TokioIo::new(socket)).await;
     let (sender, connection) = handshake.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
-    Ok(sender)
+    Ok((sender, controls))
 }
 
 fn classify(error: &io::Error) -> DialError {

@@ -21,6 +21,11 @@ impl<Party: Eq + Hash> Shares<Party> {
 
     /// Waits until the party holds less than its share.
     pub async fn take(&self, party: Party) -> Option<OwnedSemaphorePermit> {
+        self.take_many(party, 1).await
+    }
+
+    /// Waits until the party's share has room for `amount`, which must be no more than a share.
+    pub async fn take_many(&self, party: Party, amount: u32) -> Option<OwnedSemaphorePermit> {
         let share = {
             let mut held = self.held.lock();
             if held.len() == held.capacity() {
@@ -30,6 +35,6 @@ impl<Party: Eq + Hash> Shares<Party> {
             held.insert(party, Arc::downgrade(&share));
             share
         };
-        share.acquire_owned().await.ok()
+        share.acquire_many_owned(amount).await.ok()
     }
 }
