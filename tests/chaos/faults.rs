@@ -55,11 +55,6 @@ impl Fault {
         EditCode,
         EditEnvironment,
     ];
-
-    /// Whether it changes the set of Ready routers, or makes one unreachable.
-    pub fn moves_homes(self) -> bool {
-        matches!(self, KillRouter | PauseRouter | DeleteRouter | CutRouterFromRouter)
-    }
 }
 
 /// A fault that has happened.

@@ -1,8 +1,11 @@
-//! Mixed load on the local cluster while its parts are killed, paused, cut off and edited. `make chaos` runs it.
+//! Mixed load on the local cluster while its parts are killed, paused, cut off and edited, and one tenant's worst
+//! beside a quiet one. `make chaos` runs it.
 //!
-//! - `--seconds N`: how long to go on, by default 75. Every kind of fault happens once, however long that takes.
+//! - `NAME...`: only these parts: `faults`, or a scenario of [`neighbours`].
+//! - `--seconds N`: how long faults go on, by default 75. Every kind of fault happens once, however long that takes.
+//! - `--pace N`: floods come N times as fast, for an optimized build.
 //! - `--seed N`: repeats a run's order of faults.
-//! - `--soak`: 20 minutes by default, and memory and descriptors must stay flat. A new process would hide a leak, so
+//! - `--soak`: faults alone, for 20 minutes by default, and memory and descriptors must stay flat. A new process would hide a leak, so
 //!   after the first round it uses only the faults that the roles survive.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -13,11 +16,13 @@ mod harness;
 
 mod faults;
 mod footprint;
+mod neighbours;
 mod node;
 mod report;
 mod workload;
 
 use std::{
+    num::NonZeroU8,
     panic::{AssertUnwindSafe, catch_unwind},
     process::ExitCode,
     sync::atomic::{AtomicBool, Ordering},
@@ -28,10 +33,16 @@ use std::{
 use faults::{Fault, Incident, Injector};
 use footprint::Footprints;
 use harness::*;
+use neighbours::SCENARIOS;
 use report::{Finding, History};
 use workload::{Collector, Kind, Outcome, POOL_RANGE, WORKLOADS, now};
 
+const FAULTS: &str = "faults";
+
 struct Options {
+    /// Empty for all.
+    parts: Vec<String>,
+    pace: NonZeroU8,
     seconds: u64,
     seed: u64,
     soak: bool,
@@ -40,26 +51,48 @@ struct Options {
 impl Options {
     fn parse() -> Option<Self> {
         let (mut seconds, mut seed, mut soak) = (None, fastrand::u32(..).into(), false);
+        let mut parts = Vec::new();
+        let mut pace = NonZeroU8::MIN;
         let mut arguments = std::env::args().skip(1);
         while let Some(flag) = arguments.next() {
             match flag.as_str() {
                 "--seconds" => seconds = Some(arguments.next()?.parse().ok()?),
                 "--seed" => seed = arguments.next()?.parse().ok()?,
+                "--pace" => pace = arguments.next()?.parse().ok()?,
                 "--soak" => soak = true,
+                name if name == FAULTS || SCENARIOS.iter().any(|it| it.name == name) => parts.push(flag),
                 _ => return None,
             }
         }
-        Some(Self { seconds: seconds.unwrap_or(if soak { 1200 } else { 75 }), seed, soak })
+        if soak {
+            parts.push(FAULTS.into());
+        }
+        Some(Self { parts, pace, seconds: seconds.unwrap_or(if soak { 1200 } else { 75 }), seed, soak })
+    }
+
+    fn includes(&self, name: &str) -> bool {
+        self.parts.is_empty() || self.parts.iter().any(|part| part == name)
     }
 }
 
 fn main() -> ExitCode {
     let Some(options) = Options::parse() else {
-        eprintln!("usage: chaos [--seconds N] [--seed N] [--soak]");
+        let scenarios = SCENARIOS.map(|scenario| scenario.name).join(" | ");
+        eprintln!("usage: chaos [--seconds N] [--seed N] [--pace N] [--soak] [{FAULTS} | {scenarios}]...");
         return ExitCode::from(2);
     };
-    println!("seed {}", options.seed);
     let node = node::Node::find();
+    // These come first, since the cluster is busy for a while after the faults.
+    let scenarios: Vec<_> = SCENARIOS.iter().filter(|scenario| options.includes(scenario.name)).collect();
+    let was_fair = scenarios.is_empty() || neighbours::run(&scenarios, options.pace.get().into());
+    if options.includes(FAULTS) {
+        run_faults(&options, node);
+    }
+    if was_fair { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run_faults(options: &Options, node: node::Node) {
+    println!("seed {}", options.seed);
     let (ns, collector) = (Namespace::exclusive("chaos"), Collector::start());
     let replicas = replicas::Replicas::settled();
     let functions = WORKLOADS.iter().map(|workload| workload.manifest(&collector, 0));
@@ -80,7 +113,7 @@ fn main() -> ExitCode {
             }
         }
         // If the cluster does not recover, the callers must still stop, and what they saw helps to say why.
-        let disturb = || disturb(&options, start, &mut injector, &mut incidents, &mut footprints);
+        let disturb = || disturb(options, start, &mut injector, &mut incidents, &mut footprints);
         let completed = catch_unwind(AssertUnwindSafe(disturb)).is_ok();
         done.store(true, Ordering::Relaxed);
         (callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect(), completed)
@@ -96,7 +129,6 @@ fn main() -> ExitCode {
     findings.iter().for_each(Finding::print);
     // A panic also prints the namespace's state and the roles' logs.
     assert!(completed && findings.iter().all(Finding::passes), "the run with seed {} failed", options.seed);
-    ExitCode::SUCCESS
 }
 
 fn disturb(

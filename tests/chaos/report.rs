@@ -8,9 +8,6 @@ use crate::{
     workload::{Attempt, Execution, Kind, Outcome, WORKLOADS, Workload},
 };
 
-const ROUTERS: u64 = 2;
-/// A router passes over a peer that did not answer for 2 s, after a dial that took as long.
-const SHUNNING_SECONDS: f64 = 4.0;
 const EXAMPLES: usize = 8;
 
 pub struct History {
@@ -67,7 +64,6 @@ impl History {
     pub fn findings(&self) -> Vec<Finding> {
         let [failed, killed] = self.failures();
         let [refused, redialled] = self.refusals();
-        let [crowded, moving] = self.over_requests_per_pod();
         let runs = grouped(&self.executions, |run| run.id.as_str());
         let twice = runs.values().filter(|runs| runs.len() > 1);
         // Without this, a collector that heard nothing would pass every other check.
@@ -80,12 +76,11 @@ impl History {
             self.misdirected(),
             self.misfitted(),
             Finding::forbidden("calls answered with no execution", unheard.map(|call| self.describe_call(call))),
-            crowded,
+            self.over_requests_per_pod(),
             self.over_concurrency(),
             self.over_once_only(),
             killed,
             redialled,
-            moving,
         ]
     }
 
@@ -168,27 +163,10 @@ impl History {
         )
     }
 
-    fn over_requests_per_pod(&self) -> [Finding; 2] {
-        // From when the routers may disagree, until the last call that they took meanwhile has ended.
-        let window = |incident: &Incident| {
-            let agreed = incident.recovered + SHUNNING_SECONDS;
-            let taken = self.attempts.iter().filter(|call| call.began <= agreed);
-            incident.during.start..taken.map(|call| call.ended).fold(agreed, f64::max)
-        };
-        let windows: Vec<_> = self.incidents.iter().filter(|it| it.fault.moves_homes()).map(window).collect();
-        let (mut excused, mut rest) = (Vec::new(), Vec::new());
-        for run in &self.executions {
-            if let Kind::Pool { requests_per_pod: limit, .. } = kind(&run.function)
-                && run.overlap > limit
-            {
-                let allowed = run.overlap <= limit * ROUTERS && windows.iter().any(|it| it.contains(&run.began));
-                if allowed { &mut excused } else { &mut rest }.push(self.describe_run(run));
-            }
-        }
-        [
-            Finding::forbidden("calls over requestsPerPod", rest),
-            Finding::allowed("calls over requestsPerPod while the routers changed", excused),
-        ]
+    fn over_requests_per_pod(&self) -> Finding {
+        let is_over = |run: &&Execution| matches!(kind(&run.function), Kind::Pool { requests_per_pod, .. } if run.overlap > requests_per_pod);
+        let crowded = self.executions.iter().filter(is_over);
+        Finding::forbidden("calls over requestsPerPod", crowded.map(|run| self.describe_run(run)))
     }
 
     /// A pod counts against its revision at least from its first call to the end of its last.

@@ -1,0 +1,19 @@
+"""Takes more memory or disk than a function has by default, but not all of the node's."""
+
+import os
+import socket
+import tempfile
+
+from flask import request
+
+PIECE = 16 << 20
+
+
+def main() -> str:
+    if request.path == "/memory":
+        held = [b"x" * PIECE for _ in range((3 << 30) // PIECE)]
+        return str(len(held))
+    if request.path == "/disk":
+        descriptor, _ = tempfile.mkstemp()
+        os.posix_fallocate(descriptor, 0, 5 << 30)
+    return socket.gethostname()
