@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test test-addons test-olm chaos soak bench replay generate install uninstall
+.PHONY: build prerequisites up down demo lint unit e2e test test-all test-versions test-upgrade test-addons test-olm chaos soak bench replay generate install uninstall
 
 build:
 	hack/build $(PROFILE)
@@ -40,6 +40,14 @@ e2e: up
 	hack/cargo-in-cluster test e2e --test-threads 3 $(FILTER)
 
 test: up lint unit e2e
+
+test-all: test chaos test-versions test-upgrade test-addons
+
+test-versions:
+	hack/env runtimes/check test-versions
+
+test-upgrade: prerequisites
+	hack/test-upgrade
 
 test-addons: up
 	hack/addons
