@@ -136,6 +136,25 @@ fn only_a_good_token_passes_and_without_keys_none_does() {
     until("the route is open", || ns.call("/api").status, |status| *status == 200);
 }
 
+/// The local cluster does not enforce NetworkPolicies.
+#[test]
+fn a_route_says_when_any_pod_can_call_past_its_token() {
+    let ns = Namespace::new("isolated");
+    let auth = json!({"jwt": {"secret": "keys"}});
+    ns.install(&[
+        python(1),
+        secret("keys", json!({"secret": SHARED})),
+        function("probe", json!({})),
+        container_function("open", json!({}), json!({})),
+        guarded(&ns, json!({"secret": "keys"})),
+        ns.trigger("open", "open", json!({"prefix": "/open", "auth": auth})),
+    ]);
+    assert_eq!(call(&ns, "/api", &shared_token(SHARED, claims())).status, 200);
+    ns.wait("httptrigger/api", "is isolated", |it| it.condition("Isolated")["status"] == "True");
+    let is_open = |it: &Value| it.condition("Isolated")["reason"] == "NetworkPolicyNotEnforced";
+    assert!(ns.wait("httptrigger/open", "says that it is not isolated", is_open).is_ready());
+}
+
 #[test]
 fn a_jwks_is_fetched_only_where_the_platform_allows_and_a_new_router_gets_its_keys() {
     let ns = Namespace::exclusive("jwks");

@@ -17,6 +17,7 @@ use super::{
     cache::Cache,
     canary,
     conditions::{Conditions, Verdict, stamp},
+    isolation::{self, ISOLATED},
     ledger::Command,
     trigger::function_ready,
     world::{World, term},
@@ -81,6 +82,11 @@ impl Machine for RouteMachine {
         conditions.set(ROUTE_ADMITTED, admitted);
         if let Some(exposed) = exposed {
             conditions.set(EXPOSED, exposed);
+        }
+        if spec.jwt().is_some()
+            && let Some(isolated) = isolation::verdict(functions(trigger), world)
+        {
+            conditions.set(ISOLATED, isolated);
         }
         if let Some(shadow) = decision.shadow {
             conditions.set(UNSHADOWED, Verdict::Bad(shadow));
