@@ -20,10 +20,12 @@ const STACK_DEPTH = 16;
 // How much finished work may pile up before it is cleared away.
 const PILE = 1024;
 
-/** @type {Record<Kind, (resource: any) => boolean>} A promise is forgotten when it settles. */
+const SETTLED = Symbol("settled");
+
+/** @type {Record<Kind, (resource: any) => boolean>} */
 const IS_GOING_ON = {
   waitUntil: () => true,
-  promise: () => true,
+  promise: (promise) => !promise[SETTLED],
   // The public way to learn that a timer is over is a `destroy` hook, which slows every promise.
   timer: (timer) => !timer._destroyed && timer.hasRef(),
   process: (child) => child.pid !== undefined && child.exitCode === null && child.signalCode === null,
@@ -36,8 +38,8 @@ const IS_GOING_ON = {
  */
 const currentCall = new AsyncLocalStorage();
 
-/** @type {Map<object, Call>} Nearly every promise settles within its call, and is spared a weak reference. */
-const freshPromises = new Map();
+/** @type {[any, Call][]} Nearly every promise settles within its call, and is spared a weak reference. */
+const freshPromises = [];
 /** @type {WeakMap<object, Work>} Weak, since a promise that nothing holds can never settle. */
 const works = new WeakMap();
 /** @type {Set<WeakRef<object>>} The keys of `works`. */
@@ -100,9 +102,8 @@ function watch(resource, work) {
 }
 
 function weakenPromises() {
-  for (const [promise, call] of freshPromises) {
-    freshPromises.delete(promise);
-    watch(promise, { call, kind: "promise" });
+  for (const [promise, call] of freshPromises.splice(0)) {
+    if (!promise[SETTLED]) watch(promise, { call, kind: "promise" });
   }
 }
 
@@ -142,7 +143,7 @@ function started(resource, kind) {
   const call = currentCall.getStore();
   if (!call) return;
   if (kind === "promise" && !call.ended) {
-    if (freshPromises.set(resource, call).size > PILE) weakenPromises();
+    if (freshPromises.push([resource, call]) > PILE) weakenPromises();
     return;
   }
   const place = ownPlace(kind === "promise" ? callers() : callers().slice(0, 1));
@@ -153,11 +154,14 @@ function watchForWork() {
   createHook({
     init(_id, type, _trigger, /** @type {any} */ resource) {
       if (type === "PROMISE") started(resource, "promise");
-      else if (type === "Timeout") started(resource, "timer");
+      // Reading the stack is slow, and every reply sets a timer on its socket, which holds no process.
+      else if (type === "Timeout" && resource.hasRef()) started(resource, "timer");
       else if (type === "HTTPCLIENTREQUEST") started(resource.req, "request");
     },
   }).enable();
-  promiseHooks.onSettled((promise) => freshPromises.delete(promise) || works.delete(promise));
+  promiseHooks.onSettled((/** @type {any} */ promise) => {
+    if (Object.isExtensible(promise)) promise[SETTLED] = true;
+  });
   subscribe("child_process", (message) => started(Object(message).process, "process"));
 }
 

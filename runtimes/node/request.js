@@ -25,6 +25,8 @@ function present(request) {
     }
   }
 
+  // Through a mesh, Host has to name the function's Service.
+  if (headers["x-fission-host"]) headers.host = String(headers["x-fission-host"]);
   // As if Express had mounted the function at its route.
   Object.assign(request, {
     originalUrl: headers["x-fission-full-url"] ?? request.url,

@@ -22,7 +22,7 @@ function interpret(result, tookResponse) {
     return { status: 204 };
   }
   if (typeof result !== "object") return { body: typeof result === "string" ? result : asJson(result) };
-  if (statusOf(result) !== undefined && !(result instanceof Readable)) return asReply(result);
+  if (statusOf(result) !== undefined) return asReply(result);
   if (result instanceof Error) throw result;
   if (tookResponse && isPlaceholder(result)) return undefined;
   if ("body" in result && hasOnlyReplyKeys(result)) return asReply(result);
@@ -44,6 +44,8 @@ function statusOf(result) {
  */
 function asReply(result) {
   const status = statusOf(result) ?? result.status ?? result.statusCode ?? 200;
+  // Another server's reply, as `http.get` gives it.
+  if (result instanceof Readable) return { status, headers: Object(result).headers, body: result };
   const headers = { ...headersOf(result.headers), ...result.multiValueHeaders };
   if (Array.isArray(result.cookies)) headers["Set-Cookie"] = result.cookies;
   if (result.isBase64Encoded) return { status, headers, body: Buffer.from(result.body ?? "", "base64") };

@@ -6,6 +6,8 @@ const { once } = require("node:events");
 const net = require("node:net");
 const { Runtime } = require("./runtime");
 
+// V8 starts to learn a function's types only once it has run several times.
+const ROUNDS = 12;
 const TOKEN = "warm";
 const HEADERS =
   "Host: localhost\r\nConnection: close\r\nContent-Type: application/json\r\n" +
@@ -19,7 +21,7 @@ async function warmUp() {
 
   const specialize = { filepath: require.resolve("./warmup-function.js"), functionName: "" };
   await call(port, "POST /v2/specialize", JSON.stringify(specialize));
-  await call(port, "GET /", "");
+  for (let round = 0; round < ROUNDS; round++) await call(port, "GET /", "");
   await call(port, "POST /?warm=up", "{}");
   server.close();
 }

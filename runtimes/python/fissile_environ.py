@@ -11,6 +11,9 @@ from fissile_http import Scope
 
 def build_environ(scope: Scope, body: io.BufferedIOBase) -> WSGIEnvironment:
     headers = _header_variables(scope["headers"])
+    # Through a mesh, Host has to name the function's Service.
+    if "HTTP_X_FISSION_HOST" in headers:
+        headers["HTTP_HOST"] = headers["HTTP_X_FISSION_HOST"]
     server, client = scope["server"] or ("", 0), scope["client"] or ("", 0)
     # Each proxy may append to it.
     scheme = headers.get("HTTP_X_FORWARDED_PROTO", "").partition(",")[0].strip().lower()

@@ -35,7 +35,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_task_factory(create_task)
     with on_behalf_of(None):
-        threading.Thread(target=_run_forever, args=[loop], name="asyncio", daemon=True).start()
+        threading.Thread(target=_run_forever, args=[loop], name="asyncio").start()
     return loop
 
 

@@ -117,6 +117,13 @@ def test_a_function_knows_the_address_that_its_caller_used(
     assert (unquote(seen["prefix"]), seen["path"]) == (unquote(prefix), path.partition("?")[0])
 
 
+def test_only_the_router_can_name_another_host(probe):
+    headers = {"Host": "a.example", "X-Forwarded-Host": "forged.example"}
+    assert probe.call("/address", headers=headers).json["url"] == "http://a.example/address"
+    headers["X-Fission-Host"] = "b.example"
+    assert probe.call("/address", headers=headers).json["url"] == "http://b.example/address"
+
+
 def test_head_gets_the_head_of_get_even_if_its_body_is_endless(probe):
     whole, head = probe.call("/describe"), probe.call("/describe", "HEAD")
     assert (head.status, head.headers["Content-Length"]) == (200, str(len(whole.body)))

@@ -76,6 +76,8 @@ def test_a_failed_load_names_its_cause(generic, code, cause):
         "async (event, context) => ({statusCode: 202, body: 'ok', headers: {'X-A': 'b'}})",
         "() => ({statusCode: '202', body: 'b2s=', isBase64Encoded: true,"
         " multiValueHeaders: {'X-A': ['b']}})",
+        "() => Object.assign(require('stream').Readable.from('ok'),"
+        " {statusCode: 202, headers: {'X-A': 'b'}})",
         "() => new Response('ok', {status: 202, headers: {'X-A': 'b'}})",
         "() => ({status: 202, body: new Response('ok').body, headers: {'X-A': 'b'}})",
     ],

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import reserve_port
 from indexes import BUILD_TIMEOUT, SECRET, bare_environment, build, write_files
 
 MANAGERS = Path(os.environ["NODE_PATH"].split(":")[-1])
@@ -76,6 +77,16 @@ def test_the_builds_settings_are_used_and_none_is_left_in_the_result(lock, index
     built = build("node", tmp_path, saved_on_windows, settings=settings_for(index))
     assert versions(built) == "1.0.0 1.0.0\n"
     assert not built.holds(SECRET)
+
+
+@pytest.mark.parametrize("lock", ["yarn-berry"], indirect=True)
+@pytest.mark.parametrize(("token_host", "status"), [("", 0), ("other.invalid", 1)])
+def test_yarn_berry_heeds_no_proxy_and_the_tokens_host(lock, token_host, status, index, tmp_path):
+    variables = {**variables_for(index), "NPM_REGISTRY": token_host, "NO_PROXY": ".a, 127.0.0.1"}
+    with reserve_port() as deaf:
+        variables["HTTP_PROXY"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        built = build("node", tmp_path, {"package.json": json.dumps(ABOUT), **lock}, variables)
+    assert (built.status, "anonymous user" in built.log) == (status, bool(status))
 
 
 def test_a_lock_that_is_out_of_date_fails_the_build(lock, index, tmp_path):

@@ -85,7 +85,12 @@ version = "0.5"
 [[package]]
 name = "water"
 version = "1.0"
+python-versions = ">=2.7.*, !=3.0.*, != 3.1.*"
 files = [{file = "water.whl", hash = "WATER"}]
+[[package]]
+name = "water"
+version = "1.1"
+groups = ["dev"]
 [[package]]
 name = "milk"
 version = "1.0"

@@ -90,3 +90,38 @@ fn any_image_builds_under_fissions_contract_and_each_failure_names_its_cause() {
         assert_mentions(failed.condition("Ready").text("/message"), cause);
     }
 }
+
+#[test]
+fn the_images_have_the_tools_that_build_scripts_and_lock_files_need() {
+    const SCRIPT: &str =
+        "pip3 install answer --target \"$SRC_PKG\" && python -c '' && cp -r \"$SRC_PKG\" \"$DEPLOY_PKG\"";
+    const PNPM_LOCK: &str = "
+lockfileVersion: '9.0'
+settings: {autoInstallPeers: true, excludeLinksFromLockfile: false}
+importers: {.: {dependencies: {local: {specifier: 'file:local', version: 'file:local'}}}}
+packages: {'local@file:local': {resolution: {directory: local, type: directory}}}
+snapshots: {'local@file:local': {}}
+";
+    let ns = Namespace::new("build-tools");
+    let index = python_index("answer", wheel("answer", "VALUE = 42"));
+    let (url, host) = (format!("http://{INDEX_LOGIN}@{}/simple", index.address), index.address.to_string());
+    let scripted = [("main.py", "import answer\ndef main(): return str(answer.VALUE)"), ("build.sh", SCRIPT)];
+    let locked = [
+        ("package.json", r#"{"dependencies": {"local": "file:local"}}"#),
+        ("pnpm-lock.yaml", PNPM_LOCK),
+        ("local/package.json", r#"{"name": "local", "version": "1.0.0"}"#),
+        ("local/index.js", "module.exports = '43';"),
+        ("index.js", "module.exports = () => require('local');"),
+    ];
+    let on_node = json!({"environment": {"name": "node"}});
+    ns.deploy(&[
+        environment("python", builder(PYTHON_IMAGE, &[("PIP_INDEX_URL", &url), ("PIP_TRUSTED_HOST", &host)])),
+        merged(node(1), json!({"spec": builder(NODE_IMAGE, &[])})),
+        source_package("scripted", &scripted, json!({"buildcmd": "bash build.sh"})),
+        source_package("locked", &locked, on_node.clone()),
+        function("scripted", from_package("scripted")),
+        function("locked", merged(from_package("locked"), on_node)),
+    ]);
+    assert_eq!([ns.call("/scripted").text(), ns.call("/locked").text()], ["42", "43"]);
+    assert_mentions(build_log(&ns.get("package/locked")), "using pnpm");
+}

@@ -69,3 +69,44 @@ fn both_runtimes_pass_on_bytes_status_and_headers_and_survive_an_exception() {
         assert_eq!(call("GET", "/").send().pod(), pod);
     }
 }
+
+#[test]
+fn both_runtimes_know_their_address_their_parameters_and_time_zones() {
+    const PYTHON: &str = r#"
+import datetime, zoneinfo
+from flask import request
+def main():
+    hour = datetime.datetime.fromtimestamp(0, zoneinfo.ZoneInfo("Asia/Tokyo")).hour
+    return {"url": request.url, "name": request.headers["X-Fission-Params-Name"], "hour": hour}
+"#;
+    const NODE: &str = r#"module.exports = ({ request }) => ({
+        url: `${request.protocol}://${request.host}${request.originalUrl}`,
+        name: request.get("X-Fission-Params-Name"),
+        hour: Number(require("node:child_process").execSync("TZ=Asia/Tokyo date -d @0 +%H")),
+    });"#;
+    let ns = Namespace::new("own-address");
+    let route = |name: &str| {
+        let path = format!("/items/{name}/{{name}}");
+        object(
+            "HTTPTrigger",
+            &format!("{name}-items"),
+            json!({"host": ns.name, "relativeurl": path, "functionref": {"name": name}}),
+        )
+    };
+    ns.install(&[
+        python(1),
+        node(1),
+        function("python", json!({"code": PYTHON, "concurrency": 1})),
+        function("node", json!({"environment": {"name": "node"}, "code": NODE, "concurrency": 1})),
+        route("python"),
+        route("node"),
+    ]);
+
+    for runtime in ["python", "node"] {
+        let path = format!("/items/{runtime}/tea?a=1");
+        let expected = json!({"url": format!("http://{}{path}", ns.name), "name": "tea", "hour": 9});
+        assert_eq!(ns.call(&path).json(), expected);
+        assert_eq!(ns.call(&format!("/items/{runtime}/caf%C3%A9")).json()["name"], "café", "{runtime}");
+        assert_eq!(ns.request("HEAD", &path).send().status, 200, "{runtime}");
+    }
+}

@@ -62,6 +62,8 @@ function npm(install, hasBuildScript) {
 /** @type {Manager} */
 function pnpm(hasBuildScript) {
   offer("pnpm", "pnpm/bin/pnpm.cjs");
+  // Otherwise it downloads the release that package.json names, and fails where a mirror lacks its signature.
+  process.env.npm_config_manage_package_manager_versions = "false";
   // A zip holds no links, and pnpm's own layout is made of them.
   const install = "pnpm install --frozen-lockfile --config.node-linker=hoisted --config.confirm-modules-purge=false";
   if (hasBuildScript) {
@@ -69,6 +71,8 @@ function pnpm(hasBuildScript) {
     run("pnpm --config.node-linker=hoisted run build");
   }
   run(`${install} --prod`);
+  // It holds the registry's URL, which may hold a password.
+  fs.rmSync("node_modules/.modules.yaml", { force: true });
 }
 
 /** @type {Manager} */
@@ -101,17 +105,7 @@ function yarnClassic(hasBuildScript) {
 /** @type {Manager} */
 function yarnBerry(hasBuildScript) {
   offer("yarn", "@yarnpkg/cli-dist/bin/yarn.js");
-  const { NPM_CONFIG_REGISTRY, NPM_TOKEN, HTTP_PROXY, HTTPS_PROXY } = process.env;
-  // It reads none of npm's settings.
-  const settings = {
-    YARN_NPM_REGISTRY_SERVER: NPM_CONFIG_REGISTRY?.replace(/\/$/, ""),
-    YARN_UNSAFE_HTTP_WHITELIST: NPM_CONFIG_REGISTRY && new URL(NPM_CONFIG_REGISTRY).hostname,
-    YARN_NPM_AUTH_TOKEN: NPM_TOKEN,
-    YARN_NPM_ALWAYS_AUTH: NPM_TOKEN && "true",
-    YARN_HTTP_PROXY: HTTP_PROXY,
-    YARN_HTTPS_PROXY: HTTPS_PROXY,
-  };
-  for (const [name, value] of Object.entries(settings)) if (value) process.env[name] ??= value;
+  for (const [name, value] of Object.entries(berrySettings(process.env))) if (value) process.env[name] ??= value;
   Object.assign(process.env, {
     // The runtime has no loader for Plug'n'Play.
     YARN_NODE_LINKER: "node-modules",
@@ -129,6 +123,26 @@ function yarnBerry(hasBuildScript) {
     run("yarn run build");
   }
   run("yarn workspaces focus --all --production");
+  // A second copy of every package, which would only slow a cold start.
+  fs.rmSync(".yarn/cache", { recursive: true, force: true });
+}
+
+/** @param {NodeJS.ProcessEnv} env npm's variables, of which Yarn Berry reads none. */
+function berrySettings({ NPM_CONFIG_REGISTRY, NPM_REGISTRY, NPM_TOKEN, HTTP_PROXY, HTTPS_PROXY, NO_PROXY = "" }) {
+  const registry = NPM_CONFIG_REGISTRY ? new URL(NPM_CONFIG_REGISTRY) : undefined;
+  // A token for another host must not go to this registry.
+  const tokenHost = NPM_REGISTRY?.replace(/^.*?:\/\//, "").split("/")[0];
+  const token = !tokenHost || tokenHost === registry?.host ? NPM_TOKEN : undefined;
+  const domains = NO_PROXY.split(",").map((domain) => domain.trim().replace(/^\*?\./, ""));
+  const direct = domains.some((domain) => domain === "*" || `.${registry?.hostname}`.endsWith(`.${domain}`));
+  return {
+    YARN_NPM_REGISTRY_SERVER: NPM_CONFIG_REGISTRY?.replace(/\/$/, ""),
+    YARN_UNSAFE_HTTP_WHITELIST: registry?.hostname,
+    YARN_NPM_AUTH_TOKEN: token,
+    YARN_NPM_ALWAYS_AUTH: token && "true",
+    YARN_HTTP_PROXY: direct ? undefined : HTTP_PROXY,
+    YARN_HTTPS_PROXY: direct ? undefined : HTTPS_PROXY,
+  };
 }
 
 /** @returns {string[]} The packages in Yarn Berry's lock, less the patches that differ between its releases. */

@@ -116,6 +116,8 @@ def poetry_pins(lock: Table, project: Table) -> list[Pin]:
 
 def _poetry_fits(package: Table) -> bool:
     """A lock holds a package twice when versions of Python need different ones."""
+    if "main" not in package.get("groups", ["main"]):
+        return False
     markers = package.get("markers", "")
     marker = markers.get("main", "") if isinstance(markers, dict) else markers
     python = Need("python", poetry_ranges(package.get("python-versions", "*")))

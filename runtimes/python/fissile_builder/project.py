@@ -119,7 +119,7 @@ def poetry_ranges(constraint: str) -> tuple[SpecifierSet, ...]:
     """Translate a constraint such as `^1.2 || ~2.0` into the standard notation."""
     ranges = []
     for alternative in re.split(r"\|\|?", constraint):
-        clauses = re.findall(r"([<>=!~^]*)\s*([^\s,<>=~^]+)", alternative)
+        clauses = re.findall(r"([<>=!~^]*)\s*([\w*][^\s,<>=~^]*)", alternative)
         ranges.append(SpecifierSet(",".join(_clause(*clause) for clause in clauses)))
     return tuple(ranges)
 
@@ -127,8 +127,12 @@ def poetry_ranges(constraint: str) -> tuple[SpecifierSet, ...]:
 def _clause(operator: str, version: str) -> str:
     if version == "*":
         return ""
+    if operator in ("", "=", "==", "!="):
+        return f"!={version}" if operator == "!=" else f"=={version}"
+    # Old packages say `>=3.6.*`, which the standard forbids.
+    version = version.removesuffix(".*")
     if operator not in ("^", "~"):
-        return f"=={version}" if operator in ("", "=") else operator + version
+        return operator + version
     release = Version(version).release
     if operator == "~":
         fixed = min(1, len(release) - 1)
