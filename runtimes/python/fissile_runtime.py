@@ -23,6 +23,9 @@ V1_CODE = os.path.join(os.environ.get("USERFUNCVOL", "/userfunc"), "user")
 SPECIALIZE_PATHS = {"/specialize", "/v2/specialize"}
 # Not all of 127.0.0.0/8: service meshes deliver outside traffic from 127.0.0.6.
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+# Only the main thread runs signal handlers. A signal does not wake it if it reaches another thread,
+# or comes just before the wait begins.
+SIGNAL_CHECK_SECONDS = 0.25
 
 Answer = tuple[int, str]
 
@@ -41,7 +44,10 @@ class MainThread:
 
     def run(self) -> NoReturn:
         while True:
-            job, done = self._jobs.get()
+            try:
+                job, done = self._jobs.get(timeout=SIGNAL_CHECK_SECONDS)
+            except queue.Empty:
+                continue
             done.get_loop().call_soon_threadsafe(done.set_result, job())
 
 

@@ -67,6 +67,12 @@ def main(): return str(child.exitcode)
     assert generic.process.wait(5) == 0
 
 
+def test_sigterm_is_heard_though_it_does_not_interrupt_the_main_thread(generic):
+    generic.specialize("import signal\ndef main(): signal.raise_signal(signal.SIGTERM)")
+    assert generic.call("/").status == 204
+    assert generic.process.wait(5) == 0
+
+
 def test_flask_helpers_work(generic):
     code = """
 import io, sys
