@@ -2,20 +2,23 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    cluster::{self, Cluster, items, text},
-    exit::{Code, bad_input},
+    build_secret,
+    cluster::{self, Cluster, text},
+    exit::{Code, bad_input, explain},
     output::{name, note, print, print_manifests, print_objects},
-    rollout::{Deadline, put_package, wait},
+    rollout::{has_moved, outdate_status, put_package},
+    route_check,
     specs::Specs,
+    wait::{Deadline, wait},
 };
-use crate::api::{common::FIELDS_SUPPORTED, unsupported::KINDS};
+use crate::api::{function::VERIFY, unsupported::KINDS};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum DryRun {
-    /// Print manifests that hold the code. It needs no cluster.
+    /// Print manifests that hold the code.
     Client,
     /// Have the cluster check each object.
     Server,
@@ -32,7 +35,7 @@ pub struct Options {
     /// Change nothing.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client")]
     dry_run: Option<DryRun>,
-    /// Do not wait for builds and for Ready.
+    /// Do not wait for builds, and for the code to load.
     #[arg(long)]
     no_wait: bool,
     /// Seconds to wait for uploads, builds and Ready.
@@ -54,19 +57,25 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         }
         specs.move_to(namespace);
     }
+    specs.objects.iter_mut().for_each(ask_to_load);
     if options.dry_run == Some(DryRun::Client) {
-        specs
-            .archives
-            .iter()
-            .try_for_each(|(name, code)| code.require_literal(&format!("archive {name:?}")))
-            .map_err(bad_input)?;
+        for ((name, _), packed) in &specs.archives {
+            packed.code.require_literal(&format!("archive {name:?}")).map_err(bad_input)?;
+        }
+        for object in &specs.objects {
+            build_secret::say_it_is_needed(object, &specs.settings_of(object));
+        }
         return print_manifests(specs.objects, common.output);
     }
     let (mut cluster, deadline) = (Cluster::connect(&common).await?, Deadline::after(options.timeout));
     // Every object is checked first, so that one mistake does not leave the folder half applied.
     cluster.dry_run = true;
-    check(&cluster, &specs).await?;
+    let before = check(&cluster, &specs).await?;
     cluster.dry_run = options.dry_run.is_some();
+    if !cluster.dry_run {
+        let routes = specs.objects.iter().zip(&before).filter(|(object, _)| object["kind"] == "HTTPTrigger");
+        route_check::check_all(&cluster, &routes.collect::<Vec<_>>(), &deadline).await?;
+    }
     let mut stored = Vec::new();
     for object in &specs.objects {
         let (object, done) = write(&cluster, object.clone(), &specs, &stored, &deadline).await?;
@@ -79,16 +88,28 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         stored.push(object);
     }
     if !cluster.dry_run && !options.no_wait {
-        wait_for_all(&cluster, &mut stored, &deadline).await?;
+        wait_for_all(&cluster, &mut stored, &before, &deadline).await?;
     }
     common.output.map_or(Ok(()), |format| print_objects(&stored, format))
 }
 
-async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<()> {
-    let mut refused = 0;
+/// A container function has no code to load, and a spec may say otherwise itself.
+fn ask_to_load(object: &mut Value) {
+    let has_code = text(object, "/spec/InvokeStrategy/ExecutionStrategy/ExecutorType") != "container";
+    if object["kind"] == "Function" && has_code && object["metadata"]["annotations"][VERIFY].is_null() {
+        json_patch::merge(object, &json!({"metadata": {"annotations": {VERIFY: "true"}}}));
+    }
+}
+
+/// Returns each object as it is stored now, or null.
+async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<Vec<Value>> {
+    let (mut before, mut refused) = (Vec::new(), 0);
     for object in &specs.objects {
-        let Err(error) = cluster.put(object).await else { continue };
-        match super::exit::explain(&error) {
+        let live = cluster.refresh(object).await?;
+        let secret = build_secret::write(cluster, object, &live, &specs.settings_of(object)).await;
+        before.push(live);
+        let Err(error) = cluster.put(object).await.and(secret) else { continue };
+        match explain(&error) {
             (code, cause) if code == Code::BadInput as u8 => note(cause),
             _ => return Err(error),
         }
@@ -98,7 +119,7 @@ async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<()> {
         refused == 0,
         bad_input(format!("the cluster refuses {refused} of the objects, so nothing was changed"))
     );
-    Ok(())
+    Ok(before)
 }
 
 async fn write(
@@ -109,26 +130,26 @@ async fn write(
     deadline: &Deadline,
 ) -> anyhow::Result<(Value, &'static str)> {
     if object["kind"] == "Package" {
-        let named = |code: &&super::code::Code| {
-            ["source", "deployment"].iter().any(|field| object["spec"][field] == code.archive())
-        };
-        return put_package(cluster, &object, &specs.archives.values().filter(named).collect::<Vec<_>>(), deadline)
-            .await;
+        return put_package(cluster, &object, &specs.code_of(&object), &specs.settings_of(&object), deadline).await;
     }
     let wanted = cluster.key_of(&object).sibling(text(&object, "/spec/package/packageref/name"));
     // The stamp gives new code a new generation, and so a Ready of its own to wait for.
     if let Some(package) = earlier.iter().find(|it| it["kind"] == "Package" && cluster.key_of(it) == wanted) {
         let stamp = package["metadata"]["generation"].to_string();
-        json_patch::merge(
-            &mut object,
-            &serde_json::json!({"spec": {"package": {"packageref": {"resourceversion": stamp}}}}),
-        );
+        json_patch::merge(&mut object, &json!({"spec": {"package": {"packageref": {"resourceversion": stamp}}}}));
     }
     cluster.put(&object).await
 }
 
-async fn wait_for_all(cluster: &Cluster, objects: &mut [Value], deadline: &Deadline) -> anyhow::Result<()> {
-    for object in objects {
+/// `objects` come in an order in which each follows what it refers to, and `before` has what each one replaced.
+async fn wait_for_all(
+    cluster: &Cluster,
+    objects: &mut [Value],
+    before: &[Value],
+    deadline: &Deadline,
+) -> anyhow::Result<()> {
+    for index in 0..objects.len() {
+        let (earlier, [object, ..]) = objects.split_at_mut(index) else { break };
         if KINDS.iter().any(|kind| object["kind"] == kind.name) {
             note(format!("warning: {} is stored, but Fissile does not run its kind", name(object)));
             continue;
@@ -137,11 +158,19 @@ async fn wait_for_all(cluster: &Cluster, objects: &mut [Value], deadline: &Deadl
         if object["kind"] == "CanaryConfig" {
             continue;
         }
-        *object = wait(cluster, object, deadline).await?;
-        let idle = items(object, "/status/conditions")
-            .iter()
-            .filter(|it| it["type"] == FIELDS_SUPPORTED && it["status"] == "False");
-        idle.for_each(|condition| note(format!("warning: {}: {}", name(object), text(condition, "/message"))));
+        let find = |kind: &str, pointer| {
+            let wanted = cluster.key_of(object).sibling(text(object, pointer));
+            let is_it = |(ready, _): &(&Value, &Value)| ready["kind"] == kind && cluster.key_of(ready) == wanted;
+            earlier.iter().zip(before).find(is_it)
+        };
+        let package = find("Package", "/spec/package/packageref/name");
+        let needs = [package, find("Environment", "/spec/environment/name")];
+        let has_news = needs.into_iter().flatten().any(|(ready, before)| has_moved(before, ready))
+            || object["metadata"]["annotations"] != before[index]["metadata"]["annotations"];
+        if object["kind"] == "Function" && has_news {
+            outdate_status(cluster, object).await?;
+        }
+        *object = wait(cluster, object, package.map(|(ready, _)| ready), deadline).await?;
     }
     Ok(())
 }

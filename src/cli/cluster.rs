@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use super::{
     exit::{Code, bad_input},
     output::{Format, name},
+    route_check::is_check,
 };
 use crate::{
-    api::{HTTPTrigger, unsupported::KINDS},
+    api::{HTTPTrigger, package::UPLOAD, unsupported::KINDS},
     manifests,
     support::kubernetes::Key,
 };
@@ -38,6 +39,19 @@ pub struct Options {
     pub output: Option<Format>,
 }
 
+impl Options {
+    /// Whether a cluster is configured at all, be it usable or not.
+    pub fn name_a_cluster(&self) -> bool {
+        let listed = std::env::var_os("KUBECONFIG").filter(|files| !files.is_empty());
+        let files: Vec<PathBuf> = match listed {
+            Some(files) => std::env::split_paths(&files).collect(),
+            None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        };
+        let has_file = files.iter().any(|file| file.metadata().is_ok_and(|facts| facts.len() > 0));
+        self.context.is_some() || self.kubeconfig.is_some() || has_file || Config::incluster().is_ok()
+    }
+}
+
 pub struct Cluster {
     pub client: Client,
     pub config: Config,
@@ -52,6 +66,19 @@ pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
 
 pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The labels and annotations of a stored object that belong in a manifest of it.
+pub fn own_metadata(object: &Value) -> Value {
+    let mut metadata = json!({});
+    for part in ["labels", "annotations"] {
+        let mut entries = object["metadata"][part].as_object().cloned().unwrap_or_default();
+        entries.retain(|key, _| key != UPLOAD && key != "kubectl.kubernetes.io/last-applied-configuration");
+        if !entries.is_empty() {
+            metadata[part] = entries.into();
+        }
+    }
+    metadata
 }
 
 /// A merge patch that leaves `old` equal to `new`.
@@ -148,6 +175,7 @@ impl Cluster {
         let calls = |route: &HTTPTrigger| route.live_weights().get(function).is_some_and(|weight| *weight > 0);
         Ok(all
             .into_iter()
+            .filter(|route| !is_check(route))
             .filter(|route| serde_json::from_value(route.clone()).is_ok_and(|route| calls(&route)))
             .collect())
     }
@@ -155,7 +183,10 @@ impl Cluster {
     pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
         let key = self.key_of(object);
         let deleted = self.api(text(object, "/kind"), &key.namespace).delete(&key.name, &Default::default()).await;
-        deleted.map(drop).with_context(|| format!("deleting {}", name(object)))
+        match deleted {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            deleted => deleted.map(drop).with_context(|| format!("deleting {}", name(object))),
+        }
     }
 
     /// Lays `patch` over the object that `object` names.
@@ -168,7 +199,7 @@ impl Cluster {
 
     /// Creates the object, or gives it this spec. Others' labels and annotations stay. Says which it did.
     pub async fn put(&self, object: &Value) -> anyhow::Result<(Value, &'static str)> {
-        let live = self.refresh(object).await?;
+        let mut live = self.refresh(object).await?;
         if live.is_null() {
             let (api, params) = (
                 self.api(text(object, "/kind"), &self.key_of(object).namespace),
@@ -176,10 +207,13 @@ impl Cluster {
             );
             let manifest = serde_json::from_value(object.clone())
                 .map_err(|error| bad_input(format!("{}: {error}", name(object))))?;
-            return Ok((
-                json!(api.create(&params, &manifest).await.with_context(|| format!("creating {}", name(object)))?),
-                "created",
-            ));
+            match api.create(&params, &manifest).await {
+                // Someone else has just created it.
+                Err(kube::Error::Api(status)) if status.code == 409 => live = self.refresh(object).await?,
+                created => {
+                    return Ok((json!(created.with_context(|| format!("creating {}", name(object)))?), "created"));
+                }
+            }
         }
         let stored = self
             .patch(object, json!({"metadata": object["metadata"], "spec": replacing(&live["spec"], &object["spec"])}))

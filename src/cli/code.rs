@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::digest;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     api::archive::{MAX_LITERAL_BYTES, STORE_SCHEME},
     protocol::store::MAX_ARCHIVE_BYTES,
-    support::pack::Listing,
+    support::{archive, pack::Listing},
 };
 
 pub struct Code {
@@ -26,20 +26,34 @@ pub struct Code {
 }
 
 impl Code {
+    /// A zip that a pod would refuse to unpack is refused here.
     pub fn of_file(path: &Path) -> anyhow::Result<Self> {
-        File::open(path).map_err(Into::into).and_then(Self::read).with_context(|| format!("reading {}", path.display()))
+        let read = || {
+            ensure!(path.metadata()?.is_file(), "it is neither a file nor a folder");
+            if archive::is_zip(path)? {
+                archive::check(File::open(path)?, archive::LIMITS)?;
+            }
+            Self::read(File::open(path)?)
+        };
+        read().with_context(|| format!("reading {}", path.display()))
     }
 
     pub fn of_files(listing: &Listing) -> anyhow::Result<Self> {
+        if let Some(size) = listing.estimate_over(MAX_ARCHIVE_BYTES)? {
+            bail!(
+                "the files would zip to about {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}; list some in \
+                 .fissileignore"
+            );
+        }
         let file = tempfile::tempfile().context("making a temporary file")?;
         listing.zip(&file, 6)?;
-        Self::read(file)
+        Self::read(file).context("the zip of the files")
     }
 
     fn read(mut file: File) -> anyhow::Result<Self> {
         let size = file.metadata()?.len();
-        anyhow::ensure!(size > 0, "it is empty");
-        anyhow::ensure!(size <= MAX_ARCHIVE_BYTES, "it takes {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}");
+        ensure!(size > 0, "it is empty");
+        ensure!(size <= MAX_ARCHIVE_BYTES, "it takes {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}");
         let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
         let mut literal = (size <= MAX_LITERAL_BYTES as u64).then(Vec::new);
         while let count @ 1.. = file.read(&mut buffer)? {
@@ -57,9 +71,9 @@ impl Code {
         }
     }
 
-    /// The store forgets what nothing refers to, so a manifest that named a stored archive would not survive a revert.
+    /// A manifest that named a stored archive would not work in another cluster, nor once the store has collected it.
     pub fn require_literal(&self, what: &str) -> anyhow::Result<()> {
-        anyhow::ensure!(
+        ensure!(
             self.literal.is_some(),
             "{what} takes {} bytes, and a manifest holds {MAX_LITERAL_BYTES}; leave dependencies to the builder, \
              or publish the code as an OCI image or at a URL and name that in a Package",
@@ -70,5 +84,32 @@ impl Code {
             super::output::note(format!("warning: {what} is large; apply it with `kubectl apply --server-side`"));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zip::{ZipWriter, write::SimpleFileOptions};
+
+    use super::*;
+
+    #[test]
+    fn a_zip_that_no_pod_would_unpack_is_refused() {
+        // Each of these names implies a hundred files and folders.
+        let many = (0..2001).map(|top| format!("{top}/{}f", "d/".repeat(98))).collect();
+        for (names, cause) in [
+            (many, "more than 200000 files"),
+            (vec!["d/".repeat(105) + "f"], "more than 100 folders"),
+            (vec!["../f".into()], "leaves its folder"),
+        ] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let mut zip = ZipWriter::new(file.as_file());
+            for name in names {
+                zip.start_file(name, SimpleFileOptions::default()).unwrap();
+            }
+            zip.finish().unwrap();
+            let error = format!("{:#}", Code::of_file(file.path()).err().expect(cause));
+            assert!(error.contains(cause), "{error}");
+        }
     }
 }

@@ -6,20 +6,17 @@ use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Request, header::HOST};
 use http_body_util::{BodyExt, Full};
-use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, api::ListParams};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
 use super::{
     cluster::{self, Cluster},
     exit::{Code, bad_input},
+    forward::Home,
     output::{Format, note, print, print_value},
 };
 use crate::{
-    api::labels,
-    operator::{ROUTER, pod::facts::is_ready},
+    operator::ROUTER,
     protocol::router::{COLD_START_HEADER, DIRECT_PATH, DIRECT_PORT},
     support::{kubernetes::Key, web},
 };
@@ -42,9 +39,8 @@ pub struct Options {
     /// The path and query that the function sees.
     #[arg(long, default_value = "/")]
     path: String,
-    /// The namespace that Fissile is installed in.
-    #[arg(long, env = "FISSILE_NAMESPACE", default_value = "fissile-system", value_parser = crate::manifests::namespace)]
-    fissile_namespace: String,
+    #[command(flatten)]
+    home: Home,
 }
 
 fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
@@ -69,31 +65,11 @@ fn request(options: &Options, function: &Key) -> anyhow::Result<Request<Full<Byt
     Ok(request)
 }
 
-async fn forward(cluster: &Cluster, home: &str) -> anyhow::Result<kube::api::Portforwarder> {
-    let pods = Api::<Pod>::namespaced(cluster.client.clone(), home);
-    let remedy = || {
-        format!("reaching a router (it takes list on pods and get on pods/portforward in {home:?}; or call the route)")
-    };
-    let routers =
-        pods.list(&ListParams::default().labels(&format!("{}={ROUTER}", labels::ROLE))).await.with_context(remedy)?;
-    let router = routers.into_iter().find(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
-    let missing = || {
-        Code::Cluster.because(format!(
-            "namespace {home:?} has no Ready router; if Fissile is elsewhere, give --fissile-namespace"
-        ))
-    };
-    let router = Key::of(&router.ok_or_else(missing)?.metadata).name;
-    pods.portforward(&router, &[DIRECT_PORT]).await.with_context(remedy)
-}
-
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let cluster = Cluster::connect(&common).await?;
     let request = request(&options, &cluster.key(&options.name)?).map_err(bad_input)?;
     cluster.function(&options.name).await?;
-    let mut tunnel = forward(&cluster, &options.fissile_namespace).await?;
-    let stream = tunnel.take_stream(DIRECT_PORT).context("the port-forward has no stream")?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+    let mut sender = options.home.connect(&cluster, ROUTER, DIRECT_PORT).await?;
     // The tunnel reaches the pod only with its first bytes, which is no part of the call.
     let greeting = sender.send_request(Request::head("/readyz").header(HOST, "localhost").body(Full::default())?).await;
     greeting.map_err(|error| Code::Cluster.because(format!("the port-forward to the router failed: {error}")))?;

@@ -1,17 +1,26 @@
 //! The command line: one subcommand per role, and commands for people.
 
 mod apply;
+mod backup;
+mod build_secret;
 mod cluster;
 mod code;
 mod deploy;
 mod exit;
+mod files;
+mod forward;
+mod git;
 mod invoke;
 mod logs;
 mod output;
 mod rollout;
+mod route_check;
 mod specs;
 mod status;
+#[cfg(test)]
+mod testing;
 mod upload;
+mod wait;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -38,6 +47,8 @@ enum Command {
     Deploy(deploy::Options),
     /// Apply a Fission spec folder.
     Apply(apply::Options),
+    /// Save a namespace's objects and uploads as a spec folder, for `apply` to restore.
+    Backup(backup::Options),
     /// Call a function by name, and say whether it was cold and how long it took.
     Invoke(invoke::Options),
     /// Print the logs of all of a function's pods.
@@ -95,6 +106,7 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Deploy(options) => block_on(one_thread(), deploy::run(options, common)),
         Command::Apply(options) => block_on(one_thread(), apply::run(options, common)),
+        Command::Backup(options) => block_on(one_thread(), backup::run(options, common)),
         Command::Invoke(options) => block_on(one_thread(), invoke::run(options, common)),
         Command::Logs(options) => block_on(one_thread(), logs::run(options, common)),
         Command::Status(options) => block_on(one_thread(), status::run(options, common)),

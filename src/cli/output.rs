@@ -26,6 +26,11 @@ pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", line.as_ref());
 }
 
+/// The lines of a log, set off from the command's own. A function's words must not drive the terminal.
+pub fn quoted(log: &str) -> impl Iterator<Item = String> {
+    log.trim_end().lines().map(|line| format!("  | {}", line.replace(|it: char| it.is_control() && it != '\t', "")))
+}
+
 /// As kubectl names it: `function/hello`.
 pub fn name(object: &Value) -> String {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();

@@ -2,13 +2,16 @@
 //! with a grant for those bytes.
 
 use std::{
-    io::{IsTerminal, Seek, Write},
-    time::Duration,
+    io::{self, IsTerminal, Write},
+    os::unix::fs::FileExt,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
-use futures::TryStreamExt;
-use http::{Request, header::CONTENT_LENGTH};
+use bytes::Bytes;
+use futures::stream;
+use http::{Request, StatusCode, header::CONTENT_LENGTH};
+use kube::Config;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
@@ -17,7 +20,7 @@ use super::{
     code::Code,
     exit,
     output::note,
-    rollout::Deadline,
+    wait::{Deadline, overtaken},
 };
 use crate::{
     api::{
@@ -25,38 +28,51 @@ use crate::{
         package::{UPLOAD, Upload},
     },
     manifests,
-    protocol::store::{Right, STORE},
+    protocol::store::{PROXY_NAME, Right},
     support::{
-        download::{Final, persist},
+        Backoff,
+        download::{Final, STORE_PATIENCE},
         kubernetes, web,
     },
 };
 
 /// How long a store that is not ready is given.
 const STORE_WAIT: Duration = Duration::from_secs(20);
+/// An upload may itself take longer than the store is given to come back.
+const MIN_TRIES: usize = 3;
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// The Package must exist. Its spec need not name the archive yet, so a failed upload harms no running function.
 pub async fn upload(cluster: &Cluster, package: &Value, code: &Code, deadline: &Deadline) -> anyhow::Result<()> {
-    cluster.patch(package, annotated(json!(code.sha256))).await?;
-    let began = std::time::Instant::now();
-    let leave = loop {
-        let leave: Upload =
-            serde_json::from_value(cluster.refresh(package).await?["status"]["upload"].take()).unwrap_or_default();
-        match leave.sha256 == code.sha256 {
-            true if leave.obstacle.is_empty() => break leave,
-            true if began.elapsed() > STORE_WAIT => return Err(exit::Code::Failed.because(leave.obstacle)),
-            _ => deadline.pause("the operator to admit the upload").await?,
-        }
-    };
+    let Upload { store_namespace, grant, .. } = obtain_grant(cluster, package, code, deadline).await?;
     let id = ArchiveId::new(&code.sha256, &cluster.key_of(package).namespace)
         .context("the namespace's name is not valid")?;
-    let (home, grant) = (manifests::namespace(&leave.store_namespace).map_err(anyhow::Error::msg)?, leave.grant);
-    let path = format!("/api/v1/namespaces/{home}/services/{STORE}:http/proxy{}", Right::Write(&id).target(&grant));
-    let sent = persist(Duration::ZERO, || send(cluster, &path, code));
+    let home = manifests::namespace(&store_namespace).map_err(anyhow::Error::msg)?;
+    let path = format!("/api/v1/namespaces/{home}/services/{PROXY_NAME}/proxy{}", Right::Write(&id).target(&grant));
     deadline
-        .bound("the upload", sent)
+        .bound("the upload", send_until_taken(&cluster.config, &path, code))
         .await?
         .with_context(|| format!("uploading the code of {}", text(package, "/metadata/name")))
+}
+
+/// A Package asks for one grant at a time, so of two deploys that ask at once, the earlier one gives way.
+async fn obtain_grant(cluster: &Cluster, package: &Value, code: &Code, deadline: &Deadline) -> anyhow::Result<Upload> {
+    let mut live = cluster.patch(package, annotated(json!(code.sha256))).await?;
+    let began = Instant::now();
+    loop {
+        let answer: Upload = serde_json::from_value(live["status"]["upload"].clone()).unwrap_or_default();
+        match answer.sha256 == code.sha256 {
+            true if answer.obstacle.is_empty() => return Ok(answer),
+            true if began.elapsed() > STORE_WAIT => return Err(exit::Code::Failed.because(answer.obstacle)),
+            _ => deadline.pause("the operator to admit the upload").await?,
+        }
+        live = match live["metadata"]["annotations"][UPLOAD].as_str() {
+            Some(asked) if asked == code.sha256 => cluster.refresh(package).await?,
+            Some(_) => return Err(overtaken(package)),
+            // Another deploy has finished and cleared it.
+            None => cluster.patch(package, annotated(json!(code.sha256))).await?,
+        };
+    }
 }
 
 /// Until the annotation goes, it keeps the archive from being collected.
@@ -64,23 +80,43 @@ pub fn annotated(sha256: Value) -> Value {
     json!({"metadata": {"annotations": {UPLOAD: sha256}}})
 }
 
-async fn send(cluster: &Cluster, path: &str, code: &Code) -> anyhow::Result<()> {
-    let (mut file, size, mut sent) = (code.file.try_clone()?, code.size, 0);
-    file.rewind()?;
-    let chunks = web::chunks(file).inspect_ok(move |chunk| {
-        let before = sent;
-        sent += chunk.len() as u64;
-        progress(before, sent, size);
+/// The store's time to come back counts from the first failure.
+async fn send_until_taken(config: &Config, path: &str, code: &Code) -> anyhow::Result<()> {
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut first_failure = None;
+    let mut tries = 0;
+    loop {
+        let Err(error) = send(config, path, code).await else { return Ok(()) };
+        tries += 1;
+        let is_late = first_failure.get_or_insert_with(Instant::now).elapsed() > STORE_PATIENCE;
+        if error.is::<Final>() || (is_late && tries >= MIN_TRIES) {
+            return Err(error);
+        }
+        note(format!("the upload failed ({error:#}); trying again"));
+        tokio::time::sleep(backoff.next()).await;
+    }
+}
+
+async fn send(config: &Config, path: &str, code: &Code) -> anyhow::Result<()> {
+    let (file, size) = (code.file.try_clone()?, code.size);
+    // Clones share the file's position, and the body of an earlier try may still be read.
+    let chunks = (0..size).step_by(CHUNK_BYTES).map(move |offset| {
+        let mut chunk = vec![0; CHUNK_BYTES.min((size - offset) as usize)];
+        file.read_exact_at(&mut chunk, offset)?;
+        progress(offset, offset + chunk.len() as u64, size);
+        io::Result::Ok(Bytes::from(chunk))
     });
-    let request = Request::put(path).header(CONTENT_LENGTH, size).body(web::streamed(chunks))?;
-    let response = kubernetes::service(&cluster.config)?.oneshot(request).await.map_err(anyhow::Error::from_boxed)?;
+    let request = Request::put(path).header(CONTENT_LENGTH, size).body(web::streamed(stream::iter(chunks)))?;
+    let response = kubernetes::service(config)?.oneshot(request).await.map_err(anyhow::Error::from_boxed)?;
     let (status, body) = (response.status(), web::collect(response, 64 << 10).await?);
     let said = serde_json::from_slice::<Value>(&body).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
     let answer = format!("{status}: {}", said.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().to_owned()));
+    let was_cut = status == StatusCode::BAD_REQUEST && answer.contains("did not arrive whole");
     match status.as_u16() {
         200 => Ok(()),
-        400..500 => Err(Final(answer).into()),
-        _ => Err(anyhow::Error::msg(answer)),
+        408 | 429 | 500.. => Err(anyhow::Error::msg(answer)),
+        _ if was_cut => Err(anyhow::Error::msg(answer)),
+        _ => Err(Final(answer).into()),
     }
 }
 
@@ -92,5 +128,53 @@ fn progress(before: u64, sent: u64, size: u64) {
         let _ = write!(std::io::stderr(), "\r{line}{}", if sent == size { "\n" } else { "" });
     } else if passed(4) {
         note(line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Read},
+        net::TcpListener,
+        thread,
+    };
+
+    use super::*;
+    use crate::{cli::testing::Tree, support::tls};
+
+    /// Uploads to a server that gives these answers in turn. With an empty one, it hangs up in mid-upload.
+    async fn upload_to(answers: &'static [&'static str]) -> anyhow::Result<()> {
+        let _ = std::sync::Arc::unwrap_or_clone(tls::provider()).install_default();
+        let (tree, mut content) = (Tree::of(&[]), vec![0; 600_000]);
+        fastrand::Rng::with_seed(1).fill(&mut content);
+        tree.write("code", &content);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let server = thread::spawn(move || {
+            for answer in answers {
+                let mut stream = BufReader::new(listener.accept().unwrap().0);
+                stream.by_ref().lines().find(|line| line.as_ref().unwrap().is_empty());
+                let Some((status, text)) = answer.split_once(' ') else { continue };
+                let mut body = vec![0; content.len()];
+                stream.read_exact(&mut body).unwrap();
+                assert!(body == content);
+                write!(stream.get_mut(), "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{text}", text.len())
+                    .unwrap();
+            }
+        });
+        let result = send_until_taken(&config, "/", &Code::of_file(&tree.path("code")).unwrap()).await;
+        assert!(result.is_err() || server.join().is_ok());
+        result
+    }
+
+    #[tokio::test]
+    async fn an_upload_that_is_cut_is_sent_again_whole() {
+        upload_to(&["", "503 no endpoints", "400 the upload did not arrive whole: silence", "200 {}"]).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_refusal_is_final() {
+        assert!(upload_to(&["413 over its quota"]).await.unwrap_err().to_string().contains("over its quota"));
     }
 }

@@ -89,8 +89,21 @@ pub fn create(root: &Path, name: &str, mode: u32) -> Result<fs::File, Error> {
     open().map_err(|error| Error::Write(name.to_owned(), error))
 }
 
-pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), Error> {
-    let mut zip = ZipArchive::new(BufReader::with_capacity(64 << 10, zip))?;
+/// Finds what `unzip` would refuse, as far as the zip's headers tell.
+pub fn check(zip: impl Read + Seek, limits: Limits) -> Result<(), Error> {
+    let mut zip = open(zip, limits)?;
+    for index in 0..zip.len() {
+        let entry = zip.by_index_raw(index)?;
+        if entry.is_symlink() {
+            return Err(Error::Link(entry.name()?.to_string()));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a zip whose directory is past a limit, or has a name that leaves its folder.
+fn open<R: Read + Seek>(zip: R, limits: Limits) -> Result<ZipArchive<BufReader<R>>, Error> {
+    let zip = ZipArchive::new(BufReader::with_capacity(64 << 10, zip))?;
     if zip.len() > limits.entries {
         return Err(Error::TooMany(limits.entries));
     }
@@ -112,6 +125,11 @@ pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), E
             return Err(Error::TooMany(limits.entries));
         }
     }
+    Ok(zip)
+}
+
+pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), Error> {
+    let mut zip = open(zip, limits)?;
     empty_folder(into).map_err(|error| Error::Write(into.display().to_string(), error))?;
     let mut room = limits.bytes;
     for index in 0..zip.len() {
@@ -190,7 +208,9 @@ mod tests {
     fn links_are_refused() {
         let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
         zip.add_symlink("link", "/etc", SimpleFileOptions::default()).unwrap();
-        assert!(matches!(unpack(zip.finish().unwrap().into_inner()).1, Err(Error::Link(_))));
+        let zip = zip.finish().unwrap().into_inner();
+        assert!(matches!(check(Cursor::new(&zip), LIMITS), Err(Error::Link(_))));
+        assert!(matches!(unpack(zip).1, Err(Error::Link(_))));
     }
 
     #[test]

@@ -3,20 +3,30 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, BufWriter, Seek, Write},
+    io::{self, BufWriter, Read, Seek, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use flate2::{Compression, write::DeflateEncoder};
 use ignore::{WalkBuilder, gitignore::Gitignore};
 use zip::{DateTime, ZipWriter, write::SimpleFileOptions};
 
-use super::archive::{EXECUTABLE, LIMITS, READABLE};
+use super::archive::{EXECUTABLE, LIMITS, MAX_DEPTH, READABLE};
 
-/// Files by their names in the zip. A folder's name ends in a slash.
+/// An estimate reads 16 MiB. Each sample is twice Deflate's window, so it shrinks about as the whole file does.
+const SAMPLES: u64 = 256;
+const SAMPLE_BYTES: u64 = 64 << 10;
+
+/// What goes into a zip. It keeps within the limits at which a zip is unpacked.
 #[derive(Default)]
-pub struct Listing(pub BTreeMap<String, PathBuf>);
+pub struct Listing {
+    /// Files and folders by their names in the zip. A folder's name ends in a slash.
+    pub paths: BTreeMap<String, PathBuf>,
+    /// Contents to zip in place of those on disk, by the same names.
+    pub rewritten: BTreeMap<String, Vec<u8>>,
+}
 
 impl Listing {
     /// Adds a file or folder under `name`, which is empty to put a folder's contents at the top. Links are followed.
@@ -32,43 +42,83 @@ impl Listing {
                 entry => entry?,
             };
             let inner = Path::new(name).join(entry.path().strip_prefix(path)?);
-            let inner =
-                inner.to_str().with_context(|| format!("the name of {} is not UTF-8", entry.path().display()))?;
-            let inner = match entry.file_type() {
-                _ if inner.is_empty() => continue,
-                _ if inner.contains('\\') => bail!("the name of {} has a backslash; rename it", entry.path().display()),
-                Some(kind) if kind.is_dir() => format!("{}/", inner.trim_end_matches('/')),
-                Some(kind) if kind.is_file() => inner.trim_end_matches('/').to_owned(),
-                _ => bail!("{} is neither a file nor a folder", entry.path().display()),
-            };
-            match self.0.insert(inner.clone(), entry.path().to_owned()) {
-                Some(other) if other != entry.path() && !inner.ends_with('/') => {
-                    bail!("{} and {} would both be {inner:?} in the archive", other.display(), entry.path().display())
-                }
-                _ if self.0.len() > LIMITS.entries => bail!("there are more than {} files", LIMITS.entries),
-                _ => {}
+            if !inner.as_os_str().is_empty() {
+                self.insert(&inner, entry.path())?;
             }
         }
         Ok(())
     }
 
+    /// Adds one file, or a folder without its contents.
+    pub fn insert(&mut self, name: &Path, path: &Path) -> anyhow::Result<()> {
+        let shown = path.display();
+        let name = name.to_str().with_context(|| format!("the name of {shown} is not UTF-8"))?.trim_end_matches('/');
+        ensure!(!name.contains('\\'), "the name of {shown} has a backslash; rename it");
+        ensure!(name.split('/').count() <= MAX_DEPTH, "{name:.60}... lies more than {MAX_DEPTH} folders deep");
+        let facts = path.metadata().with_context(|| format!("reading {shown}"))?;
+        ensure!(facts.is_dir() || facts.is_file(), "{shown} is neither a file nor a folder");
+        let name = if facts.is_dir() { format!("{name}/") } else { name.to_owned() };
+        match self.paths.insert(name.clone(), path.to_owned()) {
+            Some(other) if other != path && facts.is_file() => {
+                bail!("{} and {shown} would both be {name:?} in the archive", other.display())
+            }
+            _ if self.paths.len() > LIMITS.entries => bail!("there are more than {} files and folders", LIMITS.entries),
+            _ => Ok(()),
+        }
+    }
+
+    /// Each file and its size.
+    fn sizes(&self) -> anyhow::Result<Vec<(&Path, u64)>> {
+        let (mut sizes, mut total) = (Vec::new(), 0_u64);
+        for (_, path) in self.paths.iter().filter(|(name, _)| !name.ends_with('/')) {
+            let size = path.metadata().with_context(|| format!("reading {}", path.display()))?.len();
+            total = total.saturating_add(size);
+            ensure!(total <= LIMITS.bytes, "the files take more than the limit of {} bytes", LIMITS.bytes);
+            sizes.push((path.as_path(), size));
+        }
+        Ok(sizes)
+    }
+
+    /// The likely size of the zip, if that is clearly over `limit`. Zipping a gigabyte to find out takes half a minute.
+    pub fn estimate_over(&self, limit: u64) -> anyhow::Result<Option<u64>> {
+        let sizes = self.sizes()?;
+        let total: u64 = sizes.iter().map(|(_, size)| size).sum();
+        if total <= limit {
+            return Ok(None);
+        }
+        // Samples lie evenly through all the files, and each stands for the bytes up to the next.
+        let stride = total.div_ceil(SAMPLES);
+        let (mut offset, mut estimate) = (stride / 2, 0);
+        for (path, size) in sizes {
+            while offset < size {
+                let percent = shrunk_percent(path, offset.min(size.saturating_sub(SAMPLE_BYTES)));
+                estimate += stride * percent.with_context(|| format!("reading {}", path.display()))? / 100;
+                offset += stride;
+            }
+            offset -= size;
+        }
+        // The margin is for the error of sampling.
+        Ok(Some(estimate).filter(|estimate| *estimate > limit + limit / 20))
+    }
+
     /// `level` is Deflate's, from 1 (fast) to 9 (small).
     pub fn zip(&self, into: &File, level: i64) -> anyhow::Result<()> {
+        self.sizes()?;
         let mut zip = ZipWriter::new(BufWriter::with_capacity(256 << 10, into));
         let options = SimpleFileOptions::default().last_modified_time(DateTime::default()).unix_permissions(EXECUTABLE);
-        let mut room = LIMITS.bytes;
-        for (name, path) in &self.0 {
+        for (name, path) in &self.paths {
             if name.ends_with('/') {
                 zip.add_directory(name, options)?;
                 continue;
             }
             let mut file = File::open(path).with_context(|| format!("reading {}", path.display()))?;
-            let facts = file.metadata()?;
-            room =
-                room.checked_sub(facts.len()).with_context(|| format!("the files take over {} bytes", LIMITS.bytes))?;
-            let mode = if facts.permissions().mode() & 0o111 == 0 { READABLE } else { EXECUTABLE };
+            let mode = if file.metadata()?.permissions().mode() & 0o111 == 0 { READABLE } else { EXECUTABLE };
             zip.start_file(name, options.unix_permissions(mode).compression_level(Some(level)))?;
-            io::copy(&mut file, &mut zip).with_context(|| format!("zipping {}", path.display()))?;
+            let copied = match self.rewritten.get(name) {
+                Some(content) => zip.write_all(content),
+                None => io::copy(&mut file, &mut zip).map(drop),
+            };
+            copied.with_context(|| format!("zipping {}", path.display()))?;
         }
         let mut written = zip.finish()?;
         written.flush()?;
@@ -76,9 +126,18 @@ impl Listing {
     }
 }
 
+/// What Deflate leaves of the sample at `offset`.
+fn shrunk_percent(path: &Path, offset: u64) -> io::Result<u64> {
+    let mut file = File::open(path)?;
+    file.seek(io::SeekFrom::Start(offset))?;
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
+    let read = io::copy(&mut file.take(SAMPLE_BYTES), &mut encoder)?;
+    Ok(encoder.finish()?.len() as u64 * 100 / read.max(1))
+}
+
 #[cfg(test)]
 mod tests {
-    use std::{fs, io::Read, os::unix::fs::symlink};
+    use std::{fs, os::unix::fs::symlink};
 
     use super::*;
     use crate::support::archive::unzip;
@@ -115,5 +174,31 @@ mod tests {
             symlink(target, folder.path().join("culprit")).unwrap();
             assert!(zipped(folder.path()).unwrap_err().to_string().contains("culprit"));
         }
+    }
+
+    #[test]
+    fn a_folder_zips_only_as_deep_as_it_unzips() {
+        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let deepest = from.path().join("d/".repeat(MAX_DEPTH));
+        fs::create_dir_all(&deepest).unwrap();
+        unzip(io::Cursor::new(zipped(from.path()).unwrap()), &to.path().join("out"), LIMITS).unwrap();
+        fs::write(deepest.join("file"), "").unwrap();
+        assert!(zipped(from.path()).unwrap_err().to_string().contains("more than 100 folders deep"));
+    }
+
+    #[test]
+    fn an_estimate_counts_only_what_does_not_shrink() {
+        let (folder, mut noise) = (tempfile::tempdir().unwrap(), vec![0; 1_200_000]);
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        fs::write(folder.path().join("noise"), noise).unwrap();
+        File::create(folder.path().join("zeros")).unwrap().set_len(9_000_000).unwrap();
+        let mut listing = Listing::default();
+        listing.add(folder.path(), "", &Gitignore::empty()).unwrap();
+        let estimate = listing.estimate_over(1 << 20).unwrap().unwrap();
+        assert!((1_150_000..1_250_000).contains(&estimate), "{estimate}");
+        assert_eq!(listing.estimate_over(1_210_000).unwrap(), None);
+
+        File::create(folder.path().join("zeros")).unwrap().set_len(LIMITS.bytes).unwrap();
+        assert!(listing.estimate_over(1 << 20).unwrap_err().to_string().contains("more than the limit"));
     }
 }

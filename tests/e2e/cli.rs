@@ -40,7 +40,7 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
         user.write("my app/handler.py", "from lib import word\r\ndef main():\r\n    return word.WORD\r\n");
         user.write("my app/lib/word.py", format!("\u{feff}WORD = {word:?}"));
         let words = format!(
-            "deploy 'my app' --dry-run -o yaml --build --image {PYTHON_IMAGE} --host {} --context none",
+            "deploy 'my app' --dry-run -o yaml --build --image {PYTHON_IMAGE} --host {} --offline --context none",
             ns.name
         );
         documents(user.fissile(&words).ok())
@@ -138,7 +138,7 @@ fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
     user.fissile("deploy talker.py").assert_failed(2, "there is no Environment \"python\"");
     ns.install(&[python(2)]);
     user.fissile(&format!("deploy talker.py --host {}", ns.name)).ok();
-    assert_mentions(user.fissile("status talker").ok(), "is Ready, and cold");
+    assert_mentions(user.fissile("status talker").ok(), "is serving");
 
     let mut logs =
         user.command("timeout").args(["60", FISSILE, "logs", "-f", "talker"]).stdout(Stdio::piped()).spawn().unwrap();

@@ -3,27 +3,16 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, ensure};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::{
-    cli::{code::Code, output::note},
-    support::{pack::Listing, text},
+use super::dependencies::{self, MANIFESTS};
+use crate::cli::{
+    code::Code,
+    files::{self, Gathered, Request, Settings, Use},
+    output::note,
 };
 
-const IGNORE_FILE: &str = ".fissileignore";
-const CLUTTER: &str = ".git .hg .svn __pycache__ .mypy_cache .pytest_cache .ruff_cache .DS_Store ._* Thumbs.db";
-/// Local secrets and what was installed for this machine. The user is told that they are left out.
-const LOCAL: &str = ".env .env.* /.venv /venv";
-/// A file that lists dependencies, and the usual names of an Environment that installs them.
-const MANIFESTS: [(&str, &[&str]); 7] = [
-    ("requirements.txt", &["python"]),
-    ("package.json", &["node", "nodejs"]),
-    ("go.mod", &["go"]),
-    ("pom.xml", &["jvm", "java"]),
-    ("Cargo.toml", &["rust"]),
-    ("Gemfile", &["ruby"]),
-    ("composer.json", &["php"]),
-];
+/// One file of up to this size goes into the Function itself.
+const MAX_TEXT_BYTES: usize = 128 << 10;
 
 pub struct Source {
     pub code: Code,
@@ -34,6 +23,8 @@ pub struct Source {
     pub entry_point: Option<String>,
     /// The one file, if it can stand in a manifest as text.
     pub text: Option<String>,
+    /// For the build alone.
+    pub settings: Settings,
 }
 
 fn environments(file: &str) -> Option<&'static [&'static str]> {
@@ -51,93 +42,63 @@ pub fn names_a_language(environment: &str) -> bool {
     MANIFESTS.iter().any(|(_, names)| names.contains(&environment))
 }
 
-/// The language of all the files that have one.
-fn sole_language<'a>(files: impl Iterator<Item = &'a str>) -> Option<&'static [&'static str]> {
-    let mut languages = files.filter_map(environments).collect::<BTreeSet<_>>().into_iter();
+/// The language, if all are the same.
+fn sole(languages: impl Iterator<Item = &'static [&'static str]>) -> Option<&'static [&'static str]> {
+    let mut languages = languages.collect::<BTreeSet<_>>().into_iter();
     languages.next().filter(|_| languages.next().is_none())
 }
 
-/// One that lists nothing needs no builder and no store.
-fn lists_something(manifest: &Path) -> anyhow::Result<bool> {
-    Ok(match manifest.file_name().and_then(|name| name.to_str()) {
-        _ if !manifest.exists() => false,
-        Some("requirements.txt") => text::read(manifest)?
-            .split(['\r', '\n'])
-            .any(|line| !line.trim().is_empty() && !line.trim().starts_with('#')),
-        Some("package.json") => {
-            let about: serde_json::Value =
-                serde_json::from_str(&text::read(manifest)?).with_context(|| manifest.display().to_string())?;
-            about["dependencies"].as_object().is_some_and(|all| !all.is_empty())
-                || about["scripts"]["build"].is_string()
-        }
-        _ => true,
-    })
-}
-
-fn skipped(folder: &Path, building: bool) -> anyhow::Result<Gitignore> {
-    let (mut rules, own) = (GitignoreBuilder::new(folder), folder.join(IGNORE_FILE));
-    let local: Vec<_> = LOCAL.split(' ').chain(building.then_some("/node_modules")).collect();
-    let own = if own.exists() { text::read(&own)? } else { String::new() };
-    for line in CLUTTER.split(' ').chain([IGNORE_FILE]).chain(local.iter().copied()).chain(own.split(['\r', '\n'])) {
-        rules.add_line(None, line).context(IGNORE_FILE)?;
-    }
-    let rules = rules.build()?;
-    for entry in std::fs::read_dir(folder).with_context(|| format!("reading {}", folder.display()))?.flatten() {
-        let rule = rules.matched(entry.path(), entry.path().is_dir());
-        if rule.inner().is_some_and(|rule| local.contains(&rule.original())) {
-            note(format!("leaving out {0}; `!/{0}` in {IGNORE_FILE} keeps it", entry.file_name().display()));
-        }
-    }
-    Ok(rules)
-}
-
 impl Source {
-    /// `build` overrules what the files suggest.
-    pub fn read(path: &Path, build: Option<bool>) -> anyhow::Result<Self> {
-        if !path.is_dir() {
-            let (code, name) = (Code::of_file(path)?, path.file_name().unwrap_or_default().to_string_lossy());
-            let needs_build = build.unwrap_or(name.ends_with(".go"));
-            if build.is_none() && name.ends_with(".zip") {
-                note("a zip runs as it is; --build installs its dependencies");
-            }
-            let text =
-                code.literal.clone().filter(|bytes| bytes.len() <= 128 << 10 && !needs_build && !bytes.contains(&0));
-            let (text, environments) =
-                (text.and_then(|bytes| String::from_utf8(bytes).ok()), environments(&name).unwrap_or_default());
-            return Ok(Self { code, needs_build, environments, entry_point: None, text });
+    /// `build` overrules what the files suggest. `entry_point` is the one that the user has chosen, or empty.
+    pub fn read(path: &Path, build: Option<bool>, entry_point: &str) -> anyhow::Result<Self> {
+        if path.is_dir() { Self::of_folder(path, build, entry_point) } else { Self::of_file(path, build) }
+    }
+
+    fn of_file(path: &Path, build: Option<bool>) -> anyhow::Result<Self> {
+        let (code, name) = (Code::of_file(path)?, path.file_name().unwrap_or_default().to_string_lossy());
+        let needs_build = build.unwrap_or(name.ends_with(".go"));
+        if build.is_none() && name.ends_with(".zip") {
+            note("a zip runs as it is; --build installs its dependencies");
         }
-        let mut needs_build = build.unwrap_or_default();
-        for (name, _) in MANIFESTS.iter().filter(|_| build.is_none()) {
-            needs_build |= lists_something(&path.join(name))?;
-        }
-        if build.is_none() && !needs_build && path.join("pyproject.toml").exists() {
-            note("pyproject.toml is not read; list any dependencies in requirements.txt");
-        }
-        let mut listing = Listing::default();
-        listing.add(path, "", &skipped(path, needs_build)?)?;
-        ensure!(listing.0.keys().any(|name| !name.ends_with('/')), "{} has no file to deploy", path.display());
-        let top: Vec<_> = listing.0.keys().map(String::as_str).filter(|name| !name.contains('/')).collect();
-        let manifests = MANIFESTS.iter().map(|(name, _)| *name).filter(|name| top.contains(name));
-        let environments = sole_language(manifests).or_else(|| sole_language(top.iter().copied())).unwrap_or_default();
+        let small = code.literal.clone().filter(|bytes| bytes.len() <= MAX_TEXT_BYTES && !needs_build);
+        let text = small.filter(|bytes| !bytes.contains(&0)).and_then(|bytes| String::from_utf8(bytes).ok());
+        let environments = environments(&name).unwrap_or_default();
+        Ok(Self { code, needs_build, environments, entry_point: None, text, settings: Settings::new() })
+    }
+
+    fn of_folder(path: &Path, build: Option<bool>, entry_point: &str) -> anyhow::Result<Self> {
+        let root = path.canonicalize().with_context(|| format!("reading {}", path.display()))?;
+        let needs_build = build.map_or_else(|| dependencies::are_listed_in(path), Ok)?;
+        let purpose = match build {
+            _ if needs_build => Use::Built,
+            // Its package.json has no dependencies, so whatever is installed is for development.
+            None if root.join("package.json").exists() => Use::Plain,
+            _ => Use::Bundled,
+        };
+        let (tops, entry_points) = (files::contents(&root)?, &[entry_point.to_owned()]);
+        let Gathered { listing, settings, notes } =
+            files::gather(&Request { root: &root, tops, excluded: &[], entry_points, purpose })?;
+        notes.iter().for_each(note);
+        ensure!(listing.paths.keys().any(|name| !name.ends_with('/')), "{} has no file to deploy", path.display());
+        let top: Vec<_> = listing.paths.keys().map(String::as_str).filter(|name| !name.contains('/')).collect();
+        let manifests = MANIFESTS.iter().filter(|(name, _)| top.contains(name)).map(|(_, names)| *names);
+        let environments = sole(manifests).or_else(|| sole(top.iter().copied().filter_map(environments)));
+        let environments = environments.unwrap_or_default();
         let entry_point = match top.iter().filter_map(|name| name.strip_suffix(".py")).collect::<Vec<_>>()[..] {
             [only] if only != "main" && environments == ["python"] => Some(format!("{only}.main")),
             _ => None,
         };
-        Ok(Self { code: Code::of_files(&listing)?, needs_build, environments, entry_point, text: None })
+        Ok(Self { code: Code::of_files(&listing)?, needs_build, environments, entry_point, text: None, settings })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cli::{files::IGNORE_FILE, testing::Tree};
 
     fn read(files: &[(&str, &str)]) -> Source {
-        let folder = tempfile::tempdir().unwrap();
-        for (name, content) in files {
-            std::fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
-            std::fs::write(folder.path().join(name), content).unwrap();
-        }
-        Source::read(folder.path(), None).unwrap()
+        Source::read(&Tree::of(files).path(""), None, "").unwrap()
     }
 
     #[test]
@@ -159,17 +120,5 @@ mod tests {
         assert_eq!(read(&[("main.py", "x"), ("page.js", "y"), ("requirements.txt", "")]).environments, ["python"]);
         assert!(read(&[("main.py", "x"), ("page.js", "y")]).environments.is_empty());
         assert!(read(&[("requirements.txt", ""), ("package.json", "{}")]).environments.is_empty());
-    }
-
-    #[test]
-    fn only_dependencies_ask_for_a_build() {
-        for (name, content, expected) in [
-            ("requirements.txt", "\u{feff}# none yet\r\n\r\n", false),
-            ("requirements.txt", "# old Mac\rpillow", true),
-            ("package.json", r#"{"type": "module"}"#, false),
-            ("package.json", r#"{"dependencies": {"a": "1"}}"#, true),
-        ] {
-            assert_eq!(read(&[(name, content)]).needs_build, expected, "{content}");
-        }
     }
 }

@@ -2,12 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use glob::Pattern;
-use ignore::gitignore::Gitignore;
 use serde::Deserialize;
 
-use crate::{cli::code::Code, support::pack::Listing};
+use crate::cli::{
+    code::Code,
+    files::{self, Gathered, Request, Settings, Top, Use, has_wildcard},
+};
+
+pub struct Packed {
+    pub code: Code,
+    /// For the build alone.
+    pub settings: Settings,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -19,44 +27,69 @@ pub struct UploadSpec {
 }
 
 /// Specs that were written on Windows have backslashes.
-fn matches(root: &Path, pattern: &str) -> anyhow::Result<Vec<PathBuf>> {
+fn matches(root: &Path, pattern: &str) -> anyhow::Result<Vec<Top>> {
     let pattern = pattern.replace('\\', "/");
     let whole = Path::new(&Pattern::escape(&root.to_string_lossy())).join(&pattern);
     let found = glob::glob(&whole.to_string_lossy()).with_context(|| format!("the pattern {pattern:?}"))?;
-    // A match that ends in `.` or `..` has no name of its own until it is resolved.
-    Ok(found
-        .map(|path| {
-            path.map(|path| if path.file_name().is_some() { path } else { path.canonicalize().unwrap_or(path) })
-        })
-        .collect::<Result<_, _>>()?)
+    let fixed: PathBuf = Path::new(&pattern).iter().take_while(|part| !has_wildcard(&part.to_string_lossy())).collect();
+    let named = root.join(fixed);
+    let base = named.canonicalize().unwrap_or(named.clone());
+    let mut tops = Vec::new();
+    for path in found {
+        let path = path?;
+        match path.strip_prefix(&named) {
+            _ if !has_wildcard(&pattern) => tops.push(Top { path: resolved(&path), base: resolved(&path) }),
+            // `.*` also matches `.` and `..`.
+            Ok(below) if below.file_name().is_none() => {}
+            Ok(below) => tops.push(Top { path: base.join(below), base: base.clone() }),
+            Err(_) => tops.push(Top { path: resolved(&path), base: base.clone() }),
+        }
+    }
+    Ok(tops)
+}
+
+/// With no `.` or `..` in it. A link keeps its own name.
+fn resolved(path: &Path) -> PathBuf {
+    let whole = match path.parent().zip(path.file_name()) {
+        Some((folder, name)) => folder.canonicalize().map(|folder| folder.join(name)),
+        None => path.canonicalize(),
+    };
+    whole.unwrap_or(path.to_owned())
 }
 
 impl UploadSpec {
     /// As in Fission: one file stays as it is, and anything else is zipped with each match at the top.
-    pub fn pack(&self, parent: &Path, warnings: &mut Vec<String>) -> anyhow::Result<Code> {
-        let (root, mut included, mut excluded) = (parent.join(&self.rootdir), Vec::new(), Vec::new());
+    pub fn pack(
+        &self,
+        parent: &Path,
+        entry_points: &[String],
+        purpose: Use,
+        warnings: &mut Vec<String>,
+    ) -> anyhow::Result<Packed> {
+        let root = parent.join(&self.rootdir);
+        let (mut tops, mut excluded) = (Vec::new(), Vec::new());
         for pattern in &self.exclude {
-            excluded.extend(matches(&root, pattern)?);
+            excluded.extend(matches(&root, pattern)?.into_iter().map(|top| top.path));
         }
-        let is_kept = |path: &PathBuf| !excluded.iter().any(|excluded| path.starts_with(excluded));
+        let is_kept = |top: &Top| !excluded.iter().any(|excluded| top.path.starts_with(excluded));
         for pattern in &self.include {
             let found = matches(&root, pattern)?;
             warnings.extend(found.is_empty().then(|| format!("archive {:?}: nothing matches {pattern:?}", self.name)));
-            included.extend(found.into_iter().filter(is_kept));
+            tops.extend(found.into_iter().filter(is_kept));
         }
-        included.sort();
-        included.dedup();
-        match &included[..] {
-            [] => bail!("nothing in {} matches {:?}; make those files first", root.display(), self.include),
-            [only] if only.is_file() => Code::of_file(only),
-            all => {
-                let mut listing = Listing::default();
-                all.iter().try_for_each(|path| {
-                    listing.add(path, &path.file_name().unwrap_or_default().to_string_lossy(), &Gitignore::empty())
-                })?;
-                listing.0.retain(|_, path| is_kept(path));
-                Code::of_files(&listing)
-            }
-        }
+        // Of several patterns that match a path, the one that names it most closely counts.
+        tops.sort_by(|a, b| a.path.cmp(&b.path).then(b.base.cmp(&a.base)));
+        tops.dedup_by(|a, b| a.path == b.path);
+        ensure!(!tops.is_empty(), "nothing in {} matches {:?}; make those files first", root.display(), self.include);
+        let only = Some(tops[0].path.clone()).filter(|path| tops.len() == 1 && path.is_file());
+        let Gathered { listing, settings, notes } =
+            files::gather(&Request { root: parent, tops, excluded: &excluded, entry_points, purpose })?;
+        ensure!(!listing.paths.is_empty(), "no file is left: {}", notes.join("; "));
+        warnings.extend(notes.iter().map(|note| format!("archive {:?}: {note}", self.name)));
+        let code = match only {
+            Some(file) if listing.rewritten.is_empty() => Code::of_file(&file)?,
+            _ => Code::of_files(&listing)?,
+        };
+        Ok(Packed { code, settings })
     }
 }

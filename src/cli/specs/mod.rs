@@ -14,36 +14,44 @@ use anyhow::{Context, bail, ensure};
 use ignore::gitignore::GitignoreBuilder;
 use serde_json::{Value, json};
 
-use self::{archives::UploadSpec, normalize::Schemas};
-use super::{cluster::text, code::Code, output::name};
+use self::{
+    archives::{Packed, UploadSpec},
+    normalize::Schemas,
+};
+use super::{
+    build_secret,
+    cluster::text,
+    code::Code,
+    files::{Settings, Use, lines_of},
+    output::name,
+};
 use crate::{
     manifests::object_name,
     support::{self, pack::Listing, yaml},
 };
 
-const ARCHIVE_SCHEME: &str = "archive://";
+pub const ARCHIVE_SCHEME: &str = "archive://";
 const IGNORE_FILE: &str = ".specignore";
 
 #[derive(Default)]
 pub struct Specs {
     /// In an order in which each follows what it refers to.
     pub objects: Vec<Value>,
-    /// By the name in `archive://NAME`.
-    pub archives: BTreeMap<String, Code>,
+    /// By the name in `archive://NAME`, and the Package's field that holds it.
+    pub archives: BTreeMap<(String, &'static str), Packed>,
     pub warnings: Vec<String>,
 }
 
 fn files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let (mut rules, mut listing) = (GitignoreBuilder::new(folder), Listing::default());
-    let own =
-        if folder.join(IGNORE_FILE).exists() { support::text::read(&folder.join(IGNORE_FILE))? } else { String::new() };
+    let own = lines_of(&folder.join(IGNORE_FILE))?;
     // Editors and file managers leave hidden twins, and tools that merge or unzip leave folders of them.
-    for line in [".*", "__MACOSX", "node_modules"].into_iter().chain(own.lines()) {
+    for line in [".*", "__MACOSX", "node_modules"].into_iter().chain(own.iter().map(String::as_str)) {
         rules.add_line(None, line).context(IGNORE_FILE)?;
     }
     listing.add(folder, "", &rules.build()?)?;
     let is_yaml = |name: &str| [".yaml", ".yml"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending));
-    Ok(listing.0.into_iter().filter(|(name, _)| is_yaml(name)).map(|(_, path)| path).collect())
+    Ok(listing.paths.into_iter().filter(|(name, _)| is_yaml(name)).map(|(_, path)| path).collect())
 }
 
 impl Specs {
@@ -98,50 +106,86 @@ impl Specs {
         Ok(())
     }
 
+    /// The entry points of the Functions that run this Package.
+    fn entry_points(&self, package: &Value) -> Vec<String> {
+        let runs_it = |object: &&Value| object["spec"]["package"]["packageref"]["name"] == package["metadata"]["name"];
+        self.objects
+            .iter()
+            .filter(runs_it)
+            .map(|function| text(function, "/spec/package/functionName").into())
+            .collect()
+    }
+
     /// Puts an Archive in the place of each `archive://NAME`.
     fn pack(&mut self, uploads: &[UploadSpec], root: &Path) -> anyhow::Result<()> {
-        for package in self.objects.iter_mut().filter(|object| object["kind"] == "Package") {
+        let mut users: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, package) in self.objects.iter().enumerate().filter(|(_, object)| object["kind"] == "Package") {
             for field in ["source", "deployment"] {
-                let Some(wanted) =
-                    text(package, &format!("/spec/{field}/url")).strip_prefix(ARCHIVE_SCHEME).map(str::to_owned)
-                else {
-                    continue;
-                };
-                if !self.archives.contains_key(&wanted) {
-                    let upload = uploads.iter().rfind(|upload| upload.name == wanted);
-                    let upload = upload.with_context(|| {
-                        format!("{} names archive {wanted:?}, and no ArchiveUploadSpec does", name(package))
-                    })?;
-                    let code = upload.pack(root, &mut self.warnings).with_context(|| format!("archive {wanted:?}"))?;
-                    self.archives.insert(wanted.clone(), code);
+                if let Some(wanted) = text(package, &format!("/spec/{field}/url")).strip_prefix(ARCHIVE_SCHEME) {
+                    users.entry((wanted.to_owned(), field)).or_default().push(index);
                 }
-                package["spec"][field] = self.archives.get(&wanted).map(Code::archive).unwrap_or_default();
             }
+        }
+        for ((wanted, field), packages) in users {
+            let upload = uploads.iter().rfind(|upload| upload.name == wanted).with_context(|| {
+                format!("{} names archive {wanted:?}, and no ArchiveUploadSpec does", name(&self.objects[packages[0]]))
+            })?;
+            let entry_points: Vec<_> = packages.iter().flat_map(|at| self.entry_points(&self.objects[*at])).collect();
+            let purpose = if field == "source" { Use::Built } else { Use::Bundled };
+            let packed = upload.pack(root, &entry_points, purpose, &mut self.warnings);
+            let packed = packed.with_context(|| format!("archive {wanted:?}"))?;
+            for index in packages {
+                let package = &mut self.objects[index];
+                package["spec"][field] = packed.code.archive();
+                match text(package, "/spec/buildSecret") {
+                    _ if packed.settings.is_empty() => {}
+                    "" => {
+                        package["spec"]["buildSecret"] = build_secret::name_for(text(package, "/metadata/name")).into()
+                    }
+                    own => {
+                        self.warnings.push(format!("{} has its registry settings from Secret {own:?}", name(package)))
+                    }
+                }
+            }
+            self.archives.insert((wanted, field), packed);
         }
         Ok(())
     }
 
+    /// The local code that a Package names.
+    pub fn code_of(&self, package: &Value) -> Vec<&Code> {
+        let named = self.archives.iter().filter(|((_, field), packed)| package["spec"][field] == packed.code.archive());
+        named.map(|(_, packed)| &packed.code).collect()
+    }
+
+    /// The registry settings that lay beside a Package's source, unless it names a Secret of the user's.
+    pub fn settings_of(&self, package: &Value) -> Settings {
+        let is_ours = text(package, "/spec/buildSecret") == build_secret::name_for(text(package, "/metadata/name"));
+        let mut sources = self.archives.iter().filter(|((_, field), _)| is_ours && *field == "source");
+        let found = sources.find(|(_, packed)| package["spec"]["source"] == packed.code.archive());
+        found.map(|(_, packed)| packed.settings.clone()).unwrap_or_default()
+    }
+
     /// Moves every object to `namespace`, with the references that named its own.
     pub fn move_to(&mut self, namespace: &str) {
-        fn follow(value: &mut Value, old: &[&str], new: &str) {
-            match value {
-                Value::Array(items) => items.iter_mut().for_each(|item| follow(item, old, new)),
-                Value::Object(fields) => {
-                    fields.iter_mut().for_each(|(name, field)| match (name.as_str(), field.as_str()) {
-                        ("namespace", Some(named)) if old.contains(&named) => *field = new.into(),
-                        ("environment" | "package" | "packageref" | "secrets" | "configmaps", _) => {
-                            follow(field, old, new)
-                        }
-                        _ => {}
-                    })
-                }
-                _ => {}
-            }
-        }
         for object in &mut self.objects {
             let own = object["metadata"]["namespace"].as_str().unwrap_or("default").to_owned();
-            follow(&mut object["spec"], &[&own], namespace);
+            replace_namespace(&mut object["spec"], &own, namespace);
             object["metadata"]["namespace"] = namespace.into();
+        }
+    }
+}
+
+/// Makes the references in a spec that name the namespace `old` name `new`.
+pub fn replace_namespace(value: &mut Value, old: &str, new: &str) {
+    for item in value.as_array_mut().into_iter().flatten() {
+        replace_namespace(item, old, new);
+    }
+    for (name, field) in value.as_object_mut().into_iter().flatten() {
+        match name.as_str() {
+            "namespace" if field == old => *field = new.into(),
+            "environment" | "package" | "packageref" | "secrets" | "configmaps" => replace_namespace(field, old, new),
+            _ => {}
         }
     }
 }

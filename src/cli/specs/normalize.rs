@@ -11,6 +11,10 @@ use crate::manifests::crds;
 const GENERATED: [&str; 7] =
     ["creationTimestamp", "resourceVersion", "uid", "generation", "managedFields", "selfLink", "finalizers"];
 
+const GROUP: &str = "fission.io";
+/// Kinds of that group that belong to no namespace, and so are an administrator's to apply.
+const CLUSTER_KINDS: [&str; 2] = ["Platform", "FissionTenant"];
+
 pub struct Schemas {
     kinds: Vec<(String, Value)>,
     /// The CRDs leave these two to the operator.
@@ -28,6 +32,16 @@ fn schema_of<T: JsonSchema>() -> Value {
 
 fn find<'a>(fields: &'a Map<String, Value>, name: &str) -> Option<(&'a String, &'a Value)> {
     fields.get_key_value(name).or_else(|| fields.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)))
+}
+
+/// Whether a slip of the hand would turn the one into the other.
+fn is_near(known: &str, given: &str) -> bool {
+    let slips = match known.len() {
+        ..4 => 0,
+        4..8 => 1,
+        _ => 2,
+    };
+    strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &given.to_ascii_lowercase()) <= slips
 }
 
 impl Schemas {
@@ -67,7 +81,9 @@ impl Schemas {
         let (kind, group) =
             (kind.as_str().unwrap_or_default().trim(), version.as_str().and_then(|it| it.split_once('/')));
         let known = self.kinds.iter().find(|(known, _)| known.eq_ignore_ascii_case(kind));
-        let Some((kind, schema)) = known.filter(|_| group.is_none_or(|(group, _)| group.contains("fission"))) else {
+        let group = group.map(|(group, _)| group);
+        let Some((kind, schema)) = known.filter(|_| group.is_none_or(|group| group.contains("fission"))) else {
+            self.refuse_mistyped(kind, group, version.is_null())?;
             warn(format!("skipped a document of kind {kind:?}, which is not Fission's; apply it with kubectl"));
             return Ok(None);
         };
@@ -86,6 +102,22 @@ impl Schemas {
         Ok(Some(object))
     }
 
+    /// Fails if a document that is of no known kind and group was meant to be Fission's.
+    fn refuse_mistyped(&self, kind: &str, group: Option<&str>, has_no_version: bool) -> anyhow::Result<()> {
+        let kinds = || self.kinds.iter().map(|(known, _)| known.as_str());
+        let is_ours = group.is_some_and(|group| is_near(GROUP, group));
+        match kinds().find(|known| is_near(known, kind)) {
+            _ if CLUSTER_KINDS.contains(&kind) => Ok(()),
+            Some(meant) if is_ours && meant.eq_ignore_ascii_case(kind) => {
+                bail!("a {kind} is of the group {:?}; write apiVersion: {GROUP}/v1", group.unwrap_or_default())
+            }
+            Some(meant) if is_ours || has_no_version => bail!("there is no kind {kind:?}; did you mean {meant}?"),
+            None if is_ours && kind.is_empty() => bail!("a document of {GROUP} has no kind"),
+            None if is_ours => bail!("{GROUP} has no kind {kind:?}; it has {}", Vec::from_iter(kinds()).join(", ")),
+            _ => Ok(()),
+        }
+    }
+
     fn conform(&self, value: Value, schema: &Value, path: &str, warn: &mut dyn FnMut(String)) -> anyhow::Result<Value> {
         let is_either = schema["x-kubernetes-int-or-string"] == true;
         Ok(match (value, schema["type"].as_str()) {
@@ -96,6 +128,7 @@ impl Schemas {
             }
             (Value::Number(number), _) if is_either && number.is_f64() => number.to_string().into(),
             (scalar @ (Value::Number(_) | Value::Bool(_)), Some("string")) if !is_either => scalar.to_string().into(),
+            (Value::String(digits), Some("integer")) => digits.trim().parse::<i64>().map_or(json!(digits), Value::from),
             // YAML 1.1, which Fission reads, has more words for these.
             (Value::String(word), Some("boolean")) => match word.to_ascii_lowercase().as_str() {
                 "y" | "yes" | "on" | "true" => true.into(),
@@ -126,6 +159,11 @@ impl Schemas {
                 Some(Some((known, inner))) => (known.clone(), inner),
                 Some(None) if path == "metadata." && GENERATED.contains(&key.as_str()) => continue,
                 Some(None) => {
+                    // Left out, a mistyped `auth` would open a route.
+                    let mut known = schema["properties"].as_object().into_iter().flatten();
+                    if let Some((meant, _)) = known.find(|(known, _)| is_near(known, &key)) {
+                        bail!("{path}{key} is not a known field; did you mean {meant}?");
+                    }
                     warn(format!("{path}{key} is not a known field, and is left out"));
                     continue;
                 }

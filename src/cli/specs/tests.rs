@@ -1,6 +1,7 @@
 use std::{fs, io::Cursor};
 
 use super::*;
+use crate::cli::testing::{Tree, zipped_names};
 
 const CLEAN: &str = "\
 kind: ArchiveUploadSpec
@@ -52,8 +53,9 @@ fn clean() -> Specs {
 fn objects_come_in_order_and_an_archive_holds_what_is_included_and_not_excluded() {
     let specs = clean();
     assert_eq!(specs.objects.iter().map(name).collect::<Vec<_>>(), ["environment/python", "package/p", "function/f"]);
-    assert_eq!(specs.objects[1]["spec"]["deployment"], specs.archives["code"].archive());
-    let zip = zip::ZipArchive::new(Cursor::new(specs.archives["code"].literal.clone().unwrap())).unwrap();
+    let code = &specs.archives[&("code".into(), "deployment")].code;
+    assert_eq!(specs.objects[1]["spec"]["deployment"], code.archive());
+    let zip = zip::ZipArchive::new(Cursor::new(code.literal.clone().unwrap())).unwrap();
     assert_eq!(
         zip.file_names().map(|name| name.unwrap().to_string()).collect::<Vec<_>>(),
         ["lib/", "lib/a.py", "main.py"]
@@ -64,7 +66,7 @@ fn objects_come_in_order_and_an_archive_holds_what_is_included_and_not_excluded(
 #[test]
 fn a_folder_as_people_save_it_gives_the_same_objects() {
     let sloppy = CLEAN
-        .replace("concurrency", "Concurrency")
+        .replace("concurrency: 2", "Concurrency: '2'")
         .replace("kind: Package", "Kind: package\nstatus: {buildstatus: none}")
         .replace("containerPort", "containerport")
         .replace("'7'", "7")
@@ -106,6 +108,12 @@ fn what_is_left_out_is_said() {
 #[test]
 fn a_mistake_names_its_file_and_cause() {
     for (from, to, cause) in [
+        ("kind: Function", "kind: Funtion", "all.yaml: there is no kind \"Funtion\"; did you mean Function?"),
+        ("kind: Function", "kind: Lambda", "fission.io has no kind \"Lambda\""),
+        ("kind: Function", "knid: Function", "has no kind"),
+        ("kind: ArchiveUploadSpec", "kind: ArchiveUploadSpek", "did you mean ArchiveUploadSpec?"),
+        ("fission.io/v1\nkind: Function", "fision.io/v1\nkind: Function", "write apiVersion: fission.io/v1"),
+        ("concurrency", "concurency", "spec.concurency is not a known field; did you mean concurrency?"),
         ("name: code", "name: other", "no ArchiveUploadSpec"),
         ("include: [src/*]", "include: [build/*.zip]", "build/*.zip"),
         ("  concurrency: 2", "  concurrency: 2\n  Concurrency: 3", "all.yaml: spec.concurrency is given twice"),
@@ -125,4 +133,41 @@ fn moving_takes_references_along() {
     specs.move_to("team");
     assert!(specs.objects.iter().all(|object| object["metadata"]["namespace"] == "team"));
     assert_eq!(specs.objects[2]["spec"]["environment"]["namespace"], "team");
+}
+
+#[test]
+fn other_programs_documents_are_only_skipped() {
+    let others = "{apiVersion: pkg.example.io/v1, kind: Function}\n---\n{kind: Kustomization}\n---\n{replicas: 1}\n---\n\
+        {apiVersion: fission.io/v1, kind: Platform}";
+    let specs = read(&[("all.yaml", CLEAN.as_bytes()), ("others.yaml", others.as_bytes())]).unwrap();
+    assert_eq!((specs.objects, specs.warnings.len()), (clean().objects, 4));
+}
+
+#[test]
+fn an_archive_holds_no_secret_that_it_does_not_name() {
+    let names = "src/main.py src/.env src/.npmrc src/tls.pem dist/app.js dist/tls.pem target/a.jar target/b.jar";
+    let tree = Tree::of(&names.split(' ').map(|name| (name, "x")).collect::<Vec<_>>());
+    tree.write(".gitignore", "*.pem\ndist/*\n*.jar");
+    let outside = Tree::of(&[("key", "x")]);
+    tree.link("src/shared", outside.path("key"));
+    let read = |include: &str| {
+        let specs = CLEAN.replace("[src/*]", include).replace("deployment:", "source:");
+        tree.write("specs/all.yaml", specs.replace("package: {", "package: {functionName: app.handler, "));
+        Specs::read(&tree.path("")).unwrap()
+    };
+    for (include, expected) in [
+        ("[src/*]", "main.py"),
+        ("[./dist/../src/*, src/.*]", "main.py"),
+        ("[src]", "src/main.py"),
+        ("[src/main.py, src/tls.pem, src/.env, src/.npmrc]", ".env main.py tls.pem"),
+        ("[dist/*, src/*.py]", "app.js main.py"),
+        ("[target/*.jar]", "a.jar b.jar"),
+    ] {
+        let specs = read(include);
+        assert_eq!(zipped_names(specs.code_of(&specs.objects[1])[0]).join(" "), expected, "{include}");
+    }
+    let specs = read("[src/*]");
+    assert_eq!(specs.objects[1]["spec"]["buildSecret"], "p-build-settings");
+    assert_eq!(specs.settings_of(&specs.objects[1]), [(".npmrc".into(), b"x".to_vec())].into());
+    assert_eq!(specs.warnings.len(), 4, "{:?}", specs.warnings);
 }

@@ -1,0 +1,65 @@
+//! Writes a deploy's objects, in an order that harms nothing that works.
+
+use serde_json::Value;
+
+use super::{checks::same_origin, plan::Plan};
+use crate::cli::{
+    build_secret,
+    cluster::Cluster,
+    output::{name, note},
+    rollout::{has_moved, outdate_status, put_package},
+    wait::{Deadline, wait},
+};
+
+/// For a cluster that only checks writes. Returns what it would store.
+pub async fn rehearse(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Vec<Value>> {
+    let mut checked = Vec::new();
+    for (object, _) in plan.objects() {
+        checked.push(cluster.put(&object).await?.0);
+    }
+    if let Some(package) = plan.package() {
+        build_secret::write(cluster, &package, &plan.live.package, &plan.source.settings).await?;
+    }
+    Ok(checked)
+}
+
+fn announce((stored, done): (Value, &str)) -> Value {
+    note(format!("{} {done}", name(&stored)));
+    stored
+}
+
+/// Each object waits for the one before, so a failed build leaves the Function as it was. Returns them once Ready.
+pub async fn roll_out(cluster: &Cluster, plan: &Plan<'_>, deadline: &Deadline) -> anyhow::Result<Vec<Value>> {
+    if let Some(route) = plan.dropped_route() {
+        cluster.delete(route).await?;
+        note(format!("{} deleted", name(route)));
+    }
+    let (mut environment, mut package) = (None, None);
+    if let Some(object) = plan.environment() {
+        environment = Some(wait(cluster, &announce(cluster.put(&object).await?), None, deadline).await?);
+    }
+    if let Some(object) = plan.package() {
+        let written = put_package(cluster, &object, &[&plan.source.code], &plan.source.settings, deadline).await?;
+        package = Some(wait(cluster, &announce(written), None, deadline).await?);
+    }
+    // A build takes minutes, and what was done to the Function meanwhile must not be undone.
+    let live = cluster.get("Function", &cluster.key(&plan.name)?).await?;
+    same_origin(plan.options, &plan.origin, &live)?;
+    let function = announce(cluster.put(&plan.function(&live)).await?);
+    let has_news = environment.as_ref().is_some_and(|ready| has_moved(&plan.live.environment, ready))
+        || package.as_ref().is_some_and(|ready| has_moved(&plan.live.package, ready))
+        || function["metadata"]["annotations"] != live["metadata"]["annotations"];
+    if has_news && function["metadata"]["generation"] == live["metadata"]["generation"] {
+        outdate_status(cluster, &function).await?;
+    }
+    // A new function gets its route even if it turns out to fail, or the next deploy would leave it with none.
+    let mut route = None;
+    if let Some(object) = plan.route() {
+        route = Some(announce(cluster.put(&object).await?));
+    }
+    let function = wait(cluster, &function, package.as_ref(), deadline).await?;
+    if let Some(stored) = &route {
+        route = Some(wait(cluster, stored, package.as_ref(), deadline).await?);
+    }
+    Ok([environment, package, Some(function), route].into_iter().flatten().collect())
+}
