@@ -22,7 +22,7 @@ use super::{
 use crate::support::{count, shares::Shares};
 
 /// A body whose reader takes nothing for this long has stalled.
-pub const STALL: Duration = Duration::from_secs(5);
+pub const STALL: Duration = Duration::from_secs(2);
 
 pub struct Capacity {
     pub sizes: Sizes,

@@ -11,8 +11,8 @@ const MAX_REFUSALS: usize = 1024;
 const DESCRIPTORS_PER_CONNECTION: usize = 3;
 /// The buffers and tasks of a call that waits for its answer.
 const BYTES_PER_CONNECTION: usize = 48 << 10;
-/// The buffers of a body whose reader has stopped.
-const BYTES_PER_STALL: usize = 256 << 10;
+/// The buffers of a body whose reader has stopped, the kernel's included. The pod's end holds over 1 MiB more.
+const BYTES_PER_STALL: usize = 512 << 10;
 /// Those of a reply that is read in large pieces.
 const BYTES_PER_FAST_REPLY: usize = 1 << 20;
 /// What buffers are sized by when the container has more memory than this, or no limit.

@@ -27,7 +27,7 @@ pub fn fill_memory(tenant: &Tenant) {
     assert_ne!(ns.call("/hog").text(), pod);
 }
 
-/// The kubelet measures disks from time to time, and evicts a pod that is over its limit.
+/// The kubelet measures a volume every one to two minutes, and evicts a pod that is over its limit.
 pub fn fill_disk(tenant: &Tenant) {
     let ns = &tenant.ns;
     let pod = ns.call("/hog/disk").text();
@@ -36,7 +36,7 @@ pub fn fill_disk(tenant: &Tenant) {
         thread::sleep(seconds(1));
         ns.call("/hog").text()
     };
-    within(seconds(90), "another pod serves", serving, |now| *now != pod);
+    within(seconds(150), "another pod serves", serving, |now| *now != pod);
     println!("         the pod was replaced after {:.0?}", began.elapsed());
 }
 

@@ -14,6 +14,7 @@ def main() -> str:
         held = [b"x" * PIECE for _ in range((3 << 30) // PIECE)]
         return str(len(held))
     if request.path == "/disk":
-        descriptor, _ = tempfile.mkstemp()
+        # The local cluster keeps a container's own files, /tmp included, in memory.
+        descriptor, _ = tempfile.mkstemp(dir="/userfunc")
         os.posix_fallocate(descriptor, 0, 5 << 30)
     return socket.gethostname()
