@@ -61,6 +61,8 @@ cgroupDriver: cgroupfs
 failSwapOn: false
 oomScoreAdj: 0
 maxPods: 250
+# So that a pod over its disk limit is evicted in seconds.
+volumeStatsAggPeriod: 10s
 kubeAPIQPS: 500
 kubeAPIBurst: 1000
 podLogsDir: $STATE/log/pods
