@@ -1,6 +1,6 @@
 //! Host names, and those that the Platform reserves.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, net::IpAddr};
 
 use crate::api::Platform;
 
@@ -11,6 +11,14 @@ pub fn host_name(host: &str) -> &str {
         _ => host,
     };
     name.trim_end_matches('.')
+}
+
+/// Whether callers use this host for want of any other: an IP address, `localhost`, or a name of the routers' Service.
+pub fn is_routers_address(host: &str) -> bool {
+    let name = host_name(host);
+    let mut labels = name.split('.');
+    let is_service = labels.next() == Some("router") && labels.nth(1).is_none_or(|third| third == "svc");
+    is_service || name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 /// The namespaces that may serve each reserved host.

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use self::{
     claims::{Claim, REFUSED, RELEASE_FORMER},
-    hosts::{Reservations, host_name},
+    hosts::{Reservations, host_name, is_routers_address},
 };
 use super::{
     canary::OUTCOME,

@@ -14,7 +14,7 @@ use super::{auth::Guard, cors::Cors, split::Split};
 use crate::{
     api::{
         HTTPTrigger,
-        http_trigger::{Claim, METHODS, Reservations, Seniority, Shift, host_name, takes},
+        http_trigger::{Claim, METHODS, Reservations, Seniority, Shift, host_name, is_routers_address, takes},
         path_pattern::{PathPattern, RequestPath},
     },
     protocol::{Uid, router::Sample},
@@ -202,11 +202,16 @@ impl Table {
     }
 
     fn route_for(&self, host: &str, method: &str, path: &str) -> Option<&Arc<Route>> {
-        let holding = spellings(host).find_map(|spelling| {
+        let mut earliest = spellings(host).filter_map(|spelling| {
             let matching = self.holdings.matching(spelling, path);
             let valid = matching.filter(|it| it.claim.takes(method) && self.reservations.allow(host, &it.namespace));
             valid.min_by_key(|it| (it.claim.order, &it.namespace))
-        })?;
+        });
+        let mut holding = earliest.next()?;
+        // Routes with no host are called at the routers' own address, so naming that must take nothing from them.
+        if !holding.claim.host.is_empty() && is_routers_address(host) {
+            holding = earliest.chain([holding]).min_by_key(|it| (it.claim.order, &it.namespace))?;
+        }
         spellings(host).find_map(|spelling| {
             let own = self.routes.matching(spelling, path).filter(|route| route.seniority.1 == holding.namespace);
             own.filter(|route| takes(&route.methods, method)).min_by_key(|route| route.rank(method))

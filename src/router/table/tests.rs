@@ -71,6 +71,22 @@ fn a_newer_route_takes_another_namespaces_calls_only_by_naming_their_host() {
 }
 
 #[test]
+fn naming_the_routers_own_address_takes_no_call_from_an_earlier_route() {
+    for (spec, expected) in [
+        ("GET router.fissile-system/pay", 0),
+        ("GET router.fissile-system.svc.cluster.local:80/pay", 0),
+        ("GET 10.0.0.1/pay", 0),
+        ("GET [fd00::1]/pay", 0),
+        ("GET router.example.com/pay", 9),
+    ] {
+        let (mut table, newer) = (table(&["GET /pay"]), route(9, spec));
+        let host = newer.host.clone();
+        add(&mut table, "other", spec, newer);
+        assert_eq!(winner(&table, &host, "/pay"), Some(expected), "{spec}");
+    }
+}
+
+#[test]
 fn head_goes_where_get_does_unless_an_equal_route_lists_it() {
     let table = table(&["GET /a/b", "HEAD /a*", "GET /c", "HEAD /c", "POST /d"]);
     let head = |path| table.find("", "HEAD", &RequestPath::new(path)).ok().map(|route| route.seniority.0);
