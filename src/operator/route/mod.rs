@@ -68,6 +68,12 @@ impl Machine for RouteMachine {
         let counted = canary.as_ref().map(|shift| shift.step.clone()).unwrap_or_default();
         step.command(Command::Sample(uid(&trigger.metadata).into(), counted));
         let decision = decide(trigger, world, now);
+        // A status of format version 1 is the only record of its refusal, and must outlast the writing of the next.
+        let is_first_format = old.is_some_and(|old| old.claims.is_none());
+        if is_first_format && decision.refusal.is_some() && annotation(&trigger.metadata, REFUSED).is_empty() {
+            step.annotate(trigger, REFUSED, decision.refusal);
+            return step;
+        }
         let admitted = match decision.admitted {
             Err(problem) => Verdict::Bad(problem),
             Ok(()) if conditions.held(ROUTE_ADMITTED) || step.routers_know(world, Self::ID, &trigger.metadata) => {
