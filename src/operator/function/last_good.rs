@@ -9,6 +9,7 @@ use k8s_openapi::{ByteString, api::core::v1::EnvFromSource};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::resolve;
 use crate::{
     api::{
         Function,
@@ -20,6 +21,7 @@ use crate::{
     operator::{
         action::{Action, Step, owned_metadata},
         ledger::{Command, FunctionView},
+        sources::Source,
         world::World,
     },
     support::{
@@ -81,6 +83,23 @@ impl Release {
         earlier.spec.resources = self.resources.clone();
         earlier.spec.podspec.clone_from(&self.podspec);
         Some(earlier)
+    }
+
+    /// Without the Secrets that `function` no longer names.
+    pub fn less_withdrawn_secrets(&self, function: &Function) -> Self {
+        let named = resolve::sources(function);
+        let stays = |name: &str| Source::secret(&function.metadata, name).is_some_and(|secret| named.contains(&secret));
+        let mut release = self.clone();
+        if let Some(mounts) = &mut release.secrets {
+            mounts.retain(|mount| stays(&mount.name));
+        }
+        if let Some(variables) = &mut release.env {
+            variables.retain(|it| it.value_from.iter().flat_map(|from| &from.secret_key_ref).all(|it| stays(&it.name)));
+        }
+        if let Some(sources) = &mut release.env_from {
+            sources.retain(|from| from.secret_ref.iter().all(|it| stays(&it.name)));
+        }
+        release
     }
 
     pub fn package(&self) -> &str {

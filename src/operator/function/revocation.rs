@@ -31,17 +31,19 @@ pub fn run(step: &mut Step, rollout: &Rollout, outlook: &Outlook) {
 
     let is_current = |pod: &Member| pod.revision == outlook.revision || view.fallback.as_ref() == Some(&pod.revision);
     let replacement = |pod: &Member| is_current(pod) && pod.stage != Stage::Draining && pod.problem.is_none();
-    let is_stuck = matches!(outlook.plan, Plan::Blocked(_)) || view.load_failure.is_some();
-    if is_stuck && !view.members.iter().any(replacement) && secrets_have_changed(rollout) {
+    if !view.members.iter().any(replacement) && secrets_have_changed(rollout, outlook) {
         // A Deployment's later pods have the Secrets as they are now.
         let holders = serving().filter(|pod| pod.is_pooled() || pod.facts.created < view.planned_since);
         retire_after(SECRET_GRACE, holders.collect());
     }
 }
 
-/// Whether a Secret has been changed or deleted since the function last loaded.
-fn secrets_have_changed(rollout: &Rollout) -> bool {
+/// Whether a Secret has been changed, deleted or taken from the function since it last loaded.
+fn secrets_have_changed(rollout: &Rollout, outlook: &Outlook) -> bool {
     let Some(last) = rollout.last_good.filter(|last| !last.revision.is_empty()) else { return false };
-    let present = last.release.laid_over(rollout.function).and_then(|it| resolve::secrets_hash(&it, rollout.world));
+    let newest_resolves = !outlook.asked.is_empty();
+    let release =
+        if newest_resolves { last.release.less_withdrawn_secrets(rollout.function) } else { last.release.clone() };
+    let present = release.laid_over(rollout.function).and_then(|it| resolve::secrets_hash(&it, rollout.world));
     present.is_some_and(|present| present != last.secrets)
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Outlook, deployed, hybrid,
-    last_good::{self, LastGood},
+    last_good::{self, LastGood, Release},
     pooled,
     resolve::{self, Resolution, Resolved, Unresolved},
 };
@@ -61,7 +61,10 @@ impl Rollout<'_> {
         if !is_new {
             self.remember_untried(step, &newest);
         }
-        let fallback = if is_new { self.fallback(step)? } else { None };
+        let fallback = match self.last_good.filter(|_| is_new) {
+            Some(last) => self.fallback(step, &last.release.less_withdrawn_secrets(self.function))?,
+            None => None,
+        };
         match fallback.filter(|fallback| fallback.revision() != newest.revision()) {
             Some(fallback) if let Some(problem) = self.rolls_back(step, &newest, &fallback) => {
                 let outlook = self.run_alone(step, fallback)?;
@@ -91,16 +94,17 @@ impl Rollout<'_> {
             Unresolved::Blocked(problem) => Verdict::Bad(problem.clone()),
             Unresolved::Pending(problem) => Verdict::Pending(problem.clone()),
         };
-        let Some(fallback) = self.fallback(step)? else { return Err(unresolved) };
+        // It keeps all its Secrets, since a name that is missing is more likely mistyped than withdrawn.
+        let Some(last) = self.last_good else { return Err(unresolved) };
+        let Some(fallback) = self.fallback(step, &last.release)? else { return Err(unresolved) };
         Ok(Outlook { unresolved: Some(verdict), asked: String::new(), ..self.run_alone(step, fallback)? })
     }
 
     /// The last good release, with its Secrets and ConfigMaps as they are now.
-    fn fallback(&self, step: &mut Step) -> Result<Option<Resolution>, Unresolved> {
-        let Some(last) = self.last_good else { return Ok(None) };
-        let Some(earlier) = last.release.laid_over(self.function) else { return Ok(None) };
+    fn fallback(&self, step: &mut Step, release: &Release) -> Result<Option<Resolution>, Unresolved> {
+        let (Some(last), Some(earlier)) = (self.last_good, release.laid_over(self.function)) else { return Ok(None) };
         step.again_in(RECHECK);
-        match resolve::with_payload(earlier, last.release.payload.clone(), self.world) {
+        match resolve::with_payload(earlier, release.payload.clone(), self.world) {
             Ok(fallback) => {
                 if last.revision.is_empty() && !self.has_loaded(fallback.revision()) {
                     last.clone().store(step, self.function, self.view, self.world);

@@ -101,3 +101,13 @@ fn a_deleted_secret_stops_its_pods_after_a_minute_and_a_deleted_environment_afte
     let (mut case, plan) = (Case::new(), Plan::Blocked("EnvironmentNotFound".into()));
     assert_eq!([case.retires_after(14, &plan), case.retires_after(1, &plan)], [false, true]);
 }
+
+#[test]
+fn a_secret_that_is_taken_from_the_function_stops_its_pods_even_if_no_other_pod_can_be_had() {
+    let (mut case, plan) = (Case::new(), Plan::Pool(pool_plan("f", "2", 500)));
+    case.scene.world.ledger.lock().pod_gone(&"b".into(), case.scene.now);
+    case.function.spec.secrets = None;
+    assert_eq!([case.retires_after(59, &plan), case.retires_after(1, &plan)], [false, true]);
+    let fallback = case.last_good.release.less_withdrawn_secrets(&case.function).laid_over(&case.function).unwrap();
+    assert!(resolve::sources(&fallback).is_empty());
+}
