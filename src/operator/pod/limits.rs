@@ -18,17 +18,16 @@ const DEFAULTS: [(&str, &str); 2] = [("memory", "2Gi"), ("ephemeral-storage", "4
 pub const NO_REQUEST: &str = "0";
 
 /// They are decided when an Environment is first seen and kept in its status, since a change would replace its pods.
-/// A resource that one of the namespace's `ranges` speaks of is left to that.
+/// A resource that one of the namespace's `ranges` speaks of is left to that, or its pods could be refused.
 pub fn defaults(environment: &Environment, ranges: &[Arc<LimitRange>]) -> Limits {
-    if let Some(status) = &environment.status {
-        return status.default_limits.clone();
-    }
+    let for_new = || DEFAULTS.map(|(name, limit)| (name.to_owned(), Quantity(limit.to_owned()))).into();
+    let mut limits: Limits = environment.status.as_ref().map_or_else(for_new, |status| status.default_limits.clone());
     let rules: Vec<_> = ranges.iter().flat_map(|range| &range.spec).flat_map(|spec| &spec.limits).collect();
     let amounts =
         rules.iter().flat_map(|it| [&it.default, &it.default_request, &it.max, &it.min, &it.max_limit_request_ratio]);
     let ruled: Vec<&str> = amounts.flatten().flat_map(|amounts| amounts.keys()).map(String::as_str).collect();
-    let free = DEFAULTS.iter().filter(|(name, _)| !ruled.contains(name));
-    free.map(|(name, limit)| ((*name).to_owned(), Quantity((*limit).to_owned()))).collect()
+    limits.retain(|name, _| !ruled.contains(&name.as_str()));
+    limits
 }
 
 fn exceeds(request: &Quantity, limit: &Quantity) -> bool {
@@ -87,7 +86,9 @@ mod tests {
         let range = json!({"spec": {"limits": [{"type": "Container", "max": {"memory": "512Mi"}}]}});
         let new = environment(Value::Null);
         assert_eq!(json!(defaults(&new, &[])), json!({"memory": "2Gi", "ephemeral-storage": "4Gi"}));
-        assert_eq!(json!(defaults(&new, &[from_value(range).unwrap()])), json!({"ephemeral-storage": "4Gi"}));
+        let ranges = [from_value(range).unwrap()];
+        assert_eq!(json!(defaults(&new, &ranges)), json!({"ephemeral-storage": "4Gi"}));
+        assert_eq!(json!(defaults(&environment(json!({"defaultLimits": {"memory": "2Gi"}})), &ranges)), json!({}));
         assert_eq!(json!(defaults(&environment(json!({"phase": "Ready"})), &[])), json!({}));
     }
 

@@ -127,8 +127,8 @@ const NAMESPACES: Wire<PartialObjectMeta<Namespace>> =
     Wire { cache: |world| &world.namespaces, changed: |hub, key, _| wake_namespace(hub, &key.name) };
 const ACCOUNTS: Wire<PartialObjectMeta<ServiceAccount>> =
     Wire { cache: |world| &world.accounts, changed: |hub, key, _| wake_namespace(hub, &key.namespace) };
-/// They count only as an Environment is first seen.
-const LIMIT_RANGES: Wire<LimitRange> = Wire { cache: |world| &world.limit_ranges, changed: |_, _, _| {} };
+const LIMIT_RANGES: Wire<LimitRange> =
+    Wire { cache: |world| &world.limit_ranges, changed: |hub, key, _| wake_namespace(hub, &key.namespace) };
 const PLATFORMS: Wire<Platform> = Wire { cache: |world| &world.platforms, changed: platform_changed };
 const HOME_DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.home.deployments, changed: store_changed };
 const HOME_SERVICES: Wire<Service> = Wire { cache: |world| &world.home.services, changed: wake_platform };
