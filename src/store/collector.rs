@@ -64,7 +64,7 @@ impl Collector {
 
     /// Whether the archive fits its namespace's quota, beside what no sweep can take.
     pub fn has_room_for(&self, id: &ArchiveId, bytes: u64, now: Timestamp) -> bool {
-        let others = self.held.iter().filter(|(other, _)| other.holder == id.holder && *other != id);
+        let others = self.held.iter().filter(|(other, _)| account(other) == account(id) && *other != id);
         let needed = others.filter(|(other, _)| !self.is_unwanted_for(other, LEAST_GRACE, now));
         needed.map(|(_, size)| size).sum::<u64>().saturating_add(bytes) <= self.room.namespace_quota
     }
@@ -157,6 +157,13 @@ mod tests {
         assert!(!collector.has_room_for(&id("4", "a"), 1, later - HOUR));
         assert!(collector.has_room_for(&id("4", "b"), 10, later - HOUR));
         assert_eq!([20, 21].map(|bytes| collector.has_room_for(&id("4", "a"), bytes, later)), [true, false]);
+    }
+
+    #[test]
+    fn uploads_that_name_no_namespace_share_one_quota() {
+        let mut collector = collector(15, 100);
+        collector.add(&id("0", "_a"), 10);
+        assert!(!collector.has_room_for(&id("1", "_b"), 10, Timestamp::UNIX_EPOCH));
     }
 
     #[test]
