@@ -17,6 +17,15 @@ use crate::cli::{
 
 /// A name that only comes from the path may be that of another project's function.
 pub fn same_origin(options: &Options, origin: &Origin, function: &Value) -> anyhow::Result<()> {
+    let is_unrecorded = !function.is_null() && Origin::recorded(function).is_none();
+    if is_unrecorded && options.name.is_none() && origin.has_common_name() {
+        return Err(bad_input(format!(
+            "{} exists, and may be another project's. Give this function a --name of its own, or `--name {}` once to \
+             replace that one's code and take over its settings",
+            name(function),
+            text(function, "/metadata/name"),
+        )));
+    }
     let Some(other) = Origin::recorded(function).filter(|other| options.name.is_none() && !origin.is_same(other))
     else {
         return Ok(());

@@ -74,6 +74,11 @@ impl Origin {
         serde_json::from_str(function["metadata"]["annotations"][ORIGIN].as_str()?).ok()
     }
 
+    /// Whether its own name is one that many projects' folders have.
+    pub fn has_common_name(&self) -> bool {
+        self.place.rsplit('/').next().is_some_and(|name| COMMON_FOLDERS.contains(&name))
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         if self.repository.is_empty() || other.repository.is_empty() {
             return self.place == other.place;
