@@ -29,6 +29,8 @@ use crate::{
 
 /// About the most that is delivered twice after a change of leader.
 const CHECKPOINT_PACE: Duration = Duration::from_secs(1);
+/// A checkpoint lists every object, so the pace slows for each this many. That keeps etcd's load near 15 kB a second.
+const OBJECTS_PER_PACE: usize = 200;
 
 pub struct WatchMachine;
 
@@ -81,8 +83,9 @@ impl Machine for WatchMachine {
         status.phase = Some(health.record(&mut conditions));
         let before = std::mem::replace(&mut status.conditions, conditions.list);
         status.observed_generation = meta.generation.unwrap_or_default();
-        if old != Some(&status)
-            && is_due(&mut step, (&before, &status.conditions), status.updated.as_ref(), CHECKPOINT_PACE, now)
+        let objects = status.checkpoint.as_ref().and_then(|it| it.objects.as_ref()).map_or(0, Vec::len);
+        let pace = CHECKPOINT_PACE * crate::support::count(1 + objects / OBJECTS_PER_PACE);
+        if old != Some(&status) && is_due(&mut step, (&before, &status.conditions), status.updated.as_ref(), pace, now)
         {
             status.updated = Some(stamp(now));
             step.status(trigger, old, status, conditions.warnings);

@@ -34,6 +34,7 @@ use crate::{
     support::kubernetes::{Key, uid, version},
 };
 
+const CHECKPOINTS_PER_LISTING: usize = 200;
 /// For a new event. One that still fails goes to the backlog.
 const FIRST_TRIES: Policy = Policy { retries: 2, at_least_once: true, give_up: None, keep_answer: false };
 const LATER_TRY: Policy = Policy { retries: 0, ..FIRST_TRIES };
@@ -181,12 +182,16 @@ impl Watch {
         present.sort_by_key(version);
         let roster = self.roster.get_or_insert_default();
         let deletions = roster.deletions(&present.iter().map(uid).collect(), &listed);
-        for event in deletions {
+        // A checkpoint lists every object, so one for each of them would take quadratic time.
+        let stride = 1 + (deletions.len() + present.len()) / CHECKPOINTS_PER_LISTING;
+        for (index, event) in deletions.into_iter().enumerate() {
             self.take(Change { event, body: None }).await?;
-            self.publish();
+            if index % stride == 0 {
+                self.publish();
+            }
         }
         let seen = self.seen();
-        for meta in present {
+        for (index, meta) in present.into_iter().enumerate() {
             let is_known = self.roster.as_ref().is_some_and(|roster| roster.has(uid(&meta)));
             if is_known && version(&meta) <= seen {
                 continue;
@@ -197,7 +202,9 @@ impl Watch {
             if self.checkpoint.time.is_none() {
                 self.checkpoint.resource_version = version(&meta).max(seen).to_string();
             }
-            self.publish();
+            if index % stride == 0 {
+                self.publish();
+            }
         }
         self.checkpoint.time = self.checkpoint.time.take().max(began);
         self.advance(listed);
