@@ -190,6 +190,10 @@ fn check_topics(subscription: &Subscription, is_valid: impl Fn(&str, &str) -> bo
         }
     }
     match outputs(subscription).find(|(_, output)| covers(&subscription.topic, output)) {
+        Some((_, output)) if output.starts_with("fissile-failed.") => Err(format!(
+            "topic covers {output}, where failed messages are kept, so they would go round for ever; narrow it, or set \
+             metadata.failedMessages to drop"
+        )),
         Some((field, _)) => Err(format!("{field} is read by this same trigger, so messages would go round for ever")),
         None => Ok(()),
     }
