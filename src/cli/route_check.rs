@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,10 +19,24 @@ use crate::api::{
 
 /// Long enough for a new leader to take over.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// No deploy waits for a check of this age.
+const LEFT_OVER: SignedDuration = SignedDuration::from_mins(10);
 const CHECKS_AT_ONCE: usize = 8;
 
 pub fn is_check(object: &Value) -> bool {
     !object["metadata"]["annotations"][CHECK_ROUTE].is_null()
+}
+
+/// Deletes the checks of deploys that were interrupted.
+async fn remove_leftovers(cluster: &Cluster) -> anyhow::Result<()> {
+    let is_old = |check: &Value| {
+        let created = text(check, "/metadata/creationTimestamp").parse::<Timestamp>();
+        created.is_ok_and(|created| Timestamp::now().duration_since(created) > LEFT_OVER)
+    };
+    for check in cluster.list("HTTPTrigger").await?.iter().filter(|it| is_check(it) && is_old(it)) {
+        cluster.delete(check).await?;
+    }
+    Ok(())
 }
 
 /// Fails if the route, with this spec, would not be served.
@@ -41,6 +56,7 @@ pub async fn check(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
         },
         "spec": route["spec"],
     });
+    remove_leftovers(cluster).await?;
     cluster.put(&trial).await?;
     let verdict = verdict(cluster, &trial, deadline).await;
     cluster.delete(&trial).await?;
