@@ -71,7 +71,8 @@ fn a_functions_status_leaves_fissions_cli_a_second_to_stamp_it_after_a_package_e
     let edited = std::time::Instant::now();
     ns.apply(&[package("code", literal("def main(): pass"))]);
     let written = ns.wait("function/probe", "has the new revision", |found| found["status"] != read["status"]);
-    assert!(edited.elapsed() >= seconds(1) && written.is_ready(), "{:?} {written}", edited.elapsed());
+    assert!(edited.elapsed() >= seconds(1), "{:?} {written}", edited.elapsed());
+    assert_eq!(ns.wait_ready("function/probe")["status"]["loadedRevision"], written["status"]["revision"]);
 }
 
 #[test]
