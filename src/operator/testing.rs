@@ -48,6 +48,7 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         port: 8888,
         account: String::new(),
         container: "env".into(),
+        starting: false,
         ready: true,
         probed: false,
         terminating: false,

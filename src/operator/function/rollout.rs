@@ -186,7 +186,9 @@ impl Rollout<'_> {
                 && status.phase == Some(FunctionPhase::Failed)
                 && newest.caveat.is_none()
         })?;
-        let goes_back = if record.spec.revision == fallback.revision() {
+        // The plan changes first, and the write to the record may have to be tried again.
+        let is_planned = self.view.planned.as_deref() == Some(fallback.revision());
+        let goes_back = if is_planned || record.spec.revision == fallback.revision() {
             !step.elapsed(self.view.planned_since, ROLLED_BACK, self.now)
         } else {
             self.has_failed(newest.revision()) && !self.is_served(fallback.revision())

@@ -14,6 +14,11 @@ use crate::{
     },
 };
 
+/// While a hybrid function's Deployment starts, its troubles are not the pool's.
+fn is_hybrid_on_the_pool(function: &FunctionEntry) -> bool {
+    matches!(&function.plan, Plan::Pool(plan) if plan.hybrid)
+}
+
 impl Ledger {
     pub(super) fn routes_via_service(&self, pod: &Member) -> bool {
         !pod.is_pooled()
@@ -31,6 +36,7 @@ impl Ledger {
         };
         match (pod.stage, up, problem) {
             _ if pod.is_leaving() || pod.facts.finished => self.retire(uid, None, now),
+            (Stage::Loading, true, _) if self.comes_too_late(pod) => {}
             (Stage::Loading, true, _) => self.serve(uid, now),
             (Stage::Loading, false, Some(problem)) => self.fail_deployed(uid, problem, now),
             (Stage::Serving, false, _) => {
@@ -40,18 +46,35 @@ impl Ledger {
         }
     }
 
+    /// In the middle of a rollout an old ReplicaSet still makes pods. Once the new revision has loaded, they get no call.
+    fn comes_too_late(&self, pod: &Member) -> bool {
+        let Some(function) = self.function_of(pod).filter(|_| !pod.published) else { return false };
+        function.plan.revision().is_some_and(|planned| planned != pod.revision && planned == function.proven)
+    }
+
     /// Notes why the pod does not start. It is left to Kubernetes, which may yet start it.
     pub(super) fn fail_deployed(&mut self, uid: &Uid, problem: Problem, now: Timestamp) {
-        let news = |pod: &&mut Member| pod.problem.as_ref().is_none_or(|known| known.reason != problem.reason);
-        let Some(pod) = self.pods.get_mut(uid).filter(news) else { return };
+        if self.pods.get(uid).is_none_or(|pod| self.knows_of(pod, &problem)) {
+            return;
+        }
+        let Some(pod) = self.pods.get_mut(uid) else { return };
         pod.problem = Some(problem.clone());
         let (function, revision) = (pod.function.clone(), pod.revision.clone());
-        // While a hybrid function's Deployment starts, its troubles are not the pool's.
-        if !self.functions.get(&function).is_some_and(|it| matches!(&it.plan, Plan::Pool(plan) if plan.hybrid)) {
+        if !self.functions.get(&function).is_some_and(is_hybrid_on_the_pool) {
             self.set_back(&function, &revision, problem, now);
         }
         self.effects.extend(self.functions.get(&function).map(|it| Effect::Wake(MachineId::Record, it.key.clone())));
         self.supply(&function, now);
+    }
+
+    /// A revision's setback goes with its plan, so it is news again if the plan comes back while the pod is there.
+    fn knows_of(&self, pod: &Member, problem: &Problem) -> bool {
+        let forgotten = self.function_of(pod).is_some_and(|function| {
+            matches!(&function.plan, Plan::Deployed(plan) if plan.revision == pod.revision)
+                && !function.setbacks.contains_key(&pod.revision)
+                && !self.has_loaded(function, &pod.revision)
+        });
+        !forgotten && pod.problem.as_ref().is_some_and(|known| known.reason == problem.reason)
     }
 
     /// Pods whose runtime refused the code or hangs in it. Only a new pod can try again.

@@ -1,5 +1,6 @@
 use super::*;
 use crate::{
+    api::function::Executor,
     operator::{
         pod::facts::{Origin, PodFacts},
         testing::{Scene, claim, generic, pool_plan},
@@ -22,6 +23,42 @@ fn a_call_to_a_function_that_a_new_leader_has_not_planned_wakes_its_machine() {
     scene.effects();
     scene.want("f", 1);
     assert!(scene.effects().contains(&Effect::Wake(MachineId::Function, key)));
+}
+
+fn deployed_plan(revision: &str) -> Command {
+    let plan = DeployedPlan { revision: revision.into(), via_service: false, follows_load: false, has_fallback: false };
+    Command::Plan("f-uid".into(), Plan::Deployed(plan))
+}
+
+fn deployed_pod(name: &str, revision: &str) -> PodFacts {
+    let origin = Origin::Claimed { function: "f-uid".into(), revision: revision.into() };
+    PodFacts { origin, executor: Executor::Newdeploy, ready: false, ..generic(name, "pool") }
+}
+
+#[test]
+fn an_old_replica_sets_pod_starts_to_serve_only_until_the_new_revision_has_loaded() {
+    let scene = Scene::new();
+    scene.plan("f", "old", 1);
+    scene.world.ledger.lock().obey(deployed_plan("new"), scene.now);
+    let stages = [("a", "old"), ("b", "new"), ("c", "old")].map(|(name, revision)| {
+        scene.add(deployed_pod(name, revision), PodState::Loaded(claim("f", revision)));
+        scene.world.ledger.lock().pods[name].stage
+    });
+    assert_eq!(stages, [Stage::Serving, Stage::Serving, Stage::Loading]);
+}
+
+#[test]
+fn a_deployments_failed_pod_counts_again_when_its_revision_comes_back() {
+    let scene = Scene::new();
+    scene.plan("f", "bad", 1);
+    let failure_under = |revision: &str| {
+        let mut ledger = scene.world.ledger.lock();
+        ledger.obey(deployed_plan(revision), scene.now);
+        ledger.function("f-uid", scene.now).unwrap().load_failure.map(|(revision, _)| revision)
+    };
+    assert_eq!(failure_under("bad"), None);
+    scene.add(deployed_pod("a", "bad"), PodState::Failed(claim("f", "bad"), Problem::new("LoadFailed", "")));
+    assert_eq!(["bad", "good", "bad"].map(failure_under), [Some("bad".into()), None, Some("bad".into())]);
 }
 
 #[test]

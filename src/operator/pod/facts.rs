@@ -52,6 +52,8 @@ pub struct PodFacts {
     pub account: String,
     /// The runtime's container.
     pub container: String,
+    /// Its status does not yet show that the runtime has started, so the kubelet has no log to give.
+    pub starting: bool,
     pub ready: bool,
     /// Its author gave it a readiness probe.
     pub probed: bool,
@@ -114,6 +116,7 @@ impl PodFacts {
             port: annotation(meta, labels::PORT).parse().unwrap_or(RUNTIME_PORT),
             container: container.unwrap_or_default(),
             account: annotation(meta, labels::ACCOUNT).to_owned(),
+            starting: runtime.is_none_or(is_yet_to_start),
             ready: is_ready(pod),
             probed: annotation(meta, labels::PROBED) == "true",
             terminating: meta.deletion_timestamp.is_some(),
@@ -130,6 +133,10 @@ impl PodFacts {
 
 fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
     status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
+}
+
+fn is_yet_to_start(container: &ContainerStatus) -> bool {
+    container.restart_count == 0 && container.state.as_ref().is_some_and(|state| state.waiting.is_some())
 }
 
 fn exit(container: &ContainerStatus) -> Option<Exit> {

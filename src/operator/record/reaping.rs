@@ -108,6 +108,10 @@ fn with_log(step: &mut Step, pod: &Member, failure: Failure) -> Option<Failure> 
     if failure.exit_code.is_some() || pod.log_tail.is_some() {
         return Some(failure);
     }
+    // The fetcher reports a second or two before the pod's status does, and that status wakes this machine.
+    if pod.is_linked() && pod.facts.starting && pod.facts.obstacle.is_none() {
+        return None;
+    }
     let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
     step.push(Action::ReadLog { pod: target, container: pod.facts.container.clone() });
     step.again_in(Duration::ZERO);

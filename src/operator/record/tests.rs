@@ -88,6 +88,19 @@ fn old_pods_serve_until_the_new_revision_has_loaded_and_outlive_one_that_does_no
 }
 
 #[test]
+fn a_failed_pods_log_is_not_read_before_the_kubelet_has_one() {
+    let (scene, mut record) = serving();
+    record.spec.revision = "2".into();
+    scene.plan("f", "2", 5);
+    let failed = PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad"));
+    let reads = [true, false].map(|starting| {
+        scene.add(PodFacts { starting, ..generic("b", "pool") }, failed.clone());
+        scene.step::<RecordMachine>(&record).iter().any(|action| matches!(action, Action::ReadLog { .. }))
+    });
+    assert_eq!(reads, [false, true]);
+}
+
+#[test]
 fn a_dead_runtime_keeps_its_pod_until_the_cause_is_on_record() {
     let (scene, mut record) = serving();
     scene.fetcher("a", PodState::Lost(claim("f", "1")));
