@@ -255,7 +255,7 @@ async fn invoke(
     headers::prepare_request(&mut head.headers, &call, variables);
     mark_length(&mut head.headers, &body);
     let outcome = match call::send(&backend, &settings, admission, Request::from_parts(head, body)).await {
-        Ok(answered) => relay::answer(answered, caller, &router.tasks).await,
+        Ok(answered) => relay::answer(answered, caller, &router.tasks, log_cut(&arrival.id, &settings)).await,
         Err(failure) => Err(failure),
     };
     match &outcome {
@@ -264,4 +264,16 @@ async fn invoke(
         Err(_) => {}
     }
     outcome
+}
+
+/// The call's status has been sent and counted by the time its body is cut.
+fn log_cut(request_id: &HeaderValue, settings: &Arc<Settings>) -> impl FnOnce(Failure) + use<> {
+    let request_id = request_id.clone();
+    let settings = settings.clone();
+    move |failure| {
+        let request_id = request_id.to_str().unwrap_or_default();
+        let [_, name, namespace, _] = settings.identity.each_ref().map(|value| value.to_str().unwrap_or_default());
+        let function = format!("{namespace}/{name}");
+        tracing::warn!(request_id, function, reason = failure.classify().2, "the answer was cut short: {failure}");
+    }
 }

@@ -222,7 +222,8 @@ impl Peers {
                     let pod = peer.upstream.clone();
                     let held = Held { pod, slot: None, connection, upload, admission: admission.clone() };
                     let answered = Answered { response, held, clock };
-                    return Forwarded::Done(relay::answer(answered, upgrade, tasks).await);
+                    // The home router logs a cut.
+                    return Forwarded::Done(relay::answer(answered, upgrade, tasks, drop).await);
                 }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) => request = unsent,

@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::TryFutureExt;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::{
@@ -68,10 +69,12 @@ impl Body for Reply {
     }
 }
 
+/// `on_cut` is told why a body that has begun does not end.
 pub async fn answer(
     call: Answered,
     caller: Option<OnUpgrade>,
     tasks: &TaskTracker,
+    on_cut: impl FnOnce(Failure) + Send + 'static,
 ) -> Result<Response<Reply>, Failure> {
     let Answered { mut response, held, clock } = call;
     let from_function = held.slot.is_some();
@@ -91,7 +94,7 @@ pub async fn answer(
         return Ok(Response::from_parts(head, Reply::Whole(first.and_then(|frame| frame.into_data().ok()))));
     }
     let (sender, pieces) = mpsc::channel(1);
-    tokio::spawn(pump(first, source, sender, admission.clone()));
+    tokio::spawn(pump(first, source, sender, admission.clone()).map_err(on_cut));
     Ok(Response::from_parts(head, Reply::Streamed { pieces, _admission: admission }))
 }
 
@@ -152,25 +155,30 @@ impl Drop for Source {
 }
 
 /// Runs apart from the caller's connection, so that the deadlines also hold against a caller that stops reading.
-async fn pump(mut first: Piece, mut source: Source, caller: mpsc::Sender<Piece>, admission: Arc<Admission>) {
+async fn pump(
+    mut first: Piece,
+    mut source: Source,
+    caller: mpsc::Sender<Piece>,
+    admission: Arc<Admission>,
+) -> Result<(), Failure> {
     loop {
         let piece = match first.take() {
-            Some(frame) => Ok(Some(frame)),
+            Some(frame) => Some(frame),
             None => tokio::select! {
                 biased;
-                () = caller.closed() => return,
-                piece = source.next() => piece,
+                () = caller.closed() => return Ok(()),
+                piece = source.next() => piece?,
             },
         };
-        let Ok(piece) = piece else { return };
         let is_last = piece.is_none();
         match wait_for_reader(caller.send(piece), source.clock.deadline().0, &admission).await {
             Some(Ok(())) if !is_last => {}
-            Some(_) => return,
+            Some(_) => return Ok(()),
             None => {
                 // The handler waits to write, so a closed connection ends it, and its pod is not to blame.
                 source.open = None;
-                return admission.hang_up();
+                admission.hang_up();
+                return Ok(());
             }
         }
     }

@@ -56,6 +56,9 @@ fn function_timeout_ends_a_stream_unless_streaming_sets_other_limits() {
         let ending = ns.request("GET", path).events().try_for_each(|event| event.map(|_| received += 1));
         assert!(expected.contains(&received) && ending.is_ok() == *whole, "{path}: {received} events, then {ending:?}");
     });
+    let log = kubectl(SYSTEM, &["logs", "--selector=fissile.io/role=router", "--tail=-1", "--since=2m"]);
+    let cuts = log.lines().filter(|line| line.contains("the answer was cut short") && line.contains(&ns.name));
+    assert_eq!(cuts.count(), 3);
 }
 
 #[test]
