@@ -7,7 +7,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test test-all test-versions test-upgrade test-addons test-olm chaos soak bench replay generate install uninstall
+.PHONY: build prerequisites up down demo lint unit e2e test test-all test-slow test-versions test-upgrade test-addons test-olm chaos soak bench replay generate install uninstall
 
 build:
 	hack/build $(PROFILE)
@@ -37,11 +37,14 @@ unit:
 	hack/env runtimes/check test
 
 e2e: up
-	hack/cargo-in-cluster test e2e --test-threads 3 $(FILTER)
+	hack/cargo-in-cluster test e2e --test-threads 3 $(if $(FILTER),--include-ignored $(FILTER))
 
 test: up lint unit e2e
 
-test-all: test chaos test-versions test-upgrade test-addons
+test-all: test test-slow chaos test-versions test-upgrade test-addons
+
+test-slow: up
+	hack/cargo-in-cluster test e2e --test-threads 3 --ignored
 
 test-versions:
 	hack/env runtimes/check test-versions

@@ -67,6 +67,7 @@ fn a_cold_call_waits_under_2_s_for_a_clean_handover_and_under_20_s_after_a_crash
 
 /// A node that loses power closes no connection, so only silence tells routers and fetchers to look for a new leader.
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_cold_call_waits_under_20_s_for_a_leader_that_falls_silent() {
     let ns = Namespace::exclusive("silent");
     ns.deploy(&[python(1), function("probe", json!({}))]);
@@ -159,6 +160,7 @@ fn websockets_streams_errors_and_the_callers_address_pass_through_either_router(
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn new_operators_keep_every_pool_and_warm_pod_of_20_environments_and_write_nothing() {
     let ns = Namespace::exclusive("twenty");
     let name = |index| format!("env-{index}");

@@ -63,6 +63,7 @@ fn every_executor_runs_in_a_restricted_namespace_and_sees_none_of_its_services()
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn the_roles_serve_a_cold_call_under_restricted_with_an_arbitrary_uid() {
     let ns = Namespace::exclusive("role-uid");
     assert_eq!(

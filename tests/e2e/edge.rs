@@ -15,6 +15,7 @@ pub fn weighted(ns: &Namespace, weights: Value) -> Value {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn weights_share_the_calls_through_either_router() {
     let ns = Namespace::new("weights");
     ns.install(&[python(2), answering("a"), answering("b"), weighted(&ns, json!({"a": 1, "b": 3, "unused": 0}))]);

@@ -41,7 +41,10 @@ fn a_claimed_pod_is_resized_before_its_code_loads_whether_or_not_the_runtime_tel
         println!("{name}: {:?}", reply.elapsed);
         assert_has(&reply.json(), json!({"pod": pool[0].name(), "version": 256}));
         let pod = ns.get(&format!("pod/{}", reply.pod()));
-        let expected = json!({"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}});
+        let expected = json!({
+            "requests": {"cpu": "50m", "memory": "32Mi", "ephemeral-storage": "0"},
+            "limits": {"cpu": "1", "memory": "256Mi", "ephemeral-storage": "4Gi"},
+        });
         assert_eq!(pod["spec"]["containers"][0]["resources"], expected);
         decision(&ns, name, "resized in place");
         assert_eq!(ns.get(&format!("function/{name}")).condition("FieldsSupported")["status"], "True");

@@ -9,6 +9,7 @@ fn wait_for(ns: &Namespace, executor: &str, words: &str) {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn it_starts_on_the_pool_moves_under_sustained_load_outlasts_a_pause_and_returns_to_zero() {
     let ns = Namespace::new("hybrid");
     let probe = |code: &str| hybrid("probe", json!({}), json!({"concurrency": 2, "idletimeout": 2, "code": code}));

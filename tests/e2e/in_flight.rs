@@ -9,6 +9,7 @@ fn replicas(ns: &Namespace) -> Value {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_function_that_only_waits_scales_within_two_seconds_and_a_long_call_outlives_the_way_down() {
     // Alone, since it is timed.
     let ns = Namespace::exclusive("in-flight");

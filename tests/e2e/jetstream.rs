@@ -141,6 +141,7 @@ fn failures_are_kept_by_default() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
     none_is_lost_when_the_consumer_is_killed_twice(&Namespace::exclusive("nats-kill"), &Nats::start(&STREAMS, None), 1);
 }
@@ -187,6 +188,7 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() {
     let (ns, nats) = (Namespace::exclusive("nats-sample"), Nats::start(&["orders", "receipts", "failed"], None));
     nats.publish_to("orders.new", &["done".into(), "waiting".into()]);

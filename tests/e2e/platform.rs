@@ -23,6 +23,7 @@ fn a_platform_with_another_name_or_a_bad_setting_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn settings_and_trace_export_take_effect_and_revert_with_no_failed_call() {
     let ns = Namespace::exclusive("platform");
     ns.deploy(&[python(1), function("probe", json!({"requestsPerPod": 8})), function("cold", json!({}))]);

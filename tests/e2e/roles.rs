@@ -173,7 +173,10 @@ fn a_newdeploy_pod_loads_its_code_with_no_operator_and_is_ready_only_while_it_ho
         let found = || ns.list("pods", "functionName=probe").into_iter().find(wanted);
         let pod = until(what, found, Option::is_some).unwrap();
         let runtime = SocketAddr::new(pod.text("/status/podIP").parse().unwrap(), 8888);
-        Call::new("GET", runtime, "/").send().pod()
+        // With no code it would answer 500, whoever calls.
+        let refusal = Call::new("GET", runtime, "/").send();
+        assert_eq!(refusal.status, 403, "{what}");
+        pod.name().to_owned()
     };
 
     let outage = Outage::begin();

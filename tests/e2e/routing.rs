@@ -92,7 +92,7 @@ fn a_function_gets_fissions_headers_which_no_caller_can_forge() {
         assert_ne!(seen["headers"].text(&format!("/{name}")), "", "{name}");
     }
     assert_mentions(seen.text("/headers/forwarded"), &format!("host={}", ns.name));
-    assert_mentions(seen.text("/headers/host"), ":8888");
+    assert_eq!(seen.text("/headers/host"), ns.name);
 }
 
 #[test]

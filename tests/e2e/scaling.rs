@@ -111,7 +111,12 @@ fn replicas_that_the_hpa_chose_outlast_reconciles_scale_edits_and_updates() {
 #[test]
 fn calls_go_to_the_least_loaded_pod_or_on_request_to_the_service() {
     let ns = Namespace::new("spread");
-    ns.deploy(&[python(0), newdeploy("probe", json!({"MinScale": 2}), json!({}))]);
+    // The runtime shows a function its caller's Host, and a mesh goes by the one that was sent.
+    let code = probe_with(
+        "import fissile_environ as it; read = it._header_variables\n\
+         it._header_variables = lambda sent: read(sent) | {'HTTP_SENT_HOST': dict(sent)[b'host'].decode()}",
+    );
+    ns.deploy(&[python(0), newdeploy("probe", json!({"MinScale": 2}), json!({"code": code}))]);
     // Each router knows only its own calls.
     let (connection, replicas) = (client(), replicas::Replicas::settled());
     let answering = || {
@@ -129,7 +134,8 @@ fn calls_go_to_the_least_loaded_pod_or_on_request_to_the_service() {
     let service = ns.get("fsr/probe").text("/status/serviceAddress").to_owned();
     let through_service = || {
         let reply = ns.call("/probe").json();
-        let host = reply.text("/headers/host");
+        assert_eq!(reply.text("/headers/host"), ns.name);
+        let host = reply.text("/headers/sent-host");
         host == service || format!("{host}:80") == service
     };
     assert!(!through_service());

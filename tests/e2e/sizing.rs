@@ -5,6 +5,7 @@ use crate::harness::*;
 const BURST: usize = 5;
 
 #[test]
+#[ignore = "slow: `make test-slow` runs it"]
 fn a_burst_grows_an_empty_pool_so_that_the_next_finds_pods_and_shrinking_takes_none_that_serves() {
     let ns = Namespace::exclusive("sizing");
     let pool = environment("python", json!({"poolsize": null, "pool": {"min": 0, "max": BURST}}));

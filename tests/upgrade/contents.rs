@@ -23,7 +23,9 @@ fn functions(server: &FileServer) -> Vec<Value> {
     let mounts = json!({"secrets": [{"name": "login"}], "configmaps": [{"name": "settings"}]});
     let variables = json!({"env": [{"name": "MODE", "value": "a"}], "resources": {"requests": {"cpu": "20m"}}});
     let in_node = "module.exports = async () => ({status: 200, body: {pod: process.env.HOSTNAME}});";
-    let own_image = json!({"podspec": {"containers": [probe_container(json!({"image": OLD_PYTHON}))]}});
+    // With no request it would get next to no CPU while the other pods roll.
+    let container = probe_container(json!({"image": OLD_PYTHON, "resources": {"requests": {"cpu": "100m"}}}));
+    let own_image = json!({"podspec": {"containers": [container]}});
     let running = || json!({"MinScale": 1});
     vec![
         secret("login", json!({"key": "value"})),
