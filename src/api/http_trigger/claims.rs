@@ -51,7 +51,11 @@ impl Claim {
     }
 
     pub fn has_place_of(&self, other: &Self) -> bool {
-        self.host == other.host && self.prefix == other.prefix && shape(&self.path) == shape(&other.path)
+        self.host == other.host && self.has_path_of(other)
+    }
+
+    pub fn has_path_of(&self, other: &Self) -> bool {
+        self.prefix == other.prefix && shape(&self.path) == shape(&other.path)
     }
 
     pub fn pattern(&self) -> Option<PathPattern> {

@@ -13,7 +13,7 @@ use crate::{
     api::{
         HTTPTrigger,
         common::{Problem, condition},
-        http_trigger::{Claim, REFUSED, RELEASE_FORMER, ROUTE_ADMITTED, Reservations},
+        http_trigger::{Claim, REFUSED, RELEASE_FORMER, ROUTE_ADMITTED, Reservations, host_name},
         path_pattern::{Overlap, PathPattern},
     },
     operator::conditions::stamp,
@@ -138,15 +138,18 @@ fn priors(
     let mut own = trigger.granted();
     let mut priors = Vec::new();
     let prior = |namespace: &str, claim: Claim| {
-        let competes = claim.host == wanted.host || (yields_to_any_host && claim.host.is_empty());
-        if !competes || !reservations.allow(&wanted.host, namespace) {
+        let has_every_port = claim.host == wanted.host
+            || (claim.host == host_name(&wanted.host) && !claim.host.is_empty())
+            || (yields_to_any_host && claim.host.is_empty());
+        let has_one_port = !wanted.host.is_empty() && host_name(&claim.host) == wanted.host;
+        if !(has_every_port || has_one_port) || !reservations.allow(&wanted.host, namespace) {
             return None;
         }
-        let shared = if claim.has_place_of(&wanted) { Overlap::Whole } else { overlap(pattern, &claim) };
+        let shared = if claim.has_path_of(&wanted) { Overlap::Whole } else { overlap(pattern, &claim) };
         (shared != Overlap::None).then(|| Prior {
             namespace: namespace.into(),
             claim,
-            covers: shared == Overlap::Whole,
+            covers: has_every_port && shared == Overlap::Whole,
         })
     };
     for other in neighbours {
@@ -231,13 +234,13 @@ fn no_twin(trigger: &HTTPTrigger, neighbours: &[Arc<HTTPTrigger>]) -> Result<(),
 /// Another tenant's names are not this one's to read, so no message has them.
 fn conflict(Key { namespace, name }: &Key, methods: &[&str], is_held: bool) -> Problem {
     let methods = methods.join(", ");
-    let retry = format!("kubectl annotate -n {namespace} httptrigger {name} {REFUSED}-");
     let message = if is_held {
         format!(
             "a route in another namespace holds {methods} on this host and path, or did before it was edited; choose \
-             another host or path. If that route gives them up, an existing one tries again after: {retry}"
+             another host or path"
         )
     } else {
+        let retry = format!("kubectl annotate -n {namespace} httptrigger {name} {REFUSED}-");
         format!("{methods} on this host and path was refused for a route in another namespace; to try again: {retry}")
     };
     Problem::new("RouteConflict", message)

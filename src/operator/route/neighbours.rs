@@ -5,7 +5,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    api::{HTTPTrigger, http_trigger::Claim},
+    api::{
+        HTTPTrigger,
+        http_trigger::{Claim, host_name},
+    },
     operator::cache::Cache,
     support::kubernetes::Key,
 };
@@ -13,11 +16,11 @@ use crate::{
 /// Paths that agree in this many segments count as neighbours.
 const MAX_DEPTH: usize = 8;
 
-/// The host, then the host with each further literal segment.
+/// The host with no port, then that with each further literal segment.
 fn folders(Claim { host, path, .. }: &Claim) -> Vec<String> {
     let segments = path.split('/').skip(1).take_while(|segment| !segment.is_empty() && !segment.contains('{'));
-    let mut folders = vec![host.clone()];
-    let mut folder = host.clone();
+    let mut folder = host_name(host).to_owned();
+    let mut folders = vec![folder.clone()];
     for segment in segments.take(MAX_DEPTH) {
         folder = format!("{folder}/{segment}");
         folders.push(folder.clone());

@@ -320,6 +320,22 @@ fn statuses_without_claims_keep_every_call_where_it_was() {
 }
 
 #[test]
+fn a_port_or_a_final_dot_takes_no_call_from_a_namespace_that_named_the_host_first() {
+    for host in ["h:80", "h.", "h.:80"] {
+        let mut cluster = Cluster::with(&[("prod/r", "GET h/a")]);
+        let route = format!("GET {host}/a");
+        cluster.write("staging/r", &route);
+        assert_eq!(cluster.answers([&route]), ["prod"]);
+        cluster.settle();
+        assert_eq!(cluster.answers([&route]), ["prod"]);
+        assert_eq!(cluster.refusal("staging/r"), "RouteConflict");
+    }
+    let cluster = Cluster::with(&[("one/r", "GET h:81/a"), ("two/r", "GET h:82/a"), ("rest/r", "GET h/a")]);
+    assert_eq!(cluster.answers(["GET h:81/a", "GET h:82/a", "GET h:83/a"]), ["one", "two", "rest"]);
+    assert_eq!(["two/r", "rest/r"].map(|route| cluster.reason(route, UNSHADOWED)), ["", "RouteShadowed"]);
+}
+
+#[test]
 fn a_refusal_outlasts_a_restore_in_any_order() {
     let backup = Cluster::with(&[("prod/r", "GET /a"), ("staging/r", "GET /a")]);
     let mut cluster = Cluster::new();

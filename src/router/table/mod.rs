@@ -1,5 +1,5 @@
 //! The route table. A call is matched in two steps. The claims say which namespace has it: those that name its host
-//! before those that do not, and then the earliest, so that no tenant takes calls from another by a more specific path.
+//! before those that do not, and then the earliest, so that no tenant takes calls from another by a port or a longer path.
 //! Among that namespace's routes Fission's precedence holds: hosted before hostless; exact (templates included) before
 //! prefix; longer prefix first; then the oldest.
 
@@ -114,6 +114,13 @@ struct Holding {
     pattern: PathPattern,
 }
 
+impl Holding {
+    /// Lower wins.
+    fn rank(&self) -> (i64, &str) {
+        (self.claim.order, &self.namespace)
+    }
+}
+
 impl Entry for Holding {
     fn host(&self) -> &str {
         &self.claim.host
@@ -202,16 +209,20 @@ impl Table {
     }
 
     fn route_for(&self, host: &str, method: &str, path: &str) -> Option<&Arc<Route>> {
-        let mut earliest = spellings(host).filter_map(|spelling| {
-            let matching = self.holdings.matching(spelling, path);
+        let earliest = |named: bool| {
+            let hosts = spellings(host).filter(|spelling| spelling.is_empty() != named);
+            let matching = hosts.flat_map(|spelling| self.holdings.matching(spelling, path));
             let valid = matching.filter(|it| it.claim.takes(method) && self.reservations.allow(host, &it.namespace));
-            valid.min_by_key(|it| (it.claim.order, &it.namespace))
-        });
-        let mut holding = earliest.next()?;
-        // Routes with no host are called at the routers' own address, so naming that must take nothing from them.
-        if !holding.claim.host.is_empty() && is_routers_address(host) {
-            holding = earliest.chain([holding]).min_by_key(|it| (it.claim.order, &it.namespace))?;
-        }
+            valid.min_by_key(|it| it.rank())
+        };
+        let holding = match earliest(true) {
+            // Routes with no host are called at the routers' own address, so naming that must take nothing from them.
+            Some(named) if is_routers_address(host) => {
+                earliest(false).filter(|any| any.rank() < named.rank()).unwrap_or(named)
+            }
+            Some(named) => named,
+            None => earliest(false)?,
+        };
         spellings(host).find_map(|spelling| {
             let own = self.routes.matching(spelling, path).filter(|route| route.seniority.1 == holding.namespace);
             own.filter(|route| takes(&route.methods, method)).min_by_key(|route| route.rank(method))
