@@ -72,6 +72,8 @@ pub enum FromRouter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub function: Uid,
+    /// The pod that answered, if one did.
+    pub pod: Option<Uid>,
     /// Calls that the function answered with a status below 500.
     pub answered: u32,
     /// Calls that failed by its own fault: a 5xx, a crash or a timeout.

@@ -1,6 +1,6 @@
 //! One function as the router knows it: the owner of its [`Gate`], and the waiting and waking around it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
@@ -58,16 +58,15 @@ pub struct Backend {
 struct State {
     gate: FunctionGate,
     settings: Arc<Settings>,
-    /// Since the last report.
-    answered: u32,
-    failed: u32,
+    /// Since the last report, by pod.
+    outcomes: HashMap<Option<Uid>, Outcome>,
 }
 
 impl Backend {
     pub fn new(uid: Uid, settings: Arc<Settings>, outbox: Arc<Outbox>) -> Self {
         Self {
             uid,
-            state: Mutex::new(State { gate: Gate::new(Limits::default()), settings, answered: 0, failed: 0 }),
+            state: Mutex::new(State { gate: Gate::new(Limits::default()), settings, outcomes: HashMap::new() }),
             outbox,
         }
     }
@@ -85,18 +84,19 @@ impl Backend {
     }
 
     /// Counts a call that the function answered, or that failed by its own fault.
-    pub fn count(&self, failed: bool) {
+    pub fn count(&self, pod: Option<Uid>, failed: bool) {
         let mut state = self.state.lock();
-        let count = if failed { &mut state.failed } else { &mut state.answered };
+        let none = |pod: &Option<Uid>| Outcome { function: self.uid.clone(), pod: pod.clone(), answered: 0, failed: 0 };
+        let outcome = state.outcomes.entry(pod).or_insert_with_key(none);
+        let count = if failed { &mut outcome.failed } else { &mut outcome.answered };
         *count = count.saturating_add(1);
     }
 
-    /// The calls counted since this was last asked, if there were any.
-    pub fn take_outcome(&self) -> Option<Outcome> {
-        let mut state = self.state.lock();
-        let answered = std::mem::take(&mut state.answered);
-        let failed = std::mem::take(&mut state.failed);
-        (answered > 0 || failed > 0).then(|| Outcome { function: self.uid.clone(), answered, failed })
+    /// The calls counted since this was last asked. Failures come first, so that an answer ends their streak.
+    pub fn take_outcomes(&self) -> Vec<Outcome> {
+        let mut outcomes: Vec<_> = std::mem::take(&mut self.state.lock().outcomes).into_values().collect();
+        outcomes.sort_by_key(|outcome| outcome.answered);
+        outcomes
     }
 
     /// For what cannot free a slot or change demand.

@@ -254,13 +254,15 @@ async fn invoke(
     let variables = template.into_iter().flat_map(|template| template.values(&arrival.decoded_path));
     headers::prepare_request(&mut head.headers, &call, variables);
     mark_length(&mut head.headers, &body);
-    let outcome = match call::send(&backend, &settings, admission, Request::from_parts(head, body)).await {
+    let sent = call::send(&backend, &settings, admission, Request::from_parts(head, body)).await;
+    let pod = sent.as_ref().ok().map(|answered| answered.held.pod.uid.clone());
+    let outcome = match sent {
         Ok(answered) => relay::answer(answered, caller, &router.tasks, log_cut(&arrival.id, &settings)).await,
         Err(failure) => Err(failure),
     };
     match &outcome {
-        Ok(response) => backend.count(response.status().is_server_error()),
-        Err(Failure::PodClosed | Failure::UnreadBody | Failure::Timeout(..)) => backend.count(true),
+        Ok(response) => backend.count(pod, response.status().is_server_error()),
+        Err(Failure::PodClosed | Failure::UnreadBody | Failure::Timeout(..)) => backend.count(pod, true),
         Err(_) => {}
     }
     outcome

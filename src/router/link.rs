@@ -87,7 +87,7 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
                 let samples = directory.table.read().take_samples();
                 messages.extend(samples.chunks(BATCH).map(|batch| FromRouter::Samples(batch.to_vec())));
                 let mut outcomes = Vec::new();
-                directory.each_backend(|_, backend| outcomes.extend(backend.take_outcome()));
+                directory.each_backend(|_, backend| outcomes.extend(backend.take_outcomes()));
                 messages.extend(outcomes.chunks(BATCH).map(|batch| FromRouter::Outcomes(batch.to_vec())));
                 messages.push(report(directory, std::mem::take(&mut strangers)));
             }

@@ -25,8 +25,12 @@ impl Answers {
 }
 
 impl Ledger {
-    pub(super) fn note_outcome(&mut self, Outcome { function, answered, failed }: Outcome) {
+    pub(super) fn note_outcome(&mut self, Outcome { function, pod, answered, failed }: Outcome) {
         let Some(function) = self.named(&function).and_then(|uid| self.functions.get_mut(&uid)) else { return };
+        // A report covers the last second, in which the revision may have changed.
+        if pod.and_then(|pod| self.pods.get(&pod)).is_some_and(|pod| pod.revision != function.proven) {
+            return;
+        }
         let before = function.answers.as_ref().map(Answers::are_failing);
         let answers = function.answers.get_or_insert_default();
         answers.note(answered, failed);

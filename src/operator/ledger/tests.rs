@@ -5,7 +5,10 @@ use crate::{
         pod::facts::{Origin, PodFacts},
         testing::{Scene, claim, generic, pool_plan},
     },
-    protocol::fetcher::PodState,
+    protocol::{
+        fetcher::PodState,
+        router::{FromRouter, Outcome, function_id},
+    },
 };
 
 fn told(scene: &Scene) -> Vec<ToRouter> {
@@ -23,6 +26,21 @@ fn a_call_to_a_function_that_a_new_leader_has_not_planned_wakes_its_machine() {
     scene.effects();
     scene.want("f", 1);
     assert!(scene.effects().contains(&Effect::Wake(MachineId::Function, key)));
+}
+
+#[test]
+fn the_last_revisions_answers_do_not_hide_that_the_next_one_fails() {
+    let scene = Scene::new();
+    scene.warm(&["old", "new"]);
+    for revision in ["old", "new"] {
+        scene.plan("f", revision, 5);
+        scene.fetcher(revision, PodState::Loaded(claim("f", revision)));
+    }
+    let function = function_id("ns", "f-uid");
+    let outcome =
+        |pod: &str, answered, failed| Outcome { function: function.clone(), pod: Some(pod.into()), answered, failed };
+    scene.router(FromRouter::Outcomes(vec![outcome("new", 0, 1), outcome("old", 1, 0)]));
+    assert_eq!(scene.world.ledger.lock().function("f-uid", scene.now).unwrap().failing, Some(true));
 }
 
 fn deployed_plan(revision: &str) -> Command {
