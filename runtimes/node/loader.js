@@ -7,6 +7,7 @@ const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
+const HINT = "check the entry point (functionName, or --entrypoint)";
 const MAX_MESSAGE_LENGTH = 300;
 const SYNTAX_CHECK_MS = 5000;
 
@@ -25,7 +26,7 @@ async function load(filepath, entryPoint) {
     : (exported?.default ?? exported);
   if (typeof handler !== "function") {
     const wanted = exportName ? `export "${exportName}"` : "default export";
-    throw new TypeError(`the ${wanted} is missing or is not a function; check functionName`);
+    throw new TypeError(`the ${wanted} is missing or is not a function; ${HINT}`);
   }
   return handler;
 }
@@ -67,7 +68,7 @@ function findFile(directory, name) {
   const found = candidates
     .map((candidate) => path.join(directory, candidate))
     .find((file) => fs.statSync(file, { throwIfNoEntry: false })?.isFile());
-  if (!found) throw new Error(`the package has no file ${name || "index"}.js; check functionName`);
+  if (!found) throw new Error(`the package has no file ${candidates[0]}; ${HINT}`);
   return found;
 }
 

@@ -42,6 +42,9 @@ class FunctionApp(flask.Flask):
     def create_url_adapter(self, request: flask.Request | None) -> None:
         """Skip URL matching: the router has done it."""
 
+    def url_for(self, *_endpoint: object, **_values: object) -> str:
+        raise RuntimeError("a function has no routes for url_for to name; use request.url_root")
+
     def dispatch_request(self, *_context: object) -> Any:
         result = self.handler()
         if inspect.iscoroutine(result):

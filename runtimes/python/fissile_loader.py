@@ -25,7 +25,8 @@ def load(filepath: str, entry_point: str) -> Callable[[], object]:
 
     handler: Callable[[], object] | None = getattr(module, function_name, None)
     if not callable(handler):
-        raise AttributeError(f"the code defines no function {function_name!r}; check functionName")
+        hint = "check the entry point (functionName, or --entrypoint)"
+        raise AttributeError(f"the code defines no function {function_name!r}; {hint}")
     return handler
 
 

@@ -16,6 +16,8 @@ COMMONJS = f"module.exports = {OK}"
 ESM = f"import 'node:fs'; export default {OK}"
 SMALL_LIMIT = pytest.mark.parametrize("env", [{"BODY_PARSER_LIMIT": "1kb"}])
 
+HINT = "check the entry point (functionName, or --entrypoint)"
+
 
 @pytest.fixture
 def language():
@@ -49,8 +51,9 @@ def test_the_entry_point_picks_the_handler(generic, code, entry_point):
         ("\nrequire('absent')", "Error: Cannot find module 'absent' (line 2)"),
         ("await null; export {}\nabsent()", "ReferenceError: absent is not defined (line 2)"),
         ({"a.js": "absent()"}, "ReferenceError: absent is not defined (a.js, line 1)"),
-        ({"a.txt": ""}, "Error: the package has no file index.js; check functionName"),
-        ("", "TypeError: the default export is missing or is not a function; check functionName"),
+        ({"a.txt": ""}, f"Error: the package has no file index.js; {HINT}"),
+        ({"package.json": '{"main": "a/b.js"}'}, f"Error: the package has no file a/b.js; {HINT}"),
+        ("", f"TypeError: the default export is missing or is not a function; {HINT}"),
     ],
 )
 def test_a_failed_load_names_its_cause(generic, code, cause):

@@ -116,7 +116,7 @@ fn code_that_does_not_load_fails_its_deploy_with_the_trace() {
     user.fissile("deploy app").ok();
     assert!(!user.fissile("status app").ok().contains("Last failure"));
     // The files are the same, so the Function's spec is too, and its Ready is about the code before.
-    user.fissile("deploy app --buildcmd 'sh spoil'").assert_failed(1, "spoilt");
+    user.fissile("deploy app --buildcmd 'sh spoil' --route /moved").assert_failed(1, "spoilt");
     assert_eq!(ns.call("/app").text(), "good");
 }
 

@@ -53,7 +53,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     method: Vec<String>,
     /// Match only this Host header.
-    #[arg(long)]
+    #[arg(long, value_parser = host)]
     host: Option<String>,
     /// Make no route, and delete the one that an earlier deploy made.
     #[arg(long, conflicts_with_all = ["route", "method", "host"])]
@@ -88,6 +88,13 @@ pub struct Options {
     /// Seconds to wait for the upload, the build and the loading of the code.
     #[arg(long, default_value_t = 1200)]
     timeout: u32,
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    if text.contains('/') {
+        return Err("give the host alone, such as shop.example.com, and any path with --route");
+    }
+    Ok(text.to_owned())
 }
 
 /// A valid name as like the path's as can be.
@@ -135,6 +142,9 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     cluster.dry_run = true;
     let checked = write::rehearse(&cluster, &plan).await?;
     if options.dry_run.is_some() {
+        if plan.route().is_some_and(|route| route["spec"] != plan.live.route["spec"]) {
+            note("a dry run does not check whether another route holds this host and path; a deploy does");
+        }
         return print_objects(&checked, common.output.unwrap_or(Format::Name));
     }
     cluster.dry_run = false;

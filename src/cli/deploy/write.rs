@@ -28,6 +28,11 @@ fn announce((stored, done): (Value, &str)) -> Value {
     stored
 }
 
+async fn put_route(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Option<Value>> {
+    let Some(route) = plan.route() else { return Ok(None) };
+    Ok(Some(announce(cluster.put(&route).await?)))
+}
+
 /// Each object waits for the one before, so a failed build leaves the Function as it was. Returns them once Ready.
 pub async fn roll_out(cluster: &Cluster, plan: &Plan<'_>, deadline: &Deadline) -> anyhow::Result<Vec<Value>> {
     if let Some(route) = plan.dropped_route() {
@@ -52,12 +57,16 @@ pub async fn roll_out(cluster: &Cluster, plan: &Plan<'_>, deadline: &Deadline) -
     if has_news && function["metadata"]["generation"] == live["metadata"]["generation"] {
         outdate_status(cluster, &function).await?;
     }
-    // A new function gets its route even if it turns out to fail, or the next deploy would leave it with none.
+    // A new function gets its route even if it turns out to fail, or the next deploy would leave it with none. Any
+    // other keeps the route that it has until the new code has loaded.
     let mut route = None;
-    if let Some(object) = plan.route() {
-        route = Some(announce(cluster.put(&object).await?));
+    if live.is_null() {
+        route = put_route(cluster, plan).await?;
     }
     let function = wait(cluster, &function, package.as_ref(), deadline).await?;
+    if !live.is_null() {
+        route = put_route(cluster, plan).await?;
+    }
     if let Some(stored) = &route {
         route = Some(wait(cluster, stored, package.as_ref(), deadline).await?);
     }

@@ -20,8 +20,8 @@ use crate::cli::git::Repository;
 
 const CLUTTER: &str =
     ".git .hg .svn __pycache__ .mypy_cache .pytest_cache .ruff_cache .DS_Store ._* Thumbs.db .fissileignore";
-const CREDENTIALS: &str = ".env .env.* .envrc .npmrc .yarnrc .yarnrc.yml pip.conf pip.ini .netrc _netrc .pypirc \
-    .git-credentials .aws .ssh .kube .gnupg";
+const CREDENTIALS: &str = ".env .env.* *.env .envrc .npmrc .yarnrc .yarnrc.yml pip.conf pip.ini .netrc _netrc .pypirc \
+    .git-credentials .aws .ssh .kube .gnupg id_rsa id_dsa id_ecdsa id_ed25519";
 
 /// Why something is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

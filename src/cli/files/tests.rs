@@ -188,3 +188,9 @@ fn two_logins_for_one_host_are_refused_without_being_shown() {
     let error = try_gather(&tree, "", "", Use::Built).err().unwrap().to_string();
     assert!(error.contains("second login for index.example") && !error.contains("two"), "{error}");
 }
+
+#[test]
+fn ssh_keys_and_files_of_variables_are_left_out_with_no_rule_that_says_so() {
+    let tree = Tree::of(&empty("main.py id_rsa id_rsa.pub keys/id_ed25519 prod.env"));
+    assert_eq!(names(&plain(&tree, "")), ["id_rsa.pub", "main.py"]);
+}
