@@ -62,6 +62,11 @@ mount_cgroups() {
     mkdir "/sys/fs/cgroup/${controllers#name=}"
     mount -t cgroup -o "${controllers/#name=/none,name=}" cgroup "/sys/fs/cgroup/${controllers#name=}"
   done <<<"$(v1_hierarchies)"
+  # As on a real node, the daemons share one portion of the CPU. Ungrouped, each thread would weigh half as much as all pods.
+  local daemons
+  daemons=$(findmnt --noheadings --first-only --types cgroup --options cpu --output TARGET)/init
+  mkdir "$daemons"
+  echo "$BASHPID" >"$daemons/cgroup.procs"
 }
 
 # Kills what is in the cluster's cgroup and removes it. Fails while a process is still dying.

@@ -85,7 +85,7 @@ fn a_handler_whose_caller_hangs_up_keeps_its_slot_until_it_ends_or_its_deadline_
     for _ in 0..3 {
         assert_eq!(hang_up(0.5), json!({"pod": first["pod"], "running": 1}));
     }
-    hang_up(600.0);
+    ns.hang_up_on_a_stuck_handler("/slow");
     within(seconds(15), "the stuck pod is deleted", || ns.is_live(first.text("/pod")), |live| !live);
     assert_ne!(hang_up(0.0)["pod"], first["pod"]);
 }

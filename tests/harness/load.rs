@@ -61,6 +61,13 @@ impl Namespace {
         replies
     }
 
+    /// `path` leads to `slow_to_stop.py`. A caller that left at once might stop it before it had begun to sleep.
+    pub fn hang_up_on_a_stuck_handler(&self, path: &str) {
+        let mut events = self.request("GET", &format!("{path}?seconds=600")).events();
+        events.next().unwrap().unwrap();
+        thread::sleep(seconds(1));
+    }
+
     /// As [`Self::under_load`], and fails unless every reply is 200.
     #[track_caller]
     pub fn without_a_failed_call(&self, path: &str, disturbance: impl FnOnce()) -> Vec<Reply> {

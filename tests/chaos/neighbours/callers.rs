@@ -46,7 +46,7 @@ pub fn hang_ups(tenant: &Tenant) {
     for _ in 0..7 {
         assert_eq!(hang_up(0.3), json!({"pod": first["pod"], "running": 1}));
     }
-    hang_up(600.0);
+    tenant.ns.hang_up_on_a_stuck_handler("/stream");
     let began = Instant::now();
     within(seconds(10), "the stuck pod is deleted", || tenant.ns.is_live(first.text("/pod")), |live| !live);
     println!("         the stuck pod was deleted after {:.1?}", began.elapsed());
