@@ -21,7 +21,10 @@ fn pillow_resizes_20_concurrent_uploads_of_30_mb_from_cold_in_bounded_router_mem
     deployed.ok();
     assert_mentions(&deployed.err, "Successfully installed pillow");
     ns.kubectl(&["patch", "function/resizer", "--type=merge", r#"--patch={"spec": {"concurrency": 4}}"#]);
-    assert_eq!((ns.wait_ready("function/resizer").phase(), ns.get("fsr/resizer").phase()), ("Ready", "Cold"));
+    ns.wait_ready("function/resizer");
+    // The deploy has had one pod load the code.
+    ns.kubectl(&["delete", "pods", "--selector=functionName=resizer"]);
+    ns.wait("fsr/resizer", "is Cold", |record| record.phase() == "Cold");
 
     let mut image = format!("P6 {SIDE} {SIDE} 255\n").into_bytes();
     image.resize(image.len() + SIDE * SIDE * 3, 200);

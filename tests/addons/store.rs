@@ -9,7 +9,8 @@ use std::{
 use crate::{harness::*, replicas::*};
 
 const SIZER: &str = "import os\ndef main():\n    return str(os.path.getsize(os.path.dirname(__file__) + '/data'))\n";
-const MEMORY_LIMIT: u64 = 50_000_000;
+/// Besides the program's own pages, of which an unoptimized build has over 40 MB.
+const MEMORY_LIMIT: u64 = 30_000_000;
 
 fn store_pod() -> Value {
     role_pods("store").remove(0)
@@ -29,11 +30,11 @@ fn large_archive_survives_a_crash_and_is_collected(ns: &Namespace) {
     fs::remove_file(user.path("code/data")).unwrap();
     until("earlier archives have been collected", archives, |count| *count == Some(0.0));
     user.fissile(&format!("deploy large.zip --env python --host {}", ns.name)).ok();
-    let (pod, uploading) = (store_pod(), peak_memory(&store_pod()));
+    let (pod, uploading) = (store_pod(), peak_data(&store_pod()));
     run(&signal_command(&pod, "KILL"));
     assert_eq!(ns.call("/large").text(), "500000000");
     let restarted = until("the store has restarted", store_pod, |found| container(found) != container(&pod));
-    let downloading = peak_memory(&restarted);
+    let downloading = peak_data(&restarted);
     eprintln!("the store's peak memory: {uploading} bytes uploading, {downloading} downloading");
     assert!(uploading.max(downloading) < MEMORY_LIMIT);
 

@@ -36,10 +36,18 @@ pub fn process(container: &str) -> std::path::PathBuf {
 
 /// The most resident memory that its main process has had, in bytes.
 pub fn peak_memory(pod: &Value) -> u64 {
+    status_bytes(pod, "VmHWM:")
+}
+
+/// As [`peak_memory`], less the pages of the program itself.
+pub fn peak_data(pod: &Value) -> u64 {
+    peak_memory(pod) - status_bytes(pod, "RssFile:") - status_bytes(pod, "RssShmem:")
+}
+
+fn status_bytes(pod: &Value, field: &str) -> u64 {
     let status = fs::read_to_string(process(container(pod)).join("status")).unwrap();
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-    peak.unwrap() * 1024
+    let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    value.trim().strip_suffix(" kB").unwrap().parse::<u64>().unwrap() * 1024
 }
 
 /// Forgets the peak, and returns the present value.

@@ -95,6 +95,7 @@ fn a_failed_pods_log_is_not_read_before_the_kubelet_has_one() {
     let failed = PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad"));
     let reads = [true, false].map(|starting| {
         scene.add(PodFacts { starting, ..generic("b", "pool") }, failed.clone());
+        scene.report(&[], &["b"]);
         scene.step::<RecordMachine>(&record).iter().any(|action| matches!(action, Action::ReadLog { .. }))
     });
     assert_eq!(reads, [false, true]);
