@@ -18,10 +18,32 @@ const CODE_PATH: &str = "/userfunc/deployarchive";
 /// The runtime accepts specialize from loopback only, so this program runs again in the pod's network namespace.
 pub fn time(ns: &Namespace, pod: &Value) -> Duration {
     let script = format!(r#"printf %s "$0" > {CODE_PATH}"#);
-    ns.kubectl(&["exec", pod.name(), "--container=floor", "--", "sh", "-c", &script, &code("floor")]);
-    let output = Process::of(pod).beside(env::current_exe().unwrap()).arg("--time-floor").output().unwrap();
-    assert!(output.status.success(), "timing the floor failed: {}", String::from_utf8_lossy(&output.stderr));
-    Duration::from_nanos(String::from_utf8_lossy(&output.stdout).trim().parse().unwrap())
+    ns.kubectl(&[
+        "exec",
+        pod.name(),
+        "--container=floor",
+        "--",
+        "sh",
+        "-c",
+        &script,
+        &code("floor"),
+    ]);
+    let output = Process::of(pod)
+        .beside(env::current_exe().unwrap())
+        .arg("--time-floor")
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "timing the floor failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Duration::from_nanos(
+        String::from_utf8_lossy(&output.stdout)
+            .trim()
+            .parse()
+            .unwrap(),
+    )
 }
 
 /// Prints the nanoseconds.

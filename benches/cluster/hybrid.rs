@@ -23,10 +23,13 @@ pub fn run(subjects: &[Subject]) -> Report {
     fissile.fill(POOL, json!({}));
     let kinds = ["hybrid", "poolmgr"];
     let mut first = kinds.map(|kind| Series::new(format!("first call, ms: {kind}")));
-    kinds.iter().for_each(|kind| fissile.add(&names(kind, FIRST_CALLS), &executor(kind)));
+    kinds
+        .iter()
+        .for_each(|kind| fissile.add(&names(kind, FIRST_CALLS), &executor(kind)));
     for round in 0..FIRST_CALLS {
-        in_turn(round, 2)
-            .for_each(|turn| first[turn].push(fissile.cold_call(&format!("{}{round}", kinds[turn]), POOL)));
+        in_turn(round, 2).for_each(|turn| {
+            first[turn].push(fissile.cold_call(&format!("{}{round}", kinds[turn]), POOL))
+        });
     }
 
     let kinds = ["hybrid", "newdeploy"];
@@ -38,18 +41,32 @@ pub fn run(subjects: &[Subject]) -> Report {
         let executors = || {
             wrk(fissile.router, kind, CONNECTIONS, 3);
             let pods = fissile.ns.list("pods", &format!("functionName={kind}"));
-            pods.iter().map(|pod| pod.text("/metadata/labels/executorType").to_owned()).collect::<Vec<_>>()
+            pods.iter()
+                .map(|pod| pod.text("/metadata/labels/executorType").to_owned())
+                .collect::<Vec<_>>()
         };
-        until("one pod of a Deployment serves it", executors, |found| *found == ["newdeploy"]);
+        until("one pod of a Deployment serves it", executors, |found| {
+            *found == ["newdeploy"]
+        });
     }
     for round in 0..ROUNDS {
         for turn in in_turn(round, 2) {
             wait_for_quiet();
-            rates[turn].samples.push(wrk(fissile.router, kinds[turn], CONNECTIONS, 2).per_second);
+            rates[turn]
+                .samples
+                .push(wrk(fissile.router, kinds[turn], CONNECTIONS, 2).per_second);
         }
     }
-    report.at_most("first call / poolmgr's", first[0].median() / first[1].median(), 1.2);
-    report.at_least("throughput / newdeploy's", rates[0].median() / rates[1].median(), 0.95);
+    report.at_most(
+        "first call / poolmgr's",
+        first[0].median() / first[1].median(),
+        1.2,
+    );
+    report.at_least(
+        "throughput / newdeploy's",
+        rates[0].median() / rates[1].median(),
+        0.95,
+    );
     report.series = first.into_iter().chain(rates).collect();
     report
 }

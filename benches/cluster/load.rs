@@ -12,15 +12,33 @@ pub struct Closed {
 
 /// Each connection makes one call after another. All must succeed.
 pub fn wrk(address: SocketAddr, function: &str, connections: usize, seconds: u32) -> Closed {
-    let (url, size, time) =
-        (format!("http://{address}/{function}"), format!("-c{connections}"), format!("-d{seconds}"));
-    let output = run(&["wrk", "-t1", &size, &time, "--timeout=30", "--latency", &url]);
-    assert!(!output.contains("Non-2xx") && !output.contains("Socket errors"), "calls failed: {output}");
+    let (url, size, time) = (
+        format!("http://{address}/{function}"),
+        format!("-c{connections}"),
+        format!("-d{seconds}"),
+    );
+    let output = run(&[
+        "wrk",
+        "-t1",
+        &size,
+        &time,
+        "--timeout=30",
+        "--latency",
+        &url,
+    ]);
+    assert!(
+        !output.contains("Non-2xx") && !output.contains("Socket errors"),
+        "calls failed: {output}"
+    );
     let words: Vec<_> = output.split_whitespace().collect();
     let position = |word| words.iter().position(|it| *it == word).unwrap();
     let median = words[position("50%") + 1];
     let (number, unit) = median.split_at(median.find(char::is_alphabetic).unwrap());
-    let scale = [("us", 1.0), ("ms", 1e3), ("s", 1e6)].into_iter().find(|(name, _)| *name == unit).unwrap().1;
+    let scale = [("us", 1.0), ("ms", 1e3), ("s", 1e6)]
+        .into_iter()
+        .find(|(name, _)| *name == unit)
+        .unwrap()
+        .1;
     Closed {
         calls: words[position("requests") - 1].parse().unwrap(),
         per_second: words[position("Requests/sec:") + 1].parse().unwrap(),
@@ -52,11 +70,31 @@ pub fn paced(
 ) -> BTreeMap<u16, f64> {
     let script = tempfile::NamedTempFile::new().unwrap();
     fs::write(&script, PACING).unwrap();
-    let (url, size, time) =
-        (format!("http://{address}/{function}"), format!("-c{connections}"), format!("-d{seconds}"));
-    let (script, pause) = (format!("--script={}", script.path().display()), pause.as_millis().to_string());
-    let output =
-        run(&["prlimit", "--nofile=4096", "wrk", "-t1", &size, &time, "--timeout=10", &script, &url, "--", &pause]);
-    let rows = output.lines().filter_map(|line| line.strip_prefix("count\t")?.split_once('\t'));
-    rows.map(|(status, count)| (status.parse().unwrap(), count.parse().unwrap())).collect()
+    let (url, size, time) = (
+        format!("http://{address}/{function}"),
+        format!("-c{connections}"),
+        format!("-d{seconds}"),
+    );
+    let (script, pause) = (
+        format!("--script={}", script.path().display()),
+        pause.as_millis().to_string(),
+    );
+    let output = run(&[
+        "prlimit",
+        "--nofile=4096",
+        "wrk",
+        "-t1",
+        &size,
+        &time,
+        "--timeout=10",
+        &script,
+        &url,
+        "--",
+        &pause,
+    ]);
+    let rows = output
+        .lines()
+        .filter_map(|line| line.strip_prefix("count\t")?.split_once('\t'));
+    rows.map(|(status, count)| (status.parse().unwrap(), count.parse().unwrap()))
+        .collect()
 }

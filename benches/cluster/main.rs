@@ -2,7 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
@@ -65,13 +69,21 @@ fn main() -> ExitCode {
         floor::print();
         return ExitCode::SUCCESS;
     }
-    let (mut results, mut met, folder) =
-        (json!({"peer": options.peer.is_some()}), true, format!("{ROOT}/target/bench"));
+    let (mut results, mut met, folder) = (
+        json!({"peer": options.peer.is_some()}),
+        true,
+        format!("{ROOT}/target/bench"),
+    );
     fs::create_dir_all(&folder).unwrap();
-    let is_chosen = |name: &str| options.scenarios.is_empty() || options.scenarios.iter().any(|chosen| chosen == name);
+    let is_chosen = |name: &str| {
+        options.scenarios.is_empty() || options.scenarios.iter().any(|chosen| chosen == name)
+    };
     for (name, run) in SCENARIOS.iter().filter(|(name, _)| is_chosen(name)) {
         println!("{name}");
-        let subjects: Vec<_> = [Subject::fissile()].into_iter().chain(options.peer.iter().map(Subject::peer)).collect();
+        let subjects: Vec<_> = [Subject::fissile()]
+            .into_iter()
+            .chain(options.peer.iter().map(Subject::peer))
+            .collect();
         let report = run(&subjects);
         println!("{report}");
         results[name] = report.to_json();
@@ -81,5 +93,9 @@ fn main() -> ExitCode {
     if options.peer.is_none() {
         println!("With no --peer, the targets that are ratios to one were not judged.");
     }
-    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if met {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

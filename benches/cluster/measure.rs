@@ -12,7 +12,10 @@ pub struct Series {
 
 impl Series {
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), samples: Vec::new() }
+        Self {
+            name: name.into(),
+            samples: Vec::new(),
+        }
     }
 
     /// In milliseconds.
@@ -52,13 +55,23 @@ pub fn wait_for_quiet() {
         let (idle, all) = processor_ticks();
         (idle - idle_before) / (all - all_before)
     };
-    within(seconds(120), "the machine is three quarters idle", idle_share, |share| *share >= 0.75);
+    within(
+        seconds(120),
+        "the machine is three quarters idle",
+        idle_share,
+        |share| *share >= 0.75,
+    );
 }
 
 /// Idle ticks and all ticks since boot.
 fn processor_ticks() -> (f64, f64) {
     let stat = fs::read_to_string("/proc/stat").unwrap();
     // cpu user nice system idle iowait irq softirq steal
-    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).map(|field| field.parse().unwrap()).collect();
+    let ticks: Vec<f64> = stat
+        .split_whitespace()
+        .skip(1)
+        .take(8)
+        .map(|field| field.parse().unwrap())
+        .collect();
     (ticks[3] + ticks[4], ticks.iter().sum())
 }

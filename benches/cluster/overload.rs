@@ -22,8 +22,15 @@ const SECONDS: u32 = 20;
 
 pub fn run(subjects: &[Subject]) -> Report {
     let Subject { ns, router, .. } = &subjects[0];
-    ns.install(&[python(1), function("busy", json!({"code": CODE, "concurrency": 1}))]);
-    ns.install(&[object("HTTPTrigger", "busy", json!({"relativeurl": "/busy", "functionref": {"name": "busy"}}))]);
+    ns.install(&[
+        python(1),
+        function("busy", json!({"code": CODE, "concurrency": 1})),
+    ]);
+    ns.install(&[object(
+        "HTTPTrigger",
+        "busy",
+        json!({"relativeurl": "/busy", "functionref": {"name": "busy"}}),
+    )]);
     subjects[0].call("busy");
     wait_for_quiet();
     let peak = wrk(*router, "busy", 4, 5).per_second;
@@ -31,7 +38,11 @@ pub fn run(subjects: &[Subject]) -> Report {
     let pause = seconds(REFUSED as u64).div_f64(11.0 * peak);
     let counts = paced(*router, "busy", QUEUED + REFUSED, pause, SECONDS);
     let rate = |status| counts.get(&status).copied().unwrap_or_default() / f64::from(SECONDS);
-    let failed = counts.iter().filter(|(status, _)| ![200, 429].contains(status)).map(|(_, count)| count).sum();
+    let failed = counts
+        .iter()
+        .filter(|(status, _)| ![200, 429].contains(status))
+        .map(|(_, count)| count)
+        .sum();
 
     let mut report = Report::default();
     report.note("peak, calls a second", peak);

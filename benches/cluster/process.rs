@@ -15,21 +15,44 @@ impl Process {
     }
 
     pub fn fetcher(pod: &Value) -> Self {
-        let statuses = ["/status/containerStatuses", "/status/initContainerStatuses"].map(|list| pod.list(list));
-        let fetcher = statuses.into_iter().flatten().find(|status| status["name"] == "fetcher").unwrap();
-        Self(process(fetcher.text("/containerID").trim_start_matches("containerd://")))
+        let statuses = ["/status/containerStatuses", "/status/initContainerStatuses"]
+            .map(|list| pod.list(list));
+        let fetcher = statuses
+            .into_iter()
+            .flatten()
+            .find(|status| status["name"] == "fetcher")
+            .unwrap();
+        Self(process(
+            fetcher
+                .text("/containerID")
+                .trim_start_matches("containerd://"),
+        ))
     }
 
     pub fn at(ip: IpAddr) -> Self {
-        let found =
-            kubectl_json(SYSTEM, &["get", "pods", "--all-namespaces", &format!("--field-selector=status.podIP={ip}")]);
-        Self::of(found.list("/items").first().unwrap_or_else(|| panic!("{ip} is not a pod's address")))
+        let found = kubectl_json(
+            SYSTEM,
+            &[
+                "get",
+                "pods",
+                "--all-namespaces",
+                &format!("--field-selector=status.podIP={ip}"),
+            ],
+        );
+        Self::of(
+            found
+                .list("/items")
+                .first()
+                .unwrap_or_else(|| panic!("{ip} is not a pod's address")),
+        )
     }
 
     /// A command that will run in its network namespace.
     pub fn beside(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.arg(format!("--net={}/ns/net", self.0.display())).arg(program);
+        command
+            .arg(format!("--net={}/ns/net", self.0.display()))
+            .arg(program);
         command
     }
 
@@ -37,13 +60,28 @@ impl Process {
     pub fn cpu_seconds(&self) -> f64 {
         let stat = fs::read_to_string(self.0.join("stat")).unwrap();
         let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
-        after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+        after_name
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum::<f64>()
+            / TICKS_PER_SECOND
     }
 
     /// The sum of the lines of `smaps_rollup` that start so, in megabytes of a million bytes.
     pub fn megabytes(&self, prefix: &str) -> f64 {
         let rollup = fs::read_to_string(self.0.join("smaps_rollup")).unwrap();
         let lines = rollup.lines().filter(|line| line.starts_with(prefix));
-        lines.map(|line| line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()).sum::<f64>() * 1024.0 / 1e6
+        lines
+            .map(|line| {
+                line.split_whitespace()
+                    .nth(1)
+                    .unwrap()
+                    .parse::<f64>()
+                    .unwrap()
+            })
+            .sum::<f64>()
+            * 1024.0
+            / 1e6
     }
 }

@@ -49,12 +49,19 @@ impl Way {
     fn new(name: &str, address: SocketAddr, proxies: Vec<Process>) -> Self {
         let [latency, efficiency] = ["latency at one connection, µs", "calls per CPU-second"]
             .map(|what| Series::new(format!("{what}: {name}")));
-        Self { address, proxies, latency, efficiency }
+        Self {
+            address,
+            proxies,
+            latency,
+            efficiency,
+        }
     }
 
     fn measure(&mut self) {
         wait_for_quiet();
-        self.latency.samples.push(wrk(self.address, "warm", 1, 1).median_micros);
+        self.latency
+            .samples
+            .push(wrk(self.address, "warm", 1, 1).median_micros);
         if !self.proxies.is_empty() {
             let used = || self.proxies.iter().map(Process::cpu_seconds).sum::<f64>();
             let (before, calls) = (used(), wrk(self.address, "warm", CONNECTIONS, 2).calls);
@@ -66,37 +73,75 @@ impl Way {
 pub fn run(subjects: &[Subject]) -> Report {
     let container = json!({"name": "python", "command": ["node", "-e", BACKEND]});
     for subject in subjects {
-        subject.fill(1, json!({"runtime": {"image": NODE_IMAGE, "container": container}}));
+        subject.fill(
+            1,
+            json!({"runtime": {"image": NODE_IMAGE, "container": container}}),
+        );
         subject.add(&["warm".into()], &json!({"requestsPerPod": 1000}));
         subject.call("warm");
     }
     let ([home, away], folder) = (home_and_away("warm"), tempfile::tempdir().unwrap());
-    let (backend, proxy) = (address(&subjects[0].ns.part_of("warm", "pods"), 8888), address(&home, NGINX_PORT));
+    let (backend, proxy) = (
+        address(&subjects[0].ns.part_of("warm", "pods"), 8888),
+        address(&home, NGINX_PORT),
+    );
     fs::write(folder.path().join("nginx.conf"), nginx_config(backend)).unwrap();
     let mut command = Process::of(&home).beside("nginx");
-    let _nginx = Daemon::start(command.args(["-c", "nginx.conf", "-p"]).arg(folder.path()), proxy);
+    let _nginx = Daemon::start(
+        command.args(["-c", "nginx.conf", "-p"]).arg(folder.path()),
+        proxy,
+    );
     let pid = fs::read_to_string(folder.path().join("nginx.pid")).unwrap();
 
     let mut ways = vec![
         Way::new("direct", backend, vec![]),
-        Way::new("nginx", proxy, vec![Process(format!("/proc/{}", pid.trim()).into())]),
+        Way::new(
+            "nginx",
+            proxy,
+            vec![Process(format!("/proc/{}", pid.trim()).into())],
+        ),
         Way::new("Fissile", address(&home, 8888), vec![Process::of(&home)]),
-        Way::new("Fissile, through both routers", address(&away, 8888), vec![Process::of(&home), Process::of(&away)]),
+        Way::new(
+            "Fissile, through both routers",
+            address(&away, 8888),
+            vec![Process::of(&home), Process::of(&away)],
+        ),
     ];
-    ways.extend(subjects[1..].iter().map(|peer| Way::new(peer.name, peer.router, vec![Process::at(peer.router.ip())])));
+    ways.extend(
+        subjects[1..]
+            .iter()
+            .map(|peer| Way::new(peer.name, peer.router, vec![Process::at(peer.router.ip())])),
+    );
     for round in 0..ROUNDS {
         in_turn(round, ways.len()).for_each(|turn| ways[turn].measure());
     }
 
-    let (mut report, [direct, nginx, own, both, peer @ ..]) = (Report::default(), &ways[..]) else { unreachable!() };
+    let (mut report, [direct, nginx, own, both, peer @ ..]) = (Report::default(), &ways[..]) else {
+        unreachable!()
+    };
     let added = |way: &Way| way.latency.median() - direct.latency.median();
     report.note("latency added by forwarding, µs", added(both) - added(own));
     report.at_most("latency added / nginx's", added(own) / added(nginx), 1.2);
-    report.at_least("calls per CPU-second / nginx's", own.efficiency.median() / nginx.efficiency.median(), 1.0);
+    report.at_least(
+        "calls per CPU-second / nginx's",
+        own.efficiency.median() / nginx.efficiency.median(),
+        1.0,
+    );
     for peer in peer {
-        report.at_least("calls per CPU-second / the peer's", own.efficiency.median() / peer.efficiency.median(), 4.0);
+        report.at_least(
+            "calls per CPU-second / the peer's",
+            own.efficiency.median() / peer.efficiency.median(),
+            4.0,
+        );
     }
-    let (latencies, efficiencies): (Vec<_>, Vec<_>) = ways.into_iter().map(|way| (way.latency, way.efficiency)).unzip();
-    report.series = latencies.into_iter().chain(efficiencies).filter(|series| !series.samples.is_empty()).collect();
+    let (latencies, efficiencies): (Vec<_>, Vec<_>) = ways
+        .into_iter()
+        .map(|way| (way.latency, way.efficiency))
+        .unzip();
+    report.series = latencies
+        .into_iter()
+        .chain(efficiencies)
+        .filter(|series| !series.samples.is_empty())
+        .collect();
     report
 }

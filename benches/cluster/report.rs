@@ -37,7 +37,12 @@ impl Report {
     }
 
     pub fn at_least(&mut self, what: impl Into<String>, value: f64, limit: f64) {
-        self.targets.push(Target { what: what.into(), value, bound: format!(">= {limit:.2}"), met: value >= limit });
+        self.targets.push(Target {
+            what: what.into(),
+            value,
+            bound: format!(">= {limit:.2}"),
+            met: value >= limit,
+        });
     }
 
     pub fn is_met(&self) -> bool {
@@ -49,9 +54,13 @@ impl Report {
             let [median, p90, max] = series.summary();
             json!({"name": series.name, "median": median, "p90": p90, "max": max, "samples": series.samples})
         });
-        let figures = self.figures.iter().map(|(name, value)| json!({"name": name, "value": value}));
-        let targets =
-            self.targets.iter().map(|it| json!({"name": it.what, "value": it.value, "bound": it.bound, "met": it.met}));
+        let figures = self
+            .figures
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": value}));
+        let targets = self.targets.iter().map(
+            |it| json!({"name": it.what, "value": it.value, "bound": it.bound, "met": it.met}),
+        );
         json!({"series": series.collect::<Value>(), "figures": figures.collect::<Value>(), "targets": targets.collect::<Value>()})
     }
 }
@@ -59,17 +68,36 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.series.is_empty() {
-            writeln!(f, "{:<60}{:>8}{:>11}{:>11}{:>11}", "", "samples", "median", "p90", "max")?;
+            writeln!(
+                f,
+                "{:<60}{:>8}{:>11}{:>11}{:>11}",
+                "", "samples", "median", "p90", "max"
+            )?;
         }
         for series in &self.series {
             let [median, p90, max] = series.summary();
-            writeln!(f, "{:<60}{:>8}{median:>11.2}{p90:>11.2}{max:>11.2}", series.name, series.samples.len())?;
+            writeln!(
+                f,
+                "{:<60}{:>8}{median:>11.2}{p90:>11.2}{max:>11.2}",
+                series.name,
+                series.samples.len()
+            )?;
         }
         for (name, value) in &self.figures {
             writeln!(f, "{name:<68}{value:>11.2}")?;
         }
-        for Target { what, value, bound, met } in &self.targets {
-            writeln!(f, "{what:<68}{value:>11.3} {bound:<10} {}", if *met { "met" } else { "NOT MET" })?;
+        for Target {
+            what,
+            value,
+            bound,
+            met,
+        } in &self.targets
+        {
+            writeln!(
+                f,
+                "{what:<68}{value:>11.3} {bound:<10} {}",
+                if *met { "met" } else { "NOT MET" }
+            )?;
         }
         Ok(())
     }

@@ -21,9 +21,13 @@ const SAMPLES: usize = 15;
 const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
-    subject.ns.apply(&[subject.package("filler", literal(code("filler")))]);
-    let (last, functions) =
-        (range.end - 1, range.map(|index| subject.function(&format!("n{index}"), "filler", json!({}))));
+    subject
+        .ns
+        .apply(&[subject.package("filler", literal(code("filler")))]);
+    let (last, functions) = (
+        range.end - 1,
+        range.map(|index| subject.function(&format!("n{index}"), "filler", json!({}))),
+    );
     api.create(&subject.ns, functions.flatten(), 8);
     subject.wait_for_route(&format!("n{last}"));
     let used = || Process::of(&Replicas::settled().leader).cpu_seconds();
@@ -32,20 +36,41 @@ fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
         thread::sleep(seconds(2));
         used() - before
     };
-    within(seconds(600), "the operator has caught up", busy, |seconds| *seconds < 0.1);
+    within(
+        seconds(600),
+        "the operator has caught up",
+        busy,
+        |seconds| *seconds < 0.1,
+    );
     wait_for_quiet();
 }
 
 /// From the start of `apply` until a call gets the function's answer.
-fn time_to_answer(fissile: &Subject, name: &str, apply: impl FnOnce(Vec<Value>) + Send) -> Duration {
-    let route = object("HTTPTrigger", name, json!({"relativeurl": format!("/{name}"), "functionref": {"name": name}}));
-    let (objects, connection) = (vec![function(name, json!({"code": code(name)})), route], client());
+fn time_to_answer(
+    fissile: &Subject,
+    name: &str,
+    apply: impl FnOnce(Vec<Value>) + Send,
+) -> Duration {
+    let route = object(
+        "HTTPTrigger",
+        name,
+        json!({"relativeurl": format!("/{name}"), "functionref": {"name": name}}),
+    );
+    let (objects, connection) = (
+        vec![function(name, json!({"code": code(name)})), route],
+        client(),
+    );
     fissile.wait_until_full(POOL);
     prepare_client();
     let start = Instant::now();
     let took = thread::scope(|scope| {
         scope.spawn(|| apply(objects));
-        while Call::new("GET", fissile.router, &format!("/{name}")).via(&connection).send().body != name.as_bytes() {
+        while Call::new("GET", fissile.router, &format!("/{name}"))
+            .via(&connection)
+            .send()
+            .body
+            != name.as_bytes()
+        {
             assert!(start.elapsed() < seconds(30), "{name} does not answer");
             thread::sleep(KNOCK_INTERVAL);
         }
@@ -68,14 +93,31 @@ fn latencies(api: &ApiServer, fissile: &Subject, size: usize, report: &mut Repor
     for name in names(&format!("at{size}f"), SAMPLES) {
         fissile.add(std::slice::from_ref(&name), &json!({}));
         cold.push(fissile.cold_call(&name, POOL));
-        applied.push(time_to_answer(fissile, &format!("{name}a"), |objects| fissile.ns.apply(&objects)));
-        posted.push(time_to_answer(fissile, &format!("{name}b"), |objects| api.create(&fissile.ns, objects, 1)));
+        applied.push(time_to_answer(fissile, &format!("{name}a"), |objects| {
+            fissile.ns.apply(&objects)
+        }));
+        posted.push(time_to_answer(fissile, &format!("{name}b"), |objects| {
+            api.create(&fissile.ns, objects, 1)
+        }));
         fissile.wait_until_full(POOL);
         wait_for_quiet();
-        warm.samples.push(wrk(address(&home_and_away("warm")[0], 8888), "warm", 1, 1).median_micros);
-        direct.samples.push(wrk(address(&fissile.ns.part_of("warm", "pods"), 8888), "warm", 1, 1).median_micros);
+        warm.samples
+            .push(wrk(address(&home_and_away("warm")[0], 8888), "warm", 1, 1).median_micros);
+        direct.samples.push(
+            wrk(
+                address(&fissile.ns.part_of("warm", "pods"), 8888),
+                "warm",
+                1,
+                1,
+            )
+            .median_micros,
+        );
     }
-    report.at_most(format!("kubectl's start to an answer at {size}, ms"), applied.median(), 100.0);
+    report.at_most(
+        format!("kubectl's start to an answer at {size}, ms"),
+        applied.median(),
+        100.0,
+    );
     let medians = [cold.median(), warm.median()];
     report.series.extend([cold, warm, direct, applied, posted]);
     medians
@@ -83,11 +125,24 @@ fn latencies(api: &ApiServer, fissile: &Subject, size: usize, report: &mut Repor
 
 /// Returns the resident memory of the leader and of the larger router.
 fn memory(size: usize, report: &mut Report) -> [f64; 2] {
-    let (Replicas { leader, routers, .. }, resident) = (Replicas::settled(), |pod| Process::of(pod).megabytes("Rss:"));
-    let [operator, router] = [resident(&leader), routers.iter().map(resident).fold(0.0, f64::max)];
+    let (
+        Replicas {
+            leader, routers, ..
+        },
+        resident,
+    ) = (Replicas::settled(), |pod| {
+        Process::of(pod).megabytes("Rss:")
+    });
+    let [operator, router] = [
+        resident(&leader),
+        routers.iter().map(resident).fold(0.0, f64::max),
+    ];
     report.note(format!("operator's memory at {size}, MB"), operator);
     report.note(format!("router's memory at {size}, MB"), router);
-    report.note("    of which not its program's file", Process::of(&routers[0]).megabytes("Anonymous:"));
+    report.note(
+        "    of which not its program's file",
+        Process::of(&routers[0]).megabytes("Anonymous:"),
+    );
     [operator, router]
 }
 
@@ -95,13 +150,30 @@ fn memory(size: usize, report: &mut Report) -> [f64; 2] {
 fn time_restart(fissile: &Subject) -> Duration {
     fissile.add(&["after".into()], &json!({}));
     wait_for_quiet();
-    let old: Vec<_> = role_pods("router").iter().map(|pod| pod.name().to_owned()).collect();
+    let old: Vec<_> = role_pods("router")
+        .iter()
+        .map(|pod| pod.name().to_owned())
+        .collect();
     let start = Instant::now();
-    kubectl(SYSTEM, &["delete", "pods", "--selector=fissile.io/role in (operator,router)", "--wait=false"]);
+    kubectl(
+        SYSTEM,
+        &[
+            "delete",
+            "pods",
+            "--selector=fissile.io/role in (operator,router)",
+            "--wait=false",
+        ],
+    );
     let listening = || {
-        let new = role_pods("router").into_iter().filter(|pod| !old.iter().any(|name| name == pod.name()));
-        let addresses = new.filter(|pod| !pod.text("/status/podIP").is_empty()).map(|pod| address(&pod, 8888));
-        addresses.into_iter().find(|address| std::net::TcpStream::connect(address).is_ok())
+        let new = role_pods("router")
+            .into_iter()
+            .filter(|pod| !old.iter().any(|name| name == pod.name()));
+        let addresses = new
+            .filter(|pod| !pod.text("/status/podIP").is_empty())
+            .map(|pod| address(&pod, 8888));
+        addresses
+            .into_iter()
+            .find(|address| std::net::TcpStream::connect(address).is_ok())
     };
     let router = until("a new router listens", listening, Option::is_some).unwrap();
     assert_eq!(Call::new("GET", router, "/after").send().text(), "after");
@@ -110,7 +182,9 @@ fn time_restart(fissile: &Subject) -> Duration {
 
 pub fn run(subjects: &[Subject]) -> Report {
     let (fissile, api, mut report) = (&subjects[0], ApiServer::connect(), Report::default());
-    subjects.iter().for_each(|subject| subject.fill(POOL, json!({})));
+    subjects
+        .iter()
+        .for_each(|subject| subject.fill(POOL, json!({})));
     fissile.add(&["warm".into()], &json!({"idletimeout": 3600}));
     fissile.call("warm");
     grow(&api, fissile, 1..10);
@@ -123,7 +197,10 @@ pub fn run(subjects: &[Subject]) -> Report {
         grow(&api, peer, 0..1000);
         let theirs = Process::at(peer.router.ip()).megabytes("Rss:");
         report.note("the peer's router's memory at 1000, MB", theirs);
-        report.note("    of which not its program's file", Process::at(peer.router.ip()).megabytes("Anonymous:"));
+        report.note(
+            "    of which not its program's file",
+            Process::at(peer.router.ip()).megabytes("Anonymous:"),
+        );
         report.at_most("router's memory at 1000 / the peer's", router / theirs, 0.2);
         peer.clear();
     }
@@ -136,7 +213,15 @@ pub fn run(subjects: &[Subject]) -> Report {
     report.at_most("warm call at 10000 / at 10", many[1] / few[1], 1.2);
     report.at_most("operator's memory at 10000, MB", operator, 150.0);
     let slopes = [(at_5000 - at_1000) / 4000.0, (operator - at_5000) / 5000.0];
-    report.at_most("operator's memory for each function from 5000 on / before", slopes[1] / slopes[0], 1.2);
-    report.at_most("clean restart to serving at 10000, s", time_restart(fissile).as_secs_f64(), 10.0);
+    report.at_most(
+        "operator's memory for each function from 5000 on / before",
+        slopes[1] / slopes[0],
+        1.2,
+    );
+    report.at_most(
+        "clean restart to serving at 10000, s",
+        time_restart(fissile).as_secs_f64(),
+        10.0,
+    );
     report
 }

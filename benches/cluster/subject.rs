@@ -17,7 +17,9 @@ impl FromStr for Peer {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts = text.split_once('@').and_then(|(namespace, router)| Some((namespace, router.parse().ok()?)));
+        let parts = text
+            .split_once('@')
+            .and_then(|(namespace, router)| Some((namespace, router.parse().ok()?)));
         let parts = parts.filter(|(namespace, _)| *namespace != NAMESPACE);
         parts
             .map(|(namespace, router)| Self(namespace.into(), router))
@@ -40,7 +42,8 @@ pub fn names(prefix: &str, count: usize) -> Vec<String> {
 pub fn home_and_away(function: &str) -> [Value; 2] {
     let mut routers = Replicas::settled().routers;
     let label = format!("function_name=\"{function}\"");
-    routers.sort_by_key(|router| metric(router, "fission_function_calls_total", &label) == Some(0.0));
+    routers
+        .sort_by_key(|router| metric(router, "fission_function_calls_total", &label) == Some(0.0));
     routers
 }
 
@@ -56,19 +59,29 @@ impl Subject {
     pub fn peer(Peer(namespace, router): &Peer) -> Self {
         let operator = kubectl_json(SYSTEM, &["get", "deployment/operator"]);
         let served = operator.text("/spec/template/metadata/annotations/olm.targetNamespaces");
-        assert_eq!(served, NAMESPACE, "beside a peer, Fissile must serve one namespace: see docs/performance.md");
+        assert_eq!(
+            served, NAMESPACE,
+            "beside a peer, Fissile must serve one namespace: see docs/performance.md"
+        );
         Self::new("peer", namespace, *router)
     }
 
     fn new(name: &'static str, namespace: &str, router: SocketAddr) -> Self {
-        let subject = Self { name, ns: Namespace::lasting(namespace), router };
+        let subject = Self {
+            name,
+            ns: Namespace::lasting(namespace),
+            router,
+        };
         subject.clear();
         subject
     }
 
     /// The Environment `python`, once its pool is full.
     pub fn fill(&self, poolsize: usize, spec: Value) {
-        let spec = merged(json!({"version": 3, "poolsize": poolsize, "terminationGracePeriod": 2}), spec);
+        let spec = merged(
+            json!({"version": 3, "poolsize": poolsize, "terminationGracePeriod": 2}),
+            spec,
+        );
         self.ns.apply(&[environment("python", spec)]);
         self.wait_until_full(poolsize);
     }
@@ -76,15 +89,31 @@ impl Subject {
     pub fn wait_until_full(&self, poolsize: usize) {
         let is_ready = |pod: &&Value| {
             let mut conditions = pod.list("/status/conditions").iter();
-            !pod.is_terminating() && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+            !pod.is_terminating()
+                && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
         };
-        let ready = || self.ns.list("pods", "environmentName=python,managed=true").iter().filter(is_ready).count();
-        within(seconds(180), &format!("{}'s pool is full", self.name), ready, |count| *count == poolsize);
+        let ready = || {
+            self.ns
+                .list("pods", "environmentName=python,managed=true")
+                .iter()
+                .filter(is_ready)
+                .count()
+        };
+        within(
+            seconds(180),
+            &format!("{}'s pool is full", self.name),
+            ready,
+            |count| *count == poolsize,
+        );
     }
 
     pub fn package(&self, name: &str, deployment: Value) -> Value {
         let environment = json!({"name": "python", "namespace": self.ns.name});
-        let kind = if deployment["url"].is_null() { "literal" } else { "url" };
+        let kind = if deployment["url"].is_null() {
+            "literal"
+        } else {
+            "url"
+        };
         let spec = json!({"environment": environment, "deployment": merged(json!({"type": kind}), deployment)});
         object("Package", name, spec)
     }
@@ -99,22 +128,37 @@ impl Subject {
             "functionTimeout": 60, "idletimeout": 600, "concurrency": 500, "requestsPerPod": 1,
         });
         let route = json!({"relativeurl": format!("/{name}"), "methods": ["GET"], "functionref": {"type": "name", "name": name}});
-        [object("Function", name, merged(defaults, spec)), object("HTTPTrigger", name, route)]
+        [
+            object("Function", name, merged(defaults, spec)),
+            object("HTTPTrigger", name, route),
+        ]
     }
 
     /// Functions that answer with their own names.
     pub fn add(&self, names: &[String], spec: &Value) {
         let objects = |name: &String| {
-            [self.package(name, literal(code(name)))].into_iter().chain(self.function(name, name, spec.clone()))
+            [self.package(name, literal(code(name)))]
+                .into_iter()
+                .chain(self.function(name, name, spec.clone()))
         };
-        self.ns.apply(&names.iter().flat_map(objects).collect::<Vec<_>>());
+        self.ns
+            .apply(&names.iter().flat_map(objects).collect::<Vec<_>>());
         names.iter().for_each(|name| self.wait_for_route(name));
     }
 
     /// A method that the route lacks shows that it is there, and wakes nothing.
     pub fn wait_for_route(&self, name: &str) {
-        let status = || Call::new("PUT", self.router, &format!("/{name}")).send().status;
-        within(seconds(300), &format!("{} routes /{name}", self.name), status, |status| *status == 405);
+        let status = || {
+            Call::new("PUT", self.router, &format!("/{name}"))
+                .send()
+                .status
+        };
+        within(
+            seconds(300),
+            &format!("{} routes /{name}", self.name),
+            status,
+            |status| *status == 405,
+        );
     }
 
     /// On a new connection. The function must answer with its name.
@@ -134,13 +178,24 @@ impl Subject {
     }
 
     pub fn remove(&self, names: &[String]) {
-        let mut command = vec!["delete", "--wait=false", "--ignore-not-found", "function,httptrigger,package"];
+        let mut command = vec![
+            "delete",
+            "--wait=false",
+            "--ignore-not-found",
+            "function,httptrigger,package",
+        ];
         command.extend(names.iter().map(String::as_str));
         self.ns.kubectl(&command);
         let selector = format!("functionName in ({})", names.join(","));
         // A peer may leave them until they have idled.
-        self.ns.kubectl(&["delete", "--wait=false", "pods", "--selector", &selector]);
-        within(seconds(120), "their pods have gone", || self.ns.list("pods", &selector).len(), |count| *count == 0);
+        self.ns
+            .kubectl(&["delete", "--wait=false", "pods", "--selector", &selector]);
+        within(
+            seconds(120),
+            "their pods have gone",
+            || self.ns.list("pods", &selector).len(),
+            |count| *count == 0,
+        );
     }
 }
 
@@ -157,7 +212,13 @@ impl Subject {
     pub fn clear(&self) {
         let namespace = &self.ns.name;
         // Whole collections, since kubectl would delete thousands one by one. The API server stops each after a minute.
-        for plural in ["httptriggers", "functions", "functionservicerecords", "packages", "environments"] {
+        for plural in [
+            "httptriggers",
+            "functions",
+            "functionservicerecords",
+            "packages",
+            "environments",
+        ] {
             let path = format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}");
             within(
                 seconds(600),
@@ -166,14 +227,19 @@ impl Subject {
                 Option::is_none,
             );
         }
-        self.ns.kubectl(&["delete", "deployments,replicasets,pods", "--selector=environmentName"]);
+        self.ns.kubectl(&[
+            "delete",
+            "deployments,replicasets,pods",
+            "--selector=environmentName",
+        ]);
     }
 }
 
 /// Waits for quiet, then runs the client once, so that it does not count the paging in of its own code.
 pub fn prepare_client() {
-    static SERVER: std::sync::LazyLock<FileServer> =
-        std::sync::LazyLock::new(|| FileServer::at(std::net::Ipv4Addr::LOCALHOST.into(), Vec::new()));
+    static SERVER: std::sync::LazyLock<FileServer> = std::sync::LazyLock::new(|| {
+        FileServer::at(std::net::Ipv4Addr::LOCALHOST.into(), Vec::new())
+    });
     wait_for_quiet();
     Call::new("GET", SERVER.address, "/file").send().text();
 }

@@ -34,7 +34,8 @@ pub fn run(subjects: &[Subject]) -> Report {
     let hello = json!({"code": "def main():\n    return 'hello'\n", "idletimeout": 600});
     let mut objects = vec![python(1), function("pooled", hello.clone())];
     objects.push(newdeploy("running", json!({"MinScale": 1}), hello.clone()));
-    objects.extend((0..ROUNDS).map(|round| newdeploy(&format!("f{round}"), json!({}), hello.clone())));
+    objects
+        .extend((0..ROUNDS).map(|round| newdeploy(&format!("f{round}"), json!({}), hello.clone())));
     objects.extend((0..CONTAINER_WAKES).map(|round| httpd(&format!("c{round}"))));
     ns.deploy(&objects);
 
@@ -53,18 +54,37 @@ pub fn run(subjects: &[Subject]) -> Report {
                 wake.push(time_wake(ns, &name));
             }
         }
-        ns.kubectl(&["delete", &format!("function/{name}"), &format!("pod/{name}"), "--wait=false"]);
-        until("the round's pods are gone", || ns.list("pods", &format!("functionName={name}")), Vec::is_empty);
+        ns.kubectl(&[
+            "delete",
+            &format!("function/{name}"),
+            &format!("pod/{name}"),
+            "--wait=false",
+        ]);
+        until(
+            "the round's pods are gone",
+            || ns.list("pods", &format!("functionName={name}")),
+            Vec::is_empty,
+        );
         ns.wait(&format!("pod/{name}"), "is gone", Value::is_null);
     }
 
     // These pods have now idled for longer than the kubelet keeps a sample.
-    report.note("idle generic pool pod, MiB", working_set(ns, "managed=true"));
-    report.note("idle newdeploy pod, MiB", working_set(ns, "functionName=running"));
+    report.note(
+        "idle generic pool pod, MiB",
+        working_set(ns, "managed=true"),
+    );
+    report.note(
+        "idle newdeploy pod, MiB",
+        working_set(ns, "functionName=running"),
+    );
     let mut container = Series::new("wake from zero, ms: container (httpd)");
     (0..CONTAINER_WAKES).for_each(|round| container.push(time_wake(ns, &format!("c{round}"))));
 
-    report.at_most("wake / a bare pod's start", wake.median() / bare.median(), 1.1);
+    report.at_most(
+        "wake / a bare pod's start",
+        wake.median() / bare.median(),
+        1.1,
+    );
     report.series = vec![wake, bare, container, pooled, running];
     report
 }
@@ -86,14 +106,24 @@ fn httpd(name: &str) -> Value {
 /// One call after another, on one connection to the router that serves it.
 fn time_warm_calls(ns: &Namespace, function: &str, title: &'static str) -> Series {
     ns.call(&format!("/{function}"));
-    let (connection, router) = (client(), replicas::address(&home_and_away(function)[0], 8888));
+    let (connection, router) = (
+        client(),
+        replicas::address(&home_and_away(function)[0], 8888),
+    );
     let call = || {
-        let reply = Call::new("GET", router, &format!("/{function}")).header("host", &ns.name).via(&connection).send();
+        let reply = Call::new("GET", router, &format!("/{function}"))
+            .header("host", &ns.name)
+            .via(&connection)
+            .send();
         assert_eq!(reply.text(), "hello");
         reply.elapsed
     };
     call();
-    until("the pool is full", || ns.pods("managed=true").len(), |count| *count == 1);
+    until(
+        "the pool is full",
+        || ns.pods("managed=true").len(),
+        |count| *count == 1,
+    );
     ns.kubectl(&["wait", "--for=condition=Ready", "pods", "--all"]);
     wait_for_quiet();
     let mut series = Series::new(title);
@@ -108,26 +138,45 @@ fn time_wake(ns: &Namespace, function: &str) -> Duration {
     let reply = call.send();
     assert_eq!(reply.text(), "hello");
     // Else the rest of this pod's start could fall in the next sample.
-    ns.kubectl(&["wait", "--for=condition=Ready", "pods", &format!("--selector=functionName={function}")]);
+    ns.kubectl(&[
+        "wait",
+        "--for=condition=Ready",
+        "pods",
+        &format!("--selector=functionName={function}"),
+    ]);
     reply.elapsed
 }
 
 fn time_bare_pod(api: &ApiServer, ns: &Namespace, name: &str) -> Duration {
     let spec = json!({"containers": [{"name": "python", "image": PYTHON_IMAGE}]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-    let create = ApiServer::pods(ns).create(&PostParams::default(), pod.to_string().into_bytes()).unwrap();
+    let create = ApiServer::pods(ns)
+        .create(&PostParams::default(), pod.to_string().into_bytes())
+        .unwrap();
 
     let routes = PodRoutes::watch();
     let start = api.send_when_quiet(create);
-    let ip = routes.added.recv_timeout(seconds(30)).expect("the bare pod got no address");
-    while TcpStream::connect_timeout(&SocketAddr::new(ip, 8888), Duration::from_millis(20)).is_err() {
-        assert!(start.elapsed() < seconds(30), "the bare pod does not listen at {ip}");
+    let ip = routes
+        .added
+        .recv_timeout(seconds(30))
+        .expect("the bare pod got no address");
+    while TcpStream::connect_timeout(&SocketAddr::new(ip, 8888), Duration::from_millis(20)).is_err()
+    {
+        assert!(
+            start.elapsed() < seconds(30),
+            "the bare pod does not listen at {ip}"
+        );
         thread::sleep(KNOCK_INTERVAL);
     }
     let elapsed = start.elapsed();
 
-    let pod = ns.wait(&format!("pod/{name}"), "is Running", |pod| pod.phase() == "Running");
-    assert!(pod.list("/status/podIPs").contains(&json!({"ip": ip})), "another pod started meanwhile, at {ip}");
+    let pod = ns.wait(&format!("pod/{name}"), "is Running", |pod| {
+        pod.phase() == "Running"
+    });
+    assert!(
+        pod.list("/status/podIPs").contains(&json!({"ip": ip})),
+        "another pod started meanwhile, at {ip}"
+    );
     elapsed
 }
 
@@ -139,8 +188,14 @@ struct PodRoutes {
 
 impl PodRoutes {
     fn watch() -> Self {
-        let mut monitor = Command::new("ip").args(["monitor", "route"]).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(monitor.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let mut monitor = Command::new("ip")
+            .args(["monitor", "route"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let lines = BufReader::new(monitor.stdout.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
         // `10.244.0.7 dev veth1a2b3c4d scope host`. Other kinds of change begin with a word or a subnet.
         let mut addresses = lines.filter_map(|line| line.split_once(" dev veth")?.0.parse().ok());
         let (sender, added) = channel();
@@ -159,10 +214,17 @@ impl Drop for PodRoutes {
 
 /// The working set of the one matching pod's cgroup, in MiB.
 fn working_set(ns: &Namespace, selector: &str) -> f64 {
-    let [pod] = &ns.list("pods", selector)[..] else { panic!("expected one pod with {selector}") };
+    let [pod] = &ns.list("pods", selector)[..] else {
+        panic!("expected one pod with {selector}")
+    };
     let summary = ns.kubectl(&["get", "--raw", "/api/v1/nodes/node1/proxy/stats/summary"]);
     let summary: Value = serde_json::from_str(&summary).unwrap();
-    let stats = summary.list("/pods").iter().find(|stats| stats["podRef"]["uid"] == pod["metadata"]["uid"]);
-    let bytes = stats.and_then(|stats| stats["memory"]["workingSetBytes"].as_f64()).filter(|bytes| *bytes > 0.0);
+    let stats = summary
+        .list("/pods")
+        .iter()
+        .find(|stats| stats["podRef"]["uid"] == pod["metadata"]["uid"]);
+    let bytes = stats
+        .and_then(|stats| stats["memory"]["workingSetBytes"].as_f64())
+        .filter(|bytes| *bytes > 0.0);
     bytes.expect("the kubelet has no figure for the pod") / f64::from(1 << 20)
 }

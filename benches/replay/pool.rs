@@ -70,15 +70,23 @@ impl Pool {
 
 /// `claims` are times in order, all before `seconds`.
 pub fn replay(claims: &[f64], seconds: f64, sizing: Sizing) -> Outcome {
-    let (mut pool, mut forecast, mut claims) = (Pool::default(), Forecast::default(), claims.iter().peekable());
+    let (mut pool, mut forecast, mut claims) = (
+        Pool::default(),
+        Forecast::default(),
+        claims.iter().peekable(),
+    );
     // When the Environment's machine next looks of its own accord.
     let mut look = None;
     if let Sizing::Fixed(size) = sizing {
         (pool.size, pool.ready) = (size, size.into());
     }
     loop {
-        let claim = claims.next_if(|claim| look.is_none_or(|look| **claim <= look)).copied();
-        let Some(now) = claim.or(look).filter(|now| *now < seconds) else { break };
+        let claim = claims
+            .next_if(|claim| look.is_none_or(|look| **claim <= look))
+            .copied();
+        let Some(now) = claim.or(look).filter(|now| *now < seconds) else {
+            break;
+        };
         pool.advance(now);
         if claim.is_some() {
             pool.claim();
@@ -88,9 +96,15 @@ pub fn replay(claims: &[f64], seconds: f64, sizing: Sizing) -> Outcome {
             forecast.claimed(now);
             forecast.replaced(REPLACE_SECONDS);
         }
-        forecast.resize(pool.size, now).into_iter().for_each(|need| pool.resize(need.pods().min(max)));
+        forecast
+            .resize(pool.size, now)
+            .into_iter()
+            .for_each(|need| pool.resize(need.pods().min(max)));
         look = forecast.next_look(now).map(|wait| now + f64::from(wait));
     }
     pool.advance(seconds);
-    Outcome { misses: pool.misses, idle: pool.idle_seconds / seconds }
+    Outcome {
+        misses: pool.misses,
+        idle: pool.idle_seconds / seconds,
+    }
 }

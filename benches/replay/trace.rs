@@ -30,8 +30,15 @@ pub struct Function {
 fn rows(file: &Path) -> Result<Vec<(String, Vec<f64>)>, String> {
     let text = fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))?;
     let row = |(index, line): (usize, &str)| {
-        let cells: Vec<_> = line.split(',').map(|cell| cell.trim().trim_matches('"')).collect();
-        let number = |cell: &&str| cell.parse().ok().filter(|number| (0.0..=MAX_NUMBER).contains(number));
+        let cells: Vec<_> = line
+            .split(',')
+            .map(|cell| cell.trim().trim_matches('"'))
+            .collect();
+        let number = |cell: &&str| {
+            cell.parse()
+                .ok()
+                .filter(|number| (0.0..=MAX_NUMBER).contains(number))
+        };
         let numbers: Option<Vec<f64>> = cells.iter().skip(3).map(number).collect();
         let numbers = numbers.filter(|numbers| numbers.len() >= PERCENTILES.len());
         Ok((
@@ -43,18 +50,37 @@ fn rows(file: &Path) -> Result<Vec<(String, Vec<f64>)>, String> {
             ))?,
         ))
     };
-    text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).enumerate().skip(1).map(row).collect()
+    text.split(['\n', '\r'])
+        .filter(|line| !line.trim().is_empty())
+        .enumerate()
+        .skip(1)
+        .map(row)
+        .collect()
 }
 
 pub fn read(folder: &Path) -> Result<Vec<Function>, String> {
-    let durations: HashMap<_, _> = rows(&folder.join("azure-durations.csv"))?.into_iter().collect();
+    let durations: HashMap<_, _> = rows(&folder.join("azure-durations.csv"))?
+        .into_iter()
+        .collect();
     let function = |(name, calls): (String, Vec<f64>)| {
-        let row = durations.get(&name).ok_or(format!("function {name} has no durations"))?;
-        let durations = row[row.len() - PERCENTILES.len()..].iter().map(|millis| millis / 1000.0).collect();
-        Ok(Function { per_minute: calls.into_iter().map(|calls| calls as u32).collect(), durations })
+        let row = durations
+            .get(&name)
+            .ok_or(format!("function {name} has no durations"))?;
+        let durations = row[row.len() - PERCENTILES.len()..]
+            .iter()
+            .map(|millis| millis / 1000.0)
+            .collect();
+        Ok(Function {
+            per_minute: calls.into_iter().map(|calls| calls as u32).collect(),
+            durations,
+        })
     };
     let calls = rows(&folder.join("azure-invocations.csv"))?;
-    if calls.iter().flat_map(|(_, calls)| calls).all(|calls| *calls < 1.0) {
+    if calls
+        .iter()
+        .flat_map(|(_, calls)| calls)
+        .all(|calls| *calls < 1.0)
+    {
         return Err("azure-invocations.csv has no calls".into());
     }
     calls.into_iter().map(function).collect()
@@ -66,7 +92,10 @@ impl Function {
     }
 
     fn duration(&self, rank: f64) -> f64 {
-        let upper = PERCENTILES.iter().position(|percentile| rank < *percentile).unwrap_or(PERCENTILES.len() - 1);
+        let upper = PERCENTILES
+            .iter()
+            .position(|percentile| rank < *percentile)
+            .unwrap_or(PERCENTILES.len() - 1);
         let along = (rank - PERCENTILES[upper - 1]) / (PERCENTILES[upper] - PERCENTILES[upper - 1]);
         self.durations[upper - 1] + along * (self.durations[upper] - self.durations[upper - 1])
     }
@@ -81,7 +110,10 @@ impl Function {
                 Spread::Even => (f64::from(index) + offset) * gap,
                 Spread::OnTheMinute => f64::from(index) * gap + offset * gap.min(2.0),
             };
-            let mut times: Vec<_> = (0..*calls).map(place).map(|within| minute as f64 * 60.0 + within).collect();
+            let mut times: Vec<_> = (0..*calls)
+                .map(place)
+                .map(|within| minute as f64 * 60.0 + within)
+                .collect();
             times.sort_by(f64::total_cmp);
             for time in times {
                 free_at.retain(|free| time - free < IDLE_SECONDS);

@@ -72,9 +72,16 @@ pub struct Oci {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
     Literal(Vec<u8>),
-    Url { url: String, sha256: Option<String> },
+    Url {
+        url: String,
+        sha256: Option<String>,
+    },
     Stored(ArchiveId),
-    Oci { image: Image, sub_path: String, pull_secrets: Vec<String> },
+    Oci {
+        image: Image,
+        sub_path: String,
+        pull_secrets: Vec<String>,
+    },
 }
 
 /// Names an archive in the store: `SHA256.HOLDER`. Each holder has its own copy, so that knowing a digest gives nobody
@@ -89,18 +96,26 @@ pub struct ArchiveId {
 }
 
 fn is_sha256(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    text.len() == 64
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 impl ArchiveId {
     pub fn new(sha256: &str, holder: &str) -> Option<Self> {
         let fit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'-' | b'_');
-        let valid = is_sha256(sha256) && (1..=63).contains(&holder.len()) && holder.bytes().all(fit);
-        valid.then(|| Self { sha256: sha256.to_owned(), holder: holder.to_owned() })
+        let valid =
+            is_sha256(sha256) && (1..=63).contains(&holder.len()) && holder.bytes().all(fit);
+        valid.then(|| Self {
+            sha256: sha256.to_owned(),
+            holder: holder.to_owned(),
+        })
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        text.split_once('.').and_then(|(sha256, holder)| Self::new(sha256, holder))
+        text.split_once('.')
+            .and_then(|(sha256, holder)| Self::new(sha256, holder))
     }
 
     pub fn has_namespace(&self) -> bool {
@@ -142,15 +157,25 @@ pub const DEFAULT_REGISTRY: &str = "docker.io";
 
 impl Oci {
     fn pinned(&self) -> Result<Image, String> {
-        let (name, own) = self.image.trim().split_once('@').unwrap_or((self.image.trim(), ""));
+        let (name, own) = self
+            .image
+            .trim()
+            .split_once('@')
+            .unwrap_or((self.image.trim(), ""));
         let digest = match (own, self.digest.trim()) {
-            ("", "") => return Err("oci.digest is required, because a tag can move; the push printed it".into()),
+            ("", "") => {
+                return Err(
+                    "oci.digest is required, because a tag can move; the push printed it".into(),
+                );
+            }
             (digest, "") | ("", digest) => digest,
             (own, given) if own == given => own,
             _ => return Err("oci.digest differs from the digest in oci.image".into()),
         };
         let sha256 = digest.strip_prefix("sha256:").filter(|hex| is_sha256(hex));
-        let sha256 = sha256.ok_or("oci.digest must be sha256: and 64 lower-case hex digits")?.to_owned();
+        let sha256 = sha256
+            .ok_or("oci.digest must be sha256: and 64 lower-case hex digits")?
+            .to_owned();
         let (registry, path) = match name.split_once('/') {
             Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
             _ => (DEFAULT_REGISTRY, name),
@@ -158,28 +183,56 @@ impl Oci {
         let path = path.split(':').next().unwrap_or_default();
         let made_of = |text: &str, marks: &str| {
             text.starts_with(|first| first != '.')
-                && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
+                && text
+                    .chars()
+                    .all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
         };
         if !made_of(registry, ".-:[]") || !path.split('/').all(|part| made_of(part, "._-")) {
-            return Err(format!("oci.image {:?} is not an image's name, such as HOST/NAME:TAG", self.image));
+            return Err(format!(
+                "oci.image {:?} is not an image's name, such as HOST/NAME:TAG",
+                self.image
+            ));
         }
-        let library = if registry == DEFAULT_REGISTRY && !path.contains('/') { "library/" } else { "" };
-        Ok(Image { registry: registry.to_ascii_lowercase(), repository: format!("{library}{path}"), sha256 })
+        let library = if registry == DEFAULT_REGISTRY && !path.contains('/') {
+            "library/"
+        } else {
+            ""
+        };
+        Ok(Image {
+            registry: registry.to_ascii_lowercase(),
+            repository: format!("{library}{path}"),
+            sha256,
+        })
     }
 
     fn payload(&self) -> Result<Payload, String> {
-        let parts: Vec<_> = self.sub_path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let parts: Vec<_> = self
+            .sub_path
+            .split('/')
+            .filter(|part| !matches!(*part, "" | "."))
+            .collect();
         if parts.contains(&"..") {
             return Err("oci.subPath cannot contain '..'".into());
         }
-        let pull_secrets = self.image_pull_secrets.iter().flatten().map(|secret| secret.name.clone()).collect();
-        Ok(Payload::Oci { image: self.pinned()?, sub_path: parts.join("/"), pull_secrets })
+        let pull_secrets = self
+            .image_pull_secrets
+            .iter()
+            .flatten()
+            .map(|secret| secret.name.clone())
+            .collect();
+        Ok(Payload::Oci {
+            image: self.pinned()?,
+            sub_path: parts.join("/"),
+            pull_secrets,
+        })
     }
 }
 
 impl Archive {
     fn given_literal(&self) -> Option<&str> {
-        self.literal.as_deref().filter(|literal| !literal.is_empty())
+        self.literal
+            .as_deref()
+            .filter(|literal| !literal.is_empty())
     }
 
     pub fn is_set(&self) -> bool {
@@ -201,8 +254,12 @@ impl Archive {
         if let Some(sha256) = self.url.trim().strip_prefix(STORE_SCHEME) {
             return ArchiveId::new(sha256, namespace);
         }
-        let url = url::Url::parse(self.url.trim()).ok().filter(|url| url.path() == STORE_PATH)?;
-        url.query_pairs().find(|(name, _)| name == "id").and_then(|(_, id)| ArchiveId::parse(&id))
+        let url = url::Url::parse(self.url.trim())
+            .ok()
+            .filter(|url| url.path() == STORE_PATH)?;
+        url.query_pairs()
+            .find(|(name, _)| name == "id")
+            .and_then(|(_, id)| ArchiveId::parse(&id))
     }
 
     fn addressed(&self, namespace: &str) -> Result<Payload, String> {
@@ -215,7 +272,10 @@ impl Archive {
                 Err("checksum.sum differs from the digest in the url".into())
             }
             (Some(id), _) => Ok(Payload::Stored(id)),
-            (None, Ok(url)) if matches!(url.scheme(), "http" | "https") => Ok(Payload::Url { url: url.into(), sha256 }),
+            (None, Ok(url)) if matches!(url.scheme(), "http" | "https") => Ok(Payload::Url {
+                url: url.into(),
+                sha256,
+            }),
             (None, Ok(url)) if url.scheme() == "archive" => {
                 Err("url names files of a spec folder; apply that with `fissile apply`".into())
             }
@@ -228,9 +288,14 @@ impl Archive {
 fn decode(literal: &str) -> Result<Vec<u8>, String> {
     let invalid = |cause: String| format!("literal {cause}");
     let compact: String = literal.split_ascii_whitespace().collect();
-    let bytes = BASE64_STANDARD.decode(compact).map_err(|error| invalid(format!("is not base64: {error}")))?;
+    let bytes = BASE64_STANDARD
+        .decode(compact)
+        .map_err(|error| invalid(format!("is not base64: {error}")))?;
     if bytes.len() > MAX_LITERAL_BYTES {
-        return Err(invalid(format!("holds {} bytes, over the limit of {MAX_LITERAL_BYTES}; use a url", bytes.len())));
+        return Err(invalid(format!(
+            "holds {} bytes, over the limit of {MAX_LITERAL_BYTES}; use a url",
+            bytes.len()
+        )));
     }
     Ok(bytes)
 }
@@ -242,21 +307,34 @@ mod tests {
     use super::*;
 
     fn payload(archive: Value) -> Result<Payload, String> {
-        from_value::<Archive>(archive).unwrap().payload("source", "ns").map_err(|problem| problem.message)
+        from_value::<Archive>(archive)
+            .unwrap()
+            .payload("source", "ns")
+            .map_err(|problem| problem.message)
     }
 
     #[test]
     fn a_literal_wrapped_in_lines_decodes_like_a_plain_one() {
-        assert_eq!(payload(json!({"literal": "aGVs\r\nbG8=\n"})), Ok(Payload::Literal(b"hello".into())));
+        assert_eq!(
+            payload(json!({"literal": "aGVs\r\nbG8=\n"})),
+            Ok(Payload::Literal(b"hello".into()))
+        );
     }
 
     #[test]
     fn both_spellings_of_a_stored_archive_are_known() {
         let sha256 = "a".repeat(64);
         let stored = |holder| Ok(Payload::Stored(ArchiveId::new(&sha256, holder).unwrap()));
-        assert_eq!(payload(json!({"url": format!("store://{sha256}")})), stored("ns"));
-        assert_eq!(payload(json!({"url": format!("http://store.x/v1/archive?id={sha256}._7")})), stored("_7"));
-        let foreign = payload(json!({"url": "http://storagesvc.fission/v1/archive?id=%2Ffission%2Fa.b"}));
+        assert_eq!(
+            payload(json!({"url": format!("store://{sha256}")})),
+            stored("ns")
+        );
+        assert_eq!(
+            payload(json!({"url": format!("http://store.x/v1/archive?id={sha256}._7")})),
+            stored("_7")
+        );
+        let foreign =
+            payload(json!({"url": "http://storagesvc.fission/v1/archive?id=%2Ffission%2Fa.b"}));
         assert!(matches!(foreign, Ok(Payload::Url { .. })));
     }
 
@@ -266,12 +344,23 @@ mod tests {
             ("code", "docker.io", "library/code"),
             ("team/code:1", "docker.io", "team/code"),
             ("localhost/code", "localhost", "code"),
-            ("Registry.example:5000/a/b:v1.2", "registry.example:5000", "a/b"),
+            (
+                "Registry.example:5000/a/b:v1.2",
+                "registry.example:5000",
+                "a/b",
+            ),
             ("[fd00::1]:5000/a", "[fd00::1]:5000", "a"),
         ] {
-            let image =
-                Oci { image: format!("{name}@sha256:{}", "0".repeat(64)), ..Default::default() }.pinned().unwrap();
-            assert_eq!((&*image.registry, &*image.repository), (registry, repository));
+            let image = Oci {
+                image: format!("{name}@sha256:{}", "0".repeat(64)),
+                ..Default::default()
+            }
+            .pinned()
+            .unwrap();
+            assert_eq!(
+                (&*image.registry, &*image.repository),
+                (registry, repository)
+            );
         }
     }
 
@@ -281,15 +370,33 @@ mod tests {
         for (archive, cause) in [
             (json!({"url": "archive://x"}), "fissile apply"),
             (json!({"url": "store://../x"}), "store://SHA256"),
-            (json!({"url": format!("http://s/v1/archive?id={sha256}.other")}), "another namespace"),
-            (json!({"url": format!("store://{sha256}"), "checksum": {"sum": "b".repeat(64)}}), "differs"),
+            (
+                json!({"url": format!("http://s/v1/archive?id={sha256}.other")}),
+                "another namespace",
+            ),
+            (
+                json!({"url": format!("store://{sha256}"), "checksum": {"sum": "b".repeat(64)}}),
+                "differs",
+            ),
             (json!({"literal": "A".repeat(352_000)}), "over the limit"),
-            (json!({"oci": {"image": "a/b:latest"}}), "digest is required"),
-            (json!({"oci": {"image": "a.example/../b", "digest": digest}}), "not an image's name"),
-            (json!({"oci": {"image": "b", "digest": digest, "subPath": "x/../.."}}), "subPath"),
+            (
+                json!({"oci": {"image": "a/b:latest"}}),
+                "digest is required",
+            ),
+            (
+                json!({"oci": {"image": "a.example/../b", "digest": digest}}),
+                "not an image's name",
+            ),
+            (
+                json!({"oci": {"image": "b", "digest": digest, "subPath": "x/../.."}}),
+                "subPath",
+            ),
         ] {
             let message = payload(archive).unwrap_err();
-            assert!(message.starts_with("source.") && message.contains(cause), "{message}");
+            assert!(
+                message.starts_with("source.") && message.contains(cause),
+                "{message}"
+            );
         }
     }
 }

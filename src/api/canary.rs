@@ -13,13 +13,26 @@ pub const OUTCOME: &str = "fissile.io/canary-outcome";
 
 /// Which route to move, and how carefully. An edit starts it again.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "CanaryConfig", namespaced, category = "fissile")]
-#[kube(status = "CanaryStatus", doc = "Moves an HTTPTrigger's calls to a new Function, and back if too many fail.")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "CanaryConfig",
+    namespaced,
+    category = "fissile"
+)]
+#[kube(
+    status = "CanaryStatus",
+    doc = "Moves an HTTPTrigger's calls to a new Function, and back if too many fail."
+)]
 #[kube(printcolumn(name = "Status", type_ = "string", json_path = ".status.status"))]
 #[kube(printcolumn(name = "Trigger", type_ = "string", json_path = ".spec.trigger"))]
 #[kube(printcolumn(name = "New", type_ = "string", json_path = ".spec.newfunction"))]
 #[kube(printcolumn(name = "Percent", type_ = "integer", json_path = ".status.percent"))]
-#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
 #[serde(default)]
 #[schemars(extend("required" = ["trigger", "newfunction", "oldfunction"]))]
 pub struct CanaryConfigSpec {

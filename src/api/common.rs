@@ -24,7 +24,8 @@ pub fn condition<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Con
 
 /// Whether the condition is true of this generation of its object.
 pub fn holds(conditions: &[Condition], type_: &str, generation: Option<i64>) -> bool {
-    condition(conditions, type_).is_some_and(|found| found.status == "True" && found.observed_generation == generation)
+    condition(conditions, type_)
+        .is_some_and(|found| found.status == "True" && found.observed_generation == generation)
 }
 
 /// Whether Ready is false for this reason only until something that is under way has finished.
@@ -51,7 +52,9 @@ pub fn is_transient(reason: &str) -> bool {
 }
 
 /// Why something does not work.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error,
+)]
 #[error("{message}")]
 #[serde(default)]
 pub struct Problem {
@@ -66,7 +69,10 @@ impl Problem {
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(1000));
-        Self { reason: reason.to_owned(), message }
+        Self {
+            reason: reason.to_owned(),
+            message,
+        }
     }
 }
 
@@ -87,7 +93,9 @@ pub fn same_namespace(field: &str, named: &str, own: &str) -> Result<(), Problem
     if named.is_empty() || named == own {
         return Ok(());
     }
-    let message = format!("{field} names namespace {named:?}, but references must stay in {own:?}; remove it");
+    let message = format!(
+        "{field} names namespace {named:?}, but references must stay in {own:?}; remove it"
+    );
     Err(Problem::new("CrossNamespaceReference", message))
 }
 
@@ -106,7 +114,8 @@ impl JsonSchema for Opaque {
         let open = |fields| serde_json::json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields});
         let list = |item| serde_json::json!({"type": "array", "items": open(item)});
         let env = list(serde_json::json!({"value": {"type": "string"}}));
-        let fields = serde_json::json!({"env": env, "containers": list(serde_json::json!({"env": env}))});
+        let fields =
+            serde_json::json!({"env": env, "containers": list(serde_json::json!({"env": env}))});
         json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields})
     }
 }
@@ -138,12 +147,20 @@ impl Resources {
         let nonzero = |values: &Option<BTreeMap<String, Quantity>>| {
             let mut values = values.clone()?;
             values.retain(|_, quantity| {
-                !quantity.0.trim_end_matches(char::is_alphabetic).trim_matches(['0', '.']).is_empty()
+                !quantity
+                    .0
+                    .trim_end_matches(char::is_alphabetic)
+                    .trim_matches(['0', '.'])
+                    .is_empty()
             });
             (!values.is_empty()).then_some(values)
         };
         let claims = self.claims.clone().filter(|claims| !claims.is_empty());
-        ResourceRequirements { requests: nonzero(&self.requests), limits: nonzero(&self.limits), claims }
+        ResourceRequirements {
+            requests: nonzero(&self.requests),
+            limits: nonzero(&self.limits),
+            claims,
+        }
     }
 }
 
@@ -154,7 +171,9 @@ pub fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
 
 pub fn amount(Quantity(text): &Quantity) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
-    let power = |base: f64, unit: &str, units: &str, first: i32| Some(base.powi(units.find(unit)? as i32 + first));
+    let power = |base: f64, unit: &str, units: &str, first: i32| {
+        Some(base.powi(units.find(unit)? as i32 + first))
+    };
     let factor = match &text[number.len()..] {
         "" => 1.0,
         unit => match unit.strip_suffix('i') {
@@ -167,7 +186,11 @@ pub fn amount(Quantity(text): &Quantity) -> Option<f64> {
 
 /// A span as Go writes it.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = if text.trim() == "0" { Some(jiff::SignedDuration::ZERO) } else { text.trim().parse().ok() };
+    let parsed = if text.trim() == "0" {
+        Some(jiff::SignedDuration::ZERO)
+    } else {
+        text.trim().parse().ok()
+    };
     parsed
         .and_then(|span| span.try_into().ok())
         .ok_or_else(|| format!("{text:?} is not a duration such as 90s or 1h30m"))
@@ -175,7 +198,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// The names of the fields whose flag is true.
 pub(super) fn flagged(fields: &[(&'static str, bool)]) -> Vec<&'static str> {
-    fields.iter().filter(|(_, used)| *used).map(|(name, _)| *name).collect()
+    fields
+        .iter()
+        .filter(|(_, used)| *used)
+        .map(|(name, _)| *name)
+        .collect()
 }
 
 #[cfg(test)]
@@ -184,10 +211,25 @@ mod tests {
 
     #[test]
     fn a_memory_limit_is_read_in_every_spelling() {
-        let read =
-            |text| memory_limit(&serde_json::from_value(serde_json::json!({"limits": {"memory": text}})).unwrap());
-        let expected = [1536 << 20, 2000, 129_000_000, 129_000_000, 5, 1500, 10_u64.pow(18)].map(Some);
-        assert_eq!(["1.5Gi", "2k", "129M", "129e6", "5", "1500000m", "1E"].map(read), expected);
+        let read = |text| {
+            memory_limit(
+                &serde_json::from_value(serde_json::json!({"limits": {"memory": text}})).unwrap(),
+            )
+        };
+        let expected = [
+            1536 << 20,
+            2000,
+            129_000_000,
+            129_000_000,
+            5,
+            1500,
+            10_u64.pow(18),
+        ]
+        .map(Some);
+        assert_eq!(
+            ["1.5Gi", "2k", "129M", "129e6", "5", "1500000m", "1E"].map(read),
+            expected
+        );
         assert_eq!(["", "Gi", "1x"].map(read), [None; 3]);
     }
 }

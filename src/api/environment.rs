@@ -17,7 +17,14 @@ pub const SUPPLYING: &str = "Supplying";
 
 /// A runtime image and how many generic pods of it to keep warm.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "Environment", namespaced, category = "fissile", shortname = "env")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "Environment",
+    namespaced,
+    category = "fissile",
+    shortname = "env"
+)]
 #[kube(
     status = "EnvironmentStatus",
     doc = "A language runtime, with a pool of warm generic pods for functions to claim."
@@ -112,7 +119,10 @@ impl EnvironmentSpec {
 
     /// With no claims.
     pub fn pool_size(&self) -> u32 {
-        self.pool.map(|range| range.min).or(self.poolsize).unwrap_or(if self.version == Some(3) { 0 } else { 3 })
+        self.pool
+            .map(|range| range.min)
+            .or(self.poolsize)
+            .unwrap_or(if self.version == Some(3) { 0 } else { 3 })
     }
 
     pub fn grace_seconds(&self) -> u32 {
@@ -122,8 +132,14 @@ impl EnvironmentSpec {
     /// Fields in use that have no effect.
     pub fn unsupported(&self) -> Vec<&'static str> {
         flagged(&[
-            ("allowedFunctionsPerContainer", self.allowed_functions_per_container == "infinite"),
-            ("poolsize, beside pool", self.pool.is_some() && self.poolsize.is_some()),
+            (
+                "allowedFunctionsPerContainer",
+                self.allowed_functions_per_container == "infinite",
+            ),
+            (
+                "poolsize, beside pool",
+                self.pool.is_some() && self.poolsize.is_some(),
+            ),
         ])
     }
 }
@@ -167,8 +183,23 @@ mod tests {
 
     #[test]
     fn an_absent_poolsize_is_three_except_at_an_explicit_version_three() {
-        let size = |version, poolsize| EnvironmentSpec { version, poolsize, ..Default::default() }.pool_size();
-        assert_eq!([size(None, None), size(Some(1), None), size(Some(2), None), size(Some(3), None)], [3, 3, 3, 0]);
+        let size = |version, poolsize| {
+            EnvironmentSpec {
+                version,
+                poolsize,
+                ..Default::default()
+            }
+            .pool_size()
+        };
+        assert_eq!(
+            [
+                size(None, None),
+                size(Some(1), None),
+                size(Some(2), None),
+                size(Some(3), None)
+            ],
+            [3, 3, 3, 0]
+        );
         assert_eq!([size(Some(1), Some(5)), size(None, Some(0))], [5, 0]);
     }
 }

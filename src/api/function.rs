@@ -27,12 +27,30 @@ pub const ROUTING: &str = "fissile.io/routing";
 
 /// What to run, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "Function", namespaced, category = "fissile", shortname = "fn")]
-#[kube(status = "FunctionStatus", doc = "Code that runs on demand. Give it an HTTPTrigger to call it.")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "Function",
+    namespaced,
+    category = "fissile",
+    shortname = "fn"
+)]
+#[kube(
+    status = "FunctionStatus",
+    doc = "Code that runs on demand. Give it an HTTPTrigger to call it."
+)]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
-#[kube(printcolumn(name = "Environment", type_ = "string", json_path = ".spec.environment.name"))]
+#[kube(printcolumn(
+    name = "Environment",
+    type_ = "string",
+    json_path = ".spec.environment.name"
+))]
 #[kube(printcolumn(name = "Executor", type_ = "string", json_path = ".status.executor"))]
-#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = spec_rules()))]
 pub struct FunctionSpec {
@@ -96,16 +114,32 @@ fn spec_rules() -> Value {
     let executor = "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('')";
     let container = format!("{executor} == 'container'");
     // `package` is a reserved word in CEL.
-    let (environment, code, package) = (set("environment.name"), set("code"), set("__package__.packageref.name"));
+    let (environment, code, package) = (
+        set("environment.name"),
+        set("code"),
+        set("__package__.packageref.name"),
+    );
     rules(&[
-        (&format!("{container} || {environment}"), "environment.name is required"),
+        (
+            &format!("{container} || {environment}"),
+            "environment.name is required",
+        ),
         (
             &format!("{container} || {code} || {package}"),
             "give the source in code, or a Package in package.packageref.name",
         ),
-        (&format!("!({code} && {package})"), "give either code or package.packageref.name, not both"),
-        (&format!("!({container}) || has(self.podspec)"), "the container executor needs a podspec"),
-        (&format!("!({container}) || !{code}"), "the container executor runs an image, so it takes no code"),
+        (
+            &format!("!({code} && {package})"),
+            "give either code or package.packageref.name, not both",
+        ),
+        (
+            &format!("!({container}) || has(self.podspec)"),
+            "the container executor needs a podspec",
+        ),
+        (
+            &format!("!({container}) || !{code}"),
+            "the container executor runs an image, so it takes no code",
+        ),
         (
             &format!("{executor} != 'hybrid' || !self.?onceOnly.orValue(false)"),
             "a hybrid function's pods serve many calls, so it cannot be onceOnly",
@@ -157,8 +191,16 @@ pub struct Mount {
 impl Mount {
     /// Where its files go, below /secrets or /configs.
     pub fn folder(&self, namespace: &str) -> String {
-        let parts: Vec<&str> = self.mount_path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-        if parts.is_empty() { format!("{namespace}/{}", self.name) } else { parts.join("/") }
+        let parts: Vec<&str> = self
+            .mount_path
+            .split('/')
+            .filter(|part| !matches!(*part, "" | "."))
+            .collect();
+        if parts.is_empty() {
+            format!("{namespace}/{}", self.name)
+        } else {
+            parts.join("/")
+        }
     }
 }
 
@@ -217,11 +259,18 @@ impl FunctionSpec {
     }
 
     pub fn slots_per_pod(&self) -> u32 {
-        if self.once_only { 1 } else { zero_means(1, self.requests_per_pod) }
+        if self.once_only {
+            1
+        } else {
+            zero_means(1, self.requests_per_pod)
+        }
     }
 
     pub fn provisioned(&self) -> u32 {
-        let asked = self.provisioned_concurrency.as_ref().filter(|_| self.executor() == Executor::Poolmgr);
+        let asked = self
+            .provisioned_concurrency
+            .as_ref()
+            .filter(|_| self.executor() == Executor::Poolmgr);
         asked.map_or(0, |provisioned| provisioned.target.min(self.max_pods()))
     }
 
@@ -229,23 +278,41 @@ impl FunctionSpec {
     pub fn unsupported(&self) -> Vec<&'static str> {
         let (strategy, pool) = (self.strategy(), self.executor() == Executor::Poolmgr);
         let only_pool = pool && !self.is_hybrid();
-        let windows = self.provisioned_concurrency.as_ref().and_then(|provisioned| provisioned.windows.as_ref());
+        let windows = self
+            .provisioned_concurrency
+            .as_ref()
+            .and_then(|provisioned| provisioned.windows.as_ref());
         flagged(&[
             ("MinScale", only_pool && strategy.min_scale > 0),
             ("MaxScale", only_pool && strategy.max_scale > 0),
             ("EagerCreation", pool && strategy.eager_creation),
             ("TargetInFlight", only_pool && strategy.target_in_flight > 0),
-            ("TargetCPUPercent", only_pool && strategy.target_cpu_percent > 0),
-            ("hpaMetrics", only_pool && strategy.hpa_metrics.iter().flatten().next().is_some()),
+            (
+                "TargetCPUPercent",
+                only_pool && strategy.target_cpu_percent > 0,
+            ),
+            (
+                "hpaMetrics",
+                only_pool && strategy.hpa_metrics.iter().flatten().next().is_some(),
+            ),
             ("hpaBehavior", only_pool && strategy.hpa_behavior.is_some()),
             // Fission's CLI writes the defaults of these two for every executor.
             ("concurrency", !pool && self.max_pods() != 500),
             ("requestsPerPod", !pool && self.requests_per_pod > 1),
             ("onceOnly", !pool && self.once_only),
             ("retainPods", !pool && self.retain_pods > 0),
-            ("provisionedConcurrency", !pool && self.provisioned_concurrency.is_some()),
-            ("provisionedConcurrency.windows", windows.is_some_and(|windows| !windows.is_empty())),
-            ("podspec", self.executor() != Executor::Container && self.podspec.is_some()),
+            (
+                "provisionedConcurrency",
+                !pool && self.provisioned_concurrency.is_some(),
+            ),
+            (
+                "provisionedConcurrency.windows",
+                windows.is_some_and(|windows| !windows.is_empty()),
+            ),
+            (
+                "podspec",
+                self.executor() != Executor::Container && self.podspec.is_some(),
+            ),
             ("invocation", self.invocation.is_some()),
             ("versioning", self.versioning.is_some()),
             ("tool", self.tool.is_some()),

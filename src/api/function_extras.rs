@@ -19,7 +19,11 @@ pub struct Streaming {
 
 impl Streaming {
     pub fn idle_seconds(&self) -> u32 {
-        if self.idle_timeout_seconds == 0 { 60 } else { self.idle_timeout_seconds }
+        if self.idle_timeout_seconds == 0 {
+            60
+        } else {
+            self.idle_timeout_seconds
+        }
     }
 }
 

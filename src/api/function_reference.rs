@@ -47,21 +47,29 @@ impl FunctionReference {
     /// A lone function has the weight 100.
     pub fn weights(&self) -> Weights {
         match self.functionweights.as_ref().filter(|_| self.is_weighted()) {
-            Some(weights) => weights.iter().map(|(name, weight)| (name.clone(), (*weight).into())).collect(),
+            Some(weights) => weights
+                .iter()
+                .map(|(name, weight)| (name.clone(), (*weight).into()))
+                .collect(),
             None => [(self.name.clone(), 100)].into(),
         }
     }
 
     /// Fields in use that are not implemented. Calling the newest code in their place would be wrong.
     pub fn unservable(&self) -> Vec<&'static str> {
-        flagged(&[("functionref.alias", !self.alias.is_empty()), ("functionref.version", !self.version.is_empty())])
+        flagged(&[
+            ("functionref.alias", !self.alias.is_empty()),
+            ("functionref.version", !self.version.is_empty()),
+        ])
     }
 
     /// The name, for the kinds of trigger that call one function.
     pub fn single(&self) -> Result<&str, Problem> {
         let message = match self.unservable().first() {
             Some(field) => format!("{field} is not implemented; remove it"),
-            None if self.is_weighted() => "only an HTTPTrigger takes functionweights; give functionref.name".into(),
+            None if self.is_weighted() => {
+                "only an HTTPTrigger takes functionweights; give functionref.name".into()
+            }
             None => return Ok(&self.name),
         };
         Err(Problem::new("Unsupported", message))

@@ -88,21 +88,38 @@ pub struct CorsConfig {
 impl CorsConfig {
     /// The origins as browsers write them.
     pub fn origins(&self) -> impl Iterator<Item = String> {
-        self.allow_origins.iter().flatten().map(|origin| match url::Url::parse(origin) {
-            Ok(url) if url.origin().is_tuple() => url.origin().ascii_serialization(),
-            _ => origin.trim().trim_end_matches('/').to_owned(),
-        })
+        self.allow_origins
+            .iter()
+            .flatten()
+            .map(|origin| match url::Url::parse(origin) {
+                Ok(url) if url.origin().is_tuple() => url.origin().ascii_serialization(),
+                _ => origin.trim().trim_end_matches('/').to_owned(),
+            })
     }
 
     /// Why no other origin is let in, if the settings are wrong.
     pub fn check(&self) -> Result<(), Problem> {
-        let invalid = |cause: String| Err(Problem::new("InvalidCorsConfig", format!("corsConfig.{cause}")));
+        let invalid = |cause: String| {
+            Err(Problem::new(
+                "InvalidCorsConfig",
+                format!("corsConfig.{cause}"),
+            ))
+        };
         let is_origin = |text: &str| {
-            let bare = |url: url::Url| url.has_host() && ["", "/"].contains(&url.path()) && url.query().is_none();
+            let bare = |url: url::Url| {
+                url.has_host() && ["", "/"].contains(&url.path()) && url.query().is_none()
+            };
             text == "*" || (!text.contains('*') && url::Url::parse(text).is_ok_and(bare))
         };
-        if let Some(origin) = self.allow_origins.iter().flatten().find(|origin| !is_origin(origin)) {
-            return invalid(format!("allowOrigins has {origin:?}; give a scheme and a host, or a lone '*'"));
+        if let Some(origin) = self
+            .allow_origins
+            .iter()
+            .flatten()
+            .find(|origin| !is_origin(origin))
+        {
+            return invalid(format!(
+                "allowOrigins has {origin:?}; give a scheme and a host, or a lone '*'"
+            ));
         }
         let lists = [
             ("allowMethods", &self.allow_methods),
@@ -110,7 +127,11 @@ impl CorsConfig {
             ("exposeHeaders", &self.expose_headers),
         ];
         for (field, list) in lists {
-            if let Some(word) = list.iter().flatten().find(|word| http::HeaderName::try_from(word.trim()).is_err()) {
+            if let Some(word) = list
+                .iter()
+                .flatten()
+                .find(|word| http::HeaderName::try_from(word.trim()).is_err())
+            {
                 return invalid(format!("{field} has {word:?}; give one name in each entry"));
             }
         }

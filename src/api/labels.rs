@@ -60,16 +60,28 @@ pub fn short_hash(bytes: &[u8]) -> String {
 
 /// An object's name as a label value: unchanged if it fits.
 pub fn label_value(name: &str) -> String {
-    if name.len() <= 63 { name.to_owned() } else { hashed(name, 63) }
+    if name.len() <= 63 {
+        name.to_owned()
+    } else {
+        hashed(name, 63)
+    }
 }
 
 /// `name` as a DNS label of at most `limit` bytes. Distinct names stay distinct.
 pub fn dns_label(name: &str, limit: usize) -> String {
-    if name.len() <= limit && !name.contains('.') { name.to_owned() } else { hashed(name, limit) }
+    if name.len() <= limit && !name.contains('.') {
+        name.to_owned()
+    } else {
+        hashed(name, limit)
+    }
 }
 
 fn hashed(name: &str, limit: usize) -> String {
-    let stem: String = name.chars().map(|c| if c == '.' { '-' } else { c }).take(limit.saturating_sub(11)).collect();
+    let stem: String = name
+        .chars()
+        .map(|c| if c == '.' { '-' } else { c })
+        .take(limit.saturating_sub(11))
+        .collect();
     format!("{stem}-{}", &short_hash(name.as_bytes())[..10])
 }
 
@@ -89,7 +101,10 @@ mod tests {
 
     #[test]
     fn long_or_dotted_names_stay_valid_and_distinct() {
-        let (a, b) = (format!("{}a", "x.".repeat(120)), format!("{}b", "x.".repeat(120)));
+        let (a, b) = (
+            format!("{}a", "x.".repeat(120)),
+            format!("{}b", "x.".repeat(120)),
+        );
         assert_eq!(label_value(&a).len(), 63);
         assert_ne!(label_value(&a), label_value(&b));
         assert_eq!(label_value("my.function"), "my.function");

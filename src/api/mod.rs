@@ -3,7 +3,10 @@
 //! Doc comments on fields are what `kubectl explain` prints. Defaults live in accessors rather than in the schema, so
 //! a stored object is exactly what its author wrote. Lists and maps are optional because Fission's CLI writes `null`.
 
-#![allow(clippy::duplicated_attributes, reason = "printer columns repeat `type_`")]
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "printer columns repeat `type_`"
+)]
 
 pub mod archive;
 pub mod canary;

@@ -18,14 +18,29 @@ pub const REBUILD: &str = "fissile.io/rebuild";
 
 /// Where the code is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "Package", namespaced, category = "fissile", shortname = "pkg")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "Package",
+    namespaced,
+    category = "fissile",
+    shortname = "pkg"
+)]
 #[kube(
     status = "PackageStatus",
     doc = "Code for functions: one file, a zip or an image, ready to run or as source to build."
 )]
-#[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+))]
 #[kube(printcolumn(name = "Build", type_ = "string", json_path = ".status.buildstatus"))]
-#[kube(printcolumn(name = "Environment", type_ = "string", json_path = ".spec.environment.name"))]
+#[kube(printcolumn(
+    name = "Environment",
+    type_ = "string",
+    json_path = ".spec.environment.name"
+))]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = rules(&[
     (&format!("!{}", set("source.oci.image")), "an OCI image can only be a deployment archive"),
@@ -55,18 +70,28 @@ impl PackageSpec {
     /// The code to run or build, or why there is none.
     pub fn content(&self, namespace: &str) -> Result<Content, Problem> {
         match (self.deployment.is_set(), self.source.is_set()) {
-            (true, _) => self.deployment.payload("deployment", namespace).map(Content::Deployment),
-            (false, true) => self.source.payload("source", namespace).map(Content::Source),
-            (false, false) => {
-                Err(Problem::new("InvalidArchive", "the Package holds no code; set deployment or source"))
-            }
+            (true, _) => self
+                .deployment
+                .payload("deployment", namespace)
+                .map(Content::Deployment),
+            (false, true) => self
+                .source
+                .payload("source", namespace)
+                .map(Content::Source),
+            (false, false) => Err(Problem::new(
+                "InvalidArchive",
+                "the Package holds no code; set deployment or source",
+            )),
         }
     }
 
     /// Fields in use that have no effect.
     pub fn unsupported(&self) -> Vec<&'static str> {
         let ready = self.deployment.is_set();
-        flagged(&[("source", ready && self.source.is_set()), ("buildcmd", ready && !self.buildcmd.is_empty())])
+        flagged(&[
+            ("source", ready && self.source.is_set()),
+            ("buildcmd", ready && !self.buildcmd.is_empty()),
+        ])
     }
 }
 

@@ -23,11 +23,22 @@ pub const DEFAULT: &str = "default";
 
 /// Every field is optional, and so is the object.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "Platform", status = "PlatformStatus")]
-#[kube(doc = "The settings of Fissile itself. It must be named `default`; without it the defaults hold.")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "Platform",
+    status = "PlatformStatus"
+)]
+#[kube(
+    doc = "The settings of Fissile itself. It must be named `default`; without it the defaults hold."
+)]
 #[kube(validation = kube::core::Rule::new("self.metadata.name == 'default'").message("it must be named 'default'"))]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
-#[kube(printcolumn(name = "Routers", type_ = "integer", json_path = ".status.readyRouters"))]
+#[kube(printcolumn(
+    name = "Routers",
+    type_ = "integer",
+    json_path = ".status.readyRouters"
+))]
 #[kube(printcolumn(name = "Version", type_ = "string", json_path = ".status.version"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct PlatformSpec {
@@ -39,7 +50,10 @@ pub struct PlatformSpec {
     #[schemars(length(max = 64))]
     pub insecure_registries: Option<Vec<String>>,
     /// The JWKS addresses that routes may take their keys from. The operator fetches them.
-    #[schemars(length(max = 64), inner(length(max = 2048), pattern(r"^https?://[^\s/]\S*$")))]
+    #[schemars(
+        length(max = 64),
+        inner(length(max = 2048), pattern(r"^https?://[^\s/]\S*$"))
+    )]
     pub jwks_urls: Option<Vec<String>>,
     /// Hosts that only routes of certain namespaces may serve.
     #[schemars(length(max = 1024))]
@@ -58,7 +72,10 @@ pub struct PlatformSpec {
 #[schemars(extend("required" = ["host", "namespaces"]))]
 pub struct ReservedHost {
     /// A host name with no port, such as `shop.example.com`. `*.example.com` stands for every name below that one.
-    #[schemars(length(max = 253), pattern(r"^(\*\.)?[-A-Za-z0-9]+(\.[-A-Za-z0-9]+)*$"))]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^(\*\.)?[-A-Za-z0-9]+(\.[-A-Za-z0-9]+)*$")
+    )]
     pub host: String,
     /// The namespaces whose routes may serve it.
     #[schemars(length(max = 256), inner(length(max = 63)))]
@@ -141,7 +158,11 @@ fn bytes(quantity: &str) -> Option<u64> {
 
 impl StoreSettings {
     pub fn volume_size(&self) -> &str {
-        if self.size.is_empty() { "10Gi" } else { &self.size }
+        if self.size.is_empty() {
+            "10Gi"
+        } else {
+            &self.size
+        }
     }
 
     pub fn grace(&self) -> u32 {
@@ -154,7 +175,9 @@ impl StoreSettings {
     }
 
     pub fn quota_bytes(&self) -> u64 {
-        bytes(&self.namespace_quota).or(self.volume_bytes().map(|size| size / 2)).unwrap_or(100 << 30)
+        bytes(&self.namespace_quota)
+            .or(self.volume_bytes().map(|size| size / 2))
+            .unwrap_or(100 << 30)
     }
 }
 

@@ -19,16 +19,30 @@ pub const BINDING_READY: &str = "BindingReady";
 
 /// Which messages go to which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "MessageQueueTrigger", namespaced, category = "fissile")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "MessageQueueTrigger",
+    namespaced,
+    category = "fissile"
+)]
 #[kube(
     status = "QueueStatus",
     doc = "Calls a Function in the same namespace for each Kafka or NATS JetStream message."
 )]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Topic", type_ = "string", json_path = ".spec.topic"))]
-#[kube(printcolumn(name = "Function", type_ = "string", json_path = ".spec.functionref.name"))]
+#[kube(printcolumn(
+    name = "Function",
+    type_ = "string",
+    json_path = ".spec.functionref.name"
+))]
 #[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lag"))]
-#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["topic", "functionref"]))]
 pub struct MessageQueueTriggerSpec {

@@ -9,11 +9,25 @@ use super::{common::Problem, function::Executor, function_extras::Streaming};
 
 /// The Function's settings with their defaults filled in. Written by the operator.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "FunctionServiceRecord", namespaced, category = "fissile")]
-#[kube(shortname = "fsr", status = "RecordStatus", doc = "Where the Function of the same name runs. Read-only.")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "FunctionServiceRecord",
+    namespaced,
+    category = "fissile"
+)]
+#[kube(
+    shortname = "fsr",
+    status = "RecordStatus",
+    doc = "Where the Function of the same name runs. Read-only."
+)]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Pods", type_ = "integer", json_path = ".status.servingPods"))]
-#[kube(printcolumn(name = "Address", type_ = "string", json_path = ".status.endpoints[0].address"))]
+#[kube(printcolumn(
+    name = "Address",
+    type_ = "string",
+    json_path = ".status.endpoints[0].address"
+))]
 #[kube(printcolumn(name = "Revision", type_ = "string", json_path = ".status.revision"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct FunctionServiceRecordSpec {

@@ -30,25 +30,48 @@ pub enum Schedule {
 impl Schedule {
     pub fn parse(text: &str, origin: Timestamp) -> Result<Self, String> {
         let mut words: Vec<_> = text.split_whitespace().collect();
-        let named =
-            words.first().and_then(|first| first.strip_prefix("CRON_TZ=").or_else(|| first.strip_prefix("TZ=")));
+        let named = words.first().and_then(|first| {
+            first
+                .strip_prefix("CRON_TZ=")
+                .or_else(|| first.strip_prefix("TZ="))
+        });
         let zone = named.map_or(Ok(TimeZone::UTC), zone)?;
         words.drain(..usize::from(named.is_some()));
         let pattern = match words[..] {
             ["@every", ref span @ ..] => {
-                let seconds = duration(&span.join(" "))?.as_secs().clamp(1, u32::MAX.into()).cast_signed();
+                let seconds = duration(&span.join(" "))?
+                    .as_secs()
+                    .clamp(1, u32::MAX.into())
+                    .cast_signed();
                 return Ok(Self::Every { seconds, origin });
             }
             [word] if word.starts_with('@') => word.replace("@midnight", "@daily"),
             [ref fields @ .., weekdays] if matches!(fields.len(), 4 | 5) => {
                 let fields = fields.iter().map(|field| plain(field));
-                fields.chain([up_to_saturday(&plain(weekdays))]).collect::<Vec<_>>().join(" ")
+                fields
+                    .chain([up_to_saturday(&plain(weekdays))])
+                    .collect::<Vec<_>>()
+                    .join(" ")
             }
-            _ => return Err(format!("it has {} fields; give 5, or 6 with the seconds first", words.len())),
+            _ => {
+                return Err(format!(
+                    "it has {} fields; give 5, or 6 with the seconds first",
+                    words.len()
+                ));
+            }
         };
-        let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).sloppy_ranges(true);
-        let cron = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&pattern);
-        Ok(Self::Calendar(Box::new(cron.map_err(|error| error.to_string())?), zone))
+        let parser = CronParser::builder()
+            .seconds(Seconds::Optional)
+            .year(Year::Disallowed)
+            .sloppy_ranges(true);
+        let cron = parser
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .build()
+            .parse(&pattern);
+        Ok(Self::Calendar(
+            Box::new(cron.map_err(|error| error.to_string())?),
+            zone,
+        ))
     }
 
     /// The first tick after this time, if there is one.
@@ -59,7 +82,11 @@ impl Schedule {
                 Timestamp::from_second(origin.as_second() + periods * seconds).ok()
             }
             Self::Calendar(cron, zone) => {
-                let start = Local(Timestamp::from_second(time.as_second()).ok()?.to_zoned(zone.clone()));
+                let start = Local(
+                    Timestamp::from_second(time.as_second())
+                        .ok()?
+                        .to_zoned(zone.clone()),
+                );
                 Some(cron.find_next_occurrence(&start, false).ok()?.0.timestamp())
             }
         }
@@ -69,7 +96,11 @@ impl Schedule {
 /// Fission takes `?` for `*` in any field, and a list with an unstepped `*` for no restriction.
 fn plain(field: &str) -> String {
     let field = field.replace('?', "*");
-    if field.split(',').any(|part| ["*", "*/1"].contains(&part)) { "*".into() } else { field }
+    if field.split(',').any(|part| ["*", "*/1"].contains(&part)) {
+        "*".into()
+    } else {
+        field
+    }
 }
 
 /// croner would step on to day 7, a second Sunday.
@@ -78,7 +109,11 @@ fn up_to_saturday(weekdays: &str) -> String {
         Some((first, step)) if first != "*" && !first.contains('-') => format!("{first}-6/{step}"),
         _ => part.to_owned(),
     };
-    weekdays.split(',').map(bounded).collect::<Vec<_>>().join(",")
+    weekdays
+        .split(',')
+        .map(bounded)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// The image has no zone files, so the database is built in.
@@ -96,7 +131,8 @@ impl CronDateTime for Local {
     fn to_civil(&self) -> CivilDateTime {
         let at = &self.0;
         let [month, day, hour, minute, second] =
-            [at.month(), at.day(), at.hour(), at.minute(), at.second()].map(|part| u32::from(part.unsigned_abs()));
+            [at.month(), at.day(), at.hour(), at.minute(), at.second()]
+                .map(|part| u32::from(part.unsigned_abs()));
         CivilDateTime::new(
             croner::CivilDate::from_parts_unchecked(at.year().into(), month, day),
             croner::CivilTime::from_parts_unchecked(hour, minute, second),
@@ -104,19 +140,39 @@ impl CronDateTime for Local {
     }
 
     fn civil_weekday(&self) -> Weekday {
-        Weekday::from_days_from_sunday(self.0.weekday().to_sunday_zero_offset().unsigned_abs().into())
+        Weekday::from_days_from_sunday(
+            self.0
+                .weekday()
+                .to_sunday_zero_offset()
+                .unsigned_abs()
+                .into(),
+        )
     }
 
     fn resolve_civil(&self, at: CivilDateTime) -> Result<Resolution<Self>, CronError> {
         let [month, day, hour, minute, second] =
-            [at.month(), at.day(), at.hour(), at.minute(), at.second()].map(|part| i8::try_from(part).unwrap_or(-1));
+            [at.month(), at.day(), at.hour(), at.minute(), at.second()]
+                .map(|part| i8::try_from(part).unwrap_or(-1));
         let resolve = || {
-            let wall = DateTime::new(at.year().try_into().ok()?, month, day, hour, minute, second, 0).ok()?;
+            let wall = DateTime::new(
+                at.year().try_into().ok()?,
+                month,
+                day,
+                hour,
+                minute,
+                second,
+                0,
+            )
+            .ok()?;
             let zone = self.0.time_zone();
-            let under = |offset: jiff::tz::Offset| Some(Self(offset.to_timestamp(wall).ok()?.to_zoned(zone.clone())));
+            let under = |offset: jiff::tz::Offset| {
+                Some(Self(offset.to_timestamp(wall).ok()?.to_zoned(zone.clone())))
+            };
             Some(match zone.to_ambiguous_timestamp(wall).offset() {
                 AmbiguousOffset::Unambiguous { offset } => Resolution::Single(under(offset)?),
-                AmbiguousOffset::Fold { before, after } => Resolution::Ambiguous(under(before)?, under(after)?),
+                AmbiguousOffset::Fold { before, after } => {
+                    Resolution::Ambiguous(under(before)?, under(after)?)
+                }
                 AmbiguousOffset::Gap { .. } => Resolution::Gap,
             })
         };
@@ -124,7 +180,10 @@ impl CronDateTime for Local {
     }
 
     fn checked_add_seconds(&self, seconds: i64) -> Option<Self> {
-        self.0.checked_add(SignedDuration::from_secs(seconds)).ok().map(Self)
+        self.0
+            .checked_add(SignedDuration::from_secs(seconds))
+            .ok()
+            .map(Self)
     }
 
     fn cmp_instant(&self, other: &Self) -> Ordering {
@@ -140,8 +199,13 @@ mod tests {
     fn ticks(cron: &str, from: &str, count: usize) -> String {
         let from: Timestamp = format!("2026-{from}Z").parse().unwrap();
         let schedule = Schedule::parse(cron, from).unwrap();
-        let ticks = std::iter::successors(Some(from), |tick| schedule.after(*tick)).skip(1).take(count);
-        ticks.map(|tick| tick.strftime("%m-%dT%T").to_string()).collect::<Vec<_>>().join(" ")
+        let ticks = std::iter::successors(Some(from), |tick| schedule.after(*tick))
+            .skip(1)
+            .take(count);
+        ticks
+            .map(|tick| tick.strftime("%m-%dT%T").to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -171,10 +235,22 @@ mod tests {
     #[test]
     fn a_time_of_day_runs_once_when_clocks_change_and_an_interval_keeps_its_pace() {
         let paris = |cron: &str, from| ticks(&format!("CRON_TZ=Europe/Paris {cron}"), from, 3);
-        assert_eq!(paris("30 2 * * *", "03-28T00:00:00"), "03-28T01:30:00 03-29T01:00:00 03-30T00:30:00");
-        assert_eq!(paris("30 2 * * *", "10-24T00:00:00"), "10-24T00:30:00 10-25T00:30:00 10-26T01:30:00");
-        assert_eq!(paris("30 * * * *", "03-29T00:00:00"), "03-29T00:30:00 03-29T01:30:00 03-29T02:30:00");
-        assert_eq!(paris("30 * * * *", "10-25T00:00:00"), "10-25T00:30:00 10-25T01:30:00 10-25T02:30:00");
+        assert_eq!(
+            paris("30 2 * * *", "03-28T00:00:00"),
+            "03-28T01:30:00 03-29T01:00:00 03-30T00:30:00"
+        );
+        assert_eq!(
+            paris("30 2 * * *", "10-24T00:00:00"),
+            "10-24T00:30:00 10-25T00:30:00 10-26T01:30:00"
+        );
+        assert_eq!(
+            paris("30 * * * *", "03-29T00:00:00"),
+            "03-29T00:30:00 03-29T01:30:00 03-29T02:30:00"
+        );
+        assert_eq!(
+            paris("30 * * * *", "10-25T00:00:00"),
+            "10-25T00:30:00 10-25T01:30:00 10-25T02:30:00"
+        );
     }
 
     #[test]

@@ -7,7 +7,10 @@ pub const NAME: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$";
 
 /// The value of `x-kubernetes-validations`, from pairs of a CEL rule and its message.
 pub fn rules(rules: &[(&str, &str)]) -> Value {
-    rules.iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
+    rules
+        .iter()
+        .map(|(rule, message)| json!({"rule": rule, "message": message}))
+        .collect()
 }
 
 /// CEL for "this string field is present and not empty", through any number of optional parents.

@@ -59,7 +59,9 @@ impl ExecutionStrategy {
     }
 
     pub fn asks_for_an_hpa(&self) -> bool {
-        self.target_cpu_percent > 0 || self.hpa_behavior.is_some() || self.hpa_metrics.iter().flatten().next().is_some()
+        self.target_cpu_percent > 0
+            || self.hpa_behavior.is_some()
+            || self.hpa_metrics.iter().flatten().next().is_some()
     }
 
     pub fn most(&self) -> u32 {
@@ -79,7 +81,10 @@ pub enum Executor {
 
 impl Executor {
     pub fn parse(name: &str) -> Self {
-        [Self::Newdeploy, Self::Container].into_iter().find(|known| known.as_str() == name).unwrap_or(Self::Poolmgr)
+        [Self::Newdeploy, Self::Container]
+            .into_iter()
+            .find(|known| known.as_str() == name)
+            .unwrap_or(Self::Poolmgr)
     }
 
     pub fn as_str(self) -> &'static str {

@@ -16,14 +16,31 @@ pub const SCHEDULED: &str = "Scheduled";
 
 /// When to call which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "TimeTrigger", namespaced, category = "fissile")]
-#[kube(status = "TimeTriggerStatus", doc = "Calls a Function in the same namespace on a schedule.")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "TimeTrigger",
+    namespaced,
+    category = "fissile"
+)]
+#[kube(
+    status = "TimeTriggerStatus",
+    doc = "Calls a Function in the same namespace on a schedule."
+)]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Cron", type_ = "string", json_path = ".spec.cron"))]
-#[kube(printcolumn(name = "Function", type_ = "string", json_path = ".spec.functionref.name"))]
+#[kube(printcolumn(
+    name = "Function",
+    type_ = "string",
+    json_path = ".spec.functionref.name"
+))]
 #[kube(printcolumn(name = "Last", type_ = "string", json_path = ".status.lastRun.result"))]
 #[kube(printcolumn(name = "Next", type_ = "string", json_path = ".status.nextRun"))]
-#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
 #[serde(default)]
 #[schemars(extend("required" = ["cron", "functionref"]))]
 pub struct TimeTriggerSpec {

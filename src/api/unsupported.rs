@@ -8,14 +8,29 @@ pub struct Kind {
 }
 
 pub const KINDS: [Kind; 4] = [
-    Kind { name: "FunctionAlias", plural: "functionaliases" },
-    Kind { name: "FunctionVersion", plural: "functionversions" },
-    Kind { name: "Workflow", plural: "workflows" },
-    Kind { name: "WorkflowRun", plural: "workflowruns" },
+    Kind {
+        name: "FunctionAlias",
+        plural: "functionaliases",
+    },
+    Kind {
+        name: "FunctionVersion",
+        plural: "functionversions",
+    },
+    Kind {
+        name: "Workflow",
+        plural: "workflows",
+    },
+    Kind {
+        name: "WorkflowRun",
+        plural: "workflowruns",
+    },
 ];
 
 impl Kind {
     pub fn resource(&self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("fission.io", "v1", self.name), self.plural)
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk("fission.io", "v1", self.name),
+            self.plural,
+        )
     }
 }

@@ -17,13 +17,34 @@ pub const SUBSCRIBED: &str = "Subscribed";
 
 /// Which objects to tell which function about.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "KubernetesWatchTrigger", namespaced, category = "fissile")]
-#[kube(status = "WatchStatus", doc = "Calls a Function for each change to objects in the same namespace.")]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "KubernetesWatchTrigger",
+    namespaced,
+    category = "fissile"
+)]
+#[kube(
+    status = "WatchStatus",
+    doc = "Calls a Function for each change to objects in the same namespace."
+)]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"))]
-#[kube(printcolumn(name = "Function", type_ = "string", json_path = ".spec.functionref.name"))]
-#[kube(printcolumn(name = "Last", type_ = "string", json_path = ".status.lastDelivery.result"))]
-#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(
+    name = "Function",
+    type_ = "string",
+    json_path = ".spec.functionref.name"
+))]
+#[kube(printcolumn(
+    name = "Last",
+    type_ = "string",
+    json_path = ".status.lastDelivery.result"
+))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
 #[serde(default)]
 #[schemars(extend("required" = ["type", "functionref"]))]
 pub struct KubernetesWatchTriggerSpec {

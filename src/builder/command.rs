@@ -41,26 +41,62 @@ impl Tail {
 
 /// Leads pip and npm to the files of the Package's `buildSecret`, whichever script or image runs them.
 fn settings_variables(folder: &Path) -> Vec<(&'static str, PathBuf)> {
-    let files = [("PIP_CONFIG_FILE", "pip.conf"), ("NETRC", ".netrc"), ("NPM_CONFIG_GLOBALCONFIG", ".npmrc")];
-    let paths = files.into_iter().map(|(variable, name)| (variable, folder.join(name)));
+    let files = [
+        ("PIP_CONFIG_FILE", "pip.conf"),
+        ("NETRC", ".netrc"),
+        ("NPM_CONFIG_GLOBALCONFIG", ".npmrc"),
+    ];
+    let paths = files
+        .into_iter()
+        .map(|(variable, name)| (variable, folder.join(name)));
     paths.filter(|(_, path)| path.is_file()).collect()
 }
 
-pub async fn run(words: &[String], source: &Path, output: &Path, tail: &Tail) -> anyhow::Result<()> {
+pub async fn run(
+    words: &[String],
+    source: &Path,
+    output: &Path,
+    tail: &Tail,
+) -> anyhow::Result<()> {
     // Fission's default is `/build`, but its own builder images have only `build`.
-    let default = if Path::new("/build").is_file() { "/build" } else { "build" };
-    let (name, arguments) = words.split_first().map_or((default, words), |(name, rest)| (name, rest));
-    let folder = if source.is_dir() { source } else { Path::new(WORK_DIR) };
-    let program = if name.contains('/') { folder.join(name) } else { name.into() };
+    let default = if Path::new("/build").is_file() {
+        "/build"
+    } else {
+        "build"
+    };
+    let (name, arguments) = words
+        .split_first()
+        .map_or((default, words), |(name, rest)| (name, rest));
+    let folder = if source.is_dir() {
+        source
+    } else {
+        Path::new(WORK_DIR)
+    };
+    let program = if name.contains('/') {
+        folder.join(name)
+    } else {
+        name.into()
+    };
     let (reader, writer) = io::pipe()?;
     let mut command = Command::new(&program);
-    command.args(arguments).current_dir(folder).env("SRC_PKG", source).env("DEPLOY_PKG", output);
-    let settings = std::env::var_os("BUILD_SETTINGS").map(|folder| settings_variables(folder.as_ref()));
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .env("SRC_PKG", source)
+        .env("DEPLOY_PKG", output);
+    let settings =
+        std::env::var_os("BUILD_SETTINGS").map(|folder| settings_variables(folder.as_ref()));
     command.envs(settings.into_iter().flatten());
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).kill_on_drop(true);
+    command
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| {
         let hint = match error.kind() {
-            io::ErrorKind::NotFound if program.is_file() => "; its #! line names no program, or ends in CRLF",
+            io::ErrorKind::NotFound if program.is_file() => {
+                "; its #! line names no program, or ends in CRLF"
+            }
             io::ErrorKind::PermissionDenied => "; make it executable, or run it as `sh FILE`",
             _ => "",
         };
@@ -72,7 +108,10 @@ pub async fn run(words: &[String], source: &Path, output: &Path, tail: &Tail) ->
     let status = child.wait().await?;
     // A daemon that the build has left may hold the pipe open.
     let _ = tokio::time::timeout(Duration::from_millis(500), following).await;
-    ensure!(status.success(), "the build command {name:?} failed ({status})");
+    ensure!(
+        status.success(),
+        "the build command {name:?} failed ({status})"
+    );
     Ok(())
 }
 
@@ -84,6 +123,9 @@ mod tests {
     fn only_the_settings_that_exist_get_a_variable() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("pip.conf"), "").unwrap();
-        assert_eq!(settings_variables(folder.path()), [("PIP_CONFIG_FILE", folder.path().join("pip.conf"))]);
+        assert_eq!(
+            settings_variables(folder.path()),
+            [("PIP_CONFIG_FILE", folder.path().join("pip.conf"))]
+        );
     }
 }

@@ -43,31 +43,55 @@ pub enum Task {
 
 pub async fn run(task: Task) -> anyhow::Result<()> {
     let Task::Run { order } = task else {
-        return Ok(fs::copy(std::env::current_exe()?, Path::new(TOOL_DIR).join("fissile")).map(drop)?);
+        return Ok(fs::copy(
+            std::env::current_exe()?,
+            Path::new(TOOL_DIR).join("fissile"),
+        )
+        .map(drop)?);
     };
     let (tail, limit) = (Tail::default(), order.timeout_seconds);
-    let result = tokio::time::timeout(seconds(limit), build(&order, &tail)).await.unwrap_or_else(|_| {
-        Err(Problem::new("BuildTimeout", format!("the build took more than builder.timeoutSeconds ({limit} s)")))
-    });
-    let report = Report { result, log: tail.text() };
+    let result = tokio::time::timeout(seconds(limit), build(&order, &tail))
+        .await
+        .unwrap_or_else(|_| {
+            Err(Problem::new(
+                "BuildTimeout",
+                format!("the build took more than builder.timeoutSeconds ({limit} s)"),
+            ))
+        });
+    let report = Report {
+        result,
+        log: tail.text(),
+    };
     fs::write(REPORT_FILE, report.render()).context("writing the report")?;
     Ok(report.result.map(drop)?)
 }
 
 async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
     let failed = |reason| move |error: anyhow::Error| Problem::new(reason, format!("{error:#}"));
-    let (source, output) = (Path::new(WORK_DIR).join("source"), Path::new(WORK_DIR).join("deploy"));
-    obtain(&order.source, &order.store_ca, &source, false).await.map_err(failed("FetchFailed"))?;
-    command::run(&order.command, &source, &output, tail).await.map_err(failed("BuildFailed"))?;
+    let (source, output) = (
+        Path::new(WORK_DIR).join("source"),
+        Path::new(WORK_DIR).join("deploy"),
+    );
+    obtain(&order.source, &order.store_ca, &source, false)
+        .await
+        .map_err(failed("FetchFailed"))?;
+    command::run(&order.command, &source, &output, tail)
+        .await
+        .map_err(failed("BuildFailed"))?;
     let archive = async { tokio::task::spawn_blocking(move || one_file(output)).await? };
     let archive = archive.await.map_err(failed("BuildFailed"))?;
     let upload = persist(STORE_PATIENCE, || deposit(order, &archive)).await;
-    upload.context("uploading the result to the store").map_err(failed("UploadFailed"))
+    upload
+        .context("uploading the result to the store")
+        .map_err(failed("UploadFailed"))
 }
 
 /// A folder's contents go at the top of a zip. A file, such as a jar or a plugin, stays as it is.
 fn one_file(output: PathBuf) -> anyhow::Result<File> {
-    ensure!(output.exists(), "the build command succeeded, but wrote nothing to $DEPLOY_PKG");
+    ensure!(
+        output.exists(),
+        "the build command succeeded, but wrote nothing to $DEPLOY_PKG"
+    );
     let file = if output.is_dir() {
         let (mut listing, file) = (Listing::default(), tempfile::tempfile_in(WORK_DIR)?);
         listing
@@ -78,7 +102,10 @@ fn one_file(output: PathBuf) -> anyhow::Result<File> {
     } else {
         File::open(output)?
     };
-    ensure!(file.metadata()?.len() <= MAX_ARCHIVE_BYTES, "the result is over the limit of {MAX_ARCHIVE_BYTES} bytes");
+    ensure!(
+        file.metadata()?.len() <= MAX_ARCHIVE_BYTES,
+        "the result is over the limit of {MAX_ARCHIVE_BYTES} bytes"
+    );
     Ok(file)
 }
 
@@ -86,9 +113,14 @@ async fn deposit(order: &Order, mut archive: &File) -> anyhow::Result<ArchiveId>
     archive.rewind()?;
     let request = Request::put(&order.deposit).header(CONTENT_LENGTH, archive.metadata()?.len());
     let client = web::client_trusting(&order.store_ca)?;
-    let response = client.request(request.body(web::streamed(web::chunks(archive.try_clone()?)))?).await?;
+    let response = client
+        .request(request.body(web::streamed(web::chunks(archive.try_clone()?)))?)
+        .await?;
     let (status, body) = (response.status(), web::collect(response, 4096).await?);
-    let answer = format!("it answered {status}: {}", String::from_utf8_lossy(&body).trim());
+    let answer = format!(
+        "it answered {status}: {}",
+        String::from_utf8_lossy(&body).trim()
+    );
     match status.as_u16() {
         200 => Ok(serde_json::from_slice::<Receipt>(&body)?.id),
         400..500 => bail!(Final(answer)),

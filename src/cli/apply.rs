@@ -45,10 +45,19 @@ pub struct Options {
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let mut specs = Specs::read(&options.folder).map_err(bad_input)?;
-    specs.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+    specs
+        .warnings
+        .iter()
+        .for_each(|warning| note(format!("warning: {warning}")));
     if let Some(namespace) = &common.namespace {
-        let elsewhere = |object: &&Value| !["", namespace].contains(&text(object, "/metadata/namespace"));
-        if let Some(object) = specs.objects.iter().find(elsewhere).filter(|_| !options.force_namespace) {
+        let elsewhere =
+            |object: &&Value| !["", namespace].contains(&text(object, "/metadata/namespace"));
+        if let Some(object) = specs
+            .objects
+            .iter()
+            .find(elsewhere)
+            .filter(|_| !options.force_namespace)
+        {
             let own = text(object, "/metadata/namespace");
             return Err(bad_input(format!(
                 "{} is in namespace {own:?}; --force-namespace moves it to {namespace:?}",
@@ -60,26 +69,44 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     specs.objects.iter_mut().for_each(ask_to_load);
     if options.dry_run == Some(DryRun::Client) {
         for ((name, _), packed) in &specs.archives {
-            packed.code.require_literal(&format!("archive {name:?}")).map_err(bad_input)?;
+            packed
+                .code
+                .require_literal(&format!("archive {name:?}"))
+                .map_err(bad_input)?;
         }
         for object in &specs.objects {
             build_secret::say_it_is_needed(object, &specs.settings_of(object));
         }
         return print_manifests(specs.objects, common.output);
     }
-    let (mut cluster, deadline) = (Cluster::connect(&common).await?, Deadline::after(options.timeout));
+    let (mut cluster, deadline) = (
+        Cluster::connect(&common).await?,
+        Deadline::after(options.timeout),
+    );
     // Every object is checked first, so that one mistake does not leave the folder half applied.
     cluster.dry_run = true;
     let before = check(&cluster, &specs).await?;
     cluster.dry_run = options.dry_run.is_some();
     if !cluster.dry_run {
-        let routes = specs.objects.iter().zip(&before).filter(|(object, _)| object["kind"] == "HTTPTrigger");
+        let routes = specs
+            .objects
+            .iter()
+            .zip(&before)
+            .filter(|(object, _)| object["kind"] == "HTTPTrigger");
         route_check::check_all(&cluster, &routes.collect::<Vec<_>>(), &deadline).await?;
     }
     let mut stored = Vec::new();
     for object in &specs.objects {
         let (object, done) = write(&cluster, object.clone(), &specs, &stored, &deadline).await?;
-        let line = format!("{} {done}{}", name(&object), if cluster.dry_run { " (server dry run)" } else { "" });
+        let line = format!(
+            "{} {done}{}",
+            name(&object),
+            if cluster.dry_run {
+                " (server dry run)"
+            } else {
+                ""
+            }
+        );
         if common.output.is_some() {
             note(line)
         } else {
@@ -90,14 +117,25 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     if !cluster.dry_run && !options.no_wait {
         wait_for_all(&cluster, &mut stored, &before, &deadline).await?;
     }
-    common.output.map_or(Ok(()), |format| print_objects(&stored, format))
+    common
+        .output
+        .map_or(Ok(()), |format| print_objects(&stored, format))
 }
 
 /// A container function has no code to load, and a spec may say otherwise itself.
 fn ask_to_load(object: &mut Value) {
-    let has_code = text(object, "/spec/InvokeStrategy/ExecutionStrategy/ExecutorType") != "container";
-    if object["kind"] == "Function" && has_code && object["metadata"]["annotations"][VERIFY].is_null() {
-        json_patch::merge(object, &json!({"metadata": {"annotations": {VERIFY: "true"}}}));
+    let has_code = text(
+        object,
+        "/spec/InvokeStrategy/ExecutionStrategy/ExecutorType",
+    ) != "container";
+    if object["kind"] == "Function"
+        && has_code
+        && object["metadata"]["annotations"][VERIFY].is_null()
+    {
+        json_patch::merge(
+            object,
+            &json!({"metadata": {"annotations": {VERIFY: "true"}}}),
+        );
     }
 }
 
@@ -108,7 +146,9 @@ async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<Vec<Value>> {
         let live = cluster.refresh(object).await?;
         let secret = build_secret::write(cluster, object, &live, &specs.settings_of(object)).await;
         before.push(live);
-        let Err(error) = cluster.put(object).await.and(secret) else { continue };
+        let Err(error) = cluster.put(object).await.and(secret) else {
+            continue;
+        };
         match explain(&error) {
             (code, cause) if code == Code::BadInput as u8 => note(cause),
             _ => return Err(error),
@@ -117,7 +157,9 @@ async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<Vec<Value>> {
     }
     anyhow::ensure!(
         refused == 0,
-        bad_input(format!("the cluster refuses {refused} of the objects, so nothing was changed"))
+        bad_input(format!(
+            "the cluster refuses {refused} of the objects, so nothing was changed"
+        ))
     );
     Ok(before)
 }
@@ -130,13 +172,28 @@ async fn write(
     deadline: &Deadline,
 ) -> anyhow::Result<(Value, &'static str)> {
     if object["kind"] == "Package" {
-        return put_package(cluster, &object, &specs.code_of(&object), &specs.settings_of(&object), deadline).await;
+        return put_package(
+            cluster,
+            &object,
+            &specs.code_of(&object),
+            &specs.settings_of(&object),
+            deadline,
+        )
+        .await;
     }
-    let wanted = cluster.key_of(&object).sibling(text(&object, "/spec/package/packageref/name"));
+    let wanted = cluster
+        .key_of(&object)
+        .sibling(text(&object, "/spec/package/packageref/name"));
     // The stamp gives new code a new generation, and so a Ready of its own to wait for.
-    if let Some(package) = earlier.iter().find(|it| it["kind"] == "Package" && cluster.key_of(it) == wanted) {
+    if let Some(package) = earlier
+        .iter()
+        .find(|it| it["kind"] == "Package" && cluster.key_of(it) == wanted)
+    {
         let stamp = package["metadata"]["generation"].to_string();
-        json_patch::merge(&mut object, &json!({"spec": {"package": {"packageref": {"resourceversion": stamp}}}}));
+        json_patch::merge(
+            &mut object,
+            &json!({"spec": {"package": {"packageref": {"resourceversion": stamp}}}}),
+        );
     }
     cluster.put(&object).await
 }
@@ -149,9 +206,14 @@ async fn wait_for_all(
     deadline: &Deadline,
 ) -> anyhow::Result<()> {
     for index in 0..objects.len() {
-        let (earlier, [object, ..]) = objects.split_at_mut(index) else { break };
+        let (earlier, [object, ..]) = objects.split_at_mut(index) else {
+            break;
+        };
         if KINDS.iter().any(|kind| object["kind"] == kind.name) {
-            note(format!("warning: {} is stored, but Fissile does not run its kind", name(object)));
+            note(format!(
+                "warning: {} is stored, but Fissile does not run its kind",
+                name(object)
+            ));
             continue;
         }
         // It is Ready only when it has run its course, which takes traffic.
@@ -160,12 +222,17 @@ async fn wait_for_all(
         }
         let find = |kind: &str, pointer| {
             let wanted = cluster.key_of(object).sibling(text(object, pointer));
-            let is_it = |(ready, _): &(&Value, &Value)| ready["kind"] == kind && cluster.key_of(ready) == wanted;
+            let is_it = |(ready, _): &(&Value, &Value)| {
+                ready["kind"] == kind && cluster.key_of(ready) == wanted
+            };
             earlier.iter().zip(before).find(is_it)
         };
         let package = find("Package", "/spec/package/packageref/name");
         let needs = [package, find("Environment", "/spec/environment/name")];
-        let has_news = needs.into_iter().flatten().any(|(ready, before)| has_moved(before, ready))
+        let has_news = needs
+            .into_iter()
+            .flatten()
+            .any(|(ready, before)| has_moved(before, ready))
             || object["metadata"]["annotations"] != before[index]["metadata"]["annotations"];
         if object["kind"] == "Function" && has_news {
             outdate_status(cluster, object).await?;

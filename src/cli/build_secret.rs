@@ -22,7 +22,12 @@ pub fn name_for(package: &str) -> String {
 }
 
 /// Writes the Secret that `package` names, if there are settings. `live` is the Package as it is stored, or null.
-pub async fn write(cluster: &Cluster, package: &Value, live: &Value, settings: &Settings) -> anyhow::Result<()> {
+pub async fn write(
+    cluster: &Cluster,
+    package: &Value,
+    live: &Value,
+    settings: &Settings,
+) -> anyhow::Result<()> {
     if settings.is_empty() {
         return Ok(());
     }
@@ -31,22 +36,36 @@ pub async fn write(cluster: &Cluster, package: &Value, live: &Value, settings: &
     let doing = || format!("writing the build's registry settings to Secret {own:?}");
     let found = secrets.get_opt(own).await.with_context(doing)?;
     let is_ours = |secret: &Secret| {
-        secret.annotations().get(WRITTEN_FOR) == Some(&key.name) || text(live, "/spec/buildSecret") == own
+        secret.annotations().get(WRITTEN_FOR) == Some(&key.name)
+            || text(live, "/spec/buildSecret") == own
     };
     anyhow::ensure!(
         found.as_ref().is_none_or(is_ours),
-        bad_input(format!("Secret {own:?} is not {}'s, which needs that name for registry settings", name(package)))
+        bad_input(format!(
+            "Secret {own:?} is not {}'s, which needs that name for registry settings",
+            name(package)
+        ))
     );
     let mut secret = found.clone().unwrap_or_default();
     secret.metadata.name = Some(own.into());
     // Of two deploys at once, the later one's settings stand, as its code does.
     secret.metadata.resource_version = None;
-    secret.annotations_mut().insert(WRITTEN_FOR.into(), key.name);
+    secret
+        .annotations_mut()
+        .insert(WRITTEN_FOR.into(), key.name);
     if !live.is_null() {
         secret.metadata.owner_references = serde_json::from_value(json!([owner_reference(live)]))?;
     }
-    secret.data = Some(settings.iter().map(|(file, content)| (file.clone(), ByteString(content.clone()))).collect());
-    let params = PostParams { dry_run: cluster.dry_run, ..Default::default() };
+    secret.data = Some(
+        settings
+            .iter()
+            .map(|(file, content)| (file.clone(), ByteString(content.clone())))
+            .collect(),
+    );
+    let params = PostParams {
+        dry_run: cluster.dry_run,
+        ..Default::default()
+    };
     let written = match found {
         Some(_) => secrets.replace(own, &params, &secret).await,
         None => secrets.create(&params, &secret).await,
@@ -58,7 +77,8 @@ pub async fn write(cluster: &Cluster, package: &Value, live: &Value, settings: &
 /// as one on CI does.
 pub async fn inherited(cluster: &Cluster, live: &Value) -> Option<String> {
     let own = Some(text(live, "/spec/buildSecret")).filter(|own| !own.is_empty())?;
-    let secrets = Api::<Secret>::namespaced(cluster.client.clone(), &cluster.key_of(live).namespace);
+    let secrets =
+        Api::<Secret>::namespaced(cluster.client.clone(), &cluster.key_of(live).namespace);
     // Someone who may not read Secrets cannot tell, and so changes nothing.
     let is_gone = matches!(secrets.get_metadata_opt(own).await, Ok(None));
     (!is_gone).then(|| own.to_owned())
@@ -66,8 +86,14 @@ pub async fn inherited(cluster: &Cluster, live: &Value) -> Option<String> {
 
 /// For manifests that are printed, which never hold the Secret.
 pub fn say_it_is_needed(package: &Value, settings: &Settings) {
-    let (own, files) = (text(package, "/spec/buildSecret"), settings.keys().cloned().collect::<Vec<_>>().join(", "));
+    let (own, files) = (
+        text(package, "/spec/buildSecret"),
+        settings.keys().cloned().collect::<Vec<_>>().join(", "),
+    );
     if !settings.is_empty() {
-        note(format!("{} needs Secret {own:?}, which is not printed, with these keys: {files}", name(package)));
+        note(format!(
+            "{} needs Secret {own:?}, which is not printed, with these keys: {files}",
+            name(package)
+        ));
     }
 }

@@ -5,7 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Context;
 use kube::{
     Api, Client, Config,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
+    api::{
+        ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+    },
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::{Value, json};
@@ -45,10 +47,18 @@ impl Options {
         let listed = std::env::var_os("KUBECONFIG").filter(|files| !files.is_empty());
         let files: Vec<PathBuf> = match listed {
             Some(files) => std::env::split_paths(&files).collect(),
-            None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+            None => std::env::home_dir()
+                .map(|home| home.join(".kube/config"))
+                .into_iter()
+                .collect(),
         };
-        let has_file = files.iter().any(|file| file.metadata().is_ok_and(|facts| facts.len() > 0));
-        self.context.is_some() || self.kubeconfig.is_some() || has_file || Config::incluster().is_ok()
+        let has_file = files
+            .iter()
+            .any(|file| file.metadata().is_ok_and(|facts| facts.len() > 0));
+        self.context.is_some()
+            || self.kubeconfig.is_some()
+            || has_file
+            || Config::incluster().is_ok()
     }
 }
 
@@ -61,19 +71,30 @@ pub struct Cluster {
 }
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    object
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }
 
 /// The labels and annotations of a stored object that belong in a manifest of it.
 pub fn own_metadata(object: &Value) -> Value {
     let mut metadata = json!({});
     for part in ["labels", "annotations"] {
-        let mut entries = object["metadata"][part].as_object().cloned().unwrap_or_default();
-        entries.retain(|key, _| key != UPLOAD && key != "kubectl.kubernetes.io/last-applied-configuration");
+        let mut entries = object["metadata"][part]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        entries.retain(|key, _| {
+            key != UPLOAD && key != "kubectl.kubernetes.io/last-applied-configuration"
+        });
         if !entries.is_empty() {
             metadata[part] = entries.into();
         }
@@ -83,30 +104,47 @@ pub fn own_metadata(object: &Value) -> Value {
 
 /// A merge patch that leaves `old` equal to `new`.
 fn replacing(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
+    let (Value::Object(old), Value::Object(new)) = (old, new) else {
+        return new.clone();
+    };
     let names = old.keys().chain(new.keys());
-    let part = |name: &String| replacing(old.get(name).unwrap_or(&Value::Null), new.get(name).unwrap_or(&Value::Null));
+    let part = |name: &String| {
+        replacing(
+            old.get(name).unwrap_or(&Value::Null),
+            new.get(name).unwrap_or(&Value::Null),
+        )
+    };
     names.map(|name| (name.clone(), part(name))).collect()
 }
 
 impl Cluster {
     pub async fn connect(options: &Options) -> anyhow::Result<Self> {
-        let chosen = KubeConfigOptions { context: options.context.clone(), ..Default::default() };
+        let chosen = KubeConfigOptions {
+            context: options.context.clone(),
+            ..Default::default()
+        };
         let config = async {
             anyhow::Ok(match (&options.kubeconfig, &options.context) {
-                (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &chosen).await?,
-                (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
-                (None, None) => {
-                    Config::from_kubeconfig(&chosen).await.or_else(|error| Config::incluster().map_err(|_| error))?
+                (Some(file), _) => {
+                    Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &chosen).await?
                 }
+                (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
+                (None, None) => Config::from_kubeconfig(&chosen)
+                    .await
+                    .or_else(|error| Config::incluster().map_err(|_| error))?,
             })
         };
         let unusable = |error: anyhow::Error| {
-            Code::Cluster.because(format!("no cluster to use ({error}); check --kubeconfig and --context"))
+            Code::Cluster.because(format!(
+                "no cluster to use ({error}); check --kubeconfig and --context"
+            ))
         };
         let mut config = config.await.map_err(unusable)?;
         (config.connect_timeout, config.read_timeout) = (Some(Duration::from_secs(10)), None);
-        let namespace = options.namespace.clone().unwrap_or(config.default_namespace.clone());
+        let namespace = options
+            .namespace
+            .clone()
+            .unwrap_or(config.default_namespace.clone());
         Ok(Self {
             client: Client::try_from(config.clone()).map_err(|error| unusable(error.into()))?,
             config,
@@ -126,13 +164,20 @@ impl Cluster {
 
     /// `kind` is one of `fission.io/v1`.
     pub fn api(&self, kind: &str, namespace: &str) -> Api<DynamicObject> {
-        let known = KINDS.iter().find(|known| known.name == kind).map(|known| known.resource());
-        let resource = known.unwrap_or_else(|| ApiResource::from_gvk(&GroupVersionKind::gvk("fission.io", "v1", kind)));
+        let known = KINDS
+            .iter()
+            .find(|known| known.name == kind)
+            .map(|known| known.resource());
+        let resource = known.unwrap_or_else(|| {
+            ApiResource::from_gvk(&GroupVersionKind::gvk("fission.io", "v1", kind))
+        });
         Api::namespaced_with(self.client.clone(), namespace, &resource)
     }
 
     pub fn key_of(&self, object: &Value) -> Key {
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
+        let namespace = object["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(&self.namespace);
         Key::new(namespace, text(object, "/metadata/name"))
     }
 
@@ -143,11 +188,17 @@ impl Cluster {
         }
         match self.api(kind, &key.namespace).get(&key.name).await {
             Err(kube::Error::Api(status))
-                if status.code == 404 && status.details.as_ref().is_some_and(|it| !it.name.is_empty()) =>
+                if status.code == 404
+                    && status
+                        .details
+                        .as_ref()
+                        .is_some_and(|it| !it.name.is_empty()) =>
             {
                 Ok(Value::Null)
             }
-            found => Ok(json!(found.with_context(|| format!("reading {kind} {key}"))?)),
+            found => Ok(json!(
+                found.with_context(|| format!("reading {kind} {key}"))?
+            )),
         }
     }
 
@@ -166,13 +217,25 @@ impl Cluster {
     }
 
     pub async fn list(&self, kind: &str) -> anyhow::Result<Vec<Value>> {
-        let found = self.api(kind, &self.namespace).list(&ListParams::default()).await;
-        Ok(found.with_context(|| format!("listing {kind}s"))?.iter().map(|object| json!(object)).collect())
+        let found = self
+            .api(kind, &self.namespace)
+            .list(&ListParams::default())
+            .await;
+        Ok(found
+            .with_context(|| format!("listing {kind}s"))?
+            .iter()
+            .map(|object| json!(object))
+            .collect())
     }
 
     pub async fn routes_to(&self, function: &str) -> anyhow::Result<Vec<Value>> {
         let all = self.list("HTTPTrigger").await?;
-        let calls = |route: &HTTPTrigger| route.live_weights().get(function).is_some_and(|weight| *weight > 0);
+        let calls = |route: &HTTPTrigger| {
+            route
+                .live_weights()
+                .get(function)
+                .is_some_and(|weight| *weight > 0)
+        };
         Ok(all
             .into_iter()
             .filter(|route| !is_check(route))
@@ -182,19 +245,34 @@ impl Cluster {
 
     pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
         let key = self.key_of(object);
-        let deleted = self.api(text(object, "/kind"), &key.namespace).delete(&key.name, &Default::default()).await;
+        let deleted = self
+            .api(text(object, "/kind"), &key.namespace)
+            .delete(&key.name, &Default::default())
+            .await;
         match deleted {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            deleted => deleted.map(drop).with_context(|| format!("deleting {}", name(object))),
+            deleted => deleted
+                .map(drop)
+                .with_context(|| format!("deleting {}", name(object))),
         }
     }
 
     /// Lays `patch` over the object that `object` names.
     pub async fn patch(&self, object: &Value, patch: Value) -> anyhow::Result<Value> {
-        let (key, params) = (self.key_of(object), PatchParams { dry_run: self.dry_run, ..Default::default() });
-        let patched =
-            self.api(text(object, "/kind"), &key.namespace).patch(&key.name, &params, &Patch::Merge(patch)).await;
-        Ok(json!(patched.with_context(|| format!("changing {}", name(object)))?))
+        let (key, params) = (
+            self.key_of(object),
+            PatchParams {
+                dry_run: self.dry_run,
+                ..Default::default()
+            },
+        );
+        let patched = self
+            .api(text(object, "/kind"), &key.namespace)
+            .patch(&key.name, &params, &Patch::Merge(patch))
+            .await;
+        Ok(json!(
+            patched.with_context(|| format!("changing {}", name(object)))?
+        ))
     }
 
     /// Creates the object, or gives it this spec. Others' labels and annotations stay. Says which it did.
@@ -203,15 +281,23 @@ impl Cluster {
         if live.is_null() {
             let (api, params) = (
                 self.api(text(object, "/kind"), &self.key_of(object).namespace),
-                PostParams { dry_run: self.dry_run, ..Default::default() },
+                PostParams {
+                    dry_run: self.dry_run,
+                    ..Default::default()
+                },
             );
             let manifest = serde_json::from_value(object.clone())
                 .map_err(|error| bad_input(format!("{}: {error}", name(object))))?;
             match api.create(&params, &manifest).await {
                 // Someone else has just created it.
-                Err(kube::Error::Api(status)) if status.code == 409 => live = self.refresh(object).await?,
+                Err(kube::Error::Api(status)) if status.code == 409 => {
+                    live = self.refresh(object).await?
+                }
                 created => {
-                    return Ok((json!(created.with_context(|| format!("creating {}", name(object)))?), "created"));
+                    return Ok((
+                        json!(created.with_context(|| format!("creating {}", name(object)))?),
+                        "created",
+                    ));
                 }
             }
         }
@@ -219,7 +305,9 @@ impl Cluster {
             .patch(object, json!({"metadata": object["metadata"], "spec": replacing(&live["spec"], &object["spec"])}))
             .await?;
         let parts = ["/spec", "/metadata/labels", "/metadata/annotations"];
-        let same = parts.iter().all(|part| stored.pointer(part) == live.pointer(part));
+        let same = parts
+            .iter()
+            .all(|part| stored.pointer(part) == live.pointer(part));
         Ok((stored, if same { "unchanged" } else { "configured" }))
     }
 }
@@ -230,7 +318,13 @@ mod tests {
 
     #[test]
     fn a_replacing_patch_removes_what_the_new_spec_lacks() {
-        let (old, new) = (json!({"a": {"literal": "x", "list": [1]}, "b": 1}), json!({"a": {"url": "y", "list": [2]}}));
-        assert_eq!(replacing(&old, &new), json!({"a": {"literal": null, "url": "y", "list": [2]}, "b": null}));
+        let (old, new) = (
+            json!({"a": {"literal": "x", "list": [1]}, "b": 1}),
+            json!({"a": {"url": "y", "list": [2]}}),
+        );
+        assert_eq!(
+            replacing(&old, &new),
+            json!({"a": {"literal": null, "url": "y", "list": [2]}, "b": null})
+        );
     }
 }

@@ -29,7 +29,10 @@ impl Code {
     /// A zip that a pod would refuse to unpack is refused here.
     pub fn of_file(path: &Path) -> anyhow::Result<Self> {
         let read = || {
-            ensure!(path.metadata()?.is_file(), "it is neither a file nor a folder");
+            ensure!(
+                path.metadata()?.is_file(),
+                "it is neither a file nor a folder"
+            );
             if archive::is_zip(path)? {
                 archive::check(File::open(path)?, archive::LIMITS)?;
             }
@@ -53,15 +56,25 @@ impl Code {
     fn read(mut file: File) -> anyhow::Result<Self> {
         let size = file.metadata()?.len();
         ensure!(size > 0, "it is empty");
-        ensure!(size <= MAX_ARCHIVE_BYTES, "it takes {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}");
+        ensure!(
+            size <= MAX_ARCHIVE_BYTES,
+            "it takes {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}"
+        );
         let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
         let mut literal = (size <= MAX_LITERAL_BYTES as u64).then(Vec::new);
         while let count @ 1.. = file.read(&mut buffer)? {
             hash.update(&buffer[..count]);
-            literal.iter_mut().for_each(|literal| literal.extend(&buffer[..count]));
+            literal
+                .iter_mut()
+                .for_each(|literal| literal.extend(&buffer[..count]));
         }
         file.rewind()?;
-        Ok(Self { file, size, sha256: hex::encode(hash.finish()), literal })
+        Ok(Self {
+            file,
+            size,
+            sha256: hex::encode(hash.finish()),
+            literal,
+        })
     }
 
     pub fn archive(&self) -> Value {
@@ -81,7 +94,9 @@ impl Code {
         );
         // kubectl would copy it into an annotation, and those hold less.
         if self.size > 190_000 {
-            super::output::note(format!("warning: {what} is large; apply it with `kubectl apply --server-side`"));
+            super::output::note(format!(
+                "warning: {what} is large; apply it with `kubectl apply --server-side`"
+            ));
         }
         Ok(())
     }
@@ -96,7 +111,9 @@ mod tests {
     #[test]
     fn a_zip_that_no_pod_would_unpack_is_refused() {
         // Each of these names implies a hundred files and folders.
-        let many = (0..2001).map(|top| format!("{top}/{}f", "d/".repeat(98))).collect();
+        let many = (0..2001)
+            .map(|top| format!("{top}/{}f", "d/".repeat(98)))
+            .collect();
         for (names, cause) in [
             (many, "more than 200000 files"),
             (vec!["d/".repeat(105) + "f"], "more than 100 folders"),

@@ -20,13 +20,24 @@ pub struct Home {
 
 impl Home {
     /// A connection to a Ready pod of this role.
-    pub async fn connect(&self, cluster: &Cluster, role: &str, port: u16) -> anyhow::Result<SendRequest<Full<Bytes>>> {
+    pub async fn connect(
+        &self,
+        cluster: &Cluster,
+        role: &str,
+        port: u16,
+    ) -> anyhow::Result<SendRequest<Full<Bytes>>> {
         let home = &self.fissile_namespace;
         let pods = Api::<Pod>::namespaced(cluster.client.clone(), home);
-        let remedy = || format!("reaching the {role} (it takes list on pods and get on pods/portforward in {home:?})");
+        let remedy = || {
+            format!(
+                "reaching the {role} (it takes list on pods and get on pods/portforward in {home:?})"
+            )
+        };
         let of_role = ListParams::default().labels(&format!("{}={role}", labels::ROLE));
         let found = pods.list(&of_role).await.with_context(remedy)?;
-        let pod = found.into_iter().find(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
+        let pod = found
+            .into_iter()
+            .find(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
         let missing = || {
             Code::Cluster.because(format!(
                 "namespace {home:?} has no Ready {role}; if Fissile is elsewhere, give --fissile-namespace"
@@ -34,7 +45,9 @@ impl Home {
         };
         let pod = Key::of(&pod.ok_or_else(missing)?.metadata).name;
         let mut tunnel = pods.portforward(&pod, &[port]).await.with_context(remedy)?;
-        let stream = tunnel.take_stream(port).context("the port-forward has no stream")?;
+        let stream = tunnel
+            .take_stream(port)
+            .context("the port-forward has no stream")?;
         let (sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(async move {
             let _ = connection.await;

@@ -17,7 +17,11 @@ pub struct Repository {
 impl Repository {
     /// `path` is absolute.
     pub fn around(path: &Path) -> Option<Self> {
-        path.ancestors().find(|folder| folder.join(".git").exists()).map(|top| Self { top: top.to_owned() })
+        path.ancestors()
+            .find(|folder| folder.join(".git").exists())
+            .map(|top| Self {
+                top: top.to_owned(),
+            })
     }
 
     /// One of Git's own files. In a submodule or a linked worktree, `.git` is a file that says where they are.
@@ -60,15 +64,30 @@ impl Repository {
 
     /// Files that match an ignore rule, and that Git tracks all the same.
     pub fn tracked_despite_rules(&self) -> Vec<PathBuf> {
-        let printed = self.git(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]).unwrap_or_default();
-        let names = printed.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-        names.map(|name| self.top.join(OsStr::from_bytes(name))).collect()
+        let printed = self
+            .git(&[
+                "ls-files",
+                "-z",
+                "--cached",
+                "--ignored",
+                "--exclude-standard",
+            ])
+            .unwrap_or_default();
+        let names = printed
+            .split(|byte| *byte == 0)
+            .filter(|name| !name.is_empty());
+        names
+            .map(|name| self.top.join(OsStr::from_bytes(name)))
+            .collect()
     }
 
     fn git(&self, args: &[&str]) -> Option<Vec<u8>> {
         let mut command = Command::new("git");
         // A hook that deploys has these set for its own repository.
-        command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        command
+            .env_remove("GIT_DIR")
+            .env_remove("GIT_WORK_TREE")
+            .env_remove("GIT_INDEX_FILE");
         let output = command.current_dir(&self.top).args(args).output().ok()?;
         output.status.success().then_some(output.stdout)
     }

@@ -29,7 +29,9 @@ use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use self::output::{note, print};
-use crate::{builder, fetcher, manifests, operator, router, store, support::tls, triggers::consumer};
+use crate::{
+    builder, fetcher, manifests, operator, router, store, support::tls, triggers::consumer,
+};
 
 /// Functions as a service for Kubernetes.
 #[derive(Parser)]
@@ -112,15 +114,25 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Status(options) => block_on(one_thread(), status::run(options, common)),
         Command::Completions { shell } => {
             let (all, mut script) = (Cli::command(), Vec::new());
-            let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
-            let mut shown = clap::Command::new("fissile").args(all.get_arguments()).subcommands(shown);
+            let shown = all
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set());
+            let mut shown = clap::Command::new("fissile")
+                .args(all.get_arguments())
+                .subcommands(shown);
             clap_complete::generate(shell, &mut shown, "fissile", &mut script);
             print(script)
         }
         Command::Manifests(install) => print(manifests::render(&install)?),
-        Command::Generate { root, install, release } => manifests::write(&root, &install, &release),
+        Command::Generate {
+            root,
+            install,
+            release,
+        } => manifests::write(&root, &install, &release),
         Command::Operator(options) => role(threads(), operator::run(options)),
-        Command::Router(options) if options.threads <= 1 => role(one_thread(), router::run(options)),
+        Command::Router(options) if options.threads <= 1 => {
+            role(one_thread(), router::run(options))
+        }
         Command::Router(options) => {
             let mut builder = threads();
             builder.worker_threads(options.threads);
@@ -147,7 +159,10 @@ fn role(builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> any
     block_on(builder, work)
 }
 
-fn block_on(mut builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on(
+    mut builder: Builder,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
     let _ = std::sync::Arc::unwrap_or_clone(tls::provider()).install_default();
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(work);
@@ -163,8 +178,17 @@ mod tests {
     #[test]
     fn common_options_stand_on_either_side_of_the_command() {
         Cli::command().debug_assert();
-        for words in ["fissile -n team status f", "fissile status f --namespace team"] {
-            assert_eq!(Cli::parse_from(words.split(' ')).common.namespace.as_deref(), Some("team"));
+        for words in [
+            "fissile -n team status f",
+            "fissile status f --namespace team",
+        ] {
+            assert_eq!(
+                Cli::parse_from(words.split(' '))
+                    .common
+                    .namespace
+                    .as_deref(),
+                Some("team")
+            );
         }
     }
 }

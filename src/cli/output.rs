@@ -28,24 +28,44 @@ pub fn note(line: impl AsRef<str>) {
 
 /// The lines of a log, set off from the command's own. A function's words must not drive the terminal.
 pub fn quoted(log: &str) -> impl Iterator<Item = String> {
-    log.trim_end().lines().map(|line| format!("  | {}", line.replace(|it: char| it.is_control() && it != '\t', "")))
+    log.trim_end().lines().map(|line| {
+        format!(
+            "  | {}",
+            line.replace(|it: char| it.is_control() && it != '\t', "")
+        )
+    })
 }
 
 /// As kubectl names it: `function/hello`.
 pub fn name(object: &Value) -> String {
-    let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    format!("{}/{}", text("/kind").to_lowercase(), text("/metadata/name"))
+    let text = |pointer| {
+        object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
+    format!(
+        "{}/{}",
+        text("/kind").to_lowercase(),
+        text("/metadata/name")
+    )
 }
 
 pub fn print_value(value: &Value, format: Format) -> anyhow::Result<()> {
-    print(if format == Format::Json { format!("{value:#}\n") } else { yaml::documents(std::slice::from_ref(value))? })
+    print(if format == Format::Json {
+        format!("{value:#}\n")
+    } else {
+        yaml::documents(std::slice::from_ref(value))?
+    })
 }
 
 /// For kubectl, which leaves alone the fields that `fissile` wrote. So the other ways to give code are spelt out as empty.
 pub fn print_manifests(mut objects: Vec<Value>, format: Option<Format>) -> anyhow::Result<()> {
     for object in &mut objects {
         let mut spec = match object["kind"].as_str() {
-            Some("Package") => json!({"source": {"literal": "", "url": ""}, "deployment": {"literal": "", "url": ""}}),
+            Some("Package") => {
+                json!({"source": {"literal": "", "url": ""}, "deployment": {"literal": "", "url": ""}})
+            }
             Some("Function") => json!({"code": "", "package": {"packageref": {"name": ""}}}),
             _ => continue,
         };
@@ -58,7 +78,10 @@ pub fn print_manifests(mut objects: Vec<Value>, format: Option<Format>) -> anyho
 pub fn print_objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
     print(match format {
         Format::Yaml => yaml::documents(objects)?,
-        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Json => format!(
+            "{:#}\n",
+            json!({"apiVersion": "v1", "kind": "List", "items": objects})
+        ),
         Format::Name => objects.iter().map(|object| name(object) + "\n").collect(),
     })
 }

@@ -24,11 +24,15 @@ pub async fn put_package(
     let live = cluster.refresh(package).await?;
     build_secret::write(cluster, package, &live, settings).await?;
     let has = |object: &Value, field: &str| {
-        serde_json::from_value::<Archive>(object["spec"][field].clone()).is_ok_and(|archive| archive.is_set())
+        serde_json::from_value::<Archive>(object["spec"][field].clone())
+            .is_ok_and(|archive| archive.is_set())
     };
     let written = if cluster.dry_run {
         cluster.put(package).await?
-    } else if state(&live) == State::Ready && has(&live, "deployment") && !has(package, "deployment") {
+    } else if state(&live) == State::Ready
+        && has(&live, "deployment")
+        && !has(package, "deployment")
+    {
         switch_to_source(cluster, package, &live, code, deadline).await?
     } else {
         write_package(cluster, package, code, deadline).await?
@@ -56,11 +60,25 @@ async fn switch_to_source(
 ) -> anyhow::Result<(Value, &'static str)> {
     let mut twin = package.clone();
     // Two deploys at once get a twin each.
-    let suffix = labels::short_hash(json!([live["metadata"]["uid"], package["spec"]]).to_string().as_bytes());
-    twin["metadata"]["name"] = format!("{}-next-{suffix}", labels::dns_label(text(live, "/metadata/name"), 40)).into();
+    let suffix = labels::short_hash(
+        json!([live["metadata"]["uid"], package["spec"]])
+            .to_string()
+            .as_bytes(),
+    );
+    twin["metadata"]["name"] = format!(
+        "{}-next-{suffix}",
+        labels::dns_label(text(live, "/metadata/name"), 40)
+    )
+    .into();
     twin["metadata"]["ownerReferences"] = json!([owner_reference(live)]);
     let switched = async {
-        wait(cluster, &write_package(cluster, &twin, code, deadline).await?.0, None, deadline).await?;
+        wait(
+            cluster,
+            &write_package(cluster, &twin, code, deadline).await?.0,
+            None,
+            deadline,
+        )
+        .await?;
         let (stored, done) = write_package(cluster, package, code, deadline).await?;
         anyhow::Ok((wait(cluster, &stored, None, deadline).await?, done))
     };
@@ -77,7 +95,9 @@ async fn write_package(
 ) -> anyhow::Result<(Value, &'static str)> {
     let live = cluster.refresh(package).await?;
     let named = |code: &Code| {
-        ["/spec/source/url", "/spec/deployment/url"].iter().any(|url| live.pointer(url) == code.archive().get("url"))
+        ["/spec/source/url", "/spec/deployment/url"]
+            .iter()
+            .any(|url| live.pointer(url) == code.archive().get("url"))
     };
     let large = code.iter().filter(|code| code.literal.is_none());
     for code in large.filter(|code| !named(code) || state(&live) != State::Ready) {
@@ -87,12 +107,19 @@ async fn write_package(
         upload(cluster, package, code, deadline).await?;
     }
     let (stored, done) = cluster.put(package).await?;
-    if code.iter().any(|code| stored["metadata"]["annotations"][UPLOAD] == code.sha256) {
+    if code
+        .iter()
+        .any(|code| stored["metadata"]["annotations"][UPLOAD] == code.sha256)
+    {
         cluster.patch(package, annotated(Value::Null)).await?;
     }
-    if stored["status"]["buildstatus"] == "failed" && stored["metadata"]["generation"] == live["metadata"]["generation"]
+    if stored["status"]["buildstatus"] == "failed"
+        && stored["metadata"]["generation"] == live["metadata"]["generation"]
     {
-        let (key, again) = (cluster.key_of(package), json!({"status": {"buildstatus": "pending", "conditions": []}}));
+        let (key, again) = (
+            cluster.key_of(package),
+            json!({"status": {"buildstatus": "pending", "conditions": []}}),
+        );
         cluster
             .api("Package", &key.namespace)
             .patch_status(&key.name, &Default::default(), &Patch::Merge(again))
@@ -104,7 +131,10 @@ async fn write_package(
 /// Whether a Package or an Environment, now `ready`, may give its functions something other than it did `before`.
 pub fn has_moved(before: &Value, ready: &Value) -> bool {
     let fields = ["/metadata/generation", "/status/contentHash"];
-    state(before) != State::Ready || fields.iter().any(|field| before.pointer(field) != ready.pointer(field))
+    state(before) != State::Ready
+        || fields
+            .iter()
+            .any(|field| before.pointer(field) != ready.pointer(field))
 }
 
 /// A Function's status names the generation that it is about, but not the state of its Package or Environment. So once
@@ -119,7 +149,9 @@ pub async fn outdate_status(cluster: &Cluster, function: &Value) -> anyhow::Resu
         reference => stamped(&reference["resourceversion"]),
     };
     for package in [stamped(&function["metadata"]["resourceVersion"]), restored] {
-        cluster.patch(function, json!({"spec": {"package": package}})).await?;
+        cluster
+            .patch(function, json!({"spec": {"package": package}}))
+            .await?;
     }
     Ok(())
 }

@@ -33,7 +33,12 @@ async fn remove_leftovers(cluster: &Cluster) -> anyhow::Result<()> {
         let created = text(check, "/metadata/creationTimestamp").parse::<Timestamp>();
         created.is_ok_and(|created| Timestamp::now().duration_since(created) > LEFT_OVER)
     };
-    for check in cluster.list("HTTPTrigger").await?.iter().filter(|it| is_check(it) && is_old(it)) {
+    for check in cluster
+        .list("HTTPTrigger")
+        .await?
+        .iter()
+        .filter(|it| is_check(it) && is_old(it))
+    {
         cluster.delete(check).await?;
     }
     Ok(())
@@ -62,27 +67,39 @@ pub async fn check(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
     cluster.delete(&trial).await?;
     match verdict? {
         // A route that uses what Fissile lacks takes nobody's calls, and is stored like any other such object.
-        Some(cause) if !cause.starts_with("Unsupported") => {
-            Err(Code::Failed.because(format!("{} would not be served, so nothing was changed. {cause}", name(route))))
-        }
+        Some(cause) if !cause.starts_with("Unsupported") => Err(Code::Failed.because(format!(
+            "{} would not be served, so nothing was changed. {cause}",
+            name(route)
+        ))),
         _ => Ok(()),
     }
 }
 
 /// Whether two routes of one namespace are for the same calls.
 fn are_rivals(a: &Value, b: &Value) -> bool {
-    let [Ok(a), Ok(b)] = [a, b].map(|route| serde_json::from_value::<HTTPTriggerSpec>(route["spec"].clone())) else {
+    let [Ok(a), Ok(b)] =
+        [a, b].map(|route| serde_json::from_value::<HTTPTriggerSpec>(route["spec"].clone()))
+    else {
         return false;
     };
-    a.place() == b.place() && a.all_methods().iter().any(|method| b.all_methods().contains(method))
+    a.place() == b.place()
+        && a.all_methods()
+            .iter()
+            .any(|method| b.all_methods().contains(method))
 }
 
 /// As [`check`], for routes that are written together, each given with what it replaces. The operator knows only
 /// those that exist, so they are compared with each other here.
-pub async fn check_all(cluster: &Cluster, routes: &[(&Value, &Value)], deadline: &Deadline) -> anyhow::Result<()> {
+pub async fn check_all(
+    cluster: &Cluster,
+    routes: &[(&Value, &Value)],
+    deadline: &Deadline,
+) -> anyhow::Result<()> {
     // One that a backup has as refused is restored as refused, and takes no call.
-    let routes: Vec<_> =
-        routes.iter().filter(|(route, _)| route["metadata"]["annotations"][REFUSED].is_null()).collect();
+    let routes: Vec<_> = routes
+        .iter()
+        .filter(|(route, _)| route["metadata"]["annotations"][REFUSED].is_null())
+        .collect();
     let mut unsure = Vec::new();
     for (route, _) in &routes {
         let own = cluster.key_of(route);
@@ -92,7 +109,9 @@ pub async fn check_all(cluster: &Cluster, routes: &[(&Value, &Value)], deadline:
         });
         if let Some((twin, _)) = others.clone().find(|(other, _)| are_rivals(route, other)) {
             let (route, twin) = (name(route), name(twin));
-            return Err(bad_input(format!("{route} and {twin} are for the same calls, so nothing was changed")));
+            return Err(bad_input(format!(
+                "{route} and {twin} are for the same calls, so nothing was changed"
+            )));
         }
         // A place that another of them is about to leave would seem taken.
         if !others.any(|(_, live)| are_rivals(route, live)) {
@@ -101,13 +120,25 @@ pub async fn check_all(cluster: &Cluster, routes: &[(&Value, &Value)], deadline:
     }
     // Each check runs to its end, since it has an object to delete.
     let checks = stream::iter(unsure).map(|route| check(cluster, route, deadline));
-    checks.buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    checks
+        .buffered(CHECKS_AT_ONCE)
+        .collect::<Vec<_>>()
+        .await
+        .into_iter()
+        .collect()
 }
 
 /// Why it is refused, if it is.
-async fn verdict(cluster: &Cluster, trial: &Value, deadline: &Deadline) -> anyhow::Result<Option<String>> {
+async fn verdict(
+    cluster: &Cluster,
+    trial: &Value,
+    deadline: &Deadline,
+) -> anyhow::Result<Option<String>> {
     let began = Instant::now();
-    let awaited = format!("the operator to check route {}", text(trial, "/metadata/name"));
+    let awaited = format!(
+        "the operator to check route {}",
+        text(trial, "/metadata/name")
+    );
     loop {
         match condition_state(&cluster.refresh(trial).await?, ROUTE_ADMITTED) {
             State::Ready => return Ok(None),

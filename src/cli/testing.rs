@@ -35,9 +35,23 @@ impl Tree {
 
     /// Runs Git in `folder`. The words are split at spaces.
     pub fn git(&self, folder: &str, words: &str) {
-        let author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"];
-        let ran = Command::new("git").current_dir(self.path(folder)).args(author).args(words.split(' ')).output();
-        assert!(ran.as_ref().unwrap().status.success(), "git {words}: {ran:?}");
+        let author = [
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "commit.gpgsign=false",
+        ];
+        let ran = Command::new("git")
+            .current_dir(self.path(folder))
+            .args(author)
+            .args(words.split(' '))
+            .output();
+        assert!(
+            ran.as_ref().unwrap().status.success(),
+            "git {words}: {ran:?}"
+        );
     }
 
     /// Makes `folder` a repository with one commit of all that is not ignored.
@@ -54,11 +68,19 @@ fn opened(code: &Code) -> zip::ZipArchive<Cursor<Vec<u8>>> {
 
 /// The files in a small zip, without its folders.
 pub fn zipped_names(code: &Code) -> Vec<String> {
-    opened(code).file_names().map(|name| name.unwrap().to_string()).filter(|name| !name.ends_with('/')).collect()
+    opened(code)
+        .file_names()
+        .map(|name| name.unwrap().to_string())
+        .filter(|name| !name.ends_with('/'))
+        .collect()
 }
 
 pub fn zipped_text(code: &Code, name: &str) -> String {
     let mut text = String::new();
-    opened(code).by_name(name).unwrap().read_to_string(&mut text).unwrap();
+    opened(code)
+        .by_name(name)
+        .unwrap()
+        .read_to_string(&mut text)
+        .unwrap();
     text
 }

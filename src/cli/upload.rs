@@ -43,12 +43,24 @@ const MIN_TRIES: usize = 3;
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// The Package must exist. Its spec need not name the archive yet, so a failed upload harms no running function.
-pub async fn upload(cluster: &Cluster, package: &Value, code: &Code, deadline: &Deadline) -> anyhow::Result<()> {
-    let Upload { store_namespace, grant, .. } = obtain_grant(cluster, package, code, deadline).await?;
+pub async fn upload(
+    cluster: &Cluster,
+    package: &Value,
+    code: &Code,
+    deadline: &Deadline,
+) -> anyhow::Result<()> {
+    let Upload {
+        store_namespace,
+        grant,
+        ..
+    } = obtain_grant(cluster, package, code, deadline).await?;
     let id = ArchiveId::new(&code.sha256, &cluster.key_of(package).namespace)
         .context("the namespace's name is not valid")?;
     let home = manifests::namespace(&store_namespace).map_err(anyhow::Error::msg)?;
-    let path = format!("/api/v1/namespaces/{home}/services/{PROXY_NAME}/proxy{}", Right::Write(&id).target(&grant));
+    let path = format!(
+        "/api/v1/namespaces/{home}/services/{PROXY_NAME}/proxy{}",
+        Right::Write(&id).target(&grant)
+    );
     deadline
         .bound("the upload", send_until_taken(&cluster.config, &path, code))
         .await?
@@ -56,21 +68,35 @@ pub async fn upload(cluster: &Cluster, package: &Value, code: &Code, deadline: &
 }
 
 /// A Package asks for one grant at a time, so of two deploys that ask at once, the earlier one gives way.
-async fn obtain_grant(cluster: &Cluster, package: &Value, code: &Code, deadline: &Deadline) -> anyhow::Result<Upload> {
-    let mut live = cluster.patch(package, annotated(json!(code.sha256))).await?;
+async fn obtain_grant(
+    cluster: &Cluster,
+    package: &Value,
+    code: &Code,
+    deadline: &Deadline,
+) -> anyhow::Result<Upload> {
+    let mut live = cluster
+        .patch(package, annotated(json!(code.sha256)))
+        .await?;
     let began = Instant::now();
     loop {
-        let answer: Upload = serde_json::from_value(live["status"]["upload"].clone()).unwrap_or_default();
+        let answer: Upload =
+            serde_json::from_value(live["status"]["upload"].clone()).unwrap_or_default();
         match answer.sha256 == code.sha256 {
             true if answer.obstacle.is_empty() => return Ok(answer),
-            true if began.elapsed() > STORE_WAIT => return Err(exit::Code::Failed.because(answer.obstacle)),
+            true if began.elapsed() > STORE_WAIT => {
+                return Err(exit::Code::Failed.because(answer.obstacle));
+            }
             _ => deadline.pause("the operator to admit the upload").await?,
         }
         live = match live["metadata"]["annotations"][UPLOAD].as_str() {
             Some(asked) if asked == code.sha256 => cluster.refresh(package).await?,
             Some(_) => return Err(overtaken(package)),
             // Another deploy has finished and cleared it.
-            None => cluster.patch(package, annotated(json!(code.sha256))).await?,
+            None => {
+                cluster
+                    .patch(package, annotated(json!(code.sha256)))
+                    .await?
+            }
         };
     }
 }
@@ -86,7 +112,9 @@ async fn send_until_taken(config: &Config, path: &str, code: &Code) -> anyhow::R
     let mut first_failure = None;
     let mut tries = 0;
     loop {
-        let Err(error) = send(config, path, code).await else { return Ok(()) };
+        let Err(error) = send(config, path, code).await else {
+            return Ok(());
+        };
         tries += 1;
         let is_late = first_failure.get_or_insert_with(Instant::now).elapsed() > STORE_PATIENCE;
         if error.is::<Final>() || (is_late && tries >= MIN_TRIES) {
@@ -106,11 +134,21 @@ async fn send(config: &Config, path: &str, code: &Code) -> anyhow::Result<()> {
         progress(offset, offset + chunk.len() as u64, size);
         io::Result::Ok(Bytes::from(chunk))
     });
-    let request = Request::put(path).header(CONTENT_LENGTH, size).body(web::streamed(stream::iter(chunks)))?;
-    let response = kubernetes::service(config)?.oneshot(request).await.map_err(anyhow::Error::from_boxed)?;
+    let request = Request::put(path)
+        .header(CONTENT_LENGTH, size)
+        .body(web::streamed(stream::iter(chunks)))?;
+    let response = kubernetes::service(config)?
+        .oneshot(request)
+        .await
+        .map_err(anyhow::Error::from_boxed)?;
     let (status, body) = (response.status(), web::collect(response, 64 << 10).await?);
-    let said = serde_json::from_slice::<Value>(&body).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
-    let answer = format!("{status}: {}", said.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().to_owned()));
+    let said = serde_json::from_slice::<Value>(&body)
+        .ok()
+        .and_then(|it| Some(it["message"].as_str()?.to_owned()));
+    let answer = format!(
+        "{status}: {}",
+        said.unwrap_or_else(|| String::from_utf8_lossy(&body).trim().to_owned())
+    );
     let was_cut = status == StatusCode::BAD_REQUEST && answer.contains("did not arrive whole");
     match status.as_u16() {
         200 => Ok(()),
@@ -122,10 +160,18 @@ async fn send(config: &Config, path: &str, code: &Code) -> anyhow::Result<()> {
 
 /// Each percent on a terminal, and each quarter in a log.
 fn progress(before: u64, sent: u64, size: u64) {
-    let line = format!("uploading {:.1} MB: {}%", size as f64 / 1e6, sent * 100 / size);
+    let line = format!(
+        "uploading {:.1} MB: {}%",
+        size as f64 / 1e6,
+        sent * 100 / size
+    );
     let passed = |steps| before * steps / size != sent * steps / size;
     if std::io::stderr().is_terminal() && passed(100) {
-        let _ = write!(std::io::stderr(), "\r{line}{}", if sent == size { "\n" } else { "" });
+        let _ = write!(
+            std::io::stderr(),
+            "\r{line}{}",
+            if sent == size { "\n" } else { "" }
+        );
     } else if passed(4) {
         note(line);
     }
@@ -149,32 +195,59 @@ mod tests {
         fastrand::Rng::with_seed(1).fill(&mut content);
         tree.write("code", &content);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let mut config = Config::new(
+            format!("http://{}", listener.local_addr().unwrap())
+                .parse()
+                .unwrap(),
+        );
         config.root_cert = Some(Vec::new());
         let server = thread::spawn(move || {
             for answer in answers {
                 let mut stream = BufReader::new(listener.accept().unwrap().0);
-                stream.by_ref().lines().find(|line| line.as_ref().unwrap().is_empty());
-                let Some((status, text)) = answer.split_once(' ') else { continue };
+                stream
+                    .by_ref()
+                    .lines()
+                    .find(|line| line.as_ref().unwrap().is_empty());
+                let Some((status, text)) = answer.split_once(' ') else {
+                    continue;
+                };
                 let mut body = vec![0; content.len()];
                 stream.read_exact(&mut body).unwrap();
                 assert!(body == content);
-                write!(stream.get_mut(), "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{text}", text.len())
-                    .unwrap();
+                write!(
+                    stream.get_mut(),
+                    "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{text}",
+                    text.len()
+                )
+                .unwrap();
             }
         });
-        let result = send_until_taken(&config, "/", &Code::of_file(&tree.path("code")).unwrap()).await;
+        let result =
+            send_until_taken(&config, "/", &Code::of_file(&tree.path("code")).unwrap()).await;
         assert!(result.is_err() || server.join().is_ok());
         result
     }
 
     #[tokio::test]
     async fn an_upload_that_is_cut_is_sent_again_whole() {
-        upload_to(&["", "503 no endpoints", "400 the upload did not arrive whole: silence", "200 {}"]).await.unwrap();
+        upload_to(&[
+            "",
+            "503 no endpoints",
+            "400 the upload did not arrive whole: silence",
+            "200 {}",
+        ])
+        .await
+        .unwrap();
     }
 
     #[tokio::test]
     async fn a_refusal_is_final() {
-        assert!(upload_to(&["413 over its quota"]).await.unwrap_err().to_string().contains("over its quota"));
+        assert!(
+            upload_to(&["413 over its quota"])
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("over its quota")
+        );
     }
 }

@@ -39,14 +39,23 @@ impl Deadline {
         Self(Instant::now() + seconds(limit), limit)
     }
 
-    pub async fn bound<T>(&self, awaited: &str, work: impl Future<Output = T>) -> anyhow::Result<T> {
-        let late =
-            || exit::Code::TimedOut.because(format!("gave up after {} s (--timeout) waiting for {awaited}", self.1));
+    pub async fn bound<T>(
+        &self,
+        awaited: &str,
+        work: impl Future<Output = T>,
+    ) -> anyhow::Result<T> {
+        let late = || {
+            exit::Code::TimedOut.because(format!(
+                "gave up after {} s (--timeout) waiting for {awaited}",
+                self.1
+            ))
+        };
         timeout_at(self.0, work).await.map_err(|_| late())
     }
 
     pub async fn pause(&self, awaited: &str) -> anyhow::Result<()> {
-        self.bound(awaited, tokio::time::sleep(Duration::from_millis(150))).await
+        self.bound(awaited, tokio::time::sleep(Duration::from_millis(150)))
+            .await
     }
 }
 
@@ -59,8 +68,9 @@ pub enum State {
 
 /// What a condition says of the object's present spec.
 pub fn condition_state(object: &Value, type_: &str) -> State {
-    let current =
-        |found: &&Value| found["type"] == type_ && found["observedGeneration"] == object["metadata"]["generation"];
+    let current = |found: &&Value| {
+        found["type"] == type_ && found["observedGeneration"] == object["metadata"]["generation"]
+    };
     let Some(found) = items(object, "/status/conditions").iter().find(current) else {
         return State::Underway("the operator has not looked at it; is it running?".into());
     };
@@ -78,10 +88,16 @@ pub fn state(object: &Value) -> State {
 
 /// As [`state`], but a Function that asks for its code to be loaded must show that it has been.
 fn proven_state(object: &Value) -> State {
-    let must_load = object["kind"] == "Function" && object["metadata"]["annotations"][VERIFY] == "true";
+    let must_load =
+        object["kind"] == "Function" && object["metadata"]["annotations"][VERIFY] == "true";
     match state(object) {
-        State::Ready if must_load && object["status"]["loadedRevision"] != object["status"]["revision"] => {
-            State::Stuck("the operator has not loaded its code; is the operator older than this command?".into())
+        State::Ready
+            if must_load && object["status"]["loadedRevision"] != object["status"]["revision"] =>
+        {
+            State::Stuck(
+                "the operator has not loaded its code; is the operator older than this command?"
+                    .into(),
+            )
         }
         state => state,
     }
@@ -99,12 +115,22 @@ fn still_ours(written: &Value, live: &Value) -> anyhow::Result<()> {
     anyhow::ensure!(!live.is_null(), "{} has been deleted", name(written));
     let fields: &[&str] = match text(written, "/kind") {
         "Package" => &["/spec/source", "/spec/deployment", "/spec/buildcmd"],
-        "Function" => &["/spec/code", "/spec/package/packageref/name", "/spec/package/functionName"],
+        "Function" => &[
+            "/spec/code",
+            "/spec/package/packageref/name",
+            "/spec/package/functionName",
+        ],
         "HTTPTrigger" => &["/spec"],
         _ => &[],
     };
-    let same = fields.iter().all(|field| written.pointer(field) == live.pointer(field));
-    if same { Ok(()) } else { Err(overtaken(written)) }
+    let same = fields
+        .iter()
+        .all(|field| written.pointer(field) == live.pointer(field));
+    if same {
+        Ok(())
+    } else {
+        Err(overtaken(written))
+    }
 }
 
 /// Returns the object once it is Ready. For a Package, it shows the build's log meanwhile. `package` is the code that
@@ -129,14 +155,23 @@ pub async fn wait(
         built |= phase == "running";
         if phase == "running" && !shown {
             let (key, build) = (cluster.key_of(object), text(&live, "/status/contentHash"));
-            shown = deadline.bound("the build", follow_build(cluster, &key, build)).await?.is_some();
+            shown = deadline
+                .bound("the build", follow_build(cluster, &key, build))
+                .await?
+                .is_some();
             if shown {
                 quiet_since = Instant::now();
             }
         }
-        stuck_since = matches!(state, State::Stuck(_)).then(|| stuck_since.unwrap_or_else(Instant::now));
-        let over = state == State::Ready || stuck_since.is_some_and(|since| since.elapsed() > SETTLE);
-        if over && !shown && (built || phase == "failed") && !live["status"]["contentHash"].is_null() {
+        stuck_since =
+            matches!(state, State::Stuck(_)).then(|| stuck_since.unwrap_or_else(Instant::now));
+        let over =
+            state == State::Ready || stuck_since.is_some_and(|since| since.elapsed() > SETTLE);
+        if over
+            && !shown
+            && (built || phase == "failed")
+            && !live["status"]["contentHash"].is_null()
+        {
             quoted(text(&live, "/status/buildlog")).for_each(note);
         }
         let awaited = match state {
@@ -146,7 +181,9 @@ pub async fn wait(
             }
             State::Stuck(cause) if over => {
                 show_trace(cluster, &live).await?;
-                return Err(exit::Code::Failed.because(format!("{} is not Ready: {cause}", name(object))));
+                return Err(
+                    exit::Code::Failed.because(format!("{} is not Ready: {cause}", name(object)))
+                );
             }
             State::Stuck(cause) | State::Underway(cause) => format!("{} ({cause})", name(object)),
         };
@@ -162,23 +199,39 @@ pub async fn wait(
 /// A Ready object may still not do all that its spec asks.
 fn warn_of_limits(object: &Value) {
     for condition in items(object, "/status/conditions") {
-        if [FIELDS_SUPPORTED, UNSHADOWED].contains(&text(condition, "/type")) && condition["status"] == "False" {
-            note(format!("warning: {}: {}", name(object), text(condition, "/message")));
+        if [FIELDS_SUPPORTED, UNSHADOWED].contains(&text(condition, "/type"))
+            && condition["status"] == "False"
+        {
+            note(format!(
+                "warning: {}: {}",
+                name(object),
+                text(condition, "/message")
+            ));
         }
     }
 }
 
 /// The last failure of a pod that had the Function's present revision.
 pub fn last_failure<'a>(function: &Value, record: &'a Value) -> Option<&'a Value> {
-    items(record, "/status/failures").iter().rfind(|failure| failure["revision"] == function["status"]["revision"])
+    items(record, "/status/failures")
+        .iter()
+        .rfind(|failure| failure["revision"] == function["status"]["revision"])
 }
 
 /// Prints the end of the log of a pod in which the Function's code did not load. The record can get it a moment late.
 async fn show_trace(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
     let began = Instant::now();
-    while object["kind"] == "Function" && object["status"]["phase"] == "Failed" && began.elapsed() < SETTLE {
-        let record = cluster.get("FunctionServiceRecord", &cluster.key_of(object)).await?;
-        if let Some(trace) = last_failure(object, &record).map(|it| text(it, "/logTail")).filter(|it| !it.is_empty()) {
+    while object["kind"] == "Function"
+        && object["status"]["phase"] == "Failed"
+        && began.elapsed() < SETTLE
+    {
+        let record = cluster
+            .get("FunctionServiceRecord", &cluster.key_of(object))
+            .await?;
+        if let Some(trace) = last_failure(object, &record)
+            .map(|it| text(it, "/logTail"))
+            .filter(|it| !it.is_empty())
+        {
             quoted(trace).for_each(note);
             break;
         }
@@ -190,9 +243,20 @@ async fn show_trace(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
 /// `None` if there is no log to read: its pod has not started, has gone, or is closed to this user.
 async fn follow_build(cluster: &Cluster, package: &Key, build: &str) -> Option<()> {
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &package.namespace);
-    let found = pods.list_metadata(&ListParams::default().labels(&format!("{}={build}", labels::BUILD))).await.ok()?;
-    let pod = found.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none())?.metadata.name?;
-    let params = LogParams { container: Some(BUILDER.into()), follow: true, ..Default::default() };
+    let found = pods
+        .list_metadata(&ListParams::default().labels(&format!("{}={build}", labels::BUILD)))
+        .await
+        .ok()?;
+    let pod = found
+        .into_iter()
+        .find(|pod| pod.metadata.deletion_timestamp.is_none())?
+        .metadata
+        .name?;
+    let params = LogParams {
+        container: Some(BUILDER.into()),
+        follow: true,
+        ..Default::default()
+    };
     let (mut lines, mut seen) = (pods.log_stream(&pod, &params).await.ok()?.lines(), None);
     while let Some(line) = lines.try_next().await.ok()? {
         note(format!("  | {line}"));
@@ -218,14 +282,23 @@ mod tests {
             })
         };
         assert_eq!(proven_state(&function(2, "new")), State::Ready);
-        assert!(matches!(proven_state(&function(1, "new")), State::Underway(_)));
+        assert!(matches!(
+            proven_state(&function(1, "new")),
+            State::Underway(_)
+        ));
         assert!(matches!(proven_state(&function(2, "old")), State::Stuck(_)));
     }
 
     #[test]
     fn other_code_ends_a_wait_and_another_setting_does_not() {
-        let function = |code, limit| json!({"kind": "Function", "spec": {"code": code, "concurrency": limit}});
+        let function =
+            |code, limit| json!({"kind": "Function", "spec": {"code": code, "concurrency": limit}});
         still_ours(&function("a", 1), &function("a", 2)).unwrap();
-        assert!(still_ours(&function("a", 1), &function("b", 1)).unwrap_err().to_string().contains("another deploy"));
+        assert!(
+            still_ours(&function("a", 1), &function("b", 1))
+                .unwrap_err()
+                .to_string()
+                .contains("another deploy")
+        );
     }
 }

@@ -24,7 +24,11 @@ pub struct Door {
 
 impl Door {
     pub fn new(life: Arc<Life>, pod_uid: &str, has_service: bool) -> anyhow::Result<Self> {
-        Ok(Self { life, pod_uid: pod_uid.parse()?, linger: if has_service { SERVICE_LINGER } else { LINGER } })
+        Ok(Self {
+            life,
+            pod_uid: pod_uid.parse()?,
+            linger: if has_service { SERVICE_LINGER } else { LINGER },
+        })
     }
 
     pub async fn serve(self: Arc<Self>, listener: Listener) {
@@ -38,7 +42,10 @@ impl Door {
     async fn answer(&self, path: &str) -> Reply {
         let yes = match path {
             SERVING_PATH => self.serving(),
-            TAKE_PATH => self.serving() && std::fs::File::create_new(Path::new(STATE_DIR).join("taken")).is_ok(),
+            TAKE_PATH => {
+                self.serving()
+                    && std::fs::File::create_new(Path::new(STATE_DIR).join("taken")).is_ok()
+            }
             DRAIN_PATH => {
                 self.drained().await;
                 true
@@ -47,8 +54,17 @@ impl Door {
             "/healthz" | "/wsevent/start" | "/wsevent/end" => true,
             _ => return reply(StatusCode::NOT_FOUND, ""),
         };
-        let mut response = reply(if yes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, "");
-        response.headers_mut().insert(POD_UID_HEADER, self.pod_uid.clone());
+        let mut response = reply(
+            if yes {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            },
+            "",
+        );
+        response
+            .headers_mut()
+            .insert(POD_UID_HEADER, self.pod_uid.clone());
         response
     }
 

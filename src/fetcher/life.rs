@@ -50,9 +50,15 @@ impl Saved {
 
 impl Life {
     pub fn new(ip: Option<IpAddr>) -> Self {
-        let state = Saved::read().map_or(PodState::Starting, |saved| PodState::Loading(saved.claim));
+        let state =
+            Saved::read().map_or(PodState::Starting, |saved| PodState::Loading(saved.claim));
         Self {
-            report: watch::Sender::new(FetcherReport { state, ip, reads_store: true, ..Default::default() }),
+            report: watch::Sender::new(FetcherReport {
+                state,
+                ip,
+                reads_store: true,
+                ..Default::default()
+            }),
             runtime: Runtime::default(),
         }
     }
@@ -71,7 +77,9 @@ impl Life {
             let mut process = self.runtime.listening().await;
             process.identify();
             let abilities = runtime::abilities().await;
-            self.report.send_modify(|report| (report.state, report.abilities) = (PodState::Generic, abilities));
+            self.report.send_modify(|report| {
+                (report.state, report.abilities) = (PodState::Generic, abilities)
+            });
             tokio::select! {
                 biased;
                 () = process.exited() => self.enter(PodState::Starting),
@@ -91,10 +99,13 @@ impl Life {
         loop {
             let mut process = self.runtime.listening().await;
             let abilities = runtime::abilities().await;
-            self.report.send_modify(|report| report.abilities = abilities);
+            self.report
+                .send_modify(|report| report.abilities = abilities);
             match self.hold(assignment.clone(), &mut process).await {
                 Ok(()) => backoff.reset(),
-                Err(problem) if problem.reason == "FetchFailed" => tokio::time::sleep(backoff.next()).await,
+                Err(problem) if problem.reason == "FetchFailed" => {
+                    tokio::time::sleep(backoff.next()).await
+                }
                 // A runtime may refuse any second attempt.
                 Err(_) => process.exited().await,
             }
@@ -102,7 +113,11 @@ impl Life {
     }
 
     /// Loads the code, and returns when the runtime has lost it.
-    async fn hold(&self, assignment: Arc<Assignment>, process: &mut Process<'_>) -> Result<(), Problem> {
+    async fn hold(
+        &self,
+        assignment: Arc<Assignment>,
+        process: &mut Process<'_>,
+    ) -> Result<(), Problem> {
         let claim = assignment.claim.clone();
         self.enter(PodState::Loading(claim.clone()));
         let loaded = tokio::select! {
@@ -117,7 +132,10 @@ impl Life {
         }
         self.enter(PodState::Loaded(claim.clone()));
         // The bookkeeping can wait until the first call has gone through.
-        if tokio::time::timeout(Duration::from_millis(20), process.exited()).await.is_err() {
+        if tokio::time::timeout(Duration::from_millis(20), process.exited())
+            .await
+            .is_err()
+        {
             self.remember(&claim, process.identify());
             process.exited().await;
         }
@@ -127,7 +145,10 @@ impl Life {
 
     async fn resume(&self, saved: Saved) {
         let mut process = self.runtime.listening().await;
-        if saved.loaded_by.is_some_and(|listeners| !listeners.is_empty() && listeners == process.identify()) {
+        if saved
+            .loaded_by
+            .is_some_and(|listeners| !listeners.is_empty() && listeners == process.identify())
+        {
             self.enter(PodState::Loaded(saved.claim.clone()));
             process.exited().await;
         }
@@ -136,36 +157,67 @@ impl Life {
 
     async fn load(&self, assignment: &Arc<Assignment>) -> Result<(), Problem> {
         let steps = async {
-            let saved = Saved { claim: assignment.claim.clone(), loaded_by: None }.write();
-            saved.map_err(|error| Problem::new("FetchFailed", format!("cannot save the assignment: {error}")))?;
+            let saved = Saved {
+                claim: assignment.claim.clone(),
+                loaded_by: None,
+            }
+            .write();
+            saved.map_err(|error| {
+                Problem::new(
+                    "FetchFailed",
+                    format!("cannot save the assignment: {error}"),
+                )
+            })?;
             let began = Instant::now();
             let path = place::everything(assignment).await?;
             if let Some(bytes) = assignment.memory_limit {
                 runtime::memory_limit_becomes(bytes).await;
             }
             let placed = began.elapsed();
-            self.runtime.specialize(assignment, &path).await.map_err(|problem| {
-                match place::wrapping_folder(&path) {
-                    Some(name) => {
-                        Problem::new(&problem.reason, format!("(all of the zip is in the folder {name:?}) {problem}"))
-                    }
+            self.runtime
+                .specialize(assignment, &path)
+                .await
+                .map_err(|problem| match place::wrapping_folder(&path) {
+                    Some(name) => Problem::new(
+                        &problem.reason,
+                        format!("(all of the zip is in the folder {name:?}) {problem}"),
+                    ),
                     None => problem,
-                }
-            })?;
-            self.report.send_modify(|report| report.took = (placed, began.elapsed().saturating_sub(placed)));
+                })?;
+            self.report.send_modify(|report| {
+                report.took = (placed, began.elapsed().saturating_sub(placed))
+            });
             Ok(())
         };
-        let limit = if assignment.timeout_seconds == 0 { u32::MAX } else { assignment.timeout_seconds };
-        tokio::time::timeout(seconds(limit), steps).await.unwrap_or_else(|_| {
-            let message = format!("the code did not load within SpecializationTimeout ({limit} s)");
-            Err(Problem::new("SpecializationTimeout", message))
-        })
+        let limit = if assignment.timeout_seconds == 0 {
+            u32::MAX
+        } else {
+            assignment.timeout_seconds
+        };
+        tokio::time::timeout(seconds(limit), steps)
+            .await
+            .unwrap_or_else(|_| {
+                let message =
+                    format!("the code did not load within SpecializationTimeout ({limit} s)");
+                Err(Problem::new("SpecializationTimeout", message))
+            })
     }
 
     fn remember(&self, claim: &Claim, listeners: &[u64]) {
-        tracing::info!(function = claim.name, revision = claim.revision, "specialized");
-        if let Err(error) = (Saved { claim: claim.clone(), loaded_by: Some(listeners.to_vec()) }).write() {
-            tracing::warn!("cannot save that the code is loaded, so a restart will give up this pod: {error}");
+        tracing::info!(
+            function = claim.name,
+            revision = claim.revision,
+            "specialized"
+        );
+        if let Err(error) = (Saved {
+            claim: claim.clone(),
+            loaded_by: Some(listeners.to_vec()),
+        })
+        .write()
+        {
+            tracing::warn!(
+                "cannot save that the code is loaded, so a restart will give up this pod: {error}"
+            );
         }
     }
 }

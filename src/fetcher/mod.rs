@@ -42,7 +42,11 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
     let life = Arc::new(Life::new(options.pod_ip));
-    let door = Arc::new(Door::new(life.clone(), &options.pod_uid, options.specialize.is_some())?);
+    let door = Arc::new(Door::new(
+        life.clone(),
+        &options.pod_uid,
+        options.specialize.is_some(),
+    )?);
     tokio::spawn(door.clone().serve(Listener::bind(FETCHER_PORT, 512)?));
 
     let (assign, assignments) = mpsc::channel(1);

@@ -22,13 +22,20 @@ pub async fn everything(assignment: &Assignment) -> Result<PathBuf, Problem> {
         files(Path::new(CONFIGS_DIR), &assignment.configs)?;
         code(assignment).await
     };
-    placed.await.map_err(|error| Problem::new("FetchFailed", format!("{error:#}")))
+    placed
+        .await
+        .map_err(|error| Problem::new("FetchFailed", format!("{error:#}")))
 }
 
 /// The one folder that holds all of the unpacked code: the usual result of zipping a folder instead of its contents.
 pub fn wrapping_folder(code: &Path) -> Option<String> {
-    let mut entries = fs::read_dir(code).ok()?.flatten().filter(|entry| entry.file_name() != "__MACOSX");
-    let only = entries.next().filter(|entry| entry.path().is_dir() && entries.next().is_none())?;
+    let mut entries = fs::read_dir(code)
+        .ok()?
+        .flatten()
+        .filter(|entry| entry.file_name() != "__MACOSX");
+    let only = entries
+        .next()
+        .filter(|entry| entry.path().is_dir() && entries.next().is_none())?;
     only.file_name().into_string().ok()
 }
 
@@ -51,16 +58,38 @@ fn store_ca(code: &Code) -> io::Result<String> {
 /// The code is staged and then renamed, so a path that exists is whole.
 async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
     let root = Path::new(CODE_DIR);
-    let target = root.join(if assignment.interface == 1 { "user" } else { "deployarchive" });
+    let target = root.join(if assignment.interface == 1 {
+        "user"
+    } else {
+        "deployarchive"
+    });
     if target.exists() {
         return Ok(target);
     }
-    if let Code::Oci { image, sub_path, plain_http } = &assignment.code {
+    if let Code::Oci {
+        image,
+        sub_path,
+        plain_http,
+    } = &assignment.code
+    {
         let unpacked = root.join(".unpacked");
-        oci::pull(image, sub_path, *plain_http, &assignment.logins, unpacked.clone()).await?;
+        oci::pull(
+            image,
+            sub_path,
+            *plain_http,
+            &assignment.logins,
+            unpacked.clone(),
+        )
+        .await?;
         fs::rename(unpacked, &target)?;
     } else {
-        obtain(&assignment.code, &store_ca(&assignment.code)?, &target, assignment.keep_archive).await?;
+        obtain(
+            &assignment.code,
+            &store_ca(&assignment.code)?,
+            &target,
+            assignment.keep_archive,
+        )
+        .await?;
     }
     Ok(target)
 }

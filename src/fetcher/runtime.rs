@@ -62,8 +62,16 @@ pub async fn gone() {
 
 /// The headers of a generic runtime's /healthz. It need not have one.
 async fn health() -> HeaderMap {
-    let answer = timeout(Duration::from_secs(2), send(Request::get("/healthz"), String::new())).await;
-    answer.ok().and_then(Result::ok).map(|answer| answer.into_parts().0.headers).unwrap_or_default()
+    let answer = timeout(
+        Duration::from_secs(2),
+        send(Request::get("/healthz"), String::new()),
+    )
+    .await;
+    answer
+        .ok()
+        .and_then(Result::ok)
+        .map(|answer| answer.into_parts().0.headers)
+        .unwrap_or_default()
 }
 
 fn memory_limit(health: &HeaderMap) -> Option<u64> {
@@ -72,9 +80,16 @@ fn memory_limit(health: &HeaderMap) -> Option<u64> {
 
 pub async fn abilities() -> Abilities {
     let health = health().await;
-    let features = health.get(FEATURES_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let features = health
+        .get(FEATURES_HEADER)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     let has = |feature| features.split(',').any(|it| it.trim() == feature);
-    Abilities { env: has("env"), memory_limit: memory_limit(&health).is_some(), call_token: has("call-token") }
+    Abilities {
+        env: has("env"),
+        memory_limit: memory_limit(&health).is_some(),
+        call_token: has("call-token"),
+    }
 }
 
 /// The operator gives the pod up if this takes long.
@@ -85,10 +100,13 @@ pub async fn memory_limit_becomes(bytes: u64) {
 }
 
 async fn send(request: http::request::Builder, body: String) -> anyhow::Result<Response<Incoming>> {
-    let request = request.header(HOST, format!("127.0.0.1:{RUNTIME_PORT}")).body(Full::new(Bytes::from(body)))?;
+    let request = request
+        .header(HOST, format!("127.0.0.1:{RUNTIME_PORT}"))
+        .body(Full::new(Bytes::from(body)))?;
     let stream = connect().await?;
     stream.set_nodelay(true)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender.send_request(request).await?)
 }
@@ -96,7 +114,8 @@ async fn send(request: http::request::Builder, body: String) -> anyhow::Result<R
 impl Runtime {
     async fn hold(&self) -> std::io::Result<TcpStream> {
         let stream = connect().await?;
-        self.held_port.store(stream.local_addr()?.port(), Ordering::Relaxed);
+        self.held_port
+            .store(stream.local_addr()?.port(), Ordering::Relaxed);
         Ok(stream)
     }
 
@@ -104,27 +123,41 @@ impl Runtime {
         let began = Instant::now();
         loop {
             if let Ok(held) = self.hold().await {
-                return Process { runtime: self, held, listeners: Vec::new() };
+                return Process {
+                    runtime: self,
+                    held,
+                    listeners: Vec::new(),
+                };
             }
-            sleep((began.elapsed() / 100).clamp(Duration::from_millis(4), Duration::from_millis(250))).await;
+            sleep(
+                (began.elapsed() / 100).clamp(Duration::from_millis(4), Duration::from_millis(250)),
+            )
+            .await;
         }
     }
 
     /// Whether anyone but the fetcher has a connection to the runtime.
     pub fn has_callers(&self) -> bool {
-        sockets::peer_ports(RUNTIME_PORT).iter().any(|port| *port != self.held_port.load(Ordering::Relaxed))
+        sockets::peer_ports(RUNTIME_PORT)
+            .iter()
+            .any(|port| *port != self.held_port.load(Ordering::Relaxed))
     }
 
     pub async fn specialize(&self, assignment: &Assignment, code: &Path) -> Result<(), Problem> {
         match post(assignment, code).await {
             Ok((status, _)) if status.as_u16() < 300 => Ok(()),
             Ok((status, text)) => {
-                let message = format!("the runtime refused the code ({}): {}", status.as_u16(), text.trim());
+                let message = format!(
+                    "the runtime refused the code ({}): {}",
+                    status.as_u16(),
+                    text.trim()
+                );
                 Err(Problem::new("LoadFailed", message))
             }
-            Err(error) => {
-                Err(Problem::new(RUNTIME_EXITED, format!("the runtime hung up while loading the code: {error}")))
-            }
+            Err(error) => Err(Problem::new(
+                RUNTIME_EXITED,
+                format!("the runtime hung up while loading the code: {error}"),
+            )),
         }
     }
 }
@@ -139,7 +172,11 @@ async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCod
             "FunctionMetadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.function},
         });
         if !assignment.env.is_empty() {
-            body["env"] = assignment.env.iter().map(|(name, value)| (name.clone(), value.text())).collect();
+            body["env"] = assignment
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), value.text()))
+                .collect();
         }
         ("/v2/specialize", "application/json", body.to_string())
     };
@@ -172,10 +209,17 @@ impl Process<'_> {
     pub async fn exited(&mut self) {
         let mut last_dial = Instant::now();
         loop {
-            while self.held.read(&mut [0; 256]).await.is_ok_and(|bytes| bytes > 0) {}
+            while self
+                .held
+                .read(&mut [0; 256])
+                .await
+                .is_ok_and(|bytes| bytes > 0)
+            {}
             // Servers also close idle connections. The same listening socket means the same process.
             let now = sockets::listeners(RUNTIME_PORT);
-            if !self.listeners.is_empty() && !now.iter().any(|socket| self.listeners.contains(socket)) {
+            if !self.listeners.is_empty()
+                && !now.iter().any(|socket| self.listeners.contains(socket))
+            {
                 return;
             }
             sleep(Duration::from_millis(20).saturating_sub(last_dial.elapsed())).await;

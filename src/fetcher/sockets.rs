@@ -5,29 +5,39 @@ const LISTEN: &str = "0A";
 
 /// The inodes of the sockets that listen on `port`. Empty where the kernel does not say.
 pub fn listeners(port: u16) -> Vec<u64> {
-    let mut inodes: Vec<u64> = parse(&tables(), port, LISTEN).map(|(_, inode)| inode).collect();
+    let mut inodes: Vec<u64> = parse(&tables(), port, LISTEN)
+        .map(|(_, inode)| inode)
+        .collect();
     inodes.sort_unstable();
     inodes
 }
 
 /// The remote port of each open connection to `port`.
 pub fn peer_ports(port: u16) -> Vec<u16> {
-    parse(&tables(), port, ESTABLISHED).map(|(peer, _)| peer).collect()
+    parse(&tables(), port, ESTABLISHED)
+        .map(|(peer, _)| peer)
+        .collect()
 }
 
 fn tables() -> String {
-    ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| std::fs::read_to_string(path).unwrap_or_default()).concat()
+    ["/proc/net/tcp", "/proc/net/tcp6"]
+        .map(|path| std::fs::read_to_string(path).unwrap_or_default())
+        .concat()
 }
 
 /// The remote port and inode of each socket on this local port in this state.
 fn parse(table: &str, port: u16, state: &str) -> impl Iterator<Item = (u16, u64)> {
     let port_of = |address: &str| u16::from_str_radix(address.rsplit(':').next()?, 16).ok();
-    table.lines().filter_map(move |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, remote, found, _, _, _, _, _, inode, ..] if found == state && port_of(local) == Some(port) => {
-            Some((port_of(remote)?, inode.parse().ok()?))
-        }
-        _ => None,
-    })
+    table.lines().filter_map(
+        move |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, local, remote, found, _, _, _, _, _, inode, ..]
+                if found == state && port_of(local) == Some(port) =>
+            {
+                Some((port_of(remote)?, inode.parse().ok()?))
+            }
+            _ => None,
+        },
+    )
 }
 
 #[cfg(test)]
@@ -46,6 +56,9 @@ mod tests {
         let _second = TcpListener::bind(address).unwrap();
         assert_ne!(listeners(address.port()), before);
         let client = TcpStream::connect(address).unwrap();
-        assert_eq!(peer_ports(address.port()), [client.local_addr().unwrap().port()]);
+        assert_eq!(
+            peer_ports(address.port()),
+            [client.local_addr().unwrap().port()]
+        );
     }
 }

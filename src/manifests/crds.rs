@@ -4,13 +4,16 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{
-    CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, Platform, TimeTrigger,
+    CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, Platform, TimeTrigger,
     unsupported::{KINDS, Kind},
 };
 
 pub fn all() -> Vec<Value> {
-    supported().into_iter().chain(KINDS.iter().map(unsupported)).collect()
+    supported()
+        .into_iter()
+        .chain(KINDS.iter().map(unsupported))
+        .collect()
 }
 
 pub fn supported() -> Vec<Value> {
@@ -31,7 +34,10 @@ pub fn supported() -> Vec<Value> {
         let version = &mut crd["spec"]["versions"][0];
         tidy(&mut version["schema"]["openAPIV3Schema"]);
         let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-        version["additionalPrinterColumns"].as_array_mut().into_iter().for_each(|columns| columns.push(age.clone()));
+        version["additionalPrinterColumns"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|columns| columns.push(age.clone()));
         crd
     })
     .into()
@@ -61,20 +67,32 @@ fn unsupported(kind: &Kind) -> Value {
 }
 
 pub fn file_name(crd: &Value) -> String {
-    format!("{}.yaml", crd["metadata"]["name"].as_str().unwrap_or_default())
+    format!(
+        "{}.yaml",
+        crd["metadata"]["name"].as_str().unwrap_or_default()
+    )
 }
 
 /// Removes defaults, which would be written into users' objects and which OLM never lets change; bounds integers to
 /// what the types can read; and joins the lines of doc comments.
 fn tidy(schema: &mut Value) {
-    let Some(fields) = schema.as_object_mut() else { return };
+    let Some(fields) = schema.as_object_mut() else {
+        return;
+    };
     fields.remove("default");
-    if fields.get("format").is_some_and(|format| format == "uint32") {
+    if fields
+        .get("format")
+        .is_some_and(|format| format == "uint32")
+    {
         fields.insert("format".into(), "int32".into());
         fields.entry("maximum").or_insert(i32::MAX.into());
     }
     if let Some(Value::String(text)) = fields.get_mut("description") {
-        *text = text.split("\n\n").map(|paragraph| paragraph.replace('\n', " ")).collect::<Vec<_>>().join("\n\n");
+        *text = text
+            .split("\n\n")
+            .map(|paragraph| paragraph.replace('\n', " "))
+            .collect::<Vec<_>>()
+            .join("\n\n");
     }
     for (name, inner) in fields {
         match (name.as_str(), inner) {
@@ -90,7 +108,11 @@ mod tests {
     #[test]
     fn each_crd_fits_in_the_annotation_that_client_side_apply_keeps() {
         for crd in super::all() {
-            assert!(crd.to_string().len() < 200_000, "{}", crd["metadata"]["name"]);
+            assert!(
+                crd.to_string().len() < 200_000,
+                "{}",
+                crd["metadata"]["name"]
+            );
         }
     }
 }

@@ -20,15 +20,26 @@ pub struct Install {
 }
 
 pub fn image(text: &str) -> Result<String, &'static str> {
-    let valid =
-        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte));
-    if valid && !text.contains("://") { Ok(text.to_owned()) } else { Err("expected an image such as HOST/NAME:TAG") }
+    let valid = !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte));
+    if valid && !text.contains("://") {
+        Ok(text.to_owned())
+    } else {
+        Err("expected an image such as HOST/NAME:TAG")
+    }
 }
 
 pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let letters = |part: &str| part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let letters = |part: &str| {
+        part.bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
     let valid = text.len() <= 253
-        && text.split('.').all(|part| !part.is_empty() && letters(part) && part.trim_matches('-') == part);
+        && text
+            .split('.')
+            .all(|part| !part.is_empty() && letters(part) && part.trim_matches('-') == part);
     if valid {
         Ok(text.to_owned())
     } else {
@@ -38,7 +49,11 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     let valid = text.len() <= 63 && !text.contains('.') && object_name(text).is_ok();
-    if valid { Ok(text.to_owned()) } else { Err("expected up to 63 lower-case letters, digits and inner hyphens") }
+    if valid {
+        Ok(text.to_owned())
+    } else {
+        Err("expected up to 63 lower-case letters, digits and inner hyphens")
+    }
 }
 
 impl Install {
@@ -49,7 +64,10 @@ impl Install {
             field_variable("POD_NAME", "metadata.name"),
             field_variable("POD_NAMESPACE", "metadata.namespace"),
             // OLM puts the install mode there. Empty means every namespace.
-            field_variable("WATCH_NAMESPACE", "metadata.annotations['olm.targetNamespaces']"),
+            field_variable(
+                "WATCH_NAMESPACE",
+                "metadata.annotations['olm.targetNamespaces']"
+            ),
         ]);
         spec
     }
@@ -62,16 +80,19 @@ impl Install {
         let mut namespace = self.namespace_object();
         // Only a namespace that is Fissile's alone is given a level.
         if self.namespace == "fissile-system" {
-            namespace["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+            namespace["metadata"]["labels"] =
+                json!({"pod-security.kubernetes.io/enforce": "restricted"});
         }
-        let metadata = json!({"name": OPERATOR, "namespace": self.namespace, "labels": role_labels(OPERATOR)});
-        let operator =
-            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": self.operator_spec()});
+        let metadata =
+            json!({"name": OPERATOR, "namespace": self.namespace, "labels": role_labels(OPERATOR)});
+        let operator = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": self.operator_spec()});
         let files = [
             ("namespace.yaml", vec![namespace]),
             ("rbac.yaml", rbac::all(&self.namespace)),
             ("operator.yaml", vec![operator]),
         ];
-        files.map(|(name, objects)| (name.to_owned(), objects)).into()
+        files
+            .map(|(name, objects)| (name.to_owned(), objects))
+            .into()
     }
 }

@@ -30,7 +30,14 @@ pub enum Scope {
 }
 
 /// Role, scope, API group, resources, verbs, reason.
-type Right = (&'static str, Scope, &'static str, &'static str, &'static str, &'static str);
+type Right = (
+    &'static str,
+    Scope,
+    &'static str,
+    &'static str,
+    &'static str,
+    &'static str,
+);
 
 #[rustfmt::skip]
 pub const RIGHTS: &[Right] = {
@@ -88,13 +95,17 @@ fn rule(group: &str, resources: &str, verbs: &str) -> Value {
 }
 
 pub fn rules(role: &str, scopes: &[Scope]) -> Vec<Value> {
-    let held = RIGHTS.iter().filter(|(holder, scope, ..)| *holder == role && scopes.contains(scope));
+    let held = RIGHTS
+        .iter()
+        .filter(|(holder, scope, ..)| *holder == role && scopes.contains(scope));
     let build = |(_, _, group, resources, verbs, _): &Right| {
         let mut rule = rule(group, resources, verbs);
         match (*resources, *verbs) {
             ("secrets", "update") => rule["resourceNames"] = json!([KEYS_SECRET]),
             ("customresourcedefinitions", _) => rule["resourceNames"] = json!([CLAIM_OWNER]),
-            ("validatingwebhookconfigurations", _) => rule["resourceNames"] = json!([FISSION_WEBHOOKS]),
+            ("validatingwebhookconfigurations", _) => {
+                rule["resourceNames"] = json!([FISSION_WEBHOOKS])
+            }
             _ => {}
         }
         rule
@@ -109,7 +120,9 @@ fn role(kind: &str, name: &str, rules: Vec<Value>) -> Value {
 /// With no namespace, a RoleBinding's subject is in the binding's own.
 fn binding(role: &Value, account: &str, namespace: Option<&str>) -> Value {
     let mut subject = json!({"kind": "ServiceAccount", "name": qualified(account)});
-    namespace.into_iter().for_each(|namespace| subject["namespace"] = namespace.into());
+    namespace
+        .into_iter()
+        .for_each(|namespace| subject["namespace"] = namespace.into());
     json!({
         "apiVersion": role["apiVersion"], "kind": format!("{}Binding", role["kind"].as_str().unwrap_or_default()),
         "metadata": role["metadata"], "subjects": [subject],
@@ -122,22 +135,32 @@ pub fn home(namespace: Option<&str>) -> [Value; 4] {
     // The API server only carries the upload. The store itself wants a grant, which takes the right to write a Package.
     let mut proxy = rule("", "services/proxy", "update");
     proxy["resourceNames"] = json!([PROXY_NAME]);
-    let [own, upload] = [("fissile-operator-home", rules(OPERATOR, &[Scope::Home])), ("fissile-upload", vec![proxy])]
-        .map(|(name, rules)| {
-            let mut role = role("Role", name, rules);
-            namespace.into_iter().for_each(|namespace| role["metadata"]["namespace"] = namespace.into());
-            role
-        });
+    let [own, upload] = [
+        ("fissile-operator-home", rules(OPERATOR, &[Scope::Home])),
+        ("fissile-upload", vec![proxy]),
+    ]
+    .map(|(name, rules)| {
+        let mut role = role("Role", name, rules);
+        namespace
+            .into_iter()
+            .for_each(|namespace| role["metadata"]["namespace"] = namespace.into());
+        role
+    });
     let mut everyone = binding(&upload, OPERATOR, None);
-    everyone["subjects"] =
-        json!([{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:authenticated"}]);
-    [own.clone(), binding(&own, OPERATOR, namespace), upload, everyone]
+    everyone["subjects"] = json!([{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:authenticated"}]);
+    [
+        own.clone(),
+        binding(&own, OPERATOR, namespace),
+        upload,
+        everyone,
+    ]
 }
 
 /// Joins one of Kubernetes' own roles for people.
 fn aggregated(into: &str, rule: Value) -> Value {
     let mut role = role("ClusterRole", &qualified(into), vec![rule]);
-    role["metadata"]["labels"] = json!({format!("rbac.authorization.k8s.io/aggregate-to-{into}"): "true"});
+    role["metadata"]["labels"] =
+        json!({format!("rbac.authorization.k8s.io/aggregate-to-{into}"): "true"});
     role
 }
 
@@ -160,7 +183,14 @@ pub fn all(namespace: &str) -> Vec<Value> {
     // Routers send calls wherever a record's status points, so people may only read records. A Package's status is
     // how the CLIs ask for a failed build to be tried again.
     let people = [
-        aggregated("view", rule(GROUP, &format!("{SPECS} {UNSUPPORTED} functionservicerecords"), "get list watch")),
+        aggregated(
+            "view",
+            rule(
+                GROUP,
+                &format!("{SPECS} {UNSUPPORTED} functionservicerecords"),
+                "get list watch",
+            ),
+        ),
         aggregated(
             "edit",
             rule(
@@ -170,5 +200,9 @@ pub fn all(namespace: &str) -> Vec<Value> {
             ),
         ),
     ];
-    cluster_wide.chain(home(Some(namespace))).chain(people).chain([metrics_reader()]).collect()
+    cluster_wide
+        .chain(home(Some(namespace)))
+        .chain(people)
+        .chain([metrics_reader()])
+        .collect()
 }

@@ -51,7 +51,11 @@ pub struct Target {
 
 impl Target {
     pub fn new<K: Watched>(key: Key, uid: &str) -> Self {
-        Self { resource: ApiResource::erase::<K>(&()), key, uid: uid.to_owned() }
+        Self {
+            resource: ApiResource::erase::<K>(&()),
+            key,
+            uid: uid.to_owned(),
+        }
     }
 
     pub fn of<K: Watched>(object: &K) -> Self {
@@ -136,7 +140,11 @@ pub const BODY: [&str; 3] = ["spec", "data", "binaryData"];
 pub const SLICE_BODY: [&str; 3] = ["addressType", "endpoints", "ports"];
 
 pub fn body_hash(object: &Value) -> String {
-    let parts = if object["addressType"].is_null() { BODY } else { SLICE_BODY };
+    let parts = if object["addressType"].is_null() {
+        BODY
+    } else {
+        SLICE_BODY
+    };
     let mut body = parts.map(|part| object[part].clone());
     if let Some(spec) = body[0].as_object_mut() {
         spec.remove("replicas");
@@ -191,35 +199,60 @@ impl Step {
         let (uid, generation) = (uid(meta).into(), meta.generation.unwrap_or(1));
         let known = world.ledger.lock().routers_know(&uid, generation);
         if !known {
-            self.command(Command::AwaitRouters { uid, generation, machine, key: Key::of(meta) });
+            self.command(Command::AwaitRouters {
+                uid,
+                generation,
+                machine,
+                key: Key::of(meta),
+            });
         }
         known
     }
 
     /// Makes or repairs an object, and says whether it was right already.
-    pub fn ensure<K: Watched + Serialize>(&mut self, cache: &Cache<K>, mut manifest: Value) -> bool {
+    pub fn ensure<K: Watched + Serialize>(
+        &mut self,
+        cache: &Cache<K>,
+        mut manifest: Value,
+    ) -> bool {
         manifest["apiVersion"] = K::api_version(&()).into();
         manifest["kind"] = K::kind(&()).into();
         let metadata = &manifest["metadata"];
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
-        let (live, desired) =
-            (cache.get(&Key::new(text("namespace"), text("name"))), hash(&json!([metadata, body_hash(&manifest)])));
-        let settled = live
-            .as_ref()
-            .is_some_and(|live| annotation(live.meta(), DESIRED) == desired && is_untouched(&**live, &manifest));
+        let (live, desired) = (
+            cache.get(&Key::new(text("namespace"), text("name"))),
+            hash(&json!([metadata, body_hash(&manifest)])),
+        );
+        let settled = live.as_ref().is_some_and(|live| {
+            annotation(live.meta(), DESIRED) == desired && is_untouched(&**live, &manifest)
+        });
         // One that is being deleted is made again once it has gone.
-        if !settled && live.as_ref().is_none_or(|live| live.meta().deletion_timestamp.is_none()) {
+        if !settled
+            && live
+                .as_ref()
+                .is_none_or(|live| live.meta().deletion_timestamp.is_none())
+        {
             if let Some(own) = manifest["metadata"]["annotations"].as_object_mut() {
-                own.insert(OWN_ANNOTATIONS.into(), own.keys().cloned().collect::<Vec<_>>().join(",").into());
+                own.insert(
+                    OWN_ANNOTATIONS.into(),
+                    own.keys().cloned().collect::<Vec<_>>().join(",").into(),
+                );
             }
             manifest["metadata"]["annotations"][DESIRED] = desired.into();
-            self.push(Action::Ensure { resource: ApiResource::erase::<K>(&()), manifest, exists: live.is_some() });
+            self.push(Action::Ensure {
+                resource: ApiResource::erase::<K>(&()),
+                manifest,
+                exists: live.is_some(),
+            });
         }
         settled
     }
 
     pub fn scale<K: Watched>(&mut self, object: &K, replicas: u32) {
-        self.push(Action::Patch(Target::of(object), json!({"spec": {"replicas": replicas}})));
+        self.push(Action::Patch(
+            Target::of(object),
+            json!({"spec": {"replicas": replicas}}),
+        ));
     }
 
     pub fn delete<K: Watched>(&mut self, object: &K) {
@@ -238,7 +271,12 @@ impl Step {
     ) {
         if old != Some(&new) {
             let version = Resource::meta(object).resource_version.clone();
-            self.push(Action::Status { target: Target::of(object), version, status: json!(new), warnings });
+            self.push(Action::Status {
+                target: Target::of(object),
+                version,
+                status: json!(new),
+                warnings,
+            });
         }
     }
 }

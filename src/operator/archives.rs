@@ -56,21 +56,37 @@ fn client(world: &World) -> anyhow::Result<web::Client> {
 
 pub async fn probe(id: &ArchiveId, world: &World) -> anyhow::Result<Presence> {
     let request = Request::head(url(Right::Read(id), world)).body(Full::<Bytes>::default())?;
-    Ok(match timeout(seconds(3), client(world)?.request(request)).await {
-        Ok(Ok(response)) if response.status() == StatusCode::OK => Presence::Present,
-        Ok(Ok(response)) if response.status() == StatusCode::NOT_FOUND => Presence::Missing,
-        _ => Presence::Unknown,
-    })
+    Ok(
+        match timeout(seconds(3), client(world)?.request(request)).await {
+            Ok(Ok(response)) if response.status() == StatusCode::OK => Presence::Present,
+            Ok(Ok(response)) if response.status() == StatusCode::NOT_FOUND => Presence::Missing,
+            _ => Presence::Unknown,
+        },
+    )
 }
 
 /// What Packages name or have built, and what a function's pod may still have to load.
 fn referenced(world: &World) -> BTreeSet<ArchiveId> {
     let (pods, deployments) = (world.pods.all(), world.deployments.all());
-    let templates = deployments.iter().filter_map(|it| it.spec.as_ref()?.template.metadata.as_ref());
+    let templates = deployments
+        .iter()
+        .filter_map(|it| it.spec.as_ref()?.template.metadata.as_ref());
     let releases = world.own_config_maps.all();
-    let loaded = pods.iter().map(|pod| &pod.metadata).chain(templates).chain(releases.iter().map(|it| &it.metadata));
+    let loaded = pods
+        .iter()
+        .map(|pod| &pod.metadata)
+        .chain(templates)
+        .chain(releases.iter().map(|it| &it.metadata));
     let loaded = loaded.filter_map(|meta| ArchiveId::parse(annotation(meta, labels::ARCHIVE)));
-    loaded.chain(world.packages.all().iter().flat_map(|found| package::archives(found, world))).collect()
+    loaded
+        .chain(
+            world
+                .packages
+                .all()
+                .iter()
+                .flat_map(|found| package::archives(found, world)),
+        )
+        .collect()
 }
 
 /// Tells the store, a few times per grace period, what to keep. With no leader, nothing is collected.
@@ -78,12 +94,24 @@ pub async fn keep_sweeping(hub: Arc<Hub>) {
     let mut last = Instant::now();
     loop {
         tokio::time::sleep(seconds(1)).await;
-        let grace = hub.world.platform().map(|it| it.spec.store.clone()).unwrap_or_default().grace();
-        if last.elapsed() < seconds((grace / 4).min(60)) || !hub.leads() || obstacle(&hub.world).is_some() {
+        let grace = hub
+            .world
+            .platform()
+            .map(|it| it.spec.store.clone())
+            .unwrap_or_default()
+            .grace();
+        if last.elapsed() < seconds((grace / 4).min(60))
+            || !hub.leads()
+            || obstacle(&hub.world).is_some()
+        {
             continue;
         }
         last = Instant::now();
-        if let Err(error) = timeout(seconds(300), sweep(&hub, grace)).await.map_err(anyhow::Error::from).flatten() {
+        if let Err(error) = timeout(seconds(300), sweep(&hub, grace))
+            .await
+            .map_err(anyhow::Error::from)
+            .flatten()
+        {
             tracing::warn!("cannot sweep the store: {error:#}");
         }
     }
@@ -92,12 +120,25 @@ pub async fn keep_sweeping(hub: Arc<Hub>) {
 async fn sweep(hub: &Hub, grace_seconds: u32) -> anyhow::Result<()> {
     let (world, keep) = (&hub.world, referenced(&hub.world));
     world.archives.0.lock().retain(|id, _| keep.contains(id));
-    let body = serde_json::to_vec(&Sweep { keep: keep.into_iter().collect(), grace_seconds })?;
-    let right =
-        Right::Sweep { sha256: &sha256(&body), until: (Timestamp::now() + Duration::from_secs(300)).as_second() };
-    let response = client(world)?.request(Request::post(url(right, world)).body(Full::new(Bytes::from(body)))?).await?;
-    let missing: Vec<ArchiveId> = serde_json::from_slice(&web::collect(succeeded(response)?, 64 << 20).await?)?;
-    if missing.iter().filter(|id| world.archives.set(id, Presence::Missing)).count() > 0 {
+    let body = serde_json::to_vec(&Sweep {
+        keep: keep.into_iter().collect(),
+        grace_seconds,
+    })?;
+    let right = Right::Sweep {
+        sha256: &sha256(&body),
+        until: (Timestamp::now() + Duration::from_secs(300)).as_second(),
+    };
+    let response = client(world)?
+        .request(Request::post(url(right, world)).body(Full::new(Bytes::from(body)))?)
+        .await?;
+    let missing: Vec<ArchiveId> =
+        serde_json::from_slice(&web::collect(succeeded(response)?, 64 << 20).await?)?;
+    if missing
+        .iter()
+        .filter(|id| world.archives.set(id, Presence::Missing))
+        .count()
+        > 0
+    {
         wiring::wake_packages(hub, world.packages.all());
     }
     Ok(())

@@ -42,7 +42,11 @@ impl<K: Watched> Cache<K> {
         writer.apply_watcher_event(&Event::InitDone);
         Self {
             store: writer.as_reader(),
-            inner: Mutex::new(Inner { writer, index: HashMap::new(), watched: 0 }),
+            inner: Mutex::new(Inner {
+                writer,
+                index: HashMap::new(),
+                watched: 0,
+            }),
             terms,
         }
     }
@@ -60,22 +64,39 @@ impl<K: Watched> Cache<K> {
     }
 
     pub fn keys(&self, term: &str) -> Vec<Key> {
-        self.inner.lock().index.get(term).into_iter().flatten().cloned().collect()
+        self.inner
+            .lock()
+            .index
+            .get(term)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
     }
 
     pub fn find(&self, term: &str) -> Vec<Arc<K>> {
-        self.keys(term).iter().filter_map(|key| self.get(key)).collect()
+        self.keys(term)
+            .iter()
+            .filter_map(|key| self.get(key))
+            .collect()
     }
 
     pub fn apply(&self, change: Change<K>) -> Vec<Delta<K>> {
         let inner = &mut *self.inner.lock();
         let (key, at, object) = match change {
-            Change::Applied(object) => (Key::of(object.meta()), version(object.meta()), Some(object)),
+            Change::Applied(object) => {
+                (Key::of(object.meta()), version(object.meta()), Some(object))
+            }
             Change::Deleted(meta) => (Key::of(&meta), version(&meta), None),
             Change::Listed(present) => {
-                let gone =
-                    self.all().into_iter().map(|object| Key::of(object.meta())).filter(|key| !present.contains(key));
-                return gone.filter_map(|key| self.set(inner, &key, u64::MAX, None)).collect();
+                let gone = self
+                    .all()
+                    .into_iter()
+                    .map(|object| Key::of(object.meta()))
+                    .filter(|key| !present.contains(key));
+                return gone
+                    .filter_map(|key| self.set(inner, &key, u64::MAX, None))
+                    .collect();
             }
         };
         inner.watched = inner.watched.max(at);
@@ -96,7 +117,11 @@ impl<K: Watched> Cache<K> {
             return None;
         }
         for term in old.iter().flat_map(|old| (self.terms)(old)) {
-            if inner.index.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            if inner
+                .index
+                .get_mut(&term)
+                .is_some_and(|keys| keys.remove(key) && keys.is_empty())
+            {
                 inner.index.remove(&term);
             }
         }
@@ -104,9 +129,9 @@ impl<K: Watched> Cache<K> {
             Some(mut object) => {
                 let meta = object.meta_mut();
                 meta.managed_fields = None;
-                meta.annotations
-                    .iter_mut()
-                    .for_each(|all| drop(all.remove("kubectl.kubernetes.io/last-applied-configuration")));
+                meta.annotations.iter_mut().for_each(|all| {
+                    drop(all.remove("kubectl.kubernetes.io/last-applied-configuration"))
+                });
                 for term in (self.terms)(&object) {
                     inner.index.entry(term).or_default().insert(key.clone());
                 }
@@ -147,6 +172,9 @@ mod tests {
     fn a_relist_deletes_what_went_meanwhile() {
         let cache = Cache::new(|_| Vec::new());
         cache.apply(Change::Applied(package(1)));
-        assert!(matches!(cache.apply(Change::Listed(Default::default()))[..], [(Some(_), None)]));
+        assert!(matches!(
+            cache.apply(Change::Listed(Default::default()))[..],
+            [(Some(_), None)]
+        ));
     }
 }

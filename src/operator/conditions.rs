@@ -42,7 +42,13 @@ pub fn stamp(now: Timestamp) -> Time {
 impl<'a> Conditions<'a> {
     pub fn new(meta: &ObjectMeta, previous: Option<&'a [Condition]>, now: Timestamp) -> Self {
         let previous = previous.unwrap_or_default();
-        Self { previous, generation: meta.generation, now: stamp(now), list: Vec::new(), warnings: Vec::new() }
+        Self {
+            previous,
+            generation: meta.generation,
+            now: stamp(now),
+            list: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Whether the condition was already true of this generation.
@@ -59,10 +65,14 @@ impl<'a> Conditions<'a> {
 
     /// The problem in the words already used for it. Kubernetes rewords some at every retry, or names another pod.
     pub fn steady(&self, type_: &str, problem: Problem) -> Problem {
-        let same = |old: &&Condition| old.reason == problem.reason && old.observed_generation == self.generation;
+        let same = |old: &&Condition| {
+            old.reason == problem.reason && old.observed_generation == self.generation
+        };
         condition(self.previous, type_)
             .filter(same)
-            .map_or(problem.clone(), |old| Problem::new(&old.reason, &old.message))
+            .map_or(problem.clone(), |old| {
+                Problem::new(&old.reason, &old.message)
+            })
     }
 
     pub fn set(&mut self, type_: &str, verdict: Verdict) {
@@ -71,13 +81,17 @@ impl<'a> Conditions<'a> {
             Verdict::Good => ("True", Problem::new(type_, "")),
             Verdict::Pending(problem) => ("False", problem),
             Verdict::Bad(problem) => {
-                if old.is_none_or(|old| old.message != problem.message) && !self.warnings.contains(&problem) {
+                if old.is_none_or(|old| old.message != problem.message)
+                    && !self.warnings.contains(&problem)
+                {
                     self.warnings.push(problem.clone());
                 }
                 ("False", problem)
             }
         };
-        let since = old.filter(|old| old.status == status).map_or(&self.now, |old| &old.last_transition_time);
+        let since = old
+            .filter(|old| old.status == status)
+            .map_or(&self.now, |old| &old.last_transition_time);
         self.list.push(Condition {
             type_: type_.to_owned(),
             status: status.to_owned(),
@@ -89,8 +103,19 @@ impl<'a> Conditions<'a> {
     }
 
     pub fn set_unsupported(&mut self, fields: &[&str]) {
-        let problem =
-            || Problem::new("UnsupportedFields", format!("stored, but without effect here: {}", fields.join(", ")));
-        self.set(FIELDS_SUPPORTED, if fields.is_empty() { Verdict::Good } else { Verdict::Bad(problem()) });
+        let problem = || {
+            Problem::new(
+                "UnsupportedFields",
+                format!("stored, but without effect here: {}", fields.join(", ")),
+            )
+        };
+        self.set(
+            FIELDS_SUPPORTED,
+            if fields.is_empty() {
+                Verdict::Good
+            } else {
+                Verdict::Bad(problem())
+            },
+        );
     }
 }

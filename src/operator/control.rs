@@ -46,9 +46,26 @@ struct Control {
     hub: Arc<Hub>,
 }
 
-pub async fn serve(listener: Listener, acceptor: Arc<Mutex<TlsAcceptor>>, client: Client, hub: Arc<Hub>) {
-    let (reviewing, shares) = (Semaphore::new(CONCURRENT_REVIEWS), Shares::new(REVIEWS_PER_ADDRESS));
-    let (control, room) = (Control { acceptor, reviews: Api::all(client), reviewing, shares, hub }, listener.room());
+pub async fn serve(
+    listener: Listener,
+    acceptor: Arc<Mutex<TlsAcceptor>>,
+    client: Client,
+    hub: Arc<Hub>,
+) {
+    let (reviewing, shares) = (
+        Semaphore::new(CONCURRENT_REVIEWS),
+        Shares::new(REVIEWS_PER_ADDRESS),
+    );
+    let (control, room) = (
+        Control {
+            acceptor,
+            reviews: Api::all(client),
+            reviewing,
+            shares,
+            hub,
+        },
+        listener.room(),
+    );
     let control = Arc::new(control);
     loop {
         let permit = room.clone().acquire_owned().await;
@@ -69,13 +86,32 @@ impl Control {
         match role {
             Role::Router => {
                 link.allow_incoming(ROUTER_FRAME);
-                let peer = Peer { hub, peers: &hub.routers, pod: &pod, queue: 65_536 };
-                peer.converse(link, Ledger::router_joined, Ledger::router_said, Ledger::router_left).await
+                let peer = Peer {
+                    hub,
+                    peers: &hub.routers,
+                    pod: &pod,
+                    queue: 65_536,
+                };
+                peer.converse(
+                    link,
+                    Ledger::router_joined,
+                    Ledger::router_said,
+                    Ledger::router_left,
+                )
+                .await
             }
             Role::Fetcher => {
-                let said = |ledger: &mut Ledger, pod: &Uid, report, now| ledger.fetcher_said(pod, report, peer, now);
-                let peer = Peer { hub, peers: &hub.fetchers, pod: &pod, queue: 2 };
-                peer.converse(link, Ledger::fetcher_left, said, Ledger::fetcher_left).await
+                let said = |ledger: &mut Ledger, pod: &Uid, report, now| {
+                    ledger.fetcher_said(pod, report, peer, now)
+                };
+                let peer = Peer {
+                    hub,
+                    peers: &hub.fetchers,
+                    pod: &pod,
+                    queue: 2,
+                };
+                peer.converse(link, Ledger::fetcher_left, said, Ledger::fetcher_left)
+                    .await
             }
             Role::Consumer => runner::converse(hub, link, &pod).await,
         }
@@ -87,30 +123,68 @@ impl Control {
         let hello: Hello = link.receive().await?;
         let _share = self.shares.take(peer).await;
         let pod = self.authenticate(&hello).await;
-        link.send(&pod.as_ref().map_or_else(|error| Welcome::Refused(error.to_string()), |_| Welcome::Accepted))
-            .await?;
+        link.send(&pod.as_ref().map_or_else(
+            |error| Welcome::Refused(error.to_string()),
+            |_| Welcome::Accepted,
+        ))
+        .await?;
         Ok((link, hello.role, pod?))
     }
 
     /// The UID of the pod that the token is bound to.
     async fn authenticate(&self, hello: &Hello) -> anyhow::Result<Uid> {
-        ensure!(hello.version == VERSION, "this operator speaks protocol {VERSION}, not {}", hello.version);
-        let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(hello.token.clone()) };
+        ensure!(
+            hello.version == VERSION,
+            "this operator speaks protocol {VERSION}, not {}",
+            hello.version
+        );
+        let spec = TokenReviewSpec {
+            audiences: Some(vec![AUDIENCE.into()]),
+            token: Some(hello.token.clone()),
+        };
         let _turn = self.reviewing.acquire().await?;
-        let review = self.reviews.create(&PostParams::default(), &TokenReview { spec, ..Default::default() }).await;
-        let status = review.context("the token could not be reviewed")?.status.unwrap_or_default();
-        let for_us = status.audiences.iter().flatten().any(|audience| audience == AUDIENCE);
-        let user =
-            status.user.filter(|_| for_us && status.authenticated == Some(true)).context("the token is not valid")?;
-        let pod = user.extra.as_ref().and_then(|extra| extra.get("authentication.kubernetes.io/pod-uid")?.first());
+        let review = self
+            .reviews
+            .create(
+                &PostParams::default(),
+                &TokenReview {
+                    spec,
+                    ..Default::default()
+                },
+            )
+            .await;
+        let status = review
+            .context("the token could not be reviewed")?
+            .status
+            .unwrap_or_default();
+        let for_us = status
+            .audiences
+            .iter()
+            .flatten()
+            .any(|audience| audience == AUDIENCE);
+        let user = status
+            .user
+            .filter(|_| for_us && status.authenticated == Some(true))
+            .context("the token is not valid")?;
+        let pod = user
+            .extra
+            .as_ref()
+            .and_then(|extra| extra.get("authentication.kubernetes.io/pod-uid")?.first());
         let pod = Uid::from(pod.context("the token is not bound to a pod")?.as_str());
         let world = &self.hub.world;
         match hello.role {
             Role::Router => {
-                let router = format!("system:serviceaccount:{}:{}", world.settings.namespace, qualified(ROUTER));
+                let router = format!(
+                    "system:serviceaccount:{}:{}",
+                    world.settings.namespace,
+                    qualified(ROUTER)
+                );
                 ensure!(user.username == Some(router), "the token is not a router's");
             }
-            Role::Fetcher => ensure!(world.ledger.lock().has_pod(&pod), "the token is not a function pod's"),
+            Role::Fetcher => ensure!(
+                world.ledger.lock().has_pod(&pod),
+                "the token is not a function pod's"
+            ),
             Role::Consumer => drop(runner::orders_for(&self.hub, &pod)?),
         }
         Ok(pod)
@@ -133,7 +207,12 @@ impl<Out: Serialize> Peer<'_, Out> {
         said: impl Fn(&mut Ledger, &Uid, In, Timestamp),
         left: fn(&mut Ledger, &Uid, Timestamp),
     ) -> anyhow::Result<()> {
-        let Self { hub, peers, pod, queue } = *self;
+        let Self {
+            hub,
+            peers,
+            pod,
+            queue,
+        } = *self;
         let (sender, mut outgoing) = mpsc::channel(queue);
         let own = sender.downgrade();
         hub.apply(|ledger, now| {

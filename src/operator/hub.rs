@@ -59,12 +59,26 @@ impl Hub {
     /// Its clock never jumps: a corrected wall clock must not make every pod idle.
     pub fn new(world: World) -> prometheus::Result<Self> {
         let (then, started) = (Timestamp::now(), Instant::now());
-        Self::with_clock(world, move || then.saturating_add(started.elapsed()).unwrap_or(then))
+        Self::with_clock(world, move || {
+            then.saturating_add(started.elapsed()).unwrap_or(then)
+        })
     }
 
-    pub fn with_clock(world: World, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> prometheus::Result<Self> {
+    pub fn with_clock(
+        world: World,
+        clock: impl Fn() -> Timestamp + Send + Sync + 'static,
+    ) -> prometheus::Result<Self> {
         let (routers, fetchers, runner, alarms, term) = Default::default();
-        Ok(Self { world, metrics: Metrics::new()?, routers, fetchers, runner, alarms, clock: Box::new(clock), term })
+        Ok(Self {
+            world,
+            metrics: Metrics::new()?,
+            routers,
+            fetchers,
+            runner,
+            alarms,
+            clock: Box::new(clock),
+            term,
+        })
     }
 
     pub fn now(&self) -> Timestamp {
@@ -77,7 +91,9 @@ impl Hub {
 
     /// Checked before every write and message, because a process that was paused wakes up believing that it leads.
     pub fn leads(&self) -> bool {
-        self.term.lock().is_some_and(|until| tokio::time::Instant::now() < until)
+        self.term
+            .lock()
+            .is_some_and(|until| tokio::time::Instant::now() < until)
     }
 
     /// A machine that is not running, as on a standby, looks at everything when it starts.
@@ -103,11 +119,15 @@ impl Hub {
         let result = change(&mut ledger, self.now());
         for effect in ledger.take_effects().into_iter().filter(|_| self.leads()) {
             match effect {
-                Effect::Assign(pod, assignment) => send(&self.fetchers, Some(&pod), &ToFetcher::Assign(assignment)),
+                Effect::Assign(pod, assignment) => {
+                    send(&self.fetchers, Some(&pod), &ToFetcher::Assign(assignment))
+                }
                 Effect::Tell(router, message) => send(&self.routers, router.as_ref(), &message),
                 Effect::Wake(machine, key) => self.wake(machine, key),
                 // The simulation has no runtime, and keeps its own time.
-                Effect::WakeSoon(machine, key) if tokio::runtime::Handle::try_current().is_err() => {
+                Effect::WakeSoon(machine, key)
+                    if tokio::runtime::Handle::try_current().is_err() =>
+                {
                     self.wake(machine, key)
                 }
                 Effect::WakeSoon(machine, key) => {
@@ -139,7 +159,11 @@ impl Hub {
 fn send<Message: Clone>(peers: &Peers<Message>, only: Option<&Uid>, message: &Message) {
     let mut peers = peers.lock();
     match only {
-        Some(peer) if peers.get(peer).is_some_and(|to| to.try_send(message.clone()).is_err()) => {
+        Some(peer)
+            if peers
+                .get(peer)
+                .is_some_and(|to| to.try_send(message.clone()).is_err()) =>
+        {
             drop(peers.remove(peer))
         }
         Some(_) => {}

@@ -29,24 +29,36 @@ fn checks_callers(function: &Key, world: &World) -> Option<bool> {
     if function.spec.executor() == Executor::Container {
         return Some(false);
     }
-    let environment = world.environments.get(&Key::of(&function.metadata).sibling(&function.spec.environment.name))?;
-    world.ledger.lock().checks_callers(uid(&environment.metadata), uid(&function.metadata))
+    let environment = world
+        .environments
+        .get(&Key::of(&function.metadata).sibling(&function.spec.environment.name))?;
+    world
+        .ledger
+        .lock()
+        .checks_callers(uid(&environment.metadata), uid(&function.metadata))
 }
 
 /// For a route to these functions. `None` while that is not known.
 pub fn verdict(functions: impl Iterator<Item = Key>, world: &World) -> Option<Verdict> {
-    let checks: Vec<_> = functions.map(|function| (checks_callers(&function, world), function)).collect();
+    let checks: Vec<_> = functions
+        .map(|function| (checks_callers(&function, world), function))
+        .collect();
     let enforced = *world.policies_enforced.lock();
     if enforced == Some(true) || checks.iter().all(|(checks, _)| *checks == Some(true)) {
         return Some(Verdict::Good);
     }
-    let (_, open) = checks.iter().find(|(checks, _)| *checks == Some(false) && enforced == Some(false))?;
+    let (_, open) = checks
+        .iter()
+        .find(|(checks, _)| *checks == Some(false) && enforced == Some(false))?;
     let message = format!(
         "any pod can call Function {:?} with no token, because its runtime takes calls from anyone and this cluster \
          does not enforce NetworkPolicies; use one of Fissile's runtimes, or a network plugin that enforces them",
         open.name
     );
-    Some(Verdict::Bad(Problem::new("NetworkPolicyNotEnforced", message)))
+    Some(Verdict::Bad(Problem::new(
+        "NetworkPolicyNotEnforced",
+        message,
+    )))
 }
 
 /// Runs while there are routes that ask for a token, and wakes them when something that they report has changed.
@@ -61,15 +73,23 @@ pub async fn keep_probing(hub: Arc<Hub>) {
             continue;
         }
         let target = world.ledger.lock().listening_pod(hub.now());
-        if let Some(address) = target.filter(|_| probed.is_none_or(|at| at.elapsed() > PROBE_PERIOD)) {
-            let connected = matches!(timeout(CONNECT_LIMIT, TcpStream::connect(address)).await, Ok(Ok(_)));
+        if let Some(address) =
+            target.filter(|_| probed.is_none_or(|at| at.elapsed() > PROBE_PERIOD))
+        {
+            let connected = matches!(
+                timeout(CONNECT_LIMIT, TcpStream::connect(address)).await,
+                Ok(Ok(_))
+            );
             // A pod that has gone meanwhile shows nothing.
             if connected || world.ledger.lock().listening_pod(hub.now()) == target {
                 *world.policies_enforced.lock() = Some(!connected);
                 probed = Some(Instant::now());
             }
         }
-        let news = Some((*world.policies_enforced.lock(), world.ledger.lock().runtime_news()));
+        let news = Some((
+            *world.policies_enforced.lock(),
+            world.ledger.lock().runtime_news(),
+        ));
         if std::mem::replace(&mut known, news) != news {
             for route in routes {
                 hub.wake(MachineId::Route, Key::of(&route.metadata));

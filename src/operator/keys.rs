@@ -42,7 +42,10 @@ struct Authority {
 
 fn ca_params(made: Timestamp) -> CertificateParams {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, format!("Fissile CA {}", made.as_second()));
+    params.distinguished_name.push(
+        DnType::CommonName,
+        format!("Fissile CA {}", made.as_second()),
+    );
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params
 }
@@ -50,12 +53,19 @@ fn ca_params(made: Timestamp) -> CertificateParams {
 impl Authority {
     fn new(made: Timestamp) -> anyhow::Result<Self> {
         let key = KeyPair::generate()?;
-        Ok(Self { made, certificate: ca_params(made).self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            made,
+            certificate: ca_params(made).self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// A new key and its certificate for this name, in PEM.
     fn issue(&self, name: &str) -> anyhow::Result<String> {
-        let (issuer, key) = (Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?), KeyPair::generate()?);
+        let (issuer, key) = (
+            Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?),
+            KeyPair::generate()?,
+        );
         let certificate = CertificateParams::new([name.to_owned()])?.signed_by(&key, &issuer)?;
         Ok(certificate.pem() + &key.serialize_pem())
     }
@@ -70,7 +80,10 @@ impl Authority {
         let host = store::host(namespace);
         let terms = ByteString(format!("{host} {}", self.made).into());
         if data.get(STORE_TERMS) != Some(&terms) || !data.contains_key(store::IDENTITY) {
-            data.insert(store::IDENTITY.into(), ByteString(self.issue(&host)?.into()));
+            data.insert(
+                store::IDENTITY.into(),
+                ByteString(self.issue(&host)?.into()),
+            );
             data.insert(STORE_TERMS.into(), terms);
         }
         Ok(())
@@ -83,15 +96,24 @@ pub fn routers_secret(revision_key: &hmac::Key) -> hmac::Tag {
 }
 
 /// The CAs to keep, oldest first: the last two, with a new one if it is due.
-fn rotate(mut all: Vec<Authority>, period: Duration, now: Timestamp) -> anyhow::Result<Vec<Authority>> {
-    if all.last().is_none_or(|newest| age(newest.made, now) >= period) {
+fn rotate(
+    mut all: Vec<Authority>,
+    period: Duration,
+    now: Timestamp,
+) -> anyhow::Result<Vec<Authority>> {
+    if all
+        .last()
+        .is_none_or(|newest| age(newest.made, now) >= period)
+    {
         all.push(Authority::new(now)?);
     }
     Ok(all.split_off(all.len().saturating_sub(2)))
 }
 
 fn signer(all: &[Authority], period: Duration, now: Timestamp) -> Option<&Authority> {
-    all.iter().rfind(|authority| age(authority.made, now) >= period / 2).or(all.first())
+    all.iter()
+        .rfind(|authority| age(authority.made, now) >= period / 2)
+        .or(all.first())
 }
 
 /// The Secret's content.
@@ -99,7 +121,9 @@ pub type Stored = BTreeMap<String, ByteString>;
 
 /// Whether the two keys that never change are the same in both.
 pub fn agree(one: &Stored, other: &Stored) -> bool {
-    [REVISION_KEY, store::KEY.0].iter().all(|name| one.get(*name) == other.get(*name))
+    [REVISION_KEY, store::KEY.0]
+        .iter()
+        .all(|name| one.get(*name) == other.get(*name))
 }
 
 pub struct Keys {
@@ -121,36 +145,72 @@ impl Keys {
         remembered: &Stored,
     ) -> anyhow::Result<Self> {
         let (stored, now) = (secrets.get_opt(KEYS_SECRET).await?, Timestamp::now());
-        let mut data = stored.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_else(|| remembered.clone());
-        let known =
-            data.get(AUTHORITIES).map(|json| serde_json::from_slice(&json.0)).transpose().context(AUTHORITIES)?;
+        let mut data = stored
+            .as_ref()
+            .and_then(|secret| secret.data.clone())
+            .unwrap_or_else(|| remembered.clone());
+        let known = data
+            .get(AUTHORITIES)
+            .map(|json| serde_json::from_slice(&json.0))
+            .transpose()
+            .context(AUTHORITIES)?;
         let authorities = rotate(known.unwrap_or_default(), period, now)?;
-        data.insert(AUTHORITIES.into(), ByteString(serde_json::to_vec(&authorities)?));
+        data.insert(
+            AUTHORITIES.into(),
+            ByteString(serde_json::to_vec(&authorities)?),
+        );
         let mut key = |name: &str| {
-            let fresh: [u8; 32] =
-                rand::generate(&rand::SystemRandom::new()).ok().context("no source of randomness")?.expose();
+            let fresh: [u8; 32] = rand::generate(&rand::SystemRandom::new())
+                .ok()
+                .context("no source of randomness")?
+                .expose();
             anyhow::Ok(hmac::Key::new(
                 hmac::HMAC_SHA256,
-                &data.entry(name.into()).or_insert(ByteString(fresh.into())).0,
+                &data
+                    .entry(name.into())
+                    .or_insert(ByteString(fresh.into()))
+                    .0,
             ))
         };
         let (revision, store) = (key(REVISION_KEY)?, key(store::KEY.0)?);
-        data.insert(ROUTERS_KEY.into(), ByteString(routers_secret(&revision).as_ref().into()));
+        data.insert(
+            ROUTERS_KEY.into(),
+            ByteString(routers_secret(&revision).as_ref().into()),
+        );
         let signer = signer(&authorities, period, now).context("there is no CA")?;
         signer.certify_store(&mut data, namespace)?;
         let (content, data, post) = (data.clone(), Some(data), PostParams::default());
         match stored {
             Some(secret) if secret.data == data => {}
-            Some(secret) => _ = secrets.replace(KEYS_SECRET, &post, &Secret { data, ..secret }).await?,
+            Some(secret) => {
+                _ = secrets
+                    .replace(KEYS_SECRET, &post, &Secret { data, ..secret })
+                    .await?
+            }
             None => {
-                let metadata = ObjectMeta { name: Some(KEYS_SECRET.into()), ..Default::default() };
-                secrets.create(&post, &Secret { metadata, data, ..Default::default() }).await?;
+                let metadata = ObjectMeta {
+                    name: Some(KEYS_SECRET.into()),
+                    ..Default::default()
+                };
+                secrets
+                    .create(
+                        &post,
+                        &Secret {
+                            metadata,
+                            data,
+                            ..Default::default()
+                        },
+                    )
+                    .await?;
             }
         }
         let acceptor = signer.acceptor()?;
         Ok(Self {
             stored: content,
-            bundle: authorities.into_iter().map(|authority| authority.certificate).collect(),
+            bundle: authorities
+                .into_iter()
+                .map(|authority| authority.certificate)
+                .collect(),
             revision,
             store,
             acceptor,
@@ -171,9 +231,22 @@ mod tests {
             now += Duration::from_secs(seconds);
             let all = rotate(history.last().unwrap().clone(), period, now).unwrap();
             let signing = signer(&all, period, now).unwrap();
-            assert!(history.iter().rev().take(4).all(|published| published.contains(signing)), "at {now}");
+            assert!(
+                history
+                    .iter()
+                    .rev()
+                    .take(4)
+                    .all(|published| published.contains(signing)),
+                "at {now}"
+            );
             history.push(all);
         }
-        assert!(history.last().unwrap().iter().all(|authority| age(authority.made, now) <= period * 2));
+        assert!(
+            history
+                .last()
+                .unwrap()
+                .iter()
+                .all(|authority| age(authority.made, now) <= period * 2)
+        );
     }
 }

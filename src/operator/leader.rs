@@ -39,7 +39,11 @@ fn may_take(holder: &str, identity: &str, unchanged_for: Duration) -> bool {
 }
 
 fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref())
+        .unwrap_or_default()
 }
 
 /// When a leader must stop, and when it next sets out to renew.
@@ -54,7 +58,10 @@ struct Term {
 impl Term {
     /// The term that an attempt begun at `asked` wins, however long its answer took.
     fn won(asked: Instant) -> Self {
-        Self { until: asked + TERM, next_attempt: asked + RENEW_PERIOD }
+        Self {
+            until: asked + TERM,
+            next_attempt: asked + RENEW_PERIOD,
+        }
     }
 
     fn attempted(&mut self, now: Instant) {
@@ -119,7 +126,10 @@ impl Election {
             None => return self.create().await,
         };
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(jiff::Timestamp::now()));
-        self.api.replace(LEASE, &PostParams::default(), &lease).await.map(|_| true)
+        self.api
+            .replace(LEASE, &PostParams::default(), &lease)
+            .await
+            .map(|_| true)
     }
 
     fn fresh_spec(&self) -> Option<LeaseSpec> {
@@ -134,20 +144,44 @@ impl Election {
     }
 
     async fn create(&self) -> kube::Result<bool> {
-        let metadata = ObjectMeta { name: Some(LEASE.into()), ..Default::default() };
-        self.api.create(&PostParams::default(), &Lease { metadata, spec: self.fresh_spec() }).await.map(|_| true)
+        let metadata = ObjectMeta {
+            name: Some(LEASE.into()),
+            ..Default::default()
+        };
+        self.api
+            .create(
+                &PostParams::default(),
+                &Lease {
+                    metadata,
+                    spec: self.fresh_spec(),
+                },
+            )
+            .await
+            .map(|_| true)
     }
 
     /// Takes the Lease if it may. The write carries the version that was read.
     async fn claim(&mut self) -> kube::Result<bool> {
-        let Some(lease) = self.api.get_opt(LEASE).await? else { return self.create().await };
+        let Some(lease) = self.api.get_opt(LEASE).await? else {
+            return self.create().await;
+        };
         if lease.metadata.resource_version != self.seen.0 {
             self.seen = (lease.metadata.resource_version.clone(), Instant::now());
         }
         if !may_take(holder(&lease), &self.identity, self.seen.1.elapsed()) {
             return Ok(false);
         }
-        self.api.replace(LEASE, &PostParams::default(), &Lease { spec: self.fresh_spec(), ..lease }).await.map(|_| true)
+        self.api
+            .replace(
+                LEASE,
+                &PostParams::default(),
+                &Lease {
+                    spec: self.fresh_spec(),
+                    ..lease
+                },
+            )
+            .await
+            .map(|_| true)
     }
 
     /// Frees the Lease, so that the standby need not wait for it to expire.
@@ -156,7 +190,18 @@ impl Election {
             // A renewal that was cut short may still land in between.
             while let Ok(lease) = self.api.get(LEASE).await
                 && holder(&lease) == self.identity
-                && self.api.replace(LEASE, &PostParams::default(), &Lease { spec: None, ..lease }).await.is_err()
+                && self
+                    .api
+                    .replace(
+                        LEASE,
+                        &PostParams::default(),
+                        &Lease {
+                            spec: None,
+                            ..lease
+                        },
+                    )
+                    .await
+                    .is_err()
             {
                 sleep(POLL_PERIOD).await;
             }
@@ -175,7 +220,11 @@ mod tests {
         let mut term = Term::won(start);
         while term.next_attempt < term.until && (term.next_attempt - start).as_secs() < 60 {
             let now = term.next_attempt;
-            if in_outage((now - start).as_secs_f64()) { term.attempted(now) } else { term = Term::won(now) }
+            if in_outage((now - start).as_secs_f64()) {
+                term.attempted(now)
+            } else {
+                term = Term::won(now)
+            }
         }
         (term.until - start).as_secs().min(60)
     }
@@ -183,7 +232,11 @@ mod tests {
     #[test]
     fn half_a_second_between_outages_is_enough_to_renew() {
         for offset in 0..35 {
-            assert_eq!(lasts(|now| (now + f64::from(offset) / 10.0) % 3.5 < 3.0), 60, "offset {offset}");
+            assert_eq!(
+                lasts(|now| (now + f64::from(offset) / 10.0) % 3.5 < 3.0),
+                60,
+                "offset {offset}"
+            );
         }
         assert_eq!(lasts(|now| now > 3.0), 10);
     }

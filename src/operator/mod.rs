@@ -85,7 +85,10 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     anyhow::ensure!(
-        !options.watch_namespace.iter().any(|list| list.contains(',')),
+        !options
+            .watch_namespace
+            .iter()
+            .any(|list| list.contains(',')),
         "Fissile serves one namespace or all, not a list"
     );
     let stop = shutdown::on_signal()?;
@@ -94,15 +97,23 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (rotation, none) = (seconds(options.ca_rotation_seconds), keys::Stored::new());
     // It is alive while it waits for the API server, and the kubelet must not think otherwise.
     let waiting = admin::start(Default::default(), || false, || ())?;
-    let scope = options.watch_namespace.clone().filter(|namespace| !namespace.is_empty());
+    let scope = options
+        .watch_namespace
+        .clone()
+        .filter(|namespace| !namespace.is_empty());
     let reachable = async {
         fission::wait_until_gone(&client, &secrets, scope.as_deref()).await;
         (
-            patiently("reading its keys", || Keys::refresh(&secrets, &options.namespace, rotation, &none)).await,
+            patiently("reading its keys", || {
+                Keys::refresh(&secrets, &options.namespace, rotation, &none)
+            })
+            .await,
             patiently("reading its image", || own_image(&client, &options)).await,
         )
     };
-    let Some((keys, image)) = stop.run_until_cancelled(reachable).await else { return Ok(()) };
+    let Some((keys, image)) = stop.run_until_cancelled(reachable).await else {
+        return Ok(());
+    };
     let settings = Settings {
         image,
         instance: format!("{} {:08x}", options.pod_name, fastrand::u32(..)),
@@ -126,13 +137,23 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     // A standby has warm caches and is Ready, but acts on nothing and accepts no peer.
     let watching = wiring::watch_all(&client, &hub);
-    let Some(()) = stop.run_until_cancelled(watching).await else { return Ok(()) };
+    let Some(()) = stop.run_until_cancelled(watching).await else {
+        return Ok(());
+    };
     synced.store(true, Ordering::Relaxed);
     let mut election = Election::new(&client, &options.namespace, &options.pod_name);
     // Keys are kept fresh on a standby too, so that it can take over with no read.
     let acceptor = Arc::new(Mutex::new(keys.acceptor));
-    let (refreshing, restart) =
-        (keep_keys_fresh(secrets, rotation, keys.stored, hub.clone(), acceptor.clone()), stop.clone());
+    let (refreshing, restart) = (
+        keep_keys_fresh(
+            secrets,
+            rotation,
+            keys.stored,
+            hub.clone(),
+            acceptor.clone(),
+        ),
+        stop.clone(),
+    );
     tokio::spawn(async move {
         refreshing.await;
         tracing::warn!("Secret {KEYS_SECRET} has other keys now; restarting to use them");
@@ -161,7 +182,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             driver::run::<trigger::watch::WatchMachine>(client.clone(), hub.clone()),
             driver::run::<trigger::queue::QueueMachine>(client.clone(), hub.clone()),
             driver::run::<canary::CanaryMachine>(client.clone(), hub.clone()),
-            unsupported::run(client.clone(), hub.clone(), Performer::new(client.clone(), hub.clone())),
+            unsupported::run(
+                client.clone(),
+                hub.clone(),
+                Performer::new(client.clone(), hub.clone())
+            ),
             archives::keep_sweeping(hub.clone()),
             isolation::keep_probing(hub.clone()),
         )
@@ -178,10 +203,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 /// Exiting while the API server is down would earn the kubelet's back-off, which outlasts the outage by minutes.
-async fn patiently<T, Attempt: Future<Output = anyhow::Result<T>>>(what: &str, attempt: impl Fn() -> Attempt) -> T {
+async fn patiently<T, Attempt: Future<Output = anyhow::Result<T>>>(
+    what: &str,
+    attempt: impl Fn() -> Attempt,
+) -> T {
     let mut backoff = Backoff::new(seconds(1) / 10, seconds(2));
     loop {
-        match tokio::time::timeout(seconds(10), attempt()).await.map_err(anyhow::Error::from).flatten() {
+        match tokio::time::timeout(seconds(10), attempt())
+            .await
+            .map_err(anyhow::Error::from)
+            .flatten()
+        {
             Ok(value) => return value,
             Err(error) => tracing::warn!("{what}: {error}"),
         }
@@ -200,7 +232,10 @@ async fn keep_keys_fresh(
     loop {
         tokio::time::sleep((rotation / 24).min(seconds(600))).await;
         let namespace = &hub.world.settings.namespace;
-        let keys = patiently("refreshing its keys", || Keys::refresh(&secrets, namespace, rotation, &known)).await;
+        let keys = patiently("refreshing its keys", || {
+            Keys::refresh(&secrets, namespace, rotation, &known)
+        })
+        .await;
         if !keys::agree(&known, &keys.stored) {
             return;
         }
@@ -214,7 +249,14 @@ async fn own_image(client: &Client, options: &Options) -> anyhow::Result<String>
     if let Some(image) = &options.image {
         return Ok(image.clone());
     }
-    let pod = Api::<Pod>::namespaced(client.clone(), &options.namespace).get(&options.pod_name).await?;
-    let own = pod.spec.into_iter().flat_map(|spec| spec.containers).find(|container| container.name == OPERATOR);
-    own.and_then(|container| container.image).context("it has no container named operator; pass --image")
+    let pod = Api::<Pod>::namespaced(client.clone(), &options.namespace)
+        .get(&options.pod_name)
+        .await?;
+    let own = pod
+        .spec
+        .into_iter()
+        .flat_map(|spec| spec.containers)
+        .find(|container| container.name == OPERATOR);
+    own.and_then(|container| container.image)
+        .context("it has no container named operator; pass --image")
 }

@@ -54,21 +54,30 @@ pub fn require(source: Source, world: &World) -> Result<Content, Unavailable> {
     let Key { namespace, name } = &source.key;
     keep_keys_private(&name.as_str().into(), namespace, world).map_err(Unavailable::Refused)?;
     match source.look_up(world) {
-        Lookup::Missing => Err(Unavailable::Refused(not_found(&format!("{:?}", source.kind), &source.key))),
+        Lookup::Missing => Err(Unavailable::Refused(not_found(
+            &format!("{:?}", source.kind),
+            &source.key,
+        ))),
         Lookup::Unread => Err(Unavailable::Unread(source)),
         Lookup::Found(content) => Ok(content),
     }
 }
 
 pub fn not_found(kind: &str, key: &Key) -> Problem {
-    let message = format!("{kind} {:?} does not exist in namespace {:?}; create it", key.name, key.namespace);
+    let message = format!(
+        "{kind} {:?} does not exist in namespace {:?}; create it",
+        key.name, key.namespace
+    );
     Problem::new(&format!("{kind}NotFound"), message)
 }
 
 impl Source {
     /// The Secret beside this object, if one is named.
     pub fn secret(referrer: &ObjectMeta, name: &str) -> Option<Self> {
-        (!name.is_empty()).then(|| Self { kind: SourceKind::Secret, key: Key::of(referrer).sibling(name) })
+        (!name.is_empty()).then(|| Self {
+            kind: SourceKind::Secret,
+            key: Key::of(referrer).sibling(name),
+        })
     }
 
     pub fn term(&self) -> String {
@@ -77,12 +86,20 @@ impl Source {
 
     pub fn look_up(&self, world: &World) -> Lookup {
         let newest = match self.kind {
-            SourceKind::Secret => world.secrets.get(&self.key).map(|found| version(&found.metadata)),
-            SourceKind::ConfigMap => world.config_maps.get(&self.key).map(|found| version(&found.metadata)),
+            SourceKind::Secret => world
+                .secrets
+                .get(&self.key)
+                .map(|found| version(&found.metadata)),
+            SourceKind::ConfigMap => world
+                .config_maps
+                .get(&self.key)
+                .map(|found| version(&found.metadata)),
         };
         match (newest, world.sources.0.lock().get(self)) {
             (None, _) => Lookup::Missing,
-            (Some(newest), Some((held, content))) if *held >= newest => Lookup::Found(content.clone()),
+            (Some(newest), Some((held, content))) if *held >= newest => {
+                Lookup::Found(content.clone())
+            }
             _ => Lookup::Unread,
         }
     }
@@ -92,16 +109,26 @@ impl Source {
         let Key { namespace, name } = &self.key;
         let (meta, binary, text) = match self.kind {
             SourceKind::Secret => {
-                let secret = Api::<Secret>::namespaced(client, namespace).get(name).await?;
+                let secret = Api::<Secret>::namespaced(client, namespace)
+                    .get(name)
+                    .await?;
                 (secret.metadata, secret.data, None)
             }
             SourceKind::ConfigMap => {
-                let map = Api::<ConfigMap>::namespaced(client, namespace).get(name).await?;
+                let map = Api::<ConfigMap>::namespaced(client, namespace)
+                    .get(name)
+                    .await?;
                 (map.metadata, map.binary_data, map.data)
             }
         };
-        let binary = binary.into_iter().flatten().map(|(key, ByteString(bytes))| (key, Blob(Bytes::from(bytes))));
-        let text = text.into_iter().flatten().map(|(key, text)| (key, Blob(Bytes::from(text))));
+        let binary = binary
+            .into_iter()
+            .flatten()
+            .map(|(key, ByteString(bytes))| (key, Blob(Bytes::from(bytes))));
+        let text = text
+            .into_iter()
+            .flatten()
+            .map(|(key, text)| (key, Blob(Bytes::from(text))));
         Ok((version(&meta), Arc::new(binary.chain(text).collect())))
     }
 }

@@ -43,7 +43,10 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         created: Timestamp::UNIX_EPOCH,
         environment: "env-uid".into(),
         executor: Default::default(),
-        origin: Origin::Pool { pool: pool.into(), runtime: "runtime".into() },
+        origin: Origin::Pool {
+            pool: pool.into(),
+            runtime: "runtime".into(),
+        },
         ip: Some(IP),
         port: 8888,
         account: String::new(),
@@ -75,7 +78,10 @@ pub fn pool_plan(function: &str, revision: &str, max_pods: u32) -> PoolPlan {
     PoolPlan {
         environment: "env-uid".into(),
         runtime: "runtime".into(),
-        assignment: Arc::new(Assignment { claim: claim(function, revision), ..Default::default() }),
+        assignment: Arc::new(Assignment {
+            claim: claim(function, revision),
+            ..Default::default()
+        }),
         max_pods,
         min_pods: 0,
         fit: Default::default(),
@@ -93,11 +99,17 @@ pub struct Scene {
 
 impl Scene {
     pub fn new() -> Self {
-        let scene = Self { world: world(), now: Timestamp::from_second(1_000_000).unwrap() };
+        let scene = Self {
+            world: world(),
+            now: Timestamp::from_second(1_000_000).unwrap(),
+        };
         let mut ledger = scene.world.ledger.lock();
         *ledger = Ledger::active_since(scene.now - Duration::from_secs(1));
         ledger.add_environment("env-uid", Key::new("ns", "env"));
-        ledger.expect_routers(vec![("router".into(), (IP, 8888).into())], Default::default());
+        ledger.expect_routers(
+            vec![("router".into(), (IP, 8888).into())],
+            Default::default(),
+        );
         ledger.router_joined(&"router".into(), scene.now);
         ledger.take_effects();
         drop(ledger);
@@ -126,19 +138,34 @@ impl Scene {
     }
 
     pub fn warm(&self, pods: &[&str]) {
-        pods.iter().for_each(|pod| self.add(generic(pod, "pool"), PodState::Generic));
+        pods.iter()
+            .for_each(|pod| self.add(generic(pod, "pool"), PodState::Generic));
     }
 
     pub fn fetcher(&self, pod: &str, state: PodState) {
-        self.world.ledger.lock().fetcher_said(&pod.into(), FetcherReport { state, ..Default::default() }, IP, self.now);
+        self.world.ledger.lock().fetcher_said(
+            &pod.into(),
+            FetcherReport {
+                state,
+                ..Default::default()
+            },
+            IP,
+            self.now,
+        );
     }
 
     pub fn router(&self, message: FromRouter) {
-        self.world.ledger.lock().router_said(&"router".into(), message, self.now);
+        self.world
+            .ledger
+            .lock()
+            .router_said(&"router".into(), message, self.now);
     }
 
     pub fn want(&self, function: &str, pods: u32) {
-        self.router(FromRouter::Want { function: format!("ns/{function}-uid").into(), pods });
+        self.router(FromRouter::Want {
+            function: format!("ns/{function}-uid").into(),
+            pods,
+        });
     }
 
     pub fn report(&self, used: &[&str], drained: &[&str]) {
@@ -157,8 +184,13 @@ impl Scene {
 
     /// "POD=FUNCTION" for each assignment since the last look.
     pub fn assigned(&self) -> Vec<String> {
-        let assigned =
-            |effect| if let Effect::Assign(pod, to) = effect { Some(format!("{pod}={}", to.claim.name)) } else { None };
+        let assigned = |effect| {
+            if let Effect::Assign(pod, to) = effect {
+                Some(format!("{pod}={}", to.claim.name))
+            } else {
+                None
+            }
+        };
         self.effects().into_iter().filter_map(assigned).collect()
     }
 
@@ -180,6 +212,12 @@ impl Scene {
 pub fn deleted(actions: &[Action]) -> Vec<&str> {
     actions
         .iter()
-        .filter_map(|action| if let Action::Delete(it) = action { Some(&*it.key.name) } else { None })
+        .filter_map(|action| {
+            if let Action::Delete(it) = action {
+                Some(&*it.key.name)
+            } else {
+                None
+            }
+        })
         .collect()
 }

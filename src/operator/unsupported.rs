@@ -29,10 +29,17 @@ fn step(object: &DynamicObject, resource: &ApiResource, now: Timestamp) -> Optio
     let (meta, old) = (&object.metadata, &object.data["status"]);
     let previous: Option<Vec<_>> = serde_json::from_value(old["conditions"].clone()).ok();
     let mut conditions = Conditions::new(meta, previous.as_deref(), now);
-    let message = format!("Fissile does not support {}: this object is stored, but has no effect", resource.kind);
+    let message = format!(
+        "Fissile does not support {}: this object is stored, but has no effect",
+        resource.kind
+    );
     conditions.set(READY, Verdict::Bad(Problem::new("Unsupported", message)));
     let status = json!({"observedGeneration": meta.generation, "conditions": conditions.list});
-    let target = Target { resource: resource.clone(), key: Key::of(meta), uid: uid(meta).into() };
+    let target = Target {
+        resource: resource.clone(),
+        key: Key::of(meta),
+        uid: uid(meta).into(),
+    };
     (status != *old).then(|| Action::Status {
         target,
         version: meta.resource_version.clone(),
@@ -54,14 +61,20 @@ pub async fn run(client: Client, hub: Arc<Hub>, performer: Performer) {
         let reconcile = move |object: Arc<DynamicObject>, performer: Arc<Performer>| {
             let action = step(&object, &resource, hub.now());
             async move {
-                let Some(action) = action else { return Ok::<_, Infallible>(Next::await_change()) };
+                let Some(action) = action else {
+                    return Ok::<_, Infallible>(Next::await_change());
+                };
                 Ok(performer
                     .perform(action)
                     .await
-                    .map_or(Next::requeue(Duration::from_secs(5)), |()| Next::await_change()))
+                    .map_or(Next::requeue(Duration::from_secs(5)), |()| {
+                        Next::await_change()
+                    }))
             }
         };
-        controller.run(reconcile, |_, never, _| match *never {}, performer.clone()).for_each(|_| async {})
+        controller
+            .run(reconcile, |_, never, _| match *never {}, performer.clone())
+            .for_each(|_| async {})
     });
     futures::future::join_all(controllers).await;
 }

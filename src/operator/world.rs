@@ -7,7 +7,8 @@ use k8s_openapi::api::{
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
     core::v1::{
-        ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service, ServiceAccount,
+        ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret,
+        Service, ServiceAccount,
     },
     discovery::v1::EndpointSlice,
     networking::v1::{Ingress, NetworkPolicy},
@@ -31,8 +32,9 @@ use super::{
 };
 use crate::{
     api::{
-        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, KubernetesWatchTrigger,
-        MessageQueueTrigger, Package, Platform, TimeTrigger, common::Problem, labels, platform,
+        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger,
+        KubernetesWatchTrigger, MessageQueueTrigger, Package, Platform, TimeTrigger,
+        common::Problem, labels, platform,
     },
     support::kubernetes::{Key, Watched, annotation, label, uid},
 };
@@ -139,7 +141,11 @@ fn unindexed<K>(_: &K) -> Vec<String> {
 
 fn by_owner<K: Watched>(object: &K) -> Vec<String> {
     let meta = object.meta();
-    meta.owner_references.iter().flatten().map(|owner| term("owner", &Key::of(meta).sibling(&owner.uid))).collect()
+    meta.owner_references
+        .iter()
+        .flatten()
+        .map(|owner| term("owner", &Key::of(meta).sibling(&owner.uid)))
+        .collect()
 }
 
 fn by_owner_and_build<K: Watched>(object: &K) -> Vec<String> {
@@ -188,7 +194,10 @@ impl World {
             gateway_api: None.into(),
             policies_enforced: None.into(),
             consumer_pods: Cache::new(|Pod { metadata, .. }| {
-                let trigger = queue::consumes_for(&Key::of(metadata).namespace, label(metadata, labels::CONSUMER));
+                let trigger = queue::consumes_for(
+                    &Key::of(metadata).namespace,
+                    label(metadata, labels::CONSUMER),
+                );
                 vec![uid(metadata).to_owned(), trigger]
             }),
             runs: Mutex::default(),
@@ -199,7 +208,13 @@ impl World {
             services: Cache::new(by_owner),
             autoscalers: Cache::new(by_owner),
             own_config_maps: Cache::new(by_owner_and_build),
-            jobs: Cache::new(|job| [by_owner_and_build(job), vec![Key::of(&job.metadata).namespace]].concat()),
+            jobs: Cache::new(|job| {
+                [
+                    by_owner_and_build(job),
+                    vec![Key::of(&job.metadata).namespace],
+                ]
+                .concat()
+            }),
             build_pods: Cache::new(by_owner),
             store_pods: Cache::new(unindexed),
             definitions: Cache::new(unindexed),
@@ -222,15 +237,24 @@ impl World {
     }
 
     pub fn default_limits(&self, environment: &Environment) -> Limits {
-        limits::defaults(environment, &self.limit_ranges.find(&Key::of(&environment.metadata).namespace))
+        limits::defaults(
+            environment,
+            &self
+                .limit_ranges
+                .find(&Key::of(&environment.metadata).namespace),
+        )
     }
 
     /// Whether a timer, watch or queue of this name and UID exists.
     pub fn has_trigger(&self, key: &Key, wanted: &str) -> bool {
         fn has<K: Watched>(cache: &Cache<K>, key: &Key, wanted: &str) -> bool {
-            cache.get(key).is_some_and(|found| uid(found.meta()) == wanted && found.meta().deletion_timestamp.is_none())
+            cache.get(key).is_some_and(|found| {
+                uid(found.meta()) == wanted && found.meta().deletion_timestamp.is_none()
+            })
         }
-        has(&self.timers, key, wanted) || has(&self.watches, key, wanted) || has(&self.queues, key, wanted)
+        has(&self.timers, key, wanted)
+            || has(&self.watches, key, wanted)
+            || has(&self.queues, key, wanted)
     }
 
     /// Whether an administrator has let functions act as this ServiceAccount.
@@ -252,16 +276,23 @@ impl World {
     /// Whether the namespace admits only pods that promise not to run as root.
     pub fn is_restricted(&self, namespace: &str) -> bool {
         let found = self.namespaces.get(&Key::new("", namespace));
-        found.is_some_and(|found| label(&found.metadata, "pod-security.kubernetes.io/enforce") == "restricted")
+        found.is_some_and(|found| {
+            label(&found.metadata, "pod-security.kubernetes.io/enforce") == "restricted"
+        })
     }
 
     /// Whether the namespace is being deleted, and so takes nothing new.
     pub fn is_ending(&self, namespace: &str) -> bool {
-        self.namespaces.get(&Key::new("", namespace)).is_some_and(|found| found.metadata.deletion_timestamp.is_some())
+        self.namespaces
+            .get(&Key::new("", namespace))
+            .is_some_and(|found| found.metadata.deletion_timestamp.is_some())
     }
 
     pub fn refusal(&self, meta: &ObjectMeta) -> Option<Problem> {
         let refusals = self.refusals.lock();
-        refusals.get(uid(meta)).filter(|(generation, _)| *generation == meta.generation).map(|(_, why)| why.clone())
+        refusals
+            .get(uid(meta))
+            .filter(|(generation, _)| *generation == meta.generation)
+            .map(|(_, why)| why.clone())
     }
 }

@@ -38,12 +38,20 @@ impl Report {
     pub fn render(&self) -> String {
         let head = serde_json::json!(self.result).to_string();
         let room = MAX_REPORT_BYTES.saturating_sub(head.len());
-        format!("{head}\n{}", &self.log[self.log.ceil_char_boundary(self.log.len().saturating_sub(room))..])
+        format!(
+            "{head}\n{}",
+            &self.log[self
+                .log
+                .ceil_char_boundary(self.log.len().saturating_sub(room))..]
+        )
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let (head, log) = text.split_once('\n').unwrap_or((text, ""));
-        Some(Self { result: serde_json::from_str(head).ok()?, log: log.to_owned() })
+        Some(Self {
+            result: serde_json::from_str(head).ok()?,
+            log: log.to_owned(),
+        })
     }
 }
 
@@ -53,7 +61,10 @@ mod tests {
 
     #[test]
     fn a_long_log_loses_its_start_and_never_the_result() {
-        let report = Report { result: Err(Problem::new("BuildFailed", "a\nb")), log: "é".repeat(9000) + "end" };
+        let report = Report {
+            result: Err(Problem::new("BuildFailed", "a\nb")),
+            log: "é".repeat(9000) + "end",
+        };
         let (text, result) = (report.render(), report.result);
         let read = Report::parse(&text).unwrap();
         assert!(text.len() < 4096 && read.log.ends_with("éend") && read.result == result);

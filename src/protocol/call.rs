@@ -14,7 +14,10 @@ pub const ROUTERS_KEY_FILE: &str = "/var/run/fissile-routers/routers.key";
 
 /// `function` is a [`function_id`](super::router::function_id).
 pub fn token(routers_key: &hmac::Key, function: &str) -> String {
-    hex::encode(hmac::sign(routers_key, format!("call {function}").as_bytes()))
+    hex::encode(hmac::sign(
+        routers_key,
+        format!("call {function}").as_bytes(),
+    ))
 }
 
 /// What a runtime checks the token against.

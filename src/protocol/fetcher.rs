@@ -166,7 +166,10 @@ impl PodState {
     pub fn claim(&self) -> Option<&Claim> {
         match self {
             Self::Starting | Self::Generic => None,
-            Self::Loading(claim) | Self::Loaded(claim) | Self::Failed(claim, _) | Self::Lost(claim) => Some(claim),
+            Self::Loading(claim)
+            | Self::Loaded(claim)
+            | Self::Failed(claim, _)
+            | Self::Lost(claim) => Some(claim),
         }
     }
 }
@@ -195,7 +198,9 @@ impl Serialize for Blob {
 
 impl<'de> Deserialize<'de> for Blob {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
+        let bytes = BASE64_STANDARD
+            .decode(String::deserialize(deserializer)?)
+            .map_err(D::Error::custom)?;
         Ok(Self(bytes.into()))
     }
 }

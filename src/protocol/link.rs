@@ -39,9 +39,16 @@ pub struct Link {
 
 impl Link {
     pub fn new(stream: impl Into<TlsStream<TcpStream>>, max_incoming: usize) -> Self {
-        let codec = LengthDelimitedCodec::builder().max_frame_length(max_incoming).new_codec();
+        let codec = LengthDelimitedCodec::builder()
+            .max_frame_length(max_incoming)
+            .new_codec();
         let frames = Framed::with_capacity(stream.into(), codec, 1024);
-        Self { frames, heard: Instant::now(), spoke: Instant::now(), max_incoming }
+        Self {
+            frames,
+            heard: Instant::now(),
+            spoke: Instant::now(),
+            max_incoming,
+        }
     }
 
     /// Lets a peer that has proved itself send larger frames.
@@ -59,9 +66,13 @@ impl Link {
     fn queue(&mut self, frame: Bytes) -> io::Result<()> {
         self.spoke = Instant::now();
         // The codec has one limit for both directions.
-        self.frames.codec_mut().set_max_frame_length(MAX_FRAME_TO_PEER);
+        self.frames
+            .codec_mut()
+            .set_max_frame_length(MAX_FRAME_TO_PEER);
         let queued = self.frames.start_send_unpin(frame);
-        self.frames.codec_mut().set_max_frame_length(self.max_incoming);
+        self.frames
+            .codec_mut()
+            .set_max_frame_length(self.max_incoming);
         queued
     }
 
@@ -72,17 +83,27 @@ impl Link {
                 self.queue(Bytes::new())?;
                 timeout(SILENCE_LIMIT, SinkExt::<Bytes>::flush(&mut self.frames)).await??;
             }
-            match timeout_at((self.spoke + HEARTBEAT).min(self.heard + SILENCE_LIMIT), self.frames.next()).await {
+            match timeout_at(
+                (self.spoke + HEARTBEAT).min(self.heard + SILENCE_LIMIT),
+                self.frames.next(),
+            )
+            .await
+            {
                 Ok(frame) => {
                     let frame = frame.ok_or(io::ErrorKind::UnexpectedEof)??;
                     self.heard = Instant::now();
                     match serde_json::from_slice(&frame) {
                         Ok(message) => return Ok(message),
                         Err(_) if frame.is_empty() => {}
-                        Err(_) => tracing::warn!(bytes = frame.len(), "skipped a message of an unknown kind"),
+                        Err(_) => tracing::warn!(
+                            bytes = frame.len(),
+                            "skipped a message of an unknown kind"
+                        ),
                     }
                 }
-                Err(_) if self.heard.elapsed() >= SILENCE_LIMIT => return Err(io::ErrorKind::TimedOut.into()),
+                Err(_) if self.heard.elapsed() >= SILENCE_LIMIT => {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
                 Err(_) => {}
             }
         }
@@ -109,7 +130,10 @@ impl Dialer {
             match async { self.greet(race(|| self.dial()).await?, role).await }.await {
                 Ok(link) => return link,
                 Err(error) if tries % 200 == 20 => {
-                    tracing::warn!(operator = self.operator, "cannot reach the operator: {error:#}")
+                    tracing::warn!(
+                        operator = self.operator,
+                        "cannot reach the operator: {error:#}"
+                    )
                 }
                 Err(_) => {}
             }
@@ -126,25 +150,34 @@ impl Dialer {
 
     /// Both files are read each time, because the kubelet renews them.
     fn read(&self, name: &str) -> anyhow::Result<String> {
-        std::fs::read_to_string(self.credentials.join(name)).with_context(|| format!("reading {name}"))
+        std::fs::read_to_string(self.credentials.join(name))
+            .with_context(|| format!("reading {name}"))
     }
 
     async fn dial(&self) -> anyhow::Result<Link> {
         let stream = timeout(STEP_TIMEOUT, self.leader()).await??;
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(self.read("ca.crt")?.as_bytes()).flatten());
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(self.read("ca.crt")?.as_bytes()).flatten(),
+        );
         let config = tls::client(roots)?;
         stream.set_nodelay(true)?;
         let stream = timeout(
             STEP_TIMEOUT,
-            TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(SERVER_NAME)?, stream),
+            TlsConnector::from(Arc::new(config))
+                .connect(ServerName::try_from(SERVER_NAME)?, stream),
         )
         .await??;
         Ok(Link::new(stream, MAX_FRAME_TO_PEER))
     }
 
     async fn greet(&self, mut link: Link, role: Role) -> anyhow::Result<Link> {
-        link.send(&Hello { version: VERSION, role, token: self.read("token")? }).await?;
+        link.send(&Hello {
+            version: VERSION,
+            role,
+            token: self.read("token")?,
+        })
+        .await?;
         match link.receive().await? {
             Welcome::Accepted => Ok(link),
             Welcome::Refused(cause) => bail!("it refused: {cause}"),
@@ -171,7 +204,11 @@ mod tests {
     #[tokio::test]
     async fn dials_that_hang_do_not_hold_up_the_next() {
         let mut waits = [3600, 3600, 0].into_iter().map(Duration::from_secs);
-        let raced = timeout(Duration::from_secs(60), race(|| sleep(waits.next().unwrap()))).await;
+        let raced = timeout(
+            Duration::from_secs(60),
+            race(|| sleep(waits.next().unwrap())),
+        )
+        .await;
         assert_eq!((raced, waits.next()), (Ok(()), None));
     }
 }

@@ -39,7 +39,11 @@ pub struct Stages {
 
 impl Stages {
     pub fn named(self) -> [(&'static str, Duration); 3] {
-        [("pod", self.pod), ("fetch", self.fetch), ("load", self.load)]
+        [
+            ("pod", self.pod),
+            ("fetch", self.fetch),
+            ("load", self.load),
+        ]
     }
 }
 
@@ -114,7 +118,10 @@ pub enum Rejection {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToRouter {
     /// The routers that are Ready, and the secret by which they know each other.
-    Routers { secret: Blob, ready: Vec<(Uid, SocketAddr)> },
+    Routers {
+        secret: Blob,
+        ready: Vec<(Uid, SocketAddr)>,
+    },
     /// Use this pod now; the record will confirm it.
     Grant {
         function: Uid,
@@ -130,5 +137,9 @@ pub enum ToRouter {
     /// With no keys, the route needs none any more.
     Keys { route: Uid, keys: Option<RouteKeys> },
     /// No pod is coming. Only the reason is sent, as callers see it and a message could quote code.
-    Refuse { function: Uid, reason: String, load_failed: bool },
+    Refuse {
+        function: Uid,
+        reason: String,
+        load_failed: bool,
+    },
 }

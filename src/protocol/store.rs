@@ -70,19 +70,30 @@ impl Right<'_> {
 
     /// `now` is a Unix time.
     pub fn is_granted(&self, grant: &str, key: &hmac::Key, now: i64) -> bool {
-        let expired = matches!(self, Self::Deposit { until, .. } | Self::Sweep { until, .. } if *until < now);
-        !expired && hex::decode(grant).is_ok_and(|tag| hmac::verify(key, self.signed().as_bytes(), &tag).is_ok())
+        let expired =
+            matches!(self, Self::Deposit { until, .. } | Self::Sweep { until, .. } if *until < now);
+        !expired
+            && hex::decode(grant)
+                .is_ok_and(|tag| hmac::verify(key, self.signed().as_bytes(), &tag).is_ok())
     }
 
     /// The path and query of a request that uses this right.
     pub fn target(&self, grant: &str) -> String {
-        let path = if matches!(self, Self::Sweep { .. }) { SWEEP_PATH } else { STORE_PATH };
+        let path = if matches!(self, Self::Sweep { .. }) {
+            SWEEP_PATH
+        } else {
+            STORE_PATH
+        };
         format!("{path}?{}&grant={grant}", self.query())
     }
 
     /// Its address from inside the cluster, where Fissile is installed in `namespace`.
     pub fn url(&self, namespace: &str, key: &hmac::Key) -> String {
-        format!("https://{}{}", host(namespace), self.target(&self.grant(key)))
+        format!(
+            "https://{}{}",
+            host(namespace),
+            self.target(&self.grant(key))
+        )
     }
 }
 
@@ -106,22 +117,42 @@ mod tests {
     #[test]
     fn a_grant_is_for_one_right_under_one_key_until_it_expires() {
         let key = |bytes| hmac::Key::new(hmac::HMAC_SHA256, bytes);
-        let [own, other] = ["own", "other"].map(|holder| ArchiveId::new(&"a".repeat(64), holder).unwrap());
+        let [own, other] =
+            ["own", "other"].map(|holder| ArchiveId::new(&"a".repeat(64), holder).unwrap());
         let rights = [
             Right::Read(&own),
             Right::Read(&other),
             Right::Write(&own),
-            Right::Deposit { holder: "own", until: 10 },
-            Right::Deposit { holder: "own", until: 11 },
-            Right::Deposit { holder: "other", until: 10 },
-            Right::Sweep { sha256: "all", until: 10 },
-            Right::Sweep { sha256: "none", until: 10 },
+            Right::Deposit {
+                holder: "own",
+                until: 10,
+            },
+            Right::Deposit {
+                holder: "own",
+                until: 11,
+            },
+            Right::Deposit {
+                holder: "other",
+                until: 10,
+            },
+            Right::Sweep {
+                sha256: "all",
+                until: 10,
+            },
+            Right::Sweep {
+                sha256: "none",
+                until: 10,
+            },
         ];
         for (index, right) in rights.iter().enumerate() {
             let grant = right.grant(&key(b"key"));
-            let admitted = (0..rights.len()).filter(|other| rights[*other].is_granted(&grant, &key(b"key"), 10));
+            let admitted = (0..rights.len())
+                .filter(|other| rights[*other].is_granted(&grant, &key(b"key"), 10));
             assert_eq!(admitted.collect::<Vec<_>>(), [index]);
-            assert!(!right.is_granted(&grant, &key(b"new"), 10) && !right.is_granted("", &key(b"key"), 10));
+            assert!(
+                !right.is_granted(&grant, &key(b"new"), 10)
+                    && !right.is_granted("", &key(b"key"), 10)
+            );
             assert_eq!(right.is_granted(&grant, &key(b"key"), 12), index < 3);
         }
     }

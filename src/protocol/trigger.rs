@@ -18,13 +18,21 @@ pub const MAX_PARALLEL: usize = 256;
 /// The right to call the function with this [id](super::router::function_id) until a Unix time. `key` is the routers'.
 pub fn grant(key: &hmac::Key, function: &str, until: i64) -> String {
     let claim = format!("{function} {until}");
-    format!("{claim} {}", hex::encode(hmac::sign(key, format!("call:{claim}").as_bytes())))
+    format!(
+        "{claim} {}",
+        hex::encode(hmac::sign(key, format!("call:{claim}").as_bytes()))
+    )
 }
 
 /// The id of the function that a grant is good for at this Unix time.
 pub fn granted<'a>(key: &hmac::Key, grant: &'a str, now: i64) -> Option<&'a str> {
     let (claim, tag) = grant.rsplit_once(' ')?;
-    hmac::verify(key, format!("call:{claim}").as_bytes(), &hex::decode(tag).ok()?).ok()?;
+    hmac::verify(
+        key,
+        format!("call:{claim}").as_bytes(),
+        &hex::decode(tag).ok()?,
+    )
+    .ok()?;
     let (function, until) = claim.split_once(' ')?;
     (until.parse::<i64>().ok()? >= now).then_some(function)
 }
@@ -43,7 +51,11 @@ pub struct Destination {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToConsumer {
     /// `id` changes when the subscription does. With no destination the function does not exist.
-    Consume { id: String, subscription: Box<Subscription>, destination: Option<Destination> },
+    Consume {
+        id: String,
+        subscription: Box<Subscription>,
+        destination: Option<Destination>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,7 +86,10 @@ pub enum Broker {
     /// `since`: where partitions with no committed offset start, in Unix milliseconds. Default: at their beginning.
     Kafka { since: Option<i64> },
     /// With no stream named, the one that has the subject.
-    JetStream { stream: Option<String>, ack_wait: Duration },
+    JetStream {
+        stream: Option<String>,
+        ack_wait: Duration,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,9 +149,16 @@ mod tests {
     fn a_grant_names_one_function_under_one_key_until_it_expires() {
         let key = |bytes| hmac::Key::new(hmac::HMAC_SHA256, bytes);
         let (own, given) = (key(b"key"), grant(&key(b"key"), "ns/f", 10));
-        assert_eq!((granted(&own, &given, 10), granted(&own, &given, 11)), (Some("ns/f"), None));
+        assert_eq!(
+            (granted(&own, &given, 10), granted(&own, &given, 11)),
+            (Some("ns/f"), None)
+        );
         assert_eq!(granted(&key(b"new"), &given, 10), None);
-        for forged in [given.replace("ns/f", "ns/g"), given.replacen(" 10 ", " 99 ", 1), "ns/f 10 ".into()] {
+        for forged in [
+            given.replace("ns/f", "ns/g"),
+            given.replacen(" 10 ", " 99 ", 1),
+            "ns/f 10 ".into(),
+        ] {
             assert_eq!(granted(&own, &forged, 10), None, "{forged}");
         }
     }

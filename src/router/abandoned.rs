@@ -35,7 +35,11 @@ pub fn before_the_answer(
 }
 
 pub fn in_mid_answer(body: Incoming, held: Held, deadline: Instant) {
-    watch(wind_down(body, held.connection.socket.clone()), held, deadline);
+    watch(
+        wind_down(body, held.connection.socket.clone()),
+        held,
+        deadline,
+    );
 }
 
 /// Tells the runtime that the caller has left, and waits for it to end the reply or the connection. One that goes on
@@ -45,8 +49,12 @@ async fn wind_down(mut body: Incoming, socket: Controls) {
     let told = Instant::now();
     let mut discarded = 0;
     let mut late_writes = 0;
-    while discarded + body.size_hint().lower() <= MAX_DISCARDED_BYTES && late_writes <= MAX_LATE_WRITES {
-        let Some(Ok(frame)) = body.frame().await else { return };
+    while discarded + body.size_hint().lower() <= MAX_DISCARDED_BYTES
+        && late_writes <= MAX_LATE_WRITES
+    {
+        let Some(Ok(frame)) = body.frame().await else {
+            return;
+        };
         discarded += frame.data_ref().map_or(0, |data| data.len() as u64);
         late_writes += u32::from(told.elapsed() > IN_TRANSIT);
     }
@@ -60,7 +68,9 @@ fn watch(ended: impl Future<Output = ()> + Send + 'static, mut held: Held, deadl
     };
     let pause = (Instant::now() >= deadline).then(|| slot.pause());
     // The router may be exiting, and then there is no slot to keep.
-    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+        return;
+    };
     runtime.spawn(async move {
         let mut ended = pin!(ended);
         if timeout_at(deadline, &mut ended).await.is_err() {

@@ -66,7 +66,11 @@ impl Backend {
     pub fn new(uid: Uid, settings: Arc<Settings>, outbox: Arc<Outbox>) -> Self {
         Self {
             uid,
-            state: Mutex::new(State { gate: Gate::new(Limits::default()), settings, outcomes: HashMap::new() }),
+            state: Mutex::new(State {
+                gate: Gate::new(Limits::default()),
+                settings,
+                outcomes: HashMap::new(),
+            }),
             outbox,
         }
     }
@@ -75,26 +79,44 @@ impl Backend {
         self.state.lock().settings.clone()
     }
 
-    pub fn configure(self: &Arc<Self>, settings: Arc<Settings>, limits: Limits, serving: &[(Uid, Place)]) {
+    pub fn configure(
+        self: &Arc<Self>,
+        settings: Arc<Settings>,
+        limits: Limits,
+        serving: &[(Uid, Place)],
+    ) {
         self.state.lock().settings = settings;
         self.update(|gate| {
             gate.limits = limits;
-            gate.sync(serving, |uid, place| Arc::new(Upstream::new(uid.clone(), *place, None)));
+            gate.sync(serving, |uid, place| {
+                Arc::new(Upstream::new(uid.clone(), *place, None))
+            });
         });
     }
 
     /// Counts a call that the function answered, or that failed by its own fault.
     pub fn count(&self, pod: Option<Uid>, failed: bool) {
         let mut state = self.state.lock();
-        let none = |pod: &Option<Uid>| Outcome { function: self.uid.clone(), pod: pod.clone(), answered: 0, failed: 0 };
+        let none = |pod: &Option<Uid>| Outcome {
+            function: self.uid.clone(),
+            pod: pod.clone(),
+            answered: 0,
+            failed: 0,
+        };
         let outcome = state.outcomes.entry(pod).or_insert_with_key(none);
-        let count = if failed { &mut outcome.failed } else { &mut outcome.answered };
+        let count = if failed {
+            &mut outcome.failed
+        } else {
+            &mut outcome.answered
+        };
         *count = count.saturating_add(1);
     }
 
     /// The calls counted since this was last asked. Failures come first, so that an answer ends their streak.
     pub fn take_outcomes(&self) -> Vec<Outcome> {
-        let mut outcomes: Vec<_> = std::mem::take(&mut self.state.lock().outcomes).into_values().collect();
+        let mut outcomes: Vec<_> = std::mem::take(&mut self.state.lock().outcomes)
+            .into_values()
+            .collect();
         outcomes.sort_by_key(|outcome| outcome.answered);
         outcomes
     }
@@ -118,7 +140,10 @@ impl Backend {
         }
         for (waiter, pod) in admitted {
             // If the caller has gone, dropping the slot frees it, which is why the lock is no longer held.
-            let _ = waiter.send(Ok(Slot { backend: self.clone(), pod }));
+            let _ = waiter.send(Ok(Slot {
+                backend: self.clone(),
+                pod,
+            }));
         }
         result
     }
@@ -131,7 +156,11 @@ impl Backend {
 
     /// Waits for a slot. A call that waits its turn, or for a pod that is known not to be coming, gives up after
     /// `functionTimeout`; one whose pod is on its way, after `SpecializationTimeout`.
-    pub async fn acquire(self: &Arc<Self>, settings: &Settings, arrived: Instant) -> Result<Slot, Failure> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        settings: &Settings,
+        arrived: Instant,
+    ) -> Result<Slot, Failure> {
         let entered = self.update(|gate| {
             gate.try_take().ok_or_else(|| {
                 let (waiter, answer) = oneshot::channel();
@@ -139,11 +168,19 @@ impl Backend {
             })
         });
         let (ticket, mut answer) = match entered {
-            Ok(pod) => return Ok(Slot { backend: self.clone(), pod }),
+            Ok(pod) => {
+                return Ok(Slot {
+                    backend: self.clone(),
+                    pod,
+                });
+            }
             Err((None, _)) => return Err(Failure::QueueFull),
             Err((Some(ticket), answer)) => (ticket, answer),
         };
-        let _place = QueuePlace { backend: self, ticket };
+        let _place = QueuePlace {
+            backend: self,
+            ticket,
+        };
         let start_limit = settings.start_timeout + VERDICT;
         let mut patience = settings.timeout.min(start_limit);
         loop {
@@ -152,7 +189,11 @@ impl Backend {
             }
             let obstacle = self.settings().obstacle.clone();
             let at_cap = self.inspect(|gate| gate.is_at_cap());
-            let limit = if at_cap { settings.timeout } else { start_limit };
+            let limit = if at_cap {
+                settings.timeout
+            } else {
+                start_limit
+            };
             return Err(match () {
                 () if !at_cap && !obstacle.is_empty() => Failure::Unavailable(obstacle),
                 () if !at_cap && !self.outbox.is_linked() => Failure::NoOperator,
@@ -191,13 +232,17 @@ impl Slot {
     }
 
     pub fn drop_if_unconfirmed(&self) {
-        self.backend.update(|gate| gate.drop_unconfirmed(&self.pod.uid));
+        self.backend
+            .update(|gate| gate.drop_unconfirmed(&self.pod.uid));
     }
 
     /// Keeps new calls off the pod until the result is dropped.
     pub fn pause(&self) -> Pause {
         self.backend.update(|gate| gate.pause(&self.pod.uid));
-        Pause { backend: self.backend.clone(), pod: self.pod.uid.clone() }
+        Pause {
+            backend: self.backend.clone(),
+            pod: self.pod.uid.clone(),
+        }
     }
 }
 

@@ -37,10 +37,19 @@ pub struct Clock {
 impl Clock {
     fn start(settings: &Settings) -> Self {
         let (idle, total) = match settings.streaming {
-            Some(limits) => (Some(limits.idle), limits.total.map(|total| ("streaming.maxDurationSeconds", total))),
+            Some(limits) => (
+                Some(limits.idle),
+                limits
+                    .total
+                    .map(|total| ("streaming.maxDurationSeconds", total)),
+            ),
             None => (None, Some(("functionTimeout", settings.timeout))),
         };
-        Self { began: Instant::now(), idle, total }
+        Self {
+            began: Instant::now(),
+            idle,
+            total,
+        }
     }
 
     /// When the next sign of life is due, and the failure if there is none.
@@ -50,12 +59,19 @@ impl Clock {
 
     /// The same before the answer has begun, when an upload that still flows is not silence.
     pub fn deadline_for(&self, upload: &Progress) -> (Instant, Failure) {
-        self.deadline_after(upload.moved().map_or(self.began, |moved| moved.max(self.began)))
+        self.deadline_after(
+            upload
+                .moved()
+                .map_or(self.began, |moved| moved.max(self.began)),
+        )
     }
 
     /// The home router keeps the real deadlines. These are later, in case it hangs.
     pub fn behind_a_peer(settings: &Settings) -> Self {
-        let (clock, slack) = (Self::start(settings), settings.timeout.max(settings.start_timeout) + PEER_SLACK);
+        let (clock, slack) = (
+            Self::start(settings),
+            settings.timeout.max(settings.start_timeout) + PEER_SLACK,
+        );
         Self {
             idle: clock.idle.map(|idle| idle + slack),
             total: clock.total.map(|(field, total)| (field, total + slack)),
@@ -67,8 +83,13 @@ impl Clock {
         let idle = self.idle.unwrap_or(Duration::from_secs(u32::MAX.into()));
         let quiet = last_sign + idle;
         match self.total {
-            Some((field, total)) if self.began + total <= quiet => (self.began + total, Failure::Timeout(field, total)),
-            _ => (quiet, Failure::Timeout("streaming.idleTimeoutSeconds", idle)),
+            Some((field, total)) if self.began + total <= quiet => {
+                (self.began + total, Failure::Timeout(field, total))
+            }
+            _ => (
+                quiet,
+                Failure::Timeout("streaming.idleTimeoutSeconds", idle),
+            ),
         }
     }
 }
@@ -97,7 +118,11 @@ pub async fn send(
     mut request: Request<Upload>,
 ) -> Result<Answered, Failure> {
     let (arrived, upload, mut rejections) = (Instant::now(), request.body().progress.clone(), 0);
-    let callers_host = request.headers().get(HOST).filter(|host| !host.is_empty()).cloned();
+    let callers_host = request
+        .headers()
+        .get(HOST)
+        .filter(|host| !host.is_empty())
+        .cloned();
     loop {
         let slot = tokio::select! {
             biased;
@@ -108,28 +133,52 @@ pub async fn send(
             Ok(mut connection) => {
                 // A mesh finds a Service by the Host header.
                 let host = callers_host.as_ref().filter(|_| !slot.pod.is_service());
-                request.headers_mut().insert(HOST, host.unwrap_or(&slot.pod.host).clone());
+                request
+                    .headers_mut()
+                    .insert(HOST, host.unwrap_or(&slot.pod.host).clone());
                 if let Some(displaced) = callers_host.as_ref().filter(|_| slot.pod.is_service()) {
-                    request.headers_mut().insert(CALLERS_HOST, displaced.clone());
+                    request
+                        .headers_mut()
+                        .insert(CALLERS_HOST, displaced.clone());
                 }
                 let clock = Clock::start(settings);
                 let answer = connection.sender.try_send_request(request).boxed();
                 let pod = slot.pod.clone();
-                let held =
-                    Held { pod, slot: Some(slot), connection, upload: upload.clone(), admission: admission.clone() };
-                let mut pending = Pending { call: Some((answer, held)), clock };
+                let held = Held {
+                    pod,
+                    slot: Some(slot),
+                    connection,
+                    upload: upload.clone(),
+                    admission: admission.clone(),
+                };
+                let mut pending = Pending {
+                    call: Some((answer, held)),
+                    clock,
+                };
                 match pending.answer().await {
                     Ok((Ok(mut response), held)) => {
-                        held.pod.take_cold_start(arrived).map(|cold| response.extensions_mut().insert(cold));
-                        return Ok(Answered { response, held, clock });
+                        held.pod
+                            .take_cold_start(arrived)
+                            .map(|cold| response.extensions_mut().insert(cold));
+                        return Ok(Answered {
+                            response,
+                            held,
+                            clock,
+                        });
                     }
                     Ok((Err(mut error), held)) => {
-                        if error.message().is_none() && blame(&upload, Failure::PodClosed) == Failure::PodClosed {
+                        if error.message().is_none()
+                            && blame(&upload, Failure::PodClosed) == Failure::PodClosed
+                        {
                             held.pod.note_hang_up();
                         }
-                        request = error.take_message().ok_or_else(|| blame(&upload, Failure::PodClosed))?
+                        request = error
+                            .take_message()
+                            .ok_or_else(|| blame(&upload, Failure::PodClosed))?
                     }
-                    Err(Failure::Timeout(..)) if upload.stage() == Stage::Receiving => return Err(Failure::SlowBody),
+                    Err(Failure::Timeout(..)) if upload.stage() == Stage::Receiving => {
+                        return Err(Failure::SlowBody);
+                    }
                     Err(failure) => return Err(failure),
                 }
             }
@@ -145,7 +194,9 @@ pub async fn send(
                 tokio::spawn(sleep(DOUBT).map(|()| drop(pause)));
             }
         }
-        if rejections >= MAX_REJECTIONS || arrived.elapsed() > settings.timeout.max(settings.start_timeout) {
+        if rejections >= MAX_REJECTIONS
+            || arrived.elapsed() > settings.timeout.max(settings.start_timeout)
+        {
             return Err(Failure::Unreachable);
         }
     }
@@ -177,9 +228,17 @@ impl Pending {
                 return Err(late);
             }
             let is_sent = held.upload.stage() == Stage::Done;
-            let look_again = if is_sent && stall.is_none() { deadline } else { deadline.min(Instant::now() + STALL) };
+            let look_again = if is_sent && stall.is_none() {
+                deadline
+            } else {
+                deadline.min(Instant::now() + STALL)
+            };
             if let Ok(outcome) = timeout_at(look_again, answer).await {
-                return self.call.take().map(|(_, held)| (outcome, held)).ok_or(late);
+                return self
+                    .call
+                    .take()
+                    .map(|(_, held)| (outcome, held))
+                    .ok_or(late);
             }
             if !held.upload.has_stalled() {
                 stall = None;
@@ -198,7 +257,11 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         // A caller that stalls its own upload must not cost the function a pod.
-        if let Some((answer, held)) = self.call.take().filter(|(_, held)| held.upload.stage() != Stage::Receiving) {
+        if let Some((answer, held)) = self
+            .call
+            .take()
+            .filter(|(_, held)| held.upload.stage() != Stage::Receiving)
+        {
             let deadline = self.clock.deadline_for(&held.upload).0;
             abandoned::before_the_answer(answer.map(Result::ok), held, deadline);
         }

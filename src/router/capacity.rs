@@ -65,7 +65,10 @@ impl Tenancy {
         version: Version,
     ) -> Result<Arc<Admission>, Failure> {
         let mut last = self.last.lock();
-        if let Some(admission) = last.as_ref().filter(|admission| admission.connection.namespace == namespace) {
+        if let Some(admission) = last
+            .as_ref()
+            .filter(|admission| admission.connection.namespace == namespace)
+        {
             return Ok(admission.clone());
         }
         *last = None;
@@ -75,7 +78,11 @@ impl Tenancy {
         };
         let is_exclusive = version < Version::HTTP_2;
         let hang_up = is_exclusive.then(|| self.hang_up.clone());
-        let admission = Arc::new(Admission { capacity: capacity.clone(), connection, hang_up });
+        let admission = Arc::new(Admission {
+            capacity: capacity.clone(),
+            connection,
+            hang_up,
+        });
         *last = is_exclusive.then(|| admission.clone());
         Ok(admission)
     }
@@ -116,8 +123,20 @@ impl Admission {
     }
 
     pub async fn room(&self, bytes: usize) -> Option<Room> {
-        let share = self.capacity.read_ahead_shares.take_many(self.connection.namespace.clone(), count(bytes)).await?;
-        Some(Room([share, self.capacity.read_ahead.clone().acquire_many_owned(count(bytes)).await.ok()?]))
+        let share = self
+            .capacity
+            .read_ahead_shares
+            .take_many(self.connection.namespace.clone(), count(bytes))
+            .await?;
+        Some(Room([
+            share,
+            self.capacity
+                .read_ahead
+                .clone()
+                .acquire_many_owned(count(bytes))
+                .await
+                .ok()?,
+        ]))
     }
 
     /// Closes the caller's connection, unless other calls share it. One that waits to write would not see its body fail.
@@ -138,12 +157,18 @@ mod tests {
         let kept = Tenancy::default();
         for namespace in ["a", "a", "b"] {
             assert!(kept.admit(&capacity, namespace, Version::HTTP_11).is_ok());
-            assert_eq!(capacity.connections.holdings(), [(namespace.to_owned(), 1)].into());
+            assert_eq!(
+                capacity.connections.holdings(),
+                [(namespace.to_owned(), 1)].into()
+            );
         }
         drop(kept);
         let shared = Tenancy::default();
         let calls = [(); 4].map(|()| shared.admit(&capacity, "a", Version::HTTP_2));
-        assert_eq!(calls.each_ref().map(Result::is_ok), [true, true, true, false]);
+        assert_eq!(
+            calls.each_ref().map(Result::is_ok),
+            [true, true, true, false]
+        );
         assert!(shared.admit(&capacity, "b", Version::HTTP_2).is_ok());
     }
 }

@@ -18,9 +18,17 @@ use crate::{
 pub fn route(path: &str, exists: impl Fn(&Key) -> bool) -> Option<Arc<Route>> {
     let mut segments = path.strip_prefix(DIRECT_PATH)?.split('/');
     let first = segments.next()?;
-    let qualified = segments.next().map(|name| (Key::new(first, name), format!("{DIRECT_PATH}{first}/{name}")));
+    let qualified = segments.next().map(|name| {
+        (
+            Key::new(first, name),
+            format!("{DIRECT_PATH}{first}/{name}"),
+        )
+    });
     let short = (Key::new("default", first), format!("{DIRECT_PATH}{first}"));
-    let (function, prefix) = qualified.into_iter().chain([short]).find(|(function, _)| exists(function))?;
+    let (function, prefix) = qualified
+        .into_iter()
+        .chain([short])
+        .find(|(function, _)| exists(function))?;
     Some(Arc::new(Route {
         host: String::new(),
         path: DIRECT_PATH.into(),
@@ -38,7 +46,10 @@ pub fn route(path: &str, exists: impl Fn(&Key) -> bool) -> Option<Arc<Route>> {
 /// Says whether the call waited for a cold start, whatever the function claims.
 pub fn mark<B>(response: &mut Response<B>) {
     let stages = response.extensions().get().map(|ColdStart(stages, _)| {
-        stages.named().map(|(name, took)| format!("{name}={:.1}", took.as_secs_f64() * 1000.0)).join(", ")
+        stages
+            .named()
+            .map(|(name, took)| format!("{name}={:.1}", took.as_secs_f64() * 1000.0))
+            .join(", ")
     });
     match stages.and_then(|stages| HeaderValue::try_from(stages).ok()) {
         Some(stages) => response.headers_mut().insert(COLD_START_HEADER, stages),
@@ -53,13 +64,29 @@ mod tests {
     #[test]
     fn a_path_names_a_function_and_what_it_sees() {
         let called = |path| {
-            let route = route(path, |key| ["default/f", "team/g"].contains(&&*key.to_string()))?;
-            Some(format!("{} {}", route.split.functions().next()?, route.rewrite(path)))
+            let route = route(path, |key| {
+                ["default/f", "team/g"].contains(&&*key.to_string())
+            })?;
+            Some(format!(
+                "{} {}",
+                route.split.functions().next()?,
+                route.rewrite(path)
+            ))
         };
         assert_eq!(called("/fission-function/f").unwrap(), "default/f /");
         assert_eq!(called("/fission-function/f/a/b").unwrap(), "default/f /a/b");
-        assert_eq!(called("/fission-function/default/f/a").unwrap(), "default/f /a");
+        assert_eq!(
+            called("/fission-function/default/f/a").unwrap(),
+            "default/f /a"
+        );
         assert_eq!(called("/fission-function/team/g").unwrap(), "team/g /");
-        assert_eq!([called("/fission-function/g"), called("/fission-function/"), called("/f")], [None, None, None]);
+        assert_eq!(
+            [
+                called("/fission-function/g"),
+                called("/fission-function/"),
+                called("/f")
+            ],
+            [None, None, None]
+        );
     }
 }

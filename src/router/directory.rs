@@ -48,7 +48,16 @@ struct Backends {
 impl Directory {
     pub fn new(own: Uid, queue_limit: usize) -> Self {
         let (table, outbox, keyring, backends, known, listed) = Default::default();
-        Self { table, outbox, peers: Peers::new(own), keyring, queue_limit, backends, known, listed }
+        Self {
+            table,
+            outbox,
+            peers: Peers::new(own),
+            keyring,
+            queue_limit,
+            backends,
+            known,
+            listed,
+        }
     }
 
     pub fn by_name(&self, function: &Key) -> Option<Arc<Backend>> {
@@ -60,16 +69,31 @@ impl Directory {
     }
 
     pub fn each_backend(&self, mut visit: impl FnMut(&Key, &Arc<Backend>)) {
-        self.backends.read().by_name.iter().for_each(|(key, backend)| visit(key, backend));
+        self.backends
+            .read()
+            .by_name
+            .iter()
+            .for_each(|(key, backend)| visit(key, backend));
     }
 
-    pub fn set_function(&self, key: &Key, uid: Uid, settings: Settings, limits: Limits, serving: &[(Uid, Place)]) {
+    pub fn set_function(
+        &self,
+        key: &Key,
+        uid: Uid,
+        settings: Settings,
+        limits: Limits,
+        serving: &[(Uid, Place)],
+    ) {
         let settings = Arc::new(settings);
         if let Some(backend) = self.by_name(key).filter(|backend| backend.uid == uid) {
             return backend.configure(settings, limits, serving);
         }
         self.remove_function(key);
-        let backend = Arc::new(Backend::new(uid.clone(), settings.clone(), self.outbox.clone()));
+        let backend = Arc::new(Backend::new(
+            uid.clone(),
+            settings.clone(),
+            self.outbox.clone(),
+        ));
         backend.configure(settings, limits, serving);
         let mut backends = self.backends.write();
         backends.by_name.insert(key.clone(), backend.clone());
@@ -78,7 +102,9 @@ impl Directory {
 
     pub fn remove_function(&self, key: &Key) {
         let mut backends = self.backends.write();
-        let Some(backend) = backends.by_name.remove(key) else { return };
+        let Some(backend) = backends.by_name.remove(key) else {
+            return;
+        };
         backends.by_uid.remove(&backend.uid);
         drop(backends);
         backend.update(Gate::close_all);
@@ -93,10 +119,14 @@ impl Directory {
             None => known.remove(key),
         };
         if before != now {
-            if let Some((gone, _)) = before.as_ref().filter(|(old, _)| now.as_ref().is_none_or(|(new, _)| new != old)) {
+            if let Some((gone, _)) = before
+                .as_ref()
+                .filter(|(old, _)| now.as_ref().is_none_or(|(new, _)| new != old))
+            {
                 self.keyring.set(gone.clone(), None);
             }
-            self.outbox.learn(before.map(|(uid, _)| (uid, 0)).into_iter().chain(now));
+            self.outbox
+                .learn(before.map(|(uid, _)| (uid, 0)).into_iter().chain(now));
         }
     }
 
@@ -110,11 +140,13 @@ impl Directory {
 
     /// Has the outbox tell a new operator everything.
     pub fn retell(&self) {
-        self.outbox.learn(self.known.lock().iter().flat_map(HashMap::values).cloned());
+        self.outbox
+            .learn(self.known.lock().iter().flat_map(HashMap::values).cloned());
     }
 
     pub fn mark_listed(&self, feed: Feed) {
-        self.listed.send_modify(|listed| listed[feed as usize] = true);
+        self.listed
+            .send_modify(|listed| listed[feed as usize] = true);
     }
 
     pub fn is_synced(&self) -> bool {
@@ -122,7 +154,11 @@ impl Directory {
     }
 
     pub async fn synced(&self) {
-        let _ = self.listed.subscribe().wait_for(|listed| *listed == [true; 2]).await;
+        let _ = self
+            .listed
+            .subscribe()
+            .wait_for(|listed| *listed == [true; 2])
+            .await;
     }
 
     /// Closing idle connections is also what lets a deleted pod see that it has drained.
@@ -130,7 +166,9 @@ impl Directory {
         loop {
             tokio::time::sleep(REPORT_PERIOD).await;
             self.peers.close_idle();
-            self.each_backend(|_, backend| backend.inspect(|gate| gate.pods().for_each(|pod| pod.close_idle())));
+            self.each_backend(|_, backend| {
+                backend.inspect(|gate| gate.pods().for_each(|pod| pod.close_idle()))
+            });
         }
     }
 }

@@ -27,7 +27,9 @@ pub enum Failure {
     NoToken,
     #[error("the token is refused: {0}")]
     BadToken(&'static str),
-    #[error("the route has no keys to check the token with; `kubectl describe httptrigger` gives the cause")]
+    #[error(
+        "the route has no keys to check the token with; `kubectl describe httptrigger` gives the cause"
+    )]
     NoKeys,
     #[error("this origin is not among the route's corsConfig.allowOrigins")]
     ForeignOrigin,
@@ -37,29 +39,43 @@ pub enum Failure {
     SlowBody,
     #[error("the request body was cut short or malformed")]
     BrokenBody,
-    #[error("too many calls already wait for this function; retry, or raise its concurrency or requestsPerPod")]
+    #[error(
+        "too many calls already wait for this function; retry, or raise its concurrency or requestsPerPod"
+    )]
     QueueFull,
-    #[error("every pod of this function was busy for {0:?}; retry, or raise its concurrency or requestsPerPod")]
+    #[error(
+        "every pod of this function was busy for {0:?}; retry, or raise its concurrency or requestsPerPod"
+    )]
     AtCapacity(Duration),
     #[error("the function's code did not load ({0}); `kubectl describe function` gives the cause")]
     LoadFailed(String),
     #[error("the function cannot get a pod ({0}); `kubectl describe function` gives the cause")]
     Unavailable(String),
-    #[error("no pod was ready within SpecializationTimeout ({0:?}); see `kubectl describe function`")]
+    #[error(
+        "no pod was ready within SpecializationTimeout ({0:?}); see `kubectl describe function`"
+    )]
     NoPod(Duration),
     #[error("the function needs a new pod, and the operator cannot be reached")]
     NoOperator,
     #[error("the router cannot connect to the function's pods; the call was not sent")]
     Unreachable,
-    #[error("the function's pod closed the connection without an answer; `kubectl describe fsr` lists recent failures")]
+    #[error(
+        "the function's pod closed the connection without an answer; `kubectl describe fsr` lists recent failures"
+    )]
     PodClosed,
     #[error("the router that had this call stopped answering; the function may have run")]
     RouterLost,
-    #[error("the router has all the connections that it takes; retry, or raise the Platform's limits.connections")]
+    #[error(
+        "the router has all the connections that it takes; retry, or raise the Platform's limits.connections"
+    )]
     RouterFull,
-    #[error("the function's namespace has its share of the router's connections; retry, or add routers")]
+    #[error(
+        "the function's namespace has its share of the router's connections; retry, or add routers"
+    )]
     ShareUsed,
-    #[error("the function stopped reading the request body, as too many of its namespace's have; it may have run")]
+    #[error(
+        "the function stopped reading the request body, as too many of its namespace's have; it may have run"
+    )]
     UnreadBody,
     #[error("the caller left before the answer began")]
     CallerLeft,
@@ -81,17 +97,35 @@ impl Failure {
             Self::BodyTooLarge => (Code::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
             Self::SlowBody => (Code::REQUEST_TIMEOUT, "router", "body_timeout"),
             Self::BrokenBody => (Code::BAD_REQUEST, "router", "client_disconnect"),
-            Self::QueueFull | Self::AtCapacity(_) => (Code::TOO_MANY_REQUESTS, "executor", "capacity_exceeded"),
-            Self::LoadFailed(_) => (Code::INTERNAL_SERVER_ERROR, "fetcher", "specialization_failed"),
-            Self::Unavailable(_) | Self::NoPod(_) => (Code::SERVICE_UNAVAILABLE, "executor", "function_unavailable"),
-            Self::NoOperator => (Code::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
+            Self::QueueFull | Self::AtCapacity(_) => {
+                (Code::TOO_MANY_REQUESTS, "executor", "capacity_exceeded")
+            }
+            Self::LoadFailed(_) => (
+                Code::INTERNAL_SERVER_ERROR,
+                "fetcher",
+                "specialization_failed",
+            ),
+            Self::Unavailable(_) | Self::NoPod(_) => (
+                Code::SERVICE_UNAVAILABLE,
+                "executor",
+                "function_unavailable",
+            ),
+            Self::NoOperator => (
+                Code::SERVICE_UNAVAILABLE,
+                "executor",
+                "executor_unavailable",
+            ),
             Self::Unreachable => (Code::BAD_GATEWAY, "router", "dial_error"),
             Self::RouterLost => (Code::BAD_GATEWAY, "router", "router_lost"),
-            Self::RouterFull | Self::ShareUsed => (Code::SERVICE_UNAVAILABLE, "router", "router_full"),
-            Self::UnreadBody => (Code::BAD_GATEWAY, "function", "function_error"),
-            Self::CallerLeft => {
-                (Code::from_u16(CLIENT_CLOSED).unwrap_or(Code::BAD_REQUEST), "router", "client_disconnect")
+            Self::RouterFull | Self::ShareUsed => {
+                (Code::SERVICE_UNAVAILABLE, "router", "router_full")
             }
+            Self::UnreadBody => (Code::BAD_GATEWAY, "function", "function_error"),
+            Self::CallerLeft => (
+                Code::from_u16(CLIENT_CLOSED).unwrap_or(Code::BAD_REQUEST),
+                "router",
+                "client_disconnect",
+            ),
             Self::PodClosed => (Code::BAD_GATEWAY, "function", "function_error"),
             Self::Timeout(field, _) => {
                 let reason = match *field {
@@ -107,14 +141,18 @@ impl Failure {
     /// Whose fault it is, for metrics and logs.
     pub fn source(&self) -> &'static str {
         match self {
-            Self::LoadFailed(_) | Self::PodClosed | Self::UnreadBody | Self::Timeout(..) => "function",
+            Self::LoadFailed(_) | Self::PodClosed | Self::UnreadBody | Self::Timeout(..) => {
+                "function"
+            }
             Self::Unavailable(_)
             | Self::NoPod(_)
             | Self::NoOperator
             | Self::Unreachable
             | Self::RouterLost
             | Self::NoKeys => "platform",
-            Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull | Self::ShareUsed => "capacity",
+            Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull | Self::ShareUsed => {
+                "capacity"
+            }
             Self::NoRoute
             | Self::NoFunction
             | Self::WrongMethod(_)
@@ -131,14 +169,16 @@ impl Failure {
 
     pub fn response(&self, request_id: &str) -> Response<Reply> {
         let (status, component, reason) = self.classify();
-        let body =
-            json!({"component": component, "reason": reason, "requestId": request_id, "message": self.to_string()});
+        let body = json!({"component": component, "reason": reason, "requestId": request_id, "message": self.to_string()});
         let mut response = Response::new(Reply::Whole(Some(format!("{body}\n").into())));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(COMPONENT, HeaderValue::from_static(component));
-        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+        if matches!(
+            status,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+        ) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         let (name, value) = match self {

@@ -24,7 +24,10 @@ pub struct Portion {
 
 impl FairPool {
     pub fn new(size: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Holdings { free: size, held: HashMap::new() })))
+        Arc::new(Self(Mutex::new(Holdings {
+            free: size,
+            held: HashMap::new(),
+        })))
     }
 
     pub fn take(self: &Arc<Self>, namespace: &str) -> Option<Portion> {
@@ -36,7 +39,10 @@ impl FairPool {
             None => _ = holdings.held.insert(namespace.to_owned(), 1),
         }
         holdings.free = left;
-        Some(Portion { pool: self.clone(), namespace: namespace.to_owned() })
+        Some(Portion {
+            pool: self.clone(),
+            namespace: namespace.to_owned(),
+        })
     }
 
     /// What each namespace holds, if anything.
@@ -76,7 +82,11 @@ mod tests {
             first.extend(take_all(&pool, "a"));
             second.extend(take_all(&pool, "b"));
         }
-        assert!(first.len().abs_diff(second.len()) <= 4, "{:?}", pool.holdings());
+        assert!(
+            first.len().abs_diff(second.len()) <= 4,
+            "{:?}",
+            pool.holdings()
+        );
     }
 
     proptest::proptest! {

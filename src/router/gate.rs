@@ -82,15 +82,30 @@ impl<P: Pod, W> Gate<P, W> {
     /// A slot for a new call, which never overtakes one that waits.
     pub fn try_take(&mut self) -> Option<P> {
         self.called = true;
-        if self.queue.is_empty() { self.take() } else { None }
+        if self.queue.is_empty() {
+            self.take()
+        } else {
+            None
+        }
     }
 
     /// The least loaded pod. With a limit, ties go to the oldest, so that spare pods fall idle; without one they
     /// rotate, so that the HPA sees an even load.
     fn take(&mut self) -> Option<P> {
-        let (seats, start) = (self.seats.len(), if self.limits.per_pod == 0 { self.turn } else { 0 });
+        let (seats, start) = (
+            self.seats.len(),
+            if self.limits.per_pod == 0 {
+                self.turn
+            } else {
+                0
+            },
+        );
         // With no limit there is no home router to count a pool pod's calls, so it serves only until another pod does.
-        let superseded = self.limits.per_pod == 0 && self.seats.iter().any(|it| !it.closed && !it.pod.is_pooled());
+        let superseded = self.limits.per_pod == 0
+            && self
+                .seats
+                .iter()
+                .any(|it| !it.closed && !it.pod.is_pooled());
         let free = |index: &usize| {
             let seat = &self.seats[*index];
             let has_room = match self.limits.per_pod {
@@ -99,8 +114,10 @@ impl<P: Pod, W> Gate<P, W> {
             };
             !seat.closed && seat.pauses == 0 && has_room
         };
-        let index =
-            (start..start + seats).map(|at| at % seats).filter(free).min_by_key(|at| self.seats[*at].in_flight)?;
+        let index = (start..start + seats)
+            .map(|at| at % seats)
+            .filter(free)
+            .min_by_key(|at| self.seats[*at].in_flight)?;
         self.turn = index + 1;
         let seat = &mut self.seats[index];
         seat.in_flight += 1;
@@ -135,11 +152,17 @@ impl<P: Pod, W> Gate<P, W> {
 
     /// No new pod is coming. Returns the calls that have no other to wait for.
     pub fn refuse(&mut self) -> Vec<W> {
-        if self.open_pods() > 0 { Vec::new() } else { std::mem::take(&mut self.queue).into_values().collect() }
+        if self.open_pods() > 0 {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.queue).into_values().collect()
+        }
     }
 
     pub fn release(&mut self, uid: &str) {
-        self.change(uid, |seat| seat.in_flight = seat.in_flight.saturating_sub(1));
+        self.change(uid, |seat| {
+            seat.in_flight = seat.in_flight.saturating_sub(1)
+        });
     }
 
     pub fn pause(&mut self, uid: &str) {
@@ -156,7 +179,9 @@ impl<P: Pod, W> Gate<P, W> {
     }
 
     fn change(&mut self, uid: &str, change: impl FnOnce(&mut Seat<P>)) {
-        let Some(index) = self.seats.iter().position(|seat| *seat.uid == *uid) else { return };
+        let Some(index) = self.seats.iter().position(|seat| *seat.uid == *uid) else {
+            return;
+        };
         let seat = &mut self.seats[index];
         change(seat);
         if seat.closed && seat.in_flight == 0 {
@@ -178,7 +203,15 @@ impl<P: Pod, W> Gate<P, W> {
             seat.closed = false;
         } else {
             let (uid, pod) = (uid.clone(), pod());
-            self.seats.push(Seat { uid, pod, in_flight: 0, pauses: 0, closed: false, listed, used: false });
+            self.seats.push(Seat {
+                uid,
+                pod,
+                in_flight: 0,
+                pauses: 0,
+                closed: false,
+                listed,
+                used: false,
+            });
         }
     }
 
@@ -204,21 +237,34 @@ impl<P: Pod, W> Gate<P, W> {
     /// The router gives up on a pod, and will tell the operator.
     pub fn reject(&mut self, uid: &Uid, why: Rejection) {
         self.change(uid, |seat| seat.closed = true);
-        let barred = Barred { reports_left: BARRED_REPORTS, rejection: Some(why), told: false, owes_drained: false };
+        let barred = Barred {
+            reports_left: BARRED_REPORTS,
+            rejection: Some(why),
+            told: false,
+            owes_drained: false,
+        };
         self.barred.entry(uid.clone()).or_insert(barred);
     }
 
     /// The operator withdraws a pod, and waits to hear that it has no call.
     pub fn retire(&mut self, uid: &Uid) {
         self.change(uid, |seat| seat.closed = true);
-        let barred = Barred { reports_left: BARRED_REPORTS, rejection: None, told: true, owes_drained: true };
+        let barred = Barred {
+            reports_left: BARRED_REPORTS,
+            rejection: None,
+            told: true,
+            owes_drained: true,
+        };
         self.barred.insert(uid.clone(), barred);
     }
 
     /// Rejections that the operator has not been sent; after a reconnect, all that it has not answered.
     pub fn rejections(&mut self, again: bool) -> Vec<(Uid, Rejection)> {
         let untold = |barred: &mut Barred| !std::mem::replace(&mut barred.told, true) || again;
-        self.barred.iter_mut().filter_map(|(uid, b)| Some((uid.clone(), b.rejection.filter(|_| untold(b))?))).collect()
+        self.barred
+            .iter_mut()
+            .filter_map(|(uid, b)| Some((uid.clone(), b.rejection.filter(|_| untold(b))?)))
+            .collect()
     }
 
     pub fn has_untold_rejection(&self) -> bool {
@@ -258,7 +304,9 @@ impl<P: Pod, W> Gate<P, W> {
         match (count(self.queue.len()), self.limits.per_pod) {
             (0, _) => 0,
             (_, 0) => 1,
-            (waiting, per_pod) => (self.open_pods() + waiting.div_ceil(per_pod)).min(self.limits.max_pods),
+            (waiting, per_pod) => {
+                (self.open_pods() + waiting.div_ceil(per_pod)).min(self.limits.max_pods)
+            }
         }
     }
 
@@ -293,13 +341,24 @@ mod tests {
     }
 
     fn gate(per_pod: u32, max_pods: u32, pods: &[&'static str]) -> Gate<&'static str, u32> {
-        let mut gate = Gate::new(Limits { per_pod, max_pods, once_only: false, queue: 3 });
+        let mut gate = Gate::new(Limits {
+            per_pod,
+            max_pods,
+            once_only: false,
+            queue: 3,
+        });
         list(&mut gate, pods);
         gate
     }
 
     fn list(gate: &mut Gate<&'static str, u32>, pods: &[&'static str]) {
-        gate.sync(&pods.iter().map(|pod| (Uid::from(*pod), *pod)).collect::<Vec<_>>(), |_, pod| *pod);
+        gate.sync(
+            &pods
+                .iter()
+                .map(|pod| (Uid::from(*pod), *pod))
+                .collect::<Vec<_>>(),
+            |_, pod| *pod,
+        );
     }
 
     fn report(gate: &mut Gate<&'static str, u32>) -> (usize, usize) {
@@ -311,17 +370,29 @@ mod tests {
     #[test]
     fn calls_past_the_slots_wait_in_order_in_a_bounded_queue() {
         let mut gate = gate(1, 3, &["a"]);
-        assert_eq!((gate.try_take(), gate.try_take(), gate.wanted()), (Some("a"), None, 0));
-        assert_eq!([1, 2, 3, 4].map(|call| gate.enqueue(call).is_some()), [true, true, true, false]);
+        assert_eq!(
+            (gate.try_take(), gate.try_take(), gate.wanted()),
+            (Some("a"), None, 0)
+        );
+        assert_eq!(
+            [1, 2, 3, 4].map(|call| gate.enqueue(call).is_some()),
+            [true, true, true, false]
+        );
         assert_eq!(gate.wanted(), 3);
         gate.release("a");
-        assert_eq!((gate.try_take(), gate.next_admitted(), gate.next_admitted()), (None, Some((1, "a")), None));
+        assert_eq!(
+            (gate.try_take(), gate.next_admitted(), gate.next_admitted()),
+            (None, Some((1, "a")), None)
+        );
     }
 
     #[test]
     fn a_burst_wants_only_the_pods_that_its_slots_need() {
         let mut gate = gate(2, 500, &[]);
-        [1, 2, 3].map(|call| gate.enqueue(call)).iter().for_each(|ticket| assert!(ticket.is_some()));
+        [1, 2, 3]
+            .map(|call| gate.enqueue(call))
+            .iter()
+            .for_each(|ticket| assert!(ticket.is_some()));
         assert_eq!(gate.wanted(), 2);
     }
 
@@ -344,7 +415,10 @@ mod tests {
     #[test]
     fn a_limit_binds_a_deployments_pods_too_and_without_one_they_take_over() {
         let mut gate = gate(1, 500, &["a", "B"]);
-        assert_eq!([(); 3].map(|()| gate.try_take()), [Some("a"), Some("B"), None]);
+        assert_eq!(
+            [(); 3].map(|()| gate.try_take()),
+            [Some("a"), Some("B"), None]
+        );
         gate.release("a");
         gate.limits.per_pod = 0;
         assert_eq!((gate.try_take(), gate.load()), (Some("B"), 2));
@@ -413,7 +487,10 @@ mod tests {
         gate.release("a");
         assert_eq!(gate.try_take(), None);
         assert_eq!(gate.rejections(false), [("a".into(), Rejection::Spent)]);
-        assert_eq!((gate.rejections(false).len(), gate.rejections(true).len()), (0, 1));
+        assert_eq!(
+            (gate.rejections(false).len(), gate.rejections(true).len()),
+            (0, 1)
+        );
     }
 
     #[test]

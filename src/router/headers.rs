@@ -56,12 +56,18 @@ pub struct Call<'a> {
 
 /// Only WebSocket upgrades are passed on: any other, such as h2c, would be a way round the router.
 pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
-    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    headers
+        .get(UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
         && connection_tokens(headers).any(|token| token.eq_ignore_ascii_case("upgrade"))
 }
 
 fn connection_tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    headers.get_all(CONNECTION).iter().flat_map(|value| value.to_str().unwrap_or_default().split(',')).map(str::trim)
+    headers
+        .get_all(CONNECTION)
+        .iter()
+        .flat_map(|value| value.to_str().unwrap_or_default().split(','))
+        .map(str::trim)
 }
 
 /// Removes the headers of this hop, and those that `also` names.
@@ -97,7 +103,10 @@ fn is_forged(name: &str) -> bool {
         let alike = |(a, b): (u8, u8)| a == b || (b == b'-' && !a.is_ascii_alphanumeric());
         name.len() >= model.len() && name.bytes().zip(model.bytes()).all(alike)
     };
-    ["x-fission-", TOKEN_HEADER, MAX_CALLS_HEADER].into_iter().any(starts_like) || name == "script_name"
+    ["x-fission-", TOKEN_HEADER, MAX_CALLS_HEADER]
+        .into_iter()
+        .any(starts_like)
+        || name == "script_name"
 }
 
 /// Users' text stays text: a control character is sent percent-encoded, and anything else as it is.
@@ -107,19 +116,37 @@ fn text(value: &str) -> HeaderValue {
         .unwrap_or(HeaderValue::from_static(""))
 }
 
-fn joined(headers: &HeaderMap, name: &HeaderName, separator: &str, last: Option<&str>) -> Option<HeaderValue> {
-    let values = headers.get_all(name).iter().map(HeaderValue::as_bytes).chain(last.map(str::as_bytes));
+fn joined(
+    headers: &HeaderMap,
+    name: &HeaderName,
+    separator: &str,
+    last: Option<&str>,
+) -> Option<HeaderValue> {
+    let values = headers
+        .get_all(name)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .chain(last.map(str::as_bytes));
     HeaderValue::from_bytes(&values.collect::<Vec<_>>().join(separator.as_bytes())).ok()
 }
 
 /// What is missing from the front of `sent` in the path that the function sees, to which a slash may have been added.
 pub fn removed_prefix<'a>(sent: &'a str, seen: &str) -> &'a str {
-    sent.strip_suffix(seen).or_else(|| sent.strip_suffix(seen.strip_prefix('/')?)).unwrap_or_default()
+    sent.strip_suffix(seen)
+        .or_else(|| sent.strip_suffix(seen.strip_prefix('/')?))
+        .unwrap_or_default()
 }
 
-pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl Iterator<Item = (&'a str, &'a str)>) {
-    let is_own = |name: &str| call.granted && FROM_TRIGGERS.iter().any(|prefix| name.starts_with(prefix));
-    remove(headers, |name| (is_forged(name) && !is_own(name)) || name == "expect");
+pub fn prepare_request<'a>(
+    headers: &mut HeaderMap,
+    call: &Call,
+    variables: impl Iterator<Item = (&'a str, &'a str)>,
+) {
+    let is_own =
+        |name: &str| call.granted && FROM_TRIGGERS.iter().any(|prefix| name.starts_with(prefix));
+    remove(headers, |name| {
+        (is_forged(name) && !is_own(name)) || name == "expect"
+    });
     headers.reserve(14);
     headers.extend(call.token.clone().map(|token| (TOKEN, token)));
     if call.max_calls > 0 {
@@ -128,7 +155,9 @@ pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl
     if !call.prefix.is_empty() {
         headers.insert(PREFIX, text(call.prefix));
     }
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    headers
+        .entry(FORWARDED_PROTO)
+        .or_insert(HeaderValue::from_static("http"));
     headers.extend(call.claims.clone().map(|claims| (CLAIMS, claims)));
     if call.websocket {
         upgrade(headers);
@@ -140,7 +169,10 @@ pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl
     }
     if !headers.contains_key(FORWARDED) && !headers.contains_key(FORWARDED_HOST) {
         let quote = if call.host.starts_with('[') { "\"" } else { "" };
-        headers.insert(FORWARDED, text(&format!("host={quote}{}{quote};", call.host)));
+        headers.insert(
+            FORWARDED,
+            text(&format!("host={quote}{}{quote};", call.host)),
+        );
         headers.insert(FORWARDED_HOST, text(call.host));
     }
     let chain = joined(headers, &FORWARDED_FOR, ", ", Some(&call.peer.to_string()));
@@ -149,7 +181,10 @@ pub fn prepare_request<'a>(headers: &mut HeaderMap, call: &Call, variables: impl
     headers.insert(FULL_URL, text(call.full_url));
     headers.insert(REQUEST_ID, call.request_id.clone());
     for (name, value) in variables {
-        headers.extend(HeaderName::try_from(format!("x-fission-params-{name}")).map(|name| (name, text(value))));
+        headers.extend(
+            HeaderName::try_from(format!("x-fission-params-{name}"))
+                .map(|name| (name, text(value))),
+        );
     }
 }
 
@@ -180,7 +215,10 @@ mod tests {
     use super::*;
 
     fn prepared(sent: &[(&'static str, &'static str)], variable: &str) -> HeaderMap {
-        let mut headers: HeaderMap = sent.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
+        let mut headers: HeaderMap = sent
+            .iter()
+            .map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap()))
+            .collect();
         let identity = ["u", "n", "ns", "1"].map(HeaderValue::from_static);
         let peer = IpAddr::from([10, 0, 0, 1]);
         let call = Call {
@@ -212,14 +250,31 @@ mod tests {
             ("x-private", "1"),
         ];
         let headers = prepared(&sent, "7");
-        assert_eq!(headers.get_all("x-fission-function-name").iter().collect::<Vec<_>>(), ["n"]);
+        assert_eq!(
+            headers
+                .get_all("x-fission-function-name")
+                .iter()
+                .collect::<Vec<_>>(),
+            ["n"]
+        );
         assert_eq!(headers["x-fission-function-uid"], "u");
-        assert!(sent[1..].iter().all(|(name, _)| !headers.contains_key(*name)));
+        assert!(
+            sent[1..]
+                .iter()
+                .all(|(name, _)| !headers.contains_key(*name))
+        );
     }
 
     #[test]
     fn only_the_routers_token_and_limit_reach_the_runtime() {
-        let headers = prepared(&[(TOKEN_HEADER, "mine"), (MAX_CALLS_HEADER, "99"), ("x_fissile_max_calls", "99")], "");
+        let headers = prepared(
+            &[
+                (TOKEN_HEADER, "mine"),
+                (MAX_CALLS_HEADER, "99"),
+                ("x_fissile_max_calls", "99"),
+            ],
+            "",
+        );
         assert_eq!(headers.get_all(TOKEN).iter().collect::<Vec<_>>(), ["token"]);
         assert_eq!(headers.get_all(MAX_CALLS).iter().collect::<Vec<_>>(), ["2"]);
         assert!(!headers.contains_key("x_fissile_max_calls"));
@@ -228,9 +283,17 @@ mod tests {
     #[test]
     fn a_function_is_told_the_address_that_its_caller_used() {
         assert_eq!(prepared(&[], "")[FORWARDED_PROTO], "http");
-        assert_eq!(prepared(&[("x-forwarded-proto", "https")], "")[FORWARDED_PROTO], "https");
+        assert_eq!(
+            prepared(&[("x-forwarded-proto", "https")], "")[FORWARDED_PROTO],
+            "https"
+        );
         assert_eq!(prepared(&[("x-fission-prefix", "/evil")], "")[PREFIX], "/a");
-        let cases = [("/a", "/", "/a"), ("/a/", "/", "/a"), ("/caf%C3%A9/b", "/b", "/caf%C3%A9"), ("/a/b", "/a/b", "")];
+        let cases = [
+            ("/a", "/", "/a"),
+            ("/a/", "/", "/a"),
+            ("/caf%C3%A9/b", "/b", "/caf%C3%A9"),
+            ("/a/b", "/a/b", ""),
+        ];
         for (sent, seen, prefix) in cases {
             assert_eq!(removed_prefix(sent, seen), prefix);
         }
@@ -238,15 +301,37 @@ mod tests {
 
     #[test]
     fn a_path_variable_cannot_start_a_new_header() {
-        assert_eq!(prepared(&[], "a\r\nb: c")["x-fission-params-id"], "a%0D%0Ab: c");
-        assert_eq!(prepared(&[], "é")["x-fission-params-id"].as_bytes(), "é".as_bytes());
+        assert_eq!(
+            prepared(&[], "a\r\nb: c")["x-fission-params-id"],
+            "a%0D%0Ab: c"
+        );
+        assert_eq!(
+            prepared(&[], "é")["x-fission-params-id"].as_bytes(),
+            "é".as_bytes()
+        );
     }
 
     #[test]
     fn forwarding_headers_and_cookies_are_joined() {
-        let headers = prepared(&[("x-forwarded-for", "1.1.1.1"), ("cookie", "a=1"), ("cookie", "b=2")], "");
-        assert_eq!(headers.get_all("x-forwarded-for").iter().collect::<Vec<_>>(), ["1.1.1.1, 10.0.0.1"]);
-        assert_eq!(headers.get_all("cookie").iter().collect::<Vec<_>>(), ["a=1; b=2"]);
+        let headers = prepared(
+            &[
+                ("x-forwarded-for", "1.1.1.1"),
+                ("cookie", "a=1"),
+                ("cookie", "b=2"),
+            ],
+            "",
+        );
+        assert_eq!(
+            headers
+                .get_all("x-forwarded-for")
+                .iter()
+                .collect::<Vec<_>>(),
+            ["1.1.1.1, 10.0.0.1"]
+        );
+        assert_eq!(
+            headers.get_all("cookie").iter().collect::<Vec<_>>(),
+            ["a=1; b=2"]
+        );
         assert_eq!(headers["forwarded"], "host=h;");
     }
 }

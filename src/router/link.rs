@@ -99,12 +99,25 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
 /// Rejections go first, as the demand that follows no longer counts those pods.
 fn demand(backend: &Backend, again: bool) -> Vec<FromRouter> {
     let (rejections, pods) = backend.inspect(|gate| (gate.rejections(again), gate.wanted()));
-    let rejections = rejections.into_iter().map(|(pod, why)| FromRouter::Reject { pod, why });
-    rejections.chain([FromRouter::Want { function: backend.uid.clone(), pods }]).collect()
+    let rejections = rejections
+        .into_iter()
+        .map(|(pod, why)| FromRouter::Reject { pod, why });
+    rejections
+        .chain([FromRouter::Want {
+            function: backend.uid.clone(),
+            pods,
+        }])
+        .collect()
 }
 
 fn news(directory: &Directory) -> Vec<FromRouter> {
-    let News { functions, learned } = directory.outbox.news.lock().as_mut().map(std::mem::take).unwrap_or_default();
+    let News { functions, learned } = directory
+        .outbox
+        .news
+        .lock()
+        .as_mut()
+        .map(std::mem::take)
+        .unwrap_or_default();
     let mut messages = Vec::new();
     for function in functions {
         match directory.by_uid(&function) {
@@ -113,7 +126,11 @@ fn news(directory: &Directory) -> Vec<FromRouter> {
         }
     }
     let learned: Vec<_> = learned.into_iter().collect();
-    messages.extend(learned.chunks(BATCH).map(|batch| FromRouter::Knows(batch.to_vec())));
+    messages.extend(
+        learned
+            .chunks(BATCH)
+            .map(|batch| FromRouter::Knows(batch.to_vec())),
+    );
     messages
 }
 
@@ -123,28 +140,61 @@ fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
         backend.inspect(|gate| {
             gate.report(&mut used, &mut drained);
             called.extend(gate.take_called().then(|| backend.uid.clone()));
-            load.extend(Some(gate.load()).filter(|calls| *calls > 0).map(|calls| (backend.uid.clone(), calls)));
+            load.extend(
+                Some(gate.load())
+                    .filter(|calls| *calls > 0)
+                    .map(|calls| (backend.uid.clone(), calls)),
+            );
         })
     });
-    FromRouter::Report { used, drained, load, called }
+    FromRouter::Report {
+        used,
+        drained,
+        load,
+        called,
+    }
 }
 
 /// Returns a retired pod of a function that this router does not know, and so has no call for.
 fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
     match message {
         ToRouter::Routers { secret, ready } => directory.peers.update(&secret.0, ready),
-        ToRouter::Grant { function, pod, address, executor, stages } => {
-            let upstream =
-                || Arc::new(Upstream::new(pod.clone(), Place { address, executor: Some(executor) }, Some(stages)));
-            directory.by_uid(&function)?.update(|gate| gate.grant(&pod, upstream));
+        ToRouter::Grant {
+            function,
+            pod,
+            address,
+            executor,
+            stages,
+        } => {
+            let upstream = || {
+                Arc::new(Upstream::new(
+                    pod.clone(),
+                    Place {
+                        address,
+                        executor: Some(executor),
+                    },
+                    Some(stages),
+                ))
+            };
+            directory
+                .by_uid(&function)?
+                .update(|gate| gate.grant(&pod, upstream));
         }
         ToRouter::Retire { function, pod } => match directory.by_uid(&function) {
             Some(backend) => backend.update(|gate| gate.retire(&pod)),
             None => return Some(pod),
         },
         ToRouter::Keys { route, keys } => directory.keyring.set(route, keys),
-        ToRouter::Refuse { function, reason, load_failed } => {
-            let failure = if load_failed { Failure::LoadFailed(reason) } else { Failure::Unavailable(reason) };
+        ToRouter::Refuse {
+            function,
+            reason,
+            load_failed,
+        } => {
+            let failure = if load_failed {
+                Failure::LoadFailed(reason)
+            } else {
+                Failure::Unavailable(reason)
+            };
             directory.by_uid(&function)?.refuse(&failure);
         }
     }

@@ -16,9 +16,17 @@ use crate::{
     support::{admin::register, kubernetes::Key},
 };
 
-const CALL_LABELS: [&str; 5] = ["function_namespace", "function_name", "path", "method", "code"];
+const CALL_LABELS: [&str; 5] = [
+    "function_namespace",
+    "function_name",
+    "path",
+    "method",
+    "code",
+];
 const BLAME_LABELS: [&str; 4] = ["function_namespace", "function_name", "source", "reason"];
-const BUCKETS: [f64; 13] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+const BUCKETS: [f64; 13] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
+];
 
 pub struct Metrics {
     pub registry: Registry,
@@ -39,37 +47,89 @@ pub struct Metrics {
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
-        let counter = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts!(name, help), labels)?);
+        let counter = |name, help, labels: &[&str]| {
+            register(&registry, IntCounterVec::new(opts!(name, help), labels)?)
+        };
         let gauge = |name, help| register(&registry, IntGauge::new(name, help)?);
-        let latency =
-            histogram_opts!("fission_function_overhead_seconds", "Time to the answer's head.", BUCKETS.into());
+        let latency = histogram_opts!(
+            "fission_function_overhead_seconds",
+            "Time to the answer's head.",
+            BUCKETS.into()
+        );
         let waiting = opts!("fissile_router_queue_depth", "Calls waiting for a slot.");
-        let by_namespace = |name, help| register(&registry, IntGaugeVec::new(opts!(name, help), &CALL_LABELS[..1])?);
+        let by_namespace = |name, help| {
+            register(
+                &registry,
+                IntGaugeVec::new(opts!(name, help), &CALL_LABELS[..1])?,
+            )
+        };
         Ok(Self {
-            calls: counter("fission_function_calls_total", "Calls to a function.", &CALL_LABELS)?,
-            errors: counter("fission_function_errors_total", "Calls answered with 400 or above.", &CALL_LABELS)?,
+            calls: counter(
+                "fission_function_calls_total",
+                "Calls to a function.",
+                &CALL_LABELS,
+            )?,
+            errors: counter(
+                "fission_function_errors_total",
+                "Calls answered with 400 or above.",
+                &CALL_LABELS,
+            )?,
             failures: counter(
                 "fission_invocation_failures_total",
                 "Errors that the router made.",
                 &["component", "reason"],
             )?,
-            blamed: counter("fissile_call_failures_total", "Failed calls, by whose fault.", &BLAME_LABELS)?,
-            queued: gauge("fissile_router_queued_calls", "Calls waiting for a slot, of all functions.")?,
+            blamed: counter(
+                "fissile_call_failures_total",
+                "Failed calls, by whose fault.",
+                &BLAME_LABELS,
+            )?,
+            queued: gauge(
+                "fissile_router_queued_calls",
+                "Calls waiting for a slot, of all functions.",
+            )?,
             latency: register(&registry, HistogramVec::new(latency, &CALL_LABELS)?)?,
             waiting: register(&registry, IntGaugeVec::new(waiting, &CALL_LABELS[..2])?)?,
             routes: gauge("fission_router_routes", "Routes in the table.")?,
-            linked: gauge("fissile_router_operator_connected", "1 while cold starts can be asked for.")?,
-            connections: by_namespace("fissile_router_connections", "Connections that count against a namespace.")?,
-            connection_limit: gauge("fissile_router_connection_limit", "The connections that the router takes.")?,
-            stalls: by_namespace("fissile_router_stalled_bodies", "Bodies whose readers have stopped.")?,
+            linked: gauge(
+                "fissile_router_operator_connected",
+                "1 while cold starts can be asked for.",
+            )?,
+            connections: by_namespace(
+                "fissile_router_connections",
+                "Connections that count against a namespace.",
+            )?,
+            connection_limit: gauge(
+                "fissile_router_connection_limit",
+                "The connections that the router takes.",
+            )?,
+            stalls: by_namespace(
+                "fissile_router_stalled_bodies",
+                "Bodies whose readers have stopped.",
+            )?,
             registry,
         })
     }
 
-    pub fn observe(&self, route: &Route, function: &Key, method: &str, status: StatusCode, took: Duration) {
-        let labels = [&function.namespace, &function.name, &route.path, method, status.as_str()];
+    pub fn observe(
+        &self,
+        route: &Route,
+        function: &Key,
+        method: &str,
+        status: StatusCode,
+        took: Duration,
+    ) {
+        let labels = [
+            &function.namespace,
+            &function.name,
+            &route.path,
+            method,
+            status.as_str(),
+        ];
         self.calls.with_label_values(&labels).inc();
-        self.latency.with_label_values(&labels).observe(took.as_secs_f64());
+        self.latency
+            .with_label_values(&labels)
+            .observe(took.as_secs_f64());
         if status.as_u16() >= 400 {
             self.errors.with_label_values(&labels).inc();
         }
@@ -81,12 +141,17 @@ impl Metrics {
     }
 
     pub fn blame(&self, function: &Key, source: &str, reason: &str) {
-        self.blamed.with_label_values(&[&function.namespace, &function.name, source, reason]).inc();
+        self.blamed
+            .with_label_values(&[&function.namespace, &function.name, source, reason])
+            .inc();
     }
 
     pub fn refresh(&self, directory: &Directory, capacity: &Capacity) {
         self.connection_limit.set(capacity.sizes.connections as i64);
-        for (gauges, pool) in [(&self.connections, &capacity.connections), (&self.stalls, &capacity.stalls)] {
+        for (gauges, pool) in [
+            (&self.connections, &capacity.connections),
+            (&self.stalls, &capacity.stalls),
+        ] {
             gauges.reset();
             for (namespace, held) in pool.holdings() {
                 gauges.with_label_values(&[&namespace]).set(held as i64);
@@ -97,24 +162,37 @@ impl Metrics {
         let mut queued = 0;
         directory.each_backend(|key, backend| {
             if let waiting @ 1.. = backend.inspect(|gate| gate.waiting()) {
-                self.waiting.with_label_values(&[&key.namespace, &key.name]).set(waiting as i64);
+                self.waiting
+                    .with_label_values(&[&key.namespace, &key.name])
+                    .set(waiting as i64);
                 queued += waiting as i64;
             }
         });
         self.queued.set(queued);
         let routes: Vec<_> = directory.table.read().routes().cloned().collect();
         self.routes.set(routes.len() as i64);
-        let calls = routes.iter().flat_map(|route| route.split.functions().map(move |function| (function, route)));
-        let live: HashSet<_> =
-            calls.map(|(function, route)| [&*function.namespace, &function.name, &route.path]).collect();
-        let exists = |namespace: &str, name: &str| directory.by_name(&Key::new(namespace, name)).is_some();
+        let calls = routes.iter().flat_map(|route| {
+            route
+                .split
+                .functions()
+                .map(move |function| (function, route))
+        });
+        let live: HashSet<_> = calls
+            .map(|(function, route)| [&*function.namespace, &function.name, &route.path])
+            .collect();
+        let exists =
+            |namespace: &str, name: &str| directory.by_name(&Key::new(namespace, name)).is_some();
         let is_routed = |[namespace, name, path, ..]: [&str; 5]| {
-            live.contains(&[namespace, name, path]) || (path == DIRECT_PATH && exists(namespace, name))
+            live.contains(&[namespace, name, path])
+                || (path == DIRECT_PATH && exists(namespace, name))
         };
         prune(&self.calls, CALL_LABELS, is_routed);
         prune(&self.errors, CALL_LABELS, is_routed);
         prune(&self.latency, CALL_LABELS, is_routed);
-        let functions: HashSet<_> = live.iter().map(|[namespace, name, _]| (*namespace, *name)).collect();
+        let functions: HashSet<_> = live
+            .iter()
+            .map(|[namespace, name, _]| (*namespace, *name))
+            .collect();
         prune(&self.blamed, BLAME_LABELS, |[namespace, name, ..]| {
             functions.contains(&(namespace, name)) || exists(namespace, name)
         });
@@ -126,9 +204,18 @@ fn prune<T: MetricVecBuilder, const N: usize>(
     names: [&str; N],
     keep: impl Fn([&str; N]) -> bool,
 ) {
-    for metric in series.collect().iter().flat_map(|family| family.get_metric()) {
-        let value =
-            |name| metric.get_label().iter().find(|label| label.name() == name).map_or("", |label| label.value());
+    for metric in series
+        .collect()
+        .iter()
+        .flat_map(|family| family.get_metric())
+    {
+        let value = |name| {
+            metric
+                .get_label()
+                .iter()
+                .find(|label| label.name() == name)
+                .map_or("", |label| label.value())
+        };
         if !keep(names.map(value)) {
             let _ = series.remove_label_values(&names.map(value));
         }

@@ -39,7 +39,9 @@ use std::{
 
 use tokio_util::task::TaskTracker;
 
-use self::{capacity::Capacity, directory::Directory, metrics::Metrics, sizes::Sizes, traces::Traces};
+use self::{
+    capacity::Capacity, directory::Directory, metrics::Metrics, sizes::Sizes, traces::Traces,
+};
 use crate::{
     protocol::{
         call::ROUTERS_KEY_FILE,
@@ -101,14 +103,19 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // The operator sends it too, but warm calls must not wait for one.
     match std::fs::read(ROUTERS_KEY_FILE) {
         Ok(secret) => directory.peers.update(&secret, Vec::new()),
-        Err(error) => tracing::warn!("cannot read {ROUTERS_KEY_FILE}, so calls need the operator's key: {error}"),
+        Err(error) => tracing::warn!(
+            "cannot read {ROUTERS_KEY_FILE}, so calls need the operator's key: {error}"
+        ),
     }
     let sizes = Sizes::of_this_process(options.max_connections)?;
     let router = Arc::new(Router {
         directory: directory.clone(),
         capacity: Capacity::new(sizes).into(),
         metrics: Metrics::new()?,
-        traces: options.otlp_endpoint.map(|endpoint| Traces::new(&endpoint, options.trace_percent)).transpose()?,
+        traces: options
+            .otlp_endpoint
+            .map(|endpoint| Traces::new(&endpoint, options.trace_percent))
+            .transpose()?,
         access_log: options.access_log,
         max_body_bytes: options.max_body_bytes,
         tasks: TaskTracker::new(),
@@ -118,10 +125,18 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     admin::start(
         router.metrics.registry.clone(),
         move || ready.is_synced() && !stopping.is_cancelled(),
-        move || scraped.metrics.refresh(&scraped.directory, &scraped.capacity),
+        move || {
+            scraped
+                .metrics
+                .refresh(&scraped.directory, &scraped.capacity)
+        },
     )?;
 
-    watches::start(&kubernetes::client().await?, options.watch_namespace.as_deref(), &directory);
+    watches::start(
+        &kubernetes::client().await?,
+        options.watch_namespace.as_deref(),
+        &directory,
+    );
     tokio::spawn(link::stay_linked(options.dialer, directory.clone()));
     tokio::spawn(directory.clone().sweep_connections());
     tokio::spawn(give_memory_back());
@@ -129,7 +144,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if stop.run_until_cancelled(directory.synced()).await.is_some() {
         tracing::info!(connections = sizes.connections, "serving");
         let public = Listener::bind(PUBLIC_PORT, sizes.connections)?;
-        server::serve(public, Listener::bind_loopback(DIRECT_PORT, 256).await?, router.clone(), stop).await;
+        server::serve(
+            public,
+            Listener::bind_loopback(DIRECT_PORT, 256).await?,
+            router.clone(),
+            stop,
+        )
+        .await;
     }
     if let Some(traces) = &router.traces {
         traces.flush().await;

@@ -82,14 +82,25 @@ impl Peer {
         let waiting_since = Instant::now();
         sleep(CHECK_PERIOD).await;
         let mut checks = self.checks.lock().await;
-        checks.silence.take_if(|silence| silence.end < waiting_since);
-        while checks.silence.as_ref().is_none_or(|silence| silence.end - silence.start < LOST_AFTER) {
+        checks
+            .silence
+            .take_if(|silence| silence.end < waiting_since);
+        while checks
+            .silence
+            .as_ref()
+            .is_none_or(|silence| silence.end - silence.start < LOST_AFTER)
+        {
             sleep_until(checks.next).await;
             let asked = Instant::now();
             checks.next = asked + CHECK_PERIOD;
             if self.upstream.is_silent().await && *self.heard.lock() < asked {
                 *self.shunned_until.lock() = Instant::now() + SHUN;
-                checks.silence = Some(checks.silence.as_ref().map_or(asked, |silence| silence.start)..Instant::now());
+                checks.silence = Some(
+                    checks
+                        .silence
+                        .as_ref()
+                        .map_or(asked, |silence| silence.start)..Instant::now(),
+                );
             } else {
                 checks.silence = None;
             }
@@ -97,7 +108,10 @@ impl Peer {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost each warm call an allocation")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each warm call an allocation"
+)]
 pub enum Forwarded {
     Done(Result<Response<Reply>, Failure>),
     /// This router is the function's home, or the best one that can be reached.
@@ -110,78 +124,137 @@ fn weight(router: &str, function: &str) -> u64 {
     let hash = router
         .bytes()
         .chain(function.bytes())
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+        });
     (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// Addresses get reused, so a router proves which one it is before it is sent a call.
 pub fn proof(key: &hmac::Key, router: &str, challenge: &[u8]) -> String {
-    hex::encode(hmac::sign(key, &[router.as_bytes(), b" ", challenge].concat()))
+    hex::encode(hmac::sign(
+        key,
+        &[router.as_bytes(), b" ", challenge].concat(),
+    ))
 }
 
 impl Peers {
     pub fn new(own: Uid) -> Self {
-        Self { own, set: RwLock::default() }
+        Self {
+            own,
+            set: RwLock::default(),
+        }
     }
 
     pub fn update(&self, secret: &[u8], routers: Vec<(Uid, SocketAddr)>) {
         let (key, mut set) = (hmac::Key::new(hmac::HMAC_SHA256, secret), self.set.write());
         let password = hex::encode(hmac::sign(&key, b"password"));
-        let known = set.as_ref().filter(|set| set.password == password).map_or(&[][..], |set| &set.routers);
+        let known = set
+            .as_ref()
+            .filter(|set| set.password == password)
+            .map_or(&[][..], |set| &set.routers);
         let peer = |(uid, address): (Uid, SocketAddr)| {
-            known.iter().find(|peer| peer.upstream.uid == uid).cloned().unwrap_or_else(|| {
-                Arc::new(Peer {
-                    upstream: Arc::new(Upstream::router(uid, address, key.clone())),
-                    shunned_until: Instant::now().into(),
-                    heard: Instant::now().into(),
-                    checks: Checks { next: Instant::now(), silence: None }.into(),
+            known
+                .iter()
+                .find(|peer| peer.upstream.uid == uid)
+                .cloned()
+                .unwrap_or_else(|| {
+                    Arc::new(Peer {
+                        upstream: Arc::new(Upstream::router(uid, address, key.clone())),
+                        shunned_until: Instant::now().into(),
+                        heard: Instant::now().into(),
+                        checks: Checks {
+                            next: Instant::now(),
+                            silence: None,
+                        }
+                        .into(),
+                    })
                 })
-            })
         };
         let routers = routers.into_iter().map(peer).collect();
-        *set = Some(Arc::new(Set { key, password, routers }));
+        *set = Some(Arc::new(Set {
+            key,
+            password,
+            routers,
+        }));
     }
 
     pub fn answer_challenge(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        proof(&self.set.read().as_ref()?.key, &self.own, headers.get(PROOF)?.as_bytes()).try_into().ok()
+        proof(
+            &self.set.read().as_ref()?.key,
+            &self.own,
+            headers.get(PROOF)?.as_bytes(),
+        )
+        .try_into()
+        .ok()
     }
 
     /// The caller, if another router has passed the call on. Either way the header goes.
     pub fn unwrap_caller(&self, headers: &mut HeaderMap) -> Option<Caller> {
         let value = headers.remove(PEER)?;
         let (password, caller) = value.to_str().ok()?.split_once(' ')?;
-        hmac::verify(&self.set.read().as_ref()?.key, b"password", &hex::decode(password).ok()?).ok()?;
+        hmac::verify(
+            &self.set.read().as_ref()?.key,
+            b"password",
+            &hex::decode(password).ok()?,
+        )
+        .ok()?;
         let address = caller.trim_end_matches(DIRECT);
-        Some(Caller { address: address.parse().ok()?, direct: address != caller })
+        Some(Caller {
+            address: address.parse().ok()?,
+            direct: address != caller,
+        })
     }
 
     /// The id of the function that a trigger's grant is good for.
     pub fn granted<'a>(&self, grant: &'a HeaderValue) -> Option<&'a str> {
-        granted(&self.set.read().as_ref()?.key, grant.to_str().ok()?, jiff::Timestamp::now().as_second())
+        granted(
+            &self.set.read().as_ref()?.key,
+            grant.to_str().ok()?,
+            jiff::Timestamp::now().as_second(),
+        )
     }
 
     /// What the function's runtime asks of a call.
     pub fn call_token(&self, function: &str) -> Option<HeaderValue> {
-        call::token(&self.set.read().as_ref()?.key, function).try_into().ok()
+        call::token(&self.set.read().as_ref()?.key, function)
+            .try_into()
+            .ok()
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {
-        self.set.read().iter().flat_map(|set| &set.routers).any(|peer| peer.upstream.address.ip() == address)
+        self.set
+            .read()
+            .iter()
+            .flat_map(|set| &set.routers)
+            .any(|peer| peer.upstream.address.ip() == address)
     }
 
     pub fn close_idle(&self) {
-        self.set.read().iter().flat_map(|set| &set.routers).for_each(|peer| peer.upstream.close_idle());
+        self.set
+            .read()
+            .iter()
+            .flat_map(|set| &set.routers)
+            .for_each(|peer| peer.upstream.close_idle());
     }
 
     /// The function's home and the header that admits a call there, unless that is this router.
     fn home(&self, function: &str, caller: Caller) -> Option<(Arc<Peer>, HeaderValue)> {
         let (set, now) = (self.set.read().clone()?, Instant::now());
-        let reachable = set.routers.iter().filter(|peer| *peer.shunned_until.lock() <= now);
+        let reachable = set
+            .routers
+            .iter()
+            .filter(|peer| *peer.shunned_until.lock() <= now);
         let home = reachable
             .max_by_key(|peer| weight(&peer.upstream.uid, function))
             .filter(|it| it.upstream.uid != self.own)?;
         let mark = if caller.direct { DIRECT } else { "" };
-        Some((home.clone(), format!("{} {}{mark}", set.password, caller.address).try_into().ok()?))
+        Some((
+            home.clone(),
+            format!("{} {}{mark}", set.password, caller.address)
+                .try_into()
+                .ok()?,
+        ))
     }
 
     pub async fn forward(
@@ -194,16 +267,26 @@ impl Peers {
         tasks: &TaskTracker,
     ) -> Forwarded {
         for _ in 0..MAX_TRIES {
-            let Some((peer, password)) = self.home(function, caller) else { break };
+            let Some((peer, password)) = self.home(function, caller) else {
+                break;
+            };
             let Ok(mut connection) = peer.upstream.connection(settings).await else {
                 *peer.shunned_until.lock() = Instant::now() + SHUN;
                 continue;
             };
-            let upgrade = request.extensions().get::<hyper::upgrade::OnUpgrade>().cloned();
+            let upgrade = request
+                .extensions()
+                .get::<hyper::upgrade::OnUpgrade>()
+                .cloned();
             headers::prepare_for_peer(request.headers_mut(), upgrade.is_some());
             request.headers_mut().insert(PEER, password);
-            request.headers_mut().insert(DRAWN, settings.identity[1].clone());
-            let (upload, clock) = (request.body().progress.clone(), Clock::behind_a_peer(settings));
+            request
+                .headers_mut()
+                .insert(DRAWN, settings.identity[1].clone());
+            let (upload, clock) = (
+                request.body().progress.clone(),
+                Clock::behind_a_peer(settings),
+            );
             let answer = connection.sender.try_send_request(request);
             let mut answer = std::pin::pin!(async {
                 tokio::select! { biased; outcome = answer => Some(outcome), () = peer.lost() => None }
@@ -220,8 +303,18 @@ impl Peers {
                 Ok(response) => {
                     *peer.heard.lock() = Instant::now();
                     let pod = peer.upstream.clone();
-                    let held = Held { pod, slot: None, connection, upload, admission: admission.clone() };
-                    let answered = Answered { response, held, clock };
+                    let held = Held {
+                        pod,
+                        slot: None,
+                        connection,
+                        upload,
+                        admission: admission.clone(),
+                    };
+                    let answered = Answered {
+                        response,
+                        held,
+                        clock,
+                    };
                     // The home router logs a cut.
                     return Forwarded::Done(relay::answer(answered, upgrade, tasks, drop).await);
                 }
@@ -240,17 +333,27 @@ impl Peers {
 mod tests {
     use super::*;
 
-    const CALLER: Caller = Caller { address: IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), direct: true };
+    const CALLER: Caller = Caller {
+        address: IpAddr::V4(std::net::Ipv4Addr::LOCALHOST),
+        direct: true,
+    };
 
     fn router(own: &str, set: &[&str]) -> Peers {
         let peers = Peers::new(own.into());
-        peers.update(b"secret", set.iter().map(|uid| (Uid::from(*uid), SocketAddr::new(CALLER.address, 1))).collect());
+        peers.update(
+            b"secret",
+            set.iter()
+                .map(|uid| (Uid::from(*uid), SocketAddr::new(CALLER.address, 1)))
+                .collect(),
+        );
         peers
     }
 
     fn homes(peers: &Peers) -> Vec<Uid> {
         let home = |index| {
-            peers.home(&format!("ns/{index}"), CALLER).map_or(peers.own.clone(), |(peer, _)| peer.upstream.uid.clone())
+            peers
+                .home(&format!("ns/{index}"), CALLER)
+                .map_or(peers.own.clone(), |(peer, _)| peer.upstream.uid.clone())
         };
         (0..900).map(home).collect()
     }
@@ -262,7 +365,8 @@ mod tests {
         assert!(
             ["a", "b", "c"]
                 .iter()
-                .all(|uid| (240..360).contains(&three.iter().filter(|home| &***home == *uid).count()))
+                .all(|uid| (240..360)
+                    .contains(&three.iter().filter(|home| &***home == *uid).count()))
         );
         assert!(
             three
@@ -276,9 +380,15 @@ mod tests {
     fn only_the_password_lets_a_call_name_its_caller() {
         let (sender, receiver) = (router("x", &["b"]), router("b", &["b"]));
         let genuine = sender.home("f", CALLER).unwrap().1;
-        for (value, caller) in [(genuine, Some(CALLER)), (HeaderValue::from_static("00 127.0.0.1 direct"), None)] {
+        for (value, caller) in [
+            (genuine, Some(CALLER)),
+            (HeaderValue::from_static("00 127.0.0.1 direct"), None),
+        ] {
             let mut headers = HeaderMap::from_iter([(PEER, value)]);
-            assert_eq!((receiver.unwrap_caller(&mut headers), headers.len()), (caller, 0));
+            assert_eq!(
+                (receiver.unwrap_caller(&mut headers), headers.len()),
+                (caller, 0)
+            );
         }
     }
 }

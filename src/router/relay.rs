@@ -41,19 +41,25 @@ type Piece = Option<Frame<Bytes>>;
 
 pub enum Reply {
     Whole(Option<Bytes>),
-    Streamed { pieces: mpsc::Receiver<Piece>, _admission: Arc<Admission> },
+    Streamed {
+        pieces: mpsc::Receiver<Piece>,
+        _admission: Arc<Admission>,
+    },
 }
 
 impl Body for Reply {
     type Data = Bytes;
     type Error = &'static str;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         match self.get_mut() {
             Self::Whole(data) => Poll::Ready(data.take().map(|data| Ok(Frame::data(data)))),
-            Self::Streamed { pieces, .. } => {
-                pieces.poll_recv(cx).map(|next| next.ok_or("the answer was cut short").transpose())
-            }
+            Self::Streamed { pieces, .. } => pieces
+                .poll_recv(cx)
+                .map(|next| next.ok_or("the answer was cut short").transpose()),
         }
     }
 
@@ -63,7 +69,9 @@ impl Body for Reply {
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Whole(data) => SizeHint::with_exact(data.as_ref().map_or(0, |data| data.len() as u64)),
+            Self::Whole(data) => {
+                SizeHint::with_exact(data.as_ref().map_or(0, |data| data.len() as u64))
+            }
             Self::Streamed { .. } => SizeHint::default(),
         }
     }
@@ -76,10 +84,19 @@ pub async fn answer(
     tasks: &TaskTracker,
     on_cut: impl FnOnce(Failure) + Send + 'static,
 ) -> Result<Response<Reply>, Failure> {
-    let Answered { mut response, held, clock } = call;
+    let Answered {
+        mut response,
+        held,
+        clock,
+    } = call;
     let from_function = held.slot.is_some();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        tasks.spawn(tunnel::run(caller.ok_or(Failure::PodClosed)?, hyper::upgrade::on(&mut response), held, clock));
+        tasks.spawn(tunnel::run(
+            caller.ok_or(Failure::PodClosed)?,
+            hyper::upgrade::on(&mut response),
+            held,
+            clock,
+        ));
         headers::clean_response(response.headers_mut(), true, from_function);
         return Ok(response.map(|_| Reply::Whole(None)));
     }
@@ -87,15 +104,33 @@ pub async fn answer(
     headers::clean_response(&mut head.headers, false, from_function);
     head.version = http::Version::HTTP_11;
     let admission = held.admission.clone();
-    let is_small = body.size_hint().exact().is_some_and(|bytes| bytes <= SMALL_BODY);
-    let mut source = Source { open: Some((body, held)), clock, due: clock.deadline().0, bytes: 0, large_buffers: None };
+    let is_small = body
+        .size_hint()
+        .exact()
+        .is_some_and(|bytes| bytes <= SMALL_BODY);
+    let mut source = Source {
+        open: Some((body, held)),
+        clock,
+        due: clock.deadline().0,
+        bytes: 0,
+        large_buffers: None,
+    };
     let first = if is_small { source.next().await? } else { None };
     if source.open.is_none() {
-        return Ok(Response::from_parts(head, Reply::Whole(first.and_then(|frame| frame.into_data().ok()))));
+        return Ok(Response::from_parts(
+            head,
+            Reply::Whole(first.and_then(|frame| frame.into_data().ok())),
+        ));
     }
     let (sender, pieces) = mpsc::channel(1);
     tokio::spawn(pump(first, source, sender, admission.clone()).map_err(on_cut));
-    Ok(Response::from_parts(head, Reply::Streamed { pieces, _admission: admission }))
+    Ok(Response::from_parts(
+        head,
+        Reply::Streamed {
+            pieces,
+            _admission: admission,
+        },
+    ))
 }
 
 /// The pod's end of a body. Dropped before that has ended, it leaves the handler to [`abandoned`].
@@ -111,13 +146,19 @@ struct Source {
 
 impl Source {
     async fn next(&mut self) -> Result<Piece, Failure> {
-        let Some((body, held)) = &mut self.open else { return Ok(None) };
+        let Some((body, held)) = &mut self.open else {
+            return Ok(None);
+        };
         let (due, late) = self.clock.deadline();
         self.due = due;
         if Instant::now() >= due && !body.is_end_stream() {
             return Err(late);
         }
-        let Ok(piece) = timeout_at(due, body.frame()).await.map_err(|_| late)?.transpose() else {
+        let Ok(piece) = timeout_at(due, body.frame())
+            .await
+            .map_err(|_| late)?
+            .transpose()
+        else {
             held.pod.note_hang_up();
             self.open = None;
             return Err(Failure::PodClosed);
@@ -127,16 +168,25 @@ impl Source {
             return Ok(piece);
         }
         self.due = self.clock.deadline().0;
-        self.bytes = self.bytes.saturating_add(piece.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
+        self.bytes = self.bytes.saturating_add(
+            piece
+                .as_ref()
+                .and_then(Frame::data_ref)
+                .map_or(0, Bytes::len),
+        );
         if self.bytes > LONG_BODY && self.large_buffers.is_none() {
-            self.large_buffers =
-                held.admission.fast_reply().inspect(|_| held.connection.socket.use_large_buffers(true));
+            self.large_buffers = held
+                .admission
+                .fast_reply()
+                .inspect(|_| held.connection.socket.use_large_buffers(true));
         }
         Ok(piece)
     }
 
     fn finish(&mut self) {
-        let Some((_, held)) = self.open.take() else { return };
+        let Some((_, held)) = self.open.take() else {
+            return;
+        };
         if self.large_buffers.take().is_some() {
             held.connection.socket.use_large_buffers(false);
         }
@@ -185,7 +235,11 @@ async fn pump(
 }
 
 /// `None` if the reader is given up: at the deadline, or once it stalls if too many of its namespace's have.
-async fn wait_for_reader<T>(taken: impl Future<Output = T>, deadline: Instant, admission: &Admission) -> Option<T> {
+async fn wait_for_reader<T>(
+    taken: impl Future<Output = T>,
+    deadline: Instant,
+    admission: &Admission,
+) -> Option<T> {
     let mut taken = std::pin::pin!(taken);
     if let Ok(outcome) = timeout_at(deadline.min(Instant::now() + STALL), &mut taken).await {
         return Some(outcome);

@@ -23,22 +23,37 @@ fn any_reading(path: &str) -> bool {
         return false;
     }
     // Upper-casing first also folds letters such as the long s and the dotless i.
-    let path = path.to_uppercase().replace('\\', "/").replace(['\t', '\r', '\n'], "");
+    let path = path
+        .to_uppercase()
+        .replace('\\', "/")
+        .replace(['\t', '\r', '\n'], "");
     if !path.contains("SPECIALIZE") {
         return false;
     }
     let segments: Vec<&str> = path
         .split('/')
         .skip(1)
-        .map(|segment| segment.split([';', '?', '#', '\0']).next().unwrap_or_default().trim())
+        .map(|segment| {
+            segment
+                .split([';', '?', '#', '\0'])
+                .next()
+                .unwrap_or_default()
+                .trim()
+        })
         .collect();
     // A URL parser takes what follows `//` for a host.
-    let without_host =
-        path.starts_with("//").then(|| segments.iter().position(|segment| !segment.is_empty())).flatten();
+    let without_host = path
+        .starts_with("//")
+        .then(|| segments.iter().position(|segment| !segment.is_empty()))
+        .flatten();
     [Some(0), without_host.map(|host| host + 1)]
         .into_iter()
         .flatten()
-        .any(|from| [true, false].into_iter().any(|merge_slashes| passes_through(&segments[from..], merge_slashes)))
+        .any(|from| {
+            [true, false]
+                .into_iter()
+                .any(|merge_slashes| passes_through(&segments[from..], merge_slashes))
+        })
 }
 
 /// Resolves dots step by step. Some servers match by prefix or ignore a suffix such as `.json`, so standing on an
@@ -52,8 +67,14 @@ fn passes_through(segments: &[&str], merge_slashes: bool) -> bool {
             ".." => drop(resolved.pop()),
             segment => resolved.push(segment),
         }
-        let mut named = resolved.iter().filter(|segment| !segment.is_empty()).map(|s| s.split('.').next().unwrap_or(s));
-        matches!((named.next(), named.next()), (Some("SPECIALIZE"), _) | (Some("V2"), Some("SPECIALIZE")))
+        let mut named = resolved
+            .iter()
+            .filter(|segment| !segment.is_empty())
+            .map(|s| s.split('.').next().unwrap_or(s));
+        matches!(
+            (named.next(), named.next()),
+            (Some("SPECIALIZE"), _) | (Some("V2"), Some("SPECIALIZE"))
+        )
     })
 }
 
@@ -75,8 +96,15 @@ mod tests {
 
     #[test]
     fn ordinary_paths_pass() {
-        for path in ["/", "/specialized", "/api/specialize", "/v2/users/specialize", "/v2", "/100%25", "/v3/specialize"]
-        {
+        for path in [
+            "/",
+            "/specialized",
+            "/api/specialize",
+            "/v2/users/specialize",
+            "/v2",
+            "/100%25",
+            "/v3/specialize",
+        ] {
             assert!(!is_specialize(path), "{path}");
         }
     }

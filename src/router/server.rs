@@ -21,7 +21,9 @@ use socket2::SockRef;
 use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Router, capacity::Tenancy, handler, peers::Caller, relay::Reply, socket::UNSENT_BYTES};
+use super::{
+    Router, capacity::Tenancy, handler, peers::Caller, relay::Reply, socket::UNSENT_BYTES,
+};
 use crate::support::net::{Accepted, Listener};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -36,14 +38,33 @@ const MAX_UNSENT_BYTES: usize = 64 << 10;
 /// After SIGTERM, how long Services and load balancers may still send new connections here.
 const LAME_DUCK: Duration = Duration::from_secs(5);
 
-pub async fn serve(public: Listener, direct: Listener, router: Arc<Router>, stop: CancellationToken) {
+pub async fn serve(
+    public: Listener,
+    direct: Listener,
+    router: Arc<Router>,
+    stop: CancellationToken,
+) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT).max_concurrent_streams(256);
-    builder.http2().max_header_list_size(MAX_HEAD_BYTES as u32).max_send_buf_size(MAX_UNSENT_BYTES);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(HEAD_TIMEOUT)
+        .max_concurrent_streams(256);
+    builder
+        .http2()
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .max_send_buf_size(MAX_UNSENT_BYTES);
     let (builder, close) = (Arc::new(builder), CancellationToken::new());
     let accept = async |listener: Listener, direct| {
-        let (room, refusals) = (listener.room(), Arc::new(Semaphore::new(router.capacity.sizes.refusals)));
+        let (room, refusals) = (
+            listener.room(),
+            Arc::new(Semaphore::new(router.capacity.sizes.refusals)),
+        );
         loop {
             let accepted = listener.accept().await;
             // Another router has counted the calls that it passes on, and if refused would take their homes for lost.
@@ -55,7 +76,14 @@ pub async fn serve(public: Listener, direct: Listener, router: Arc<Router>, stop
                     Err(_) => continue,
                 },
             };
-            let served = connection(accepted, direct, over_limit, builder.clone(), router.clone(), close.child_token());
+            let served = connection(
+                accepted,
+                direct,
+                over_limit,
+                builder.clone(),
+                router.clone(),
+                close.child_token(),
+            );
             router.tasks.spawn(served.map(|()| drop(permit)));
         }
     };
@@ -72,8 +100,16 @@ pub async fn serve(public: Listener, direct: Listener, router: Arc<Router>, stop
 
 /// hyper's own limit is on its buffer, which one large read can overshoot.
 fn head_bytes<B>(request: &http::Request<B>) -> usize {
-    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    target + request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()
+    let target = request
+        .uri()
+        .path_and_query()
+        .map_or(0, |target| target.as_str().len());
+    target
+        + request
+            .headers()
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len() + 4)
+            .sum::<usize>()
 }
 
 async fn connection(
@@ -103,7 +139,16 @@ async fn connection(
                 *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
                 refusal
             } else {
-                handler::handle(&router, request, Caller { address: peer, direct }, &tenancy).await
+                handler::handle(
+                    &router,
+                    request,
+                    Caller {
+                        address: peer,
+                        direct,
+                    },
+                    &tenancy,
+                )
+                .await
             };
             // Busy callers are told to leave, because closing a connection can cross their next request.
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -111,12 +156,15 @@ async fn connection(
             let was_refused = tenancy.was_refused() && !router.directory.peers.has_address(peer);
             let is_unwelcome = over_limit || was_refused || router.leaving.load(Ordering::Relaxed);
             if is_unwelcome && version < Version::HTTP_2 && !upgraded {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                response
+                    .headers_mut()
+                    .insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response)
         }
     });
-    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let mut connection =
+        pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     // hyper's own timeout starts only once it has told the two protocols apart.
     let mute = async {
         sleep(FIRST_REQUEST_TIMEOUT).await;

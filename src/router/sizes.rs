@@ -18,7 +18,10 @@ const BYTES_PER_FAST_REPLY: usize = 1 << 20;
 /// What buffers are sized by when the container has more memory than this, or no limit.
 const AMPLE_MEMORY: usize = 512 << 20;
 /// On cgroup v2 and v1.
-const MEMORY_LIMIT_FILES: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+const MEMORY_LIMIT_FILES: [&str; 2] = [
+    "/sys/fs/cgroup/memory.max",
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sizes {
@@ -34,16 +37,24 @@ pub struct Sizes {
 impl Sizes {
     /// Also raises the soft limit on descriptors, often 1,024, to the hard one.
     pub fn of_this_process(max_connections: usize) -> anyhow::Result<Self> {
-        let descriptors = rlimit::increase_nofile_limit(u64::MAX).context("raising the limit on open files")?;
-        let memory = MEMORY_LIMIT_FILES.iter().find_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-        Ok(Self::new(max_connections, descriptors.try_into().unwrap_or(usize::MAX), memory.unwrap_or(usize::MAX)))
+        let descriptors =
+            rlimit::increase_nofile_limit(u64::MAX).context("raising the limit on open files")?;
+        let memory = MEMORY_LIMIT_FILES
+            .iter()
+            .find_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
+        Ok(Self::new(
+            max_connections,
+            descriptors.try_into().unwrap_or(usize::MAX),
+            memory.unwrap_or(usize::MAX),
+        ))
     }
 
     /// Half of the memory is for connections, and most of the rest for bodies.
     pub fn new(max_connections: usize, descriptors: usize, memory: usize) -> Self {
         let refusals = MAX_REFUSALS.min(descriptors / 16);
         let spare = descriptors - refusals - OWN_DESCRIPTORS.min(descriptors / 4);
-        let affordable = (spare / DESCRIPTORS_PER_CONNECTION).min(memory / 2 / BYTES_PER_CONNECTION);
+        let affordable =
+            (spare / DESCRIPTORS_PER_CONNECTION).min(memory / 2 / BYTES_PER_CONNECTION);
         let memory = memory.min(AMPLE_MEMORY);
         Self {
             connections: max_connections.min(affordable).max(1),

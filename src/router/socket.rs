@@ -37,7 +37,11 @@ pub struct Controls(Weak<Mutex<State>>);
 
 impl Socket {
     pub async fn connect(address: SocketAddr) -> io::Result<(Self, Controls)> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         // The largest window is settled as it connects.
         socket.set_recv_buffer_size(LARGE_RECEIVE_BUFFER)?;
         let stream = socket.connect(address).await?;
@@ -45,7 +49,10 @@ impl Socket {
         SockRef::from(&stream).set_recv_buffer_size(SMALL_RECEIVE_BUFFER as usize)?;
         // Sandboxed kernels may lack the option, and calls work without it.
         let _ = SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
-        let state = Arc::new(Mutex::new(State { stream, read_limit: SMALL_READ }));
+        let state = Arc::new(Mutex::new(State {
+            stream,
+            read_limit: SMALL_READ,
+        }));
         let controls = Controls(Arc::downgrade(&state));
         Ok((Self(state), controls))
     }
@@ -69,8 +76,11 @@ impl Controls {
     }
 
     pub fn use_large_buffers(&self, large: bool) {
-        let (read, buffer) =
-            if large { (LARGE_READ, LARGE_RECEIVE_BUFFER) } else { (SMALL_READ, SMALL_RECEIVE_BUFFER) };
+        let (read, buffer) = if large {
+            (LARGE_READ, LARGE_RECEIVE_BUFFER)
+        } else {
+            (SMALL_READ, SMALL_RECEIVE_BUFFER)
+        };
         self.with(|state| {
             state.read_limit = read;
             let _ = SockRef::from(&state.stream).set_recv_buffer_size(buffer as usize);
@@ -79,14 +89,22 @@ impl Controls {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let State { stream, read_limit } = &mut *self.0.lock();
         Pin::new(&mut stream.take(*read_limit)).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0.lock().stream).poll_write(cx, data)
     }
 

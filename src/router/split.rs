@@ -30,14 +30,27 @@ impl Split {
         let mut bound = 0_u64;
         let share = |(name, weight): (&String, &i64)| {
             bound = bound.saturating_add(u64::try_from(*weight).ok().filter(|weight| *weight > 0)?);
-            Some(Share { function: Key::new(namespace, name), bound, calls: 0.into(), errors: 0.into() })
+            Some(Share {
+                function: Key::new(namespace, name),
+                bound,
+                calls: 0.into(),
+                errors: 0.into(),
+            })
         };
         let shares: Vec<_> = weights.iter().filter_map(share).collect();
         (!shares.is_empty()).then_some(Self { shares, sampled })
     }
 
     pub fn all_to(function: Key) -> Self {
-        Self { shares: vec![Share { function, bound: 1, calls: 0.into(), errors: 0.into() }], sampled: None }
+        Self {
+            shares: vec![Share {
+                function,
+                bound: 1,
+                calls: 0.into(),
+                errors: 0.into(),
+            }],
+            sampled: None,
+        }
     }
 
     pub fn functions(&self) -> impl Iterator<Item = &Key> {
@@ -49,10 +62,13 @@ impl Split {
         if let [only] = &self.shares[..] {
             return Some(only);
         }
-        self.shares.iter().find(|share| Some(&*share.function.name) == chosen).or_else(|| {
-            let point = fastrand::u64(..self.shares.last()?.bound);
-            self.shares.iter().find(|share| point < share.bound)
-        })
+        self.shares
+            .iter()
+            .find(|share| Some(&*share.function.name) == chosen)
+            .or_else(|| {
+                let point = fastrand::u64(..self.shares.last()?.bound);
+                self.shares.iter().find(|share| point < share.bound)
+            })
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -70,7 +86,8 @@ impl Split {
     pub fn take_samples(&self) -> impl Iterator<Item = Sample> {
         let samples = self.sampled.iter().flat_map(|(route, step)| {
             self.shares.iter().map(|share| {
-                let [errors, calls] = [&share.errors, &share.calls].map(|count| count.swap(0, Ordering::Relaxed));
+                let [errors, calls] =
+                    [&share.errors, &share.calls].map(|count| count.swap(0, Ordering::Relaxed));
                 Sample {
                     route: route.clone(),
                     step: step.clone(),
@@ -91,10 +108,23 @@ mod tests {
     #[test]
     fn calls_follow_the_weights_and_a_peers_draw_only_within_the_route() {
         fastrand::seed(1);
-        let weights = [("a", 1), ("b", 0), ("c", 3)].map(|(name, weight)| (name.to_owned(), weight)).into();
+        let weights = [("a", 1), ("b", 0), ("c", 3)]
+            .map(|(name, weight)| (name.to_owned(), weight))
+            .into();
         let split = Split::new("ns", &weights, None).unwrap();
-        let drawn = |chosen, name| (0..4000).filter(|_| split.draw(chosen).unwrap().function.name == name).count();
+        let drawn = |chosen, name| {
+            (0..4000)
+                .filter(|_| split.draw(chosen).unwrap().function.name == name)
+                .count()
+        };
         assert!((900..1100).contains(&drawn(None, "a")));
-        assert_eq!([drawn(Some("a"), "a"), drawn(Some("b"), "b"), drawn(Some("other"), "other")], [4000, 0, 0]);
+        assert_eq!(
+            [
+                drawn(Some("a"), "a"),
+                drawn(Some("b"), "b"),
+                drawn(Some("other"), "other")
+            ],
+            [4000, 0, 0]
+        );
     }
 }

@@ -36,16 +36,37 @@ pub struct ColdStart(pub Stages, pub SystemTime);
 
 impl Traces {
     pub fn new(endpoint: &str, percent: u8) -> anyhow::Result<Self> {
-        let transport = Transport { client: web::client()?, runtime: Handle::current() };
-        let url = format!("{}/v1/traces", endpoint.trim_end_matches('/').trim_end_matches("/v1/traces"));
+        let transport = Transport {
+            client: web::client()?,
+            runtime: Handle::current(),
+        };
+        let url = format!(
+            "{}/v1/traces",
+            endpoint
+                .trim_end_matches('/')
+                .trim_end_matches("/v1/traces")
+        );
         let provider = SdkTracerProvider::builder()
             .with_batch_exporter(
-                SpanExporter::builder().with_http().with_http_client(transport).with_endpoint(url).build()?,
+                SpanExporter::builder()
+                    .with_http()
+                    .with_http_client(transport)
+                    .with_endpoint(url)
+                    .build()?,
             )
-            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(f64::from(percent) / 100.0))))
-            .with_resource(Resource::builder().with_service_name("fissile-router").build())
+            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(
+                f64::from(percent) / 100.0,
+            ))))
+            .with_resource(
+                Resource::builder()
+                    .with_service_name("fissile-router")
+                    .build(),
+            )
             .build();
-        Ok(Self { tracer: provider.tracer("fissile"), provider })
+        Ok(Self {
+            tracer: provider.tracer("fissile"),
+            provider,
+        })
     }
 
     /// Starts a call's span, and makes it the parent that the function sees.
@@ -66,8 +87,12 @@ impl Traces {
             ("k8s.namespace.name", &function.namespace),
             ("faas.invocation_id", request_id),
         ];
-        let span = self.tracer.span_builder(format!("{method} {path}")).with_kind(SpanKind::Server);
-        let span = span.with_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
+        let span = self
+            .tracer
+            .span_builder(format!("{method} {path}"))
+            .with_kind(SpanKind::Server);
+        let span = span
+            .with_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
         let call = caller.with_span(span.start_with_context(&self.tracer, &caller));
         propagator.inject_context(&call, &mut HeaderInjector(headers));
         call
@@ -77,13 +102,21 @@ impl Traces {
         if let Some(&ColdStart(stages, mut end)) = cold {
             for (name, took) in stages.named().into_iter().rev() {
                 let start = end.checked_sub(took).unwrap_or(end);
-                let stage = self.tracer.span_builder(format!("cold start: {name}")).with_start_time(start);
-                stage.start_with_context(&self.tracer, call).end_with_timestamp(std::mem::replace(&mut end, start));
+                let stage = self
+                    .tracer
+                    .span_builder(format!("cold start: {name}"))
+                    .with_start_time(start);
+                stage
+                    .start_with_context(&self.tracer, call)
+                    .end_with_timestamp(std::mem::replace(&mut end, start));
             }
         }
         let span = call.span();
         span.set_attribute(KeyValue::new("faas.coldstart", cold.is_some()));
-        span.set_attribute(KeyValue::new("http.response.status_code", i64::from(status.as_u16())));
+        span.set_attribute(KeyValue::new(
+            "http.response.status_code",
+            i64::from(status.as_u16()),
+        ));
         if status.is_server_error() {
             span.set_status(Status::error(""));
         }
@@ -109,8 +142,13 @@ impl HttpClient for Transport {
         let client = self.client.clone();
         let exchange = async move {
             let (head, body) = client.request(request.map(Full::new)).await?.into_parts();
-            Ok(Response::from_parts(head, Limited::new(body, 64 << 10).collect().await?.to_bytes()))
+            Ok(Response::from_parts(
+                head,
+                Limited::new(body, 64 << 10).collect().await?.to_bytes(),
+            ))
         };
-        self.runtime.spawn(async { tokio::time::timeout(Duration::from_secs(10), exchange).await? }).await?
+        self.runtime
+            .spawn(async { tokio::time::timeout(Duration::from_secs(10), exchange).await? })
+            .await?
     }
 }

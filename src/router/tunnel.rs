@@ -16,10 +16,20 @@ use super::call::{Clock, Held};
 const TUNNEL_IDLE: Duration = Duration::from_secs(3600);
 
 pub async fn run(caller: OnUpgrade, pod: OnUpgrade, _held: Held, clock: Clock) {
-    let Ok((caller, pod)) = tokio::try_join!(caller, pod) else { return };
+    let Ok((caller, pod)) = tokio::try_join!(caller, pod) else {
+        return;
+    };
     let (from_caller, to_caller) = tokio::io::split(TokioIo::new(caller));
     let (from_pod, to_pod) = tokio::io::split(TokioIo::new(pod));
-    let clock = if clock.idle.is_some() { clock } else { Clock { idle: Some(TUNNEL_IDLE), total: None, ..clock } };
+    let clock = if clock.idle.is_some() {
+        clock
+    } else {
+        Clock {
+            idle: Some(TUNNEL_IDLE),
+            total: None,
+            ..clock
+        }
+    };
     let due = Mutex::new(clock.deadline().0);
     let moved = || *due.lock() = clock.deadline().0;
     let overdue = async {
@@ -39,7 +49,11 @@ pub async fn run(caller: OnUpgrade, pod: OnUpgrade, _held: Held, clock: Clock) {
     tokio::select! { () = overdue => {}, () = up => {}, () = copy(from_pod, to_caller, &moved) => {} }
 }
 
-async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, moved: &impl Fn()) {
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    moved: &impl Fn(),
+) {
     let mut buffer = vec![0; 8 << 10];
     while let Ok(bytes @ 1..) = from.read(&mut buffer).await
         && to.write_all(&buffer[..bytes]).await.is_ok()

@@ -53,7 +53,14 @@ impl Progress {
     fn set(&self, stage: Stage) {
         if let Some(current) = &self.0 {
             let mut current = current.lock();
-            *current = (stage, if stage == Stage::Receiving { current.1 } else { Instant::now() });
+            *current = (
+                stage,
+                if stage == Stage::Receiving {
+                    current.1
+                } else {
+                    Instant::now()
+                },
+            );
         }
     }
 }
@@ -70,13 +77,26 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(body: Incoming, max_bytes: u64) -> Self {
-        let progress =
-            Progress((!body.is_end_stream()).then(|| Arc::new(Mutex::new((Stage::Sending, Instant::now())))));
-        Self { ahead: None, trailers: None, rest: Some(body), bytes_allowed: max_bytes, progress }
+        let progress = Progress(
+            (!body.is_end_stream()).then(|| Arc::new(Mutex::new((Stage::Sending, Instant::now())))),
+        );
+        Self {
+            ahead: None,
+            trailers: None,
+            rest: Some(body),
+            bytes_allowed: max_bytes,
+            progress,
+        }
     }
 
     pub fn empty() -> Self {
-        Self { ahead: None, trailers: None, rest: None, bytes_allowed: 0, progress: Progress(None) }
+        Self {
+            ahead: None,
+            trailers: None,
+            rest: None,
+            bytes_allowed: 0,
+            progress: Progress(None),
+        }
     }
 
     /// Reads the body into memory while its call waits. The end of a connection comes after all that was sent on it, so
@@ -85,12 +105,19 @@ impl Upload {
         if self.is_end_stream() || self.ahead.is_some() {
             return Ok(());
         }
-        let length = self.size_hint().exact().and_then(|bytes| usize::try_from(bytes).ok());
+        let length = self
+            .size_hint()
+            .exact()
+            .and_then(|bytes| usize::try_from(bytes).ok());
         let wanted = length.unwrap_or(MAX_READ_AHEAD).min(MAX_READ_AHEAD);
-        let Some(room) = admission.room(wanted).await else { return Ok(()) };
+        let Some(room) = admission.room(wanted).await else {
+            return Ok(());
+        };
         self.ahead = Some((BytesMut::with_capacity(length.map_or(0, |_| wanted)), room));
         while self.bytes_ahead() < wanted {
-            let Some(frame) = poll_fn(|cx| self.poll_caller(cx)).await.transpose()? else { break };
+            let Some(frame) = poll_fn(|cx| self.poll_caller(cx)).await.transpose()? else {
+                break;
+            };
             match self.ahead.as_mut().zip(frame.data_ref()) {
                 // Copied, because a frame of one byte can keep a whole read buffer.
                 Some(((buffer, _), data)) => buffer.extend_from_slice(data),
@@ -116,8 +143,13 @@ impl Upload {
         Some(piece).filter(|piece| !piece.is_empty())
     }
 
-    fn poll_caller(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Some(body) = &mut self.rest else { return Poll::Ready(None) };
+    fn poll_caller(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Some(body) = &mut self.rest else {
+            return Poll::Ready(None);
+        };
         let frame = match ready!(Pin::new(body).poll_frame(cx)) {
             Some(Ok(frame)) => frame,
             Some(Err(error)) => {
@@ -129,7 +161,10 @@ impl Upload {
                 return Poll::Ready(None);
             }
         };
-        let Some(left) = self.bytes_allowed.checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64)) else {
+        let Some(left) = self
+            .bytes_allowed
+            .checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64))
+        else {
             self.progress.set(Stage::TooLarge);
             return Poll::Ready(Some(Err("the body is too large".into())));
         };
@@ -142,23 +177,36 @@ impl Body for Upload {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         self.progress.set(Stage::Receiving);
         let frame = match self.next_ahead() {
             Some(piece) => Some(Frame::data(piece)),
             None if self.trailers.is_some() => self.trailers.take(),
             None => ready!(self.poll_caller(cx)).transpose()?,
         };
-        self.progress.set(if self.is_end_stream() { Stage::Done } else { Stage::Sending });
+        self.progress.set(if self.is_end_stream() {
+            Stage::Done
+        } else {
+            Stage::Sending
+        });
         Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.bytes_ahead() == 0 && self.trailers.is_none() && self.rest.as_ref().is_none_or(Body::is_end_stream)
+        self.bytes_ahead() == 0
+            && self.trailers.is_none()
+            && self.rest.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact()) {
+        match self
+            .rest
+            .as_ref()
+            .map_or(Some(0), |rest| rest.size_hint().exact())
+        {
             Some(rest) => SizeHint::with_exact(rest.saturating_add(self.bytes_ahead() as u64)),
             None => SizeHint::default(),
         }

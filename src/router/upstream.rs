@@ -104,7 +104,8 @@ pub enum DialError {
 impl Upstream {
     /// `granted` says that the operator has just vouched for the pod.
     pub fn new(uid: Uid, Place { address, executor }: Place, granted: Option<Stages>) -> Self {
-        let host = HeaderValue::try_from(address.to_string()).unwrap_or(HeaderValue::from_static("function"));
+        let host = HeaderValue::try_from(address.to_string())
+            .unwrap_or(HeaderValue::from_static("function"));
         Self {
             uid,
             host,
@@ -122,12 +123,24 @@ impl Upstream {
     }
 
     pub fn router(uid: Uid, address: SocketAddr, key: hmac::Key) -> Self {
-        Self { router_key: Some(key), ..Self::new(uid, Place { address, executor: None }, None) }
+        Self {
+            router_key: Some(key),
+            ..Self::new(
+                uid,
+                Place {
+                    address,
+                    executor: None,
+                },
+                None,
+            )
+        }
     }
 
     /// The pod's cold start, for the first call that had been waiting since before it ended.
     pub fn take_cold_start(&self, arrived: Instant) -> Option<ColdStart> {
-        self.vouched.filter(|granted| *granted >= arrived).and_then(|_| self.cold_start.lock().take())
+        self.vouched
+            .filter(|granted| *granted >= arrived)
+            .and_then(|_| self.cold_start.lock().take())
     }
 
     pub async fn connection(&self, settings: &Settings) -> Result<Connection, DialError> {
@@ -141,15 +154,23 @@ impl Upstream {
         if let Some(at) = hung_up.filter(|at| at.elapsed() < DYING) {
             tokio::time::sleep_until(at + DYING).await;
         }
-        let has_fetcher = self.executor.is_some_and(|executor| executor != Executor::Container);
+        let has_fetcher = self
+            .executor
+            .is_some_and(|executor| executor != Executor::Container);
         let (mut sender, socket) = match timeout(DIAL_TIMEOUT, open(self.address)).await {
             Ok(connection) => connection.map_err(|error| classify(&error))?,
             // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
-            Err(_) if has_fetcher => return self.confirm_serving().await.and(Err(DialError::Doubtful)),
+            Err(_) if has_fetcher => {
+                return self.confirm_serving().await.and(Err(DialError::Doubtful));
+            }
             Err(_) => return Err(DialError::Doubtful),
         };
         if let Some(key) = &self.router_key {
-            timeout(DIAL_TIMEOUT, self.challenge(&mut sender, key)).await.ok().flatten().ok_or(DialError::Gone)?;
+            timeout(DIAL_TIMEOUT, self.challenge(&mut sender, key))
+                .await
+                .ok()
+                .flatten()
+                .ok_or(DialError::Gone)?;
         }
         // Asking after connecting shows that the connection reached the process that holds the code.
         if once_only {
@@ -157,7 +178,11 @@ impl Upstream {
         } else if has_fetcher && self.vouched.is_none_or(|at| at.elapsed() > VOUCHED_FOR) {
             self.confirm_serving().await?;
         }
-        Ok(Connection { sender, socket, opened: Instant::now() })
+        Ok(Connection {
+            sender,
+            socket,
+            opened: Instant::now(),
+        })
     }
 
     /// Whether another router neither answers nor refuses. One that refuses is leaving, and finishes its calls.
@@ -171,8 +196,13 @@ impl Upstream {
 
     async fn challenge(&self, sender: &mut SendRequest<Upload>, key: &hmac::Key) -> Option<()> {
         let challenge = format!("{:x}", fastrand::u128(..));
-        let request = Request::head("/router-healthz").header(HOST, &self.host).header(PROOF, &challenge);
-        let answer = sender.send_request(request.body(Upload::empty()).ok()?).await.ok()?;
+        let request = Request::head("/router-healthz")
+            .header(HOST, &self.host)
+            .header(PROOF, &challenge);
+        let answer = sender
+            .send_request(request.body(Upload::empty()).ok()?)
+            .await
+            .ok()?;
         let genuine = *answer.headers().get(PROOF)? == proof(key, &self.uid, challenge.as_bytes());
         sender.ready().await.ok().filter(|()| genuine)
     }
@@ -182,7 +212,9 @@ impl Upstream {
         let connected = Instant::now();
         let mut answers = self.confirmed.subscribe();
         let fresh = async {
-            let last = answers.wait_for(|last| last.is_some_and(|(asked, _)| asked > connected)).await;
+            let last = answers
+                .wait_for(|last| last.is_some_and(|(asked, _)| asked > connected))
+                .await;
             last.ok().and_then(|last| *last)
         };
         let _turn = tokio::select! {
@@ -199,21 +231,45 @@ impl Upstream {
     async fn confirm(&self, path: &'static str) -> Result<(), DialError> {
         let ask = async {
             let (mut fetcher, _) = open(SocketAddr::new(self.address.ip(), FETCHER_PORT)).await?;
-            let request = Request::post(path).header(HOST, &self.host).body(Empty::<Bytes>::new());
-            fetcher.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)
+            let request = Request::post(path)
+                .header(HOST, &self.host)
+                .body(Empty::<Bytes>::new());
+            fetcher
+                .send_request(request.map_err(io::Error::other)?)
+                .await
+                .map_err(io::Error::other)
         };
         let Ok(answer) = timeout(DIAL_TIMEOUT, ask).await else {
-            let silence = self.silent_since.lock().get_or_insert_with(Instant::now).elapsed();
-            return Err(if silence < SILENCE { DialError::Doubtful } else { DialError::Gone });
+            let silence = self
+                .silent_since
+                .lock()
+                .get_or_insert_with(Instant::now)
+                .elapsed();
+            return Err(if silence < SILENCE {
+                DialError::Doubtful
+            } else {
+                DialError::Gone
+            });
         };
         *self.silent_since.lock() = None;
         let answer = answer.map_err(|error| classify(&error))?;
-        let same_pod = answer.headers().get(POD_UID_HEADER).is_some_and(|uid| uid == &*self.uid);
-        if same_pod && answer.status().is_success() { Ok(()) } else { Err(DialError::Gone) }
+        let same_pod = answer
+            .headers()
+            .get(POD_UID_HEADER)
+            .is_some_and(|uid| uid == &*self.uid);
+        if same_pod && answer.status().is_success() {
+            Ok(())
+        } else {
+            Err(DialError::Gone)
+        }
     }
 
     fn pooled(&self) -> Option<Connection> {
-        self.idle.lock().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE).map(|(connection, _)| connection)
+        self.idle
+            .lock()
+            .pop()
+            .filter(|(_, since)| since.elapsed() < MAX_IDLE)
+            .map(|(connection, _)| connection)
     }
 
     /// It closed a connection in the middle of a call.
@@ -228,7 +284,9 @@ impl Upstream {
     }
 
     pub fn close_idle(&self) {
-        self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
+        self.idle
+            .lock()
+            .retain(|(_, since)| since.elapsed() < MAX_IDLE);
     }
 }
 
@@ -238,8 +296,11 @@ where
 {
     let (socket, controls) = Socket::connect(address).await?;
     // Fission's proxy sends names in title case, and some runtimes compare them so.
-    let handshake =
-        http1::Builder::new().title_case_headers(true).max_buf_size(MAX_BUFFER).handshake(TokioIo::new(socket)).await;
+    let handshake = http1::Builder::new()
+        .title_case_headers(true)
+        .max_buf_size(MAX_BUFFER)
+        .handshake(TokioIo::new(socket))
+        .await;
     let (sender, connection) = handshake.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok((sender, controls))

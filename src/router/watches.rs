@@ -30,30 +30,43 @@ use crate::{
 
 pub fn start(client: &Client, namespace: Option<&str>, directory: &Arc<Directory>) {
     let records = directory.clone();
-    tokio::spawn(watch(scoped(client, namespace), watcher::Config::default(), move |change| {
-        feed(&records, Feed::Records, change, set_record)
-    }));
-    tokio::spawn(watch_routes(client.clone(), namespace.map(str::to_owned), directory.clone()));
+    tokio::spawn(watch(
+        scoped(client, namespace),
+        watcher::Config::default(),
+        move |change| feed(&records, Feed::Records, change, set_record),
+    ));
+    tokio::spawn(watch_routes(
+        client.clone(),
+        namespace.map(str::to_owned),
+        directory.clone(),
+    ));
 }
 
 /// No route is served, and so the router is not Ready, before it knows which hosts are reserved.
 async fn watch_routes(client: Client, namespace: Option<String>, directory: Arc<Directory>) {
     let listed = Notify::new();
     let reserve = |reservations| directory.table.write().reservations = reservations;
-    let platforms = watch::<Platform>(Api::all(client.clone()), watcher::Config::default(), |change| match change {
-        Change::Applied(platform) => reserve(Reservations::of(Some(&platform))),
-        Change::Deleted(_) => reserve(Reservations::default()),
-        Change::Listed(present) => {
-            if present.is_empty() {
-                reserve(Reservations::default());
+    let platforms = watch::<Platform>(
+        Api::all(client.clone()),
+        watcher::Config::default(),
+        |change| match change {
+            Change::Applied(platform) => reserve(Reservations::of(Some(&platform))),
+            Change::Deleted(_) => reserve(Reservations::default()),
+            Change::Listed(present) => {
+                if present.is_empty() {
+                    reserve(Reservations::default());
+                }
+                listed.notify_one();
             }
-            listed.notify_one();
-        }
-    });
+        },
+    );
     let routes = async {
         listed.notified().await;
         let triggers = scoped(&client, namespace.as_deref());
-        watch(triggers, watcher::Config::default(), |change| feed(&directory, Feed::Routes, change, set_route)).await;
+        watch(triggers, watcher::Config::default(), |change| {
+            feed(&directory, Feed::Routes, change, set_route)
+        })
+        .await;
     };
     tokio::join!(platforms, routes);
 }
@@ -62,7 +75,12 @@ fn version(meta: &ObjectMeta) -> (Uid, i64) {
     (uid(meta).into(), meta.generation.unwrap_or(1))
 }
 
-fn feed<K: Watched>(directory: &Directory, feed: Feed, change: Change<K>, set: fn(&Directory, &Key, Option<&K>)) {
+fn feed<K: Watched>(
+    directory: &Directory,
+    feed: Feed,
+    change: Change<K>,
+    set: fn(&Directory, &Key, Option<&K>),
+) {
     let apply = |key: &Key, object: Option<&K>| {
         set(directory, key, object);
         directory.note(feed, key, object.map(|object| version(object.meta())));
@@ -71,7 +89,11 @@ fn feed<K: Watched>(directory: &Directory, feed: Feed, change: Change<K>, set: f
         Change::Applied(object) => apply(&Key::of(object.meta()), Some(&object)),
         Change::Deleted(meta) => apply(&Key::of(&meta), None),
         Change::Listed(present) => {
-            directory.keys(feed).iter().filter(|key| !present.contains(key)).for_each(|key| apply(key, None));
+            directory
+                .keys(feed)
+                .iter()
+                .filter(|key| !present.contains(key))
+                .for_each(|key| apply(key, None));
             directory.mark_listed(feed);
         }
     }
@@ -85,7 +107,8 @@ fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
     let is_unchanged = directory.knows(Feed::Routes, key, &version(&trigger.metadata)) && {
         let table = directory.table.read();
         let is_same = |route: &Route| {
-            route.seniority == trigger.seniority() && route.shift.as_deref() == trigger.shift().as_ref()
+            route.seniority == trigger.seniority()
+                && route.shift.as_deref() == trigger.shift().as_ref()
         };
         table.get(key).is_some_and(is_same) && table.claims(key).eq(&claims)
     };
@@ -96,10 +119,17 @@ fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
 }
 
 fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {
-    let Some(FunctionServiceRecord { spec, status, .. }) = record else { return directory.remove_function(key) };
+    let Some(FunctionServiceRecord { spec, status, .. }) = record else {
+        return directory.remove_function(key);
+    };
     let unwritten = RecordStatus::default();
     let status = status.as_ref().unwrap_or(&unwritten);
-    let identity = [&spec.function_uid, &key.name, &key.namespace, &spec.function_resource_version];
+    let identity = [
+        &spec.function_uid,
+        &key.name,
+        &key.namespace,
+        &spec.function_resource_version,
+    ];
     let settings = Settings {
         has_runtime: status
             .endpoints
@@ -121,7 +151,8 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
             .filter(|_| spec.obstacle.is_empty())
             .map_or(&spec.obstacle, |it| &it.reason)
             .clone(),
-        identity: identity.map(|text| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""))),
+        identity: identity
+            .map(|text| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""))),
     };
     let limits = Limits {
         per_pod: spec.requests_per_pod,
@@ -130,18 +161,40 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
         queue: directory.queue_limit,
     };
     let id = function_id(&key.namespace, &spec.function_uid);
-    directory.set_function(key, id.clone(), settings, limits, &places(&id, spec, status));
+    directory.set_function(
+        key,
+        id.clone(),
+        settings,
+        limits,
+        &places(&id, spec, status),
+    );
 }
 
 /// The serving pods, or the Service in place of those that it selects. The Service goes by the function's id.
 fn places(id: &Uid, spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Vec<(Uid, Place)> {
-    let service = status.service_address.as_ref().filter(|_| spec.via_service).and_then(|address| address.parse().ok());
-    let serving = status.endpoints.iter().filter(|endpoint| endpoint.state == EndpointState::Serving);
+    let service = status
+        .service_address
+        .as_ref()
+        .filter(|_| spec.via_service)
+        .and_then(|address| address.parse().ok());
+    let serving = status
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.state == EndpointState::Serving);
     let place = |endpoint: &Endpoint| match service.filter(|_| endpoint.executor == spec.executor) {
-        Some(address) => Some((id.clone(), Place { address, executor: None })),
+        Some(address) => Some((
+            id.clone(),
+            Place {
+                address,
+                executor: None,
+            },
+        )),
         None => Some((
             endpoint.uid.as_str().into(),
-            Place { address: endpoint.address.parse().ok()?, executor: Some(endpoint.executor) },
+            Place {
+                address: endpoint.address.parse().ok()?,
+                executor: Some(endpoint.executor),
+            },
         )),
     };
     serving.filter_map(place).collect()

@@ -39,9 +39,18 @@ fn account(id: &ArchiveId) -> &str {
 }
 
 impl Collector {
-    pub fn observe(&mut self, held: HashMap<ArchiveId, u64>, keep: &HashSet<ArchiveId>, now: Timestamp) {
+    pub fn observe(
+        &mut self,
+        held: HashMap<ArchiveId, u64>,
+        keep: &HashSet<ArchiveId>,
+        now: Timestamp,
+    ) {
         let since = |id: &ArchiveId| (id.clone(), self.unwanted.get(id).copied().unwrap_or(now));
-        self.unwanted = held.keys().filter(|id| !keep.contains(id)).map(since).collect();
+        self.unwanted = held
+            .keys()
+            .filter(|id| !keep.contains(id))
+            .map(since)
+            .collect();
         self.held = held;
     }
 
@@ -57,16 +66,25 @@ impl Collector {
     }
 
     fn is_unwanted_for(&self, id: &ArchiveId, span: Duration, now: Timestamp) -> bool {
-        self.unwanted
-            .get(id)
-            .is_some_and(|since| now.duration_since(*since).try_into().is_ok_and(|age: Duration| age >= span))
+        self.unwanted.get(id).is_some_and(|since| {
+            now.duration_since(*since)
+                .try_into()
+                .is_ok_and(|age: Duration| age >= span)
+        })
     }
 
     /// Whether the archive fits its namespace's quota, beside what no sweep can take.
     pub fn has_room_for(&self, id: &ArchiveId, bytes: u64, now: Timestamp) -> bool {
-        let others = self.held.iter().filter(|(other, _)| account(other) == account(id) && *other != id);
+        let others = self
+            .held
+            .iter()
+            .filter(|(other, _)| account(other) == account(id) && *other != id);
         let needed = others.filter(|(other, _)| !self.is_unwanted_for(other, LEAST_GRACE, now));
-        needed.map(|(_, size)| size).sum::<u64>().saturating_add(bytes) <= self.room.namespace_quota
+        needed
+            .map(|(_, size)| size)
+            .sum::<u64>()
+            .saturating_add(bytes)
+            <= self.room.namespace_quota
     }
 
     /// Those whose grace period has passed; then the longest unwanted of a namespace that is over its quota; then, while
@@ -76,8 +94,11 @@ impl Collector {
         for (id, size) in &self.held {
             *used.entry(account(id)).or_default() += size;
         }
-        let mut dispensable: Vec<_> =
-            self.unwanted.iter().filter(|(id, _)| self.is_unwanted_for(id, grace.min(LEAST_GRACE), now)).collect();
+        let mut dispensable: Vec<_> = self
+            .unwanted
+            .iter()
+            .filter(|(id, _)| self.is_unwanted_for(id, grace.min(LEAST_GRACE), now))
+            .collect();
         dispensable.sort_by_key(|(_, since)| **since);
 
         let (mut due, mut kept) = (Vec::new(), BTreeMap::<&str, Vec<&ArchiveId>>::new());
@@ -91,11 +112,18 @@ impl Collector {
                 kept.entry(account(id)).or_default().push(id);
             }
         }
-        kept.values_mut().for_each(|oldest_first| oldest_first.reverse());
+        kept.values_mut()
+            .for_each(|oldest_first| oldest_first.reverse());
         while used.values().sum::<u64>() > self.room.capacity {
-            let largest = kept.iter_mut().filter(|(_, ids)| !ids.is_empty()).max_by_key(|(name, _)| used.get(**name));
-            let Some(id) = largest.and_then(|(_, ids)| ids.pop()) else { break };
-            used.entry(account(id)).and_modify(|used| *used = used.saturating_sub(size(id)));
+            let largest = kept
+                .iter_mut()
+                .filter(|(_, ids)| !ids.is_empty())
+                .max_by_key(|(name, _)| used.get(**name));
+            let Some(id) = largest.and_then(|(_, ids)| ids.pop()) else {
+                break;
+            };
+            used.entry(account(id))
+                .and_modify(|used| *used = used.saturating_sub(size(id)));
             due.push(id.clone());
         }
         due
@@ -114,7 +142,14 @@ mod tests {
     }
 
     fn collector(namespace_quota: u64, capacity: u64) -> Collector {
-        Collector { room: Room { namespace_quota, capacity }, held: HashMap::new(), unwanted: Unwanted::new() }
+        Collector {
+            room: Room {
+                namespace_quota,
+                capacity,
+            },
+            held: HashMap::new(),
+            unwanted: Unwanted::new(),
+        }
     }
 
     /// Archives of 10 bytes, which lose their references a minute apart. Returns the time an hour after the last.
@@ -136,12 +171,20 @@ mod tests {
         let (id, mut collector) = (id("a", "ns"), collector(100, 100));
         let due_at = |collector: &mut Collector, day: u32, referred: bool| {
             let now = Timestamp::UNIX_EPOCH + HOUR * 24 * day;
-            collector.observe([(id.clone(), 1)].into(), &referred.then(|| id.clone()).into_iter().collect(), now);
+            collector.observe(
+                [(id.clone(), 1)].into(),
+                &referred.then(|| id.clone()).into_iter().collect(),
+                now,
+            );
             !collector.due(MONTH, now).is_empty()
         };
-        for (day, referred, due) in
-            [(0, false, false), (29, true, false), (50, false, false), (79, false, false), (80, false, true)]
-        {
+        for (day, referred, due) in [
+            (0, false, false),
+            (29, true, false),
+            (50, false, false),
+            (79, false, false),
+            (80, false, true),
+        ] {
             assert_eq!(due_at(&mut collector, day, referred), due, "on day {day}");
         }
         collector.add(&id, 1);
@@ -150,13 +193,19 @@ mod tests {
 
     #[test]
     fn a_namespace_over_its_quota_loses_its_own_oldest_and_none_within_an_hour() {
-        let (mut collector, ids) = (collector(20, 100), [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")]);
+        let (mut collector, ids) = (
+            collector(20, 100),
+            [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")],
+        );
         let later = abandon(&mut collector, &ids);
         assert_eq!(collector.due(MONTH, later - HOUR), []);
         assert_eq!(collector.due(MONTH, later), [id("1", "a")]);
         assert!(!collector.has_room_for(&id("4", "a"), 1, later - HOUR));
         assert!(collector.has_room_for(&id("4", "b"), 10, later - HOUR));
-        assert_eq!([20, 21].map(|bytes| collector.has_room_for(&id("4", "a"), bytes, later)), [true, false]);
+        assert_eq!(
+            [20, 21].map(|bytes| collector.has_room_for(&id("4", "a"), bytes, later)),
+            [true, false]
+        );
     }
 
     #[test]
@@ -168,7 +217,10 @@ mod tests {
 
     #[test]
     fn a_full_store_takes_from_the_namespace_that_holds_the_most() {
-        let (mut collector, ids) = (collector(100, 20), [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")]);
+        let (mut collector, ids) = (
+            collector(100, 20),
+            [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")],
+        );
         let later = abandon(&mut collector, &ids);
         assert_eq!(collector.due(MONTH, later), [id("1", "a"), id("2", "a")]);
     }

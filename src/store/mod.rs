@@ -49,16 +49,27 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let shelf = Shelf::new(objects, options.room, &registry)?;
     shelf.check().await.context("the store cannot write")?;
     shelf.open().await.context("the store cannot read")?;
-    let service = Arc::new(Service { shelf, transfers: TaskTracker::new() });
+    let service = Arc::new(Service {
+        shelf,
+        transfers: TaskTracker::new(),
+    });
     // It is read each time, because the kubelet renews it.
     let identity = || tls::acceptor(&std::fs::read(Path::new(KEY.1).join(IDENTITY))?);
     let doors = [
-        (Listener::bind(GRANTED_PORT, 1024)?.with_tls(Arc::new(identity)), Door::Granted),
-        (Listener::bind_loopback(FORWARDED_PORT, 64).await?, Door::Forwarded),
+        (
+            Listener::bind(GRANTED_PORT, 1024)?.with_tls(Arc::new(identity)),
+            Door::Granted,
+        ),
+        (
+            Listener::bind_loopback(FORWARDED_PORT, 64).await?,
+            Door::Forwarded,
+        ),
     ];
     for (listener, door) in doors {
         let service = service.clone();
-        tokio::spawn(net::serve(listener, move |request| service.clone().answer(door, request)));
+        tokio::spawn(net::serve(listener, move |request| {
+            service.clone().answer(door, request)
+        }));
     }
     admin::start(registry, || true, || ())?;
     tracing::info!("serving");

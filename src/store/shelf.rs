@@ -64,7 +64,11 @@ pub enum Error {
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        if matches!(error, object_store::Error::NotFound { .. }) { Self::NotFound } else { Self::Storage(error) }
+        if matches!(error, object_store::Error::NotFound { .. }) {
+            Self::NotFound
+        } else {
+            Self::Storage(error)
+        }
     }
 }
 
@@ -94,20 +98,35 @@ fn path(id: &ArchiveId) -> Path {
 
 fn random() -> Result<String, Error> {
     let bytes = rand::generate::<[u8; 16]>(&rand::SystemRandom::new());
-    Ok(hex::encode(bytes.map_err(|_| Error::Broken("no source of randomness".into()))?.expose()))
+    Ok(hex::encode(
+        bytes
+            .map_err(|_| Error::Broken("no source of randomness".into()))?
+            .expose(),
+    ))
 }
 
 impl Shelf {
-    pub fn new(objects: Arc<dyn ObjectStore>, room: Room, registry: &Registry) -> prometheus::Result<Self> {
+    pub fn new(
+        objects: Arc<dyn ObjectStore>,
+        room: Room,
+        registry: &Registry,
+    ) -> prometheus::Result<Self> {
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help)?);
         Ok(Self {
             objects,
             turns: Semaphore::new(UPLOADS),
             shares: Shares::new(UPLOADS_PER_HOLDER),
-            collector: Mutex::new(Collector { room, held: HashMap::new(), unwanted: Unwanted::new() }),
+            collector: Mutex::new(Collector {
+                room,
+                held: HashMap::new(),
+                unwanted: Unwanted::new(),
+            }),
             saved: Mutex::default(),
             removal: RwLock::default(),
-            count: gauge("fission_archives", "Archives in the store at the last sweep.")?,
+            count: gauge(
+                "fission_archives",
+                "Archives in the store at the last sweep.",
+            )?,
             bytes: gauge("fissile_archive_bytes", "Their size.")?,
         })
     }
@@ -116,8 +135,17 @@ impl Shelf {
     pub async fn check(&self) -> object_store::Result<()> {
         let probe = Path::from_iter([INCOMING, "probe"]);
         self.objects.put(&probe, Bytes::new().into()).await?;
-        let left: Vec<_> = self.objects.list(Some(&INCOMING.into())).try_collect().await?;
-        futures::future::try_join_all(left.iter().map(|object| self.objects.delete(&object.location))).await.map(drop)
+        let left: Vec<_> = self
+            .objects
+            .list(Some(&INCOMING.into()))
+            .try_collect()
+            .await?;
+        futures::future::try_join_all(
+            left.iter()
+                .map(|object| self.objects.delete(&object.location)),
+        )
+        .await
+        .map(drop)
     }
 
     /// Reads what an earlier run has left.
@@ -145,10 +173,18 @@ impl Shelf {
             Destination::Holder(holder) => holder,
             Destination::Bearer => "_",
         };
-        let turn = async { (self.shares.take(holder.to_owned()).await, self.turns.acquire().await) };
+        let turn = async {
+            (
+                self.shares.take(holder.to_owned()).await,
+                self.turns.acquire().await,
+            )
+        };
         let _turn = timeout(UPLOAD_WAIT, turn).await.map_err(|_| Error::Busy)?;
         let staged = Path::from_iter([INCOMING, &random()?]);
-        let mut writer = WriteMultipart::new_with_chunk_size(self.objects.put_multipart(&staged).await?, PART_BYTES);
+        let mut writer = WriteMultipart::new_with_chunk_size(
+            self.objects.put_multipart(&staged).await?,
+            PART_BYTES,
+        );
         let named = async {
             let (sha256, bytes) = receive(chunks, &mut writer).await?;
             let id = self.name(to, &sha256).await?;
@@ -196,7 +232,10 @@ impl Shelf {
         Ok(self.objects.head(&path(id)).await?.size)
     }
 
-    pub async fn get(&self, id: &ArchiveId) -> Result<(u64, impl Stream<Item = io::Result<Bytes>> + use<>), Error> {
+    pub async fn get(
+        &self,
+        id: &ArchiveId,
+    ) -> Result<(u64, impl Stream<Item = io::Result<Bytes>> + use<>), Error> {
         let found = self.objects.get(&path(id)).await?;
         let chunks = match found.payload {
             GetResultPayload::File(file, _) => web::chunks(file).left_stream(),
@@ -218,15 +257,30 @@ impl Shelf {
 
     async fn list_under(&self, folder: Path) -> Result<HashMap<ArchiveId, u64>, Error> {
         let archive = |object: object_store::ObjectMeta| {
-            let name = object.location.as_ref().strip_prefix(FORMAT).and_then(|name| name.get(1..)?.split_once('/'));
+            let name = object
+                .location
+                .as_ref()
+                .strip_prefix(FORMAT)
+                .and_then(|name| name.get(1..)?.split_once('/'));
             let id = name.and_then(|(sha256, holder)| ArchiveId::new(sha256, holder));
             std::future::ready(Ok(id.map(|id| (id, object.size))))
         };
-        self.objects.list(Some(&folder)).try_filter_map(archive).try_collect().await.map_err(Error::Storage)
+        self.objects
+            .list(Some(&folder))
+            .try_filter_map(archive)
+            .try_collect()
+            .await
+            .map_err(Error::Storage)
     }
 
     /// Collects what is due, and returns what should be here and is not.
-    pub async fn sweep(&self, Sweep { keep, grace_seconds }: Sweep) -> Result<Vec<ArchiveId>, Error> {
+    pub async fn sweep(
+        &self,
+        Sweep {
+            keep,
+            grace_seconds,
+        }: Sweep,
+    ) -> Result<Vec<ArchiveId>, Error> {
         let (mut held, keep) = (self.list().await?, HashSet::from_iter(keep));
         let due = {
             let mut collector = self.collector.lock();
@@ -237,18 +291,30 @@ impl Shelf {
             let _alone = self.removal.write().await;
             if self.collector.lock().unwanted.contains_key(&id) {
                 self.delete(&id).await?;
-                tracing::info!(sha256 = id.sha256, "collected an archive that nothing refers to");
+                tracing::info!(
+                    sha256 = id.sha256,
+                    "collected an archive that nothing refers to"
+                );
                 held.remove(&id);
             }
         }
         let unwanted = self.collector.lock().unwanted.clone();
         if unwanted != *self.saved.lock() {
-            self.objects.put(&UNWANTED.into(), serde_json::json!(unwanted).to_string().into()).await?;
+            self.objects
+                .put(
+                    &UNWANTED.into(),
+                    serde_json::json!(unwanted).to_string().into(),
+                )
+                .await?;
             *self.saved.lock() = unwanted;
         }
         self.count.set(held.len().try_into().unwrap_or(i64::MAX));
-        self.bytes.set(held.values().sum::<u64>().try_into().unwrap_or(i64::MAX));
-        Ok(keep.into_iter().filter(|id| !held.contains_key(id)).collect())
+        self.bytes
+            .set(held.values().sum::<u64>().try_into().unwrap_or(i64::MAX));
+        Ok(keep
+            .into_iter()
+            .filter(|id| !held.contains_key(id))
+            .collect())
     }
 }
 
@@ -257,9 +323,13 @@ async fn receive(
     chunks: impl Stream<Item = io::Result<Bytes>>,
     writer: &mut WriteMultipart,
 ) -> Result<(String, u64), Error> {
-    let (mut chunks, mut hash, mut bytes) = (pin!(chunks), digest::Context::new(&digest::SHA256), 0);
+    let (mut chunks, mut hash, mut bytes) =
+        (pin!(chunks), digest::Context::new(&digest::SHA256), 0);
     let (began, too_slow) = (Instant::now(), || Error::Broken("it was too slow".into()));
-    while let Some(chunk) = timeout(SILENCE_LIMIT, chunks.next()).await.map_err(|_| too_slow())? {
+    while let Some(chunk) = timeout(SILENCE_LIMIT, chunks.next())
+        .await
+        .map_err(|_| too_slow())?
+    {
         let chunk = chunk.map_err(|error| Error::Broken(error.to_string()))?;
         bytes += chunk.len() as u64;
         if bytes > MAX_ARCHIVE_BYTES {
@@ -286,8 +356,16 @@ mod tests {
     const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
 
     fn shelf(folder: &tempfile::TempDir) -> Shelf {
-        let room = Room { namespace_quota: 8, capacity: u64::MAX };
-        Shelf::new(Arc::new(LocalFileSystem::new_with_prefix(folder).unwrap()), room, &Registry::new()).unwrap()
+        let room = Room {
+            namespace_quota: 8,
+            capacity: u64::MAX,
+        };
+        Shelf::new(
+            Arc::new(LocalFileSystem::new_with_prefix(folder).unwrap()),
+            room,
+            &Registry::new(),
+        )
+        .unwrap()
     }
 
     fn body(text: &'static str) -> impl Stream<Item = io::Result<Bytes>> {
@@ -299,39 +377,84 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(folder.path().join("v1").join(HELLO)).unwrap();
         std::fs::write(folder.path().join(format!("v1/{HELLO}/team")), "hello").unwrap();
-        let (size, chunks) = shelf(&folder).get(&ArchiveId::parse(&format!("{HELLO}.team")).unwrap()).await.unwrap();
-        assert_eq!((size, chunks.try_collect::<Vec<_>>().await.unwrap().concat()), (5, b"hello".into()));
+        let (size, chunks) = shelf(&folder)
+            .get(&ArchiveId::parse(&format!("{HELLO}.team")).unwrap())
+            .await
+            .unwrap();
+        assert_eq!(
+            (size, chunks.try_collect::<Vec<_>>().await.unwrap().concat()),
+            (5, b"hello".into())
+        );
     }
 
     #[tokio::test]
     async fn wrong_or_broken_bytes_leave_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let (shelf, id) = (shelf(&folder), ArchiveId::new(HELLO, "ns").unwrap());
-        assert!(matches!(shelf.put(Destination::Exactly(&id), body("other")).await, Err(Error::WrongDigest(_))));
-        let cut = body("hello").chain(futures::stream::iter([Err(io::ErrorKind::UnexpectedEof.into())]));
-        assert!(matches!(shelf.put(Destination::Holder("ns"), cut).await, Err(Error::Broken(_))));
+        assert!(matches!(
+            shelf.put(Destination::Exactly(&id), body("other")).await,
+            Err(Error::WrongDigest(_))
+        ));
+        let cut = body("hello").chain(futures::stream::iter([Err(
+            io::ErrorKind::UnexpectedEof.into()
+        )]));
+        assert!(matches!(
+            shelf.put(Destination::Holder("ns"), cut).await,
+            Err(Error::Broken(_))
+        ));
         assert!(shelf.list().await.unwrap().is_empty());
-        assert_eq!(std::fs::read_dir(folder.path().join(INCOMING)).unwrap().count(), 0);
+        assert_eq!(
+            std::fs::read_dir(folder.path().join(INCOMING))
+                .unwrap()
+                .count(),
+            0
+        );
     }
 
     #[tokio::test]
-    async fn a_restart_forgets_neither_a_namespaces_use_nor_how_long_an_archive_has_been_unwanted() {
+    async fn a_restart_forgets_neither_a_namespaces_use_nor_how_long_an_archive_has_been_unwanted()
+    {
         let folder = tempfile::tempdir().unwrap();
         let (before, after) = (shelf(&folder), shelf(&folder));
-        let id = before.put(Destination::Holder("ns"), body("hello")).await.unwrap();
-        before.sweep(Sweep { keep: Vec::new(), grace_seconds: 60 }).await.unwrap();
+        let id = before
+            .put(Destination::Holder("ns"), body("hello"))
+            .await
+            .unwrap();
+        before
+            .sweep(Sweep {
+                keep: Vec::new(),
+                grace_seconds: 60,
+            })
+            .await
+            .unwrap();
         after.open().await.unwrap();
-        assert_eq!(after.collector.lock().unwanted[&id], before.collector.lock().unwanted[&id]);
-        assert!(matches!(after.put(Destination::Holder("ns"), body("other")).await, Err(Error::OverQuota(8))));
-        assert_eq!(after.put(Destination::Holder("ns"), body("hello")).await.unwrap(), id);
-        after.put(Destination::Holder("next"), body("other")).await.unwrap();
+        assert_eq!(
+            after.collector.lock().unwanted[&id],
+            before.collector.lock().unwanted[&id]
+        );
+        assert!(matches!(
+            after.put(Destination::Holder("ns"), body("other")).await,
+            Err(Error::OverQuota(8))
+        ));
+        assert_eq!(
+            after
+                .put(Destination::Holder("ns"), body("hello"))
+                .await
+                .unwrap(),
+            id
+        );
+        after
+            .put(Destination::Holder("next"), body("other"))
+            .await
+            .unwrap();
     }
 
     #[tokio::test]
     async fn one_holders_stalled_uploads_do_not_hold_up_anothers() {
         let folder = tempfile::tempdir().unwrap();
         let shelf = shelf(&folder);
-        let stalled = (0..UPLOADS).map(|_| shelf.put(Destination::Holder("slow"), futures::stream::pending()));
+        let stalled = (0..UPLOADS)
+            .map(|_| shelf.put(Destination::Holder("slow"), futures::stream::pending()));
         tokio::select! {
             biased;
             _ = futures::future::join_all(stalled) => panic!("the other upload waited for them"),
@@ -343,11 +466,26 @@ mod tests {
     async fn holders_have_their_own_copies_and_a_sweep_keeps_only_those_referred_to() {
         let folder = tempfile::tempdir().unwrap();
         let (shelf, lost) = (shelf(&folder), ArchiveId::new(HELLO, "other").unwrap());
-        let own = shelf.put(Destination::Holder("ns"), body("hello")).await.unwrap();
+        let own = shelf
+            .put(Destination::Holder("ns"), body("hello"))
+            .await
+            .unwrap();
         let bearer = shelf.put(Destination::Bearer, body("hello")).await.unwrap();
-        assert!(!bearer.has_namespace() && bearer == shelf.put(Destination::Bearer, body("hello")).await.unwrap());
+        assert!(
+            !bearer.has_namespace()
+                && bearer == shelf.put(Destination::Bearer, body("hello")).await.unwrap()
+        );
         assert!(matches!(shelf.size(&lost).await, Err(Error::NotFound)));
-        let missing = shelf.sweep(Sweep { keep: vec![own.clone(), lost.clone()], grace_seconds: 0 }).await.unwrap();
-        assert_eq!((missing, shelf.list().await.unwrap()), (vec![lost], [(own, 5)].into()));
+        let missing = shelf
+            .sweep(Sweep {
+                keep: vec![own.clone(), lost.clone()],
+                grace_seconds: 0,
+            })
+            .await
+            .unwrap();
+        assert_eq!(
+            (missing, shelf.list().await.unwrap()),
+            (vec![lost], [(own, 5)].into())
+        );
     }
 }

@@ -14,7 +14,10 @@ use super::{
 use crate::protocol::{HEALTH_PORT, METRICS_PORT};
 
 /// Adds a metric to the registry and hands it back.
-pub fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> prometheus::Result<M> {
+pub fn register<M: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: M,
+) -> prometheus::Result<M> {
     registry.register(Box::new(metric.clone()))?;
     Ok(metric)
 }
@@ -27,7 +30,8 @@ pub fn start(
 ) -> anyhow::Result<JoinHandle<()>> {
     registry.register(Box::new(ProcessCollector::for_self()))?;
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let acceptor = tls::acceptor((identity.cert.pem() + &identity.signing_key.serialize_pem()).as_bytes())?;
+    let acceptor =
+        tls::acceptor((identity.cert.pem() + &identity.signing_key.serialize_pem()).as_bytes())?;
     let secure = Listener::bind(METRICS_PORT, 64)?.with_tls(Arc::new(move || Ok(acceptor.clone())));
     let scrapers = Arc::new(Scrapers::default());
     let scrapes = serve(secure, move |request| {
@@ -47,7 +51,10 @@ pub fn start(
         std::future::ready(match request.uri().path() {
             "/readyz" if !ready() => reply(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
             "/healthz" | "/readyz" => reply(StatusCode::OK, "ok\n"),
-            METRICS_PATH => reply(StatusCode::NOT_FOUND, format!("use HTTPS and a token, on port {METRICS_PORT}\n")),
+            METRICS_PATH => reply(
+                StatusCode::NOT_FOUND,
+                format!("use HTTPS and a token, on port {METRICS_PORT}\n"),
+            ),
             _ => reply(StatusCode::NOT_FOUND, "not found\n"),
         })
     });
@@ -58,7 +65,10 @@ fn metrics(registry: &Registry) -> Reply {
     match TextEncoder::new().encode_to_string(&registry.gather()) {
         Ok(text) => {
             let mut response = reply(StatusCode::OK, text);
-            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
+            response.headers_mut().insert(
+                CONTENT_TYPE,
+                HeaderValue::from_static(prometheus::TEXT_FORMAT),
+            );
             response
         }
         Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),

@@ -21,7 +21,10 @@ pub struct Limits {
 }
 
 pub const MAX_DEPTH: usize = 100;
-pub const LIMITS: Limits = Limits { bytes: 2 << 30, entries: 200_000 };
+pub const LIMITS: Limits = Limits {
+    bytes: 2 << 30,
+    entries: 200_000,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -50,7 +53,10 @@ pub fn is_zip(path: &Path) -> io::Result<bool> {
 
 /// The parts of a relative name. Some Windows tools separate them with backslashes.
 pub fn parts(name: &str) -> Result<Vec<&str>, Error> {
-    let parts: Vec<&str> = name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+    let parts: Vec<&str> = name
+        .split(['/', '\\'])
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect();
     if name.starts_with(['/', '\\']) || parts.contains(&"..") {
         Err(Error::Escapes(name.to_owned()))
     } else {
@@ -74,13 +80,16 @@ pub fn folders(root: &Path, parts: &[&str]) -> io::Result<PathBuf> {
 /// Makes the folder, in place of what an earlier try has left there.
 pub fn empty_folder(path: &Path) -> io::Result<()> {
     let _ = fs::remove_dir_all(path);
-    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(EXECUTABLE)))
+    fs::create_dir(path)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(EXECUTABLE)))
 }
 
 /// Creates the file `name` below `root`, and the folders above it.
 pub fn create(root: &Path, name: &str, mode: u32) -> Result<fs::File, Error> {
     let parts = parts(name)?;
-    let (last, above) = parts.split_last().ok_or_else(|| Error::Escapes(name.to_owned()))?;
+    let (last, above) = parts
+        .split_last()
+        .ok_or_else(|| Error::Escapes(name.to_owned()))?;
     let open = || {
         let file = fs::File::create(folders(root, above)?.join(last))?;
         file.set_permissions(Permissions::from_mode(mode))?;
@@ -108,7 +117,10 @@ fn open<R: Read + Seek>(zip: R, limits: Limits) -> Result<ZipArchive<BufReader<R
         return Err(Error::TooMany(limits.entries));
     }
     // An honest bomb is refused before a byte is written; one that lies about its sizes, when it reaches the limit.
-    if zip.decompressed_size().is_some_and(|bytes| bytes > limits.bytes.into()) {
+    if zip
+        .decompressed_size()
+        .is_some_and(|bytes| bytes > limits.bytes.into())
+    {
         return Err(Error::TooLarge(limits.bytes));
     }
     // One short name can imply thousands of folders.
@@ -119,7 +131,9 @@ fn open<R: Read + Seek>(zip: R, limits: Limits) -> Result<ZipArchive<BufReader<R
         if parts.len() > MAX_DEPTH {
             return Err(Error::TooDeep);
         }
-        let paths: Vec<u64> = (1..=parts.len()).map(|depth| made.hasher().hash_one(&parts[..depth])).collect();
+        let paths: Vec<u64> = (1..=parts.len())
+            .map(|depth| made.hasher().hash_one(&parts[..depth]))
+            .collect();
         made.extend(paths);
         if made.len() > limits.entries {
             return Err(Error::TooMany(limits.entries));
@@ -146,7 +160,9 @@ pub fn unzip(zip: impl Read + Seek, into: &Path, limits: Limits) -> Result<(), E
         let executable = entry.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
         let mut file = create(into, &name, if executable { EXECUTABLE } else { READABLE })?;
         let written = io::copy(&mut entry.take(room + 1), &mut file).map_err(failed)?;
-        room = room.checked_sub(written).ok_or(Error::TooLarge(limits.bytes))?;
+        room = room
+            .checked_sub(written)
+            .ok_or(Error::TooLarge(limits.bytes))?;
     }
     Ok(())
 }
@@ -162,7 +178,8 @@ mod tests {
     fn zip_of(entries: &[(&str, u32, &[u8])]) -> Vec<u8> {
         let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
         for (name, mode, content) in entries {
-            zip.start_file(*name, SimpleFileOptions::default().unix_permissions(*mode)).unwrap();
+            zip.start_file(*name, SimpleFileOptions::default().unix_permissions(*mode))
+                .unwrap();
             zip.write_all(content).unwrap();
         }
         zip.finish().unwrap().into_inner()
@@ -170,16 +187,35 @@ mod tests {
 
     fn unpack(zip: Vec<u8>) -> (tempfile::TempDir, Result<(), Error>) {
         let folder = tempfile::tempdir().unwrap();
-        let result = unzip(Cursor::new(zip), &folder.path().join("out"), Limits { bytes: 1000, entries: 4 });
+        let result = unzip(
+            Cursor::new(zip),
+            &folder.path().join("out"),
+            Limits {
+                bytes: 1000,
+                entries: 4,
+            },
+        );
         (folder, result)
     }
 
     #[test]
     fn files_are_readable_by_anyone_and_stay_executable() {
-        let (folder, result) = unpack(zip_of(&[("./a/b.py", 0o600, b"x"), ("bin\\run", 0o700, b"y")]));
+        let (folder, result) = unpack(zip_of(&[
+            ("./a/b.py", 0o600, b"x"),
+            ("bin\\run", 0o700, b"y"),
+        ]));
         result.unwrap();
-        let mode = |name| fs::metadata(folder.path().join("out").join(name)).unwrap().permissions().mode() & 0o777;
-        assert_eq!([mode("a"), mode("a/b.py"), mode("bin/run")], [0o755, 0o644, 0o755]);
+        let mode = |name| {
+            fs::metadata(folder.path().join("out").join(name))
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777
+        };
+        assert_eq!(
+            [mode("a"), mode("a/b.py"), mode("bin/run")],
+            [0o755, 0o644, 0o755]
+        );
     }
 
     #[test]
@@ -207,9 +243,13 @@ mod tests {
     #[test]
     fn links_are_refused() {
         let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-        zip.add_symlink("link", "/etc", SimpleFileOptions::default()).unwrap();
+        zip.add_symlink("link", "/etc", SimpleFileOptions::default())
+            .unwrap();
         let zip = zip.finish().unwrap().into_inner();
-        assert!(matches!(check(Cursor::new(&zip), LIMITS), Err(Error::Link(_))));
+        assert!(matches!(
+            check(Cursor::new(&zip), LIMITS),
+            Err(Error::Link(_))
+        ));
         assert!(matches!(unpack(zip).1, Err(Error::Link(_))));
     }
 
@@ -217,7 +257,10 @@ mod tests {
     fn bombs_stop_at_the_limit_even_when_they_lie() {
         let mut bomb = zip_of(&[("a", 0o644, &[0; 100_000])]);
         assert!(matches!(unpack(bomb.clone()).1, Err(Error::TooLarge(1000))));
-        while let Some(at) = bomb.windows(4).position(|bytes| bytes == 100_000_u32.to_le_bytes()) {
+        while let Some(at) = bomb
+            .windows(4)
+            .position(|bytes| bytes == 100_000_u32.to_le_bytes())
+        {
             bomb[at..at + 4].copy_from_slice(&10_u32.to_le_bytes());
         }
         let (folder, result) = unpack(bomb);

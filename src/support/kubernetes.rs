@@ -26,7 +26,9 @@ pub async fn client() -> anyhow::Result<Client> {
 }
 
 /// Requests to the API server with any body. kube's client takes only one that is whole in memory.
-pub fn service<B>(config: &Config) -> anyhow::Result<BoxService<Request<B>, Response<Incoming>, BoxError>>
+pub fn service<B>(
+    config: &Config,
+) -> anyhow::Result<BoxService<Request<B>, Response<Incoming>, BoxError>>
 where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
@@ -56,11 +58,17 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+        Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     pub fn of(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+        Self::new(
+            meta.namespace.as_deref().unwrap_or_default(),
+            meta.name.as_deref().unwrap_or_default(),
+        )
     }
 
     /// Another name in the same namespace.
@@ -81,27 +89,45 @@ pub fn uid(meta: &ObjectMeta) -> &str {
 
 /// Resource versions of one kind are ordered as numbers; Kubernetes guarantees it from 1.35, and it was so before.
 pub fn version(meta: &ObjectMeta) -> u64 {
-    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    meta.resource_version
+        .as_deref()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(0)
 }
 
 pub fn label<'a>(meta: &'a ObjectMeta, name: &str) -> &'a str {
-    meta.labels.as_ref().and_then(|labels| labels.get(name)).map_or("", String::as_str)
+    meta.labels
+        .as_ref()
+        .and_then(|labels| labels.get(name))
+        .map_or("", String::as_str)
 }
 
 pub fn annotation<'a>(meta: &'a ObjectMeta, name: &str) -> &'a str {
-    meta.annotations.as_ref().and_then(|annotations| annotations.get(name)).map_or("", String::as_str)
+    meta.annotations
+        .as_ref()
+        .and_then(|annotations| annotations.get(name))
+        .map_or("", String::as_str)
 }
 
 /// A kind that can be watched.
-pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug + Send + Sync + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug + Send + Sync + 'static> Watched for K {}
+pub trait Watched:
+    Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug + Send + Sync + 'static
+{
+}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug + Send + Sync + 'static>
+    Watched for K
+{
+}
 
 /// One namespace, or all of them.
 pub fn scoped<K>(client: &Client, namespace: Option<&str>) -> Api<K>
 where
     K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
 {
-    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+    namespace.map_or_else(
+        || Api::all(client.clone()),
+        |namespace| Api::namespaced(client.clone(), namespace),
+    )
 }
 
 pub enum Change<K> {
@@ -112,7 +138,11 @@ pub enum Change<K> {
 }
 
 /// Reports changes for ever. An object that cannot be read counts as deleted, so that it harms only itself.
-pub async fn watch<K: Watched>(api: Api<DeserializeGuard<K>>, config: watcher::Config, on: impl FnMut(Change<K>)) {
+pub async fn watch<K: Watched>(
+    api: Api<DeserializeGuard<K>>,
+    config: watcher::Config,
+    on: impl FnMut(Change<K>),
+) {
     follow(api, config, |guard| guard, on).await;
 }
 

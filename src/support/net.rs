@@ -57,19 +57,30 @@ impl Listener {
             .and_then(|socket| listen(socket, Ipv6Addr::UNSPECIFIED.into()))
             .or_else(|_| listen(TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()))
             .with_context(|| format!("listening on port {port}"))?;
-        Ok(Self { socket, max_connections, tls: None })
+        Ok(Self {
+            socket,
+            max_connections,
+            tls: None,
+        })
     }
 
     /// For port-forwards: no other pod can connect, whether or not NetworkPolicies are enforced.
     pub async fn bind_loopback(port: u16, max_connections: usize) -> anyhow::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let socket = socket.with_context(|| format!("listening on port {port}"))?;
-        Ok(Self { socket, max_connections, tls: None })
+        Ok(Self {
+            socket,
+            max_connections,
+            tls: None,
+        })
     }
 
     /// Has [`serve`] speak TLS.
     pub fn with_tls(self, tls: Tls) -> Self {
-        Self { tls: Some(tls), ..self }
+        Self {
+            tls: Some(tls),
+            ..self
+        }
     }
 
     /// A permit for each connection.
@@ -83,7 +94,10 @@ impl Listener {
                 Ok((stream, peer)) => {
                     // Fails only if the peer has already gone, which the first read will show.
                     let _ = stream.set_nodelay(true);
-                    return Accepted { stream, peer: peer.ip().to_canonical() };
+                    return Accepted {
+                        stream,
+                        peer: peer.ip().to_canonical(),
+                    };
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -105,8 +119,12 @@ pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {
 /// The index of the oldest connection of the address that has the most.
 fn most_dispensable<T>(open: &[(IpAddr, T)]) -> usize {
     let mut counts = HashMap::<_, usize>::new();
-    open.iter().for_each(|(peer, _)| *counts.entry(peer).or_default() += 1);
-    (0..open.len()).rev().max_by_key(|index| counts.get(&open[*index].0)).unwrap_or_default()
+    open.iter()
+        .for_each(|(peer, _)| *counts.entry(peer).or_default() += 1);
+    (0..open.len())
+        .rev()
+        .max_by_key(|index| counts.get(&open[*index].0))
+        .unwrap_or_default()
 }
 
 /// Serves HTTP/1 for ever. At the limit a newcomer displaces a connection, so that whoever holds many cannot keep out
@@ -129,7 +147,8 @@ where
             match tls.map(|acceptor| acceptor()) {
                 None => converse(stream, handle).await,
                 Some(Ok(acceptor)) => {
-                    if let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, acceptor.accept(stream)).await {
+                    if let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, acceptor.accept(stream)).await
+                    {
                         converse(stream, handle).await;
                     }
                 }
@@ -151,7 +170,10 @@ where
         async { Ok::<_, Infallible>(answer.await) }
     });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(16 << 10);
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(GREETING_TIMEOUT)
+        .max_buf_size(16 << 10);
     let _ = server.serve_connection(TokioIo::new(stream), service).await;
 }
 
@@ -173,7 +195,10 @@ mod tests {
         };
         let is_served = async |stream: &mut TcpStream| {
             let _ = stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await;
-            stream.read(&mut [0; 256]).await.is_ok_and(|count| count > 0)
+            stream
+                .read(&mut [0; 256])
+                .await
+                .is_ok_and(|count| count > 0)
         };
         let (mut early, mut held) = (connect(2).await, Vec::new());
         for _ in 0..8 {

@@ -12,15 +12,29 @@ use super::{archive, download, web};
 use crate::protocol::fetcher::Code;
 
 /// The code is staged beside `target` and then renamed, so a path that exists is whole. `store_ca` is in PEM.
-pub async fn obtain(code: &Code, store_ca: &str, target: &Path, keep_archive: bool) -> anyhow::Result<()> {
-    let (staged, unpacked, target) =
-        (target.with_file_name(".staged"), target.with_file_name(".unpacked"), target.to_owned());
+pub async fn obtain(
+    code: &Code,
+    store_ca: &str,
+    target: &Path,
+    keep_archive: bool,
+) -> anyhow::Result<()> {
+    let (staged, unpacked, target) = (
+        target.with_file_name(".staged"),
+        target.with_file_name(".unpacked"),
+        target.to_owned(),
+    );
     let _ = fs::remove_file(&staged);
-    let mut file = archive::create(target.parent().unwrap_or(&target), ".staged", archive::EXECUTABLE)?;
+    let mut file = archive::create(
+        target.parent().unwrap_or(&target),
+        ".staged",
+        archive::EXECUTABLE,
+    )?;
     match code {
         Code::Inline(content) => file.write_all(&content.0)?,
         Code::Mounted(path) => _ = io::copy(&mut fs::File::open(path)?, &mut file)?,
-        Code::Url { url, sha256 } => download::to_file(&web::client()?, url, sha256.as_deref(), &file).await?,
+        Code::Url { url, sha256 } => {
+            download::to_file(&web::client()?, url, sha256.as_deref(), &file).await?
+        }
         Code::Stored { url, sha256 } => {
             download::to_file(&web::client_trusting(store_ca)?, url, Some(sha256), &file).await?
         }

@@ -34,11 +34,17 @@ impl Listing {
         let skipped = skip.clone();
         let wanted = move |path: &Path| !skipped.matched(path, path.is_dir()).is_ignore();
         let mut walk = WalkBuilder::new(path);
-        walk.standard_filters(false).follow_links(true).filter_entry(move |entry| wanted(entry.path()));
+        walk.standard_filters(false)
+            .follow_links(true)
+            .filter_entry(move |entry| wanted(entry.path()));
         for entry in walk.build() {
             let entry = match entry {
                 // A link to nothing fails before it is filtered.
-                Err(ignore::Error::WithPath { path, .. }) if skip.matched(&path, false).is_ignore() => continue,
+                Err(ignore::Error::WithPath { path, .. })
+                    if skip.matched(&path, false).is_ignore() =>
+                {
+                    continue;
+                }
                 entry => entry?,
             };
             let inner = Path::new(name).join(entry.path().strip_prefix(path)?);
@@ -52,17 +58,40 @@ impl Listing {
     /// Adds one file, or a folder without its contents.
     pub fn insert(&mut self, name: &Path, path: &Path) -> anyhow::Result<()> {
         let shown = path.display();
-        let name = name.to_str().with_context(|| format!("the name of {shown} is not UTF-8"))?.trim_end_matches('/');
-        ensure!(!name.contains('\\'), "the name of {shown} has a backslash; rename it");
-        ensure!(name.split('/').count() <= MAX_DEPTH, "{name:.60}... lies more than {MAX_DEPTH} folders deep");
-        let facts = path.metadata().with_context(|| format!("reading {shown}"))?;
-        ensure!(facts.is_dir() || facts.is_file(), "{shown} is neither a file nor a folder");
-        let name = if facts.is_dir() { format!("{name}/") } else { name.to_owned() };
+        let name = name
+            .to_str()
+            .with_context(|| format!("the name of {shown} is not UTF-8"))?
+            .trim_end_matches('/');
+        ensure!(
+            !name.contains('\\'),
+            "the name of {shown} has a backslash; rename it"
+        );
+        ensure!(
+            name.split('/').count() <= MAX_DEPTH,
+            "{name:.60}... lies more than {MAX_DEPTH} folders deep"
+        );
+        let facts = path
+            .metadata()
+            .with_context(|| format!("reading {shown}"))?;
+        ensure!(
+            facts.is_dir() || facts.is_file(),
+            "{shown} is neither a file nor a folder"
+        );
+        let name = if facts.is_dir() {
+            format!("{name}/")
+        } else {
+            name.to_owned()
+        };
         match self.paths.insert(name.clone(), path.to_owned()) {
             Some(other) if other != path && facts.is_file() => {
-                bail!("{} and {shown} would both be {name:?} in the archive", other.display())
+                bail!(
+                    "{} and {shown} would both be {name:?} in the archive",
+                    other.display()
+                )
             }
-            _ if self.paths.len() > LIMITS.entries => bail!("there are more than {} files and folders", LIMITS.entries),
+            _ if self.paths.len() > LIMITS.entries => {
+                bail!("there are more than {} files and folders", LIMITS.entries)
+            }
             _ => Ok(()),
         }
     }
@@ -71,9 +100,16 @@ impl Listing {
     fn sizes(&self) -> anyhow::Result<Vec<(&Path, u64)>> {
         let (mut sizes, mut total) = (Vec::new(), 0_u64);
         for (_, path) in self.paths.iter().filter(|(name, _)| !name.ends_with('/')) {
-            let size = path.metadata().with_context(|| format!("reading {}", path.display()))?.len();
+            let size = path
+                .metadata()
+                .with_context(|| format!("reading {}", path.display()))?
+                .len();
             total = total.saturating_add(size);
-            ensure!(total <= LIMITS.bytes, "the files take more than the limit of {} bytes", LIMITS.bytes);
+            ensure!(
+                total <= LIMITS.bytes,
+                "the files take more than the limit of {} bytes",
+                LIMITS.bytes
+            );
             sizes.push((path.as_path(), size));
         }
         Ok(sizes)
@@ -92,7 +128,8 @@ impl Listing {
         for (path, size) in sizes {
             while offset < size {
                 let percent = shrunk_percent(path, offset.min(size.saturating_sub(SAMPLE_BYTES)));
-                estimate += stride * percent.with_context(|| format!("reading {}", path.display()))? / 100;
+                estimate +=
+                    stride * percent.with_context(|| format!("reading {}", path.display()))? / 100;
                 offset += stride;
             }
             offset -= size;
@@ -105,15 +142,27 @@ impl Listing {
     pub fn zip(&self, into: &File, level: i64) -> anyhow::Result<()> {
         self.sizes()?;
         let mut zip = ZipWriter::new(BufWriter::with_capacity(256 << 10, into));
-        let options = SimpleFileOptions::default().last_modified_time(DateTime::default()).unix_permissions(EXECUTABLE);
+        let options = SimpleFileOptions::default()
+            .last_modified_time(DateTime::default())
+            .unix_permissions(EXECUTABLE);
         for (name, path) in &self.paths {
             if name.ends_with('/') {
                 zip.add_directory(name, options)?;
                 continue;
             }
-            let mut file = File::open(path).with_context(|| format!("reading {}", path.display()))?;
-            let mode = if file.metadata()?.permissions().mode() & 0o111 == 0 { READABLE } else { EXECUTABLE };
-            zip.start_file(name, options.unix_permissions(mode).compression_level(Some(level)))?;
+            let mut file =
+                File::open(path).with_context(|| format!("reading {}", path.display()))?;
+            let mode = if file.metadata()?.permissions().mode() & 0o111 == 0 {
+                READABLE
+            } else {
+                EXECUTABLE
+            };
+            zip.start_file(
+                name,
+                options
+                    .unix_permissions(mode)
+                    .compression_level(Some(level)),
+            )?;
             let copied = match self.rewritten.get(name) {
                 Some(content) => zip.write_all(content),
                 None => io::copy(&mut file, &mut zip).map(drop),
@@ -143,7 +192,8 @@ mod tests {
     use crate::support::archive::unzip;
 
     fn zipped(folder: &Path) -> anyhow::Result<Vec<u8>> {
-        let (mut listing, mut file, mut bytes) = (Listing::default(), tempfile::tempfile()?, Vec::new());
+        let (mut listing, mut file, mut bytes) =
+            (Listing::default(), tempfile::tempfile()?, Vec::new());
         listing.add(folder, "", &Gitignore::empty())?;
         listing.zip(&file, 6)?;
         file.read_to_end(&mut bytes)?;
@@ -155,15 +205,29 @@ mod tests {
         let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         fs::create_dir_all(from.path().join("a b/empty")).unwrap();
         fs::write(from.path().join("a b/é.sh"), "run").unwrap();
-        fs::set_permissions(from.path().join("a b/é.sh"), fs::Permissions::from_mode(0o700)).unwrap();
+        fs::set_permissions(
+            from.path().join("a b/é.sh"),
+            fs::Permissions::from_mode(0o700),
+        )
+        .unwrap();
         symlink("a b/é.sh", from.path().join(".link")).unwrap();
         let first = zipped(from.path()).unwrap();
-        File::open(from.path().join("a b/é.sh")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        File::open(from.path().join("a b/é.sh"))
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
         assert_eq!(first, zipped(from.path()).unwrap());
         let out = to.path().join("out");
         unzip(io::Cursor::new(first), &out, LIMITS).unwrap();
         assert_eq!(fs::read(out.join(".link")).unwrap(), b"run");
-        assert_eq!(fs::metadata(out.join("a b/é.sh")).unwrap().permissions().mode() & 0o777, EXECUTABLE);
+        assert_eq!(
+            fs::metadata(out.join("a b/é.sh"))
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            EXECUTABLE
+        );
         assert!(out.join("a b/empty").is_dir());
     }
 
@@ -172,7 +236,12 @@ mod tests {
         for target in ["nowhere", "."] {
             let folder = tempfile::tempdir().unwrap();
             symlink(target, folder.path().join("culprit")).unwrap();
-            assert!(zipped(folder.path()).unwrap_err().to_string().contains("culprit"));
+            assert!(
+                zipped(folder.path())
+                    .unwrap_err()
+                    .to_string()
+                    .contains("culprit")
+            );
         }
     }
 
@@ -181,9 +250,19 @@ mod tests {
         let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let deepest = from.path().join("d/".repeat(MAX_DEPTH));
         fs::create_dir_all(&deepest).unwrap();
-        unzip(io::Cursor::new(zipped(from.path()).unwrap()), &to.path().join("out"), LIMITS).unwrap();
+        unzip(
+            io::Cursor::new(zipped(from.path()).unwrap()),
+            &to.path().join("out"),
+            LIMITS,
+        )
+        .unwrap();
         fs::write(deepest.join("file"), "").unwrap();
-        assert!(zipped(from.path()).unwrap_err().to_string().contains("more than 100 folders deep"));
+        assert!(
+            zipped(from.path())
+                .unwrap_err()
+                .to_string()
+                .contains("more than 100 folders deep")
+        );
     }
 
     #[test]
@@ -191,14 +270,26 @@ mod tests {
         let (folder, mut noise) = (tempfile::tempdir().unwrap(), vec![0; 1_200_000]);
         fastrand::Rng::with_seed(1).fill(&mut noise);
         fs::write(folder.path().join("noise"), noise).unwrap();
-        File::create(folder.path().join("zeros")).unwrap().set_len(9_000_000).unwrap();
+        File::create(folder.path().join("zeros"))
+            .unwrap()
+            .set_len(9_000_000)
+            .unwrap();
         let mut listing = Listing::default();
         listing.add(folder.path(), "", &Gitignore::empty()).unwrap();
         let estimate = listing.estimate_over(1 << 20).unwrap().unwrap();
         assert!((1_150_000..1_250_000).contains(&estimate), "{estimate}");
         assert_eq!(listing.estimate_over(1_210_000).unwrap(), None);
 
-        File::create(folder.path().join("zeros")).unwrap().set_len(LIMITS.bytes).unwrap();
-        assert!(listing.estimate_over(1 << 20).unwrap_err().to_string().contains("more than the limit"));
+        File::create(folder.path().join("zeros"))
+            .unwrap()
+            .set_len(LIMITS.bytes)
+            .unwrap();
+        assert!(
+            listing
+                .estimate_over(1 << 20)
+                .unwrap_err()
+                .to_string()
+                .contains("more than the limit")
+        );
     }
 }

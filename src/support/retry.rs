@@ -12,8 +12,16 @@ pub struct Backoff(ExponentialBackoff);
 impl Backoff {
     pub fn new(first: Duration, most: Duration) -> Self {
         let mut builder = ExponentialBackoffBuilder::new();
-        builder.with_initial_interval(first).with_max_interval(most).with_multiplier(2.0);
-        Self(builder.with_randomization_factor(0.2).with_max_elapsed_time(None).build())
+        builder
+            .with_initial_interval(first)
+            .with_max_interval(most)
+            .with_multiplier(2.0);
+        Self(
+            builder
+                .with_randomization_factor(0.2)
+                .with_max_elapsed_time(None)
+                .build(),
+        )
     }
 
     pub fn next(&mut self) -> Duration {

@@ -30,8 +30,14 @@ const CONCURRENT_REVIEWS: usize = 2;
 
 type Refusal = (StatusCode, &'static str);
 const UNKNOWN: Refusal = (StatusCode::UNAUTHORIZED, "send a valid bearer token\n");
-const DENIED: Refusal = (StatusCode::FORBIDDEN, "bind this user to ClusterRole fissile-metrics-reader\n");
-const UNREVIEWED: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "the API server has not reviewed the token\n");
+const DENIED: Refusal = (
+    StatusCode::FORBIDDEN,
+    "bind this user to ClusterRole fissile-metrics-reader\n",
+);
+const UNREVIEWED: Refusal = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "the API server has not reviewed the token\n",
+);
 
 pub struct Scrapers {
     client: OnceCell<Client>,
@@ -42,28 +48,44 @@ pub struct Scrapers {
 
 impl Default for Scrapers {
     fn default() -> Self {
-        Self { client: OnceCell::new(), reviewing: Semaphore::new(CONCURRENT_REVIEWS), admitted: Mutex::default() }
+        Self {
+            client: OnceCell::new(),
+            reviewing: Semaphore::new(CONCURRENT_REVIEWS),
+            admitted: Mutex::default(),
+        }
     }
 }
 
 impl Scrapers {
     pub async fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, token) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(UNKNOWN)?;
+        let given = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) = given
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or(UNKNOWN)?;
         let digest = sha256(token.as_bytes());
-        let admitted_within = |span| self.admitted.lock().get(&digest).is_some_and(|at| at.elapsed() < span);
+        let admitted_within = |span| {
+            self.admitted
+                .lock()
+                .get(&digest)
+                .is_some_and(|at| at.elapsed() < span)
+        };
         if admitted_within(FRESH) {
             return Ok(());
         }
-        let verdict =
-            match timeout(REVIEW_LIMIT, self.review(token.trim())).await.map_err(anyhow::Error::from).flatten() {
-                Ok(verdict) => verdict,
-                Err(_) if admitted_within(STALE) => return Ok(()),
-                Err(error) => {
-                    tracing::warn!("cannot review a scraper's token: {error:#}");
-                    return Err(UNREVIEWED);
-                }
-            };
+        let verdict = match timeout(REVIEW_LIMIT, self.review(token.trim()))
+            .await
+            .map_err(anyhow::Error::from)
+            .flatten()
+        {
+            Ok(verdict) => verdict,
+            Err(_) if admitted_within(STALE) => return Ok(()),
+            Err(error) => {
+                tracing::warn!("cannot review a scraper's token: {error:#}");
+                return Err(UNREVIEWED);
+            }
+        };
         let mut admitted = self.admitted.lock();
         admitted.retain(|known, at| *known != digest && at.elapsed() < STALE);
         if verdict.is_ok() {
@@ -74,13 +96,34 @@ impl Scrapers {
 
     async fn review(&self, token: &str) -> anyhow::Result<Result<(), Refusal>> {
         let _turn = self.reviewing.acquire().await?;
-        let (client, post) = (self.client.get_or_try_init(kubernetes::client).await?, PostParams::default());
-        let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
-        let review = Api::all(client.clone()).create(&post, &TokenReview { spec, ..Default::default() }).await?;
-        let status = review.status.filter(|status| status.authenticated == Some(true));
-        let Some(user) = status.and_then(|status| status.user) else { return Ok(Err(UNKNOWN)) };
+        let (client, post) = (
+            self.client.get_or_try_init(kubernetes::client).await?,
+            PostParams::default(),
+        );
+        let spec = TokenReviewSpec {
+            token: Some(token.to_owned()),
+            audiences: None,
+        };
+        let review = Api::all(client.clone())
+            .create(
+                &post,
+                &TokenReview {
+                    spec,
+                    ..Default::default()
+                },
+            )
+            .await?;
+        let status = review
+            .status
+            .filter(|status| status.authenticated == Some(true));
+        let Some(user) = status.and_then(|status| status.user) else {
+            return Ok(Err(UNKNOWN));
+        };
 
-        let access = NonResourceAttributes { path: Some(METRICS_PATH.into()), verb: Some("get".into()) };
+        let access = NonResourceAttributes {
+            path: Some(METRICS_PATH.into()),
+            verb: Some("get".into()),
+        };
         let spec = SubjectAccessReviewSpec {
             user: user.username,
             uid: user.uid,
@@ -89,8 +132,15 @@ impl Scrapers {
             non_resource_attributes: Some(access),
             resource_attributes: None,
         };
-        let review = SubjectAccessReview { spec, ..Default::default() };
+        let review = SubjectAccessReview {
+            spec,
+            ..Default::default()
+        };
         let review = Api::all(client.clone()).create(&post, &review).await?;
-        Ok(if review.status.is_some_and(|status| status.allowed) { Ok(()) } else { Err(DENIED) })
+        Ok(if review.status.is_some_and(|status| status.allowed) {
+            Ok(())
+        } else {
+            Err(DENIED)
+        })
     }
 }

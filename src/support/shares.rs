@@ -16,7 +16,10 @@ pub struct Shares<Party> {
 
 impl<Party: Eq + Hash> Shares<Party> {
     pub fn new(each: usize) -> Self {
-        Self { each, held: Mutex::default() }
+        Self {
+            each,
+            held: Mutex::default(),
+        }
     }
 
     /// Waits until the party holds less than its share.
@@ -31,7 +34,10 @@ impl<Party: Eq + Hash> Shares<Party> {
             if held.len() == held.capacity() {
                 held.retain(|_, share| share.strong_count() > 0);
             }
-            let share = held.get(&party).and_then(Weak::upgrade).unwrap_or_else(|| Semaphore::new(self.each).into());
+            let share = held
+                .get(&party)
+                .and_then(Weak::upgrade)
+                .unwrap_or_else(|| Semaphore::new(self.each).into());
             held.insert(party, Arc::downgrade(&share));
             share
         };

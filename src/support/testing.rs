@@ -4,7 +4,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 /// An object called `name` in namespace `ns`, with UID `NAME-uid`, at generation 1.
-pub fn object<K: DeserializeOwned + kube::Resource<DynamicType = ()>>(name: &str, spec: Value) -> K {
+pub fn object<K: DeserializeOwned + kube::Resource<DynamicType = ()>>(
+    name: &str,
+    spec: Value,
+) -> K {
     let metadata = json!({
         "name": name, "namespace": "ns", "uid": format!("{name}-uid"), "generation": 1, "resourceVersion": "1",
     });

@@ -10,25 +10,41 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube and rcgen are built with")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is what kube and rcgen are built with"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
 pub fn client(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// `identity` is a certificate and its key, in PEM.
 pub fn acceptor(identity: &[u8]) -> anyhow::Result<TlsAcceptor> {
-    let (certificate, key) = (CertificateDer::from_pem_slice(identity)?, PrivateKeyDer::from_pem_slice(identity)?);
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate], key)?).into())
+    let (certificate, key) = (
+        CertificateDer::from_pem_slice(identity)?,
+        PrivateKeyDer::from_pem_slice(identity)?,
+    );
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(
+        builder
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], key)?,
+    )
+    .into())
 }
 
 /// With no `ca`, it trusts the public authorities. `identity` is a certificate and its key.
-pub fn from_pem(ca: Option<&[u8]>, identity: Option<(&[u8], &[u8])>) -> anyhow::Result<ClientConfig> {
+pub fn from_pem(
+    ca: Option<&[u8]>,
+    identity: Option<(&[u8], &[u8])>,
+) -> anyhow::Result<ClientConfig> {
     let certificates = |name: &str, pem| {
         let found: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
         anyhow::ensure!(!found.is_empty(), "{name} holds no certificate in PEM");
@@ -36,12 +52,21 @@ pub fn from_pem(ca: Option<&[u8]>, identity: Option<(&[u8], &[u8])>) -> anyhow::
     };
     let mut roots = RootCertStore::empty();
     match ca {
-        Some(ca) => certificates("ca", ca)?.into_iter().try_for_each(|root| roots.add(root)).context("ca")?,
+        Some(ca) => certificates("ca", ca)?
+            .into_iter()
+            .try_for_each(|root| roots.add(root))
+            .context("ca")?,
         None => roots.roots = webpki_roots::TLS_SERVER_ROOTS.to_vec(),
     }
-    let Some((cert, key)) = identity else { return Ok(client(roots)?) };
-    let key =
-        PrivateKeyDer::from_pem_slice(key).ok().context("key holds no private key in PEM, or an encrypted one")?;
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_client_auth_cert(certificates("cert", cert)?, key)?)
+    let Some((cert, key)) = identity else {
+        return Ok(client(roots)?);
+    };
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .ok()
+        .context("key holds no private key in PEM, or an encrypted one")?;
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder
+        .with_root_certificates(roots)
+        .with_client_auth_cert(certificates("cert", cert)?, key)?)
 }

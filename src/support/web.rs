@@ -28,8 +28,15 @@ pub fn chunks(file: std::fs::File) -> ReaderStream<tokio::fs::File> {
 }
 
 /// A whole body of at most `limit` bytes.
-pub async fn collect(body: impl Body<Error: Into<tower::BoxError>>, limit: usize) -> anyhow::Result<Bytes> {
-    Ok(Limited::new(body, limit).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes())
+pub async fn collect(
+    body: impl Body<Error: Into<tower::BoxError>>,
+    limit: usize,
+) -> anyhow::Result<Bytes> {
+    Ok(Limited::new(body, limit)
+        .collect()
+        .await
+        .map_err(anyhow::Error::from_boxed)?
+        .to_bytes())
 }
 
 /// For Fissile's own roles: it trusts these CAs, in PEM, and no others.
@@ -38,7 +45,9 @@ pub fn client_trusting<B: Body<Data: Send> + Send>(authorities: &str) -> anyhow:
 }
 
 pub fn client<B: Body<Data: Send> + Send>() -> anyhow::Result<Client<B>> {
-    let mut roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
+    let mut roots = rustls::RootCertStore {
+        roots: webpki_roots::TLS_SERVER_ROOTS.to_vec(),
+    };
     // Empty in Fissile's image unless SSL_CERT_FILE names a private CA.
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Ok(with_tls(tls::client(roots)?))
@@ -48,7 +57,10 @@ fn with_tls<B: Body<Data: Send> + Send>(tls: rustls::ClientConfig) -> Client<B> 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+    let connector = HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(tcp);
     legacy::Client::builder(TokioExecutor::new()).build(connector)
 }

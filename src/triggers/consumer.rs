@@ -52,12 +52,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn converse(mut link: Link, current: &Current, function: &Mutex<Option<Destination>>) -> std::io::Result<()> {
+async fn converse(
+    mut link: Link,
+    current: &Current,
+    function: &Mutex<Option<Destination>>,
+) -> std::io::Result<()> {
     let mut reported = Instant::now();
     loop {
-        let reporter = current.borrow().as_ref().map(|(.., reporter)| reporter.clone());
+        let reporter = current
+            .borrow()
+            .as_ref()
+            .map(|(.., reporter)| reporter.clone());
         let due = async {
-            let Some(reporter) = &reporter else { return std::future::pending().await };
+            let Some(reporter) = &reporter else {
+                return std::future::pending().await;
+            };
             sleep_until(reported + NEWS_PERIOD).await;
             let _ = timeout(REPORT_PERIOD - NEWS_PERIOD, reporter.news()).await;
             reporter.take()
@@ -80,7 +89,11 @@ async fn converse(mut link: Link, current: &Current, function: &Mutex<Option<Des
 }
 
 /// One subscription finishes its calls before the next begins.
-async fn consume(current: &Current, function: Arc<Mutex<Option<Destination>>>, stop: &CancellationToken) {
+async fn consume(
+    current: &Current,
+    function: Arc<Mutex<Option<Destination>>>,
+    stop: &CancellationToken,
+) {
     let (mut orders, connections) = (current.subscribe(), connections());
     while !stop.is_cancelled() {
         let (order, over) = (orders.borrow_and_update().clone(), stop.child_token());
@@ -89,11 +102,18 @@ async fn consume(current: &Current, function: Arc<Mutex<Option<Destination>>>, s
             over.cancel();
         };
         let work = async {
-            let Some((_, subscription, reporter)) = order else { return };
+            let Some((_, subscription, reporter)) = order else {
+                return;
+            };
             tracing::info!(topic = subscription.topic, "subscribing");
             let function = function.clone();
             let destination = Arc::new(move || function.lock().clone());
-            let courier = Courier { connections: connections.clone(), destination, reporter, floor: Arc::default() };
+            let courier = Courier {
+                connections: connections.clone(),
+                destination,
+                reporter,
+                floor: Arc::default(),
+            };
             queue::consume(subscription, courier, &over).await;
         };
         tokio::join!(superseded, work);

@@ -114,7 +114,10 @@ impl Tries {
 /// Reads one of the router's own errors.
 fn refusal(status: StatusCode, body: &[u8]) -> Miss {
     let error: Value = serde_json::from_slice(body).unwrap_or_default();
-    let (reason, message) = (error["reason"].as_str().unwrap_or_default(), error["message"].as_str());
+    let (reason, message) = (
+        error["reason"].as_str().unwrap_or_default(),
+        error["message"].as_str(),
+    );
     let message = message.map_or_else(|| format!("the router answered {status}"), str::to_owned);
     match reason {
         "router_lost" => Miss::Lost(message),
@@ -137,7 +140,10 @@ pub fn connections() -> Connections {
     connector.set_connect_timeout(Some(Duration::from_secs(2)));
     connector.set_keepalive(Some(Duration::from_secs(15)));
     let mut builder = Client::builder(TokioExecutor::new());
-    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(2)).build(connector)
+    builder
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(Duration::from_secs(2))
+        .build(connector)
 }
 
 #[derive(Clone)]
@@ -167,14 +173,23 @@ impl Courier {
             };
             // Neither the next try nor a timer's next run may overlap this one. An answer that is cut short at its
             // deadline looks like any lost call.
-            if matches!(miss, Miss::Late(_)) || (matches!(miss, Miss::Lost(_)) && !policy.at_least_once) {
+            if matches!(miss, Miss::Late(_))
+                || (matches!(miss, Miss::Lost(_)) && !policy.at_least_once)
+            {
                 sleep(WIND_DOWN).await;
             }
             let pause = backoff.next();
-            let in_time = policy.give_up.is_none_or(|limit| Instant::now() + pause < limit);
+            let in_time = policy
+                .give_up
+                .is_none_or(|limit| Instant::now() + pause < limit);
             match (tries.allow_another(&miss, &policy) && in_time, miss) {
-                (false, Miss::Unsent(cause)) => return Err(format!("the call was not sent: {cause}")),
-                (false, Miss::Lost(cause) | Miss::Died(cause) | Miss::Late(cause) | Miss::Failed(cause)) => {
+                (false, Miss::Unsent(cause)) => {
+                    return Err(format!("the call was not sent: {cause}"));
+                }
+                (
+                    false,
+                    Miss::Lost(cause) | Miss::Died(cause) | Miss::Late(cause) | Miss::Failed(cause),
+                ) => {
                     return Err(cause);
                 }
                 (true, Miss::Unsent(cause)) => self.stalled("CallNotSent", cause),
@@ -187,36 +202,55 @@ impl Courier {
     /// As [`Self::deliver`], for an event that needs nothing done after its call.
     pub async fn announce(&self, event: &Event, policy: Policy) {
         let outcome = self.deliver(event, policy).await;
-        self.reporter.delivered(outcome.map(|answer| answered(answer.status)));
+        self.reporter
+            .delivered(outcome.map(|answer| answered(answer.status)));
     }
 
     pub fn stalled(&self, reason: &str, cause: String) {
-        self.reporter.note(|progress| progress.stall = Some(Problem::new(reason, cause)));
+        self.reporter
+            .note(|progress| progress.stall = Some(Problem::new(reason, cause)));
     }
 
     async fn attempt(&self, event: &Event, keep_answer: bool) -> Result<Answer, Miss> {
-        let to = (self.destination)().ok_or_else(|| Miss::Unsent("there is no such function".into()))?;
-        let grant = HeaderValue::from_bytes(&to.grant.0).map_err(|error| Miss::Unsent(error.to_string()))?;
-        let request = Request::builder().method(&event.method).uri(format!("{}{}", to.url, event.target));
-        let mut request = request.body(Full::new(event.body.clone())).map_err(|it| Miss::Failed(it.to_string()))?;
+        let to =
+            (self.destination)().ok_or_else(|| Miss::Unsent("there is no such function".into()))?;
+        let grant = HeaderValue::from_bytes(&to.grant.0)
+            .map_err(|error| Miss::Unsent(error.to_string()))?;
+        let request = Request::builder()
+            .method(&event.method)
+            .uri(format!("{}{}", to.url, event.target));
+        let mut request = request
+            .body(Full::new(event.body.clone()))
+            .map_err(|it| Miss::Failed(it.to_string()))?;
         request.headers_mut().clone_from(&event.headers);
         request.headers_mut().insert(GRANT_HEADER, grant);
         let exchange = async {
             let (head, body) = match self.connections.request(request).await {
                 Ok(response) => response.into_parts(),
-                Err(error) if error.is_connect() => return Err(Miss::Unsent("no router can be reached".into())),
+                Err(error) if error.is_connect() => {
+                    return Err(Miss::Unsent("no router can be reached".into()));
+                }
                 Err(_) => return Err(Miss::Lost("the connection to the router broke".into())),
             };
             if head.headers.contains_key(COMPONENT_HEADER) {
-                return Err(refusal(head.status, &web::collect(body, 16 << 10).await.unwrap_or_default()));
+                return Err(refusal(
+                    head.status,
+                    &web::collect(body, 16 << 10).await.unwrap_or_default(),
+                ));
             }
             let body = read(body, keep_answer && head.status.is_success()).await;
             if !head.status.is_success() {
                 return Err(Miss::Failed(answered(head.status)));
             }
-            Ok(Answer { status: head.status, headers: head.headers, body: body? })
+            Ok(Answer {
+                status: head.status,
+                headers: head.headers,
+                body: body?,
+            })
         };
-        timeout(to.patience, exchange).await.unwrap_or_else(|_| Err(Miss::Lost("the router did not answer".into())))
+        timeout(to.patience, exchange)
+            .await
+            .unwrap_or_else(|_| Err(Miss::Lost("the router did not answer".into())))
     }
 }
 
@@ -235,7 +269,9 @@ async fn read(mut body: Incoming, keep: bool) -> Result<Bytes, Miss> {
         let frame = frame.map_err(|_| Miss::Lost("the function's answer was cut short".into()))?;
         if let Some(data) = frame.data_ref().filter(|_| keep) {
             if kept.len() + data.len() > MAX_ANSWER_BYTES {
-                return Err(Miss::Failed(format!("the function's answer is over {MAX_ANSWER_BYTES} bytes")));
+                return Err(Miss::Failed(format!(
+                    "the function's answer is over {MAX_ANSWER_BYTES} bytes"
+                )));
             }
             kept.extend_from_slice(data);
         }
@@ -245,10 +281,18 @@ async fn read(mut body: Incoming, keep: bool) -> Result<Bytes, Miss> {
 
 /// Users' text stays text: a header that HTTP cannot carry is left out.
 pub fn headers<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> HeaderMap {
-    let valid = |(name, value)| Some((http::HeaderName::try_from(name).ok()?, HeaderValue::from_bytes(value).ok()?));
+    let valid = |(name, value)| {
+        Some((
+            http::HeaderName::try_from(name).ok()?,
+            HeaderValue::from_bytes(value).ok()?,
+        ))
+    };
     let mut headers = HeaderMap::new();
     // A map that is full refuses the rest. The router refuses far fewer.
-    pairs.into_iter().filter_map(valid).for_each(|(name, value)| _ = headers.try_append(name, value));
+    pairs
+        .into_iter()
+        .filter_map(valid)
+        .for_each(|(name, value)| _ = headers.try_append(name, value));
     headers
 }
 
@@ -258,18 +302,41 @@ mod tests {
 
     /// How many tries are made, up to 20, if each misses so.
     fn tries(miss: Miss, retries: u32, at_least_once: bool) -> usize {
-        let (mut tries, policy) = (Tries::default(), Policy { retries, at_least_once, ..Default::default() });
-        1 + (1..20).take_while(|_| tries.allow_another(&miss, &policy)).count()
+        let (mut tries, policy) = (
+            Tries::default(),
+            Policy {
+                retries,
+                at_least_once,
+                ..Default::default()
+            },
+        );
+        1 + (1..20)
+            .take_while(|_| tries.allow_another(&miss, &policy))
+            .count()
     }
 
     #[test]
     fn only_calls_that_may_have_run_use_up_retries() {
-        let [unsent, lost, failed] = [Miss::Unsent, Miss::Lost, Miss::Failed].map(|miss| miss(String::new()));
+        let [unsent, lost, failed] =
+            [Miss::Unsent, Miss::Lost, Miss::Failed].map(|miss| miss(String::new()));
         assert_eq!(tries(unsent, 0, false), 20);
-        assert_eq!([tries(failed.clone(), 0, true), tries(failed, 3, true)], [1, 4]);
-        assert_eq!([tries(lost.clone(), 0, false), tries(lost, 0, true)], [1, 6]);
+        assert_eq!(
+            [tries(failed.clone(), 0, true), tries(failed, 3, true)],
+            [1, 4]
+        );
+        assert_eq!(
+            [tries(lost.clone(), 0, false), tries(lost, 0, true)],
+            [1, 6]
+        );
         let died = || Miss::Died(String::new());
-        assert_eq!([tries(died(), 0, false), tries(died(), 0, true), tries(died(), 2, true)], [1, 2, 4]);
+        assert_eq!(
+            [
+                tries(died(), 0, false),
+                tries(died(), 0, true),
+                tries(died(), 2, true)
+            ],
+            [1, 2, 4]
+        );
     }
 
     #[test]
@@ -277,10 +344,22 @@ mod tests {
         let read = |reason: &str| {
             refusal(
                 StatusCode::BAD_GATEWAY,
-                serde_json::json!({"reason": reason, "message": ""}).to_string().as_bytes(),
+                serde_json::json!({"reason": reason, "message": ""})
+                    .to_string()
+                    .as_bytes(),
             )
         };
-        let expected = [Miss::Unsent, Miss::Lost, Miss::Late, Miss::Failed].map(|miss| miss(String::new()));
-        assert_eq!(["dial_error", "router_lost", "function_timeout", "a_later_releases"].map(read), expected);
+        let expected =
+            [Miss::Unsent, Miss::Lost, Miss::Late, Miss::Failed].map(|miss| miss(String::new()));
+        assert_eq!(
+            [
+                "dial_error",
+                "router_lost",
+                "function_timeout",
+                "a_later_releases"
+            ]
+            .map(read),
+            expected
+        );
     }
 }

@@ -20,12 +20,20 @@ pub struct Reporter(Arc<(Mutex<Progress>, Notify)>);
 
 /// The API keeps whole seconds.
 pub fn now() -> Option<Time> {
-    Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time)
+    Timestamp::from_second(Timestamp::now().as_second())
+        .ok()
+        .map(Time)
 }
 
 impl Reporter {
     pub fn new(id: &str) -> Self {
-        Self(Arc::new((Mutex::new(Progress { id: id.into(), ..Default::default() }), Notify::new())))
+        Self(Arc::new((
+            Mutex::new(Progress {
+                id: id.into(),
+                ..Default::default()
+            }),
+            Notify::new(),
+        )))
     }
 
     pub fn note(&self, change: impl FnOnce(&mut Progress)) {
@@ -39,9 +47,17 @@ impl Reporter {
 
     /// `Ok` and `Err` hold what is to be said of it.
     pub fn delivered(&self, outcome: Result<String, String>) {
-        let result = if outcome.is_ok() { DeliveryResult::Succeeded } else { DeliveryResult::Failed };
+        let result = if outcome.is_ok() {
+            DeliveryResult::Succeeded
+        } else {
+            DeliveryResult::Failed
+        };
         let (Ok(message) | Err(message)) = outcome;
-        let delivery = Delivery { time: now(), result, message: Problem::new("", message).message };
+        let delivery = Delivery {
+            time: now(),
+            result,
+            message: Problem::new("", message).message,
+        };
         self.note(|progress| {
             if result == DeliveryResult::Succeeded {
                 progress.succeeded += 1;

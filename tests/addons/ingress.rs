@@ -37,46 +37,85 @@ fn an_ingress_and_an_httproute_lead_to_the_function_also_while_the_routers_roll(
             json!({"provider": "gateway", "gateway": {"parentRefs": [{"name": "edge", "sectionName": parent}]}}),
         )
     };
-    let exposure =
-        |reason: &str| ns.wait("httptrigger/gateway", reason, |it| it.condition("Exposed")["reason"] == reason);
+    let exposure = |reason: &str| {
+        ns.wait("httptrigger/gateway", reason, |it| {
+            it.condition("Exposed")["reason"] == reason
+        })
+    };
     // The operator goes on watching a kind that it has found, so a second run on one cluster finds it there.
-    let is_installed = try_kubectl(SYSTEM, &["get", "crd/httproutes.gateway.networking.k8s.io"], "").is_ok();
+    let is_installed = try_kubectl(
+        SYSTEM,
+        &["get", "crd/httproutes.gateway.networking.k8s.io"],
+        "",
+    )
+    .is_ok();
     ns.deploy(&[
         python(1),
         function("probe", json!({"requestsPerPod": 8})),
         route("ingress", json!({"provider": "ingress"})),
         gateway("none"),
     ]);
-    exposure(if is_installed { "GatewayPending" } else { "GatewayAPIMissing" });
+    exposure(if is_installed {
+        "GatewayPending"
+    } else {
+        "GatewayAPIMissing"
+    });
 
     let crds = format!("{}/gateway-api", env::var("FISSILE_CACHE_DIR").unwrap());
     kubectl(SYSTEM, &["apply", "--server-side", "--filename", &crds]);
-    kubectl(SYSTEM, &["wait", "--for=condition=Established", "--filename", &crds]);
+    kubectl(
+        SYSTEM,
+        &["wait", "--for=condition=Established", "--filename", &crds],
+    );
     exposure("GatewayPending");
     let kind = |kind, name: &str, spec| json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let listeners = json!([{"name": "web", "protocol": "HTTP", "port": address.port()}]);
     ns.apply(&[
-        kind("GatewayClass", "traefik", json!({"controllerName": "traefik.io/gateway-controller"})),
-        kind("Gateway", "edge", json!({"gatewayClassName": "traefik", "listeners": listeners})),
+        kind(
+            "GatewayClass",
+            "traefik",
+            json!({"controllerName": "traefik.io/gateway-controller"}),
+        ),
+        kind(
+            "Gateway",
+            "edge",
+            json!({"gatewayClassName": "traefik", "listeners": listeners}),
+        ),
     ]);
     let _controller = traefik(&ns, address);
     exposure("GatewayRefused");
     ns.apply(&[gateway("web")]);
     exposure("Exposed");
 
-    let call = |path: &str| Call::new("GET", address, path).header("host", &hostname).send();
+    let call = |path: &str| {
+        Call::new("GET", address, path)
+            .header("host", &hostname)
+            .send()
+    };
     let paths = ["/ingress/7", "/gateway/7"];
     for path in paths {
-        let reply = until(&format!("{path} is served"), || call(path), |reply| reply.status == 200);
+        let reply = until(
+            &format!("{path} is served"),
+            || call(path),
+            |reply| reply.status == 200,
+        );
         assert_eq!(reply.json()["headers"]["x-fission-params-id"], "7");
     }
     assert_eq!(call("/router-healthz").status, 404);
 
-    let old = Replicas::settled().routers.map(|router| router.name().to_owned());
+    let old = Replicas::settled()
+        .routers
+        .map(|router| router.name().to_owned());
     kubectl(SYSTEM, &["rollout", "restart", "deployment/router"]);
     let rolled = || {
-        paths.iter().cycle().take(10).for_each(|path| drop(call(path).pod()));
-        role_pods("router").iter().all(|router| !old.iter().any(|name| name == router.name()))
+        paths
+            .iter()
+            .cycle()
+            .take(10)
+            .for_each(|path| drop(call(path).pod()));
+        role_pods("router")
+            .iter()
+            .all(|router| !old.iter().any(|name| name == router.name()))
     };
     until("both routers have been replaced", rolled, |done| *done);
     wait_until_settled("router");

@@ -24,12 +24,19 @@ struct Kafka {
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 impl Kafka {
     fn start(topics: &[&str], pki: Option<&Pki>) -> Self {
-        let ([plain, controller, secure], folder) = ([(); 3].map(|()| unused_address()), tempfile::tempdir().unwrap());
+        let ([plain, controller, secure], folder) = (
+            [(); 3].map(|()| unused_address()),
+            tempfile::tempdir().unwrap(),
+        );
         let mut listeners = format!("PLAINTEXT://{plain}");
         let mut config = format!(
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
@@ -38,20 +45,39 @@ impl Kafka {
              log.cleaner.enable=false\nlistener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL\n"
         );
         if let Some(pki) = pki {
-            fs::write(folder.path().join("identity.pem"), format!("{}{}", pki.key, pki.cert)).unwrap();
+            fs::write(
+                folder.path().join("identity.pem"),
+                format!("{}{}", pki.key, pki.cert),
+            )
+            .unwrap();
             fs::write(folder.path().join("ca.pem"), &pki.ca).unwrap();
             listeners += &format!(",SASL_SSL://{secure}");
             config += "ssl.keystore.type=PEM\nssl.keystore.location=identity.pem\nssl.truststore.type=PEM\n\
                 ssl.truststore.location=ca.pem\nlistener.name.sasl_ssl.ssl.client.auth=required\nsasl.enabled.mechanisms=SCRAM-SHA-512\n\
                 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;\n";
         }
-        config += &format!("listeners={listeners},CONTROLLER://{controller}\nadvertised.listeners={listeners}\n");
+        config += &format!(
+            "listeners={listeners},CONTROLLER://{controller}\nadvertised.listeners={listeners}\n"
+        );
         fs::write(folder.path().join("config"), config).unwrap();
-        let mut kafka = Self { plain, given: if pki.is_some() { secure } else { plain }, server: None, folder };
+        let mut kafka = Self {
+            plain,
+            given: if pki.is_some() { secure } else { plain },
+            server: None,
+            folder,
+        };
         let user = "SCRAM-SHA-512=[name=me,password=right]";
         kafka.tool(
             "kafka.tools.StorageTool",
-            &["format", "-t", "AAAAAAAAAAAAAAAAAAAAAg", "-c", "config", "--add-scram", user],
+            &[
+                "format",
+                "-t",
+                "AAAAAAAAAAAAAAAAAAAAAg",
+                "-c",
+                "config",
+                "--add-scram",
+                user,
+            ],
             "",
         );
         kafka.restart();
@@ -61,8 +87,12 @@ impl Kafka {
 
     fn restart(&mut self) {
         let mut command = Command::new("kafka-class");
-        self.server =
-            Some(Daemon::start(command.args(["kafka.Kafka", "config"]).current_dir(&self.folder), self.plain));
+        self.server = Some(Daemon::start(
+            command
+                .args(["kafka.Kafka", "config"])
+                .current_dir(&self.folder),
+            self.plain,
+        ));
     }
 
     fn tool(&self, class: &str, arguments: &[&str], input: &str) {
@@ -75,38 +105,63 @@ impl Kafka {
             .stdout(Stdio::null())
             .stderr(Stdio::piped());
         let mut child = command.spawn().expect("run hack/addons");
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_bytes())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
-        assert!(output.status.success(), "{class}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{class}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 
     async fn connect(&self) -> krafka::Kafka {
-        krafka::Kafka::builder(self.plain.to_string()).connect().await.unwrap()
+        krafka::Kafka::builder(self.plain.to_string())
+            .connect()
+            .await
+            .unwrap()
     }
 
     fn add_topic(&self, name: &str) {
         let topic = NewTopic::new(name, PARTITIONS, 1).unwrap();
-        let made =
-            block_on(async { self.connect().await.admin().create_topics([topic], Default::default()).await.unwrap() });
+        let made = block_on(async {
+            self.connect()
+                .await
+                .admin()
+                .create_topics([topic], Default::default())
+                .await
+                .unwrap()
+        });
         made.into_iter().for_each(|(_, outcome)| outcome.unwrap());
     }
 
     fn publish_to(&self, topic: &str, bodies: &[String]) {
-        let lines: String =
-            bodies.iter().map(|body| format!("Trace:abc\t{}\t{body}\n", body.split(':').next().unwrap())).collect();
+        let lines: String = bodies
+            .iter()
+            .map(|body| format!("Trace:abc\t{}\t{body}\n", body.split(':').next().unwrap()))
+            .collect();
         let arguments = format!(
             "--bootstrap-server {} --topic {topic} --property parse.key=true --property parse.headers=true \
              --compression-codec zstd --timeout 5",
             self.plain
         );
-        self.tool("org.apache.kafka.tools.ConsoleProducer", &arguments.split_whitespace().collect::<Vec<_>>(), &lines);
+        self.tool(
+            "org.apache.kafka.tools.ConsoleProducer",
+            &arguments.split_whitespace().collect::<Vec<_>>(),
+            &lines,
+        );
     }
 }
 
 impl Broker for Kafka {
     fn spec(&self) -> Value {
         // As for KEDA's connector.
-        let metadata = json!({"bootstrapServers": self.given, "consumerGroup": "my-group", "topic": "in"});
+        let metadata =
+            json!({"bootstrapServers": self.given, "consumerGroup": "my-group", "topic": "in"});
         json!({"messageQueueType": "kafka", "mqtkind": "keda", "topic": "in", "respTopic": "out", "errorTopic": "bad", "metadata": metadata})
     }
 
@@ -116,23 +171,39 @@ impl Broker for Kafka {
 
     fn read(&self, topic: &str) -> Vec<Message> {
         block_on(async {
-            let reader = self.connect().await.consumer_without_group().auto_offset_reset(AutoOffsetReset::Earliest);
+            let reader = self
+                .connect()
+                .await
+                .consumer_without_group()
+                .auto_offset_reset(AutoOffsetReset::Earliest);
             let (reader, mut records) = (reader.build().await.unwrap(), Vec::new());
             // A partition that has just been made may have no leader yet.
-            let ends = reader.offsets_for_times_for_topic(topic, -1).await.unwrap_or_default();
+            let ends = reader
+                .offsets_for_times_for_topic(topic, -1)
+                .await
+                .unwrap_or_default();
             let count: i64 = ends.into_values().flatten().sum();
             if count > 0 {
-                reader.assign(topic, (0..PARTITIONS).collect()).await.unwrap();
+                reader
+                    .assign(topic, (0..PARTITIONS).collect())
+                    .await
+                    .unwrap();
             }
             while (records.len() as i64) < count {
                 let batch = reader.poll(Duration::from_secs(30)).await.unwrap();
                 assert!(!batch.is_empty(), "{topic} cannot be read");
                 records.extend(batch);
             }
-            let text = |bytes: Option<bytes::Bytes>| String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
+            let text = |bytes: Option<bytes::Bytes>| {
+                String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+            };
             let read = |record: krafka::ConsumerRecord| Message {
                 body: text(record.value),
-                headers: record.headers.into_iter().map(|(name, value)| (name, text(value))).collect(),
+                headers: record
+                    .headers
+                    .into_iter()
+                    .map(|(name, value)| (name, text(value)))
+                    .collect(),
             };
             records.into_iter().map(read).collect()
         })
@@ -144,7 +215,8 @@ const TOPICS: [&str; 3] = ["in", "out", "bad"];
 #[test]
 fn failures_are_retried_then_set_aside() {
     let ns = Namespace::new("kafka");
-    let headers = failures_are_retried_then_set_aside_and_block_nothing(&ns, &Kafka::start(&TOPICS, None));
+    let headers =
+        failures_are_retried_then_set_aside_and_block_nothing(&ns, &Kafka::start(&TOPICS, None));
     assert_has(
         &headers,
         json!({"keda-topic": "in", "keda-response-topic": "out", "keda-error-topic": "bad", "keda-source-name": "queue"}),
@@ -154,7 +226,10 @@ fn failures_are_retried_then_set_aside() {
 #[test]
 fn failures_are_kept_by_default() {
     let ns = Namespace::new("kafka-kept");
-    a_message_that_fails_is_kept_by_default_and_can_be_sent_again(&ns, &Kafka::start(&TOPICS, None));
+    a_message_that_fails_is_kept_by_default_and_can_be_sent_again(
+        &ns,
+        &Kafka::start(&TOPICS, None),
+    );
 }
 
 #[test]
@@ -170,7 +245,12 @@ fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
 fn tls_and_scram() {
     let (ns, pki) = (Namespace::new("kafka-tls"), Pki::generate());
     let login = json!({"sasl": "scram_sha512", "username": "me", "tls": "enable"});
-    credentials_come_from_a_secret_and_mistakes_mend(&ns, &Kafka::start(&TOPICS, Some(&pki)), &pki, login);
+    credentials_come_from_a_secret_and_mistakes_mend(
+        &ns,
+        &Kafka::start(&TOPICS, Some(&pki)),
+        &pki,
+        login,
+    );
 }
 
 #[test]
@@ -180,7 +260,11 @@ fn the_sample_starts_at_its_own_creation_however_late_its_consumer_is_and_outlas
     kafka.publish_to("orders", &["before".into()]);
     let published = jiff::Timestamp::now().as_second();
     ns.install_hello();
-    until("a second has passed", || jiff::Timestamp::now().as_second(), |now| *now > published);
+    until(
+        "a second has passed",
+        || jiff::Timestamp::now().as_second(),
+        |now| *now > published,
+    );
     let trigger = |changes| {
         merged(
             sample("kafka").remove(0),
@@ -198,13 +282,19 @@ fn the_sample_starts_at_its_own_creation_however_late_its_consumer_is_and_outlas
     ns.apply(&[absent]);
     ns.wait_problem(name, "TopicNotFound");
     ns.install(&[plain]);
-    ns.wait(name, "has no lag", |it| it["status"]["lag"] == 0 && it["status"]["lastDelivery"].is_object());
+    ns.wait(name, "has no lag", |it| {
+        it["status"]["lag"] == 0 && it["status"]["lastDelivery"].is_object()
+    });
     assert_eq!(kafka.read("receipts").len(), 1);
 
     kafka.server = None;
     ns.wait_problem(name, "BrokerUnreachable");
     kafka.restart();
     kafka.publish_to("orders", &["after".into()]);
-    until("it is answered", || kafka.read("receipts").len(), |count| *count >= 2);
+    until(
+        "it is answered",
+        || kafka.read("receipts").len(),
+        |count| *count >= 2,
+    );
     ns.wait_ready(name);
 }

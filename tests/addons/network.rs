@@ -22,10 +22,20 @@ struct Enforcer(Child);
 
 impl Enforcer {
     fn start() -> Self {
-        let only_firewall = ["--run-router=false", "--run-service-proxy=false", "--health-port=0"];
+        let only_firewall = [
+            "--run-router=false",
+            "--run-service-proxy=false",
+            "--health-port=0",
+        ];
         let mut command = Command::new("kube-router");
-        command.args(only_firewall).args(["--hostname-override=node1", "--service-cluster-ip-range=10.96.0.0/16"]);
-        command.arg("--kubeconfig").arg(std::env::var("KUBECONFIG").unwrap()).stdout(Stdio::null());
+        command.args(only_firewall).args([
+            "--hostname-override=node1",
+            "--service-cluster-ip-range=10.96.0.0/16",
+        ]);
+        command
+            .arg("--kubeconfig")
+            .arg(std::env::var("KUBECONFIG").unwrap())
+            .stdout(Stdio::null());
         Self(command.spawn().expect("run hack/addons"))
     }
 }
@@ -35,7 +45,11 @@ impl Drop for Enforcer {
         let _ = (self.0.kill(), self.0.wait());
         // Its own clean-up also takes kube-proxy's rules.
         let script = "iptables-save -t filter | grep -vE 'KUBE-(ROUTER|POD-FW|NWPLCY)|0x20000' | iptables-restore -w";
-        if !Command::new("sh").args(["-c", script]).status().is_ok_and(|status| status.success()) {
+        if !Command::new("sh")
+            .args(["-c", script])
+            .status()
+            .is_ok_and(|status| status.success())
+        {
             eprintln!("kube-router's rules were left behind: run `make down`");
         }
     }
@@ -53,23 +67,48 @@ fn only_routers_reach_function_pods_and_calls_still_work() {
         container_function("own-image", eager(), json!({})),
     ]);
     let address = |pod: &Value, port| format!("{} {port}", pod.text("/status/podIP"));
-    let serving = |name: &str, port| address(&ns.get(&format!("pod/{}", ns.call(&format!("/{name}")).pod())), port);
+    let serving = |name: &str, port| {
+        address(
+            &ns.get(&format!("pod/{}", ns.call(&format!("/{name}")).pod())),
+            port,
+        )
+    };
     let knock = |address: &str| ns.request("POST", "/knocker").body(address).send().text();
     let router = address(&role_pods("router")[0], 8888);
     assert_eq!(knock(&router), "open");
-    let mut guarded = vec![serving("pooled", 8888), serving("pooled", 8000), serving("own-image", 8080)];
+    let mut guarded = vec![
+        serving("pooled", 8888),
+        serving("pooled", 8000),
+        serving("own-image", 8080),
+    ];
     guarded.push(serving("deployed", 8888));
-    guarded.push(format!("{} 80", ns.part_of("deployed", "service").text("/spec/clusterIP")));
-    let full = |pods: &Vec<Value>| pods.len() == 2 && pods.iter().all(|pod| pod.phase() == "Running");
-    let generic = until("the pool is full again", || ns.list("pods", "managed=true"), full);
+    guarded.push(format!(
+        "{} 80",
+        ns.part_of("deployed", "service").text("/spec/clusterIP")
+    ));
+    let full =
+        |pods: &Vec<Value>| pods.len() == 2 && pods.iter().all(|pod| pod.phase() == "Running");
+    let generic = until(
+        "the pool is full again",
+        || ns.list("pods", "managed=true"),
+        full,
+    );
     guarded.push(address(&generic[0], 8888));
     for address in &guarded {
-        until(&format!("{address} is open with no enforcer"), || knock(address), |found| found == "open");
+        until(
+            &format!("{address} is open with no enforcer"),
+            || knock(address),
+            |found| found == "open",
+        );
     }
 
     let _enforcer = Enforcer::start();
     for address in &guarded {
-        until(&format!("{address} is closed"), || knock(address), |found| found == "closed");
+        until(
+            &format!("{address} is closed"),
+            || knock(address),
+            |found| found == "closed",
+        );
     }
     assert_eq!(knock(&router), "open");
     // A pod made under the enforcer reaches the operator, and routers reach it.

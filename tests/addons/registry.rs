@@ -24,25 +24,45 @@ impl Registry {
         });
         fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
         fs::write(folder.path().join("htpasswd"), HTPASSWD).unwrap();
-        let _server =
-            Daemon::start(Command::new("docker-registry").args(["serve", "config.yml"]).current_dir(&folder), address);
-        Self { address, _server, folder }
+        let _server = Daemon::start(
+            Command::new("docker-registry")
+                .args(["serve", "config.yml"])
+                .current_dir(&folder),
+            address,
+        );
+        Self {
+            address,
+            _server,
+            folder,
+        }
     }
 
     fn send(&self, method: &str, path: &str, kind: &str, body: &[u8]) -> Reply {
-        let call = Call::new(method, self.address, path).header("content-type", kind).body(body);
-        let reply = call.header("authorization", &format!("Basic {}", base64("puller:s3cret"))).send();
+        let call = Call::new(method, self.address, path)
+            .header("content-type", kind)
+            .body(body);
+        let reply = call
+            .header(
+                "authorization",
+                &format!("Basic {}", base64("puller:s3cret")),
+            )
+            .send();
         assert!(reply.status < 300, "{reply:?}");
         reply
     }
 
     fn blob(&self, kind: &str, content: &[u8]) -> Value {
-        let (started, digest) =
-            (self.send("POST", "/v2/team/code/blobs/uploads/", kind, b""), format!("sha256:{}", sha256(content)));
+        let (started, digest) = (
+            self.send("POST", "/v2/team/code/blobs/uploads/", kind, b""),
+            format!("sha256:{}", sha256(content)),
+        );
         let location = started.header("location");
         self.send(
             "PUT",
-            &format!("{}&digest={digest}", &location[location.find("/v2/").unwrap()..]),
+            &format!(
+                "{}&digest={digest}",
+                &location[location.find("/v2/").unwrap()..]
+            ),
             "application/octet-stream",
             content,
         );
@@ -51,7 +71,12 @@ impl Registry {
 
     fn manifest(&self, manifest: Value) -> Value {
         let (kind, body) = (manifest.text("/mediaType"), manifest.to_string());
-        self.send("PUT", "/v2/team/code/manifests/latest", kind, body.as_bytes());
+        self.send(
+            "PUT",
+            "/v2/team/code/manifests/latest",
+            kind,
+            body.as_bytes(),
+        );
         json!({"mediaType": kind, "digest": format!("sha256:{}", sha256(&body)), "size": body.len()})
     }
 
@@ -59,10 +84,17 @@ impl Registry {
     fn push(&self, layers: &[&[(&str, &str)]]) -> Value {
         let layers: Vec<_> = layers
             .iter()
-            .map(|files| self.blob("application/vnd.oci.image.layer.v1.tar+gzip", &tar_gz(files)))
+            .map(|files| {
+                self.blob(
+                    "application/vnd.oci.image.layer.v1.tar+gzip",
+                    &tar_gz(files),
+                )
+            })
             .collect();
         let config = self.blob("application/vnd.oci.image.config.v1+json", b"{}");
-        self.manifest(json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers}))
+        self.manifest(
+            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers}),
+        )
     }
 }
 
@@ -81,8 +113,16 @@ fn images_are_pulled_by_digest_with_a_pull_secret_under_both_executors() {
     // The tag moves on, and a registry's disk is not to be trusted.
     let tampered = registry.push(&[&[("app/main.py", "def main(): return 'moved'")]]);
     let layer = sha256(tar_gz(&[("app/main.py", "def main(): return 'moved'")]));
-    let stored = registry.folder.path().join(format!("docker/registry/v2/blobs/sha256/{}/{layer}/data", &layer[..2]));
-    fs::OpenOptions::new().write(true).open(stored).unwrap().write_all(b"evil").unwrap();
+    let stored = registry.folder.path().join(format!(
+        "docker/registry/v2/blobs/sha256/{}/{layer}/data",
+        &layer[..2]
+    ));
+    fs::OpenOptions::new()
+        .write(true)
+        .open(stored)
+        .unwrap()
+        .write_all(b"evil")
+        .unwrap();
 
     let oci = |name, image: &Value, secrets: Value| {
         let oci = json!({"image": format!("{}/team/code:latest", registry.address), "digest": image["digest"], "subPath": "/app/", "imagePullSecrets": secrets});
@@ -110,9 +150,12 @@ fn images_are_pulled_by_digest_with_a_pull_secret_under_both_executors() {
         newdeploy("deployed", json!({}), from_package("index")),
     ]);
     let fails = |name: &str, cause| {
-        ns.call(&format!("/{name}")).assert_error(500, "specialization_failed");
+        ns.call(&format!("/{name}"))
+            .assert_error(500, "specialization_failed");
         assert_mentions(
-            ns.wait_problem(&format!("function/{name}"), "FetchFailed").condition("Ready").text("/message"),
+            ns.wait_problem(&format!("function/{name}"), "FetchFailed")
+                .condition("Ready")
+                .text("/message"),
             cause,
         );
     };
@@ -120,7 +163,12 @@ fn images_are_pulled_by_digest_with_a_pull_secret_under_both_executors() {
     fails("anonymous", "wants a login");
     ns.apply(&[login("s3cret")]);
     assert_eq!(
-        until("the mended login is used", || ns.call("/pooled"), |reply| reply.status == 200).text(),
+        until(
+            "the mended login is used",
+            || ns.call("/pooled"),
+            |reply| reply.status == 200
+        )
+        .text(),
         "main.py new"
     );
     assert_eq!(ns.call("/deployed").text(), "main.py new");

@@ -28,20 +28,35 @@ fn large_archive_survives_a_crash_and_is_collected(ns: &Namespace) {
     user.write_noise("code/data", 500_000_000);
     user.shell("cd code && python3 -c \"import zipfile; z = zipfile.ZipFile('../large.zip', 'w'); z.write('main.py'); z.write('data')\"").ok();
     fs::remove_file(user.path("code/data")).unwrap();
-    until("earlier archives have been collected", archives, |count| *count == Some(0.0));
-    user.fissile(&format!("deploy large.zip --env python --host {}", ns.name)).ok();
+    until("earlier archives have been collected", archives, |count| {
+        *count == Some(0.0)
+    });
+    user.fissile(&format!("deploy large.zip --env python --host {}", ns.name))
+        .ok();
     let (pod, uploading) = (store_pod(), peak_data(&store_pod()));
     run(&signal_command(&pod, "KILL"));
     assert_eq!(ns.call("/large").text(), "500000000");
-    let restarted = until("the store has restarted", store_pod, |found| container(found) != container(&pod));
+    let restarted = until("the store has restarted", store_pod, |found| {
+        container(found) != container(&pod)
+    });
     let downloading = peak_data(&restarted);
     eprintln!("the store's peak memory: {uploading} bytes uploading, {downloading} downloading");
     assert!(uploading.max(downloading) < MEMORY_LIMIT);
 
     until("it is counted", archives, |count| *count == Some(1.0));
-    throughout(seconds(15), "it is kept while a Package names it", archives, |count| *count == Some(1.0));
+    throughout(
+        seconds(15),
+        "it is kept while a Package names it",
+        archives,
+        |count| *count == Some(1.0),
+    );
     ns.kubectl(&["delete", "package/large"]);
-    throughout(seconds(8), "it is kept for the grace period", archives, |count| *count == Some(1.0));
+    throughout(
+        seconds(8),
+        "it is kept for the grace period",
+        archives,
+        |count| *count == Some(1.0),
+    );
     until("it is collected", archives, |count| *count == Some(0.0));
 }
 
@@ -56,7 +71,10 @@ fn on_a_volume() {
 #[test]
 fn in_s3() {
     let ns = Namespace::exclusive("s3");
-    let (folder, keys) = (tempfile::tempdir().unwrap(), json!([{"accessKey": "fissile", "secretKey": "s3cret"}]));
+    let (folder, keys) = (
+        tempfile::tempdir().unwrap(),
+        json!([{"accessKey": "fissile", "secretKey": "s3cret"}]),
+    );
     let identities = json!({"identities": [{"name": "fissile", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}]});
     fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
     let ip = format!("-ip={}", *NODE);
@@ -70,20 +88,45 @@ fn in_s3() {
         "-volume.max=64",
         "-master.volumeSizeLimitMB=256",
     ];
-    let _server = Daemon::start(Command::new("weed").args(flags).current_dir(&folder), (*NODE, 8333).into());
-    let mut shell =
-        Command::new("weed").args(["shell", &format!("-master={}:9333", *NODE)]).stdin(Stdio::piped()).spawn().unwrap();
-    shell.stdin.take().unwrap().write_all(b"s3.bucket.create -name archives\n").unwrap();
+    let _server = Daemon::start(
+        Command::new("weed").args(flags).current_dir(&folder),
+        (*NODE, 8333).into(),
+    );
+    let mut shell = Command::new("weed")
+        .args(["shell", &format!("-master={}:9333", *NODE)])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    shell
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"s3.bucket.create -name archives\n")
+        .unwrap();
     assert!(shell.wait().unwrap().success());
 
-    let login = |key| secret("s3", json!({"AWS_ACCESS_KEY_ID": "fissile", "AWS_SECRET_ACCESS_KEY": key})).to_string();
-    let s3 = json!({"bucket": "archives", "endpoint": format!("http://{}:8333", *NODE), "secret": "s3"});
+    let login = |key| {
+        secret(
+            "s3",
+            json!({"AWS_ACCESS_KEY_ID": "fissile", "AWS_SECRET_ACCESS_KEY": key}),
+        )
+        .to_string()
+    };
+    let s3 =
+        json!({"bucket": "archives", "endpoint": format!("http://{}:8333", *NODE), "secret": "s3"});
     let settings = json!({"s3": s3, "graceSeconds": 10});
     try_kubectl(SYSTEM, &["apply", "--filename=-"], &login("wrong")).unwrap();
     let _settings = Settings::apply(&ns, json!({"store": settings}));
-    ns.wait("platform/default", "says that S3 refuses the key", |found| {
-        found.condition("StoreReady").text("/message").contains("SignatureDoesNotMatch")
-    });
+    ns.wait(
+        "platform/default",
+        "says that S3 refuses the key",
+        |found| {
+            found
+                .condition("StoreReady")
+                .text("/message")
+                .contains("SignatureDoesNotMatch")
+        },
+    );
     try_kubectl(SYSTEM, &["apply", "--filename=-"], &login("s3cret\n")).unwrap();
     kubectl(SYSTEM, &["delete", "pod", store_pod().name()]);
     wait_until_settled("store");
@@ -93,12 +136,20 @@ fn in_s3() {
 #[test]
 fn a_build_result_of_300_mb_streams() {
     let ns = Namespace::new("large-build");
-    let script =
-        r#"mkdir "$DEPLOY_PKG" && cp main.py "$DEPLOY_PKG" && head -c 300000000 /dev/urandom > "$DEPLOY_PKG/data""#;
+    let script = r#"mkdir "$DEPLOY_PKG" && cp main.py "$DEPLOY_PKG" && head -c 300000000 /dev/urandom > "$DEPLOY_PKG/data""#;
     let limited = json!({"image": BUSYBOX_IMAGE, "command": "sh make.sh", "container": {"resources": {"limits": {"memory": "100Mi"}}}});
-    let package = source_package("large", &[("main.py", SIZER), ("make.sh", script)], json!({}));
+    let package = source_package(
+        "large",
+        &[("main.py", SIZER), ("make.sh", script)],
+        json!({}),
+    );
     ns.apply(&[environment("python", json!({"builder": limited})), package]);
-    within(seconds(180), "it is built", || ns.get("package/large"), Value::is_ready);
+    within(
+        seconds(180),
+        "it is built",
+        || ns.get("package/large"),
+        Value::is_ready,
+    );
     ns.deploy(&[function("large", from_package("large"))]);
     assert_eq!(ns.call("/large").text(), "300000000");
 }

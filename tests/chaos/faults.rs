@@ -41,7 +41,14 @@ use Fault::*;
 
 impl Fault {
     /// These end, or may end, an operator's or a router's process.
-    pub const FATAL: [Self; 6] = [KillLeader, PauseLeader, DeleteLeader, KillRouter, DeleteRouter, KillApiServer];
+    pub const FATAL: [Self; 6] = [
+        KillLeader,
+        PauseLeader,
+        DeleteLeader,
+        KillRouter,
+        DeleteRouter,
+        KillApiServer,
+    ];
     pub const SURVIVABLE: [Self; 11] = [
         PauseRouter,
         KillFunction,
@@ -84,7 +91,10 @@ fn hold<T>(count: u64, _undo: T) {
 }
 
 fn pause(pod: &Value) -> Undo {
-    Undo::after(&signal_command(pod, "SIGSTOP"), &signal_command(pod, "SIGCONT"))
+    Undo::after(
+        &signal_command(pod, "SIGSTOP"),
+        &signal_command(pod, "SIGCONT"),
+    )
 }
 
 impl Injector<'_> {
@@ -95,21 +105,35 @@ impl Injector<'_> {
         let during = began..now() + DYING_SECONDS;
         thread::sleep(seconds(1) / 2);
         let observe = || Replicas::observe().inspect_err(|_| replace_pods_in_back_off());
-        self.replicas = until(&format!("the roles recover from {fault:?}"), observe, Result::is_ok).unwrap();
-        Incident { fault, victim: victim.name().into(), during, recovered: now() }
+        self.replicas = until(
+            &format!("the roles recover from {fault:?}"),
+            observe,
+            Result::is_ok,
+        )
+        .unwrap();
+        Incident {
+            fault,
+            victim: victim.name().into(),
+            during,
+            recovered: now(),
+        }
     }
 
     fn choose_victim(&mut self, fault: Fault) -> Value {
         // Drawn for every fault, so that a seed gives the same sequence whatever the cluster does.
         let draw = self.random.usize(..12);
         match fault {
-            KillLeader | PauseLeader | DeleteLeader | CutLeaderFromApiServer => self.replicas.leader.clone(),
+            KillLeader | PauseLeader | DeleteLeader | CutLeaderFromApiServer => {
+                self.replicas.leader.clone()
+            }
             KillRouter | PauseRouter | DeleteRouter | CutRouterFromRouter | CutRouterFromLeader => {
                 self.replicas.routers[draw % 2].clone()
             }
             // A Deployment's container comes back only after the kubelet's back-off, which grows to minutes.
             KillFunction => self.busy_pod(WORKLOADS[draw % 2].name),
-            PauseFunction | DeleteFunction | CutRoutersFromFunction => self.busy_pod(WORKLOADS[draw % 4].name),
+            PauseFunction | DeleteFunction | CutRoutersFromFunction => {
+                self.busy_pod(WORKLOADS[draw % 4].name)
+            }
             KillApiServer | PauseApiServer => json!({"metadata": {"name": "kube-apiserver"}}),
             EditCode => {
                 let index = draw % 4;
@@ -118,9 +142,13 @@ impl Injector<'_> {
             }
             EditEnvironment => {
                 self.environment_edits += 1;
-                let variables = json!([{"name": "EDIT", "value": self.environment_edits.to_string()}]);
+                let variables =
+                    json!([{"name": "EDIT", "value": self.environment_edits.to_string()}]);
                 let runtime = json!({"container": {"name": "python", "env": variables}});
-                merged(crate::workload::pool(), json!({"spec": {"runtime": runtime}}))
+                merged(
+                    crate::workload::pool(),
+                    json!({"spec": {"runtime": runtime}}),
+                )
             }
         }
     }
@@ -130,7 +158,10 @@ impl Injector<'_> {
         self.ns.wait_ready(&format!("function/{function}"));
         let find = || {
             let record = self.ns.get(&format!("fsr/{function}"));
-            let serving = record.list("/status/endpoints").iter().rfind(|endpoint| endpoint["state"] == "Serving")?;
+            let serving = record
+                .list("/status/endpoints")
+                .iter()
+                .rfind(|endpoint| endpoint["state"] == "Serving")?;
             let pod = self.ns.get(&format!("pod/{}", serving.text("/pod")));
             (!pod.is_terminating() && !container(&pod).is_empty()).then_some(pod)
         };
@@ -145,16 +176,28 @@ impl Injector<'_> {
             PauseLeader => hold(DEPOSING_SECONDS, pause(victim)),
             PauseRouter | PauseFunction => hold(BRIEF_SECONDS, pause(victim)),
             DeleteLeader | DeleteRouter | DeleteFunction => {
-                kubectl(victim.text("/metadata/namespace"), &["delete", "pod", victim.name(), "--wait=false"]);
+                kubectl(
+                    victim.text("/metadata/namespace"),
+                    &["delete", "pod", victim.name(), "--wait=false"],
+                );
             }
             KillApiServer => drop(run(&["kill", "-KILL", &node.api_server()])),
             PauseApiServer => {
                 let pid = node.api_server();
-                hold(BRIEF_SECONDS, Undo::after(&["kill", "-STOP", &pid], &["kill", "-CONT", &pid]));
+                hold(
+                    BRIEF_SECONDS,
+                    Undo::after(&["kill", "-STOP", &pid], &["kill", "-CONT", &pid]),
+                );
             }
             CutRouterFromRouter => hold(BRIEF_SECONDS, node.cut(routers[0], routers[1])),
-            CutRouterFromLeader => hold(BRIEF_SECONDS, node.cut(ip(victim), ip(&self.replicas.leader))),
-            CutRoutersFromFunction => hold(BRIEF_SECONDS, routers.map(|router| node.cut(router, ip(victim)))),
+            CutRouterFromLeader => hold(
+                BRIEF_SECONDS,
+                node.cut(ip(victim), ip(&self.replicas.leader)),
+            ),
+            CutRoutersFromFunction => hold(
+                BRIEF_SECONDS,
+                routers.map(|router| node.cut(router, ip(victim))),
+            ),
             CutLeaderFromApiServer => hold(BRIEF_SECONDS, node.cut_from_api_server(ip(victim))),
             EditCode | EditEnvironment => self.ns.apply(std::slice::from_ref(victim)),
         }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use crate::{harness::*, replicas::*, report::Finding};
 
 /// A metric, and the factor and the amount by which it may grow. Descriptors vary with the calls in flight.
-const TOLERANCES: [(&str, f64, f64); 2] =
-    [("process_resident_memory_bytes", 1.1, 2.0 * 1024.0 * 1024.0), ("process_open_fds", 1.0, 10.0)];
+const TOLERANCES: [(&str, f64, f64); 2] = [
+    ("process_resident_memory_bytes", 1.1, 2.0 * 1024.0 * 1024.0),
+    ("process_open_fds", 1.0, 10.0),
+];
 
 #[derive(Default)]
 pub struct Footprints {
@@ -24,10 +26,18 @@ fn median(samples: &[f64]) -> f64 {
 impl Footprints {
     pub fn sample(&mut self, replicas: &Replicas) {
         self.rounds += 1;
-        for pod in [&replicas.leader, &replicas.standby].into_iter().chain(&replicas.routers) {
+        for pod in [&replicas.leader, &replicas.standby]
+            .into_iter()
+            .chain(&replicas.routers)
+        {
             for (index, (name, ..)) in TOLERANCES.iter().enumerate() {
-                let value = metric(pod, name, "").filter(|value| *value > 0.0).expect("a role has no process metrics");
-                self.series.entry((pod.name().into(), container(pod).into(), index)).or_default().push(value);
+                let value = metric(pod, name, "")
+                    .filter(|value| *value > 0.0)
+                    .expect("a role has no process metrics");
+                self.series
+                    .entry((pod.name().into(), container(pod).into(), index))
+                    .or_default()
+                    .push(value);
             }
         }
     }
@@ -39,10 +49,15 @@ impl Footprints {
         for ((pod, _, index), samples) in &self.series {
             let (name, factor, amount) = TOLERANCES[*index];
             if samples.len() < self.rounds {
-                cases.push(format!("a process of {pod} did not last, so its {name} cannot be judged"));
+                cases.push(format!(
+                    "a process of {pod} did not last, so its {name} cannot be judged"
+                ));
                 continue;
             }
-            let (early, late) = (median(&samples[quarter..2 * quarter]), median(&samples[self.rounds - quarter..]));
+            let (early, late) = (
+                median(&samples[quarter..2 * quarter]),
+                median(&samples[self.rounds - quarter..]),
+            );
             let limit = early * factor + amount;
             let line = format!("{pod} {name}: {early} then {late}, limit {limit:.0}");
             println!("         {line}");

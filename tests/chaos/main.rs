@@ -10,7 +10,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 #[path = "../harness/mod.rs"]
 mod harness;
 
@@ -60,14 +64,22 @@ impl Options {
                 "--seed" => seed = arguments.next()?.parse().ok()?,
                 "--pace" => pace = arguments.next()?.parse().ok()?,
                 "--soak" => soak = true,
-                name if name == FAULTS || SCENARIOS.iter().any(|it| it.name == name) => parts.push(flag),
+                name if name == FAULTS || SCENARIOS.iter().any(|it| it.name == name) => {
+                    parts.push(flag)
+                }
                 _ => return None,
             }
         }
         if soak {
             parts.push(FAULTS.into());
         }
-        Some(Self { parts, pace, seconds: seconds.unwrap_or(if soak { 1200 } else { 75 }), seed, soak })
+        Some(Self {
+            parts,
+            pace,
+            seconds: seconds.unwrap_or(if soak { 1200 } else { 75 }),
+            seed,
+            soak,
+        })
     }
 
     fn includes(&self, name: &str) -> bool {
@@ -78,30 +90,53 @@ impl Options {
 fn main() -> ExitCode {
     let Some(options) = Options::parse() else {
         let scenarios = SCENARIOS.map(|scenario| scenario.name).join(" | ");
-        eprintln!("usage: chaos [--seconds N] [--seed N] [--pace N] [--soak] [{FAULTS} | {scenarios}]...");
+        eprintln!(
+            "usage: chaos [--seconds N] [--seed N] [--pace N] [--soak] [{FAULTS} | {scenarios}]..."
+        );
         return ExitCode::from(2);
     };
     let node = node::Node::find();
     // These come first, since the cluster is busy for a while after the faults.
-    let scenarios: Vec<_> = SCENARIOS.iter().filter(|scenario| options.includes(scenario.name)).collect();
+    let scenarios: Vec<_> = SCENARIOS
+        .iter()
+        .filter(|scenario| options.includes(scenario.name))
+        .collect();
     let was_fair = scenarios.is_empty() || neighbours::run(&scenarios, options.pace.get().into());
     if options.includes(FAULTS) {
         run_faults(&options, node);
     }
-    if was_fair { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if was_fair {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn run_faults(options: &Options, node: node::Node) {
     println!("seed {}", options.seed);
     let (ns, collector) = (Namespace::exclusive("chaos"), Collector::start());
     let replicas = replicas::Replicas::settled();
-    let functions = WORKLOADS.iter().map(|workload| workload.manifest(&collector, 0));
-    ns.deploy(&[workload::pool()].into_iter().chain(functions).collect::<Vec<_>>());
+    let functions = WORKLOADS
+        .iter()
+        .map(|workload| workload.manifest(&collector, 0));
+    ns.deploy(
+        &[workload::pool()]
+            .into_iter()
+            .chain(functions)
+            .collect::<Vec<_>>(),
+    );
 
     let random = fastrand::Rng::with_seed(options.seed);
     let versions = Default::default();
-    let mut injector =
-        Injector { ns: &ns, node, collector: &collector, random, replicas, versions, environment_edits: 0 };
+    let mut injector = Injector {
+        ns: &ns,
+        node,
+        collector: &collector,
+        random,
+        replicas,
+        versions,
+        environment_edits: 0,
+    };
     let (start, done) = (now(), AtomicBool::new(false));
     let (mut incidents, mut footprints) = (Vec::new(), Footprints::default());
     let (attempts, completed) = thread::scope(|scope| {
@@ -113,22 +148,50 @@ fn run_faults(options: &Options, node: node::Node) {
             }
         }
         // If the cluster does not recover, the callers must still stop, and what they saw helps to say why.
-        let disturb = || disturb(options, start, &mut injector, &mut incidents, &mut footprints);
+        let disturb = || {
+            disturb(
+                options,
+                start,
+                &mut injector,
+                &mut incidents,
+                &mut footprints,
+            )
+        };
         let completed = catch_unwind(AssertUnwindSafe(disturb)).is_ok();
         done.store(true, Ordering::Relaxed);
-        (callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect(), completed)
+        (
+            callers
+                .into_iter()
+                .flat_map(|caller| caller.join().unwrap())
+                .collect(),
+            completed,
+        )
     });
 
-    println!("\n{} faults in {:.0} s, seed {}", incidents.len(), now() - start, options.seed);
+    println!(
+        "\n{} faults in {:.0} s, seed {}",
+        incidents.len(),
+        now() - start,
+        options.seed
+    );
     let aftermath = [stale_functions(&injector), leaked_pods(&ns)];
-    let history = History { start, attempts, executions: collector.executions(), incidents };
+    let history = History {
+        start,
+        attempts,
+        executions: collector.executions(),
+        incidents,
+    };
     history.print_totals();
     let mut findings = Vec::from(aftermath);
     findings.extend((options.soak && completed).then(|| footprints.judge()));
     findings.extend(history.findings());
     findings.iter().for_each(Finding::print);
     // A panic also prints the namespace's state and the roles' logs.
-    assert!(completed && findings.iter().all(Finding::passes), "the run with seed {} failed", options.seed);
+    assert!(
+        completed && findings.iter().all(Finding::passes),
+        "the run with seed {} failed",
+        options.seed
+    );
 }
 
 fn disturb(
@@ -149,8 +212,14 @@ fn disturb(
                 return;
             }
             let incident = injector.inflict(fault);
-            let (at, took) = (incident.during.start - start, incident.recovered - incident.during.start);
-            println!("{at:>7.1} s  {fault:?} {}, whole again after {took:.1} s", incident.victim);
+            let (at, took) = (
+                incident.during.start - start,
+                incident.recovered - incident.during.start,
+            );
+            println!(
+                "{at:>7.1} s  {fault:?} {}, whole again after {took:.1} s",
+                incident.victim
+            );
             incidents.push(incident);
             if measuring {
                 footprints.sample(&injector.replicas);
@@ -161,15 +230,32 @@ fn disturb(
 
 /// Once it is Ready, each function must answer with the last edits.
 fn stale_functions(injector: &Injector) -> Finding {
-    let edit = Some(injector.environment_edits).filter(|edits| *edits > 0).map(|edits| edits.to_string());
+    let edit = Some(injector.environment_edits)
+        .filter(|edits| *edits > 0)
+        .map(|edits| edits.to_string());
     injector.ns.wait_ready("environment/python");
-    let stale = WORKLOADS.iter().zip(injector.versions).filter_map(|(workload, version)| {
-        injector.ns.wait_ready(&format!("function/{}", workload.name));
-        match workload.call(injector.ns, &client(), format!("{}-last", workload.name), 0).outcome {
-            Outcome::Answered(it) if it["version"] == version && it["edit"] == edit.as_deref().unwrap_or("") => None,
-            outcome => Some(format!("{} should have version {version} and edit {edit:?}: {outcome:?}", workload.name)),
-        }
-    });
+    let stale = WORKLOADS
+        .iter()
+        .zip(injector.versions)
+        .filter_map(|(workload, version)| {
+            injector
+                .ns
+                .wait_ready(&format!("function/{}", workload.name));
+            match workload
+                .call(injector.ns, &client(), format!("{}-last", workload.name), 0)
+                .outcome
+            {
+                Outcome::Answered(it)
+                    if it["version"] == version && it["edit"] == edit.as_deref().unwrap_or("") =>
+                {
+                    None
+                }
+                outcome => Some(format!(
+                    "{} should have version {version} and edit {edit:?}: {outcome:?}",
+                    workload.name
+                )),
+            }
+        });
     Finding::forbidden("functions that did not converge", stale)
 }
 
@@ -177,16 +263,28 @@ fn stale_functions(injector: &Injector) -> Finding {
 fn leaked_pods(ns: &Namespace) -> Finding {
     let surplus = || {
         let mut pods = ns.list("pods", "");
-        let deployed = WORKLOADS.iter().filter(|workload| workload.kind == Kind::Deployed);
-        for owner in deployed.map(|workload| workload.name).chain([""; POOL_RANGE.1]) {
-            let due = |pod: &Value| !pod.is_terminating() && pod.text("/metadata/labels/functionName") == owner;
+        let deployed = WORKLOADS
+            .iter()
+            .filter(|workload| workload.kind == Kind::Deployed);
+        for owner in deployed
+            .map(|workload| workload.name)
+            .chain([""; POOL_RANGE.1])
+        {
+            let due = |pod: &Value| {
+                !pod.is_terminating() && pod.text("/metadata/labels/functionName") == owner
+            };
             if let Some(index) = pods.iter().position(due) {
                 pods.remove(index);
             }
         }
-        pods.iter().map(|pod| format!("{} {}", pod.name(), pod["metadata"]["labels"])).collect::<Vec<_>>()
+        pods.iter()
+            .map(|pod| format!("{} {}", pod.name(), pod["metadata"]["labels"]))
+            .collect::<Vec<_>>()
     };
     let began = Instant::now();
     let done = |pods: &Vec<String>| pods.is_empty() || began.elapsed() > seconds(75);
-    Finding::forbidden("pods leaked", within(seconds(120), "idle pods are gone", surplus, done))
+    Finding::forbidden(
+        "pods leaked",
+        within(seconds(120), "idle pods are gone", surplus, done),
+    )
 }

@@ -22,7 +22,10 @@ const OWN_MEBIBYTES: u32 = 192;
 pub fn pool() -> Value {
     let resources = json!({"requests": {"memory": "32Mi"}, "limits": {"memory": format!("{POOL_MEBIBYTES}Mi")}});
     let range = json!({"min": POOL_RANGE.0, "max": POOL_RANGE.1});
-    environment("python", json!({"poolsize": null, "pool": range, "resources": resources}))
+    environment(
+        "python",
+        json!({"poolsize": null, "pool": range, "resources": resources}),
+    )
 }
 
 /// Seconds on the clock that this process shares with the pods.
@@ -100,15 +103,23 @@ impl Workload {
     pub fn manifest(&self, collector: &Collector, version: u32) -> Value {
         let (name, ip, port) = (self.name, collector.address.ip(), collector.address.port());
         let source = include_str!("function.py");
-        let code = format!("{source}\nNAME, VERSION, COLLECTOR = {name:?}, {version}, ('{ip}', {port})\n");
+        let code =
+            format!("{source}\nNAME, VERSION, COLLECTOR = {name:?}, {version}, ('{ip}', {port})\n");
         let mut spec = json!({"code": code, "idletimeout": self.idle_seconds});
         if self.needs != Needs::Nothing {
-            let at_start = (self.needs == Needs::OwnPod).then(|| json!({"name": "PYTHONHASHSEED", "value": "1"}));
-            spec["env"] = [json!({"name": "OWNER", "value": name})].into_iter().chain(at_start).collect();
+            let at_start = (self.needs == Needs::OwnPod)
+                .then(|| json!({"name": "PYTHONHASHSEED", "value": "1"}));
+            spec["env"] = [json!({"name": "OWNER", "value": name})]
+                .into_iter()
+                .chain(at_start)
+                .collect();
             spec["resources"] = json!({"limits": {"memory": format!("{OWN_MEBIBYTES}Mi")}});
         }
         let limits = match self.kind {
-            Kind::Pool { requests_per_pod, concurrency } => {
+            Kind::Pool {
+                requests_per_pod,
+                concurrency,
+            } => {
                 json!({"requestsPerPod": requests_per_pod, "concurrency": concurrency})
             }
             Kind::OnceOnly { concurrency } => json!({"onceOnly": true, "concurrency": concurrency}),
@@ -121,37 +132,72 @@ impl Workload {
     /// Whether the answer came from code that was loaded with the function's own variable and memory limit.
     pub fn was_fitted(&self, answer: &Value) -> bool {
         let own = self.needs != Needs::Nothing;
-        answer["loaded"] == if own { json!([self.name, OWN_MEBIBYTES]) } else { json!(["", POOL_MEBIBYTES]) }
+        answer["loaded"]
+            == if own {
+                json!([self.name, OWN_MEBIBYTES])
+            } else {
+                json!(["", POOL_MEBIBYTES])
+            }
     }
 
     /// Makes one call at a time until `done`. Every other caller keeps its connection.
-    pub fn drive(&self, ns: &Namespace, caller: usize, mut random: fastrand::Rng, done: &AtomicBool) -> Vec<Attempt> {
+    pub fn drive(
+        &self,
+        ns: &Namespace,
+        caller: usize,
+        mut random: fastrand::Rng,
+        done: &AtomicBool,
+    ) -> Vec<Attempt> {
         let (kept, mut attempts) = (client(), Vec::new());
         while !done.load(Ordering::Relaxed) {
-            let agent = if caller.is_multiple_of(2) { kept.clone() } else { client() };
+            let agent = if caller.is_multiple_of(2) {
+                kept.clone()
+            } else {
+                client()
+            };
             let id = format!("{}-{caller}-{}", self.name, attempts.len());
             attempts.push(self.call(ns, &agent, id, random.u32(50..250)));
-            thread::sleep(Duration::from_millis(random.u64(self.pause_ms / 2..self.pause_ms * 3 / 2)));
+            thread::sleep(Duration::from_millis(
+                random.u64(self.pause_ms / 2..self.pause_ms * 3 / 2),
+            ));
         }
         attempts
     }
 
     pub fn call(&self, ns: &Namespace, agent: &Agent, id: String, work_ms: u32) -> Attempt {
-        let url = format!("http://{}/{}?id={id}&seconds={}", *ROUTER, self.name, f64::from(work_ms) / 1000.0);
+        let url = format!(
+            "http://{}/{}?id={id}&seconds={}",
+            *ROUTER,
+            self.name,
+            f64::from(work_ms) / 1000.0
+        );
         let (began, mut refusals) = (now(), Vec::new());
         let outcome = loop {
             let response = agent.post(&url).header("host", &ns.name).send_empty();
-            match response.and_then(|mut it| Ok((it.status().as_u16(), it.body_mut().read_to_string()?))) {
-                Ok((200, body)) => break Outcome::Answered(serde_json::from_str(&body).unwrap_or(body.into())),
+            match response
+                .and_then(|mut it| Ok((it.status().as_u16(), it.body_mut().read_to_string()?)))
+            {
+                Ok((200, body)) => {
+                    break Outcome::Answered(serde_json::from_str(&body).unwrap_or(body.into()));
+                }
                 Ok((status, body)) => break Outcome::Error(status, body),
-                Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused && refusals.len() < 100 => {
+                Err(ureq::Error::Io(error))
+                    if error.kind() == ErrorKind::ConnectionRefused && refusals.len() < 100 =>
+                {
                     refusals.push(now());
                     thread::sleep(Duration::from_millis(20));
                 }
                 Err(error) => break Outcome::Disconnected(error.to_string()),
             }
         };
-        Attempt { id, function: self.name, began, ended: now(), refusals, outcome }
+        Attempt {
+            id,
+            function: self.name,
+            began,
+            ended: now(),
+            refusals,
+            outcome,
+        }
     }
 }
 
@@ -180,7 +226,10 @@ impl Collector {
     pub fn start() -> Self {
         let listener = TcpListener::bind((*NODE, 0)).unwrap();
         let executions = Arc::<Mutex<Vec<_>>>::default();
-        let collector = Self { address: listener.local_addr().unwrap(), executions: executions.clone() };
+        let collector = Self {
+            address: listener.local_addr().unwrap(),
+            executions: executions.clone(),
+        };
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let executions = executions.clone();

@@ -12,7 +12,9 @@ use tungstenite::Message;
 use crate::{harness::*, replicas::*};
 
 fn lease_holder() -> String {
-    kubectl_json(SYSTEM, &["get", "lease/fissile-operator"]).text("/spec/holderIdentity").into()
+    kubectl_json(SYSTEM, &["get", "lease/fissile-operator"])
+        .text("/spec/holderIdentity")
+        .into()
 }
 
 /// The last moment at which the operator was seen to lead, to a finer grain than [`until`] gives.
@@ -20,7 +22,11 @@ fn end_of_term(operator: &Value) -> Instant {
     let (began, mut seen) = (Instant::now(), Instant::now());
     while leads(operator) {
         seen = Instant::now();
-        assert!(began.elapsed() < seconds(30), "{} still leads", operator.name());
+        assert!(
+            began.elapsed() < seconds(30),
+            "{} still leads",
+            operator.name()
+        );
         thread::sleep(Duration::from_millis(20));
     }
     seen
@@ -34,12 +40,22 @@ fn delete(pod: &Value) {
 fn a_cold_call_waits_under_2_s_for_a_clean_handover_and_under_20_s_after_a_crash() {
     let ns = Namespace::exclusive("handover");
     let warm = function("warm", json!({"requestsPerPod": 8}));
-    ns.deploy(&[python(3), warm, function("first", json!({})), function("second", json!({}))]);
+    ns.deploy(&[
+        python(3),
+        warm,
+        function("first", json!({})),
+        function("second", json!({})),
+    ]);
 
     let replies = ns.without_a_failed_call("/warm", || {
-        let Replicas { leader, standby, .. } = Replicas::settled();
+        let Replicas {
+            leader, standby, ..
+        } = Replicas::settled();
         assert_eq!(lease_holder(), leader.name());
-        assert!(TcpStream::connect(address(&standby, 8443)).is_err(), "the standby listens");
+        assert!(
+            TcpStream::connect(address(&standby, 8443)).is_err(),
+            "the standby listens"
+        );
         delete(&leader);
         let resigned = end_of_term(&leader);
         ns.call("/first").pod();
@@ -48,10 +64,16 @@ fn a_cold_call_waits_under_2_s_for_a_clean_handover_and_under_20_s_after_a_crash
         assert_eq!(lease_holder(), standby.name());
 
         // Stopped first, it can neither resign when its pod is deleted, nor be restarted and take its Lease back.
-        let Replicas { leader, standby, .. } = Replicas::settled();
+        let Replicas {
+            leader, standby, ..
+        } = Replicas::settled();
         let crashed = Instant::now();
         run(&signal_command(&leader, "SIGSTOP"));
-        let deletion = try_kubectl(SYSTEM, &["delete", "pod", leader.name(), "--wait=false"], "");
+        let deletion = try_kubectl(
+            SYSTEM,
+            &["delete", "pod", leader.name(), "--wait=false"],
+            "",
+        );
         run(&signal_command(&leader, "SIGKILL"));
         deletion.unwrap();
         assert_eq!(lease_holder(), leader.name());
@@ -59,7 +81,9 @@ fn a_cold_call_waits_under_2_s_for_a_clean_handover_and_under_20_s_after_a_crash
         let crash = crashed.elapsed();
         assert!(crash < seconds(20), "the takeover took {crash:?}");
         assert_eq!(lease_holder(), standby.name());
-        println!("a cold call was answered {clean:?} after a resignation, and {crash:?} after a crash");
+        println!(
+            "a cold call was answered {clean:?} after a resignation, and {crash:?} after a crash"
+        );
     });
     assert_eq!(pods_behind(&replies).len(), 1);
     Replicas::settled();
@@ -84,7 +108,11 @@ fn a_cold_call_waits_under_20_s_for_a_leader_that_falls_silent() {
 }
 
 fn most_sharing(replies: &[Reply]) -> u64 {
-    replies.iter().map(|reply| reply.json()["sharing"].as_u64().unwrap()).max().unwrap()
+    replies
+        .iter()
+        .map(|reply| reply.json()["sharing"].as_u64().unwrap())
+        .max()
+        .unwrap()
 }
 
 #[test]
@@ -100,7 +128,10 @@ fn limits_hold_across_routers_and_either_router_can_fill_every_slot() {
     let call = |router, path: &str| replicas.request(router, &ns, "GET", path).send();
 
     let replies = in_parallel(12, |index| call(index, "/limited/sleep?seconds=0.7"));
-    assert_eq!((most_sharing(&replies), pods_behind(&replies).len()), (2, 2));
+    assert_eq!(
+        (most_sharing(&replies), pods_behind(&replies).len()),
+        (2, 2)
+    );
 
     // Routers that each owned a share of the slots would keep some of these waiting.
     for routers in [[0, 0, 0, 0], [1, 1, 1, 1], [0, 1, 1, 1]] {
@@ -108,19 +139,26 @@ fn limits_hold_across_routers_and_either_router_can_fill_every_slot() {
         assert_eq!(most_sharing(&replies), 4, "through routers {routers:?}");
     }
 
-    assert_eq!(pods_behind(&in_parallel(4, |index| call(index, "/once"))).len(), 4);
+    assert_eq!(
+        pods_behind(&in_parallel(4, |index| call(index, "/once"))).len(),
+        4
+    );
 }
 
 #[test]
 fn websockets_streams_errors_and_the_callers_address_pass_through_either_router() {
-    const ECHO: &str = r#"module.exports = (socket) => socket.on("message", (data) => socket.send(data));"#;
+    const ECHO: &str =
+        r#"module.exports = (socket) => socket.on("message", (data) => socket.send(data));"#;
     let ns = Namespace::new("either");
     ns.deploy(&[
         python(2),
         node(1),
         function("probe", json!({"requestsPerPod": 4, "functionTimeout": 3})),
         function("broken", json!({"code": "raise ValueError"})),
-        function("socket", json!({"environment": {"name": "node"}, "code": ECHO, "requestsPerPod": 2})),
+        function(
+            "socket",
+            json!({"environment": {"name": "node"}, "code": ECHO, "requestsPerPod": 2}),
+        ),
     ]);
     let replicas = Replicas::settled();
 
@@ -130,11 +168,14 @@ fn websockets_streams_errors_and_the_callers_address_pass_through_either_router(
         let stream = TcpStream::connect(address(&replicas.routers[router], 8888)).unwrap();
         stream.set_read_timeout(Some(seconds(30))).unwrap();
         let caller = stream.local_addr().unwrap().ip();
-        let (mut socket, _) = tungstenite::client(format!("ws://{}/socket", ns.name), stream).unwrap();
+        let (mut socket, _) =
+            tungstenite::client(format!("ws://{}/socket", ns.name), stream).unwrap();
         socket.send(Message::binary(vec![0, 255])).unwrap();
         assert_eq!(socket.read().unwrap(), Message::binary(vec![0, 255]));
 
-        let reply = request("GET", "/probe/a%2Fb?c=d").header("x-forwarded-for", "192.0.2.1").send();
+        let reply = request("GET", "/probe/a%2Fb?c=d")
+            .header("x-forwarded-for", "192.0.2.1")
+            .send();
         let headers = json!({
             "x-forwarded-for": format!("192.0.2.1, {caller}"),
             "x-forwarded-host": ns.name,
@@ -149,13 +190,22 @@ fn websockets_streams_errors_and_the_callers_address_pass_through_either_router(
         assert_eq!((reply.status, sha256(reply.body)), (201, sha256(body)));
 
         let events = request("GET", "/probe/events?count=2").events();
-        let arrivals: Vec<_> = events.map(|event| event.map(|_| Instant::now()).unwrap()).collect();
-        assert!(arrivals.len() == 2 && arrivals[1] - arrivals[0] > seconds(1) / 4, "events came at {arrivals:?}");
+        let arrivals: Vec<_> = events
+            .map(|event| event.map(|_| Instant::now()).unwrap())
+            .collect();
+        assert!(
+            arrivals.len() == 2 && arrivals[1] - arrivals[0] > seconds(1) / 4,
+            "events came at {arrivals:?}"
+        );
 
         let own = request("GET", "/probe/fail").send();
         assert_eq!((own.status, own.header("x-fission-component")), (500, ""));
-        request("GET", "/broken").send().assert_error(500, "specialization_failed");
-        request("GET", "/probe/sleep?seconds=4").send().assert_error(504, "function_timeout");
+        request("GET", "/broken")
+            .send()
+            .assert_error(500, "specialization_failed");
+        request("GET", "/probe/sleep?seconds=4")
+            .send()
+            .assert_error(504, "function_timeout");
     });
 }
 
@@ -164,20 +214,40 @@ fn websockets_streams_errors_and_the_callers_address_pass_through_either_router(
 fn new_operators_keep_every_pool_and_warm_pod_of_20_environments_and_write_nothing() {
     let ns = Namespace::exclusive("twenty");
     let name = |index| format!("env-{index}");
-    let mut objects: Vec<_> =
-        (0..20).map(|it| environment(&name(it), json!({"poolsize": u32::from(it < 2)}))).collect();
-    objects.extend((0..2).map(|it| function(&format!("warm-{it}"), json!({"environment": {"name": name(it)}}))));
+    let mut objects: Vec<_> = (0..20)
+        .map(|it| environment(&name(it), json!({"poolsize": u32::from(it < 2)})))
+        .collect();
+    objects.extend((0..2).map(|it| {
+        function(
+            &format!("warm-{it}"),
+            json!({"environment": {"name": name(it)}}),
+        )
+    }));
     ns.deploy(&objects);
     let warm_pods = || ["/warm-0", "/warm-1"].map(|path| ns.call(path).pod());
     let warm = warm_pods();
 
     // The count of writes covers the whole cluster, so what earlier tests left must be gone.
-    let owners = || ns.kubectl(&["get", "fissile", "--all-namespaces", "--output=jsonpath={..metadata.namespace}"]);
-    until("no other test has objects", owners, |all| all.split(' ').all(|it| it == ns.name || !it.starts_with("e2e-")));
+    let owners = || {
+        ns.kubectl(&[
+            "get",
+            "fissile",
+            "--all-namespaces",
+            "--output=jsonpath={..metadata.namespace}",
+        ])
+    };
+    until("no other test has objects", owners, |all| {
+        all.split(' ')
+            .all(|it| it == ns.name || !it.starts_with("e2e-"))
+    });
     let old = Replicas::settled();
     let ready = format!("environment_namespace=\"{}\"", ns.name);
     let generic = |operator: &Value| metric(operator, "fissile_pool_ready_pods", &ready);
-    until("the pools refill", || generic(&old.leader), |pods| *pods == Some(2.0));
+    until(
+        "the pools refill",
+        || generic(&old.leader),
+        |pods| *pods == Some(2.0),
+    );
     ns.kubectl(&["wait", "--for=condition=Ready", "pods", "--all"]);
     let writes = |operator: &Value| metric(operator, "fissile_api_writes_total", "").unwrap();
     let recent_writes = || {
@@ -185,7 +255,9 @@ fn new_operators_keep_every_pool_and_warm_pod_of_20_environments_and_write_nothi
         thread::sleep(seconds(1));
         writes(&old.leader) - before
     };
-    until("the operator has settled", recent_writes, |count| *count == 0.0);
+    until("the operator has settled", recent_writes, |count| {
+        *count == 0.0
+    });
     let made = || {
         ns.kubectl(&[
             "get",
@@ -198,9 +270,15 @@ fn new_operators_keep_every_pool_and_warm_pod_of_20_environments_and_write_nothi
     delete(&old.standby);
     delete(&old.leader);
     let new = Replicas::settled();
-    until("the new leader has both pools", || generic(&new.leader), |pods| *pods == Some(2.0));
+    until(
+        "the new leader has both pools",
+        || generic(&new.leader),
+        |pods| *pods == Some(2.0),
+    );
     let both = || [&new.leader, &new.standby].map(writes);
-    throughout(seconds(3), "neither new operator writes", both, |counts| *counts == [0.0; 2]);
+    throughout(seconds(3), "neither new operator writes", both, |counts| {
+        *counts == [0.0; 2]
+    });
     assert_eq!((made(), warm_pods()), (before, warm));
 
     ns.install(&[environment("one-more", json!({"poolsize": 0}))]);

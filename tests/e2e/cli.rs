@@ -14,15 +14,30 @@ const GUIDE: &str = include_str!("../../docs/functions.md");
 fn the_guides_commands_work() {
     let ns = Namespace::new("guide");
     let user = Workspace::of_administrator(&ns);
-    let index = python_index("humanize", wheel("humanize", "def ordinal(number):\n    return f'{number}rd'\n"));
-    let settings =
-        format!("INDEX_URL=http://{INDEX_LOGIN}@{0}/simple INDEX_HOST={0} ROUTER=http://{1}", index.address, *ROUTER);
+    let index = python_index(
+        "humanize",
+        wheel(
+            "humanize",
+            "def ordinal(number):\n    return f'{number}rd'\n",
+        ),
+    );
+    let settings = format!(
+        "INDEX_URL=http://{INDEX_LOGIN}@{0}/simple INDEX_HOST={0} ROUTER=http://{1}",
+        index.address, *ROUTER
+    );
     let (mut printed, mut checked) = (String::new(), 0);
     for block in GUIDE.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
-            ("sh", script) => printed = user.shell(&format!("exec 2>&1; {settings}\n{script}")).ok().to_owned(),
+            ("sh", script) => {
+                printed = user
+                    .shell(&format!("exec 2>&1; {settings}\n{script}"))
+                    .ok()
+                    .to_owned()
+            }
             ("text", lines) => {
-                lines.lines().for_each(|line| assert_mentions(&printed, line.split("...").next().unwrap()));
+                lines
+                    .lines()
+                    .for_each(|line| assert_mentions(&printed, line.split("...").next().unwrap()));
                 checked += 1;
             }
             _ => {}
@@ -37,7 +52,10 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
     let ns = Namespace::new("gitops");
     let user = Workspace::of_editor(&ns);
     let print = |word: &str| {
-        user.write("my app/handler.py", "from lib import word\r\ndef main():\r\n    return word.WORD\r\n");
+        user.write(
+            "my app/handler.py",
+            "from lib import word\r\ndef main():\r\n    return word.WORD\r\n",
+        );
         user.write("my app/lib/word.py", format!("\u{feff}WORD = {word:?}"));
         let words = format!(
             "deploy 'my app' --dry-run -o yaml --build --image {PYTHON_IMAGE} --host {} --offline --context none",
@@ -50,15 +68,28 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
     // What is in Git takes over from a deploy by hand.
 
     user.write("my app/lib/word.py", "WORD = 'by hand'");
-    user.fissile(&format!("deploy 'my app' --image {PYTHON_IMAGE} --host {}", ns.name)).ok();
-    ns.kubectl(&["delete", "function/my-app", "httptrigger/my-app", "environment/python"]);
-    first.iter().rev().for_each(|object| ns.apply(std::slice::from_ref(object)));
+    user.fissile(&format!(
+        "deploy 'my app' --image {PYTHON_IMAGE} --host {}",
+        ns.name
+    ))
+    .ok();
+    ns.kubectl(&[
+        "delete",
+        "function/my-app",
+        "httptrigger/my-app",
+        "environment/python",
+    ]);
+    first
+        .iter()
+        .rev()
+        .for_each(|object| ns.apply(std::slice::from_ref(object)));
     for (manifests, word) in [(&first, "first"), (&second, "second"), (&first, "first")] {
         ns.install(manifests);
         assert_eq!(ns.call("/my-app").text(), word);
     }
     user.write_noise("my app/model", 300_000);
-    user.fissile("deploy 'my app' --dry-run").assert_failed(2, "a manifest holds 262144");
+    user.fissile("deploy 'my app' --dry-run")
+        .assert_failed(2, "a manifest holds 262144");
 }
 
 #[test]
@@ -66,23 +97,36 @@ fn a_second_deploy_harms_nothing_that_works() {
     let ns = Namespace::new("redeploy");
     let user = Workspace::of_editor(&ns);
     user.write("app/first.py", "def main(): return 'first'");
-    user.fissile(&format!("deploy app --image {PYTHON_IMAGE} --method FETCH")).assert_failed(2, "FETCH");
+    user.fissile(&format!("deploy app --image {PYTHON_IMAGE} --method FETCH"))
+        .assert_failed(2, "FETCH");
     assert!(ns.list("fissile", "").is_empty());
-    user.fissile(&format!("deploy app --image {PYTHON_IMAGE} --host {}", ns.name)).ok();
+    user.fissile(&format!(
+        "deploy app --image {PYTHON_IMAGE} --host {}",
+        ns.name
+    ))
+    .ok();
 
     user.shell("rm app/first.py").ok();
     user.write("app/main.py", "def main(): return 'second'");
-    user.fissile("deploy app --buildcmd false").assert_failed(1, "BuildFailed");
+    user.fissile("deploy app --buildcmd false")
+        .assert_failed(1, "BuildFailed");
     assert_eq!(ns.call("/app").text(), "first");
     user.fissile("deploy app --build").ok();
-    assert_eq!((ns.call("/app").text(), ns.list("packages", "").len()), ("second".into(), 1));
+    assert_eq!(
+        (ns.call("/app").text(), ns.list("packages", "").len()),
+        ("second".into(), 1)
+    );
 
     for words in ["deploy app --build --no-route", "deploy app --build"] {
         assert_mentions(user.fissile(words).ok(), "with no route");
         assert!(ns.list("httptriggers", "").is_empty());
     }
-    ns.apply(&[package("shared", literal("def main(): pass")), function("other", from_package("shared"))]);
-    user.fissile("deploy app --name shared").assert_failed(2, "is the code of function/other");
+    ns.apply(&[
+        package("shared", literal("def main(): pass")),
+        function("other", from_package("shared")),
+    ]);
+    user.fissile("deploy app --name shared")
+        .assert_failed(2, "is the code of function/other");
 }
 
 #[test]
@@ -93,13 +137,25 @@ fn a_spec_folder_is_checked_whole_then_applied_and_unsupported_kinds_say_so() {
         json!({"kind": "DeploymentConfig", "name": "app", "uid": "1-2"}),
         json!({"kind": "ArchiveUploadSpec", "name": "code", "include": ["src/*"]}),
         ns.route("probe"),
-        function("probe", merged(from_package("code"), json!({"Concurrency": 2, "secrets": null}))),
-        package("code", json!({"type": "url", "url": "archive://code", "checksum": {}})),
+        function(
+            "probe",
+            merged(
+                from_package("code"),
+                json!({"Concurrency": 2, "secrets": null}),
+            ),
+        ),
+        package(
+            "code",
+            json!({"type": "url", "url": "archive://code", "checksum": {}}),
+        ),
         python(1),
         object("Workflow", "flow", json!({"startAt": "a"})),
     ];
     let save = |objects: &[Value]| {
-        let documents: Vec<_> = objects.iter().map(|object| serde_yaml::to_string(object).unwrap()).collect();
+        let documents: Vec<_> = objects
+            .iter()
+            .map(|object| serde_yaml::to_string(object).unwrap())
+            .collect();
         user.write(
             "specs/all.yaml",
             format!("\u{feff}# mine\n---\n{}---\n", documents.join("---\n")).replace('\n', "\r\n"),
@@ -107,7 +163,10 @@ fn a_spec_folder_is_checked_whole_then_applied_and_unsupported_kinds_say_so() {
     };
     user.write("src/main.py", PROBE);
     user.write_noise("src/data", 400_000);
-    objects.push(function("broken", json!({"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "magic"}}})));
+    objects.push(function(
+        "broken",
+        json!({"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "magic"}}}),
+    ));
     save(&objects);
     user.fissile("apply").assert_failed(2, "ExecutorType");
     assert!(ns.list("fissile", "").is_empty());
@@ -122,8 +181,18 @@ fn a_spec_folder_is_checked_whole_then_applied_and_unsupported_kinds_say_so() {
         &ns.get("function/probe"),
         json!({"spec": {"concurrency": 2}, "metadata": {"annotations": {"fission-uid": "1-2"}}}),
     );
-    assert_mentions(ns.wait_problem("workflow/flow", "Unsupported").condition("Ready").text("/message"), "no effect");
-    assert!(user.fissile("apply").ok().lines().all(|line| line.ends_with(" unchanged")));
+    assert_mentions(
+        ns.wait_problem("workflow/flow", "Unsupported")
+            .condition("Ready")
+            .text("/message"),
+        "no effect",
+    );
+    assert!(
+        user.fissile("apply")
+            .ok()
+            .lines()
+            .all(|line| line.ends_with(" unchanged"))
+    );
 
     user.write("src/main.py", probe_with("VERSION = 'second'"));
     user.fissile("apply").ok();
@@ -135,13 +204,19 @@ fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
     let ns = Namespace::new("diagnose");
     let user = Workspace::of_editor(&ns);
     user.write("talker.py", probe_with("print('loaded on', POD)"));
-    user.fissile("deploy talker.py").assert_failed(2, "there is no Environment \"python\"");
+    user.fissile("deploy talker.py")
+        .assert_failed(2, "there is no Environment \"python\"");
     ns.install(&[python(2)]);
-    user.fissile(&format!("deploy talker.py --host {}", ns.name)).ok();
+    user.fissile(&format!("deploy talker.py --host {}", ns.name))
+        .ok();
     assert_mentions(user.fissile("status talker").ok(), "is serving");
 
-    let mut logs =
-        user.command("timeout").args(["60", FISSILE, "logs", "-f", "talker"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut logs = user
+        .command("timeout")
+        .args(["60", FISSILE, "logs", "-f", "talker"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut pods = pods_behind(&in_parallel(2, |_| ns.call("/talker/sleep?seconds=2")));
     assert_eq!(pods.len(), 2);
     let mut lines = BufReader::new(logs.stdout.take().unwrap()).lines();
@@ -153,18 +228,25 @@ fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
     logs.wait().unwrap();
 
     user.write("talker.py", "def main(:\n");
-    user.fissile("deploy talker.py").assert_failed(1, "SyntaxError");
+    user.fissile("deploy talker.py")
+        .assert_failed(1, "SyntaxError");
     let status = user.fissile("status talker");
     status.assert_failed(1, "not Ready");
     assert!(
-        status.out.contains("still answers") && status.out.contains("SyntaxError") && status.out.lines().count() < 24,
+        status.out.contains("still answers")
+            && status.out.contains("SyntaxError")
+            && status.out.lines().count() < 24,
         "{}",
         status.out
     );
-    user.fissile("invoke talker").assert_failed(3, "pods/portforward");
-    user.fissile("status absent").assert_failed(2, "no Function \"absent\"");
-    user.fissile("status talker -n default").assert_failed(3, "forbidden");
-    user.fissile("status talker --context absent").assert_failed(3, "--context");
+    user.fissile("invoke talker")
+        .assert_failed(3, "pods/portforward");
+    user.fissile("status absent")
+        .assert_failed(2, "no Function \"absent\"");
+    user.fissile("status talker -n default")
+        .assert_failed(3, "forbidden");
+    user.fissile("status talker --context absent")
+        .assert_failed(3, "--context");
     user.fissile("deploy absent").assert_failed(2, "absent");
     assert_mentions(user.fissile("completions bash").ok(), "deploy");
 }

@@ -19,30 +19,64 @@ fn an_image_wakes_for_a_call_gets_its_settings_and_sleeps_again() {
         "secrets": [{"name": "login"}],
         "configmaps": [{"name": "settings", "mountPath": "settings"}],
     });
-    let spec = merged(running(&[sidecar, probe_container(json!({"name": "probe"}))]), settings);
+    let spec = merged(
+        running(&[sidecar, probe_container(json!({"name": "probe"}))]),
+        settings,
+    );
     ns.deploy(&[
         secret("login", json!({"PASSWORD": "sesame"})),
         config_map("settings", json!({"COLOUR": "blue"})),
         container_function("probe", json!({}), spec),
     ]);
     assert_eq!(ns.pods(""), [].into());
-    let [deployment, service, hpa] = ["deployment", "service", "hpa"].map(|kind| ns.part_of("probe", kind));
+    let [deployment, service, hpa] =
+        ["deployment", "service", "hpa"].map(|kind| ns.part_of("probe", kind));
     for part in [&deployment, &service, &hpa] {
-        assert_has(&part["metadata"], json!({"name": deployment.name(), "labels": {"executorType": "container"}}));
+        assert_has(
+            &part["metadata"],
+            json!({"name": deployment.name(), "labels": {"executorType": "container"}}),
+        );
     }
-    assert_eq!(hpa.text("/spec/metrics/0/containerResource/container"), "probe");
+    assert_eq!(
+        hpa.text("/spec/metrics/0/containerResource/container"),
+        "probe"
+    );
 
-    assert_has(&ns.call("/probe/variables").json(), json!({"PLAIN": "text", "PASSWORD": "sesame", "COLOUR": "blue"}));
-    assert_eq!(ns.call("/probe/read?path=/configs/settings/COLOUR").text(), "blue");
+    assert_has(
+        &ns.call("/probe/variables").json(),
+        json!({"PLAIN": "text", "PASSWORD": "sesame", "COLOUR": "blue"}),
+    );
+    assert_eq!(
+        ns.call("/probe/read?path=/configs/settings/COLOUR").text(),
+        "blue"
+    );
     assert_eq!(ns.call("/probe/files?under=/secrets").json(), json!([]));
-    assert_mentions(&ns.call("/probe/read?path=/proc/self/status").text(), "CapBnd:\t0000000000000000");
+    assert_mentions(
+        &ns.call("/probe/read?path=/proc/self/status").text(),
+        "CapBnd:\t0000000000000000",
+    );
     // The path is reserved in runtimes only.
-    assert_eq!(ns.request("POST", "/probe/v2/specialize").send().json()["path"], "/v2/specialize");
-    let address = ns.get("fsr/probe").text("/status/serviceAddress").parse().unwrap();
+    assert_eq!(
+        ns.request("POST", "/probe/v2/specialize").send().json()["path"],
+        "/v2/specialize"
+    );
+    let address = ns
+        .get("fsr/probe")
+        .text("/status/serviceAddress")
+        .parse()
+        .unwrap();
     wait_for_service(address);
-    assert_eq!(ns.pods("executorType=container"), [Call::new("GET", address, "/").send().pod()].into());
+    assert_eq!(
+        ns.pods("executorType=container"),
+        [Call::new("GET", address, "/").send().pod()].into()
+    );
 
-    within(seconds(12), "the idle pod is deleted", || ns.pods(""), BTreeSet::is_empty);
+    within(
+        seconds(12),
+        "the idle pod is deleted",
+        || ns.pods(""),
+        BTreeSet::is_empty,
+    );
 }
 
 #[test]
@@ -50,7 +84,10 @@ fn an_image_that_drops_its_calls_on_sigterm_still_rolls_with_none_lost() {
     let ns = Namespace::new("container-roll");
     let revision = |changes| {
         // With no request it gets next to no CPU beside other tests, and its long call misses the deadline.
-        let container = merged(probe_container(changes), json!({"resources": {"requests": {"cpu": "100m"}}}));
+        let container = merged(
+            probe_container(changes),
+            json!({"resources": {"requests": {"cpu": "100m"}}}),
+        );
         let spec = merged(running(&[container]), json!({"functionTimeout": 12}));
         container_function("probe", json!({"MinScale": 1}), spec)
     };
@@ -59,12 +96,20 @@ fn an_image_that_drops_its_calls_on_sigterm_still_rolls_with_none_lost() {
     ns.without_a_failed_call("/probe", || {
         let old = ns.call("/probe").pod();
         ns.apply(&[revision(json!({"image": "fissile.local/missing:dev"}))]);
-        assert_eq!(ns.wait_problem("function/probe", "ImagePullFailed").phase(), "Failed");
+        assert_eq!(
+            ns.wait_problem("function/probe", "ImagePullFailed").phase(),
+            "Failed"
+        );
 
         let long_call = ns.request("GET", "/probe/events?count=9").events();
-        ns.install(&[revision(json!({"env": [{"name": "REVISION", "value": "second"}]}))]);
+        ns.install(&[revision(
+            json!({"env": [{"name": "REVISION", "value": "second"}]}),
+        )]);
         assert_eq!(ns.call("/probe/variables").json()["REVISION"], "second");
-        assert_eq!(long_call.map(Result::unwrap).collect::<Vec<_>>(), [old.as_str(); 9]);
+        assert_eq!(
+            long_call.map(Result::unwrap).collect::<Vec<_>>(),
+            [old.as_str(); 9]
+        );
         until("the old pod is deleted", || ns.is_live(&old), |live| !live);
     });
 }
@@ -76,16 +121,35 @@ fn a_podspec_with_no_single_port_or_with_host_access_is_invalid() {
     let beside = |podspec| json!({"podspec": podspec});
     let cases = [
         ("port", with(json!({"ports": []}))),
-        ("port", with(json!({"ports": [{"containerPort": 8080}, {"containerPort": 8081}]}))),
-        ("name", running(&["one", "other"].map(|name| probe_container(json!({"name": name}))))),
-        ("hostPort", with(json!({"ports": [{"containerPort": 8080, "hostPort": 8080}]}))),
-        ("privileged", with(json!({"securityContext": {"privileged": true}}))),
+        (
+            "port",
+            with(json!({"ports": [{"containerPort": 8080}, {"containerPort": 8081}]})),
+        ),
+        (
+            "name",
+            running(&["one", "other"].map(|name| probe_container(json!({"name": name})))),
+        ),
+        (
+            "hostPort",
+            with(json!({"ports": [{"containerPort": 8080, "hostPort": 8080}]})),
+        ),
+        (
+            "privileged",
+            with(json!({"securityContext": {"privileged": true}})),
+        ),
         ("hostNetwork", beside(json!({"hostNetwork": true}))),
-        ("hostPath", beside(json!({"volumes": [{"name": "host", "hostPath": {"path": "/nonexistent"}}]}))),
-        ("serviceAccountName", beside(json!({"serviceAccountName": "another"}))),
+        (
+            "hostPath",
+            beside(json!({"volumes": [{"name": "host", "hostPath": {"path": "/nonexistent"}}]})),
+        ),
+        (
+            "serviceAccountName",
+            beside(json!({"serviceAccountName": "another"})),
+        ),
     ];
     // Lazy and with no route, so a ban that fails starts no pod.
-    let invalid = |index: usize| container_function(&format!("f{index}"), json!({}), cases[index].1.clone());
+    let invalid =
+        |index: usize| container_function(&format!("f{index}"), json!({}), cases[index].1.clone());
     ns.apply(&(0..cases.len()).map(invalid).collect::<Vec<_>>());
 
     for (index, (field, _)) in cases.iter().enumerate() {
@@ -99,10 +163,20 @@ fn a_podspec_with_no_single_port_or_with_host_access_is_invalid() {
 #[test]
 fn an_admission_refusal_shows_on_the_function_in_the_api_servers_words() {
     let ns = Namespace::new("admission");
-    ns.kubectl(&["label", "namespace", &ns.name, "pod-security.kubernetes.io/enforce=restricted"]);
-    let root = running(&[probe_container(json!({"securityContext": {"runAsUser": 0}}))]);
+    ns.kubectl(&[
+        "label",
+        "namespace",
+        &ns.name,
+        "pod-security.kubernetes.io/enforce=restricted",
+    ]);
+    let root = running(&[probe_container(
+        json!({"securityContext": {"runAsUser": 0}}),
+    )]);
     ns.apply(&[container_function("probe", json!({"MinScale": 1}), root)]);
 
     let refused = ns.wait_problem("function/probe", "PodRefused");
-    assert_mentions(refused.condition("Ready").text("/message"), "violates PodSecurity");
+    assert_mentions(
+        refused.condition("Ready").text("/message"),
+        "violates PodSecurity",
+    );
 }

@@ -22,15 +22,33 @@ fn a_build_gets_its_login_and_nothing_else_does() {
     let index = python_index("private", wheel("private", "WORD = 'installed'"));
     let password = INDEX_LOGIN.split_once(':').unwrap().1;
     user.write("app/main.py", LISTER);
-    user.write("app/requirements.txt", format!("--index-url http://{INDEX_LOGIN}@{}/simple\nprivate\n", index.address));
-    user.write("app/pip.conf", format!("[global]\ntrusted-host = {}\n", index.address));
+    user.write(
+        "app/requirements.txt",
+        format!(
+            "--index-url http://{INDEX_LOGIN}@{}/simple\nprivate\n",
+            index.address
+        ),
+    );
+    user.write(
+        "app/pip.conf",
+        format!("[global]\ntrusted-host = {}\n", index.address),
+    );
     user.write("app/.npmrc", format!("_authToken={password}"));
     user.write("app/keys.json", password);
     user.write("id_rsa", password);
-    user.shell("git init --quiet; echo keys.json > .gitignore; ln -s ../id_rsa app/key").ok();
-    let deployed = user.fissile(&format!("deploy app --image {PYTHON_IMAGE} --host {}", ns.name));
+    user.shell("git init --quiet; echo keys.json > .gitignore; ln -s ../id_rsa app/key")
+        .ok();
+    let deployed = user.fissile(&format!(
+        "deploy app --image {PYTHON_IMAGE} --host {}",
+        ns.name
+    ));
     deployed.ok();
-    for name in ["keys.json", "key,", ".npmrc", "the logins in the URLs of requirements.txt"] {
+    for name in [
+        "keys.json",
+        "key,",
+        ".npmrc",
+        "the logins in the URLs of requirements.txt",
+    ] {
         assert_mentions(&deployed.err, &format!("leaving out {name}"));
     }
     let answer = ns.call("/app").json();
@@ -41,45 +59,89 @@ fn a_build_gets_its_login_and_nothing_else_does() {
     );
     let (package, export) = (ns.get("package/app"), user.fissile("deploy app --dry-run"));
     user.write("source.b64", package.text("/spec/source/literal"));
-    let source = user.shell("base64 -d source.b64 > s.zip; python3 -m zipfile -e s.zip s; cat s/*; ls -A s");
+    let source =
+        user.shell("base64 -d source.b64 > s.zip; python3 -m zipfile -e s.zip s; cat s/*; ls -A s");
     assert_mentions(source.ok(), "--index-url");
-    for place in [&answer.to_string(), &package.to_string(), source.ok(), export.ok(), &export.err, &deployed.err] {
+    for place in [
+        &answer.to_string(),
+        &package.to_string(),
+        source.ok(),
+        export.ok(),
+        &export.err,
+        &deployed.err,
+    ] {
         assert!(!place.contains(password), "{place}");
     }
-    assert_eq!(documents(export.ok())[0]["spec"]["source"]["literal"], package["spec"]["source"]["literal"]);
+    assert_eq!(
+        documents(export.ok())[0]["spec"]["source"]["literal"],
+        package["spec"]["source"]["literal"]
+    );
     let secret = ns.get(&format!("secret/{}", package.text("/spec/buildSecret")));
-    assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], package["metadata"]["uid"]);
+    assert_eq!(
+        secret["metadata"]["ownerReferences"][0]["uid"],
+        package["metadata"]["uid"]
+    );
 }
 
 #[test]
 fn a_function_keeps_its_code_settings_and_privacy() {
     let ns = Namespace::new("keeps");
     let user = Workspace::of_editor(&ns);
-    ns.install(&[python(2), secret("stripe", json!({"key": "1"})), secret("mail", json!({"key": "2"}))]);
+    ns.install(&[
+        python(2),
+        secret("stripe", json!({"key": "1"})),
+        secret("mail", json!({"key": "2"})),
+    ]);
     for project in ["billing", "ci/billing", "orders"] {
         user.write(&format!("{project}/src/main.py"), answering(project));
     }
-    user.fissile(&format!("deploy billing/src --secret stripe --route /pay --host {}", ns.name)).ok();
-    user.fissile("deploy orders/src").assert_failed(2, "was deployed from billing/src");
+    user.fissile(&format!(
+        "deploy billing/src --secret stripe --route /pay --host {}",
+        ns.name
+    ))
+    .ok();
+    user.fissile("deploy orders/src")
+        .assert_failed(2, "was deployed from billing/src");
     assert_eq!(ns.call("/pay").text(), "billing");
     user.fissile("deploy ci/billing/src --secret mail").ok();
-    assert_eq!(ns.get("function/src")["spec"]["secrets"], json!([{"name": "stripe"}, {"name": "mail"}]));
+    assert_eq!(
+        ns.get("function/src")["spec"]["secrets"],
+        json!([{"name": "stripe"}, {"name": "mail"}])
+    );
 
     // Applying an export leaves what the deploy then finds unchanged.
     let flags = "billing/src --remove-secret stripe";
-    let export = documents(user.fissile(&format!("deploy {flags} --dry-run -o yaml")).ok());
+    let export = documents(
+        user.fissile(&format!("deploy {flags} --dry-run -o yaml"))
+            .ok(),
+    );
     user.fissile(&format!("deploy {flags}")).ok();
     assert_eq!(export.len(), 3);
     for printed in &export {
         let stored = ns.get(&format!("{}/src", printed.text("/kind")));
         assert_has(printed, json!({"spec": stored["spec"]}));
-        assert_eq!(printed["metadata"]["annotations"], stored["metadata"]["annotations"]);
+        assert_eq!(
+            printed["metadata"]["annotations"],
+            stored["metadata"]["annotations"]
+        );
     }
-    assert_eq!((&export[1]["spec"]["secrets"], export[2].text("/spec/prefix")), (&json!([{"name": "mail"}]), "/pay"));
+    assert_eq!(
+        (
+            &export[1]["spec"]["secrets"],
+            export[2].text("/spec/prefix")
+        ),
+        (&json!([{"name": "mail"}]), "/pay")
+    );
 
     user.fissile("deploy orders/src --name src --no-route").ok();
-    assert!(!user.fissile("deploy orders/src --dry-run").ok().contains("HTTPTrigger"));
-    user.fissile("deploy orders/src --dry-run --context absent").assert_failed(3, "--offline");
+    assert!(
+        !user
+            .fissile("deploy orders/src --dry-run")
+            .ok()
+            .contains("HTTPTrigger")
+    );
+    user.fissile("deploy orders/src --dry-run --context absent")
+        .assert_failed(3, "--offline");
 }
 
 #[test]
@@ -92,31 +154,50 @@ fn a_deploy_whose_route_conflicts_changes_nothing() {
     user.fissile(&conflicting).assert_failed(1, "RouteConflict");
     assert!(ns.get("function/mine").is_null());
 
-    user.fissile(&format!("deploy mine.py --host {}", ns.name)).ok();
+    user.fissile(&format!("deploy mine.py --host {}", ns.name))
+        .ok();
     user.write("mine.py", answering("second"));
-    user.fissile(&conflicting).assert_failed(1, "nothing was changed");
+    user.fissile(&conflicting)
+        .assert_failed(1, "nothing was changed");
     let route = ns.trigger("mine", "mine", json!({"prefix": "/taken"}));
-    user.write("specs/all.yaml", format!("{route}\n---\n{}", function("mine", json!({"code": answering("third")}))));
-    user.fissile("apply").assert_failed(1, "nothing was changed");
-    assert_eq!((ns.call("/mine").text(), ns.list("httptriggers", "").len()), ("first".into(), 2));
+    user.write(
+        "specs/all.yaml",
+        format!(
+            "{route}\n---\n{}",
+            function("mine", json!({"code": answering("third")}))
+        ),
+    );
+    user.fissile("apply")
+        .assert_failed(1, "nothing was changed");
+    assert_eq!(
+        (ns.call("/mine").text(), ns.list("httptriggers", "").len()),
+        ("first".into(), 2)
+    );
 }
 
 #[test]
 fn code_that_does_not_load_fails_its_deploy_with_the_trace() {
     let ns = Namespace::new("loads");
     let user = Workspace::of_editor(&ns);
-    ns.install(&[merged(python(2), json!({"spec": builder(PYTHON_IMAGE, &[])}))]);
+    ns.install(&[merged(
+        python(2),
+        json!({"spec": builder(PYTHON_IMAGE, &[])}),
+    )]);
     user.write("app/main.py", "import absent_module");
     let failed = user.fissile(&format!("deploy app --host {}", ns.name));
     failed.assert_failed(1, "absent_module");
     assert_mentions(&failed.err, "  | Traceback");
 
     user.write("app/main.py", answering("good"));
-    user.write("app/spoil", "#!/bin/sh\nmkdir $DEPLOY_PKG; echo 'raise Exception(\"spoilt\")' > $DEPLOY_PKG/main.py");
+    user.write(
+        "app/spoil",
+        "#!/bin/sh\nmkdir $DEPLOY_PKG; echo 'raise Exception(\"spoilt\")' > $DEPLOY_PKG/main.py",
+    );
     user.fissile("deploy app").ok();
     assert!(!user.fissile("status app").ok().contains("Last failure"));
     // The files are the same, so the Function's spec is too, and its Ready is about the code before.
-    user.fissile("deploy app --buildcmd 'sh spoil' --route /moved").assert_failed(1, "spoilt");
+    user.fissile("deploy app --buildcmd 'sh spoil' --route /moved")
+        .assert_failed(1, "spoilt");
     assert_eq!(ns.call("/app").text(), "good");
 }
 
@@ -129,7 +210,12 @@ fn of_two_deploys_at_once_one_wins_and_the_other_ends() {
         user.write(&format!("{side}/main.py"), answering(&side.to_string()));
         user.write_noise(&format!("{side}/data"), 400_000);
     }
-    let ran = in_parallel(2, |side| user.fissile(&format!("deploy {side} --name app --timeout 60 --host {}", ns.name)));
+    let ran = in_parallel(2, |side| {
+        user.fissile(&format!(
+            "deploy {side} --name app --timeout 60 --host {}",
+            ns.name
+        ))
+    });
     let winner: usize = ns.call("/app").text().parse().unwrap();
     ran[winner].ok();
     // It succeeds only if it was done before the winner began.
@@ -145,11 +231,16 @@ fn a_backup_restores_uploads_in_another_namespace() {
     ns.install(&[python(1), secret("key", json!({"key": "1"}))]);
     user.write("app/main.py", answering("restored"));
     user.write_noise("app/data", 400_000);
-    user.fissile(&format!("deploy app --secret key --host {}", ns.name)).ok();
-    let (saved, url) = (user.fissile("backup saved"), ns.get("package/app")["spec"]["deployment"]["url"].take());
+    user.fissile(&format!("deploy app --secret key --host {}", ns.name))
+        .ok();
+    let (saved, url) = (
+        user.fissile("backup saved"),
+        ns.get("package/app")["spec"]["deployment"]["url"].take(),
+    );
     assert_mentions(saved.ok(), "saved 4 objects and 1 archives");
     assert_mentions(&saved.err, "secret/key");
-    user.fissile("backup saved").assert_failed(2, "not an empty folder");
+    user.fissile("backup saved")
+        .assert_failed(2, "not an empty folder");
     ns.kubectl(&["delete", "fissile", "--all"]);
 
     // It goes when its owner does.

@@ -52,15 +52,34 @@ struct Tenant {
 
 impl Tenant {
     fn beside(ns: &Namespace) -> Self {
-        let tenant = Self { name: format!("{}-tenant", ns.name) };
+        let tenant = Self {
+            name: format!("{}-tenant", ns.name),
+        };
         ns.kubectl(&["create", "namespace", &tenant.name]);
-        kubectl(&tenant.name, &["create", "rolebinding", "admin", "--clusterrole=admin", "--user", &tenant.name]);
+        kubectl(
+            &tenant.name,
+            &[
+                "create",
+                "rolebinding",
+                "admin",
+                "--clusterrole=admin",
+                "--user",
+                &tenant.name,
+            ],
+        );
         tenant
     }
 
     /// Runs kubectl as the user. The command's words are separated by spaces.
     fn try_in(&self, namespace: &str, command: &str, input: &str) -> Result<String, String> {
-        try_kubectl(namespace, &["--as", &self.name].into_iter().chain(command.split(' ')).collect::<Vec<_>>(), input)
+        try_kubectl(
+            namespace,
+            &["--as", &self.name]
+                .into_iter()
+                .chain(command.split(' '))
+                .collect::<Vec<_>>(),
+            input,
+        )
     }
 
     #[track_caller]
@@ -70,8 +89,12 @@ impl Tenant {
 
     #[track_caller]
     fn apply(&self, objects: &[Value]) {
-        self.try_in(&self.name, "apply --filename=-", &objects.iter().map(Value::to_string).collect::<String>())
-            .unwrap();
+        self.try_in(
+            &self.name,
+            "apply --filename=-",
+            &objects.iter().map(Value::to_string).collect::<String>(),
+        )
+        .unwrap();
     }
 
     /// As [`Namespace::deploy`].
@@ -81,15 +104,24 @@ impl Tenant {
             let spec = json!({"host": self.name, "prefix": format!("/{name}"), "methods": ["GET", "POST"]});
             trigger(name, name, spec)
         };
-        let routes = objects.iter().filter(|object| object["kind"] == "Function").map(|it| route(it.name()));
+        let routes = objects
+            .iter()
+            .filter(|object| object["kind"] == "Function")
+            .map(|it| route(it.name()));
         self.apply(&objects.iter().cloned().chain(routes).collect::<Vec<_>>());
         self.kubectl("wait --for=condition=Ready --timeout=60s environments,httptriggers --all");
     }
 
     #[track_caller]
     fn wait_problem(&self, object: &str, reason: &str) {
-        let ready = || kubectl_json(&self.name, &["get", object]).condition("Ready").clone();
-        until(&format!("{object} reports {reason}"), ready, |it| it["status"] == "False" && it["reason"] == reason);
+        let ready = || {
+            kubectl_json(&self.name, &["get", object])
+                .condition("Ready")
+                .clone()
+        };
+        until(&format!("{object} reports {reason}"), ready, |it| {
+            it["status"] == "False" && it["reason"] == reason
+        });
     }
 
     fn request(&self, method: &str, path: &str) -> Call {
@@ -99,36 +131,79 @@ impl Tenant {
 
 impl Drop for Tenant {
     fn drop(&mut self) {
-        if let Err(complaint) = try_kubectl(&self.name, &["delete", "namespace", &self.name, "--wait=false"], "") {
+        if let Err(complaint) = try_kubectl(
+            &self.name,
+            &["delete", "namespace", &self.name, "--wait=false"],
+            "",
+        ) {
             eprintln!("namespace {} was left behind: {complaint}", self.name);
         }
     }
 }
 
 fn trigger(name: &str, function: &str, spec: Value) -> Value {
-    object("HTTPTrigger", name, merged(json!({"functionref": {"name": function}}), spec))
+    object(
+        "HTTPTrigger",
+        name,
+        merged(json!({"functionref": {"name": function}}), spec),
+    )
 }
 
 #[test]
 fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route() {
     let ns = Namespace::new("neighbour");
     let tenant = Tenant::beside(&ns);
-    ns.apply(&[python(1), function("private", json!({})), secret("login", json!({"password": "open sesame"}))]);
-    tenant.deploy(&[python(1), function("inside", json!({"code": NEIGHBOUR, "requestsPerPod": 8}))]);
+    ns.apply(&[
+        python(1),
+        function("private", json!({})),
+        secret("login", json!({"password": "open sesame"})),
+    ]);
+    tenant.deploy(&[
+        python(1),
+        function("inside", json!({"code": NEIGHBOUR, "requestsPerPod": 8})),
+    ]);
     ns.deploy(&[function("public", json!({}))]);
     let replicas = Replicas::settled();
-    let inside = |action: Value| tenant.request("POST", "/inside").body(action.to_string()).send().json();
+    let inside = |action: Value| {
+        tenant
+            .request("POST", "/inside")
+            .body(action.to_string())
+            .send()
+            .json()
+    };
     assert_eq!(inside(json!(["credentials"]))["found"], json!([]));
-    let own_pods = || kubectl_json(&tenant.name, &["get", "pods", "--selector=functionName=inside"])["items"][0].take();
-    let own_pod = until("the function's pod is labelled", own_pods, |pod| !pod.is_null());
+    let own_pods = || {
+        kubectl_json(
+            &tenant.name,
+            &["get", "pods", "--selector=functionName=inside"],
+        )["items"][0]
+            .take()
+    };
+    let own_pod = until("the function's pod is labelled", own_pods, |pod| {
+        !pod.is_null()
+    });
 
     // The best token that a tenant can make: the right audience and account name, but in its own namespace.
     tenant.kubectl("create serviceaccount fissile-router");
-    let token = |options: &str| tenant.kubectl(&format!("create token {options}")).trim().to_owned();
-    let bound =
-        format!("--audience=fissile.io/operator --bound-object-kind=Pod --bound-object-name={}", own_pod.name());
-    let pods_own = token(&format!("{} {bound}", own_pod.text("/spec/serviceAccountName")));
-    let private = format!("{}/{}", ns.name, ns.wait_ready("function/private").text("/metadata/uid"));
+    let token = |options: &str| {
+        tenant
+            .kubectl(&format!("create token {options}"))
+            .trim()
+            .to_owned()
+    };
+    let bound = format!(
+        "--audience=fissile.io/operator --bound-object-kind=Pod --bound-object-name={}",
+        own_pod.name()
+    );
+    let pods_own = token(&format!(
+        "{} {bound}",
+        own_pod.text("/spec/serviceAccountName")
+    ));
+    let private = format!(
+        "{}/{}",
+        ns.name,
+        ns.wait_ready("function/private").text("/metadata/uid")
+    );
     let operator = replicas.leader.text("/status/podIP");
     let greet = |role: &str, token: &str| {
         let hello = json!({"version": 1, "role": role, "token": token});
@@ -140,7 +215,11 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
         ("Router", "", "the token"),
         ("Fetcher", "", "the token"),
         ("Router", &token("fissile-router"), "not valid"),
-        ("Router", &token("fissile-router --audience=fissile.io/operator"), "not bound to a pod"),
+        (
+            "Router",
+            &token("fissile-router --audience=fissile.io/operator"),
+            "not bound to a pod",
+        ),
         ("Router", &pods_own, "not a router's"),
     ] {
         let heard = greet(role, token);
@@ -154,11 +233,29 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
         inside(json!(["web", host, port, method, path, headers]))
     };
     let generic = ns.list("pods", "").remove(0);
-    for path in ["/specialize", "/v2/specialize", "/fetch", "/userfunc/deployarchive"] {
-        assert_eq!(web(generic.text("/status/podIP"), 8000, "POST", path, json!({}))["status"], 404, "{path}");
+    for path in [
+        "/specialize",
+        "/v2/specialize",
+        "/fetch",
+        "/userfunc/deployarchive",
+    ] {
+        assert_eq!(
+            web(generic.text("/status/podIP"), 8000, "POST", path, json!({}))["status"],
+            404,
+            "{path}"
+        );
     }
-    for path in ["/api/v1/namespaces/NS/secrets/login", "/apis/fission.io/v1/namespaces/NS/functions/private"] {
-        let reply = web("kubernetes.default.svc", 443, "GET", &path.replace("NS", &ns.name), json!({}));
+    for path in [
+        "/api/v1/namespaces/NS/secrets/login",
+        "/apis/fission.io/v1/namespaces/NS/functions/private",
+    ] {
+        let reply = web(
+            "kubernetes.default.svc",
+            443,
+            "GET",
+            &path.replace("NS", &ns.name),
+            json!({}),
+        );
         assert_eq!(reply["status"], 403, "{reply}");
     }
     let forged = json!({
@@ -167,18 +264,29 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
         "x-fission-function-name": "private",
         "x-fission-function-namespace": ns.name,
     });
-    let routers = replicas.routers.each_ref().map(|router| router.text("/status/podIP"));
+    let routers = replicas
+        .routers
+        .each_ref()
+        .map(|router| router.text("/status/podIP"));
     for router in routers {
-        for path in ["/private", "/fission-function/private", &format!("/fission-function/{}/private", ns.name)] {
+        for path in [
+            "/private",
+            "/fission-function/private",
+            &format!("/fission-function/{}/private", ns.name),
+        ] {
             let reply = web(router, 8888, "GET", path, forged.clone());
             assert_mentions(reply.text("/body"), "route_not_found");
         }
     }
-    assert_eq!((ns.pods_of("private"), ns.get("fsr/private").phase()), ([].into(), "Cold"));
+    assert_eq!(
+        (ns.pods_of("private"), ns.get("fsr/private").phase()),
+        ([].into(), "Cold")
+    );
 
     for router in routers {
         let seen: Value =
-            serde_json::from_str(web(router, 8888, "GET", "/public", forged.clone()).text("/body")).unwrap();
+            serde_json::from_str(web(router, 8888, "GET", "/public", forged.clone()).text("/body"))
+                .unwrap();
         let truth = json!({
             "x-forwarded-for": own_pod["status"]["podIP"], "x-fissile-peer": null, "x-fission-function-name": "public",
         });
@@ -193,7 +301,11 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
     tenant.deploy(&[
         python(0),
         function("own", json!({})),
-        trigger("older", "own", json!({"host": tenant.name, "prefix": "/older"})),
+        trigger(
+            "older",
+            "own",
+            json!({"host": tenant.name, "prefix": "/older"}),
+        ),
     ]);
     thread::sleep(seconds(1));
     ns.deploy(&[
@@ -210,18 +322,29 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
     assert_mentions(&tenant.kubectl("get fsr"), "own");
     for (namespace, command) in [
         (tenant.name.as_str(), "create --filename=-"),
-        (&tenant.name, r#"patch fsr/own --type=merge --patch={"spec":{"minPods":5}}"#),
-        (&tenant.name, r#"patch fsr/own --subresource=status --type=merge --patch={"status":{"endpoints":[]}}"#),
+        (
+            &tenant.name,
+            r#"patch fsr/own --type=merge --patch={"spec":{"minPods":5}}"#,
+        ),
+        (
+            &tenant.name,
+            r#"patch fsr/own --subresource=status --type=merge --patch={"status":{"endpoints":[]}}"#,
+        ),
         (&tenant.name, "delete fsr/own"),
         (&ns.name, "get function/probe"),
         (&ns.name, "get package/code"),
         (&ns.name, "get secret/login"),
         (&ns.name, "get fsr/probe"),
-        (&ns.name, &format!("label pod/{pod} functionName=own --overwrite")),
+        (
+            &ns.name,
+            &format!("label pod/{pod} functionName=own --overwrite"),
+        ),
         (SYSTEM, "get secret/fissile-keys"),
         (SYSTEM, "create token fissile-router"),
     ] {
-        let complaint = tenant.try_in(namespace, command, &record.to_string()).expect_err(command);
+        let complaint = tenant
+            .try_in(namespace, command, &record.to_string())
+            .expect_err(command);
         assert_mentions(&complaint.to_lowercase(), "forbidden");
     }
 
@@ -230,7 +353,10 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
     let theirs = |name: &str| json!({"name": name, "namespace": ns.name});
     tenant.apply(&[
         function("their-secret", json!({"secrets": [theirs("login")]})),
-        function("their-code", json!({"package": {"packageref": theirs("code")}})),
+        function(
+            "their-code",
+            json!({"package": {"packageref": theirs("code")}}),
+        ),
         function("their-pool", json!({"environment": theirs("python")})),
         trigger("older", "own", json!({"host": ns.name, "prefix": "/probe"})),
         trigger("same", "own", json!({"host": ns.name, "prefix": "/probe"})),
@@ -243,7 +369,9 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
         tenant.wait_problem(&format!("httptrigger/{name}"), "RouteConflict");
     }
     let answers = || [ns.call("/probe"), ns.call(&hostless)].map(|it| it.pod());
-    throughout(seconds(1), "the older routes are served", answers, |pods| pods.iter().all(|it| *it == pod));
+    throughout(seconds(1), "the older routes are served", answers, |pods| {
+        pods.iter().all(|it| *it == pod)
+    });
 }
 
 #[test]
@@ -257,24 +385,43 @@ fn a_neighbours_burst_and_broken_functions_do_not_hold_up_a_cold_start() {
         python(2),
         function("burst", json!({"concurrency": 2, "functionTimeout": 5})),
         function("crashes", json!({"code": "import os\nos._exit(1)"})),
-        function("hangs", json!({"code": "import time\ntime.sleep(600)", "InvokeStrategy": stuck})),
+        function(
+            "hangs",
+            json!({"code": "import time\ntime.sleep(600)", "InvokeStrategy": stuck}),
+        ),
     ]);
     ns.deploy(&[function("probe", json!({}))]);
     let routers = Replicas::settled().routers;
     let label = format!("function_namespace=\"{}\"", tenant.name);
-    let queued = || routers.iter().map(|it| metric(it, "fissile_router_queue_depth", &label).unwrap()).sum::<f64>();
+    let queued = || {
+        routers
+            .iter()
+            .map(|it| metric(it, "fissile_router_queue_depth", &label).unwrap())
+            .sum::<f64>()
+    };
 
     let paths = ["/burst/sleep?seconds=1", "/crashes", "/hangs"];
     thread::scope(|scope| {
-        let burst = scope.spawn(|| in_parallel(BURST, |index| tenant.request("GET", paths[index % 3]).send().status));
-        until("the neighbour's calls queue", queued, |calls| *calls >= 40.0);
+        let burst = scope.spawn(|| {
+            in_parallel(BURST, |index| {
+                tenant.request("GET", paths[index % 3]).send().status
+            })
+        });
+        until("the neighbour's calls queue", queued, |calls| {
+            *calls >= 40.0
+        });
         let cold = ns.call("/probe");
         // Behind the neighbour it would wait for most of those 5 s timeouts.
         assert!(cold.status == 200 && cold.elapsed < seconds(3), "{cold:?}");
         println!("the cold start took {:?}", cold.elapsed);
         assert!(queued() > 0.0, "the burst was over before the cold start");
         let statuses = burst.join().unwrap();
-        assert!(statuses.iter().all(|status| [200, 429, 500, 503].contains(status)), "{statuses:?}");
+        assert!(
+            statuses
+                .iter()
+                .all(|status| [200, 429, 500, 503].contains(status)),
+            "{statuses:?}"
+        );
     });
 }
 
@@ -290,7 +437,10 @@ fn sent(router: &Value, bytes: &str) -> TcpStream {
 fn status(socket: &TcpStream) -> u16 {
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line).unwrap();
-    line.split(' ').nth(1).and_then(|code| code.parse().ok()).expect("the reply has no status")
+    line.split(' ')
+        .nth(1)
+        .and_then(|code| code.parse().ok())
+        .expect("the reply has no status")
 }
 
 /// Reads until the router closes the connection.
@@ -311,24 +461,33 @@ fn head(ns: &Namespace, line: &str, headers: &str) -> String {
 fn oversized_heads_and_bodies_are_refused_by_either_router() {
     let ns = Namespace::new("oversized");
     ns.deploy(&[python(1), function("probe", json!({}))]);
-    let padding = |count: usize, bytes: usize| format!("X-Padding: {}\r\n", "x".repeat(bytes)).repeat(count);
+    let padding =
+        |count: usize, bytes: usize| format!("X-Padding: {}\r\n", "x".repeat(bytes)).repeat(count);
     // The oversized heads have no route, or the runtime's own refusal would hide a router that let them through.
     let requests = [
         head(&ns, "GET /probe", &padding(1, 30 << 10)),
         head(&ns, "GET /absent", &padding(1, 65 << 10)),
         head(&ns, "GET /probe", &padding(80, 1)),
         head(&ns, "GET /absent", &padding(100, 1)),
-        head(&ns, "POST /probe/mirror", &format!("Content-Length: {}\r\n", (1 << 30) + 1)),
+        head(
+            &ns,
+            "POST /probe/mirror",
+            &format!("Content-Length: {}\r\n", (1 << 30) + 1),
+        ),
     ];
     for router in &Replicas::settled().routers {
-        assert_eq!(requests.each_ref().map(|request| status(&sent(router, request))), [200, 431, 200, 431, 413]);
+        assert_eq!(
+            requests
+                .each_ref()
+                .map(|request| status(&sent(router, request))),
+            [200, 431, 200, 431, 413]
+        );
     }
 }
 
 #[test]
 fn slow_clients_and_endless_replies_meet_their_limits_at_either_router() {
-    const ENDLESS: &str =
-        "import flask, itertools\ndef main():\n    return flask.Response(itertools.repeat(bytes(65536)))";
+    const ENDLESS: &str = "import flask, itertools\ndef main():\n    return flask.Response(itertools.repeat(bytes(65536)))";
     let ns = Namespace::new("bad-input");
     let spec = json!({"functionTimeout": 2, "requestsPerPod": 4});
     ns.deploy(&[
@@ -340,22 +499,43 @@ fn slow_clients_and_endless_replies_meet_their_limits_at_either_router() {
 
     in_parallel(2, |index| {
         let router = &routers[index];
-        let (opened, slow) = (Instant::now(), ["", "GET /probe HTTP/1.1\r\nHo"].map(|bytes| sent(router, bytes)));
+        let (opened, slow) = (
+            Instant::now(),
+            ["", "GET /probe HTTP/1.1\r\nHo"].map(|bytes| sent(router, bytes)),
+        );
 
         // A caller that does not read must hold the function back, not fill the router.
         let memory = || metric(router, "process_resident_memory_bytes", "").unwrap();
         let before = memory();
         let unread = sent(router, &head(&ns, "GET /endless", ""));
         assert_eq!(status(&unread), 200);
-        let (stalled, upload) =
-            (Instant::now(), sent(router, &head(&ns, "POST /probe/mirror", "Content-Length: 9\r\n")));
+        let (stalled, upload) = (
+            Instant::now(),
+            sent(
+                router,
+                &head(&ns, "POST /probe/mirror", "Content-Length: 9\r\n"),
+            ),
+        );
         assert_eq!(status(&upload), 408);
-        assert!(stalled.elapsed() < seconds(5), "the stalled upload lasted {:?}", stalled.elapsed());
-        throughout(seconds(1), "the router grows by under 32 MiB", memory, |now| now - before < f64::from(32 << 20));
+        assert!(
+            stalled.elapsed() < seconds(5),
+            "the stalled upload lasted {:?}",
+            stalled.elapsed()
+        );
+        throughout(
+            seconds(1),
+            "the router grows by under 32 MiB",
+            memory,
+            |now| now - before < f64::from(32 << 20),
+        );
         assert_cut_off(&unread);
 
         slow.iter().for_each(assert_cut_off);
-        assert!((9..13).contains(&opened.elapsed().as_secs()), "slow clients lasted {:?}", opened.elapsed());
+        assert!(
+            (9..13).contains(&opened.elapsed().as_secs()),
+            "slow clients lasted {:?}",
+            opened.elapsed()
+        );
     });
 }
 
@@ -363,7 +543,10 @@ fn slow_clients_and_endless_replies_meet_their_limits_at_either_router() {
 fn zip_bomb() -> Vec<u8> {
     const SIZE_OFFSET: usize = 24;
     let mut archive = zip(&[("main.py", PROBE)]);
-    let entry = archive.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap();
+    let entry = archive
+        .windows(4)
+        .rposition(|bytes| bytes == b"PK\x01\x02")
+        .unwrap();
     archive[entry + SIZE_OFFSET..][..4].copy_from_slice(&(3_u32 << 30).to_le_bytes());
     archive
 }
@@ -372,14 +555,23 @@ fn zip_bomb() -> Vec<u8> {
 fn malformed_objects_and_zip_bombs_harm_only_themselves() {
     let ns = Namespace::new("malformed");
     ns.apply(&[
-        environment("malformed", json!({"runtime": {"podspec": {"volumes": "none"}}})),
+        environment(
+            "malformed",
+            json!({"runtime": {"podspec": {"volumes": "none"}}}),
+        ),
         ns.trigger("malformed", "probe", json!({"relativeurl": "/{id:(}"})),
     ]);
     let deep = format!("{}main.py", "a/".repeat(101));
-    let bombs = [("large", zip_bomb(), "more than 2147483648 bytes"), ("deep", zip(&[(&deep, "")]), "more than 100")];
+    let bombs = [
+        ("large", zip_bomb(), "more than 2147483648 bytes"),
+        ("deep", zip(&[(&deep, "")]), "more than 100"),
+    ];
     let mut objects = vec![python(3), function("probe", json!({}))];
     for (name, archive, _) in &bombs {
-        objects.extend([package(name, literal(archive)), function(name, from_package(name))]);
+        objects.extend([
+            package(name, literal(archive)),
+            function(name, from_package(name)),
+        ]);
     }
     ns.deploy(&objects);
 

@@ -40,8 +40,17 @@ impl Nats {
             config += "authorization { user: me, password: right }\n";
         }
         fs::write(folder.path().join("config"), config).unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let mut nats = Self { address, server: None, folder, secure: pki.is_some(), runtime };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let mut nats = Self {
+            address,
+            server: None,
+            folder,
+            secure: pki.is_some(),
+            runtime,
+        };
         nats.restart();
         streams.iter().for_each(|name| nats.add_stream(name));
         nats
@@ -49,7 +58,9 @@ impl Nats {
 
     fn restart(&mut self) {
         self.server = Some(Daemon::start(
-            Command::new("nats-server").args(["-c", "config"]).current_dir(&self.folder),
+            Command::new("nats-server")
+                .args(["-c", "config"])
+                .current_dir(&self.folder),
             self.address,
         ));
     }
@@ -57,15 +68,25 @@ impl Nats {
     fn with<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
         let (mut options, file) = (ConnectOptions::new(), |name| self.folder.path().join(name));
         if self.secure {
-            options = options.user_and_password("me".into(), "right".into()).add_root_certificates(file("ca"));
+            options = options
+                .user_and_password("me".into(), "right".into())
+                .add_root_certificates(file("ca"));
             options = options.add_client_certificate(file("cert"), file("key"));
         }
-        self.runtime
-            .block_on(async { work(jetstream::new(options.connect(self.address.to_string()).await.unwrap())).await })
+        self.runtime.block_on(async {
+            work(jetstream::new(
+                options.connect(self.address.to_string()).await.unwrap(),
+            ))
+            .await
+        })
     }
 
     fn add_stream(&self, name: &str) {
-        let config = stream::Config { name: name.into(), subjects: vec![format!("{name}.>")], ..Default::default() };
+        let config = stream::Config {
+            name: name.into(),
+            subjects: vec![format!("{name}.>")],
+            ..Default::default()
+        };
         self.with(async |context| context.create_stream(config).await.map(drop).unwrap());
     }
 
@@ -76,7 +97,12 @@ impl Nats {
                 for body in batch {
                     let mut headers = HeaderMap::new();
                     headers.insert("Trace", "abc");
-                    stored.push(context.publish_with_headers(subject, headers, body.clone().into()).await.unwrap());
+                    stored.push(
+                        context
+                            .publish_with_headers(subject, headers, body.clone().into())
+                            .await
+                            .unwrap(),
+                    );
                 }
                 for acknowledgement in stored {
                     acknowledgement.await.unwrap();
@@ -105,8 +131,17 @@ impl Broker for Nats {
 
     fn read(&self, topic: &str) -> Vec<Message> {
         self.with(async |context| {
-            let config = pull::Config { ack_policy: AckPolicy::None, ..Default::default() };
-            let reader = context.get_stream(topic).await.unwrap().create_consumer(config).await.unwrap();
+            let config = pull::Config {
+                ack_policy: AckPolicy::None,
+                ..Default::default()
+            };
+            let reader = context
+                .get_stream(topic)
+                .await
+                .unwrap()
+                .create_consumer(config)
+                .await
+                .unwrap();
             let count = reader.cached_info().num_pending as usize;
             let read = |taken: Result<jetstream::Message, _>| {
                 let taken = taken.unwrap().message;
@@ -115,9 +150,19 @@ impl Broker for Nats {
                     .iter()
                     .flat_map(HeaderMap::iter)
                     .map(|(name, values)| (name.to_string(), values[0].to_string()));
-                Message { body: String::from_utf8_lossy(&taken.payload).into(), headers: headers.collect() }
+                Message {
+                    body: String::from_utf8_lossy(&taken.payload).into(),
+                    headers: headers.collect(),
+                }
             };
-            reader.messages().await.unwrap().take(count).map(read).collect().await
+            reader
+                .messages()
+                .await
+                .unwrap()
+                .take(count)
+                .map(read)
+                .collect()
+                .await
         })
     }
 }
@@ -128,8 +173,14 @@ const STREAMS: [&str; 3] = ["in", "out", "bad"];
 fn failures_are_retried_then_set_aside() {
     let (ns, nats) = (Namespace::new("nats"), Nats::start(&STREAMS, None));
     let headers = failures_are_retried_then_set_aside_and_block_nothing(&ns, &nats);
-    assert_has(&headers, json!({"topic": "in.a", "resptopic": "out.a", "errortopic": "bad.a", "source-name": "queue"}));
-    assert_eq!(ns.get(TRIGGER).condition("FieldsSupported")["status"], "True");
+    assert_has(
+        &headers,
+        json!({"topic": "in.a", "resptopic": "out.a", "errortopic": "bad.a", "source-name": "queue"}),
+    );
+    assert_eq!(
+        ns.get(TRIGGER).condition("FieldsSupported")["status"],
+        "True"
+    );
 }
 
 #[test]
@@ -137,13 +188,20 @@ fn failures_are_kept_by_default() {
     let (ns, nats) = (Namespace::new("nats-kept"), Nats::start(&STREAMS, None));
     a_message_that_fails_is_kept_by_default_and_can_be_sent_again(&ns, &nats);
     let kept = nats.read(&format!("fissile-failed_{}_queue", ns.name));
-    assert!(matches!(&kept[..], [one] if one.headers["X-Fissile-Error"].contains("500")), "{kept:?}");
+    assert!(
+        matches!(&kept[..], [one] if one.headers["X-Fissile-Error"].contains("500")),
+        "{kept:?}"
+    );
 }
 
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
-    none_is_lost_when_the_consumer_is_killed_twice(&Namespace::exclusive("nats-kill"), &Nats::start(&STREAMS, None), 1);
+    none_is_lost_when_the_consumer_is_killed_twice(
+        &Namespace::exclusive("nats-kill"),
+        &Nats::start(&STREAMS, None),
+        1,
+    );
 }
 
 #[test]
@@ -163,18 +221,33 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
     let other = object(
         "MessageQueueTrigger",
         "other",
-        merged(nats.trigger(json!({}))["spec"].take(), json!({"messageQueueType": "rabbitmq"})),
+        merged(
+            nats.trigger(json!({}))["spec"].take(),
+            json!({"messageQueueType": "rabbitmq"}),
+        ),
     );
-    ns.apply(&[python(1), worker(), nats.trigger(json!({"metadata": {"ackwait": "2s"}})), other]);
+    ns.apply(&[
+        python(1),
+        worker(),
+        nats.trigger(json!({"metadata": {"ackwait": "2s"}})),
+        other,
+    ]);
     assert_mentions(
-        ns.wait_problem("messagequeuetrigger/other", "Unsupported").condition("Ready").text("/message"),
+        ns.wait_problem("messagequeuetrigger/other", "Unsupported")
+            .condition("Ready")
+            .text("/message"),
         "rabbitmq",
     );
     ns.wait_problem(TRIGGER, "TopicNotFound");
     nats.add_stream("in");
     nats.send(&["poison", "next"]);
-    let held = ns.wait(TRIGGER, "cannot set it aside", |it| it.condition("Delivering")["reason"] == "PublishFailed");
-    assert_eq!((&held["status"]["lag"], nats.bodies("out").len()), (&json!(2), 0));
+    let held = ns.wait(TRIGGER, "cannot set it aside", |it| {
+        it.condition("Delivering")["reason"] == "PublishFailed"
+    });
+    assert_eq!(
+        (&held["status"]["lag"], nats.bodies("out").len()),
+        (&json!(2), 0)
+    );
 
     nats.server = None;
     ns.wait_problem(TRIGGER, "BrokerUnreachable");
@@ -184,26 +257,64 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
     assert!(nats.bodies("bad").contains("poison") && ns.pods("triggerName=other").is_empty());
     ns.wait_ready(TRIGGER);
     ns.kubectl(&["delete", TRIGGER]);
-    until("its consumer has gone", || ns.list("pods", "triggerName"), Vec::is_empty);
+    until(
+        "its consumer has gone",
+        || ns.list("pods", "triggerName"),
+        Vec::is_empty,
+    );
 }
 
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() {
-    let (ns, nats) = (Namespace::exclusive("nats-sample"), Nats::start(&["orders", "receipts", "failed"], None));
+    let (ns, nats) = (
+        Namespace::exclusive("nats-sample"),
+        Nats::start(&["orders", "receipts", "failed"], None),
+    );
     nats.publish_to("orders.new", &["done".into(), "waiting".into()]);
     nats.with(async |context| {
-        let config =
-            push::Config { durable_name: Some("orders".into()), deliver_subject: "keda".into(), ..Default::default() };
-        let old = context.get_stream("orders").await.unwrap().create_consumer(config).await.unwrap();
-        old.messages().await.unwrap().next().await.unwrap().unwrap().double_ack().await.unwrap();
+        let config = push::Config {
+            durable_name: Some("orders".into()),
+            deliver_subject: "keda".into(),
+            ..Default::default()
+        };
+        let old = context
+            .get_stream("orders")
+            .await
+            .unwrap()
+            .create_consumer(config)
+            .await
+            .unwrap();
+        old.messages()
+            .await
+            .unwrap()
+            .next()
+            .await
+            .unwrap()
+            .unwrap()
+            .double_ack()
+            .await
+            .unwrap();
     });
     ns.install_hello();
-    ns.install(&[merged(sample("jetstream").remove(0), json!({"spec": {"metadata": {"natsServer": nats.address}}}))]);
-    let before = ns.wait("messagequeuetrigger/orders", "has no lag", |it| it["status"]["lag"] == 0);
+    ns.install(&[merged(
+        sample("jetstream").remove(0),
+        json!({"spec": {"metadata": {"natsServer": nats.address}}}),
+    )]);
+    let before = ns.wait("messagequeuetrigger/orders", "has no lag", |it| {
+        it["status"]["lag"] == 0
+    });
     assert_eq!(nats.read("receipts").len(), 1);
 
-    kubectl(SYSTEM, &["delete", "pod", Replicas::settled().leader.name(), "--wait=false"]);
+    kubectl(
+        SYSTEM,
+        &[
+            "delete",
+            "pod",
+            Replicas::settled().leader.name(),
+            "--wait=false",
+        ],
+    );
     nats.publish_to("orders.new", &["during".into()]);
     let leader = Replicas::settled().leader;
     until(
@@ -211,22 +322,47 @@ fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() 
         || metric(&leader, "fission_mqt_status", &ns.name),
         |up| *up == Some(1.0),
     );
-    until("it is answered", || nats.read("receipts").len(), |count| *count == 2);
-    assert_eq!(ns.get("messagequeuetrigger/orders").condition("Ready"), before.condition("Ready"));
+    until(
+        "it is answered",
+        || nats.read("receipts").len(),
+        |count| *count == 2,
+    );
+    assert_eq!(
+        ns.get("messagequeuetrigger/orders").condition("Ready"),
+        before.condition("Ready")
+    );
 }
 
 #[test]
 fn a_consumer_that_reads_other_subjects_is_neither_used_nor_changed() {
     let (ns, nats) = (Namespace::new("nats-taken"), Nats::start(&STREAMS, None));
     nats.with(async |context| {
-        let config = pull::Config { durable_name: Some("unfiltered".into()), ..Default::default() };
-        context.get_stream("in").await.unwrap().create_consumer(config).await.map(drop).unwrap();
+        let config = pull::Config {
+            durable_name: Some("unfiltered".into()),
+            ..Default::default()
+        };
+        context
+            .get_stream("in")
+            .await
+            .unwrap()
+            .create_consumer(config)
+            .await
+            .map(drop)
+            .unwrap();
     });
     ns.install(&[python(1), worker(), nats.trigger(json!({}))]);
-    for (name, consumer, reads) in [("rival", "fission_consumer", "in.a"), ("broad", "unfiltered", "in.>")] {
-        let spec = nats.trigger(json!({"topic": "in.b", "metadata": {"consumer": consumer}}))["spec"].take();
+    for (name, consumer, reads) in [
+        ("rival", "fission_consumer", "in.a"),
+        ("broad", "unfiltered", "in.>"),
+    ] {
+        let spec =
+            nats.trigger(json!({"topic": "in.b", "metadata": {"consumer": consumer}}))["spec"]
+                .take();
         ns.apply(&[object("MessageQueueTrigger", name, spec)]);
-        let refused = ns.wait_problem(&format!("messagequeuetrigger/{name}"), "SubscriptionRefused");
+        let refused = ns.wait_problem(
+            &format!("messagequeuetrigger/{name}"),
+            "SubscriptionRefused",
+        );
         assert_mentions(refused.condition("Ready").text("/message"), reads);
     }
     nats.send(&["mine"]);
@@ -235,9 +371,14 @@ fn a_consumer_that_reads_other_subjects_is_neither_used_nor_changed() {
 
 #[test]
 fn every_executor_is_woken_by_a_message() {
-    let (ns, nats) = (Namespace::new("nats-executors"), Nats::start(&STREAMS, None));
+    let (ns, nats) = (
+        Namespace::new("nats-executors"),
+        Nats::start(&STREAMS, None),
+    );
     let trigger = |name: &str| {
-        let spec = nats.trigger(json!({"functionref": {"name": name}, "metadata": {"consumer": name}}))["spec"].take();
+        let spec = nats
+            .trigger(json!({"functionref": {"name": name}, "metadata": {"consumer": name}}))["spec"]
+            .take();
         object("MessageQueueTrigger", name, spec)
     };
     ns.install(&[
@@ -252,11 +393,20 @@ fn every_executor_is_woken_by_a_message() {
     let pods = || {
         nats.bodies("out")
             .iter()
-            .map(|body| serde_json::from_str::<Value>(body).unwrap().text("/pod").to_owned())
+            .map(|body| {
+                serde_json::from_str::<Value>(body)
+                    .unwrap()
+                    .text("/pod")
+                    .to_owned()
+            })
             .collect()
     };
     assert_eq!(
-        until("both answer", pods, |pods: &std::collections::BTreeSet<_>| pods.len() == 2),
+        until(
+            "both answer",
+            pods,
+            |pods: &std::collections::BTreeSet<_>| pods.len() == 2
+        ),
         ns.pods("functionName")
     );
 }

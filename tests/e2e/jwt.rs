@@ -14,13 +14,17 @@ fn claims() -> Value {
 }
 
 fn token(header: Value, claims: Value, sign: impl FnOnce(&[u8]) -> Vec<u8>) -> String {
-    let text = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+    let text = [header, claims]
+        .map(|part| BASE64.encode(part.to_string()))
+        .join(".");
     format!("{text}.{}", BASE64.encode(sign(text.as_bytes())))
 }
 
 fn shared_token(key: &str, claims: Value) -> String {
     token(json!({"alg": "HS256"}), claims, |text| {
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), text).as_ref().into()
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), text)
+            .as_ref()
+            .into()
     })
 }
 
@@ -38,9 +42,16 @@ impl Signer {
     }
 
     fn openssl(&self, words: &str) -> Vec<u8> {
-        let output =
-            std::process::Command::new("openssl").args(words.split(' ')).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "openssl {words}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = std::process::Command::new("openssl")
+            .args(words.split(' '))
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "openssl {words}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         output.stdout
     }
 
@@ -68,25 +79,36 @@ impl Signer {
 }
 
 fn call(ns: &Namespace, path: &str, token: &str) -> Reply {
-    ns.request("GET", path).header("authorization", &format!("Bearer {token}")).send()
+    ns.request("GET", path)
+        .header("authorization", &format!("Bearer {token}"))
+        .send()
 }
 
 fn guarded(ns: &Namespace, jwt: Value) -> Value {
     let jwt = merged(json!({"issuer": "us", "audiences": ["api"]}), jwt);
-    ns.trigger("api", "probe", json!({"prefix": "/api", "auth": {"jwt": jwt}}))
+    ns.trigger(
+        "api",
+        "probe",
+        json!({"prefix": "/api", "auth": {"jwt": jwt}}),
+    )
 }
 
 #[test]
 fn only_a_good_token_passes_and_without_keys_none_does() {
     let ns = Namespace::new("jwt");
-    ns.apply(&[python(1), function("probe", json!({})), guarded(&ns, json!({"secret": "keys"}))]);
+    ns.apply(&[
+        python(1),
+        function("probe", json!({})),
+        guarded(&ns, json!({"secret": "keys"})),
+    ]);
     ns.wait_problem("httptrigger/api", "SecretNotFound");
     let good = shared_token(SHARED, claims());
     call(&ns, "/api", &good).assert_error(503, "keys_unavailable");
     ns.apply(&[secret("keys", json!({"secret": "short"}))]);
     ns.wait_problem("httptrigger/api", "InvalidKeys");
 
-    let [rsa, curve, edwards] = ["RSA", "EC -pkeyopt ec_paramgen_curve:P-256", "ED25519"].map(Signer::new);
+    let [rsa, curve, edwards] =
+        ["RSA", "EC -pkeyopt ec_paramgen_curve:P-256", "ED25519"].map(Signer::new);
     let bundle = (curve.public_pem() + &edwards.public_pem()).replace('\n', "\r\n");
     ns.apply(&[secret(
         "keys",
@@ -95,21 +117,42 @@ fn only_a_good_token_passes_and_without_keys_none_does() {
     ns.wait_ready("httptrigger/api");
     let replicas = Replicas::settled();
     for router in [0, 1] {
-        let bare = replicas.request(router, &ns, "GET", "/api").header("x-fission-grant", "x").send();
+        let bare = replicas
+            .request(router, &ns, "GET", "/api")
+            .header("x-fission-grant", "x")
+            .send();
         bare.assert_error(401, "unauthorized");
         assert_eq!(bare.header("www-authenticate"), "Bearer");
     }
     for (bad, cause) in [
-        (shared_token(SHARED, merged(claims(), json!({"exp": 1000}))), "expired"),
-        (shared_token(SHARED, merged(claims(), json!({"aud": "other"}))), "audience"),
-        (shared_token(SHARED, merged(claims(), json!({"iss": "them"}))), "issuer"),
+        (
+            shared_token(SHARED, merged(claims(), json!({"exp": 1000}))),
+            "expired",
+        ),
+        (
+            shared_token(SHARED, merged(claims(), json!({"aud": "other"}))),
+            "audience",
+        ),
+        (
+            shared_token(SHARED, merged(claims(), json!({"iss": "them"}))),
+            "issuer",
+        ),
         (shared_token(&rsa.public_pem(), claims()), "no key"),
         (Signer::new("ED25519").token("EdDSA", ""), "no key"),
-        (token(json!({"alg": "none"}), claims(), |_| Vec::new()), "malformed"),
+        (
+            token(json!({"alg": "none"}), claims(), |_| Vec::new()),
+            "malformed",
+        ),
     ] {
-        assert_mentions(&call(&ns, "/api", &bad).assert_error(401, "unauthorized"), cause);
+        assert_mentions(
+            &call(&ns, "/api", &bad).assert_error(401, "unauthorized"),
+            cause,
+        );
     }
-    assert!(ns.pods_of("probe").is_empty(), "a refused call woke the function");
+    assert!(
+        ns.pods_of("probe").is_empty(),
+        "a refused call woke the function"
+    );
     for token in [
         good.clone(),
         rsa.token("RS256", "1"),
@@ -124,16 +167,32 @@ fn only_a_good_token_passes_and_without_keys_none_does() {
     }
 
     ns.apply(&[secret("keys", json!({"secret": SHARED.to_uppercase()}))]);
-    until("the old key is withdrawn", || call(&ns, "/api", &good).status, |status| *status == 401);
+    until(
+        "the old key is withdrawn",
+        || call(&ns, "/api", &good).status,
+        |status| *status == 401,
+    );
     ns.kubectl(&["delete", "secret/keys"]);
     let newer = shared_token(&SHARED.to_uppercase(), claims());
-    until("the route is closed", || call(&ns, "/api", &newer).status, |status| *status == 503);
+    until(
+        "the route is closed",
+        || call(&ns, "/api", &newer).status,
+        |status| *status == 503,
+    );
 
-    let edited = |spec| ns.try_apply(&[ns.trigger("api", "probe", merged(json!({"prefix": "/api"}), spec))]);
+    let edited =
+        |spec| ns.try_apply(&[ns.trigger("api", "probe", merged(json!({"prefix": "/api"}), spec))]);
     assert_mentions(&edited(json!({})).unwrap_err(), "would drop auth");
-    assert_mentions(&edited(json!({"auth": {"public": false}})).unwrap_err(), "one of jwt and public");
+    assert_mentions(
+        &edited(json!({"auth": {"public": false}})).unwrap_err(),
+        "one of jwt and public",
+    );
     edited(json!({"auth": {"public": true}})).unwrap();
-    until("the route is open", || ns.call("/api").status, |status| *status == 200);
+    until(
+        "the route is open",
+        || ns.call("/api").status,
+        |status| *status == 200,
+    );
 }
 
 /// The local cluster does not enforce NetworkPolicies.
@@ -149,10 +208,18 @@ fn a_route_says_when_any_pod_can_call_past_its_token() {
         guarded(&ns, json!({"secret": "keys"})),
         ns.trigger("open", "open", json!({"prefix": "/open", "auth": auth})),
     ]);
-    assert_eq!(call(&ns, "/api", &shared_token(SHARED, claims())).status, 200);
-    ns.wait("httptrigger/api", "is isolated", |it| it.condition("Isolated")["status"] == "True");
+    assert_eq!(
+        call(&ns, "/api", &shared_token(SHARED, claims())).status,
+        200
+    );
+    ns.wait("httptrigger/api", "is isolated", |it| {
+        it.condition("Isolated")["status"] == "True"
+    });
     let is_open = |it: &Value| it.condition("Isolated")["reason"] == "NetworkPolicyNotEnforced";
-    assert!(ns.wait("httptrigger/open", "says that it is not isolated", is_open).is_ready());
+    assert!(
+        ns.wait("httptrigger/open", "says that it is not isolated", is_open)
+            .is_ready()
+    );
 }
 
 #[test]
@@ -163,8 +230,16 @@ fn a_jwks_is_fetched_only_where_the_platform_allows_and_a_new_router_gets_its_ke
     let n = BASE64.encode(hex::decode(modulus.trim().trim_start_matches("Modulus=")).unwrap());
     let key = json!({"kty": "RSA", "kid": "1", "use": "sig", "alg": "RS256", "n": n, "e": "AQAB"});
     let server = FileServer::new(json!({"keys": [{"kty": "future"}, key]}).to_string());
-    let (url, absent, good) = (server.url(), format!("{}-absent", server.url()), rsa.token("RS256", "1"));
-    ns.apply(&[python(1), function("probe", json!({})), guarded(&ns, json!({"jwksUrl": url}))]);
+    let (url, absent, good) = (
+        server.url(),
+        format!("{}-absent", server.url()),
+        rsa.token("RS256", "1"),
+    );
+    ns.apply(&[
+        python(1),
+        function("probe", json!({})),
+        guarded(&ns, json!({"jwksUrl": url})),
+    ]);
     ns.wait_problem("httptrigger/api", "JwksNotAllowed");
     call(&ns, "/api", &good).assert_error(503, "keys_unavailable");
     assert_eq!(server.requests(), 0);
@@ -172,23 +247,45 @@ fn a_jwks_is_fetched_only_where_the_platform_allows_and_a_new_router_gets_its_ke
     let allowed = Settings::apply(&ns, json!({"jwksUrls": [url, absent]}));
     ns.wait_ready("httptrigger/api");
     assert_eq!(
-        [&good, &rsa.token("RS256", "2"), &rsa.token("PS384", "1")].map(|token| call(&ns, "/api", token).status),
+        [&good, &rsa.token("RS256", "2"), &rsa.token("PS384", "1")]
+            .map(|token| call(&ns, "/api", token).status),
         [200, 401, 401]
     );
-    kubectl(SYSTEM, &["delete", "pod", Replicas::settled().routers[0].name(), "--wait=false"]);
+    kubectl(
+        SYSTEM,
+        &[
+            "delete",
+            "pod",
+            Replicas::settled().routers[0].name(),
+            "--wait=false",
+        ],
+    );
     let replicas = Replicas::settled();
     // A Deployment's calls are checked by whichever router gets them.
     ns.install(&[newdeploy("probe", json!({"MinScale": 1}), json!({}))]);
     for router in [0, 1] {
-        replicas.request(router, &ns, "GET", "/api").header("authorization", &format!("bearer {good}")).send().pod();
+        replicas
+            .request(router, &ns, "GET", "/api")
+            .header("authorization", &format!("bearer {good}"))
+            .send()
+            .pod();
     }
 
     ns.apply(&[guarded(&ns, json!({"jwksUrl": absent}))]);
-    assert_mentions(ns.wait_problem("httptrigger/api", "JwksUnavailable").condition("Ready").text("/message"), "404");
+    assert_mentions(
+        ns.wait_problem("httptrigger/api", "JwksUnavailable")
+            .condition("Ready")
+            .text("/message"),
+        "404",
+    );
     call(&ns, "/api", &good).assert_error(503, "keys_unavailable");
     ns.install(&[guarded(&ns, json!({"jwksUrl": url}))]);
     drop(allowed);
-    until("the route is closed", || call(&ns, "/api", &good).status, |status| *status == 503);
+    until(
+        "the route is closed",
+        || call(&ns, "/api", &good).status,
+        |status| *status == 503,
+    );
 }
 
 #[test]
@@ -199,8 +296,20 @@ fn the_sample_lets_a_page_read_its_refusal_and_a_token_in() {
         secret("api-keys", json!({"secret": SHARED})),
         merged(sample("edge").remove(0), json!({"spec": {"host": ns.name}})),
     ]);
-    let refusal = ns.request("GET", "/v1").header("origin", "https://app.example.com").send();
-    assert_eq!((refusal.status, refusal.header("access-control-allow-origin")), (401, "https://app.example.com"));
-    assert_eq!(call(&ns, "/v1", &shared_token(SHARED, claims())).text(), "Hello, world!\n");
+    let refusal = ns
+        .request("GET", "/v1")
+        .header("origin", "https://app.example.com")
+        .send();
+    assert_eq!(
+        (
+            refusal.status,
+            refusal.header("access-control-allow-origin")
+        ),
+        (401, "https://app.example.com")
+    );
+    assert_eq!(
+        call(&ns, "/v1", &shared_token(SHARED, claims())).text(),
+        "Hello, world!\n"
+    );
     ns.wait("ingress/api", "exists", Value::is_object);
 }

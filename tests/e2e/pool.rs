@@ -14,13 +14,33 @@ fn calls_that_time_out_on_an_exhausted_pool_release_every_slot_and_pod() {
     ns.deploy(&objects);
 
     in_parallel(15, |index| {
-        ns.call(&format!("/f{index}/sleep?seconds=1.2")).assert_error(504, "function_timeout");
-        until("the slot is free again", || ns.call(&format!("/f{index}")), |reply| reply.status == 200);
+        ns.call(&format!("/f{index}/sleep?seconds=1.2"))
+            .assert_error(504, "function_timeout");
+        until(
+            "the slot is free again",
+            || ns.call(&format!("/f{index}")),
+            |reply| reply.status == 200,
+        );
     });
-    until("every claimed pod is reaped", || ns.pods("managed=false"), |pods| pods.is_empty());
-    let phases = || ns.list("fsr", "").iter().map(|record| record.phase().to_owned()).collect::<Vec<_>>();
-    until("every record is Cold", phases, |phases| *phases == ["Cold"; 15]);
-    until("the pool is back at its size", || ns.pods(""), |pods| pods.len() == 3);
+    until(
+        "every claimed pod is reaped",
+        || ns.pods("managed=false"),
+        |pods| pods.is_empty(),
+    );
+    let phases = || {
+        ns.list("fsr", "")
+            .iter()
+            .map(|record| record.phase().to_owned())
+            .collect::<Vec<_>>()
+    };
+    until("every record is Cold", phases, |phases| {
+        *phases == ["Cold"; 15]
+    });
+    until(
+        "the pool is back at its size",
+        || ns.pods(""),
+        |pods| pods.len() == 3,
+    );
 }
 
 #[test]
@@ -30,12 +50,23 @@ fn a_caller_that_hangs_up_during_a_cold_start_leaves_an_idle_pod() {
     ns.deploy(&[python(1), function("probe", spec)]);
 
     let caller = ns.begin("GET", "/probe", &[]);
-    ns.wait("fsr/probe", "is Starting", |record| record.phase() == "Starting");
+    ns.wait("fsr/probe", "is Starting", |record| {
+        record.phase() == "Starting"
+    });
     drop(caller);
 
-    let record = ns.wait("fsr/probe", "is Serving", |record| record.phase() == "Serving");
-    assert_eq!(ns.call("/probe").pod(), record.text("/status/endpoints/0/pod"));
-    until("the pod is reaped", || ns.pods_of("probe"), |pods| pods.is_empty());
+    let record = ns.wait("fsr/probe", "is Serving", |record| {
+        record.phase() == "Serving"
+    });
+    assert_eq!(
+        ns.call("/probe").pod(),
+        record.text("/status/endpoints/0/pod")
+    );
+    until(
+        "the pod is reaped",
+        || ns.pods_of("probe"),
+        |pods| pods.is_empty(),
+    );
 }
 
 #[test]
@@ -46,13 +77,29 @@ fn idle_time_starts_only_when_the_handler_has_finished() {
 
     thread::scope(|scope| {
         let call = scope.spawn(|| ns.call("/probe/sleep?seconds=6"));
-        throughout(seconds(6), "the working pod is kept", || ns.is_live(&pod), |live| *live);
+        throughout(
+            seconds(6),
+            "the working pod is kept",
+            || ns.is_live(&pod),
+            |live| *live,
+        );
         assert_eq!(call.join().unwrap().pod(), pod);
     });
     let finished = Instant::now();
-    within(seconds(10), "the idle pod is reaped", || ns.is_live(&pod), |live| !live);
-    assert!(finished.elapsed() > seconds(1), "reaped after {:?}", finished.elapsed());
-    ns.wait("fsr/probe", "is Cold", |record| record.phase() == "Cold" && record.list("/status/endpoints").is_empty());
+    within(
+        seconds(10),
+        "the idle pod is reaped",
+        || ns.is_live(&pod),
+        |live| !live,
+    );
+    assert!(
+        finished.elapsed() > seconds(1),
+        "reaped after {:?}",
+        finished.elapsed()
+    );
+    ns.wait("fsr/probe", "is Cold", |record| {
+        record.phase() == "Cold" && record.list("/status/endpoints").is_empty()
+    });
     assert_ne!(ns.call("/probe").pod(), pod);
 }
 
@@ -80,16 +127,37 @@ fn calls_beyond_concurrency_wait_their_turn_and_then_get_429() {
     ns.deploy(&[python(2), function("probe", json!({"concurrency": 5}))]);
 
     let replies = in_parallel(10, |_| ns.call("/probe/sleep?seconds=1"));
-    assert!(replies.iter().all(|reply| reply.json()["sharing"] == 1), "{replies:?}");
-    assert!((2..=5).contains(&pods_behind(&replies).len()), "{replies:?}");
+    assert!(
+        replies.iter().all(|reply| reply.json()["sharing"] == 1),
+        "{replies:?}"
+    );
+    assert!(
+        (2..=5).contains(&pods_behind(&replies).len()),
+        "{replies:?}"
+    );
 
-    let _every_slot: Vec<_> = (0..5).map(|_| ns.request("GET", "/probe/events?count=50").events()).collect();
-    ns.install(&[function("probe", json!({"concurrency": 5, "functionTimeout": 2}))]);
+    let _every_slot: Vec<_> = (0..5)
+        .map(|_| ns.request("GET", "/probe/events?count=50").events())
+        .collect();
+    ns.install(&[function(
+        "probe",
+        json!({"concurrency": 5, "functionTimeout": 2}),
+    )]);
     let refused = ns.call("/probe");
     refused.assert_error(429, "capacity_exceeded");
-    assert!(refused.header("retry-after").parse::<u32>().is_ok(), "{refused:?}");
-    assert!((seconds(2)..seconds(6)).contains(&refused.elapsed), "{refused:?}");
-    let pods = until("the claims are labelled", || ns.pods_of("probe"), |pods| pods.len() >= 5);
+    assert!(
+        refused.header("retry-after").parse::<u32>().is_ok(),
+        "{refused:?}"
+    );
+    assert!(
+        (seconds(2)..seconds(6)).contains(&refused.elapsed),
+        "{refused:?}"
+    );
+    let pods = until(
+        "the claims are labelled",
+        || ns.pods_of("probe"),
+        |pods| pods.len() >= 5,
+    );
     assert_eq!(pods.len(), 5);
 }
 
@@ -99,7 +167,13 @@ fn requests_per_pod_fills_each_pod_and_no_further() {
     ns.deploy(&[python(2), function("probe", json!({"requestsPerPod": 3}))]);
     let replies = in_parallel(6, |_| ns.call("/probe/sleep?seconds=2"));
     assert_eq!(pods_behind(&replies).len(), 2, "{replies:?}");
-    assert_eq!(replies.iter().filter_map(|reply| reply.json()["sharing"].as_u64()).max(), Some(3));
+    assert_eq!(
+        replies
+            .iter()
+            .filter_map(|reply| reply.json()["sharing"].as_u64())
+            .max(),
+        Some(3)
+    );
 }
 
 #[test]
@@ -110,7 +184,11 @@ fn once_only_gives_each_call_a_pod_and_then_deletes_it() {
     replies.push(ns.call("/probe"));
     let used = pods_behind(&replies);
     assert_eq!(used.len(), 3, "{replies:?}");
-    until("the used pods are deleted", || ns.pods(""), |pods| pods.is_disjoint(&used));
+    until(
+        "the used pods are deleted",
+        || ns.pods(""),
+        |pods| pods.is_disjoint(&used),
+    );
 }
 
 #[test]
@@ -119,11 +197,24 @@ fn retained_and_provisioned_pods_outlast_the_idle_time() {
     ns.deploy(&[
         python(2),
         function("retained", json!({"retainPods": 1, "idletimeout": 1})),
-        function("provisioned", json!({"provisionedConcurrency": {"target": 2}, "idletimeout": 1})),
+        function(
+            "provisioned",
+            json!({"provisionedConcurrency": {"target": 2}, "idletimeout": 1}),
+        ),
     ]);
-    ns.wait("function/provisioned", "has its pods", |function| function["status"]["provisionedReady"] == 2);
-    let provisioned = until("they are labelled", || ns.pods_of("provisioned"), |pods| pods.len() == 2);
-    assert_eq!(ns.pods_of("retained"), [].into(), "retainPods starts no pod");
+    ns.wait("function/provisioned", "has its pods", |function| {
+        function["status"]["provisionedReady"] == 2
+    });
+    let provisioned = until(
+        "they are labelled",
+        || ns.pods_of("provisioned"),
+        |pods| pods.len() == 2,
+    );
+    assert_eq!(
+        ns.pods_of("retained"),
+        [].into(),
+        "retainPods starts no pod"
+    );
 
     // The first call holds its pod, so the second needs another.
     let holding = ns.request("GET", "/retained/events?count=50").events();
@@ -131,10 +222,19 @@ fn retained_and_provisioned_pods_outlast_the_idle_time() {
     let first = holding.map(Result::unwrap).next().unwrap();
     assert_ne!(first, second);
     let pair = [first, second].into();
-    let spared = until("one of the two is reaped", || &ns.pods("") & &pair, |pods| pods.len() == 1);
+    let spared = until(
+        "one of the two is reaped",
+        || &ns.pods("") & &pair,
+        |pods| pods.len() == 1,
+    );
 
     let kept = &spared | &provisioned;
-    throughout(seconds(4), "the rest are kept", || ns.pods("managed=false"), |pods| *pods == kept);
+    throughout(
+        seconds(4),
+        "the rest are kept",
+        || ns.pods("managed=false"),
+        |pods| *pods == kept,
+    );
     assert!(spared.contains(&ns.call("/retained").pod()));
     assert!(provisioned.contains(&ns.call("/provisioned").pod()));
 }

@@ -13,14 +13,34 @@ fn routes_match_and_rewrite_as_in_fission() {
         function("a", json!({})),
         function("b", json!({})),
         ns.trigger("exact", "a", json!({"relativeurl": "/exact"})),
-        ns.trigger("methods", "a", json!({"relativeurl": "/methods", "method": "PUT", "methods": ["DELETE"]})),
-        ns.trigger("other-method", "b", json!({"relativeurl": "/methods", "methods": ["POST"]})),
-        ns.trigger("template", "a", json!({"relativeurl": "/users/{id:[0-9]+}/{tab}"})),
-        ns.trigger("prefix", "a", json!({"prefix": "/api", "relativeurl": "/ignored"})),
+        ns.trigger(
+            "methods",
+            "a",
+            json!({"relativeurl": "/methods", "method": "PUT", "methods": ["DELETE"]}),
+        ),
+        ns.trigger(
+            "other-method",
+            "b",
+            json!({"relativeurl": "/methods", "methods": ["POST"]}),
+        ),
+        ns.trigger(
+            "template",
+            "a",
+            json!({"relativeurl": "/users/{id:[0-9]+}/{tab}"}),
+        ),
+        ns.trigger(
+            "prefix",
+            "a",
+            json!({"prefix": "/api", "relativeurl": "/ignored"}),
+        ),
         ns.trigger("longer", "b", json!({"prefix": "/api/v2"})),
         ns.trigger("inside", "b", json!({"relativeurl": "/api/status"})),
         ns.trigger("kept", "a", json!({"prefix": "/kept/", "keepPrefix": true})),
-        ns.trigger("any-host", "a", json!({"relativeurl": anywhere, "host": ""})),
+        ns.trigger(
+            "any-host",
+            "a",
+            json!({"relativeurl": anywhere, "host": ""}),
+        ),
         ns.trigger("own-host", "b", json!({"prefix": anywhere})),
     ]);
 
@@ -40,17 +60,39 @@ fn routes_match_and_rewrite_as_in_fission() {
         ("GET", &anywhere, "b", "/"),
     ] {
         let reply = ns.request(method, path).send().json();
-        let reached = (reply.text("/method"), reply.text("/headers/x-fission-function-name"), reply.text("/path"));
+        let reached = (
+            reply.text("/method"),
+            reply.text("/headers/x-fission-function-name"),
+            reply.text("/path"),
+        );
         assert_eq!(reached, (method, function, seen), "{method} {path}");
     }
     let head = ns.request("HEAD", "/exact").send();
     assert!(head.status == 200 && head.body.is_empty(), "{head:?}");
-    assert_eq!(ns.call("/users/7/a%2Fb").json()["headers"]["x-fission-params-tab"], "a/b");
-    let from_elsewhere = |path| Call::new("GET", *ROUTER, path).header("host", "elsewhere.test").send();
-    assert_eq!(from_elsewhere(&anywhere).json()["headers"]["x-fission-function-name"], "a");
+    assert_eq!(
+        ns.call("/users/7/a%2Fb").json()["headers"]["x-fission-params-tab"],
+        "a/b"
+    );
+    let from_elsewhere = |path| {
+        Call::new("GET", *ROUTER, path)
+            .header("host", "elsewhere.test")
+            .send()
+    };
+    assert_eq!(
+        from_elsewhere(&anywhere).json()["headers"]["x-fission-function-name"],
+        "a"
+    );
     from_elsewhere("/exact").assert_error(404, "route_not_found");
 
-    for path in ["/exact/", "/exact/x", "/apix", "/ignored", "/kept", "/users/x/posts", "/users/7/a/b"] {
+    for path in [
+        "/exact/",
+        "/exact/x",
+        "/apix",
+        "/ignored",
+        "/kept",
+        "/users/x/posts",
+        "/users/7/a/b",
+    ] {
         ns.call(path).assert_error(404, "route_not_found");
     }
     let refused = ns.call("/methods");
@@ -58,7 +100,9 @@ fn routes_match_and_rewrite_as_in_fission() {
     let mut allowed: Vec<_> = refused.header("allow").split(',').map(str::trim).collect();
     allowed.sort_unstable();
     assert_eq!(allowed, ["DELETE", "POST", "PUT"]);
-    ns.request("POST", "/exact").send().assert_error(405, "method_not_allowed");
+    ns.request("POST", "/exact")
+        .send()
+        .assert_error(405, "method_not_allowed");
 }
 
 #[test]
@@ -67,11 +111,25 @@ fn a_function_gets_fissions_headers_which_no_caller_can_forge() {
     let route = ns.trigger("user", "probe", json!({"relativeurl": "/users/{id}"}));
     ns.install(&[python(1), function("probe", json!({})), route]);
 
-    let forged =
-        ["Function-Name", "Function-Namespace", "Function-Uid", "Full-Url", "Params-id", "Params-admin", "Other"];
-    let call = ns.request("GET", "/users/7?a=1&b=%20").header("x-custom", "kept");
-    let call = forged.iter().fold(call, |call, name| call.header(&format!("X-Fission-{name}"), "forged"));
-    let reply = call.header("connection", "x-hop, x-fission-function-name").header("x-hop", "dropped").send();
+    let forged = [
+        "Function-Name",
+        "Function-Namespace",
+        "Function-Uid",
+        "Full-Url",
+        "Params-id",
+        "Params-admin",
+        "Other",
+    ];
+    let call = ns
+        .request("GET", "/users/7?a=1&b=%20")
+        .header("x-custom", "kept");
+    let call = forged.iter().fold(call, |call, name| {
+        call.header(&format!("X-Fission-{name}"), "forged")
+    });
+    let reply = call
+        .header("connection", "x-hop, x-fission-function-name")
+        .header("x-hop", "dropped")
+        .send();
 
     let seen = reply.json();
     let headers = json!({
@@ -88,10 +146,17 @@ fn a_function_gets_fissions_headers_which_no_caller_can_forge() {
     });
     assert_has(&seen, json!({"query": "a=1&b=%20", "headers": headers}));
     assert!(!seen.to_string().contains("forged"), "{seen:#}");
-    for name in ["x-fission-function-resourceversion", "x-fission-request-id", "x-forwarded-for"] {
+    for name in [
+        "x-fission-function-resourceversion",
+        "x-fission-request-id",
+        "x-forwarded-for",
+    ] {
         assert_ne!(seen["headers"].text(&format!("/{name}")), "", "{name}");
     }
-    assert_mentions(seen.text("/headers/forwarded"), &format!("host={}", ns.name));
+    assert_mentions(
+        seen.text("/headers/forwarded"),
+        &format!("host={}", ns.name),
+    );
     assert_eq!(seen.text("/headers/host"), ns.name);
 }
 
@@ -117,7 +182,10 @@ fn no_spelling_of_the_path_reaches_the_specialize_endpoints() {
         reply.assert_error(403, "reserved_path");
     }
     for path in ["/specialized", "/doctors/specialize"] {
-        assert_eq!(ns.request("POST", &format!("/probe{path}")).send().json()["path"], path);
+        assert_eq!(
+            ns.request("POST", &format!("/probe{path}")).send().json()["path"],
+            path
+        );
     }
 }
 
@@ -145,9 +213,15 @@ fn a_route_that_cannot_serve_says_why_and_harms_no_other() {
 
     ns.kubectl(&["delete", "httptrigger/first"]);
     ns.wait_ready("httptrigger/second");
-    until("the second route takes over", answering, |function| function == "b");
+    until("the second route takes over", answering, |function| {
+        function == "b"
+    });
     ns.kubectl(&["delete", "httptrigger/second"]);
-    until("the route is gone", || ns.call("/contested"), |reply| reply.status == 404);
+    until(
+        "the route is gone",
+        || ns.call("/contested"),
+        |reply| reply.status == 404,
+    );
 }
 
 #[test]
@@ -155,12 +229,32 @@ fn http_2_callers_are_routed_by_their_authority() {
     let ns = Namespace::new("http2");
     ns.deploy(&[python(1), function("probe", json!({}))]);
     let output = Command::new("curl")
-        .args(["--silent", "--show-error", "--globoff", "--max-time", "30", "--http2-prior-knowledge"])
-        .args(["--header", &format!("Host: {}", ns.name), "--data-binary", "payload"])
-        .args(["--write-out", " %{http_version} %{http_code}", &format!("http://{}/probe/mirror", *ROUTER)])
+        .args([
+            "--silent",
+            "--show-error",
+            "--globoff",
+            "--max-time",
+            "30",
+            "--http2-prior-knowledge",
+        ])
+        .args([
+            "--header",
+            &format!("Host: {}", ns.name),
+            "--data-binary",
+            "payload",
+        ])
+        .args([
+            "--write-out",
+            " %{http_version} %{http_code}",
+            &format!("http://{}/probe/mirror", *ROUTER),
+        ])
         .output()
         .expect("curl did not start");
-    assert_eq!(String::from_utf8_lossy(&output.stdout), "payload 2 201", "{output:?}");
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout),
+        "payload 2 201",
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -177,11 +271,19 @@ fn five_hundred_clients_on_one_thread_keep_their_pod_and_their_goodput() {
 
     let goodput = |clients, calls_each| {
         let start = Instant::now();
-        in_parallel(clients, |_| (0..calls_each).for_each(|_| assert_eq!(ns.call("/slow").pod(), pod)));
+        in_parallel(clients, |_| {
+            (0..calls_each).for_each(|_| assert_eq!(ns.call("/slow").pod(), pod))
+        });
         (clients * calls_each) as f64 / start.elapsed().as_secs_f64()
     };
     let (few, many) = (goodput(5, 40), goodput(500, 2));
-    assert!(many > few / 2.0, "{few:.0} calls a second with 5 clients, {many:.0} with 500");
+    assert!(
+        many > few / 2.0,
+        "{few:.0} calls a second with 5 clients, {many:.0} with 500"
+    );
     assert_eq!(ns.pods_of("slow"), [pod].into());
-    assert_eq!(ns.get("fsr/slow").list("/status/failures"), [] as [Value; 0]);
+    assert_eq!(
+        ns.get("fsr/slow").list("/status/failures"),
+        [] as [Value; 0]
+    );
 }

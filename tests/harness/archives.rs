@@ -26,7 +26,9 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 pub fn zip(files: &[(&str, &str)]) -> Vec<u8> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, content) in files {
-        archive.start_file(*name, SimpleFileOptions::default().unix_permissions(0o600)).unwrap();
+        archive
+            .start_file(*name, SimpleFileOptions::default().unix_permissions(0o600))
+            .unwrap();
         archive.write_all(content.as_bytes()).unwrap();
     }
     archive.finish().unwrap().into_inner()
@@ -38,12 +40,16 @@ pub fn literal(bytes: impl AsRef<[u8]>) -> Value {
 }
 
 pub fn tar_gz(files: &[(&str, &str)]) -> Vec<u8> {
-    let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+    let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(
+        Vec::new(),
+        Default::default(),
+    ));
     for (name, content) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         header.set_mode(0o600);
-        tar.append_data(&mut header, name, content.as_bytes()).unwrap();
+        tar.append_data(&mut header, name, content.as_bytes())
+            .unwrap();
     }
     tar.into_inner().unwrap().finish().unwrap()
 }
@@ -65,7 +71,10 @@ impl FileServer {
     }
 
     pub fn at(ip: IpAddr, content: Vec<u8>) -> Self {
-        Self { checksum: sha256(&content), ..Self::start(ip, None, |_| vec![("/file".into(), content)]) }
+        Self {
+            checksum: sha256(&content),
+            ..Self::start(ip, None, |_| vec![("/file".into(), content)])
+        }
     }
 
     /// Wants this Authorization header. The files may need to know its address.
@@ -73,15 +82,22 @@ impl FileServer {
         Self::start(*NODE, Some(authorization), files)
     }
 
-    fn start(ip: IpAddr, authorization: Option<String>, files: impl FnOnce(SocketAddr) -> Files) -> Self {
+    fn start(
+        ip: IpAddr,
+        authorization: Option<String>,
+        files: impl FnOnce(SocketAddr) -> Files,
+    ) -> Self {
         let (listener, targets) = (TcpListener::bind((ip, 0)).unwrap(), Arc::default());
-        let server =
-            Self { address: listener.local_addr().unwrap(), checksum: String::new(), targets: Arc::clone(&targets) };
+        let server = Self {
+            address: listener.local_addr().unwrap(),
+            checksum: String::new(),
+            targets: Arc::clone(&targets),
+        };
         let files = files(server.address);
         thread::spawn(move || {
             for socket in listener.incoming() {
-                if let Err(error) =
-                    socket.and_then(|socket| answer(&socket, &files, authorization.as_deref(), &targets))
+                if let Err(error) = socket
+                    .and_then(|socket| answer(&socket, &files, authorization.as_deref(), &targets))
                 {
                     eprintln!("a download failed: {error}");
                 }
@@ -116,11 +132,20 @@ fn answer(
     targets: &Mutex<Vec<String>>,
 ) -> io::Result<()> {
     socket.set_read_timeout(Some(seconds(10)))?;
-    let head: Vec<_> =
-        BufReader::new(socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let target = head.first().and_then(|line| line.strip_prefix("GET ")?.split(' ').next()).unwrap_or_default();
+    let head: Vec<_> = BufReader::new(socket)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let target = head
+        .first()
+        .and_then(|line| line.strip_prefix("GET ")?.split(' ').next())
+        .unwrap_or_default();
     targets.lock().unwrap().push(target.to_owned());
-    let path = target.parse::<ureq::http::Uri>().map(|uri| uri.path().to_owned()).unwrap_or_default();
+    let path = target
+        .parse::<ureq::http::Uri>()
+        .map(|uri| uri.path().to_owned())
+        .unwrap_or_default();
     let (status, body) = match files.iter().find(|(known, _)| *known == path) {
         _ if authorization.is_some_and(|value| !head.iter().any(|line| line.ends_with(value))) => {
             ("401 Unauthorized", &[][..])

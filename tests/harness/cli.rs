@@ -33,7 +33,10 @@ impl Ran {
 
     #[track_caller]
     pub fn assert_failed(&self, code: i32, cause: &str) {
-        assert!(self.code == Some(code) && self.err.contains(cause), "expected {code} and {cause:?}: {self:#?}");
+        assert!(
+            self.code == Some(code) && self.err.contains(cause),
+            "expected {code} and {cause:?}: {self:#?}"
+        );
     }
 }
 
@@ -55,10 +58,14 @@ impl Workspace {
     }
 
     fn new(ns: &Namespace, token: Option<String>) -> Self {
-        let (top, mut config) =
-            (tempfile::tempdir().unwrap(), kubectl_json(&ns.name, &["config", "view", "--flatten"]));
+        let (top, mut config) = (
+            tempfile::tempdir().unwrap(),
+            kubectl_json(&ns.name, &["config", "view", "--flatten"]),
+        );
         config["contexts"][0]["context"]["namespace"] = ns.name.as_str().into();
-        token.into_iter().for_each(|token| config["users"][0]["user"] = json!({"token": token.trim()}));
+        token
+            .into_iter()
+            .for_each(|token| config["users"][0]["user"] = json!({"token": token.trim()}));
         fs::write(top.path().join("kubeconfig"), config.to_string()).unwrap();
         fs::create_dir(top.path().join("work")).unwrap();
         Self { top }
@@ -82,16 +89,31 @@ impl Workspace {
 
     /// With `fissile` on PATH.
     pub fn command(&self, program: &str) -> Command {
-        let path = format!("{}:{}", Path::new(FISSILE).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            Path::new(FISSILE).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
         let mut command = Command::new(program);
-        command.current_dir(self.path("")).env("KUBECONFIG", self.top.path().join("kubeconfig")).env("PATH", path);
+        command
+            .current_dir(self.path(""))
+            .env("KUBECONFIG", self.top.path().join("kubeconfig"))
+            .env("PATH", path);
         command
     }
 
     pub fn shell(&self, script: &str) -> Ran {
-        let output = self.command("bash").args(["-euo", "pipefail", "-c", script]).output().unwrap();
+        let output = self
+            .command("bash")
+            .args(["-euo", "pipefail", "-c", script])
+            .output()
+            .unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Ran { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+        Ran {
+            code: output.status.code(),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 
     /// The words are as for a shell.

@@ -15,9 +15,21 @@ pub struct Daemon(Child);
 impl Daemon {
     /// Returns once it accepts connections.
     pub fn start(command: &mut Command, address: SocketAddr) -> Self {
-        let quiet = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let daemon = Self(quiet.spawn().unwrap_or_else(|error| panic!("{quiet:?}: {error}")));
-        until(&format!("{command:?} listens"), || TcpStream::connect(address), Result::is_ok).unwrap();
+        let quiet = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let daemon = Self(
+            quiet
+                .spawn()
+                .unwrap_or_else(|error| panic!("{quiet:?}: {error}")),
+        );
+        until(
+            &format!("{command:?} listens"),
+            || TcpStream::connect(address),
+            Result::is_ok,
+        )
+        .unwrap();
         daemon
     }
 }
@@ -41,12 +53,32 @@ impl Background {
     /// Returns once the command has printed a line with an address on loopback, and gives that port.
     pub fn listening(command: &[&str]) -> (Self, u16) {
         let mut shell = Command::new("sh");
-        shell.args(["-c", r#""$@" & exec >&-; read -r _; kill $!"#, "sh"]).args(command);
-        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let port = lines.find_map(|line| line.split_once("127.0.0.1:")?.1.split(' ').next()?.parse().ok());
+        shell
+            .args(["-c", r#""$@" & exec >&-; read -r _; kill $!"#, "sh"])
+            .args(command);
+        let mut child = shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let port = lines.find_map(|line| {
+            line.split_once("127.0.0.1:")?
+                .1
+                .split(' ')
+                .next()?
+                .parse()
+                .ok()
+        });
         std::thread::spawn(move || lines.count());
-        (Self(child), port.unwrap_or_else(|| panic!("{command:?} did not listen; run this under `hack/cluster exec`")))
+        (
+            Self(child),
+            port.unwrap_or_else(|| {
+                panic!("{command:?} did not listen; run this under `hack/cluster exec`")
+            }),
+        )
     }
 }
 

@@ -24,7 +24,13 @@ pub fn client() -> Agent {
         .timeout_connect(Some(seconds(10)))
         .timeout_per_read(Some(PATIENCE))
         .timeout_per_write(Some(PATIENCE));
-    config.http_status_as_error(false).max_redirects(0).proxy(None).user_agent("").build().new_agent()
+    config
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .user_agent("")
+        .build()
+        .new_agent()
 }
 
 pub struct Call {
@@ -35,26 +41,45 @@ pub struct Call {
 
 impl Call {
     pub fn new(method: &str, address: SocketAddr, path: &str) -> Self {
-        let request = Request::builder().method(method).uri(format!("http://{address}{path}"));
-        Self { request, body: matches!(method, "POST" | "PUT" | "PATCH").then(Vec::new), client: client() }
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://{address}{path}"));
+        Self {
+            request,
+            body: matches!(method, "POST" | "PUT" | "PATCH").then(Vec::new),
+            client: client(),
+        }
     }
 
     pub fn header(self, name: &str, value: &str) -> Self {
-        Self { request: self.request.header(name, value), ..self }
+        Self {
+            request: self.request.header(name, value),
+            ..self
+        }
     }
 
     pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
-        Self { body: Some(body.into()), ..self }
+        Self {
+            body: Some(body.into()),
+            ..self
+        }
     }
 
     /// Shares a connection with the client's other calls.
     pub fn via(self, client: &Agent) -> Self {
-        Self { client: client.clone(), ..self }
+        Self {
+            client: client.clone(),
+            ..self
+        }
     }
 
     #[track_caller]
     fn open(self) -> Response<Body> {
-        let uri = self.request.uri_ref().cloned().expect("the path is not valid in a URI");
+        let uri = self
+            .request
+            .uri_ref()
+            .cloned()
+            .expect("the path is not valid in a URI");
         let response = match self.body {
             Some(body) => self.client.run(self.request.body(body).unwrap()),
             None => self.client.run(self.request.body(()).unwrap()),
@@ -69,17 +94,33 @@ impl Call {
     pub fn send(self) -> Reply {
         let start = Instant::now();
         let (head, body) = self.open().into_parts();
-        let body = body.into_with_config().read_to_vec().expect("the body was cut short");
-        Reply { status: head.status.as_u16(), headers: head.headers, body, elapsed: start.elapsed() }
+        let body = body
+            .into_with_config()
+            .read_to_vec()
+            .expect("the body was cut short");
+        Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body,
+            elapsed: start.elapsed(),
+        }
     }
 
     /// The data of each server-sent event, as it arrives. The call is in flight once this returns.
     #[track_caller]
     pub fn events(self) -> impl Iterator<Item = io::Result<String>> {
         let mut response = self.open();
-        assert_eq!(response.status(), 200, "{:?}", response.body_mut().read_to_string());
+        assert_eq!(
+            response.status(),
+            200,
+            "{:?}",
+            response.body_mut().read_to_string()
+        );
         let lines = BufReader::new(response.into_body().into_reader()).lines();
-        lines.filter_map(|line| line.map(|line| line.strip_prefix("data: ").map(str::to_owned)).transpose())
+        lines.filter_map(|line| {
+            line.map(|line| line.strip_prefix("data: ").map(str::to_owned))
+                .transpose()
+        })
     }
 }
 
@@ -94,7 +135,9 @@ pub struct Reply {
 impl Reply {
     /// Empty if absent.
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     /// The body of a reply that must be 200.
@@ -112,17 +155,33 @@ impl Reply {
     /// The pod on which the probe ran.
     #[track_caller]
     pub fn pod(&self) -> String {
-        self.json()["pod"].as_str().expect("the reply names no pod").to_owned()
+        self.json()["pod"]
+            .as_str()
+            .expect("the reply names no pod")
+            .to_owned()
     }
 
     /// Fails unless this is a well-formed platform error with this status and reason. Returns its message.
     #[track_caller]
     pub fn assert_error(&self, status: u16, reason: &str) -> String {
-        assert_eq!((self.status, self.header("content-type")), (status, "application/json"), "{self:?}");
+        assert_eq!(
+            (self.status, self.header("content-type")),
+            (status, "application/json"),
+            "{self:?}"
+        );
         let error: Value = serde_json::from_slice(&self.body).expect("the error is not JSON");
-        let (component, id) = (self.header("x-fission-component"), self.header("x-fission-request-id"));
-        assert_has(&error, json!({"reason": reason, "component": component, "requestId": id}));
-        assert!(![component, id, error.text("/message")].contains(&""), "{self:?}");
+        let (component, id) = (
+            self.header("x-fission-component"),
+            self.header("x-fission-request-id"),
+        );
+        assert_has(
+            &error,
+            json!({"reason": reason, "component": component, "requestId": id}),
+        );
+        assert!(
+            ![component, id, error.text("/message")].contains(&""),
+            "{self:?}"
+        );
         error.text("/message").to_owned()
     }
 }
@@ -130,7 +189,11 @@ impl Reply {
 impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let body = String::from_utf8_lossy(&self.body);
-        write!(f, "{} after {:?}, {:?}: {body:.1000}", self.status, self.elapsed, self.headers)
+        write!(
+            f,
+            "{} after {:?}, {:?}: {body:.1000}",
+            self.status, self.elapsed, self.headers
+        )
     }
 }
 
@@ -152,7 +215,10 @@ impl Namespace {
     /// Sends the head of a request and leaves the rest to the caller.
     pub fn begin(&self, method: &str, path: &str, headers: &[&str]) -> TcpStream {
         let headers: String = headers.iter().flat_map(|header| [header, "\r\n"]).collect();
-        let head = format!("{method} {path} HTTP/1.1\r\nHost: {}\r\n{headers}\r\n", self.name);
+        let head = format!(
+            "{method} {path} HTTP/1.1\r\nHost: {}\r\n{headers}\r\n",
+            self.name
+        );
         let mut socket = connect();
         socket.write_all(head.as_bytes()).unwrap();
         socket

@@ -10,8 +10,14 @@ pub fn wheel(name: &str, source: &str) -> (String, Vec<u8>) {
     let about = |file| format!("{name}-1.0.dist-info/{file}");
     let content = zip(&[
         (&format!("{name}.py"), source),
-        (&about("METADATA"), &format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")),
-        (&about("WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
+        (
+            &about("METADATA"),
+            &format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"),
+        ),
+        (
+            &about("WHEEL"),
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        ),
         (&about("RECORD"), ""),
     ]);
     (format!("{name}-1.0-py3-none-any.whl"), content)
@@ -19,28 +25,54 @@ pub fn wheel(name: &str, source: &str) -> (String, Vec<u8>) {
 
 /// Serves one project under `/simple`, to those who know [`INDEX_LOGIN`].
 pub fn python_index(project: &str, (file, content): (String, Vec<u8>)) -> FileServer {
-    let page = format!(r#"<a href="/{file}#sha256={}">{file}</a>"#, sha256(&content));
-    let files = vec![(format!("/simple/{project}/"), page.into()), (format!("/{file}"), content)];
+    let page = format!(
+        r#"<a href="/{file}#sha256={}">{file}</a>"#,
+        sha256(&content)
+    );
+    let files = vec![
+        (format!("/simple/{project}/"), page.into()),
+        (format!("/{file}"), content),
+    ];
     FileServer::site(format!("Basic {}", base64(INDEX_LOGIN)), |_| files)
 }
 
 /// Serves one package of one file, to those who know [`NPM_TOKEN`].
 pub fn node_registry(name: &str, source: &str) -> FileServer {
     let about = json!({"name": name, "version": "1.0.0"});
-    let packed = tar_gz(&[("package/package.json", &about.to_string()), ("package/index.js", source)]);
+    let packed = tar_gz(&[
+        ("package/package.json", &about.to_string()),
+        ("package/index.js", source),
+    ]);
     FileServer::site(format!("Bearer {NPM_TOKEN}"), |address| {
-        let version = merged(about, json!({"dist": {"tarball": format!("http://{address}/{name}.tgz")}}));
-        let listing = json!({"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
-        vec![(format!("/{name}"), listing.to_string().into()), (format!("/{name}.tgz"), packed)]
+        let version = merged(
+            about,
+            json!({"dist": {"tarball": format!("http://{address}/{name}.tgz")}}),
+        );
+        let listing =
+            json!({"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
+        vec![
+            (format!("/{name}"), listing.to_string().into()),
+            (format!("/{name}.tgz"), packed),
+        ]
     })
 }
 
 /// The part of an Environment's spec that builds with this image and these variables.
 pub fn builder(image: &str, variables: &[(&str, &str)]) -> Value {
-    let variables: Vec<_> = variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    let variables: Vec<_> = variables
+        .iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect();
     json!({"builder": {"image": image, "container": {"env": variables}}})
 }
 
 pub fn source_package(name: &str, files: &[(&str, &str)], spec: Value) -> Value {
-    object("Package", name, merged(json!({"environment": {"name": "python"}, "source": literal(zip(files))}), spec))
+    object(
+        "Package",
+        name,
+        merged(
+            json!({"environment": {"name": "python"}, "source": literal(zip(files))}),
+            spec,
+        ),
+    )
 }

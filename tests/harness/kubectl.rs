@@ -34,7 +34,10 @@ impl Deref for RouterAddress {
     fn deref(&self) -> &SocketAddr {
         self.0.lock().unwrap().get_or_insert_with(|| {
             let service = kubectl_json(SYSTEM, &["get", "service/router"]);
-            Box::leak(Box::new(SocketAddr::new(service.text("/spec/clusterIP").parse().unwrap(), 80)))
+            Box::leak(Box::new(SocketAddr::new(
+                service.text("/spec/clusterIP").parse().unwrap(),
+                80,
+            )))
         })
     }
 }
@@ -42,8 +45,15 @@ impl Deref for RouterAddress {
 /// The address at which pods reach this process.
 pub static NODE: LazyLock<IpAddr> = LazyLock::new(|| {
     let node = kubectl_json(SYSTEM, &["get", "node/node1"]);
-    let internal = node.list("/status/addresses").iter().find(|address| address["type"] == "InternalIP");
-    internal.expect("node1 has no InternalIP").text("/address").parse().unwrap()
+    let internal = node
+        .list("/status/addresses")
+        .iter()
+        .find(|address| address["type"] == "InternalIP");
+    internal
+        .expect("node1 has no InternalIP")
+        .text("/address")
+        .parse()
+        .unwrap()
 });
 
 /// kubectl's output, or its complaint.
@@ -52,11 +62,19 @@ pub fn try_kubectl(namespace: &str, args: &[&str], input: &str) -> Result<String
         let mut stdin = tempfile::tempfile()?;
         stdin.write_all(input.as_bytes())?;
         stdin.rewind()?;
-        Command::new("kubectl").args(["--namespace", namespace]).args(args).stdin(stdin).output()
+        Command::new("kubectl")
+            .args(["--namespace", namespace])
+            .args(args)
+            .stdin(stdin)
+            .output()
     };
     let output = run().map_err(|error| format!("{error}; run this under `hack/cluster exec`"))?;
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
 }
 
 #[track_caller]
@@ -80,12 +98,26 @@ pub fn kubectl_json(namespace: &str, args: &[&str]) -> Value {
         return found;
     }
     let output = kubectl(namespace, &[args, &["--output=json"]].concat());
-    if output.is_empty() { Value::Null } else { serde_json::from_str(&output).unwrap() }
+    if output.is_empty() {
+        Value::Null
+    } else {
+        serde_json::from_str(&output).unwrap()
+    }
 }
 
 /// The pods of a role, with those that are terminating.
 pub fn role_pods(role: &str) -> Vec<Value> {
-    kubectl_json(SYSTEM, &["get", "pods", "--selector", &format!("fissile.io/role={role}")]).list("/items").to_vec()
+    kubectl_json(
+        SYSTEM,
+        &[
+            "get",
+            "pods",
+            "--selector",
+            &format!("fissile.io/role={role}"),
+        ],
+    )
+    .list("/items")
+    .to_vec()
 }
 
 /// Reads JSON by pointer. What is absent reads as empty, since a status may not have been written yet.
@@ -115,17 +147,25 @@ pub trait Fields {
 
 impl Fields for Value {
     fn text(&self, pointer: &str) -> &str {
-        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        self.pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     fn list(&self, pointer: &str) -> &[Value] {
-        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        self.pointer(pointer)
+            .and_then(Value::as_array)
+            .map_or(&[], Vec::as_slice)
     }
 
     fn condition(&self, type_: &str) -> &Value {
-        let current =
-            |found: &&Value| found["type"] == type_ && found["observedGeneration"] == self["metadata"]["generation"];
-        self.list("/status/conditions").iter().find(current).unwrap_or(&Value::Null)
+        let current = |found: &&Value| {
+            found["type"] == type_ && found["observedGeneration"] == self["metadata"]["generation"]
+        };
+        self.list("/status/conditions")
+            .iter()
+            .find(current)
+            .unwrap_or(&Value::Null)
     }
 }
 
@@ -138,7 +178,10 @@ pub fn assert_has(actual: &Value, expected: Value) {
             _ => actual == expected,
         }
     }
-    assert!(has(actual, &expected), "expected {expected:#} in {actual:#}");
+    assert!(
+        has(actual, &expected),
+        "expected {expected:#} in {actual:#}"
+    );
 }
 
 #[track_caller]

@@ -27,7 +27,10 @@ pub fn in_parallel<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Ve
             })
         };
         let threads: Vec<_> = (0..count).map(spawn).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
     })
 }
 
@@ -43,7 +46,10 @@ impl Namespace {
         let client = |_| {
             let mut replies = Vec::new();
             while !done.load(Ordering::Relaxed) {
-                assert!(start.elapsed() < seconds(180), "the disturbance did not end");
+                assert!(
+                    start.elapsed() < seconds(180),
+                    "the disturbance did not end"
+                );
                 thread::sleep(LOAD_PAUSE);
                 replies.push(self.call(path));
             }
@@ -54,7 +60,9 @@ impl Namespace {
             let clients = scope.spawn(|| in_parallel(LOAD_CLIENTS, client));
             let outcome = catch_unwind(AssertUnwindSafe(disturbance));
             done.store(true, Ordering::Relaxed);
-            let answered = outcome.and(clients.join()).unwrap_or_else(|panic| resume_unwind(panic));
+            let answered = outcome
+                .and(clients.join())
+                .unwrap_or_else(|panic| resume_unwind(panic));
             replies.extend(answered.into_iter().flatten());
         });
         replies.push(self.call(path));
@@ -73,7 +81,13 @@ impl Namespace {
     pub fn without_a_failed_call(&self, path: &str, disturbance: impl FnOnce()) -> Vec<Reply> {
         let replies = self.under_load(path, disturbance);
         let failed: Vec<_> = replies.iter().filter(|reply| reply.status != 200).collect();
-        assert!(failed.is_empty(), "{} of {} calls failed, first {:?}", failed.len(), replies.len(), failed[0]);
+        assert!(
+            failed.is_empty(),
+            "{} of {} calls failed, first {:?}",
+            failed.len(),
+            replies.len(),
+            failed[0]
+        );
         replies
     }
 }

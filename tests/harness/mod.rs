@@ -21,8 +21,8 @@ mod wait;
 pub use serde_json::{Value, json};
 
 pub use self::{
-    archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*, objects::*, pki::*,
-    system::*, traces::*, wait::*,
+    archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*,
+    objects::*, pki::*, system::*, traces::*, wait::*,
 };
 
 /// The repository's root.

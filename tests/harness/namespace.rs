@@ -25,24 +25,38 @@ pub struct Namespace {
 impl Namespace {
     /// One for each test: a second could wait for ever behind an exclusive one.
     pub fn new(purpose: &str) -> Self {
-        Self::create(purpose, Box::new(ROLES.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::create(
+            purpose,
+            Box::new(ROLES.read().unwrap_or_else(PoisonError::into_inner)),
+        )
     }
 
     /// Waits until no other test runs, and keeps it so.
     pub fn exclusive(purpose: &str) -> Self {
-        Self::create(purpose, Box::new(ROLES.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::create(
+            purpose,
+            Box::new(ROLES.write().unwrap_or_else(PoisonError::into_inner)),
+        )
     }
 
     fn create(purpose: &str, roles: Box<dyn Sync>) -> Self {
         let suffix: [u8; 3] = generate(&SystemRandom::new()).unwrap().expose();
         let name = format!("e2e-{purpose}-{}", hex::encode(suffix));
         kubectl(&name, &["create", "namespace", &name]);
-        Self { name, _roles: roles, lasts: false }
+        Self {
+            name,
+            _roles: roles,
+            lasts: false,
+        }
     }
 
     /// One that is made if it is missing, and is not deleted.
     pub fn lasting(name: &str) -> Self {
-        let ns = Self { name: name.into(), _roles: Box::new(()), lasts: true };
+        let ns = Self {
+            name: name.into(),
+            _roles: Box::new(()),
+            lasts: true,
+        };
         ns.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})]);
         ns
     }
@@ -50,17 +64,29 @@ impl Namespace {
     fn print_diagnosis(&self) {
         let show = |namespace: &str, command: &str| {
             let output = try_kubectl(namespace, &command.split(' ').collect::<Vec<_>>(), "");
-            eprintln!("--- kubectl -n {namespace} {command}\n{}", output.unwrap_or_else(|complaint| complaint));
+            eprintln!(
+                "--- kubectl -n {namespace} {command}\n{}",
+                output.unwrap_or_else(|complaint| complaint)
+            );
         };
-        show(&self.name, "get fissile,deployments,services,hpa,replicasets,jobs,pods --output=wide");
+        show(
+            &self.name,
+            "get fissile,deployments,services,hpa,replicasets,jobs,pods --output=wide",
+        );
         show(
             &self.name,
             r#"get fissile --output=jsonpath={range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#,
         );
         show(&self.name, "events");
-        show(&self.name, "logs --selector=environmentName --all-containers --prefix --ignore-errors --tail=10");
+        show(
+            &self.name,
+            "logs --selector=environmentName --all-containers --prefix --ignore-errors --tail=10",
+        );
         show(SYSTEM, "get pods");
-        show(SYSTEM, "logs --selector=fissile.io/role --prefix --ignore-errors --tail=60");
+        show(
+            SYSTEM,
+            "logs --selector=fissile.io/role --prefix --ignore-errors --tail=60",
+        );
     }
 
     #[track_caller]
@@ -70,7 +96,11 @@ impl Namespace {
 
     pub fn try_apply(&self, objects: &[Value]) -> Result<String, String> {
         // Not a List, which kubectl would check itself instead of leaving it to the API server.
-        try_kubectl(&self.name, &["apply", "--filename=-"], &objects.iter().map(Value::to_string).collect::<String>())
+        try_kubectl(
+            &self.name,
+            &["apply", "--filename=-"],
+            &objects.iter().map(Value::to_string).collect::<String>(),
+        )
     }
 
     #[track_caller]
@@ -84,27 +114,48 @@ impl Namespace {
     #[track_caller]
     pub fn install(&self, objects: &[Value]) {
         self.apply(objects);
-        let ours = objects.iter().filter(|object| object["apiVersion"] == "fission.io/v1");
-        let names: Vec<_> = ours.map(|object| format!("{}/{}", object.text("/kind"), object.name())).collect();
-        until("no object is left unready", || names.iter().find(|name| !self.get(name).is_ready()), Option::is_none);
+        let ours = objects
+            .iter()
+            .filter(|object| object["apiVersion"] == "fission.io/v1");
+        let names: Vec<_> = ours
+            .map(|object| format!("{}/{}", object.text("/kind"), object.name()))
+            .collect();
+        until(
+            "no object is left unready",
+            || names.iter().find(|name| !self.get(name).is_ready()),
+            Option::is_none,
+        );
     }
 
     /// As [`Self::install`], adding for each Function a route with the prefix `/NAME`.
     #[track_caller]
     pub fn deploy(&self, objects: &[Value]) {
         let functions = objects.iter().filter(|object| object["kind"] == "Function");
-        let routes: Vec<_> = functions.map(|function| self.route(function.name())).collect();
+        let routes: Vec<_> = functions
+            .map(|function| self.route(function.name()))
+            .collect();
         self.install(&[objects, &routes].concat());
     }
 
     /// Sends GET and POST for `/FUNCTION` and all below it to that function.
     pub fn route(&self, function: &str) -> Value {
-        self.trigger(function, function, json!({"prefix": format!("/{function}"), "methods": ["GET", "POST"]}))
+        self.trigger(
+            function,
+            function,
+            json!({"prefix": format!("/{function}"), "methods": ["GET", "POST"]}),
+        )
     }
 
     /// An HTTPTrigger, by default on this namespace's Host.
     pub fn trigger(&self, name: &str, function: &str, spec: Value) -> Value {
-        object("HTTPTrigger", name, merged(json!({"host": self.name, "functionref": {"name": function}}), spec))
+        object(
+            "HTTPTrigger",
+            name,
+            merged(
+                json!({"host": self.name, "functionref": {"name": function}}),
+                spec,
+            ),
+        )
     }
 
     /// Null if there is no such object.
@@ -113,12 +164,18 @@ impl Namespace {
     }
 
     pub fn list(&self, kind: &str, selector: &str) -> Vec<Value> {
-        kubectl_json(&self.name, &["get", kind, "--selector", selector]).list("/items").to_vec()
+        kubectl_json(&self.name, &["get", kind, "--selector", selector])
+            .list("/items")
+            .to_vec()
     }
 
     /// The names of the matching pods that are not terminating.
     pub fn pods(&self, selector: &str) -> BTreeSet<String> {
-        self.list("pods", selector).iter().filter(|pod| !pod.is_terminating()).map(|pod| pod.name().into()).collect()
+        self.list("pods", selector)
+            .iter()
+            .filter(|pod| !pod.is_terminating())
+            .map(|pod| pod.name().into())
+            .collect()
     }
 
     pub fn pods_of(&self, function: &str) -> BTreeSet<String> {
@@ -129,7 +186,10 @@ impl Namespace {
     #[track_caller]
     pub fn part_of(&self, function: &str, kind: &str) -> Value {
         let parts = || self.list(kind, &format!("functionName={function}"));
-        until(&format!("{function} has one {kind}"), parts, |parts| parts.len() == 1).remove(0)
+        until(&format!("{function} has one {kind}"), parts, |parts| {
+            parts.len() == 1
+        })
+        .remove(0)
     }
 
     /// Waits until the function's record has this many pods that take calls, and returns their names.
@@ -137,10 +197,17 @@ impl Namespace {
     pub fn wait_serving(&self, function: &str, count: usize) -> BTreeSet<String> {
         let serving = || {
             let record = self.get(&format!("fsr/{function}"));
-            let serving = record.list("/status/endpoints").iter().filter(|endpoint| endpoint["state"] == "Serving");
-            serving.map(|endpoint| endpoint.text("/pod").to_owned()).collect::<BTreeSet<_>>()
+            let serving = record
+                .list("/status/endpoints")
+                .iter()
+                .filter(|endpoint| endpoint["state"] == "Serving");
+            serving
+                .map(|endpoint| endpoint.text("/pod").to_owned())
+                .collect::<BTreeSet<_>>()
         };
-        until(&format!("{count} pods serve {function}"), serving, |pods| pods.len() == count)
+        until(&format!("{count} pods serve {function}"), serving, |pods| {
+            pods.len() == count
+        })
     }
 
     /// Whether the pod exists and is not terminating.
@@ -162,13 +229,24 @@ impl Namespace {
     #[track_caller]
     pub fn wait_problem(&self, object: &str, reason: &str) -> Value {
         let found = self.wait(object, &format!("reports {reason}"), |found| {
-            found.condition("Ready")["status"] == "False" && found.condition("Ready")["reason"] == reason
+            found.condition("Ready")["status"] == "False"
+                && found.condition("Ready")["reason"] == reason
         });
-        let about =
-            |event: &Value| event["type"] == "Warning" && event["involvedObject"]["uid"] == found["metadata"]["uid"];
-        let reasons =
-            || self.list("events", "").into_iter().filter(about).map(|mut event| event["reason"].take()).collect();
-        until(&format!("{object} has a {reason} Event"), reasons, |seen: &Vec<_>| seen.contains(&reason.into()));
+        let about = |event: &Value| {
+            event["type"] == "Warning" && event["involvedObject"]["uid"] == found["metadata"]["uid"]
+        };
+        let reasons = || {
+            self.list("events", "")
+                .into_iter()
+                .filter(about)
+                .map(|mut event| event["reason"].take())
+                .collect()
+        };
+        until(
+            &format!("{object} has a {reason} Event"),
+            reasons,
+            |seen: &Vec<_>| seen.contains(&reason.into()),
+        );
         found
     }
 
@@ -190,7 +268,11 @@ impl Drop for Namespace {
             self.print_diagnosis();
         }
         if !self.lasts
-            && let Err(complaint) = try_kubectl(&self.name, &["delete", "namespace", &self.name, "--wait=false"], "")
+            && let Err(complaint) = try_kubectl(
+                &self.name,
+                &["delete", "namespace", &self.name, "--wait=false"],
+                "",
+            )
         {
             eprintln!("namespace {} was left behind: {complaint}", self.name);
         }

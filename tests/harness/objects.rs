@@ -21,7 +21,8 @@ pub fn object(kind: &str, name: &str, spec: Value) -> Value {
 
 /// By default one Python pod, with a grace period that keeps stuck handlers from outliving their test for long.
 pub fn environment(name: &str, spec: Value) -> Value {
-    let defaults = json!({"runtime": {"image": PYTHON_IMAGE}, "poolsize": 1, "terminationGracePeriod": 15});
+    let defaults =
+        json!({"runtime": {"image": PYTHON_IMAGE}, "poolsize": 1, "terminationGracePeriod": 15});
     object("Environment", name, merged(defaults, spec))
 }
 
@@ -31,7 +32,10 @@ pub fn python(poolsize: u32) -> Value {
 }
 
 pub fn node(poolsize: u32) -> Value {
-    environment("node", json!({"runtime": {"image": NODE_IMAGE}, "poolsize": poolsize}))
+    environment(
+        "node",
+        json!({"runtime": {"image": NODE_IMAGE}, "poolsize": poolsize}),
+    )
 }
 
 /// By default the probe, unless the spec names a Package.
@@ -44,7 +48,10 @@ pub fn function(name: &str, spec: Value) -> Value {
 }
 
 fn executed_by(executor: &str, scale: Value, spec: Value) -> Value {
-    merged(json!({"InvokeStrategy": {"ExecutionStrategy": merged(json!({"ExecutorType": executor}), scale)}}), spec)
+    merged(
+        json!({"InvokeStrategy": {"ExecutionStrategy": merged(json!({"ExecutorType": executor}), scale)}}),
+        spec,
+    )
 }
 
 /// As [`function`]. `scale` is the rest of the ExecutionStrategy.
@@ -58,19 +65,31 @@ pub fn hybrid(name: &str, scale: Value, spec: Value) -> Value {
 
 /// By default [`probe_container`], with a short timeout: a deleted pod lingers for that long.
 pub fn container_function(name: &str, scale: Value, spec: Value) -> Value {
-    let defaults = json!({"podspec": {"containers": [probe_container(json!({}))]}, "functionTimeout": 5});
-    object("Function", name, executed_by("container", scale, merged(defaults, spec)))
+    let defaults =
+        json!({"podspec": {"containers": [probe_container(json!({}))]}, "functionTimeout": 5});
+    object(
+        "Function",
+        name,
+        executed_by("container", scale, merged(defaults, spec)),
+    )
 }
 
 /// The probe in a server of its own, on a port that no runtime uses.
 pub fn probe_container(changes: Value) -> Value {
     let command = ["python3", "-c", include_str!("probe_server.py"), PROBE];
     let ports = json!([{"containerPort": 8080}]);
-    merged(json!({"name": "server", "image": PYTHON_IMAGE, "command": command, "ports": ports}), changes)
+    merged(
+        json!({"name": "server", "image": PYTHON_IMAGE, "command": command, "ports": ports}),
+        changes,
+    )
 }
 
 pub fn package(name: &str, deployment: Value) -> Value {
-    object("Package", name, json!({"environment": {"name": "python"}, "deployment": deployment}))
+    object(
+        "Package",
+        name,
+        json!({"environment": {"name": "python"}, "deployment": deployment}),
+    )
 }
 
 /// The spec of a Function that runs this Package.

@@ -13,13 +13,22 @@ pub struct Pki {
 
 impl Pki {
     pub fn generate() -> Self {
-        let (ca_key, key, mut ca) =
-            (KeyPair::generate().unwrap(), KeyPair::generate().unwrap(), CertificateParams::default());
+        let (ca_key, key, mut ca) = (
+            KeyPair::generate().unwrap(),
+            KeyPair::generate().unwrap(),
+            CertificateParams::default(),
+        );
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         ca.distinguished_name.push(DnType::CommonName, "test CA");
         let pem = ca.self_signed(&ca_key).unwrap().pem();
-        let cert =
-            CertificateParams::new([NODE.to_string()]).unwrap().signed_by(&key, &Issuer::new(ca, ca_key)).unwrap();
-        Self { ca: pem, cert: cert.pem(), key: key.serialize_pem() }
+        let cert = CertificateParams::new([NODE.to_string()])
+            .unwrap()
+            .signed_by(&key, &Issuer::new(ca, ca_key))
+            .unwrap();
+        Self {
+            ca: pem,
+            cert: cert.pem(),
+            key: key.serialize_pem(),
+        }
     }
 }

@@ -21,16 +21,28 @@ pub trait Broker {
     fn read(&self, topic: &str) -> Vec<Message>;
 
     fn send(&self, bodies: &[&str]) {
-        self.publish(&bodies.iter().map(|body| (*body).to_owned()).collect::<Vec<_>>());
+        self.publish(
+            &bodies
+                .iter()
+                .map(|body| (*body).to_owned())
+                .collect::<Vec<_>>(),
+        );
     }
 
     fn bodies(&self, topic: &str) -> BTreeSet<String> {
-        self.read(topic).into_iter().map(|message| message.body).collect()
+        self.read(topic)
+            .into_iter()
+            .map(|message| message.body)
+            .collect()
     }
 
     #[track_caller]
     fn wait_for(&self, topic: &str, body: &str) {
-        until(&format!("{topic} has {body}"), || self.bodies(topic), |bodies| bodies.contains(body));
+        until(
+            &format!("{topic} has {body}"),
+            || self.bodies(topic),
+            |bodies| bodies.contains(body),
+        );
     }
 
     fn trigger(&self, changes: Value) -> Value {
@@ -40,7 +52,10 @@ pub trait Broker {
 }
 
 pub fn worker() -> Value {
-    function("worker", json!({"code": include_str!("queues.py"), "concurrency": 1, "requestsPerPod": 16}))
+    function(
+        "worker",
+        json!({"code": include_str!("queues.py"), "concurrency": 1, "requestsPerPod": 16}),
+    )
 }
 
 fn operator_metric(ns: &Namespace, name: &str) -> Option<f64> {
@@ -49,12 +64,21 @@ fn operator_metric(ns: &Namespace, name: &str) -> Option<f64> {
 
 fn consumer(ns: &Namespace) -> Value {
     let running = |pods: &Vec<Value>| matches!(&pods[..], [pod] if pod.phase() == "Running" && !pod.is_terminating());
-    until("one consumer runs", || ns.list("pods", "triggerName=queue"), running).remove(0)
+    until(
+        "one consumer runs",
+        || ns.list("pods", "triggerName=queue"),
+        running,
+    )
+    .remove(0)
 }
 
 /// Returns the headers that the function saw.
-pub fn failures_are_retried_then_set_aside_and_block_nothing(ns: &Namespace, broker: &impl Broker) -> Value {
-    let settings = json!({"maxRetries": 2, "contentType": "text/plain", "metadata": {"concurrent": "2"}});
+pub fn failures_are_retried_then_set_aside_and_block_nothing(
+    ns: &Namespace,
+    broker: &impl Broker,
+) -> Value {
+    let settings =
+        json!({"maxRetries": 2, "contentType": "text/plain", "metadata": {"concurrent": "2"}});
     ns.apply(&[python(1), broker.trigger(settings)]);
     ns.wait_problem(TRIGGER, "FunctionNotFound");
     broker.send(&["early"]);
@@ -74,9 +98,20 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(ns: &Namespace, bro
         || broker.bodies("out"),
         |out| slow.iter().all(|body| out.contains(body)) && out.len() == 11,
     );
-    until("two are set aside", || broker.bodies("bad"), |bad| bad.len() == 2);
-    assert_eq!(ns.call("/worker").json(), json!({"tries": {"poison": 3, "flaky": 3}, "most": 2}));
-    let headers = broker.bodies("out").iter().find_map(|body| serde_json::from_str::<Value>(body).ok()).unwrap();
+    until(
+        "two are set aside",
+        || broker.bodies("bad"),
+        |bad| bad.len() == 2,
+    );
+    assert_eq!(
+        ns.call("/worker").json(),
+        json!({"tries": {"poison": 3, "flaky": 3}, "most": 2})
+    );
+    let headers = broker
+        .bodies("out")
+        .iter()
+        .find_map(|body| serde_json::from_str::<Value>(body).ok())
+        .unwrap();
     let topics = broker.spec();
     let expected = json!({
         "content-type": "text/plain", "trace": "abc", "x-fission-grant": null, "x-fission-mqtrigger-topic": topics["topic"],
@@ -87,15 +122,26 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(ns: &Namespace, bro
     broker.send(&["crash", "after"]);
     broker.wait_for("out", "after");
     broker.wait_for("bad", "crash");
-    let causes: BTreeMap<_, _> = broker.read("bad").into_iter().map(|it| (it.body, it.headers)).collect();
-    for (body, cause) in [("poison", "answered 500"), ("large", "too large"), ("crash", "closed the connection")] {
+    let causes: BTreeMap<_, _> = broker
+        .read("bad")
+        .into_iter()
+        .map(|it| (it.body, it.headers))
+        .collect();
+    for (body, cause) in [
+        ("poison", "answered 500"),
+        ("large", "too large"),
+        ("crash", "closed the connection"),
+    ] {
         assert_mentions(&causes[body]["X-Fissile-Error"], cause);
         assert_eq!(causes[body]["Trace"], "abc");
     }
     let status = ns.wait(TRIGGER, "has no lag", |it| {
         it["status"]["lag"] == 0 && it.text("/status/lastFailure/message").contains("closed")
     });
-    assert_mentions(status.text("/status/lastFailure/message"), "went to errorTopic");
+    assert_mentions(
+        status.text("/status/lastFailure/message"),
+        "went to errorTopic",
+    );
     until(
         "all are counted",
         || operator_metric(ns, "fission_mqt_messages_processed_total"),
@@ -104,21 +150,38 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(ns: &Namespace, bro
 
     // An edit restarts no pod, and a poison message is passed over if the trigger asks for that.
     let pod = consumer(ns);
-    ns.install(&[broker.trigger(json!({"errorTopic": "", "metadata": {"failedMessages": "drop"}}))]);
+    ns.install(
+        &[broker.trigger(json!({"errorTopic": "", "metadata": {"failedMessages": "drop"}}))],
+    );
     broker.send(&["poison", "last"]);
     broker.wait_for("out", "last");
-    ns.wait(TRIGGER, "says so", |it| it.text("/status/lastFailure/message").contains("passed over"));
-    assert_eq!((consumer(ns).name(), broker.read("bad").len()), (pod.name(), 3));
+    ns.wait(TRIGGER, "says so", |it| {
+        it.text("/status/lastFailure/message")
+            .contains("passed over")
+    });
+    assert_eq!(
+        (consumer(ns).name(), broker.read("bad").len()),
+        (pod.name(), 3)
+    );
     headers
 }
 
 /// It follows the steps in docs/triggers.md.
-pub fn a_message_that_fails_is_kept_by_default_and_can_be_sent_again(ns: &Namespace, broker: &impl Broker) {
-    ns.install(&[python(1), worker(), broker.trigger(json!({"errorTopic": ""}))]);
+pub fn a_message_that_fails_is_kept_by_default_and_can_be_sent_again(
+    ns: &Namespace,
+    broker: &impl Broker,
+) {
+    ns.install(&[
+        python(1),
+        worker(),
+        broker.trigger(json!({"errorTopic": ""})),
+    ]);
     broker.send(&["poison", "next"]);
     broker.wait_for("out", "next");
     let kept_in = format!("fissile-failed.{}.queue", ns.name);
-    ns.wait(TRIGGER, "says where it is", |it| it.text("/status/lastFailure/message").ends_with(&kept_in));
+    ns.wait(TRIGGER, "says where it is", |it| {
+        it.text("/status/lastFailure/message").ends_with(&kept_in)
+    });
 
     let code = "from flask import request\ndef main():\n    return request.data.decode() + request.headers['Trace']\n";
     ns.install(&[function("worker", json!({"code": code}))]);
@@ -131,34 +194,64 @@ pub fn a_message_that_fails_is_kept_by_default_and_can_be_sent_again(ns: &Namesp
     }
     ns.install(&[again]);
     broker.wait_for("out", "poisonabc");
-    ns.wait("messagequeuetrigger/queue-again", "has no lag", |it| it["status"]["lag"] == 0);
+    ns.wait("messagequeuetrigger/queue-again", "has no lag", |it| {
+        it["status"]["lag"] == 0
+    });
     assert_eq!(broker.read("out").len(), 2);
 }
 
 /// `lanes` is how many streams of messages the broker keeps in order.
-pub fn none_is_lost_when_the_consumer_is_killed_twice(ns: &Namespace, broker: &impl Broker, lanes: usize) {
-    ns.install(&[python(1), worker(), broker.trigger(json!({"metadata": {"ackwait": "2s"}}))]);
-    let all: Vec<_> = (0..MESSAGES).map(|index| format!("{}:{index}", index % lanes)).collect();
-    let (settled, start) = (|| operator_metric(ns, "fission_mqt_messages_processed_total"), std::time::Instant::now());
+pub fn none_is_lost_when_the_consumer_is_killed_twice(
+    ns: &Namespace,
+    broker: &impl Broker,
+    lanes: usize,
+) {
+    ns.install(&[
+        python(1),
+        worker(),
+        broker.trigger(json!({"metadata": {"ackwait": "2s"}})),
+    ]);
+    let all: Vec<_> = (0..MESSAGES)
+        .map(|index| format!("{}:{index}", index % lanes))
+        .collect();
+    let (settled, start) = (
+        || operator_metric(ns, "fission_mqt_messages_processed_total"),
+        std::time::Instant::now(),
+    );
     // The rest is published while the consumer is down.
     for (part, count) in all.chunks(4000).zip([1000.0, 5000.0]) {
         broker.publish(part);
         let pod = consumer(ns);
-        let seen = within(seconds(120), "it is well under way", settled, |seen| *seen > Some(count));
+        let seen = within(seconds(120), "it is well under way", settled, |seen| {
+            *seen > Some(count)
+        });
         run(&signal_command(&pod, "SIGKILL"));
         // A new pod spares the test the kubelet's back-off.
         ns.kubectl(&["delete", "pod", pod.name(), "--wait=false"]);
         println!("killed the consumer at {seen:?} messages");
     }
     broker.publish(&all[8000..]);
-    within(seconds(180), "nearly all are settled", settled, |seen| *seen > Some(MESSAGES as f64 * 0.9));
-    let answers = until("every one is answered", || Count(broker.read("out")), |out| out.distinct() == MESSAGES).0;
+    within(seconds(180), "nearly all are settled", settled, |seen| {
+        *seen > Some(MESSAGES as f64 * 0.9)
+    });
+    let answers = until(
+        "every one is answered",
+        || Count(broker.read("out")),
+        |out| out.distinct() == MESSAGES,
+    )
+    .0;
 
     let (mut seen, mut last) = (BTreeSet::new(), BTreeMap::new());
-    for Message { body, .. } in answers.iter().filter(|answer| seen.insert(answer.body.clone())) {
+    for Message { body, .. } in answers
+        .iter()
+        .filter(|answer| seen.insert(answer.body.clone()))
+    {
         let (lane, index) = body.split_once(':').unwrap();
         let index: usize = index.parse().unwrap();
-        assert!(last.insert(lane, index) < Some(index), "{body} came out of order");
+        assert!(
+            last.insert(lane, index) < Some(index),
+            "{body} came out of order"
+        );
     }
     assert!(seen == all.into_iter().collect() && broker.read("bad").is_empty());
     ns.wait(TRIGGER, "has no lag", |it| it["status"]["lag"] == 0);
@@ -175,7 +268,11 @@ struct Count(Vec<Message>);
 
 impl Count {
     fn distinct(&self) -> usize {
-        self.0.iter().map(|message| &message.body).collect::<BTreeSet<_>>().len()
+        self.0
+            .iter()
+            .map(|message| &message.body)
+            .collect::<BTreeSet<_>>()
+            .len()
     }
 }
 
@@ -186,23 +283,43 @@ impl std::fmt::Debug for Count {
 }
 
 /// The broker asks for TLS, a client's certificate, and the password `right`. `login` holds the other settings for that.
-pub fn credentials_come_from_a_secret_and_mistakes_mend(ns: &Namespace, broker: &impl Broker, pki: &Pki, login: Value) {
+pub fn credentials_come_from_a_secret_and_mistakes_mend(
+    ns: &Namespace,
+    broker: &impl Broker,
+    pki: &Pki,
+    login: Value,
+) {
     let windows = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
     let good = merged(
         login,
         json!({"password": "right\n", "ca": windows(&pki.ca), "cert": pki.cert, "key": windows(&pki.key)}),
     );
-    ns.apply(&[python(1), worker(), broker.trigger(json!({"secret": "login"}))]);
-    assert_eq!(ns.wait_problem(TRIGGER, "SecretNotFound").phase(), "Invalid");
-    for (mistake, reason) in
-        [(json!({"password": "wrong"}), "LoginRefused"), (json!({"ca": Pki::generate().ca}), "BrokerUnreachable")]
-    {
+    ns.apply(&[
+        python(1),
+        worker(),
+        broker.trigger(json!({"secret": "login"})),
+    ]);
+    assert_eq!(
+        ns.wait_problem(TRIGGER, "SecretNotFound").phase(),
+        "Invalid"
+    );
+    for (mistake, reason) in [
+        (json!({"password": "wrong"}), "LoginRefused"),
+        (json!({"ca": Pki::generate().ca}), "BrokerUnreachable"),
+    ] {
         ns.apply(&[secret("login", merged(good.clone(), mistake))]);
-        assert!(!ns.wait_problem(TRIGGER, reason).to_string().contains("wrong"));
+        assert!(
+            !ns.wait_problem(TRIGGER, reason)
+                .to_string()
+                .contains("wrong")
+        );
     }
     ns.apply(&[secret("login", good)]);
     ns.wait_ready(TRIGGER);
     broker.send(&["private"]);
     broker.wait_for("out", "private");
-    assert!(!consumer(ns).to_string().contains("login"), "the pod names the Secret");
+    assert!(
+        !consumer(ns).to_string().contains("login"),
+        "the pod names the Secret"
+    );
 }

@@ -32,17 +32,24 @@ const RESOURCES: [(&str, &str, &str); 20] = [
     ("apis/fission.io/v1", "functionservicerecords", "fsr"),
 ];
 
-static PROXY: LazyLock<((Background, u16), Agent)> =
-    LazyLock::new(|| (Background::listening(&["kubectl", "proxy", "--port=0", "--keepalive=30s"]), client()));
+static PROXY: LazyLock<((Background, u16), Agent)> = LazyLock::new(|| {
+    (
+        Background::listening(&["kubectl", "proxy", "--port=0", "--keepalive=30s"]),
+        client(),
+    )
+});
 
 /// `object` is KIND or KIND/NAME. Null if there is no such object; `None` if kubectl must be asked after all.
 pub(super) fn read(namespace: &str, object: &str, selector: &str) -> Option<Value> {
     let (kind, name) = object.split_once('/').unwrap_or((object, ""));
     let (kind, ((_, port), agent)) = (kind.to_lowercase(), &*PROXY);
-    let (api, plural, _) =
-        RESOURCES.iter().find(|(_, plural, short)| [*plural, plural.trim_end_matches('s'), short].contains(&&*kind))?;
+    let (api, plural, _) = RESOURCES.iter().find(|(_, plural, short)| {
+        [*plural, plural.trim_end_matches('s'), short].contains(&&*kind)
+    })?;
     let selector = utf8_percent_encode(selector, NON_ALPHANUMERIC);
-    let url = format!("http://127.0.0.1:{port}/{api}/namespaces/{namespace}/{plural}/{name}?labelSelector={selector}");
+    let url = format!(
+        "http://127.0.0.1:{port}/{api}/namespaces/{namespace}/{plural}/{name}?labelSelector={selector}"
+    );
     let mut response = agent.get(url).call().ok()?;
     match response.status().as_u16() {
         200 => serde_json::from_reader(BufReader::new(response.body_mut().as_reader())).ok(),

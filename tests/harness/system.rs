@@ -7,9 +7,22 @@ use super::*;
 /// Waits until the role has only as many pods as it should, all Ready and of its present template.
 #[track_caller]
 pub fn wait_until_settled(role: &str) {
-    kubectl(SYSTEM, &["rollout", "status", "--timeout=90s", &format!("deployment/{role}")]);
-    let wanted = kubectl_json(SYSTEM, &["get", &format!("deployment/{role}")])["spec"]["replicas"].take();
-    until(&format!("the old {role} pods have exited"), || role_pods(role).len(), |count| wanted == *count);
+    kubectl(
+        SYSTEM,
+        &[
+            "rollout",
+            "status",
+            "--timeout=90s",
+            &format!("deployment/{role}"),
+        ],
+    );
+    let wanted =
+        kubectl_json(SYSTEM, &["get", &format!("deployment/{role}")])["spec"]["replicas"].take();
+    until(
+        &format!("the old {role} pods have exited"),
+        || role_pods(role).len(),
+        |count| wanted == *count,
+    );
 }
 
 /// Settings that change the router's pods, in force until dropped. The test must be exclusive.
@@ -27,15 +40,27 @@ impl Platform {
 
 impl Drop for Platform {
     fn drop(&mut self) {
-        let template =
-            || try_kubectl(SYSTEM, &["get", "deployment/router", "--output=jsonpath={.spec.template}"], "").ok();
+        let template = || {
+            try_kubectl(
+                SYSTEM,
+                &[
+                    "get",
+                    "deployment/router",
+                    "--output=jsonpath={.spec.template}",
+                ],
+                "",
+            )
+            .ok()
+        };
         let changed = template();
         if let Err(complaint) = try_kubectl(SYSTEM, &["delete", "platform/default"], "") {
             eprintln!("the Platform was left behind: {complaint}");
         }
         // A second panic would abort every test.
         if !thread::panicking() {
-            until("the router's settings revert", template, |found| found.is_some() && *found != changed);
+            until("the router's settings revert", template, |found| {
+                found.is_some() && *found != changed
+            });
             wait_until_settled("router");
         }
     }
@@ -81,5 +106,8 @@ impl Namespace {
 /// The objects of a YAML stream.
 pub fn documents(yaml: &str) -> Vec<Value> {
     let parse = |document| serde_yaml::from_str::<Value>(document).expect("this is not YAML");
-    yaml.split("\n---\n").map(parse).filter(|document| !document.is_null()).collect()
+    yaml.split("\n---\n")
+        .map(parse)
+        .filter(|document| !document.is_null())
+        .collect()
 }

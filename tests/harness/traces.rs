@@ -26,11 +26,19 @@ pub struct TraceReceiver {
 
 impl TraceReceiver {
     pub fn new() -> Self {
-        let (listener, spans) = (TcpListener::bind((*NODE, 0)).unwrap(), Arc::<Mutex<Vec<Span>>>::default());
-        let receiver = Self { address: listener.local_addr().unwrap(), spans: Arc::clone(&spans) };
+        let (listener, spans) = (
+            TcpListener::bind((*NODE, 0)).unwrap(),
+            Arc::<Mutex<Vec<Span>>>::default(),
+        );
+        let receiver = Self {
+            address: listener.local_addr().unwrap(),
+            spans: Arc::clone(&spans),
+        };
         thread::spawn(move || {
             for socket in listener.incoming() {
-                let batch = socket.and_then(|socket| receive(&socket)).expect("an export failed");
+                let batch = socket
+                    .and_then(|socket| receive(&socket))
+                    .expect("an export failed");
                 spans.lock().unwrap().extend(batch);
             }
         });
@@ -49,19 +57,39 @@ impl TraceReceiver {
 fn receive(mut socket: &TcpStream) -> io::Result<Vec<Span>> {
     socket.set_read_timeout(Some(seconds(10)))?;
     let mut reader = BufReader::new(socket);
-    let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let lines = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let head: Vec<_> = lines.map(|line| line.to_lowercase()).collect();
-    let header = |name| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-    assert_eq!((header("post "), header("content-type: ")), ("/v1/traces http/1.1", "application/x-protobuf"));
+    let header = |name| {
+        head.iter()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap_or_default()
+    };
+    assert_eq!(
+        (header("post "), header("content-type: ")),
+        ("/v1/traces http/1.1", "application/x-protobuf")
+    );
     let mut body = vec![0; header("content-length: ").parse().unwrap()];
     reader.read_exact(&mut body)?;
     socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")?;
 
     // The fields are resource_spans, scope_spans and spans.
-    let spans = fields(&body, 1).into_iter().flat_map(|it| fields(it, 2)).flat_map(|it| fields(it, 2));
+    let spans = fields(&body, 1)
+        .into_iter()
+        .flat_map(|it| fields(it, 2))
+        .flat_map(|it| fields(it, 2));
     let decode = |span| {
-        let [trace, id, parent] = [1, 2, 4].map(|number| hex::encode(fields(span, number).concat()));
-        Span { trace, id, parent, name: String::from_utf8(fields(span, 5).concat()).unwrap() }
+        let [trace, id, parent] =
+            [1, 2, 4].map(|number| hex::encode(fields(span, number).concat()));
+        Span {
+            trace,
+            id,
+            parent,
+            name: String::from_utf8(fields(span, 5).concat()).unwrap(),
+        }
     };
     Ok(spans.map(decode).collect())
 }
@@ -88,5 +116,10 @@ fn fields(mut message: &[u8], number: usize) -> Vec<&[u8]> {
 
 fn varint(bytes: &mut &[u8]) -> usize {
     let last = bytes.iter().position(|byte| *byte < 0x80).unwrap();
-    bytes.split_off(..=last).unwrap().iter().rev().fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f))
+    bytes
+        .split_off(..=last)
+        .unwrap()
+        .iter()
+        .rev()
+        .fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f))
 }

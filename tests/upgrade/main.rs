@@ -2,7 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the end-to-end tests use the rest"
+)]
 #[path = "../harness/mod.rs"]
 mod harness;
 #[path = "../release/surface.rs"]
@@ -33,9 +37,19 @@ fn release() -> String {
 
 fn install(binary: &str, image: &str) {
     let manifests = run(&[binary, "manifests", "--image", image]);
-    try_kubectl(SYSTEM, &["apply", "--server-side", "--filename=-"], &manifests).unwrap();
+    try_kubectl(
+        SYSTEM,
+        &["apply", "--server-side", "--filename=-"],
+        &manifests,
+    )
+    .unwrap();
     for role in ["operator", "router", "store"] {
-        let running = || kubectl_json(SYSTEM, &["get", &format!("deployment/{role}"), "--ignore-not-found"]);
+        let running = || {
+            kubectl_json(
+                SYSTEM,
+                &["get", &format!("deployment/{role}"), "--ignore-not-found"],
+            )
+        };
         until(&format!("the {role} has {image}"), running, |it| {
             it.text("/spec/template/spec/containers/0/image") == image
         });
@@ -51,7 +65,11 @@ fn under_load(ns: &Namespace, what: &str, change: impl FnOnce()) {
         while !done.load(Ordering::Relaxed) {
             replies.push((BUSY[index], ns.call(&format!("/{}", BUSY[index]))));
             // Each of those calls takes a pod.
-            thread::sleep(Duration::from_millis(if BUSY[index] == "once" { 1500 } else { 100 }));
+            thread::sleep(Duration::from_millis(if BUSY[index] == "once" {
+                1500
+            } else {
+                100
+            }));
         }
         replies
     };
@@ -59,36 +77,61 @@ fn under_load(ns: &Namespace, what: &str, change: impl FnOnce()) {
         let clients = scope.spawn(|| in_parallel(BUSY.len(), client));
         let outcome = catch_unwind(AssertUnwindSafe(change));
         done.store(true, Ordering::Relaxed);
-        outcome.and(clients.join()).unwrap_or_else(|panic| resume_unwind(panic))
+        outcome
+            .and(clients.join())
+            .unwrap_or_else(|panic| resume_unwind(panic))
     });
     let replies: Vec<_> = replies.into_iter().flatten().collect();
-    let failed: Vec<_> = replies.iter().filter(|(_, reply)| reply.status != 200).collect();
+    let failed: Vec<_> = replies
+        .iter()
+        .filter(|(_, reply)| reply.status != 200)
+        .collect();
     println!("{what}: {} calls, {} failed", replies.len(), failed.len());
     assert!(failed.is_empty(), "{failed:#?}");
 }
 
 /// Each object that a user wrote: its spec, and whether it is Ready.
 fn objects(ns: &Namespace) -> BTreeMap<String, (Value, bool)> {
-    let all = ns.list("fissile,platforms", "").into_iter().filter(|it| it["kind"] != "FunctionServiceRecord");
-    all.map(|it| (format!("{}/{}", it.text("/kind"), it.name()), (it["spec"].clone(), it.is_ready()))).collect()
+    let all = ns
+        .list("fissile,platforms", "")
+        .into_iter()
+        .filter(|it| it["kind"] != "FunctionServiceRecord");
+    all.map(|it| {
+        (
+            format!("{}/{}", it.text("/kind"), it.name()),
+            (it["spec"].clone(), it.is_ready()),
+        )
+    })
+    .collect()
 }
 
 fn builds(ns: &Namespace) -> Vec<Value> {
     let mut made = ns.list("configmaps,jobs", "fissile.io/build");
-    made.iter_mut().map(|it| it["metadata"]["uid"].take()).collect()
+    made.iter_mut()
+        .map(|it| it["metadata"]["uid"].take())
+        .collect()
 }
 
 fn serving_pods(ns: &Namespace) -> BTreeMap<&'static str, BTreeSet<String>> {
-    BUSY.into_iter().filter(|name| *name != "once").map(|name| (name, ns.wait_serving(name, 1))).collect()
+    BUSY.into_iter()
+        .filter(|name| *name != "once")
+        .map(|name| (name, ns.wait_serving(name, 1)))
+        .collect()
 }
 
 #[test]
 fn the_pinned_names_are_the_releases() {
-    let names = surface::render(&surface::of(release().as_ref(), format!("{}/fissile", release()).as_ref()));
+    let names = surface::render(&surface::of(
+        release().as_ref(),
+        format!("{}/fissile", release()).as_ref(),
+    ));
     if env::var_os("FISSILE_PIN").is_some() {
         fs::write(surface::PINNED, &names).unwrap();
     }
-    assert!(fs::read_to_string(surface::PINNED).unwrap() == names, "run hack/test-upgrade --pin");
+    assert!(
+        fs::read_to_string(surface::PINNED).unwrap() == names,
+        "run hack/test-upgrade --pin"
+    );
 }
 
 #[test]
@@ -101,31 +144,68 @@ fn an_upgrade_fails_no_call_loses_nothing_builds_nothing_and_keeps_the_pods() {
     for name in BUSY {
         ns.call(&format!("/{name}")).pod();
     }
-    let kinds = kubectl(SYSTEM, &["get", "crds", "--output=jsonpath={.items[*].spec.names.kind}"]);
+    let kinds = kubectl(
+        SYSTEM,
+        &[
+            "get",
+            "crds",
+            "--output=jsonpath={.items[*].spec.names.kind}",
+        ],
+    );
     let (mut before, built, pods) = (objects(&ns), builds(&ns), serving_pods(&ns));
-    for kind in kinds.split(' ').filter(|kind| *kind != "FunctionServiceRecord") {
-        assert!(before.keys().any(|name| name.starts_with(&format!("{kind}/"))), "the test has no {kind}");
+    for kind in kinds
+        .split(' ')
+        .filter(|kind| *kind != "FunctionServiceRecord")
+    {
+        assert!(
+            before
+                .keys()
+                .any(|name| name.starts_with(&format!("{kind}/"))),
+            "the test has no {kind}"
+        );
     }
     assert_eq!(built.len(), 1);
 
     under_load(&ns, "upgrading Fissile", || {
         install(FISSILE, "fissile.local/fissile:dev");
-        let fetchers =
-            || ns.list("pods", "managed=true").iter().map(|pod| pod.text("/spec/containers/1/image").into()).collect();
-        until("the pools have the new fetcher", fetchers, |images: &BTreeSet<String>| {
-            images.iter().eq(["fissile.local/fissile:dev"])
-        });
-        until("its Deployment has rolled", || ns.pods_of(ROLLED), |now| now.is_disjoint(&pods[ROLLED]));
+        let fetchers = || {
+            ns.list("pods", "managed=true")
+                .iter()
+                .map(|pod| pod.text("/spec/containers/1/image").into())
+                .collect()
+        };
+        until(
+            "the pools have the new fetcher",
+            fetchers,
+            |images: &BTreeSet<String>| images.iter().eq(["fissile.local/fissile:dev"]),
+        );
+        until(
+            "its Deployment has rolled",
+            || ns.pods_of(ROLLED),
+            |now| now.is_disjoint(&pods[ROLLED]),
+        );
     });
     let differing = |before: &BTreeMap<String, (Value, bool)>| {
         let now = objects(&ns);
         let differs = |(name, (spec, was_ready)): &(&String, &(Value, bool))| {
-            now.get(*name).is_none_or(|(same, ready)| same != spec || (*was_ready && !ready))
+            now.get(*name)
+                .is_none_or(|(same, ready)| same != spec || (*was_ready && !ready))
         };
-        before.iter().filter(differs).map(|(name, _)| name.clone()).collect::<Vec<_>>()
+        before
+            .iter()
+            .filter(differs)
+            .map(|(name, _)| name.clone())
+            .collect::<Vec<_>>()
     };
-    until("every object has its spec, and is Ready if it was", || differing(&before), Vec::is_empty);
-    for (name, now) in serving_pods(&ns).into_iter().filter(|(name, _)| *name != ROLLED) {
+    until(
+        "every object has its spec, and is Ready if it was",
+        || differing(&before),
+        Vec::is_empty,
+    );
+    for (name, now) in serving_pods(&ns)
+        .into_iter()
+        .filter(|(name, _)| *name != ROLLED)
+    {
         assert_eq!(now, pods[name], "{name} has other pods");
     }
     for path in IDLE.into_iter().chain(["users/1", "moving"]) {
@@ -140,9 +220,18 @@ fn an_upgrade_fails_no_call_loses_nothing_builds_nothing_and_keeps_the_pods() {
     let old_pods = ns.pods("functionName,environmentName");
     under_load(&ns, "upgrading the runtimes", || {
         ns.apply(&contents::environments(PYTHON_IMAGE, NODE_IMAGE));
-        within(seconds(150), "the old runtimes have gone", || ns.pods(""), |pods| pods.is_disjoint(&old_pods));
+        within(
+            seconds(150),
+            "the old runtimes have gone",
+            || ns.pods(""),
+            |pods| pods.is_disjoint(&old_pods),
+        );
     });
     before.retain(|name, _| !name.starts_with("Environment/"));
-    until("every other object is still as it was", || differing(&before), Vec::is_empty);
+    until(
+        "every other object is still as it was",
+        || differing(&before),
+        Vec::is_empty,
+    );
     assert_eq!(builds(&ns), built, "something was built again");
 }

@@ -76,7 +76,12 @@ impl HTTPTrigger {
             host: self.spec.host.to_ascii_lowercase(),
             path: path.to_owned(),
             prefix,
-            methods: self.spec.all_methods().into_iter().map(str::to_owned).collect(),
+            methods: self
+                .spec
+                .all_methods()
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
             order: version(&self.metadata).try_into().unwrap_or(i64::MAX),
             since: None,
         }
@@ -84,22 +89,36 @@ impl HTTPTrigger {
 
     /// Whether the operator has yet to see this spec.
     pub fn is_undecided(&self) -> bool {
-        self.status.as_ref().is_none_or(|status| Some(status.observed_generation) != self.metadata.generation)
+        self.status
+            .as_ref()
+            .is_none_or(|status| Some(status.observed_generation) != self.metadata.generation)
     }
 
     /// Whether it has been refused this method at its present host and path, and is not to try again.
     pub fn was_refused(&self, method: &str) -> bool {
         let refusal = annotation(&self.metadata, REFUSED).split_once(' ');
-        refusal.is_some_and(|(methods, place)| place == self.spec.place() && methods.split(',').any(|it| it == method))
+        refusal.is_some_and(|(methods, place)| {
+            place == self.spec.place() && methods.split(',').any(|it| it == method)
+        })
     }
 
     /// The claims that the status records.
     pub fn granted(&self) -> Vec<Claim> {
-        let Some(status) = &self.status else { return Vec::new() };
-        let Some(claims) = &status.claims else { return self.claim_by_date().into_iter().collect() };
+        let Some(status) = &self.status else {
+            return Vec::new();
+        };
+        let Some(claims) = &status.claims else {
+            return self.claim_by_date().into_iter().collect();
+        };
         // A status that was copied from another cluster must not rank behind routes that are yet to come.
         let latest = self.wanted().order;
-        claims.iter().map(|claim| Claim { order: claim.order.min(latest), ..claim.clone() }).collect()
+        claims
+            .iter()
+            .map(|claim| Claim {
+                order: claim.order.min(latest),
+                ..claim.clone()
+            })
+            .collect()
     }
 
     /// A status of format version 1 has no claims, but the route and its date.
@@ -107,7 +126,8 @@ impl HTTPTrigger {
         let status = self.status.as_ref()?;
         let (methods, place) = status.route.split_once(' ')?;
         let reason = &condition(&status.conditions, ROUTE_ADMITTED)?.reason;
-        let is_valid = [ROUTE_ADMITTED, "RoutersPending", "RouteConflict"].contains(&reason.as_str());
+        let is_valid =
+            [ROUTE_ADMITTED, "RoutersPending", "RouteConflict"].contains(&reason.as_str());
         let since = status.since.clone().filter(|_| is_valid)?;
         let mut claim = self.wanted();
         if place != self.spec.place() {

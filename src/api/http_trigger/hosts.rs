@@ -17,7 +17,8 @@ pub fn host_name(host: &str) -> &str {
 pub fn is_routers_address(host: &str) -> bool {
     let name = host_name(host);
     let mut labels = name.split('.');
-    let is_service = labels.next() == Some("router") && labels.nth(1).is_none_or(|third| third == "svc");
+    let is_service =
+        labels.next() == Some("router") && labels.nth(1).is_none_or(|third| third == "svc");
     is_service || name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
@@ -32,13 +33,18 @@ pub struct Reservations {
 impl Reservations {
     pub fn of(platform: Option<&Platform>) -> Self {
         let mut reservations = Self::default();
-        for reserved in platform.iter().flat_map(|platform| platform.spec.reserved_hosts.iter().flatten()) {
+        for reserved in platform
+            .iter()
+            .flat_map(|platform| platform.spec.reserved_hosts.iter().flatten())
+        {
             let host = reserved.host.to_ascii_lowercase();
             let entry = match host.strip_prefix("*.") {
                 Some(domain) => reservations.domains.entry(domain.to_owned()),
                 None => reservations.names.entry(host),
             };
-            entry.or_default().extend(reserved.namespaces.iter().cloned());
+            entry
+                .or_default()
+                .extend(reserved.namespaces.iter().cloned());
         }
         reservations
     }
@@ -49,8 +55,15 @@ impl Reservations {
         const MAX_NAME: usize = 253;
         let name = host_name(host);
         let domains = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
-        let wildcard = || domains.filter(|it| it.len() <= MAX_NAME).find_map(|domain| self.domains.get(domain));
-        self.names.get(name).or_else(wildcard).is_none_or(|allowed| allowed.iter().any(|it| it == namespace))
+        let wildcard = || {
+            domains
+                .filter(|it| it.len() <= MAX_NAME)
+                .find_map(|domain| self.domains.get(domain))
+        };
+        self.names
+            .get(name)
+            .or_else(wildcard)
+            .is_none_or(|allowed| allowed.iter().any(|it| it == namespace))
     }
 }
 
@@ -69,7 +82,8 @@ mod tests {
             {"host": "shop.example.test", "namespaces": ["b"]},
             {"host": "shop.example.test", "namespaces": ["c"]},
         ]);
-        let reservations = Reservations::of(Some(&object("default", json!({"reservedHosts": hosts}))));
+        let reservations =
+            Reservations::of(Some(&object("default", json!({"reservedHosts": hosts}))));
         for (host, expected) in [
             ("x.y.example.test", "a"),
             ("x.b.example.test:8080", "b"),
@@ -79,7 +93,10 @@ mod tests {
             ("[::1]", "abc"),
             ("", "abc"),
         ] {
-            let allowed: String = ["a", "b", "c"].into_iter().filter(|it| reservations.allow(host, it)).collect();
+            let allowed: String = ["a", "b", "c"]
+                .into_iter()
+                .filter(|it| reservations.allow(host, it))
+                .collect();
             assert_eq!(allowed, expected, "{host}");
         }
     }

@@ -30,21 +30,47 @@ pub const UNSHADOWED: &str = "Unshadowed";
 /// Condition, if the spec asks for an Ingress or HTTPRoute: it exists, and a Gateway has accepted the HTTPRoute.
 pub const EXPOSED: &str = "Exposed";
 
-pub const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
+pub const METHODS: [&str; 9] = [
+    "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE",
+];
 
 /// Whether a route with these methods takes a call. One that takes GET takes HEAD too.
 pub fn takes(methods: &[impl AsRef<str>], method: &str) -> bool {
-    methods.iter().map(AsRef::as_ref).any(|listed| listed == method || (listed == "GET" && method == "HEAD"))
+    methods
+        .iter()
+        .map(AsRef::as_ref)
+        .any(|listed| listed == method || (listed == "GET" && method == "HEAD"))
 }
 
 /// Which requests go to which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "fission.io", version = "v1", kind = "HTTPTrigger", namespaced, category = "fissile")]
-#[kube(status = "HTTPTriggerStatus", doc = "A route on the router that calls a Function in the same namespace.")]
-#[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"))]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "HTTPTrigger",
+    namespaced,
+    category = "fissile"
+)]
+#[kube(
+    status = "HTTPTriggerStatus",
+    doc = "A route on the router that calls a Function in the same namespace."
+)]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+))]
 #[kube(printcolumn(name = "Route", type_ = "string", json_path = ".status.route"))]
-#[kube(printcolumn(name = "Function", type_ = "string", json_path = ".spec.functionref.name"))]
-#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
+#[kube(printcolumn(
+    name = "Function",
+    type_ = "string",
+    json_path = ".spec.functionref.name"
+))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+))]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["functionref"], "x-kubernetes-validations" = rules(&[
     (&format!("{} || {}", set("relativeurl"), set("prefix")), "give a path in relativeurl or prefix"),
@@ -90,8 +116,14 @@ pub struct HTTPTriggerSpec {
 
 fn path_rules() -> Value {
     rules(&[
-        ("self == '' || (self.startsWith('/') && self != '/')", "must start with '/' and be more than '/'"),
-        ("!self.matches('/[.][.](/|$)')", "cannot contain a '..' segment"),
+        (
+            "self == '' || (self.startsWith('/') && self != '/')",
+            "must start with '/' and be more than '/'",
+        ),
+        (
+            "!self.matches('/[.][.](/|$)')",
+            "cannot contain a '..' segment",
+        ),
         (
             "!self.matches('^/(router-healthz$|readyz$|_version$|auth/login$|fission-function/)')",
             "this path is reserved for the router",
@@ -119,36 +151,71 @@ impl HTTPTriggerSpec {
     }
 
     pub fn all_methods(&self) -> Vec<&'static str> {
-        let named = |method: &&str| self.method == *method || self.methods.iter().flatten().any(|m| m == method);
+        let named = |method: &&str| {
+            self.method == *method || self.methods.iter().flatten().any(|m| m == method)
+        };
         let methods: Vec<_> = METHODS.into_iter().filter(named).collect();
-        if methods.is_empty() { vec!["GET"] } else { methods }
+        if methods.is_empty() {
+            vec!["GET"]
+        } else {
+            methods
+        }
     }
 
     /// The pattern to serve, or why the route cannot be served. Serving a pinned version from the newest code, or an
     /// asynchronous route synchronously, would do the wrong thing, so such routes are left out.
     pub fn pattern(&self) -> Result<PathPattern, Problem> {
         if let Some(field) = self.unservable().first() {
-            return Err(Problem::new("Unsupported", format!("{field} is not implemented, so the route is not served")));
+            return Err(Problem::new(
+                "Unsupported",
+                format!("{field} is not implemented, so the route is not served"),
+            ));
         }
-        if self.functionref.weights().values().all(|weight| *weight == 0) {
-            return Err(Problem::new("InvalidWeights", "every one of functionref.functionweights is 0; raise one"));
+        if self
+            .functionref
+            .weights()
+            .values()
+            .all(|weight| *weight == 0)
+        {
+            return Err(Problem::new(
+                "InvalidWeights",
+                "every one of functionref.functionweights is 0; raise one",
+            ));
         }
         let (path, prefix) = self.path();
-        PathPattern::parse(path, prefix).map_err(|cause| Problem::new("InvalidPath", format!("{path}: {cause}")))
+        PathPattern::parse(path, prefix)
+            .map_err(|cause| Problem::new("InvalidPath", format!("{path}: {cause}")))
     }
 
     fn unservable(&self) -> Vec<&'static str> {
-        [self.functionref.unservable(), flagged(&[("invocationMode", self.invocation_mode == "async")])].concat()
+        [
+            self.functionref.unservable(),
+            flagged(&[("invocationMode", self.invocation_mode == "async")]),
+        ]
+        .concat()
     }
 
     /// Fields in use that have no effect.
     pub fn unsupported(&self) -> Vec<&'static str> {
-        let (reference, gateway) =
-            (&self.functionref, self.route_config.as_ref().filter(|it| it.provider == "gateway"));
-        let has_weights = reference.functionweights.as_ref().is_some_and(|weights| !weights.is_empty());
+        let (reference, gateway) = (
+            &self.functionref,
+            self.route_config
+                .as_ref()
+                .filter(|it| it.provider == "gateway"),
+        );
+        let has_weights = reference
+            .functionweights
+            .as_ref()
+            .is_some_and(|weights| !weights.is_empty());
         let ignored = flagged(&[
-            ("functionref.functionweights, without type function-weights", has_weights && !reference.is_weighted()),
-            ("routeConfig.tls, which is the Gateway's to set", gateway.is_some_and(|it| !it.tls.is_empty())),
+            (
+                "functionref.functionweights, without type function-weights",
+                has_weights && !reference.is_weighted(),
+            ),
+            (
+                "routeConfig.tls, which is the Gateway's to set",
+                gateway.is_some_and(|it| !it.tls.is_empty()),
+            ),
         ]);
         [self.unservable(), ignored].concat()
     }
@@ -161,14 +228,33 @@ impl HTTPTrigger {
     /// When it first came to its host and path. `None` until the operator has dated an edit of them.
     pub fn since(&self) -> Option<&Time> {
         let wanted = self.wanted();
-        let claims = self.status.iter().flat_map(|status| status.claims.iter().flatten());
-        if let Some(since) = claims.filter(|it| it.has_place_of(&wanted)).filter_map(|it| it.since.as_ref()).min() {
+        let claims = self
+            .status
+            .iter()
+            .flat_map(|status| status.claims.iter().flatten());
+        if let Some(since) = claims
+            .filter(|it| it.has_place_of(&wanted))
+            .filter_map(|it| it.since.as_ref())
+            .min()
+        {
             return Some(since);
         }
         let (status, place) = (self.status.as_ref(), self.spec.place());
-        let dated = status.filter(|status| status.route.split_once(' ').is_some_and(|(_, seen)| seen == place));
-        let unedited = self.metadata.generation.is_none_or(|generation| generation <= 1);
-        let created = self.metadata.creation_timestamp.as_ref().filter(|_| unedited || dated.is_some());
+        let dated = status.filter(|status| {
+            status
+                .route
+                .split_once(' ')
+                .is_some_and(|(_, seen)| seen == place)
+        });
+        let unedited = self
+            .metadata
+            .generation
+            .is_none_or(|generation| generation <= 1);
+        let created = self
+            .metadata
+            .creation_timestamp
+            .as_ref()
+            .filter(|_| unedited || dated.is_some());
         dated.and_then(|status| status.since.as_ref()).or(created)
     }
 
@@ -183,7 +269,8 @@ impl HTTPTrigger {
     }
 
     pub fn live_weights(&self) -> Weights {
-        self.shift().map_or_else(|| self.spec.functionref.weights(), |shift| shift.weights)
+        self.shift()
+            .map_or_else(|| self.spec.functionref.weights(), |shift| shift.weights)
     }
 
     pub fn seniority(&self) -> Seniority {

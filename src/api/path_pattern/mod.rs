@@ -31,7 +31,9 @@ pub enum PatternError {
     Unbalanced,
     #[error("a route matches the path alone; remove the query")]
     Query,
-    #[error("{0:?} cannot name a variable; use letters, digits, '-', '_' and '.', and each name once")]
+    #[error(
+        "{0:?} cannot name a variable; use letters, digits, '-', '_' and '.', and each name once"
+    )]
     Name(String),
     #[error("its regular expression is invalid: {0}")]
     Regex(#[from] regex::Error),
@@ -45,7 +47,11 @@ enum Piece<'a> {
 fn pieces(path: &str) -> Result<Vec<Piece<'_>>, PatternError> {
     let (mut pieces, mut depth, mut start) = (Vec::new(), 0_u32, 0);
     for (at, brace) in path.match_indices(['{', '}']) {
-        depth = if brace == "{" { depth + 1 } else { depth.checked_sub(1).ok_or(PatternError::Unbalanced)? };
+        depth = if brace == "{" {
+            depth + 1
+        } else {
+            depth.checked_sub(1).ok_or(PatternError::Unbalanced)?
+        };
         let text = &path[start..at];
         match (brace, depth) {
             ("{", 1) => pieces.push(Piece::Literal(text)),
@@ -58,12 +64,18 @@ fn pieces(path: &str) -> Result<Vec<Piece<'_>>, PatternError> {
         start = at + 1;
     }
     pieces.push(Piece::Literal(&path[start..]));
-    if depth == 0 { Ok(pieces) } else { Err(PatternError::Unbalanced) }
+    if depth == 0 {
+        Ok(pieces)
+    } else {
+        Err(PatternError::Unbalanced)
+    }
 }
 
 /// The path with its variables' names removed: two routes of one shape match the same requests.
 pub fn shape(path: &str) -> String {
-    let Ok(pieces) = pieces(path) else { return path.to_owned() };
+    let Ok(pieces) = pieces(path) else {
+        return path.to_owned();
+    };
     let text = |piece| match piece {
         Piece::Literal(text) => text.to_owned(),
         Piece::Variable { regex, .. } => format!("{{{regex}}}"),
@@ -75,8 +87,21 @@ pub fn shape(path: &str) -> String {
 fn with_ascii_classes(regex: &str) -> String {
     let (mut source, mut characters) = (String::new(), regex.chars());
     while let Some(character) = characters.next() {
-        let escaped = if character == '\\' { characters.next() } else { None };
-        let class = |name| format!("[[:{}{name}:]]", if escaped.is_some_and(char::is_uppercase) { "^" } else { "" });
+        let escaped = if character == '\\' {
+            characters.next()
+        } else {
+            None
+        };
+        let class = |name| {
+            format!(
+                "[[:{}{name}:]]",
+                if escaped.is_some_and(char::is_uppercase) {
+                    "^"
+                } else {
+                    ""
+                }
+            )
+        };
         match escaped {
             Some('w' | 'W') => source += &class("word"),
             Some('d' | 'D') => source += &class("digit"),
@@ -88,19 +113,27 @@ fn with_ascii_classes(regex: &str) -> String {
 }
 
 fn compile(regex: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(&with_ascii_classes(regex)).size_limit(256 << 10).dfa_size_limit(64 << 10).build()
+    RegexBuilder::new(&with_ascii_classes(regex))
+        .size_limit(256 << 10)
+        .dfa_size_limit(64 << 10)
+        .build()
 }
 
 impl PathPattern {
     pub fn parse(path: &str, prefix: bool) -> Result<Self, PatternError> {
-        let (mut source, mut variables, mut group) = (String::from("^"), Vec::<(String, usize)>::new(), 1);
+        let (mut source, mut variables, mut group) =
+            (String::from("^"), Vec::<(String, usize)>::new(), 1);
         for piece in pieces(path)? {
             match piece {
                 Piece::Literal(text) if text.contains('?') => return Err(PatternError::Query),
                 Piece::Literal(text) => source.push_str(&regex::escape(text)),
                 Piece::Variable { name, regex } => {
-                    let fits_a_header = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-                    if name.is_empty() || !fits_a_header || variables.iter().any(|(n, _)| n.eq_ignore_ascii_case(name))
+                    let fits_a_header = name
+                        .bytes()
+                        .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+                    if name.is_empty()
+                        || !fits_a_header
+                        || variables.iter().any(|(n, _)| n.eq_ignore_ascii_case(name))
                     {
                         return Err(PatternError::Name(name.to_owned()));
                     }
@@ -112,7 +145,11 @@ impl PathPattern {
             }
         }
         if variables.is_empty() {
-            return Ok(if prefix { Self::Prefix(path.to_owned()) } else { Self::Exact(path.to_owned()) });
+            return Ok(if prefix {
+                Self::Prefix(path.to_owned())
+            } else {
+                Self::Exact(path.to_owned())
+            });
         }
         source.push_str(match (prefix, path.ends_with('/')) {
             (false, _) => "$",
@@ -120,17 +157,24 @@ impl PathPattern {
             (true, true) => "",
         });
         let stem = path.split('{').next().unwrap_or_default().to_owned();
-        Ok(Self::Template(Template { regex: compile(&source)?, variables, stem, prefix }))
+        Ok(Self::Template(Template {
+            regex: compile(&source)?,
+            variables,
+            stem,
+            prefix,
+        }))
     }
 
     /// `path` is a request's [segmented](RequestPath::segmented) one.
     pub fn matches(&self, path: &str) -> bool {
         match self {
             Self::Exact(exact) => exact == path,
-            Self::Prefix(prefix) => path
-                .strip_prefix(prefix)
-                .is_some_and(|rest| prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/')),
-            Self::Template(template) => path.starts_with(&template.stem) && template.regex.is_match(path),
+            Self::Prefix(prefix) => path.strip_prefix(prefix).is_some_and(|rest| {
+                prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/')
+            }),
+            Self::Template(template) => {
+                path.starts_with(&template.stem) && template.regex.is_match(path)
+            }
         }
     }
 
@@ -138,7 +182,10 @@ impl PathPattern {
     pub fn anchor(&self) -> &str {
         match self {
             Self::Exact(path) | Self::Prefix(path) => path,
-            Self::Template(template) => template.stem.rfind('/').map_or("", |slash| &template.stem[..=slash]),
+            Self::Template(template) => template
+                .stem
+                .rfind('/')
+                .map_or("", |slash| &template.stem[..=slash]),
         }
     }
 }
@@ -148,7 +195,9 @@ impl Template {
     pub fn values<'a>(&'a self, path: &'a RequestPath) -> impl Iterator<Item = (&'a str, &'a str)> {
         let captures = self.regex.captures(path.segmented());
         let value = move |group: usize| path.get(captures.as_ref()?.get(group)?.range());
-        self.variables.iter().filter_map(move |(name, group)| Some((name.as_str(), value(*group)?)))
+        self.variables
+            .iter()
+            .filter_map(move |(name, group)| Some((name.as_str(), value(*group)?)))
     }
 }
 
@@ -158,9 +207,13 @@ mod tests {
 
     fn values(pattern: &str, prefix: bool, path: &str) -> Option<Vec<String>> {
         let pattern = PathPattern::parse(pattern, prefix).unwrap();
-        let PathPattern::Template(template) = &pattern else { panic!("literal") };
+        let PathPattern::Template(template) = &pattern else {
+            panic!("literal")
+        };
         let path = RequestPath::new(path);
-        let values = template.values(&path).map(|(name, value)| format!("{name}={value}"));
+        let values = template
+            .values(&path)
+            .map(|(name, value)| format!("{name}={value}"));
         pattern.matches(path.segmented()).then(|| values.collect())
     }
 
@@ -168,22 +221,36 @@ mod tests {
     fn a_variable_is_one_segment_unless_its_regex_says_otherwise() {
         assert_eq!(values("/u/{id}", false, "/u/7").unwrap(), ["id=7"]);
         assert_eq!(values("/u/{id}", false, "/u/7/8"), None);
-        assert_eq!(values("/f/{rest:.*}", false, "/f/a/b").unwrap(), ["rest=a/b"]);
-        assert_eq!(values("/{a:(x|y){2}}.{b}", false, "/xy.z").unwrap(), ["a=xy", "b=z"]);
+        assert_eq!(
+            values("/f/{rest:.*}", false, "/f/a/b").unwrap(),
+            ["rest=a/b"]
+        );
+        assert_eq!(
+            values("/{a:(x|y){2}}.{b}", false, "/xy.z").unwrap(),
+            ["a=xy", "b=z"]
+        );
         assert_eq!(values("/u/{id}", true, "/u/7/8").unwrap(), ["id=7"]);
     }
 
     #[test]
     fn an_encoded_slash_is_part_of_its_segment() {
         assert_eq!(values("/u/{id}", false, "/u/a%2Fb").unwrap(), ["id=a/b"]);
-        assert_eq!(values("/u/{a}/{b}", false, "/u/caf%C3%A9%2f/%252F").unwrap(), ["a=café/", "b=%2F"]);
+        assert_eq!(
+            values("/u/{a}/{b}", false, "/u/caf%C3%A9%2f/%252F").unwrap(),
+            ["a=café/", "b=%2F"]
+        );
         assert_eq!(values("/u/{a}/{b}", false, "/u/a%2Fb"), None);
     }
 
     #[test]
     fn classes_are_ascii_as_in_fission() {
         assert_eq!(
-            values(r"/{a:\w{1,500}}/{b:[\d.]+\D}/{c:\\w}", false, r"/x_1/1.5m/\w").unwrap(),
+            values(
+                r"/{a:\w{1,500}}/{b:[\d.]+\D}/{c:\\w}",
+                false,
+                r"/x_1/1.5m/\w"
+            )
+            .unwrap(),
             ["a=x_1", "b=1.5m", r"c=\w"]
         );
         assert_eq!(values(r"/{a:\w+}", false, "/é"), None);
@@ -191,7 +258,16 @@ mod tests {
 
     #[test]
     fn bad_templates_are_refused() {
-        for path in ["/q?x=1", "/{a", "/a}", "/{}", "/{a b}", "/{a}/{A}", "/{a:(}", "/x/{a:x)|(.*}"] {
+        for path in [
+            "/q?x=1",
+            "/{a",
+            "/a}",
+            "/{}",
+            "/{a b}",
+            "/{a}/{A}",
+            "/{a:(}",
+            "/x/{a:x)|(.*}",
+        ] {
             assert!(PathPattern::parse(path, false).is_err(), "{path}");
         }
     }

@@ -28,9 +28,19 @@ impl PathPattern {
     /// Patterns that are too intricate to compare count as overlapping in part.
     pub fn shared_with(&self, other: &Self) -> Overlap {
         match (self, other) {
-            (Self::Exact(path), _) | (Self::Prefix(path), Self::Prefix(_)) if other.matches(path) => Overlap::Whole,
-            (_, Self::Exact(path)) | (Self::Prefix(_), Self::Prefix(path)) if self.matches(path) => Overlap::Part,
-            (Self::Exact(_), _) | (_, Self::Exact(_)) | (Self::Prefix(_), Self::Prefix(_)) => Overlap::None,
+            (Self::Exact(path), _) | (Self::Prefix(path), Self::Prefix(_))
+                if other.matches(path) =>
+            {
+                Overlap::Whole
+            }
+            (_, Self::Exact(path)) | (Self::Prefix(_), Self::Prefix(path))
+                if self.matches(path) =>
+            {
+                Overlap::Part
+            }
+            (Self::Exact(_), _) | (_, Self::Exact(_)) | (Self::Prefix(_), Self::Prefix(_)) => {
+                Overlap::None
+            }
             _ => compare(self, other).unwrap_or(Overlap::Part),
         }
     }
@@ -41,7 +51,9 @@ impl PathPattern {
             Self::Exact(path) => format!("^{}$", regex::escape(path)),
             Self::Prefix(path) if path.ends_with('/') => format!("^{}.*$", regex::escape(path)),
             Self::Prefix(path) => format!("^{}(?:/.*)?$", regex::escape(path)),
-            Self::Template(template) if template.prefix => format!("{}.*$", template.regex.as_str()),
+            Self::Template(template) if template.prefix => {
+                format!("{}.*$", template.regex.as_str())
+            }
             Self::Template(template) => template.regex.as_str().to_owned(),
         }
     }
@@ -56,13 +68,26 @@ struct Automaton {
 impl Automaton {
     fn new(pattern: &PathPattern) -> Option<Self> {
         // Clearing the cache would change what the states that have been seen stand for.
-        let config = DFA::config().match_kind(MatchKind::All).minimum_cache_clear_count(Some(0));
-        let dfa = DFA::builder().configure(config).build(&pattern.whole_path_regex()).ok()?;
-        Some(Self { cache: dfa.create_cache(), dfa })
+        let config = DFA::config()
+            .match_kind(MatchKind::All)
+            .minimum_cache_clear_count(Some(0));
+        let dfa = DFA::builder()
+            .configure(config)
+            .build(&pattern.whole_path_regex())
+            .ok()?;
+        Some(Self {
+            cache: dfa.create_cache(),
+            dfa,
+        })
     }
 
     fn start(&mut self) -> Option<LazyStateID> {
-        self.dfa.start_state(&mut self.cache, &start::Config::new().anchored(Anchored::Yes)).ok()
+        self.dfa
+            .start_state(
+                &mut self.cache,
+                &start::Config::new().anchored(Anchored::Yes),
+            )
+            .ok()
     }
 
     fn next(&mut self, state: LazyStateID, byte: u8) -> Option<LazyStateID> {
@@ -70,7 +95,12 @@ impl Automaton {
     }
 
     fn accepts(&mut self, state: LazyStateID) -> Option<bool> {
-        Some(self.dfa.next_eoi_state(&mut self.cache, state).ok()?.is_match())
+        Some(
+            self.dfa
+                .next_eoi_state(&mut self.cache, state)
+                .ok()?
+                .is_match(),
+        )
     }
 }
 
@@ -102,7 +132,11 @@ fn compare(own: &PathPattern, other: &PathPattern) -> Option<Overlap> {
             }
         }
     }
-    Some(if some_are_shared { Overlap::Whole } else { Overlap::None })
+    Some(if some_are_shared {
+        Overlap::Whole
+    } else {
+        Overlap::None
+    })
 }
 
 #[cfg(test)]
@@ -132,14 +166,21 @@ mod tests {
             ("/a>", "/a/>", Overlap::Part),
             ("/a/>", "/a>", Overlap::Whole),
         ] {
-            assert_eq!(pattern(own).shared_with(&pattern(other)), expected, "{own} with {other}");
+            assert_eq!(
+                pattern(own).shared_with(&pattern(other)),
+                expected,
+                "{own} with {other}"
+            );
         }
     }
 
     #[test]
     fn a_pattern_with_countless_states_is_given_up_on() {
         let intricate = pattern("/{x:[ab]*a[ab]{20}}");
-        assert_eq!(intricate.shared_with(&pattern("/{y:[ab]*c}")), Overlap::Part);
+        assert_eq!(
+            intricate.shared_with(&pattern("/{y:[ab]*c}")),
+            Overlap::Part
+        );
     }
 
     #[test]
@@ -147,8 +188,14 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut paths = vec![String::new()];
         for _ in 0..4 {
-            let longer = paths.iter().flat_map(|path| ["/", "/a", "/b", "/z"].map(|end| format!("{path}{end}")));
-            paths = longer.chain(paths.clone()).collect::<HashSet<_>>().into_iter().collect();
+            let longer = paths
+                .iter()
+                .flat_map(|path| ["/", "/a", "/b", "/z"].map(|end| format!("{path}{end}")));
+            paths = longer
+                .chain(paths.clone())
+                .collect::<HashSet<_>>()
+                .into_iter()
+                .collect();
         }
         let mut draw = || {
             let first = rng.choice(["/a", "/b", "/{x}", "/{x:a|b}"]).unwrap();
@@ -158,7 +205,11 @@ mod tests {
         for _ in 0..150 {
             let texts = [draw(), draw()];
             let [own, other] = texts.each_ref().map(|text| pattern(text));
-            let shared: HashSet<_> = paths.iter().filter(|it| own.matches(it)).map(|it| other.matches(it)).collect();
+            let shared: HashSet<_> = paths
+                .iter()
+                .filter(|it| own.matches(it))
+                .map(|it| other.matches(it))
+                .collect();
             let expected = match (shared.contains(&true), shared.contains(&false)) {
                 (false, _) => Overlap::None,
                 (true, true) => Overlap::Part,

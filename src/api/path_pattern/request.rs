@@ -19,9 +19,16 @@ impl RequestPath {
     pub fn new(raw: &str) -> Self {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let has_encoded_slash = raw.contains("%2F") || raw.contains("%2f");
-        let segmented =
-            has_encoded_slash.then(|| decode(&raw.replace("%2F", ENCODED_SLASH).replace("%2f", ENCODED_SLASH)));
-        Self { decoded: decode(raw), segmented }
+        let segmented = has_encoded_slash.then(|| {
+            decode(
+                &raw.replace("%2F", ENCODED_SLASH)
+                    .replace("%2f", ENCODED_SLASH),
+            )
+        });
+        Self {
+            decoded: decode(raw),
+            segmented,
+        }
     }
 
     /// The decoded path with only the slashes that end a segment: `a%2Fb` is one segment.

@@ -28,34 +28,45 @@ pub const MANIFESTS: [(&str, &[&str]); 12] = [
 
 pub fn are_listed_in(folder: &Path) -> anyhow::Result<bool> {
     let mut listed = false;
-    for (name, _) in MANIFESTS.iter().filter(|(name, _)| folder.join(name).is_file()) {
+    for (name, _) in MANIFESTS
+        .iter()
+        .filter(|(name, _)| folder.join(name).is_file())
+    {
         listed |= lists_something(name, &folder.join(name))?;
     }
     Ok(listed)
 }
 
 fn has_entries(value: &Value) -> bool {
-    value.as_array().is_some_and(|all| !all.is_empty()) || value.as_object().is_some_and(|all| !all.is_empty())
+    value.as_array().is_some_and(|all| !all.is_empty())
+        || value.as_object().is_some_and(|all| !all.is_empty())
 }
 
 /// One that lists nothing needs no builder and no store.
 fn lists_something(name: &str, file: &Path) -> anyhow::Result<bool> {
     let invalid = || format!("{} is not valid", file.display());
     Ok(match name {
-        "requirements.txt" => {
-            text::read(file)?.split(['\r', '\n']).map(str::trim).any(|line| !line.is_empty() && !line.starts_with('#'))
-        }
+        "requirements.txt" => text::read(file)?
+            .split(['\r', '\n'])
+            .map(str::trim)
+            .any(|line| !line.is_empty() && !line.starts_with('#')),
         "pyproject.toml" => {
             let about: Value = toml::from_str(&text::read(file)?).with_context(invalid)?;
-            let mut for_poetry = about["tool"]["poetry"]["dependencies"].as_object().into_iter().flatten();
+            let mut for_poetry = about["tool"]["poetry"]["dependencies"]
+                .as_object()
+                .into_iter()
+                .flatten();
             let mut dynamic = about["project"]["dynamic"].as_array().into_iter().flatten();
             has_entries(&about["project"]["dependencies"])
                 || for_poetry.any(|(name, _)| name != "python")
-                || (about["tool"]["poetry"].is_null() && dynamic.any(|field| field == "dependencies"))
+                || (about["tool"]["poetry"].is_null()
+                    && dynamic.any(|field| field == "dependencies"))
         }
         "package.json" => {
             let about: Value = serde_json::from_str(&text::read(file)?).with_context(invalid)?;
-            ["dependencies", "optionalDependencies", "workspaces"].iter().any(|field| has_entries(&about[field]))
+            ["dependencies", "optionalDependencies", "workspaces"]
+                .iter()
+                .any(|field| has_entries(&about[field]))
                 || about["scripts"]["build"].is_string()
         }
         _ => true,
@@ -74,24 +85,53 @@ mod tests {
             ("requirements.txt", "# old Mac\rpillow", true),
             ("package.json", r#"{"type": "module"}"#, false),
             ("package.json", r#"{"dependencies": {"a": "1"}}"#, true),
-            ("package.json", r#"{"optionalDependencies": {"a": "1"}}"#, true),
-            ("pyproject.toml", "[tool.ruff]\nline-length = 120\n[project]\ndependencies = []", false),
-            ("pyproject.toml", "\u{feff}[project]\r\ndependencies = [\r\n  'a', # why\r\n]", true),
+            (
+                "package.json",
+                r#"{"optionalDependencies": {"a": "1"}}"#,
+                true,
+            ),
+            (
+                "pyproject.toml",
+                "[tool.ruff]\nline-length = 120\n[project]\ndependencies = []",
+                false,
+            ),
+            (
+                "pyproject.toml",
+                "\u{feff}[project]\r\ndependencies = [\r\n  'a', # why\r\n]",
+                true,
+            ),
             ("pyproject.toml", "project.dynamic = ['dependencies']", true),
-            ("pyproject.toml", "[tool.poetry.dependencies]\npython = '^3.11'", false),
-            ("pyproject.toml", "[tool.poetry.dependencies]\npython = '^3.11'\na = '1'", true),
+            (
+                "pyproject.toml",
+                "[tool.poetry.dependencies]\npython = '^3.11'",
+                false,
+            ),
+            (
+                "pyproject.toml",
+                "[tool.poetry.dependencies]\npython = '^3.11'\na = '1'",
+                true,
+            ),
             ("poetry.lock", "", true),
             ("uv.lock", "", true),
             ("pnpm-lock.yaml", "", true),
             ("yarn.lock", "", true),
         ] {
-            assert_eq!(are_listed_in(&Tree::of(&[(name, content)]).path("")).unwrap(), expected, "{name}: {content}");
+            assert_eq!(
+                are_listed_in(&Tree::of(&[(name, content)]).path("")).unwrap(),
+                expected,
+                "{name}: {content}"
+            );
         }
     }
 
     #[test]
     fn a_list_that_cannot_be_read_is_named() {
-        let error = are_listed_in(&Tree::of(&[("pyproject.toml", "[project")]).path("")).unwrap_err();
-        assert!(format!("{error:#}").contains("pyproject.toml is not valid: TOML parse error at line 1"), "{error:#}");
+        let error =
+            are_listed_in(&Tree::of(&[("pyproject.toml", "[project")]).path("")).unwrap_err();
+        assert!(
+            format!("{error:#}")
+                .contains("pyproject.toml is not valid: TOML parse error at line 1"),
+            "{error:#}"
+        );
     }
 }

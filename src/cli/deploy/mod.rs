@@ -99,23 +99,42 @@ fn host(text: &str) -> Result<String, &'static str> {
 
 /// A valid name as like the path's as can be.
 fn derived_name(path: &std::path::Path) -> Option<String> {
-    let whole = std::fs::canonicalize(path).ok().filter(|_| path.file_name().is_none()).unwrap_or(path.to_owned());
-    let stem = if whole.is_dir() { whole.file_name() } else { whole.file_stem() }?.to_string_lossy().to_lowercase();
-    let words: Vec<_> = stem.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let whole = std::fs::canonicalize(path)
+        .ok()
+        .filter(|_| path.file_name().is_none())
+        .unwrap_or(path.to_owned());
+    let stem = if whole.is_dir() {
+        whole.file_name()
+    } else {
+        whole.file_stem()
+    }?
+    .to_string_lossy()
+    .to_lowercase();
+    let words: Vec<_> = stem
+        .split(|it: char| !it.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
     object_name(&words.join("-")).ok()
 }
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let origin = Origin::of(&options.path).map_err(bad_input)?;
     let own = options.name.clone().or_else(|| derived_name(&options.path));
-    let own = own.ok_or_else(|| bad_input("no valid name can be made from this path; give --name"))?;
+    let own =
+        own.ok_or_else(|| bad_input("no valid name can be made from this path; give --name"))?;
     let is_export = options.dry_run == Some(DryRun::Client);
-    anyhow::ensure!(is_export || !options.offline, bad_input("--dry-run=server needs the cluster; drop --offline"));
+    anyhow::ensure!(
+        is_export || !options.offline,
+        bad_input("--dry-run=server needs the cluster; drop --offline")
+    );
     if is_export && (options.offline || !common.name_a_cluster()) {
         if !options.offline {
             note("there is no kubeconfig, so this is what a first deploy would leave");
         }
-        return export(&plan(&options, &common, own, origin, Live::default())?, common.output);
+        return export(
+            &plan(&options, &common, own, origin, Live::default())?,
+            common.output,
+        );
     }
     let (mut cluster, live) = read_cluster(&common, &own).await.map_err(|error| match explain(&error) {
         (_, cause) if is_export => Code::Cluster.because(format!(
@@ -126,11 +145,15 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     checks::same_origin(&options, &origin, &live.function)?;
     let mut plan = plan(&options, &common, own, origin, live)?;
     plan.environment = checks::choose_environment(&cluster, &plan).await?;
-    plan.live.environment = cluster.get("Environment", &cluster.key(&plan.environment)?).await?;
+    plan.live.environment = cluster
+        .get("Environment", &cluster.key(&plan.environment)?)
+        .await?;
     if plan.source.needs_build && plan.build_secret.is_none() {
         plan.build_secret = build_secret::inherited(&cluster, &plan.live.package).await;
         if let Some(secret) = &plan.build_secret {
-            note(format!("the build keeps the registry settings in Secret {secret:?}; delete it to do without"));
+            note(format!(
+                "the build keeps the registry settings in Secret {secret:?}; delete it to do without"
+            ));
         }
     }
     checks::spare_others(&cluster, &plan).await?;
@@ -142,8 +165,13 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     cluster.dry_run = true;
     let checked = write::rehearse(&cluster, &plan).await?;
     if options.dry_run.is_some() {
-        if plan.route().is_some_and(|route| route["spec"] != plan.live.route["spec"]) {
-            note("a dry run does not check whether another route holds this host and path; a deploy does");
+        if plan
+            .route()
+            .is_some_and(|route| route["spec"] != plan.live.route["spec"])
+        {
+            note(
+                "a dry run does not check whether another route holds this host and path; a deploy does",
+            );
         }
         return print_objects(&checked, common.output.unwrap_or(Format::Name));
     }
@@ -153,8 +181,13 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         route_check::check(&cluster, &route, &deadline).await?;
     }
     let ready = write::roll_out(&cluster, &plan, &deadline).await?;
-    if plan.package().is_none() && text(&plan.live.function, "/spec/package/packageref/name") == plan.name {
-        note(format!("package/{} is not this function's code any more; delete it if nothing else uses it", plan.name));
+    if plan.package().is_none()
+        && text(&plan.live.function, "/spec/package/packageref/name") == plan.name
+    {
+        note(format!(
+            "package/{} is not this function's code any more; delete it if nothing else uses it",
+            plan.name
+        ));
     }
     match common.output {
         Some(format) => print_objects(&ready, format),
@@ -182,11 +215,18 @@ fn plan<'a>(
     origin: Origin,
     live: Live,
 ) -> anyhow::Result<Plan<'a>> {
-    let build = (options.build || options.buildcmd.is_some()).then_some(true).or(options.no_build.then_some(false));
+    let build = (options.build || options.buildcmd.is_some())
+        .then_some(true)
+        .or(options.no_build.then_some(false));
     let entry_point = chosen_entry_point(options, &live.function).unwrap_or_default();
     let source = Source::read(&options.path, build, entry_point).map_err(bad_input)?;
     Ok(Plan {
-        environment: options.env.as_deref().or(source.environments.first().copied()).unwrap_or_default().to_owned(),
+        environment: options
+            .env
+            .as_deref()
+            .or(source.environments.first().copied())
+            .unwrap_or_default()
+            .to_owned(),
         build_secret: (!source.settings.is_empty()).then(|| build_secret::name_for(&name)),
         namespace: common.namespace.clone(),
         options,
@@ -199,13 +239,22 @@ fn plan<'a>(
 
 /// Prints the objects as the deploy would leave them.
 fn export(plan: &Plan, format: Option<Format>) -> anyhow::Result<()> {
-    anyhow::ensure!(!plan.environment.is_empty(), bad_input("the language is not clear from the files; give --env"));
-    plan.source.code.require_literal("the code").map_err(bad_input)?;
+    anyhow::ensure!(
+        !plan.environment.is_empty(),
+        bad_input("the language is not clear from the files; give --env")
+    );
+    plan.source
+        .code
+        .require_literal("the code")
+        .map_err(bad_input)?;
     let mut manifests = Vec::new();
     for (mut object, live) in plan.objects() {
         let mut metadata = own_metadata(live);
         json_patch::merge(&mut metadata, &object["metadata"]);
-        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
+        if let Some(annotations) = metadata
+            .get_mut("annotations")
+            .and_then(Value::as_object_mut)
+        {
             // These are the operator's to write.
             annotations.retain(|key, _| key != REFUSED && key != OUTCOME);
             // The same files are to give the same bytes, wherever they lie.
@@ -220,14 +269,24 @@ fn export(plan: &Plan, format: Option<Format>) -> anyhow::Result<()> {
         build_secret::say_it_is_needed(&package, &plan.source.settings);
     }
     if let Some(route) = plan.dropped_route() {
-        note(format!("a deploy would delete {}; applying these manifests does so only if it prunes", name(route)));
+        note(format!(
+            "a deploy would delete {}; applying these manifests does so only if it prunes",
+            name(route)
+        ));
     }
     print_manifests(manifests, format)
 }
 
 async fn conclude(cluster: &Cluster, function: &str) -> anyhow::Result<()> {
     let routes = cluster.routes_to(function).await?;
-    let routes: Vec<_> = routes.iter().map(|route| text(route, "/status/route")).collect();
-    let place = if routes.is_empty() { "with no route".into() } else { format!("at {}", routes.join(" and ")) };
+    let routes: Vec<_> = routes
+        .iter()
+        .map(|route| text(route, "/status/route"))
+        .collect();
+    let place = if routes.is_empty() {
+        "with no route".into()
+    } else {
+        format!("at {}", routes.join(" and "))
+    };
     print(format!("function/{function} is Ready {place}\n"))
 }

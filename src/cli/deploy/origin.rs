@@ -12,8 +12,18 @@ use crate::{api::labels::short_hash, cli::git::Repository};
 /// An annotation on the Function: an [`Origin`] as JSON.
 pub const ORIGIN: &str = "fissile.io/origin";
 /// Folders whose names tell no project from another.
-const COMMON_FOLDERS: [&str; 10] =
-    ["app", "build", "code", "dist", "fn", "function", "functions", "lib", "source", "src"];
+const COMMON_FOLDERS: [&str; 10] = [
+    "app",
+    "build",
+    "code",
+    "dist",
+    "fn",
+    "function",
+    "functions",
+    "lib",
+    "source",
+    "src",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,8 +40,13 @@ pub struct Origin {
 
 /// `owner/name`, which is the same over HTTPS and SSH, and has no login in it.
 fn repository_name(address: &str) -> String {
-    let address = address.trim_end_matches('/').trim_end_matches(".git").to_lowercase();
-    let mut parts = address.rsplit(['/', ':', '@']).filter(|part| !part.is_empty());
+    let address = address
+        .trim_end_matches('/')
+        .trim_end_matches(".git")
+        .to_lowercase();
+    let mut parts = address
+        .rsplit(['/', ':', '@'])
+        .filter(|part| !part.is_empty());
     let name = parts.next().unwrap_or_default();
     format!("{}/{name}", parts.next().unwrap_or_default())
 }
@@ -42,31 +57,44 @@ fn marks(repository: &Repository) -> Vec<String> {
         // Its clones have this for their remote.
         addresses.push(repository.top.to_string_lossy().into_owned());
     }
-    let marks = addresses.iter().map(|address| repository_name(address)).chain(first_commit);
+    let marks = addresses
+        .iter()
+        .map(|address| repository_name(address))
+        .chain(first_commit);
     marks.map(|mark| short_hash(mark.as_bytes())).collect()
 }
 
 impl Origin {
     pub fn of(path: &Path) -> anyhow::Result<Self> {
-        let mut whole: PathBuf = path.canonicalize().with_context(|| format!("reading {}", path.display()))?;
+        let mut whole: PathBuf = path
+            .canonicalize()
+            .with_context(|| format!("reading {}", path.display()))?;
         let repository = Repository::around(&whole);
         if !whole.is_dir() {
             // So `greeter.py` may grow into the folder `greeter`.
             whole.set_extension("");
         }
         let mut names = Vec::new();
-        for name in whole.ancestors().filter_map(Path::file_name).map(|name| name.to_string_lossy()) {
+        for name in whole
+            .ancestors()
+            .filter_map(Path::file_name)
+            .map(|name| name.to_string_lossy())
+        {
             let is_last = !names.is_empty() && !COMMON_FOLDERS.contains(&&*name);
             names.insert(0, name);
             if is_last {
                 break;
             }
         }
-        let within = repository.as_ref().and_then(|repository| whole.strip_prefix(&repository.top).ok());
+        let within = repository
+            .as_ref()
+            .and_then(|repository| whole.strip_prefix(&repository.top).ok());
         Ok(Self {
             place: names.join("/"),
             repository: repository.as_ref().map(marks).unwrap_or_default(),
-            path: within.map(|path| path.to_string_lossy().into_owned()).unwrap_or_default(),
+            path: within
+                .map(|path| path.to_string_lossy().into_owned())
+                .unwrap_or_default(),
         })
     }
 
@@ -76,19 +104,27 @@ impl Origin {
 
     /// Whether its own name is one that many projects' folders have.
     pub fn has_common_name(&self) -> bool {
-        self.place.rsplit('/').next().is_some_and(|name| COMMON_FOLDERS.contains(&name))
+        self.place
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| COMMON_FOLDERS.contains(&name))
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
         if self.repository.is_empty() || other.repository.is_empty() {
             return self.place == other.place;
         }
-        self.path == other.path && self.repository.iter().any(|mark| other.repository.contains(mark))
+        self.path == other.path
+            && self
+                .repository
+                .iter()
+                .any(|mark| other.repository.contains(mark))
     }
 
     /// What to record in place of `old`. Deploys from different checkouts do not rewrite it in turn.
     pub fn succeeding(&self, old: Option<Self>) -> Self {
-        old.filter(|old| self.is_same(old) && old.repository.len() >= self.repository.len()).unwrap_or(self.clone())
+        old.filter(|old| self.is_same(old) && old.repository.len() >= self.repository.len())
+            .unwrap_or(self.clone())
     }
 }
 
@@ -105,11 +141,23 @@ mod tests {
 
     #[test]
     fn without_git_the_folders_above_tell_projects_apart() {
-        let names = ["a/billing/src/api/main.py", "b/billing/src/api/main.py", "a/orders/src/api/main.py"];
+        let names = [
+            "a/billing/src/api/main.py",
+            "b/billing/src/api/main.py",
+            "a/orders/src/api/main.py",
+        ];
         let tree = Tree::of(&names.map(|name| (name, "")));
         for end in ["src", "src/api", "src/api/../api/"] {
-            assert!(same(&tree, &format!("a/billing/{end}"), &format!("b/billing/{end}")));
-            assert!(!same(&tree, &format!("a/billing/{end}"), &format!("a/orders/{end}")));
+            assert!(same(
+                &tree,
+                &format!("a/billing/{end}"),
+                &format!("b/billing/{end}")
+            ));
+            assert!(!same(
+                &tree,
+                &format!("a/billing/{end}"),
+                &format!("a/orders/{end}")
+            ));
         }
         tree.write("a/billing/src/api.py", "");
         assert!(same(&tree, "a/billing/src/api.py", "a/billing/src/api"));
@@ -117,23 +165,48 @@ mod tests {
 
     #[test]
     fn every_checkout_of_a_repository_is_the_same_and_no_other_folder_is() {
-        let tree = Tree::of(&[("one/shop/src/a", "1"), ("one/shop/tools/src/a", "2"), ("two/shop/src/a", "3")]);
+        let tree = Tree::of(&[
+            ("one/shop/src/a", "1"),
+            ("one/shop/tools/src/a", "2"),
+            ("two/shop/src/a", "3"),
+        ]);
         tree.commit("one/shop");
         tree.commit("two/shop");
         tree.git("", "clone one/shop colleague");
-        tree.git("", &format!("clone --depth 1 file://{} ci", tree.path("one/shop").display()));
+        tree.git(
+            "",
+            &format!(
+                "clone --depth 1 file://{} ci",
+                tree.path("one/shop").display()
+            ),
+        );
         tree.git("one/shop", "worktree add ../../branch");
         for checkout in ["colleague", "ci", "branch"] {
-            assert!(same(&tree, "one/shop/src", &format!("{checkout}/src")), "{checkout}");
+            assert!(
+                same(&tree, "one/shop/src", &format!("{checkout}/src")),
+                "{checkout}"
+            );
             assert!(same(&tree, "one/shop", checkout), "{checkout}");
-            assert!(!same(&tree, "one/shop/tools/src", &format!("{checkout}/src")), "{checkout}");
+            assert!(
+                !same(&tree, "one/shop/tools/src", &format!("{checkout}/src")),
+                "{checkout}"
+            );
         }
         assert!(!same(&tree, "one/shop/src", "two/shop/src"));
 
-        tree.git("colleague", "remote set-url origin git@git.example:Team/shop.git");
-        tree.git("ci", "remote set-url origin https://ci:t0ken@git.example/team/shop");
+        tree.git(
+            "colleague",
+            "remote set-url origin git@git.example:Team/shop.git",
+        );
+        tree.git(
+            "ci",
+            "remote set-url origin https://ci:t0ken@git.example/team/shop",
+        );
         assert!(same(&tree, "colleague/src", "ci/src"));
         let record = serde_json::to_string(&Origin::of(&tree.path("ci/src")).unwrap()).unwrap();
-        assert!(!record.contains("t0ken") && !record.contains("\"/"), "{record}");
+        assert!(
+            !record.contains("t0ken") && !record.contains("\"/"),
+            "{record}"
+        );
     }
 }

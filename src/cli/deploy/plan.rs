@@ -39,12 +39,17 @@ pub struct Plan<'a> {
 /// The entry point that the user has chosen, now or earlier.
 pub fn chosen_entry_point<'a>(options: &'a Options, function: &'a Value) -> Option<&'a str> {
     let present = text(function, "/spec/package/functionName");
-    let was_chosen = !present.is_empty() && function["metadata"]["annotations"][INFERRED] != present;
-    options.entrypoint.as_deref().or(was_chosen.then_some(present))
+    let was_chosen =
+        !present.is_empty() && function["metadata"]["annotations"][INFERRED] != present;
+    options
+        .entrypoint
+        .as_deref()
+        .or(was_chosen.then_some(present))
 }
 
 pub fn methods(route: &Value) -> Vec<&'static str> {
-    serde_json::from_value::<HTTPTriggerSpec>(route["spec"].clone()).map_or(Vec::new(), |spec| spec.all_methods())
+    serde_json::from_value::<HTTPTriggerSpec>(route["spec"].clone())
+        .map_or(Vec::new(), |spec| spec.all_methods())
 }
 
 /// The Secrets or ConfigMaps after a deploy. Those that stay keep their `mountPath`.
@@ -70,40 +75,60 @@ impl Plan<'_> {
 
     /// In the order of writing, each with what it replaces.
     pub fn objects(&self) -> Vec<(Value, &Value)> {
-        let Live { environment, package, function, route } = &self.live;
+        let Live {
+            environment,
+            package,
+            function,
+            route,
+        } = &self.live;
         let all = [
             (self.environment(), environment),
             (self.package(), package),
             (Some(self.function(function)), function),
             (self.route(), route),
         ];
-        all.into_iter().filter_map(|(object, live)| Some((object?, live))).collect()
+        all.into_iter()
+            .filter_map(|(object, live)| Some((object?, live)))
+            .collect()
     }
 
     pub fn environment(&self) -> Option<Value> {
         let image = self.options.image.as_ref()?;
         let changes = json!({"runtime": {"image": image}, "builder": {"image": image}});
-        Some(self.object("Environment", &self.environment, &self.live.environment, &changes))
+        Some(self.object(
+            "Environment",
+            &self.environment,
+            &self.live.environment,
+            &changes,
+        ))
     }
 
     pub fn package(&self) -> Option<Value> {
-        let field = if self.source.needs_build { "source" } else { "deployment" };
+        let field = if self.source.needs_build {
+            "source"
+        } else {
+            "deployment"
+        };
         let spec = json!({
             "environment": {"name": self.environment},
             field: self.source.code.archive(),
             "buildcmd": self.options.buildcmd,
             "buildSecret": self.build_secret,
         });
-        self.source.text.is_none().then(|| self.object("Package", &self.name, &Value::Null, &spec))
+        self.source
+            .text
+            .is_none()
+            .then(|| self.object("Package", &self.name, &Value::Null, &spec))
     }
 
     pub fn function(&self, live: &Value) -> Value {
         let (options, source) = (self.options, &self.source);
         // The stamp gives new code a new generation, and so a Ready of its own to wait for.
-        let package =
-            source.text.is_none().then(|| json!({"name": self.name, "resourceversion": source.code.sha256[..12]}));
-        let mut changes =
-            json!({"environment": {"name": self.environment}, "code": source.text, "package": {"packageref": package}});
+        let package = source
+            .text
+            .is_none()
+            .then(|| json!({"name": self.name, "resourceversion": source.code.sha256[..12]}));
+        let mut changes = json!({"environment": {"name": self.environment}, "code": source.text, "package": {"packageref": package}});
         let chosen = chosen_entry_point(options, live);
         let inferred = source.entry_point.as_deref().filter(|_| chosen.is_none());
         changes["package"]["functionName"] = json!(chosen.or(inferred));
@@ -129,8 +154,9 @@ impl Plan<'_> {
     }
 
     pub fn dropped_route(&self) -> Option<&Value> {
-        Some(&self.live.route)
-            .filter(|route| self.options.no_route && route["spec"]["functionref"]["name"] == *self.name)
+        Some(&self.live.route).filter(|route| {
+            self.options.no_route && route["spec"]["functionref"]["name"] == *self.name
+        })
     }
 
     /// A function that has been left with no route gets one only on request.
@@ -138,15 +164,28 @@ impl Plan<'_> {
         let (options, live) = (self.options, &self.live.route);
         let mut changes = json!({"functionref": {"name": self.name}});
         let asked = options.route.is_some() || options.host.is_some() || !options.method.is_empty();
-        let wanted = !options.no_route && (self.live.function.is_null() || asked || !live.is_null());
+        let wanted =
+            !options.no_route && (self.live.function.is_null() || asked || !live.is_null());
         if live.is_null() || options.route.is_some() {
-            let path = options.route.as_ref().unwrap_or(&self.name).trim_start_matches('/');
+            let path = options
+                .route
+                .as_ref()
+                .unwrap_or(&self.name)
+                .trim_start_matches('/');
             changes["prefix"] = format!("/{path}").into();
             changes["relativeurl"] = Value::Null;
         }
         if live.is_null() || !options.method.is_empty() {
-            let given: Vec<_> = options.method.iter().map(|method| method.trim().to_uppercase()).collect();
-            changes["methods"] = if given.is_empty() { json!(["GET", "POST"]) } else { json!(given) };
+            let given: Vec<_> = options
+                .method
+                .iter()
+                .map(|method| method.trim().to_uppercase())
+                .collect();
+            changes["methods"] = if given.is_empty() {
+                json!(["GET", "POST"])
+            } else {
+                json!(given)
+            };
             changes["method"] = Value::Null;
         }
         if let Some(host) = &options.host {
@@ -162,8 +201,15 @@ mod tests {
 
     #[test]
     fn a_new_mount_joins_the_others_and_only_a_named_one_goes() {
-        let present = [json!({"name": "a", "mountPath": "keys"}), json!({"name": "b"})];
-        let after = mounts(&present, &["c".into(), "a".into(), "c".into()], &["b".into(), "absent".into()]);
+        let present = [
+            json!({"name": "a", "mountPath": "keys"}),
+            json!({"name": "b"}),
+        ];
+        let after = mounts(
+            &present,
+            &["c".into(), "a".into(), "c".into()],
+            &["b".into(), "absent".into()],
+        );
         assert_eq!(after, [present[0].clone(), json!({"name": "c"})]);
     }
 }

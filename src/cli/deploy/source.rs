@@ -34,16 +34,23 @@ fn environments(file: &str) -> Option<&'static [&'static str]> {
         "go" => "go.mod",
         _ => file,
     };
-    MANIFESTS.iter().find(|(name, _)| *name == manifest).map(|(_, names)| *names)
+    MANIFESTS
+        .iter()
+        .find(|(name, _)| *name == manifest)
+        .map(|(_, names)| *names)
 }
 
 /// Whether this is the usual name of some language's Environment.
 pub fn names_a_language(environment: &str) -> bool {
-    MANIFESTS.iter().any(|(_, names)| names.contains(&environment))
+    MANIFESTS
+        .iter()
+        .any(|(_, names)| names.contains(&environment))
 }
 
 /// The language, if all are the same.
-fn sole(languages: impl Iterator<Item = &'static [&'static str]>) -> Option<&'static [&'static str]> {
+fn sole(
+    languages: impl Iterator<Item = &'static [&'static str]>,
+) -> Option<&'static [&'static str]> {
     let mut languages = languages.collect::<BTreeSet<_>>().into_iter();
     languages.next().filter(|_| languages.next().is_none())
 }
@@ -51,23 +58,44 @@ fn sole(languages: impl Iterator<Item = &'static [&'static str]>) -> Option<&'st
 impl Source {
     /// `build` overrules what the files suggest. `entry_point` is the one that the user has chosen, or empty.
     pub fn read(path: &Path, build: Option<bool>, entry_point: &str) -> anyhow::Result<Self> {
-        if path.is_dir() { Self::of_folder(path, build, entry_point) } else { Self::of_file(path, build) }
+        if path.is_dir() {
+            Self::of_folder(path, build, entry_point)
+        } else {
+            Self::of_file(path, build)
+        }
     }
 
     fn of_file(path: &Path, build: Option<bool>) -> anyhow::Result<Self> {
-        let (code, name) = (Code::of_file(path)?, path.file_name().unwrap_or_default().to_string_lossy());
+        let (code, name) = (
+            Code::of_file(path)?,
+            path.file_name().unwrap_or_default().to_string_lossy(),
+        );
         let needs_build = build.unwrap_or(name.ends_with(".go"));
         if build.is_none() && name.ends_with(".zip") {
             note("a zip runs as it is; --build installs its dependencies");
         }
-        let small = code.literal.clone().filter(|bytes| bytes.len() <= MAX_TEXT_BYTES && !needs_build);
-        let text = small.filter(|bytes| !bytes.contains(&0)).and_then(|bytes| String::from_utf8(bytes).ok());
+        let small = code
+            .literal
+            .clone()
+            .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES && !needs_build);
+        let text = small
+            .filter(|bytes| !bytes.contains(&0))
+            .and_then(|bytes| String::from_utf8(bytes).ok());
         let environments = environments(&name).unwrap_or_default();
-        Ok(Self { code, needs_build, environments, entry_point: None, text, settings: Settings::new() })
+        Ok(Self {
+            code,
+            needs_build,
+            environments,
+            entry_point: None,
+            text,
+            settings: Settings::new(),
+        })
     }
 
     fn of_folder(path: &Path, build: Option<bool>, entry_point: &str) -> anyhow::Result<Self> {
-        let root = path.canonicalize().with_context(|| format!("reading {}", path.display()))?;
+        let root = path
+            .canonicalize()
+            .with_context(|| format!("reading {}", path.display()))?;
         let needs_build = build.map_or_else(|| dependencies::are_listed_in(path), Ok)?;
         let purpose = match build {
             _ if needs_build => Use::Built,
@@ -76,19 +104,52 @@ impl Source {
             _ => Use::Bundled,
         };
         let (tops, entry_points) = (files::contents(&root)?, &[entry_point.to_owned()]);
-        let Gathered { listing, settings, notes } =
-            files::gather(&Request { root: &root, tops, excluded: &[], entry_points, purpose })?;
+        let Gathered {
+            listing,
+            settings,
+            notes,
+        } = files::gather(&Request {
+            root: &root,
+            tops,
+            excluded: &[],
+            entry_points,
+            purpose,
+        })?;
         notes.iter().for_each(note);
-        ensure!(listing.paths.keys().any(|name| !name.ends_with('/')), "{} has no file to deploy", path.display());
-        let top: Vec<_> = listing.paths.keys().map(String::as_str).filter(|name| !name.contains('/')).collect();
-        let manifests = MANIFESTS.iter().filter(|(name, _)| top.contains(name)).map(|(_, names)| *names);
-        let environments = sole(manifests).or_else(|| sole(top.iter().copied().filter_map(environments)));
+        ensure!(
+            listing.paths.keys().any(|name| !name.ends_with('/')),
+            "{} has no file to deploy",
+            path.display()
+        );
+        let top: Vec<_> = listing
+            .paths
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !name.contains('/'))
+            .collect();
+        let manifests = MANIFESTS
+            .iter()
+            .filter(|(name, _)| top.contains(name))
+            .map(|(_, names)| *names);
+        let environments =
+            sole(manifests).or_else(|| sole(top.iter().copied().filter_map(environments)));
         let environments = environments.unwrap_or_default();
-        let entry_point = match top.iter().filter_map(|name| name.strip_suffix(".py")).collect::<Vec<_>>()[..] {
+        let entry_point = match top
+            .iter()
+            .filter_map(|name| name.strip_suffix(".py"))
+            .collect::<Vec<_>>()[..]
+        {
             [only] if only != "main" && environments == ["python"] => Some(format!("{only}.main")),
             _ => None,
         };
-        Ok(Self { code: Code::of_files(&listing)?, needs_build, environments, entry_point, text: None, settings })
+        Ok(Self {
+            code: Code::of_files(&listing)?,
+            needs_build,
+            environments,
+            entry_point,
+            text: None,
+            settings,
+        })
     }
 }
 
@@ -112,13 +173,27 @@ mod tests {
         ];
         let messy = read(&[&messy[..], &[(IGNORE_FILE, "\u{feff}*.md\r\n")]].concat());
         assert_eq!(messy.code.sha256, read(&[("app.py", "x")]).code.sha256);
-        assert_eq!((messy.entry_point.as_deref(), messy.environments), (Some("app.main"), &["python"][..]));
+        assert_eq!(
+            (messy.entry_point.as_deref(), messy.environments),
+            (Some("app.main"), &["python"][..])
+        );
     }
 
     #[test]
     fn the_language_is_guessed_only_where_it_is_clear() {
-        assert_eq!(read(&[("main.py", "x"), ("page.js", "y"), ("requirements.txt", "")]).environments, ["python"]);
-        assert!(read(&[("main.py", "x"), ("page.js", "y")]).environments.is_empty());
-        assert!(read(&[("requirements.txt", ""), ("package.json", "{}")]).environments.is_empty());
+        assert_eq!(
+            read(&[("main.py", "x"), ("page.js", "y"), ("requirements.txt", "")]).environments,
+            ["python"]
+        );
+        assert!(
+            read(&[("main.py", "x"), ("page.js", "y")])
+                .environments
+                .is_empty()
+        );
+        assert!(
+            read(&[("requirements.txt", ""), ("package.json", "{}")])
+                .environments
+                .is_empty()
+        );
     }
 }

@@ -29,30 +29,55 @@ fn announce((stored, done): (Value, &str)) -> Value {
 }
 
 async fn put_route(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Option<Value>> {
-    let Some(route) = plan.route() else { return Ok(None) };
+    let Some(route) = plan.route() else {
+        return Ok(None);
+    };
     Ok(Some(announce(cluster.put(&route).await?)))
 }
 
 /// Each object waits for the one before, so a failed build leaves the Function as it was. Returns them once Ready.
-pub async fn roll_out(cluster: &Cluster, plan: &Plan<'_>, deadline: &Deadline) -> anyhow::Result<Vec<Value>> {
+pub async fn roll_out(
+    cluster: &Cluster,
+    plan: &Plan<'_>,
+    deadline: &Deadline,
+) -> anyhow::Result<Vec<Value>> {
     if let Some(route) = plan.dropped_route() {
         cluster.delete(route).await?;
         note(format!("{} deleted", name(route)));
     }
     let (mut environment, mut package) = (None, None);
     if let Some(object) = plan.environment() {
-        environment = Some(wait(cluster, &announce(cluster.put(&object).await?), None, deadline).await?);
+        environment = Some(
+            wait(
+                cluster,
+                &announce(cluster.put(&object).await?),
+                None,
+                deadline,
+            )
+            .await?,
+        );
     }
     if let Some(object) = plan.package() {
-        let written = put_package(cluster, &object, &[&plan.source.code], &plan.source.settings, deadline).await?;
+        let written = put_package(
+            cluster,
+            &object,
+            &[&plan.source.code],
+            &plan.source.settings,
+            deadline,
+        )
+        .await?;
         package = Some(wait(cluster, &announce(written), None, deadline).await?);
     }
     // A build takes minutes, and what was done to the Function meanwhile must not be undone.
     let live = cluster.get("Function", &cluster.key(&plan.name)?).await?;
     same_origin(plan.options, &plan.origin, &live)?;
     let function = announce(cluster.put(&plan.function(&live)).await?);
-    let has_news = environment.as_ref().is_some_and(|ready| has_moved(&plan.live.environment, ready))
-        || package.as_ref().is_some_and(|ready| has_moved(&plan.live.package, ready))
+    let has_news = environment
+        .as_ref()
+        .is_some_and(|ready| has_moved(&plan.live.environment, ready))
+        || package
+            .as_ref()
+            .is_some_and(|ready| has_moved(&plan.live.package, ready))
         || function["metadata"]["annotations"] != live["metadata"]["annotations"];
     if has_news && function["metadata"]["generation"] == live["metadata"]["generation"] {
         outdate_status(cluster, &function).await?;
@@ -70,5 +95,8 @@ pub async fn roll_out(cluster: &Cluster, plan: &Plan<'_>, deadline: &Deadline) -
     if let Some(stored) = &route {
         route = Some(wait(cluster, stored, package.as_ref(), deadline).await?);
     }
-    Ok([environment, package, Some(function), route].into_iter().flatten().collect())
+    Ok([environment, package, Some(function), route]
+        .into_iter()
+        .flatten()
+        .collect())
 }

@@ -25,8 +25,14 @@ pub struct Rule {
 
 impl Rule {
     pub fn matches_all(&self, paths: &[&Path]) -> bool {
-        let alone = GitignoreBuilder::new(&self.folder).add_line(None, &self.line).and_then(|rules| rules.build());
-        alone.is_ok_and(|alone| paths.iter().all(|path| alone.matched(path, path.is_dir()).is_ignore()))
+        let alone = GitignoreBuilder::new(&self.folder)
+            .add_line(None, &self.line)
+            .and_then(|rules| rules.build());
+        alone.is_ok_and(|alone| {
+            paths
+                .iter()
+                .all(|path| alone.matched(path, path.is_dir()).is_ignore())
+        })
     }
 }
 
@@ -45,12 +51,19 @@ pub fn lines_of(file: &Path) -> anyhow::Result<Vec<String>> {
     }
     let bytes = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
     let text = text::decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into_owned());
-    Ok(text.split(['\r', '\n']).map(|line| line.trim_end_matches('\t').to_owned()).collect())
+    Ok(text
+        .split(['\r', '\n'])
+        .map(|line| line.trim_end_matches('\t').to_owned())
+        .collect())
 }
 
 impl GitRules {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.to_owned(), disregarded: Vec::new(), by_folder: HashMap::new() }
+        Self {
+            root: root.to_owned(),
+            disregarded: Vec::new(),
+            by_folder: HashMap::new(),
+        }
     }
 
     pub fn disregard(&mut self, rule: Rule) {
@@ -60,14 +73,20 @@ impl GitRules {
 
     /// The rule that ignores this very path. One that ignores a folder above it is not looked for.
     pub fn ignoring(&mut self, path: &Path, is_folder: bool) -> anyhow::Result<Option<Rule>> {
-        let Some(folder) = path.parent() else { return Ok(None) };
+        let Some(folder) = path.parent() else {
+            return Ok(None);
+        };
         for rules in self.applying_in(folder)?.iter().rev() {
             match rules.matched(path, is_folder) {
                 Match::None => {}
                 Match::Whitelist(_) => break,
                 Match::Ignore(glob) => {
                     let (folder, line) = (rules.path().to_owned(), glob.original().to_owned());
-                    return Ok(glob.from().map(|file| Rule { file: file.to_owned(), folder, line }));
+                    return Ok(glob.from().map(|file| Rule {
+                        file: file.to_owned(),
+                        folder,
+                        line,
+                    }));
                 }
             }
         }
@@ -84,7 +103,9 @@ impl GitRules {
                 files.extend(gitconfig_excludes_path());
                 files.push(repository.own_file("info/exclude"));
             }
-            (repository, Some(parent)) if repository.is_some() || parent.starts_with(&self.root) => {
+            (repository, Some(parent))
+                if repository.is_some() || parent.starts_with(&self.root) =>
+            {
                 applying = self.applying_in(parent)?;
             }
             _ => {}
@@ -100,11 +121,17 @@ impl GitRules {
     fn read(&self, folder: &Path, file: &Path) -> anyhow::Result<Gitignore> {
         let mut rules = GitignoreBuilder::new(folder);
         for line in lines_of(file)? {
-            if !self.disregarded.iter().any(|rule| rule.file == file && rule.line.trim_end() == line.trim_end()) {
+            if !self
+                .disregarded
+                .iter()
+                .any(|rule| rule.file == file && rule.line.trim_end() == line.trim_end())
+            {
                 // As in Git, a line that is no valid pattern matches nothing.
                 let _ = rules.add_line(Some(file.to_owned()), &line);
             }
         }
-        rules.build().with_context(|| format!("reading {}", file.display()))
+        rules
+            .build()
+            .with_context(|| format!("reading {}", file.display()))
     }
 }

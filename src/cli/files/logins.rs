@@ -22,11 +22,24 @@ pub const SETTINGS_FILES: [(&str, &str); 7] = [
     ("_netrc", ".netrc"),
     (".netrc", ".netrc"),
 ];
-const PYTHON_LISTS: [&str; 6] = ["pyproject.toml", "uv.toml", "uv.lock", "poetry.lock", "Pipfile", "Pipfile.lock"];
-const NODE_LISTS: [&str; 5] =
-    ["package.json", "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml"];
+const PYTHON_LISTS: [&str; 6] = [
+    "pyproject.toml",
+    "uv.toml",
+    "uv.lock",
+    "poetry.lock",
+    "Pipfile",
+    "Pipfile.lock",
+];
+const NODE_LISTS: [&str; 5] = [
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "yarn.lock",
+    "pnpm-lock.yaml",
+];
 /// As in pip, the login runs to the last `@` before the path.
-const URL_WITH_LOGIN: &str = r#"(?i-u)(https?://)([^/\s"'?#]+)@(\[[0-9a-f:]+\]|[a-z0-9._-]+)(:[0-9]+)?"#;
+const URL_WITH_LOGIN: &str =
+    r#"(?i-u)(https?://)([^/\s"'?#]+)@(\[[0-9a-f:]+\]|[a-z0-9._-]+)(:[0-9]+)?"#;
 /// A line by which one requirements file reads another.
 const INCLUSION: &str = r"(?-u)(?:^|[\r\n])\s*(?:-r|-c|--requirement|--constraint)[ \t=]*(\S+)";
 
@@ -45,7 +58,9 @@ fn file_name(name: &str) -> &str {
 
 fn lists_dependencies(name: &str) -> bool {
     let is_for_pip = [".txt", ".in"].iter().any(|ending| name.ends_with(ending))
-        && ["requirements", "constraints"].iter().any(|word| name.contains(word));
+        && ["requirements", "constraints"]
+            .iter()
+            .any(|word| name.contains(word));
     let is_known = PYTHON_LISTS.contains(&file_name(name)) || NODE_LISTS.contains(&file_name(name));
     (is_for_pip || is_known) && !name.contains("node_modules/")
 }
@@ -55,14 +70,24 @@ fn lists_dependencies(name: &str) -> bool {
 fn strip(content: &[u8], pattern: &Regex) -> (Vec<u8>, Vec<Login>) {
     let (mut clean, mut logins) = (Vec::new(), Vec::new());
     for line in content.split_inclusive(|byte| b"\r\n".contains(byte)) {
-        let comment = line.windows(2).position(|pair| pair[0].is_ascii_whitespace() && pair[1] == b'#');
-        let comment = if line.starts_with(b"#") { 0 } else { comment.unwrap_or(line.len()) };
+        let comment = line
+            .windows(2)
+            .position(|pair| pair[0].is_ascii_whitespace() && pair[1] == b'#');
+        let comment = if line.starts_with(b"#") {
+            0
+        } else {
+            comment.unwrap_or(line.len())
+        };
         clean.extend_from_slice(&pattern.replace_all(line, |found: &Captures| {
-            let part = |index| String::from_utf8_lossy(found.get(index).map_or(&[][..], |it| it.as_bytes()));
+            let part = |index| {
+                String::from_utf8_lossy(found.get(index).map_or(&[][..], |it| it.as_bytes()))
+            };
             let (login, host, port) = (part(2), part(3), part(4));
             let (user, password) = login.split_once(':').unwrap_or((&login, ""));
             let is_variable = |word: &str| word.starts_with("${") && word.ends_with('}');
-            if is_variable(password) || (is_variable(user) && ["", "x-oauth-basic"].contains(&password)) {
+            if is_variable(password)
+                || (is_variable(user) && ["", "x-oauth-basic"].contains(&password))
+            {
                 return found[0].to_vec();
             }
             if found.get(0).is_some_and(|whole| whole.start() < comment) {
@@ -90,36 +115,76 @@ fn netrc_word(word: &str) -> String {
 fn append(settings: &mut Settings, file: &str, line: &str) {
     let content = settings.entry(file.into()).or_default();
     let line = format!("{line}\n");
-    if content.windows(line.len()).all(|there| there != line.as_bytes()) {
+    if content
+        .windows(line.len())
+        .all(|there| there != line.as_bytes())
+    {
         // A blank line ends whatever came before, in each of these formats.
-        content.extend(if content.is_empty() { "" } else { "\n\n" }.bytes().chain(line.bytes()));
+        content.extend(
+            if content.is_empty() { "" } else { "\n\n" }
+                .bytes()
+                .chain(line.bytes()),
+        );
     }
 }
 
 /// Rewrites the lists of dependencies that have logins in URLs, and returns their names. `settings` is `None` for code
 /// that is not built.
-pub fn extract(listing: &mut Listing, mut settings: Option<&mut Settings>) -> anyhow::Result<Vec<String>> {
+pub fn extract(
+    listing: &mut Listing,
+    mut settings: Option<&mut Settings>,
+) -> anyhow::Result<Vec<String>> {
     let (pattern, inclusion) = (Regex::new(URL_WITH_LOGIN)?, Regex::new(INCLUSION)?);
-    let mut waiting: Vec<_> = listing.paths.keys().filter(|name| lists_dependencies(name)).cloned().collect();
+    let mut waiting: Vec<_> = listing
+        .paths
+        .keys()
+        .filter(|name| lists_dependencies(name))
+        .cloned()
+        .collect();
     let (mut unread, mut by_host) = (listing.paths.clone(), BTreeMap::new());
     while let Some(name) = waiting.pop() {
-        let Some(path) = unread.remove(&name) else { continue };
+        let Some(path) = unread.remove(&name) else {
+            continue;
+        };
         let bytes = std::fs::read(&path).with_context(|| format!("reading {}", path.display()))?;
         let content = text::decode(&bytes).map_or(bytes, String::into_bytes);
         for found in inclusion.captures_iter(&content) {
-            let included = path.with_file_name(&*String::from_utf8_lossy(&found[1])).canonicalize().ok();
+            let included = path
+                .with_file_name(&*String::from_utf8_lossy(&found[1]))
+                .canonicalize()
+                .ok();
             let is_it = |path: &std::path::PathBuf| {
-                included.as_ref().is_some_and(|it| it.file_name() == path.file_name()) && path.is_file()
+                included
+                    .as_ref()
+                    .is_some_and(|it| it.file_name() == path.file_name())
+                    && path.is_file()
             };
-            waiting.extend(unread.iter().filter(|(_, path)| is_it(path)).map(|(name, _)| name.clone()));
+            waiting.extend(
+                unread
+                    .iter()
+                    .filter(|(_, path)| is_it(path))
+                    .map(|(name, _)| name.clone()),
+            );
         }
         let (clean, logins) = strip(&content, &pattern);
         if clean != content {
             listing.rewritten.insert(name.clone(), clean);
         }
-        let Some(settings) = settings.as_deref_mut() else { continue };
-        for Login { host, port, user, password } in logins {
-            let entry = format!("machine {host} login {} password {}", netrc_word(&user), netrc_word(&password));
+        let Some(settings) = settings.as_deref_mut() else {
+            continue;
+        };
+        for Login {
+            host,
+            port,
+            user,
+            password,
+        } in logins
+        {
+            let entry = format!(
+                "machine {host} login {} password {}",
+                netrc_word(&user),
+                netrc_word(&password)
+            );
             ensure!(
                 *by_host.entry(host.clone()).or_insert(entry.clone()) == entry,
                 "{name} has a second login for {host}, and a build can be given one for each host; use one, or write \
@@ -128,7 +193,11 @@ pub fn extract(listing: &mut Listing, mut settings: Option<&mut Settings>) -> an
             append(settings, ".netrc", &entry);
             if NODE_LISTS.contains(&file_name(&name)) {
                 let basic = BASE64_STANDARD.encode(format!("{user}:{password}"));
-                append(settings, ".npmrc", &format!("//{host}{port}/:_auth={basic}"));
+                append(
+                    settings,
+                    ".npmrc",
+                    &format!("//{host}{port}/:_auth={basic}"),
+                );
             }
         }
     }
@@ -163,8 +232,15 @@ mod tests {
 
     #[test]
     fn a_login_in_a_comment_is_removed_and_not_used() {
-        let (clean, logins) = stripped("# -i https://old:one@a.example\ra # https://old:two@a.example\n");
-        assert_eq!((&*clean, logins), ("# -i https://a.example\ra # https://a.example\n", Vec::new()));
+        let (clean, logins) =
+            stripped("# -i https://old:one@a.example\ra # https://old:two@a.example\n");
+        assert_eq!(
+            (&*clean, logins),
+            (
+                "# -i https://a.example\ra # https://a.example\n",
+                Vec::new()
+            )
+        );
     }
 
     proptest::proptest! {

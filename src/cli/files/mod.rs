@@ -59,8 +59,16 @@ pub struct Gathered {
 
 /// The contents of a folder, as the tops of an archive.
 pub fn contents(folder: &Path) -> anyhow::Result<Vec<Top>> {
-    let listed = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = listed.with_context(|| format!("reading {}", folder.display()))?;
+    let listed =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        listed.with_context(|| format!("reading {}", folder.display()))?;
     paths.sort();
-    Ok(paths.into_iter().map(|path| Top { path, base: folder.to_owned() }).collect())
+    Ok(paths
+        .into_iter()
+        .map(|path| Top {
+            path,
+            base: folder.to_owned(),
+        })
+        .collect())
 }

@@ -18,8 +18,7 @@ use super::{
 };
 use crate::cli::git::Repository;
 
-const CLUTTER: &str =
-    ".git .hg .svn __pycache__ .mypy_cache .pytest_cache .ruff_cache .DS_Store ._* Thumbs.db .fissileignore";
+const CLUTTER: &str = ".git .hg .svn __pycache__ .mypy_cache .pytest_cache .ruff_cache .DS_Store ._* Thumbs.db .fissileignore";
 const CREDENTIALS: &str = ".env .env.* *.env .envrc .npmrc .yarnrc .yarnrc.yml pip.conf pip.ini .netrc _netrc .pypirc \
     .git-credentials .aws .ssh .kube .gnupg id_rsa id_dsa id_ecdsa id_ed25519";
 
@@ -89,9 +88,18 @@ impl Rules {
     pub fn read(root: &Path) -> anyhow::Result<Self> {
         let own = lines_of(&root.join(IGNORE_FILE))?;
         let own = own.iter().map(String::as_str);
-        let kept = own.clone().filter_map(|line| line.strip_prefix('!')).filter(|line| !has_wildcard(line));
-        let mut exceptions: Vec<_> = kept.map(|line| root.join(line.trim().trim_matches('/'))).collect();
-        exceptions.extend(Repository::around(root).iter().flat_map(Repository::tracked_despite_rules));
+        let kept = own
+            .clone()
+            .filter_map(|line| line.strip_prefix('!'))
+            .filter(|line| !has_wildcard(line));
+        let mut exceptions: Vec<_> = kept
+            .map(|line| root.join(line.trim().trim_matches('/')))
+            .collect();
+        exceptions.extend(
+            Repository::around(root)
+                .iter()
+                .flat_map(Repository::tracked_despite_rules),
+        );
         Ok(Self {
             own: matcher(root, own.clone())?,
             own_exclusions: matcher(root, own.filter(|line| !line.starts_with('!')))?,
@@ -100,24 +108,42 @@ impl Rules {
             git: GitRules::new(root),
             lenient: GitRules::new(root),
             lenient_in: Vec::new(),
-            exceptions: exceptions.iter().flat_map(|path| path.ancestors()).map(Path::to_owned).collect(),
+            exceptions: exceptions
+                .iter()
+                .flat_map(|path| path.ancestors())
+                .map(Path::to_owned)
+                .collect(),
         })
     }
 
     /// Whether `.fissileignore` asks for it. After `*`, a `!*.py` only takes back that rule, and asks for no secret.
     pub fn is_asked_for(&self, path: &Path, is_folder: bool) -> bool {
-        let Match::Whitelist(glob) = self.own.matched(path, is_folder) else { return false };
+        let Match::Whitelist(glob) = self.own.matched(path, is_folder) else {
+            return false;
+        };
         !has_wildcard(glob.original()) || self.own_exclusions.matched(path, is_folder).is_none()
     }
 
     pub fn is_git_ignored(&mut self, path: &Path, is_folder: bool) -> anyhow::Result<bool> {
-        let is_lenient = self.lenient_in.iter().any(|folder| path.starts_with(folder));
-        let rules = if is_lenient { &mut self.lenient } else { &mut self.git };
+        let is_lenient = self
+            .lenient_in
+            .iter()
+            .any(|folder| path.starts_with(folder));
+        let rules = if is_lenient {
+            &mut self.lenient
+        } else {
+            &mut self.git
+        };
         Ok(rules.ignoring(path, is_folder)?.is_some())
     }
 
     /// `within` is the answer for the folder that holds it.
-    pub fn judge(&mut self, path: &Path, is_folder: bool, within: Git) -> anyhow::Result<Result<Git, Reason>> {
+    pub fn judge(
+        &mut self,
+        path: &Path,
+        is_folder: bool,
+        within: Git,
+    ) -> anyhow::Result<Result<Git, Reason>> {
         let is_ignored = match within {
             Git::Applies => self.is_git_ignored(path, is_folder)?,
             Git::IgnoresAll => true,
@@ -160,7 +186,9 @@ impl Rules {
             return Ok(lines);
         }
         for step in steps(base, code) {
-            let Some(first) = self.git.ignoring(step, step.is_dir())? else { continue };
+            let Some(first) = self.git.ignoring(step, step.is_dir())? else {
+                continue;
+            };
             let beside = step.parent().filter(|_| has_wildcard(&first.line));
             self.lenient_in.push(beside.unwrap_or(step).to_owned());
             while let Some(rule) = self.lenient.ignoring(step, step.is_dir())? {
@@ -175,9 +203,16 @@ impl Rules {
     pub fn reveal_all(&mut self, paths: &[&Path]) -> anyhow::Result<Vec<String>> {
         let mut lines = Vec::new();
         for path in paths {
-            let Some(rule) = self.lenient.ignoring(path, path.is_dir())? else { break };
+            let Some(rule) = self.lenient.ignoring(path, path.is_dir())? else {
+                break;
+            };
             if rule.matches_all(paths) {
-                self.lenient_in.extend(paths.iter().filter_map(|path| path.parent()).map(Path::to_owned));
+                self.lenient_in.extend(
+                    paths
+                        .iter()
+                        .filter_map(|path| path.parent())
+                        .map(Path::to_owned),
+                );
                 self.lenient_in.dedup();
                 lines.push(rule.line.clone());
                 self.lenient.disregard(rule);
@@ -189,7 +224,10 @@ impl Rules {
 
 /// The folders below `base` that lead to `path`, and then `path`.
 fn steps<'a>(base: &Path, path: &'a Path) -> Vec<&'a Path> {
-    let mut steps: Vec<_> = path.ancestors().take_while(|step| *step != base && step.starts_with(base)).collect();
+    let mut steps: Vec<_> = path
+        .ancestors()
+        .take_while(|step| *step != base && step.starts_with(base))
+        .collect();
     steps.reverse();
     steps
 }

@@ -23,7 +23,11 @@ const DEPENDENCY_LISTS: &str = "requirements.txt poetry.lock uv.lock package.jso
 
 pub fn gather(request: &Request) -> anyhow::Result<Gathered> {
     let named: BTreeSet<_> = request.tops.iter().map(|top| top.base.as_path()).collect();
-    let bounds = named.iter().filter_map(|base| base.canonicalize().ok()).chain([request.root.to_owned()]).collect();
+    let bounds = named
+        .iter()
+        .filter_map(|base| base.canonicalize().ok())
+        .chain([request.root.to_owned()])
+        .collect();
     let mut walk = Walk {
         request,
         rules: Rules::read(request.root)?,
@@ -35,7 +39,12 @@ pub fn gather(request: &Request) -> anyhow::Result<Gathered> {
     walk.reveal_wholly_ignored()?;
     let entry_files = walk.reveal_entry_files()?;
     for top in &request.tops {
-        walk.visit(&top.path, Path::new(top.path.file_name().unwrap_or_default()), Git::Applies, false)?;
+        walk.visit(
+            &top.path,
+            Path::new(top.path.file_name().unwrap_or_default()),
+            Git::Applies,
+            false,
+        )?;
     }
     entry_files.iter().try_for_each(|file| walk.require(file))?;
     walk.finish()
@@ -54,21 +63,31 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(self.request.root).unwrap_or(path).display().to_string()
+        path.strip_prefix(self.request.root)
+            .unwrap_or(path)
+            .display()
+            .to_string()
     }
 
     /// The file that would have this name in the archive, and its top.
     fn find(&self, name: &str) -> Option<(&'a Top, PathBuf)> {
         let name = name.trim_start_matches("./");
         let first = name.split('/').next()?;
-        let top = self.request.tops.iter().find(|top| top.path.file_name().is_some_and(|own| own == first))?;
+        let top = self
+            .request
+            .tops
+            .iter()
+            .find(|top| top.path.file_name().is_some_and(|own| own == first))?;
         let path: PathBuf = top.path.with_file_name(name).components().collect();
         (path.is_file() && !name.contains("..")).then_some((top, path))
     }
 
     fn reveal(&mut self, top: &Top, code: &Path) -> anyhow::Result<()> {
         for line in self.rules.reveal(&top.base, code)? {
-            let note = format!("keeping what Git ignores by `{line}`, since {} is the code", self.shown(code));
+            let note = format!(
+                "keeping what Git ignores by `{line}`, since {} is the code",
+                self.shown(code)
+            );
             self.gathered.notes.push(note);
         }
         Ok(())
@@ -76,10 +95,22 @@ impl<'a> Walk<'a> {
 
     /// If one rule of Git's hides all there is, such as `dist/*` or `*.jar`, this is the output of a build.
     fn reveal_wholly_ignored(&mut self) -> anyhow::Result<()> {
-        let visible = |top: &&Top| top.path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."));
-        let paths: Vec<_> = self.request.tops.iter().filter(visible).map(|top| top.path.as_path()).collect();
+        let visible = |top: &&Top| {
+            top.path
+                .file_name()
+                .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+        };
+        let paths: Vec<_> = self
+            .request
+            .tops
+            .iter()
+            .filter(visible)
+            .map(|top| top.path.as_path())
+            .collect();
         for line in self.rules.reveal_all(&paths)? {
-            self.gathered.notes.push(format!("keeping what Git ignores by `{line}`, since that is all the code"));
+            self.gathered.notes.push(format!(
+                "keeping what Git ignores by `{line}`, since that is all the code"
+            ));
         }
         Ok(())
     }
@@ -87,11 +118,19 @@ impl<'a> Walk<'a> {
     /// Returns the files that hold the handlers, as far as they exist: a build may be about to make them.
     fn reveal_entry_files(&mut self) -> anyhow::Result<Vec<PathBuf>> {
         let package_json = self.find("package.json").map(|(_, path)| path);
-        let top_names = self.request.tops.iter().filter_map(|top| top.path.file_name()?.to_str());
+        let top_names = self
+            .request
+            .tops
+            .iter()
+            .filter_map(|top| top.path.file_name()?.to_str());
         let (usual, mut files) = (entry_point::usual(top_names), Vec::new());
         for entry_point in self.request.entry_points {
             let declared = entry_point::declared(entry_point, package_json.as_deref());
-            let mut found: Vec<_> = declared.iter().filter_map(|name| self.find(name)).take(1).collect();
+            let mut found: Vec<_> = declared
+                .iter()
+                .filter_map(|name| self.find(name))
+                .take(1)
+                .collect();
             if found.is_empty() && entry_point.is_empty() {
                 found = usual.iter().filter_map(|name| self.find(name)).collect();
             }
@@ -111,7 +150,11 @@ impl<'a> Walk<'a> {
     }
 
     fn require(&self, entry_file: &Path) -> anyhow::Result<()> {
-        let Some((reason, path)) = self.left_out.iter().find(|(_, path)| entry_file.starts_with(path)) else {
+        let Some((reason, path)) = self
+            .left_out
+            .iter()
+            .find(|(_, path)| entry_file.starts_with(path))
+        else {
             return Ok(());
         };
         bail!(
@@ -123,31 +166,51 @@ impl<'a> Walk<'a> {
         )
     }
 
-    fn judge(&mut self, path: &Path, name: &Path, within: Git, linked: bool) -> anyhow::Result<Result<Git, Reason>> {
+    fn judge(
+        &mut self,
+        path: &Path,
+        name: &Path,
+        within: Git,
+        linked: bool,
+    ) -> anyhow::Result<Result<Git, Reason>> {
         let (is_folder, purpose) = (path.is_dir(), self.request.purpose);
         let is_asked_for = self.rules.is_asked_for(path, is_folder);
         let is_named = self.named.contains(path);
-        let is_installed = name == ".venv" || name == "venv" || (name == "node_modules" && purpose == Use::Built);
+        let is_installed =
+            name == ".venv" || name == "venv" || (name == "node_modules" && purpose == Use::Built);
         let verdict = match self.rules.judge(path, is_folder, within)? {
             Err(Reason::Listed) => Err(Reason::Listed),
             Err(Reason::Credentials) if purpose == Use::Built && settings_key(name).is_some() => {
                 Err(Reason::Credentials)
             }
             _ if is_installed && !is_asked_for && !is_named => Err(Reason::Installed),
-            Ok(_) | Err(Reason::GitIgnored) if name == "node_modules" && purpose == Use::Bundled => Ok(Git::Overruled),
-            Err(Reason::GitIgnored) if DEPENDENCY_LISTS.split(' ').any(|list| name == list) => Ok(within),
+            Ok(_) | Err(Reason::GitIgnored)
+                if name == "node_modules" && purpose == Use::Bundled =>
+            {
+                Ok(Git::Overruled)
+            }
+            Err(Reason::GitIgnored) if DEPENDENCY_LISTS.split(' ').any(|list| name == list) => {
+                Ok(within)
+            }
             Err(_) if is_named => Ok(Git::Applies),
             verdict => verdict,
         };
         if verdict.is_err() || !linked {
             return Ok(verdict);
         }
-        let real = path.canonicalize().with_context(|| format!("following the link {}", path.display()))?;
+        let real = path
+            .canonicalize()
+            .with_context(|| format!("following the link {}", path.display()))?;
         if is_asked_for && path.is_symlink() {
             self.bounds.push(real);
             return Ok(verdict);
         }
-        let Some(bound) = self.bounds.iter().filter(|bound| real.starts_with(bound)).max() else {
+        let Some(bound) = self
+            .bounds
+            .iter()
+            .filter(|bound| real.starts_with(bound))
+            .max()
+        else {
             return Ok(Err(Reason::LeadsOutside));
         };
         // Another name must not let out what its own name holds back.
@@ -161,7 +224,12 @@ impl<'a> Walk<'a> {
 
     /// `linked` says that the way to it has led through a link.
     fn visit(&mut self, path: &Path, name: &Path, within: Git, linked: bool) -> anyhow::Result<()> {
-        if self.request.excluded.iter().any(|excluded| path.starts_with(excluded)) {
+        if self
+            .request
+            .excluded
+            .iter()
+            .any(|excluded| path.starts_with(excluded))
+        {
             return Ok(());
         }
         let linked = linked || path.is_symlink();
@@ -175,24 +243,44 @@ impl<'a> Walk<'a> {
         }
         if path.is_symlink() {
             let real = path.canonicalize()?;
-            let is_circle = path.ancestors().skip(1).any(|above| above.canonicalize().is_ok_and(|it| it == real));
-            ensure!(!is_circle, "the link {} leads to a folder that holds it", path.display());
+            let is_circle = path
+                .ancestors()
+                .skip(1)
+                .any(|above| above.canonicalize().is_ok_and(|it| it == real));
+            ensure!(
+                !is_circle,
+                "the link {} leads to a folder that holds it",
+                path.display()
+            );
         }
         for Top { path, .. } in contents(path)? {
-            self.visit(&path, &name.join(path.file_name().unwrap_or_default()), git, linked)?;
+            self.visit(
+                &path,
+                &name.join(path.file_name().unwrap_or_default()),
+                git,
+                linked,
+            )?;
         }
         Ok(())
     }
 
     fn leave_out(&mut self, path: &Path, name: &Path, mut reason: Reason) -> anyhow::Result<()> {
-        let is_for_build = reason == Reason::Credentials && self.request.purpose == Use::Built && path.is_file();
+        let is_for_build =
+            reason == Reason::Credentials && self.request.purpose == Use::Built && path.is_file();
         if let Some(key) = settings_key(name).filter(|_| is_for_build) {
             let real = path.canonicalize()?;
             if self.bounds.iter().any(|bound| real.starts_with(bound)) {
-                let bytes = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
-                let text = text::decode(&bytes).map(|text| text.replace("\r\n", "\n").replace('\r', "\n"));
-                self.gathered.settings.insert(key.into(), text.map_or(bytes, String::into_bytes));
-                self.gathered.notes.push(format!("leaving out {}; only the build gets it", self.shown(path)));
+                let bytes =
+                    fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+                let text =
+                    text::decode(&bytes).map(|text| text.replace("\r\n", "\n").replace('\r', "\n"));
+                self.gathered
+                    .settings
+                    .insert(key.into(), text.map_or(bytes, String::into_bytes));
+                self.gathered.notes.push(format!(
+                    "leaving out {}; only the build gets it",
+                    self.shown(path)
+                ));
                 return Ok(());
             }
             reason = Reason::LeadsOutside;
@@ -202,20 +290,35 @@ impl<'a> Walk<'a> {
     }
 
     fn finish(mut self) -> anyhow::Result<Gathered> {
-        self.left_out.retain(|(reason, _)| ![Reason::Listed, Reason::Clutter].contains(reason));
+        self.left_out
+            .retain(|(reason, _)| ![Reason::Listed, Reason::Clutter].contains(reason));
         self.left_out.sort();
         for (reason, path) in self.left_out.iter().take(NAMED) {
             let (shown, clause) = (self.shown(path), reason.clause());
-            self.gathered.notes.push(format!("leaving out {shown}, {clause}; `!/{shown}` in {IGNORE_FILE} keeps it"));
+            self.gathered.notes.push(format!(
+                "leaving out {shown}, {clause}; `!/{shown}` in {IGNORE_FILE} keeps it"
+            ));
         }
         if self.left_out.len() > NAMED {
-            self.gathered.notes.push(format!("leaving out {} more", self.left_out.len() - NAMED));
+            self.gathered
+                .notes
+                .push(format!("leaving out {} more", self.left_out.len() - NAMED));
         }
-        let Gathered { listing, settings, notes } = &mut self.gathered;
+        let Gathered {
+            listing,
+            settings,
+            notes,
+        } = &mut self.gathered;
         let is_built = self.request.purpose == Use::Built;
         for name in logins::extract(listing, is_built.then_some(settings))? {
-            let rest = if is_built { "; only the build gets them" } else { "" };
-            notes.push(format!("leaving out the logins in the URLs of {name}{rest}"));
+            let rest = if is_built {
+                "; only the build gets them"
+            } else {
+                ""
+            };
+            notes.push(format!(
+                "leaving out the logins in the URLs of {name}{rest}"
+            ));
         }
         Ok(self.gathered)
     }
@@ -223,5 +326,8 @@ impl<'a> Walk<'a> {
 
 /// Its key in the build's Secret, if this name in the archive is that of a file of registry settings.
 fn settings_key(name: &Path) -> Option<&'static str> {
-    SETTINGS_FILES.iter().find(|(file, _)| name == *file).map(|(_, key)| *key)
+    SETTINGS_FILES
+        .iter()
+        .find(|(file, _)| name == *file)
+        .map(|(_, key)| *key)
 }

@@ -30,19 +30,32 @@ pub struct UploadSpec {
 fn matches(root: &Path, pattern: &str) -> anyhow::Result<Vec<Top>> {
     let pattern = pattern.replace('\\', "/");
     let whole = Path::new(&Pattern::escape(&root.to_string_lossy())).join(&pattern);
-    let found = glob::glob(&whole.to_string_lossy()).with_context(|| format!("the pattern {pattern:?}"))?;
-    let fixed: PathBuf = Path::new(&pattern).iter().take_while(|part| !has_wildcard(&part.to_string_lossy())).collect();
+    let found =
+        glob::glob(&whole.to_string_lossy()).with_context(|| format!("the pattern {pattern:?}"))?;
+    let fixed: PathBuf = Path::new(&pattern)
+        .iter()
+        .take_while(|part| !has_wildcard(&part.to_string_lossy()))
+        .collect();
     let named = root.join(fixed);
     let base = named.canonicalize().unwrap_or(named.clone());
     let mut tops = Vec::new();
     for path in found {
         let path = path?;
         match path.strip_prefix(&named) {
-            _ if !has_wildcard(&pattern) => tops.push(Top { path: resolved(&path), base: resolved(&path) }),
+            _ if !has_wildcard(&pattern) => tops.push(Top {
+                path: resolved(&path),
+                base: resolved(&path),
+            }),
             // `.*` also matches `.` and `..`.
             Ok(below) if below.file_name().is_none() => {}
-            Ok(below) => tops.push(Top { path: base.join(below), base: base.clone() }),
-            Err(_) => tops.push(Top { path: resolved(&path), base: base.clone() }),
+            Ok(below) => tops.push(Top {
+                path: base.join(below),
+                base: base.clone(),
+            }),
+            Err(_) => tops.push(Top {
+                path: resolved(&path),
+                base: base.clone(),
+            }),
         }
     }
     Ok(tops)
@@ -71,21 +84,51 @@ impl UploadSpec {
         for pattern in &self.exclude {
             excluded.extend(matches(&root, pattern)?.into_iter().map(|top| top.path));
         }
-        let is_kept = |top: &Top| !excluded.iter().any(|excluded| top.path.starts_with(excluded));
+        let is_kept = |top: &Top| {
+            !excluded
+                .iter()
+                .any(|excluded| top.path.starts_with(excluded))
+        };
         for pattern in &self.include {
             let found = matches(&root, pattern)?;
-            warnings.extend(found.is_empty().then(|| format!("archive {:?}: nothing matches {pattern:?}", self.name)));
+            warnings.extend(
+                found
+                    .is_empty()
+                    .then(|| format!("archive {:?}: nothing matches {pattern:?}", self.name)),
+            );
             tops.extend(found.into_iter().filter(is_kept));
         }
         // Of several patterns that match a path, the one that names it most closely counts.
         tops.sort_by(|a, b| a.path.cmp(&b.path).then(b.base.cmp(&a.base)));
         tops.dedup_by(|a, b| a.path == b.path);
-        ensure!(!tops.is_empty(), "nothing in {} matches {:?}; make those files first", root.display(), self.include);
+        ensure!(
+            !tops.is_empty(),
+            "nothing in {} matches {:?}; make those files first",
+            root.display(),
+            self.include
+        );
         let only = Some(tops[0].path.clone()).filter(|path| tops.len() == 1 && path.is_file());
-        let Gathered { listing, settings, notes } =
-            files::gather(&Request { root: parent, tops, excluded: &excluded, entry_points, purpose })?;
-        ensure!(!listing.paths.is_empty(), "no file is left: {}", notes.join("; "));
-        warnings.extend(notes.iter().map(|note| format!("archive {:?}: {note}", self.name)));
+        let Gathered {
+            listing,
+            settings,
+            notes,
+        } = files::gather(&Request {
+            root: parent,
+            tops,
+            excluded: &excluded,
+            entry_points,
+            purpose,
+        })?;
+        ensure!(
+            !listing.paths.is_empty(),
+            "no file is left: {}",
+            notes.join("; ")
+        );
+        warnings.extend(
+            notes
+                .iter()
+                .map(|note| format!("archive {:?}: {note}", self.name)),
+        );
         let code = match only {
             Some(file) if listing.rewritten.is_empty() => Code::of_file(&file)?,
             _ => Code::of_files(&listing)?,

@@ -36,9 +36,16 @@ spec:
 
 fn read(files: &[(&str, &[u8])]) -> anyhow::Result<Specs> {
     let top = tempfile::tempdir().unwrap();
-    let (root, code) = (top.path().join("my [app]"), ["main.py", "README.md", "lib/a.py", "lib/secret"]);
+    let (root, code) = (
+        top.path().join("my [app]"),
+        ["main.py", "README.md", "lib/a.py", "lib/secret"],
+    );
     let code = code.map(|name| (format!("src/{name}"), &b"code"[..]));
-    for (name, content) in files.iter().map(|(name, content)| (format!("specs/{name}"), *content)).chain(code) {
+    for (name, content) in files
+        .iter()
+        .map(|(name, content)| (format!("specs/{name}"), *content))
+        .chain(code)
+    {
         fs::create_dir_all(root.join(&name).parent().unwrap()).unwrap();
         fs::write(root.join(name), content).unwrap();
     }
@@ -52,12 +59,17 @@ fn clean() -> Specs {
 #[test]
 fn objects_come_in_order_and_an_archive_holds_what_is_included_and_not_excluded() {
     let specs = clean();
-    assert_eq!(specs.objects.iter().map(name).collect::<Vec<_>>(), ["environment/python", "package/p", "function/f"]);
+    assert_eq!(
+        specs.objects.iter().map(name).collect::<Vec<_>>(),
+        ["environment/python", "package/p", "function/f"]
+    );
     let code = &specs.archives[&("code".into(), "deployment")].code;
     assert_eq!(specs.objects[1]["spec"]["deployment"], code.archive());
     let zip = zip::ZipArchive::new(Cursor::new(code.literal.clone().unwrap())).unwrap();
     assert_eq!(
-        zip.file_names().map(|name| name.unwrap().to_string()).collect::<Vec<_>>(),
+        zip.file_names()
+            .map(|name| name.unwrap().to_string())
+            .collect::<Vec<_>>(),
         ["lib/", "lib/a.py", "main.py"]
     );
     assert_eq!(specs.warnings, [""; 0]);
@@ -67,19 +79,35 @@ fn objects_come_in_order_and_an_archive_holds_what_is_included_and_not_excluded(
 fn a_folder_as_people_save_it_gives_the_same_objects() {
     let sloppy = CLEAN
         .replace("concurrency: 2", "Concurrency: '2'")
-        .replace("kind: Package", "Kind: package\nstatus: {buildstatus: none}")
+        .replace(
+            "kind: Package",
+            "Kind: package\nstatus: {buildstatus: none}",
+        )
         .replace("containerPort", "containerport")
         .replace("'7'", "7")
         .replace("'1'", "1")
         .replace("'0.5'", "0.5")
         .replace("true", "yes")
-        .replace("{name: p}", "{name: p, namespace: '', creationTimestamp: null, uid: x}")
-        .replace("  onceOnly", "  secrets: null\n  <<: {concurrency: null}\n  onceOnly");
-    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        .replace(
+            "{name: p}",
+            "{name: p, namespace: '', creationTimestamp: null, uid: x}",
+        )
+        .replace(
+            "  onceOnly",
+            "  secrets: null\n  <<: {concurrency: null}\n  onceOnly",
+        );
+    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     for content in [
         sloppy.into_bytes(),
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into_bytes(),
-        format!("# top\n---\n---\n{}---\n# end", CLEAN.replace("---\n", "--- # next\n\u{feff}# note\n")).into_bytes(),
+        format!(
+            "# top\n---\n---\n{}---\n# end",
+            CLEAN.replace("---\n", "--- # next\n\u{feff}# note\n")
+        )
+        .into_bytes(),
         utf16,
     ] {
         let junk = &b"\x00\x05 not: [yaml"[..];
@@ -91,16 +119,23 @@ fn a_folder_as_people_save_it_gives_the_same_objects() {
             ("README", junk),
         ];
         let specs = read(&files).unwrap();
-        assert_eq!((specs.objects, specs.warnings), (clean().objects, Vec::new()));
+        assert_eq!(
+            (specs.objects, specs.warnings),
+            (clean().objects, Vec::new())
+        );
     }
 }
 
 #[test]
 fn what_is_left_out_is_said() {
-    let extra = format!("{}---\nkind: Secret\napiVersion: v1\n", CLEAN.replace("onceOnly", "onlyOnce"));
+    let extra = format!(
+        "{}---\nkind: Secret\napiVersion: v1\n",
+        CLEAN.replace("onceOnly", "onlyOnce")
+    );
     let warnings = read(&[("all.yaml", extra.as_bytes())]).unwrap().warnings;
     assert!(
-        warnings[0].starts_with("all.yaml: spec.onlyOnce is not") && warnings[1].contains("\"Secret\""),
+        warnings[0].starts_with("all.yaml: spec.onlyOnce is not")
+            && warnings[1].contains("\"Secret\""),
         "{warnings:?}"
     );
 }
@@ -108,21 +143,62 @@ fn what_is_left_out_is_said() {
 #[test]
 fn a_mistake_names_its_file_and_cause() {
     for (from, to, cause) in [
-        ("kind: Function", "kind: Funtion", "all.yaml: there is no kind \"Funtion\"; did you mean Function?"),
-        ("kind: Function", "kind: Lambda", "fission.io has no kind \"Lambda\""),
+        (
+            "kind: Function",
+            "kind: Funtion",
+            "all.yaml: there is no kind \"Funtion\"; did you mean Function?",
+        ),
+        (
+            "kind: Function",
+            "kind: Lambda",
+            "fission.io has no kind \"Lambda\"",
+        ),
         ("kind: Function", "knid: Function", "has no kind"),
-        ("kind: ArchiveUploadSpec", "kind: ArchiveUploadSpek", "did you mean ArchiveUploadSpec?"),
-        ("fission.io/v1\nkind: Function", "fision.io/v1\nkind: Function", "write apiVersion: fission.io/v1"),
-        ("concurrency", "concurency", "spec.concurency is not a known field; did you mean concurrency?"),
+        (
+            "kind: ArchiveUploadSpec",
+            "kind: ArchiveUploadSpek",
+            "did you mean ArchiveUploadSpec?",
+        ),
+        (
+            "fission.io/v1\nkind: Function",
+            "fision.io/v1\nkind: Function",
+            "write apiVersion: fission.io/v1",
+        ),
+        (
+            "concurrency",
+            "concurency",
+            "spec.concurency is not a known field; did you mean concurrency?",
+        ),
         ("name: code", "name: other", "no ArchiveUploadSpec"),
         ("include: [src/*]", "include: [build/*.zip]", "build/*.zip"),
-        ("  concurrency: 2", "  concurrency: 2\n  Concurrency: 3", "all.yaml: spec.concurrency is given twice"),
+        (
+            "  concurrency: 2",
+            "  concurrency: 2\n  Concurrency: 3",
+            "all.yaml: spec.concurrency is given twice",
+        ),
         ("  concurrency: 2", "\tconcurrency: 2", "line 10"),
-        ("{name: f,", "{name: ../f,", "all.yaml: the name of function/../f"),
-        ("metadata: {name: p}", "metadata: p", "a Package has no metadata"),
-        ("kind: Package\nmetadata: {name: p}", "kind: Environment\nmetadata: {name: python}", "given twice"),
+        (
+            "{name: f,",
+            "{name: ../f,",
+            "all.yaml: the name of function/../f",
+        ),
+        (
+            "metadata: {name: p}",
+            "metadata: p",
+            "a Package has no metadata",
+        ),
+        (
+            "kind: Package\nmetadata: {name: p}",
+            "kind: Environment\nmetadata: {name: python}",
+            "given twice",
+        ),
     ] {
-        let error = format!("{:#}", read(&[("all.yaml", CLEAN.replace(from, to).as_bytes())]).err().expect(cause));
+        let error = format!(
+            "{:#}",
+            read(&[("all.yaml", CLEAN.replace(from, to).as_bytes())])
+                .err()
+                .expect(cause)
+        );
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -131,7 +207,12 @@ fn a_mistake_names_its_file_and_cause() {
 fn moving_takes_references_along() {
     let mut specs = clean();
     specs.move_to("team");
-    assert!(specs.objects.iter().all(|object| object["metadata"]["namespace"] == "team"));
+    assert!(
+        specs
+            .objects
+            .iter()
+            .all(|object| object["metadata"]["namespace"] == "team")
+    );
     assert_eq!(specs.objects[2]["spec"]["environment"]["namespace"], "team");
 }
 
@@ -139,7 +220,11 @@ fn moving_takes_references_along() {
 fn other_programs_documents_are_only_skipped() {
     let others = "{apiVersion: pkg.example.io/v1, kind: Function}\n---\n{kind: Kustomization}\n---\n{replicas: 1}\n---\n\
         {apiVersion: fission.io/v1, kind: Platform}";
-    let specs = read(&[("all.yaml", CLEAN.as_bytes()), ("others.yaml", others.as_bytes())]).unwrap();
+    let specs = read(&[
+        ("all.yaml", CLEAN.as_bytes()),
+        ("others.yaml", others.as_bytes()),
+    ])
+    .unwrap();
     assert_eq!((specs.objects, specs.warnings.len()), (clean().objects, 4));
 }
 
@@ -151,23 +236,38 @@ fn an_archive_holds_no_secret_that_it_does_not_name() {
     let outside = Tree::of(&[("key", "x")]);
     tree.link("src/shared", outside.path("key"));
     let read = |include: &str| {
-        let specs = CLEAN.replace("[src/*]", include).replace("deployment:", "source:");
-        tree.write("specs/all.yaml", specs.replace("package: {", "package: {functionName: app.handler, "));
+        let specs = CLEAN
+            .replace("[src/*]", include)
+            .replace("deployment:", "source:");
+        tree.write(
+            "specs/all.yaml",
+            specs.replace("package: {", "package: {functionName: app.handler, "),
+        );
         Specs::read(&tree.path("")).unwrap()
     };
     for (include, expected) in [
         ("[src/*]", "main.py"),
         ("[./dist/../src/*, src/.*]", "main.py"),
         ("[src]", "src/main.py"),
-        ("[src/main.py, src/tls.pem, src/.env, src/.npmrc]", ".env main.py tls.pem"),
+        (
+            "[src/main.py, src/tls.pem, src/.env, src/.npmrc]",
+            ".env main.py tls.pem",
+        ),
         ("[dist/*, src/*.py]", "app.js main.py"),
         ("[target/*.jar]", "a.jar b.jar"),
     ] {
         let specs = read(include);
-        assert_eq!(zipped_names(specs.code_of(&specs.objects[1])[0]).join(" "), expected, "{include}");
+        assert_eq!(
+            zipped_names(specs.code_of(&specs.objects[1])[0]).join(" "),
+            expected,
+            "{include}"
+        );
     }
     let specs = read("[src/*]");
     assert_eq!(specs.objects[1]["spec"]["buildSecret"], "p-build-settings");
-    assert_eq!(specs.settings_of(&specs.objects[1]), [(".npmrc".into(), b"x".to_vec())].into());
+    assert_eq!(
+        specs.settings_of(&specs.objects[1]),
+        [(".npmrc".into(), b"x".to_vec())].into()
+    );
     assert_eq!(specs.warnings.len(), 4, "{:?}", specs.warnings);
 }

@@ -45,15 +45,25 @@ fn parts(name: &[u8]) -> anyhow::Result<Vec<String>> {
 impl Tree {
     pub fn create(root: PathBuf, sub_path: &str) -> anyhow::Result<Self> {
         archive::empty_folder(&root)?;
-        Ok(Self { root, sub_path: parts(sub_path.as_bytes())?, links: BTreeMap::new(), room: LIMITS })
+        Ok(Self {
+            root,
+            sub_path: parts(sub_path.as_bytes())?,
+            links: BTreeMap::new(),
+            room: LIMITS,
+        })
     }
 
     fn path(&self, inner: &[String]) -> PathBuf {
-        inner.iter().fold(self.root.clone(), |path, part| path.join(part))
+        inner
+            .iter()
+            .fold(self.root.clone(), |path, part| path.join(part))
     }
 
     fn folders(&self, inner: &[String]) -> io::Result<PathBuf> {
-        archive::folders(&self.root, &inner.iter().map(String::as_str).collect::<Vec<_>>())
+        archive::folders(
+            &self.root,
+            &inner.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
     }
 
     fn remove(&mut self, inner: &[String]) -> io::Result<()> {
@@ -78,10 +88,22 @@ impl Tree {
         let limit = self.room.bytes + (256 << 20);
         for entry in open(&layer, limit)?.entries()? {
             let entry = entry.context("a layer is not a tar file")?;
-            self.room.bytes = self.room.bytes.checked_sub(entry.size()).ok_or(Error::TooLarge(LIMITS.bytes))?;
-            self.room.entries = self.room.entries.checked_sub(1).ok_or(Error::TooMany(LIMITS.entries))?;
+            self.room.bytes = self
+                .room
+                .bytes
+                .checked_sub(entry.size())
+                .ok_or(Error::TooLarge(LIMITS.bytes))?;
+            self.room.entries = self
+                .room
+                .entries
+                .checked_sub(1)
+                .ok_or(Error::TooMany(LIMITS.entries))?;
             let mut name = parts(&entry.path_bytes())?;
-            match name.pop().as_deref().and_then(|last| last.strip_prefix(WHITEOUT)) {
+            match name
+                .pop()
+                .as_deref()
+                .and_then(|last| last.strip_prefix(WHITEOUT))
+            {
                 Some(OPAQUE) => {}
                 None | Some("" | "." | "..") => continue,
                 Some(hidden) => name.push(hidden.to_owned()),
@@ -94,9 +116,9 @@ impl Tree {
             let mut entry = entry?;
             let name = parts(&entry.path_bytes())?;
             match name.strip_prefix(&*self.sub_path) {
-                Some(inner @ [.., last]) if !last.starts_with(WHITEOUT) => {
-                    self.place(inner, &mut entry).with_context(|| format!("unpacking {:?}", name.join("/")))?
-                }
+                Some(inner @ [.., last]) if !last.starts_with(WHITEOUT) => self
+                    .place(inner, &mut entry)
+                    .with_context(|| format!("unpacking {:?}", name.join("/")))?,
                 _ => {}
             }
         }
@@ -111,14 +133,27 @@ impl Tree {
         match kind {
             EntryType::Directory => _ = self.folders(inner)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let mode = if entry.header().mode()? & 0o111 == 0 { READABLE } else { EXECUTABLE };
-                io::copy(entry, &mut archive::create(&self.root, &inner.join("/"), mode)?)?;
+                let mode = if entry.header().mode()? & 0o111 == 0 {
+                    READABLE
+                } else {
+                    EXECUTABLE
+                };
+                io::copy(
+                    entry,
+                    &mut archive::create(&self.root, &inner.join("/"), mode)?,
+                )?;
             }
-            EntryType::Symlink => _ = self.links.insert(inner.to_vec(), entry.link_name()?.unwrap_or_default().into()),
+            EntryType::Symlink => {
+                _ = self.links.insert(
+                    inner.to_vec(),
+                    entry.link_name()?.unwrap_or_default().into(),
+                )
+            }
             EntryType::Link => {
                 let original = parts(&entry.link_name_bytes().unwrap_or_default())?;
-                let original =
-                    original.strip_prefix(&*self.sub_path).context("it is a hard link out of oci.subPath")?;
+                let original = original
+                    .strip_prefix(&*self.sub_path)
+                    .context("it is a hard link out of oci.subPath")?;
                 self.folders(&inner[..inner.len() - 1])?;
                 fs::hard_link(self.path(original), self.path(inner))?;
             }
@@ -129,7 +164,9 @@ impl Tree {
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
-        self.links.keys().try_for_each(|link| self.folders(&link[..link.len() - 1]).map(drop))?;
+        self.links
+            .keys()
+            .try_for_each(|link| self.folders(&link[..link.len() - 1]).map(drop))?;
         for (link, target) in &self.links {
             std::os::unix::fs::symlink(target, self.path(link))
                 .with_context(|| format!("linking {:?}", link.join("/")))?;
@@ -151,7 +188,10 @@ mod tests {
     fn layer(entries: &[&str]) -> File {
         let mut tar = tar::Builder::new(tempfile::tempfile().unwrap());
         for entry in entries {
-            let (mut header, (name, target)) = (tar::Header::new_old(), entry.split_once("->").unwrap_or((entry, "")));
+            let (mut header, (name, target)) = (
+                tar::Header::new_old(),
+                entry.split_once("->").unwrap_or((entry, "")),
+            );
             header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
             header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
             let (kind, content) = match name {
@@ -168,19 +208,42 @@ mod tests {
         tar.into_inner().unwrap()
     }
 
-    fn unpack(folder: &tempfile::TempDir, sub_path: &str, layers: &[&[&str]]) -> anyhow::Result<Vec<String>> {
+    fn unpack(
+        folder: &tempfile::TempDir,
+        sub_path: &str,
+        layers: &[&[&str]],
+    ) -> anyhow::Result<Vec<String>> {
         let root = folder.path().join("out");
         let mut tree = Tree::create(root.clone(), sub_path)?;
-        layers.iter().try_for_each(|entries| tree.apply(layer(entries)))?;
+        layers
+            .iter()
+            .try_for_each(|entries| tree.apply(layer(entries)))?;
         tree.finish()?;
-        let found = glob::glob(&format!("{}/**/*", root.display()))?.flatten().filter(|path| path.is_file());
-        Ok(found.map(|path| path.strip_prefix(&root).unwrap().display().to_string()).collect())
+        let found = glob::glob(&format!("{}/**/*", root.display()))?
+            .flatten()
+            .filter(|path| path.is_file());
+        Ok(found
+            .map(|path| path.strip_prefix(&root).unwrap().display().to_string())
+            .collect())
     }
 
     #[test]
     fn later_layers_replace_and_hide_and_only_the_sub_path_is_kept() {
-        let lower: &[&str] = &["etc/passwd", "app/", "app/gone", "app/lib/old", "app/kept", "app/dir/x"];
-        let upper: &[&str] = &["./app/.wh.gone", "app/lib/new", "app/lib/.wh..wh..opq", "app/dir", "/app/link->kept"];
+        let lower: &[&str] = &[
+            "etc/passwd",
+            "app/",
+            "app/gone",
+            "app/lib/old",
+            "app/kept",
+            "app/dir/x",
+        ];
+        let upper: &[&str] = &[
+            "./app/.wh.gone",
+            "app/lib/new",
+            "app/lib/.wh..wh..opq",
+            "app/dir",
+            "/app/link->kept",
+        ];
         let mut files = unpack(&tempfile::tempdir().unwrap(), "app", &[lower, upper]).unwrap();
         files.sort();
         assert_eq!(files, ["dir", "kept", "lib/new", "link"]);
@@ -197,7 +260,10 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join("safe"), "").unwrap();
             let _ = unpack(&folder, "", &[entries, entries]);
-            assert!(folder.path().join("safe").exists() && fs::read_dir(&folder).unwrap().count() == 2, "{entries:?}");
+            assert!(
+                folder.path().join("safe").exists() && fs::read_dir(&folder).unwrap().count() == 2,
+                "{entries:?}"
+            );
         }
     }
 

@@ -51,7 +51,10 @@ struct Descriptor {
 
 impl Descriptor {
     fn sha256(&self) -> anyhow::Result<&str> {
-        let hex = self.digest.strip_prefix("sha256:").filter(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let hex = self
+            .digest
+            .strip_prefix("sha256:")
+            .filter(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
         hex.context("the image has a digest that is not SHA-256")
     }
 }
@@ -75,9 +78,14 @@ pub async fn pull(
         let scratch = || tempfile::tempfile_in(into.parent().unwrap_or(Path::new("/")));
         let mut manifest = repository.manifest(&image.sha256, &scratch()?).await?;
         if !manifest.manifests.is_empty() {
-            manifest = repository.manifest(for_this_node(&manifest.manifests)?.sha256()?, &scratch()?).await?;
+            manifest = repository
+                .manifest(for_this_node(&manifest.manifests)?.sha256()?, &scratch()?)
+                .await?;
         }
-        ensure!(manifest.layers.len() <= MAX_LAYERS, "it has more than {MAX_LAYERS} layers");
+        ensure!(
+            manifest.layers.len() <= MAX_LAYERS,
+            "it has more than {MAX_LAYERS} layers"
+        );
         let mut tree = Tree::create(into.clone(), sub_path)?;
         for layer in &manifest.layers {
             let file = scratch()?;
@@ -86,7 +94,9 @@ pub async fn pull(
         }
         tree.finish()
     };
-    pulled.await.with_context(|| format!("pulling {}/{}", image.registry, image.repository))
+    pulled
+        .await
+        .with_context(|| format!("pulling {}/{}", image.registry, image.repository))
 }
 
 /// Code often suits any processor, so an index's only image is taken whatever it says. Attestations are no images.
@@ -96,11 +106,19 @@ fn for_this_node(index: &[Descriptor]) -> anyhow::Result<&Descriptor> {
         "aarch64" => "arm64",
         other => other,
     };
-    let images: Vec<_> = index.iter().filter(|image| image.platform["os"] != "unknown").collect();
-    let suits = |image: &&Descriptor| image.platform["os"] == "linux" && image.platform["architecture"] == own;
+    let images: Vec<_> = index
+        .iter()
+        .filter(|image| image.platform["os"] != "unknown")
+        .collect();
+    let suits = |image: &&Descriptor| {
+        image.platform["os"] == "linux" && image.platform["architecture"] == own
+    };
     match images[..] {
         [only] => Ok(only),
-        _ => images.into_iter().find(suits).with_context(|| format!("it has no image for linux/{own}")),
+        _ => images
+            .into_iter()
+            .find(suits)
+            .with_context(|| format!("it has no image for linux/{own}")),
     }
 }
 
@@ -112,11 +130,20 @@ impl Repository {
         } else {
             image.registry.clone()
         };
-        let base =
-            Url::parse(&format!("{}://{host}/v2/{}/", if plain_http { "http" } else { "https" }, image.repository))?;
+        let base = Url::parse(&format!(
+            "{}://{host}/v2/{}/",
+            if plain_http { "http" } else { "https" },
+            image.repository
+        ))?;
         let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFESTS))]);
-        let mut repository = Self { client: web::client()?, base, headers };
-        let Some(challenge) = repository.challenge(image).await? else { return Ok(repository) };
+        let mut repository = Self {
+            client: web::client()?,
+            base,
+            headers,
+        };
+        let Some(challenge) = repository.challenge(image).await? else {
+            return Ok(repository);
+        };
         let logins = login::matching(logins, image)?;
         for login in logins.iter().map(Some).chain([None]) {
             if let Some(proof) = repository.answer(&challenge, login, image).await? {
@@ -127,18 +154,32 @@ impl Repository {
             }
         }
         match logins.len() {
-            0 => bail!("the registry wants a login, and no Secret in oci.imagePullSecrets has one for it"),
+            0 => bail!(
+                "the registry wants a login, and no Secret in oci.imagePullSecrets has one for it"
+            ),
             _ => bail!("the registry refuses the login in oci.imagePullSecrets"),
         }
     }
 
     /// `None` if the registry lets this client in.
     async fn challenge(&self, image: &Image) -> anyhow::Result<Option<Challenge>> {
-        let url = self.base.join(&format!("manifests/sha256:{}", image.sha256))?;
-        let response = persist(Default::default(), || get(&self.client, url.clone(), self.headers.clone())).await?;
-        let asked = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        Ok(matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-            .then(|| Challenge::parse(asked)))
+        let url = self
+            .base
+            .join(&format!("manifests/sha256:{}", image.sha256))?;
+        let response = persist(Default::default(), || {
+            get(&self.client, url.clone(), self.headers.clone())
+        })
+        .await?;
+        let asked = response
+            .headers()
+            .get(WWW_AUTHENTICATE)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default();
+        Ok(matches!(
+            response.status(),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+        )
+        .then(|| Challenge::parse(asked)))
     }
 
     async fn answer(
@@ -147,21 +188,35 @@ impl Repository {
         login: Option<&HeaderValue>,
         image: &Image,
     ) -> anyhow::Result<Option<HeaderValue>> {
-        let Challenge::Bearer { realm, service } = challenge else { return Ok(login.cloned()) };
+        let Challenge::Bearer { realm, service } = challenge else {
+            return Ok(login.cloned());
+        };
         let mut url = Url::parse(realm).context("the registry names no token service")?;
-        ensure!(url.scheme() == "https" || self.base.scheme() == "http", "the registry's token service is not https");
+        ensure!(
+            url.scheme() == "https" || self.base.scheme() == "http",
+            "the registry's token service is not https"
+        );
         url.query_pairs_mut()
             .append_pair("scope", &format!("repository:{}:pull", image.repository))
             .append_pair("service", service);
-        let response =
-            get(&self.client, url, login.map(|login| (AUTHORIZATION, login.clone())).into_iter().collect()).await?;
+        let response = get(
+            &self.client,
+            url,
+            login
+                .map(|login| (AUTHORIZATION, login.clone()))
+                .into_iter()
+                .collect(),
+        )
+        .await?;
         if response.status().is_client_error() {
             return Ok(None);
         }
         let body: serde_json::Value =
             serde_json::from_slice(&web::collect(succeeded(response)?, MAX_DOCUMENT_BYTES).await?)?;
-        let token =
-            body["token"].as_str().or(body["access_token"].as_str()).context("the token service gave no token")?;
+        let token = body["token"]
+            .as_str()
+            .or(body["access_token"].as_str())
+            .context("the token service gave no token")?;
         Ok(Some(format!("Bearer {token}").parse()?))
     }
 
@@ -173,7 +228,11 @@ impl Repository {
 
     async fn manifest(&self, sha256: &str, file: &File) -> anyhow::Result<Manifest> {
         self.read("manifests", sha256, file).await?;
-        ensure!(file.metadata()?.len() <= MAX_DOCUMENT_BYTES as u64, "its manifest is over {MAX_DOCUMENT_BYTES} bytes");
-        serde_json::from_reader(std::io::BufReader::new(file)).context("its manifest cannot be read")
+        ensure!(
+            file.metadata()?.len() <= MAX_DOCUMENT_BYTES as u64,
+            "its manifest is over {MAX_DOCUMENT_BYTES} bytes"
+        );
+        serde_json::from_reader(std::io::BufReader::new(file))
+            .context("its manifest cannot be read")
     }
 }

@@ -33,7 +33,12 @@ share a cluster.
 const FIELDS: [(&str, &str, &str, &str); 19] = [
     ("Environment", "runtime.image", "Runtime image", "text"),
     ("Environment", "poolsize", "Pool size", "podCount"),
-    ("Environment", "resources", "Resources", "resourceRequirements"),
+    (
+        "Environment",
+        "resources",
+        "Resources",
+        "resourceRequirements",
+    ),
     ("Function", "environment.name", "Environment", "text"),
     ("Function", "code", "Code", "text"),
     ("Function", "functionTimeout", "Timeout", "number"),
@@ -48,23 +53,48 @@ const FIELDS: [(&str, &str, &str, &str); 19] = [
     ("CanaryConfig", "newfunction", "New function", "text"),
     ("FunctionServiceRecord", "revision", "Revision", "text"),
     ("Platform", "router.replicas", "Routers", "podCount"),
-    ("Platform", "router.resources", "Router resources", "resourceRequirements"),
+    (
+        "Platform",
+        "router.resources",
+        "Router resources",
+        "resourceRequirements",
+    ),
     ("Platform", "router.serviceType", "Service type", "text"),
 ];
 
 fn owned(crd: &Value) -> Value {
-    let (kind, schema) = (&crd["spec"]["names"]["kind"], &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    let (kind, schema) = (
+        &crd["spec"]["names"]["kind"],
+        &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+    );
     let descriptor = |part: &str, path: &str, name: &str, widget: String| {
-        let field = path.split('.').fold(&schema["properties"][part], |field, name| &field["properties"][name]);
-        let described =
-            json!({"path": path, "displayName": name, "description": field["description"], "x-descriptors": [widget]});
+        let field = path
+            .split('.')
+            .fold(&schema["properties"][part], |field, name| {
+                &field["properties"][name]
+            });
+        let described = json!({"path": path, "displayName": name, "description": field["description"], "x-descriptors": [widget]});
         (!field.is_null()).then_some(described)
     };
-    let spec = FIELDS.iter().filter(|(owner, ..)| kind == owner).filter_map(|(_, path, name, widget)| {
-        descriptor("spec", path, name, format!("urn:alm:descriptor:com.tectonic.ui:{widget}"))
+    let spec = FIELDS
+        .iter()
+        .filter(|(owner, ..)| kind == owner)
+        .filter_map(|(_, path, name, widget)| {
+            descriptor(
+                "spec",
+                path,
+                name,
+                format!("urn:alm:descriptor:com.tectonic.ui:{widget}"),
+            )
+        });
+    let status = [("phase", "Phase"), ("conditions", "Conditions")].map(|(path, name)| {
+        descriptor(
+            "status",
+            path,
+            name,
+            format!("urn:alm:descriptor:io.kubernetes.{path}"),
+        )
     });
-    let status = [("phase", "Phase"), ("conditions", "Conditions")]
-        .map(|(path, name)| descriptor("status", path, name, format!("urn:alm:descriptor:io.kubernetes.{path}")));
     json!({
         "name": crd["metadata"]["name"], "version": "v1", "kind": kind, "displayName": kind, "description": schema["description"],
         "specDescriptors": spec.collect::<Vec<_>>(), "statusDescriptors": status.into_iter().flatten().collect::<Vec<_>>(),
@@ -84,7 +114,10 @@ fn examples(release: &Release) -> anyhow::Result<String> {
     ] {
         examples.extend(yaml::parse(sample)?);
     }
-    for image in examples.iter_mut().filter_map(|example| example.pointer_mut("/spec/runtime/image")) {
+    for image in examples
+        .iter_mut()
+        .filter_map(|example| example.pointer_mut("/spec/runtime/image"))
+    {
         *image = release.python_image.as_str().into();
     }
     Ok(serde_json::to_string_pretty(&examples)?)
@@ -92,9 +125,19 @@ fn examples(release: &Release) -> anyhow::Result<String> {
 
 pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Result<Value> {
     let granted = |role, scope| json!({"serviceAccountName": qualified(role), "rules": rules(role, &[scope])});
-    let modes = [("AllNamespaces", true), ("OwnNamespace", true), ("SingleNamespace", true), ("MultiNamespace", false)];
-    let hidden = KINDS.iter().map(|kind| kind.plural).chain(["functionservicerecords"]);
-    let hidden: Vec<_> = hidden.map(|plural| format!("{plural}.fission.io")).collect();
+    let modes = [
+        ("AllNamespaces", true),
+        ("OwnNamespace", true),
+        ("SingleNamespace", true),
+        ("MultiNamespace", false),
+    ];
+    let hidden = KINDS
+        .iter()
+        .map(|kind| kind.plural)
+        .chain(["functionservicerecords"]);
+    let hidden: Vec<_> = hidden
+        .map(|plural| format!("{plural}.fission.io"))
+        .collect();
     let mut csv = json!({
         "apiVersion": "operators.coreos.com/v1alpha1",
         "kind": "ClusterServiceVersion",

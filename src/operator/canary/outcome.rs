@@ -22,7 +22,10 @@ struct Outcome {
 
 /// The annotation's value, if the canary has ended.
 pub fn note(canary: &CanaryConfig, status: &CanaryStatus) -> Option<String> {
-    let outcome = Outcome { spec: hash(&json!(canary.spec)), status: status.clone() };
+    let outcome = Outcome {
+        spec: hash(&json!(canary.spec)),
+        status: status.clone(),
+    };
     (status.status != CanaryPhase::Pending).then(|| json!(outcome).to_string())
 }
 
@@ -30,10 +33,15 @@ pub fn note(canary: &CanaryConfig, status: &CanaryStatus) -> Option<String> {
 pub fn restored(canary: &CanaryConfig) -> Option<CanaryStatus> {
     let generation = canary.metadata.generation.unwrap_or_default();
     // Some tools restore the status, but generations start again.
-    if canary.status.as_ref().is_some_and(|status| status.observed_generation <= generation) {
+    if canary
+        .status
+        .as_ref()
+        .is_some_and(|status| status.observed_generation <= generation)
+    {
         return None;
     }
-    let Outcome { spec, mut status } = serde_json::from_str(annotation(&canary.metadata, OUTCOME)).ok()?;
+    let Outcome { spec, mut status } =
+        serde_json::from_str(annotation(&canary.metadata, OUTCOME)).ok()?;
     status.observed_generation = generation;
     for condition in &mut status.conditions {
         condition.observed_generation = Some(generation);

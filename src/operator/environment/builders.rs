@@ -26,13 +26,27 @@ pub fn sequence(set: &ReplicaSet) -> u64 {
 /// Short enough that its pods' names keep all of it.
 pub fn pool_name(environment: &Environment, template: &Template) -> String {
     let stem = labels::dns_label(&Key::of(&environment.metadata).name, 38);
-    format!("poolmgr-{stem}-{}", &hash(&json!([template.runtime, template.spec]))[..10])
+    format!(
+        "poolmgr-{stem}-{}",
+        &hash(&json!([template.runtime, template.spec]))[..10]
+    )
 }
 
-pub fn replica_set(environment: &Environment, template: &Template, existing: &[Arc<ReplicaSet>]) -> Value {
+pub fn replica_set(
+    environment: &Environment,
+    template: &Template,
+    existing: &[Arc<ReplicaSet>],
+) -> Value {
     let name = pool_name(environment, template);
-    let own = existing.iter().find(|set| set.metadata.name.as_ref() == Some(&name)).map(|set| sequence(set));
-    let sequence = own.unwrap_or_else(|| existing.last().map_or(0, |set| sequence(set).saturating_add(1)));
+    let own = existing
+        .iter()
+        .find(|set| set.metadata.name.as_ref() == Some(&name))
+        .map(|set| sequence(set));
+    let sequence = own.unwrap_or_else(|| {
+        existing
+            .last()
+            .map_or(0, |set| sequence(set).saturating_add(1))
+    });
     let mut labels = template.labels.clone();
     labels[labels::EXECUTOR_TYPE] = Executor::Poolmgr.as_str().into();
     labels[labels::MANAGED] = "true".into();
@@ -73,14 +87,19 @@ pub fn claimed_metadata(record: &FunctionServiceRecord, revision: &str) -> Value
 
 /// What a pod of this template lacks of its labels and annotations, if anything.
 pub fn metadata_patch(pod: &ObjectMeta, template: &Template) -> Option<Value> {
-    let lacking = |wanted: &Value, has: for<'a> fn(&'a ObjectMeta, &str) -> &'a str| -> Map<String, Value> {
-        let wanted = wanted.as_object().into_iter().flatten();
-        wanted
-            .filter(|(name, value)| *value != has(pod, name))
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect()
-    };
-    let (labels, annotations) = (lacking(&template.labels, label), lacking(&template.annotations, annotation));
-    let due = label(pod, labels::RUNTIME) == template.runtime && !(labels.is_empty() && annotations.is_empty());
+    let lacking =
+        |wanted: &Value, has: for<'a> fn(&'a ObjectMeta, &str) -> &'a str| -> Map<String, Value> {
+            let wanted = wanted.as_object().into_iter().flatten();
+            wanted
+                .filter(|(name, value)| *value != has(pod, name))
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect()
+        };
+    let (labels, annotations) = (
+        lacking(&template.labels, label),
+        lacking(&template.annotations, annotation),
+    );
+    let due = label(pod, labels::RUNTIME) == template.runtime
+        && !(labels.is_empty() && annotations.is_empty());
     due.then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
 }

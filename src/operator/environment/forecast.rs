@@ -7,7 +7,14 @@
 use std::collections::VecDeque;
 
 /// A period, how many of its last turns are looked at, and in how many of them a depth must have come.
-const RHYTHMS: [(i64, i64, usize); 6] = [(60, 6, 3), (300, 4, 2), (600, 3, 2), (900, 3, 2), (1800, 2, 2), (3600, 2, 2)];
+const RHYTHMS: [(i64, i64, usize); 6] = [
+    (60, 6, 3),
+    (300, 4, 2),
+    (600, 3, 2),
+    (900, 3, 2),
+    (1800, 2, 2),
+    (3600, 2, 2),
+];
 const MEMORY: i64 = 2 * 3600 + 60;
 /// The reserve covers any surprise of the last seconds, and one that has come in this many seconds of the last minutes.
 const SUDDEN: i64 = 5;
@@ -49,7 +56,11 @@ impl Need {
 
 impl Default for Forecast {
     fn default() -> Self {
-        Self { seconds: VecDeque::new(), recent: VecDeque::new(), replace: 2.0 }
+        Self {
+            seconds: VecDeque::new(),
+            recent: VecDeque::new(),
+            replace: 2.0,
+        }
     }
 }
 
@@ -66,12 +77,27 @@ impl Forecast {
     /// A function needs a pod, whether or not there is one.
     pub fn claimed(&mut self, now: f64) {
         let at = now as i64;
-        while self.recent.pop_front_if(|then| now - *then > self.replace).is_some() {}
-        while self.seconds.pop_front_if(|second| at - second.at > MEMORY).is_some() {}
+        while self
+            .recent
+            .pop_front_if(|then| now - *then > self.replace)
+            .is_some()
+        {}
+        while self
+            .seconds
+            .pop_front_if(|second| at - second.at > MEMORY)
+            .is_some()
+        {}
         self.recent.push_back(now);
-        let before = self.seconds.pop_back_if(|second| second.at == at).map_or(0, |second| second.depth);
+        let before = self
+            .seconds
+            .pop_back_if(|second| second.at == at)
+            .map_or(0, |second| second.depth);
         let depth = before.max(self.recent.len().try_into().unwrap_or(u32::MAX));
-        self.seconds.push_back(Second { at, depth, surprise: depth.saturating_sub(self.periodic(at, at)) });
+        self.seconds.push_back(Second {
+            at,
+            depth,
+            surprise: depth.saturating_sub(self.periodic(at, at)),
+        });
     }
 
     /// What a pool of `current` pods should be resized for, if it should be.
@@ -87,37 +113,66 @@ impl Forecast {
     pub fn next_look(&self, now: f64) -> Option<u32> {
         const QUIET: i64 = 30;
         let at = now as i64;
-        let last = self.seconds.back().map(|second| at - second.at).filter(|ago| *ago <= MEMORY)?;
-        Some(if last <= QUIET || self.periodic(at - QUIET, at + QUIET) > 0 { 1 } else { QUIET as u32 })
+        let last = self
+            .seconds
+            .back()
+            .map(|second| at - second.at)
+            .filter(|ago| *ago <= MEMORY)?;
+        Some(
+            if last <= QUIET || self.periodic(at - QUIET, at + QUIET) > 0 {
+                1
+            } else {
+                QUIET as u32
+            },
+        )
     }
 
     /// The most that has been needed in the last `past` seconds.
     fn need(&self, at: i64, past: i64) -> Need {
-        let surprise = |span, times| nth_largest(self.between(at - past - span, at).map(|it| it.surprise), times);
+        let surprise = |span, times| {
+            nth_largest(
+                self.between(at - past - span, at).map(|it| it.surprise),
+                times,
+            )
+        };
         let lingering = self.between(at - LINGER, at).next().is_some();
-        let reserve = surprise(SUDDEN, 1).max(surprise(RECURRING.0, RECURRING.1)).saturating_add(lingering.into());
-        Need { periodic: self.periodic(at - past, at), reserve }
+        let reserve = surprise(SUDDEN, 1)
+            .max(surprise(RECURRING.0, RECURRING.1))
+            .saturating_add(lingering.into());
+        Need {
+            periodic: self.periodic(at - past, at),
+            reserve,
+        }
     }
 
     /// The depth that a rhythm expects from `from` until a pod that is asked for at `to` could be there.
     fn periodic(&self, from: i64, to: i64) -> u32 {
         let to = to + self.replace.ceil() as i64 + 1;
         let rhythm = |(period, turns, needed): (i64, i64, usize)| {
-            let depth = |turn| self.between(from - turn * period, to - turn * period).map(|it| it.depth).max();
+            let depth = |turn| {
+                self.between(from - turn * period, to - turn * period)
+                    .map(|it| it.depth)
+                    .max()
+            };
             nth_largest((1..=turns).filter_map(depth), needed)
         };
         RHYTHMS.into_iter().map(rhythm).max().unwrap_or(0)
     }
 
     fn between(&self, from: i64, to: i64) -> impl Iterator<Item = &Second> {
-        self.seconds.range(self.seconds.partition_point(|it| it.at < from)..).take_while(move |it| it.at <= to)
+        self.seconds
+            .range(self.seconds.partition_point(|it| it.at < from)..)
+            .take_while(move |it| it.at <= to)
     }
 }
 
 /// 0 if there are too few.
 fn nth_largest(values: impl Iterator<Item = u32>, nth: usize) -> u32 {
     let mut values: Vec<_> = values.filter(|value| *value > 0).collect();
-    values.len().checked_sub(nth).map_or(0, |index| *values.select_nth_unstable(index).1)
+    values
+        .len()
+        .checked_sub(nth)
+        .map_or(0, |index| *values.select_nth_unstable(index).1)
 }
 
 #[cfg(test)]
@@ -129,7 +184,10 @@ mod tests {
         let (mut forecast, mut size) = (Forecast::default(), 0);
         (0..100).for_each(|_| forecast.replaced(replace));
         let second = |at: usize| {
-            let claims = bursts.iter().filter(|(when, _)| *when == at).flat_map(|(_, claims)| 0..*claims);
+            let claims = bursts
+                .iter()
+                .filter(|(when, _)| *when == at)
+                .flat_map(|(_, claims)| 0..*claims);
             claims.for_each(|_| forecast.claimed(at as f64));
             size = forecast.resize(size, at as f64).map_or(size, Need::pods);
             size
@@ -140,22 +198,34 @@ mod tests {
     #[test]
     fn one_burst_is_followed_at_once_held_a_while_and_never_echoed() {
         let sizes = sizes(1.5, &[(10, 8)], 8000);
-        assert_eq!([9, 10, 35, 36, 910, 911].map(|at| sizes[at]), [0, 9, 9, 1, 1, 0]);
+        assert_eq!(
+            [9, 10, 35, 36, 910, 911].map(|at| sizes[at]),
+            [0, 9, 9, 1, 1, 0]
+        );
         assert!(sizes[36..].iter().all(|size| *size <= 1));
     }
 
     #[test]
     fn a_burst_that_comes_every_five_minutes_finds_its_pods_ready_and_they_go_between() {
         let sizes = sizes(1.5, &[(100, 30), (400, 30), (700, 30)], 1000);
-        assert_eq!([398, 690, 698, 800, 998].map(|at| sizes[at]), [1, 1, 31, 1, 31]);
+        assert_eq!(
+            [398, 690, 698, 800, 998].map(|at| sizes[at]),
+            [1, 1, 31, 1, 31]
+        );
     }
 
     #[test]
     fn pods_that_are_slow_to_replace_make_a_deeper_pool() {
         let steady: Vec<_> = (0..900).map(|at| (at, 1)).collect();
         let [quick, slow] = [1.5, 9.5].map(|replace| sizes(replace, &steady, 900));
-        assert!(quick[60..].iter().all(|size| (3..=5).contains(size)), "{quick:?}");
-        assert!(slow[60..].iter().all(|size| (11..=21).contains(size)), "{slow:?}");
+        assert!(
+            quick[60..].iter().all(|size| (3..=5).contains(size)),
+            "{quick:?}"
+        );
+        assert!(
+            slow[60..].iter().all(|size| (11..=21).contains(size)),
+            "{slow:?}"
+        );
     }
 
     #[test]
@@ -163,6 +233,9 @@ mod tests {
         let mut forecast = Forecast::default();
         assert_eq!(forecast.next_look(0.0), None);
         forecast.claimed(0.0);
-        assert_eq!([5.0, 500.0, 8000.0].map(|now| forecast.next_look(now)), [Some(1), Some(30), None]);
+        assert_eq!(
+            [5.0, 500.0, 8000.0].map(|now| forecast.next_look(now)),
+            [Some(1), Some(30), None]
+        );
     }
 }

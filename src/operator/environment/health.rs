@@ -48,18 +48,24 @@ impl Pool {
                 && !pod.facts.finished
         };
         let pods = view.pods.iter().map(|(pod, _)| pod).filter(own);
-        let (generic, claimed): (Vec<_>, Vec<_>) = pods.partition(|pod| pod.stage == Stage::Unclaimed);
+        let (generic, claimed): (Vec<_>, Vec<_>) =
+            pods.partition(|pod| pod.stage == Stage::Unclaimed);
         let mut reconnecting = |pod: &Member| {
             pod.facts.ready
                 && !pod.is_linked()
                 && pod.facts.created < view.active_since
                 && !step.elapsed(view.active_since, RECONNECT, now)
         };
-        let (ready, unready): (Vec<&Member>, Vec<_>) =
-            generic.iter().partition(|pod| pod.is_claimable() || reconnecting(pod));
-        let refused = set.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let refused =
-            refused.filter(|it| it.type_ == "ReplicaFailure" && it.status == "True").find_map(|it| it.message.clone());
+        let (ready, unready): (Vec<&Member>, Vec<_>) = generic
+            .iter()
+            .partition(|pod| pod.is_claimable() || reconnecting(pod));
+        let refused = set
+            .status
+            .iter()
+            .flat_map(|status| status.conditions.iter().flatten());
+        let refused = refused
+            .filter(|it| it.type_ == "ReplicaFailure" && it.status == "True")
+            .find_map(|it| it.message.clone());
         let problem = (refused.map(|message| Problem::new("PodRefused", message)))
             .or_else(|| unready.iter().find_map(|pod| pod.facts.obstacle.clone()))
             .or_else(|| {
@@ -68,15 +74,36 @@ impl Pool {
                     .find(|pod| !pod.is_leaving() && step.elapsed(pod.since, SLOW_START, now))
                     .map(|pod| slow(pod))
             });
-        let replicas = set.spec.as_ref().and_then(|spec| spec.replicas).map_or(1, i32::unsigned_abs);
-        let (pods, ready, claimed) = (count(generic.len() + claimed.len()), count(ready.len()), count(claimed.len()));
-        Self { set, name, replicas, pods, ready, claimed, problem }
+        let replicas = set
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.replicas)
+            .map_or(1, i32::unsigned_abs);
+        let (pods, ready, claimed) = (
+            count(generic.len() + claimed.len()),
+            count(ready.len()),
+            count(claimed.len()),
+        );
+        Self {
+            set,
+            name,
+            replicas,
+            pods,
+            ready,
+            claimed,
+            problem,
+        }
     }
 
     /// Whether the ReplicaSet controller may still be choosing pods to delete.
     pub fn is_shrinking(&self) -> bool {
         self.pods > self.replicas
-            || self.set.status.as_ref().and_then(|it| it.observed_generation) != self.set.metadata.generation
+            || self
+                .set
+                .status
+                .as_ref()
+                .and_then(|it| it.observed_generation)
+                != self.set.metadata.generation
     }
 }
 
@@ -88,7 +115,10 @@ fn slow(pod: &Member) -> Problem {
     };
     Problem::new(
         "PodNotReady",
-        format!("pod {} cannot be claimed: {cause}; see `kubectl describe pod`", pod.facts.key.name),
+        format!(
+            "pod {} cannot be claimed: {cause}; see `kubectl describe pod`",
+            pod.facts.key.name
+        ),
     )
 }
 
@@ -103,36 +133,63 @@ pub fn write_status(
     now: Timestamp,
 ) {
     let (old, size) = (environment.status.as_ref(), environment.spec.pool_size());
-    let mut conditions = Conditions::new(&environment.metadata, old.map(|old| &*old.conditions), now);
+    let mut conditions =
+        Conditions::new(&environment.metadata, old.map(|old| &*old.conditions), now);
     let current = pools.iter().find(|pool| Ok(&pool.name) == newest.as_ref());
-    let trouble = current.and_then(|pool| pool.problem.clone()).map(|problem| conditions.steady(READY, problem));
+    let trouble = current
+        .and_then(|pool| pool.problem.clone())
+        .map(|problem| conditions.steady(READY, problem));
     // A pool of zero has no pod to show the fault between calls.
-    let remembered = old.and_then(|old| condition(&old.conditions, READY)).filter(|it| {
-        let lasting = it.reason == "ImagePullFailed" || it.reason.starts_with("Container");
-        lasting
-            && it.observed_generation == environment.metadata.generation
-            && matches!(pools, [pool] if pool.replicas == 0)
-    });
+    let remembered = old
+        .and_then(|old| condition(&old.conditions, READY))
+        .filter(|it| {
+            let lasting = it.reason == "ImagePullFailed" || it.reason.starts_with("Container");
+            lasting
+                && it.observed_generation == environment.metadata.generation
+                && matches!(pools, [pool] if pool.replicas == 0)
+        });
     let trouble = trouble.or_else(|| remembered.map(|it| Problem::new(&it.reason, &it.message)));
     let filling = || Verdict::pending("Filling", "waiting for the pool's pods to start");
-    let (phase, ready) = match (newest, world.refusal(&environment.metadata).or(trouble), current) {
+    let (phase, ready) = match (
+        newest,
+        world.refusal(&environment.metadata).or(trouble),
+        current,
+    ) {
         (Err(problem), ..) => (Phase::Invalid, Verdict::Bad(problem)),
         (_, Some(problem), _) => (Phase::Degraded, Verdict::Bad(problem)),
         _ if pools.len() > usize::from(current.is_some()) => (
             Phase::Rolling,
-            Verdict::pending("Rolling", "the new template's pool is filling; the old one serves meanwhile"),
+            Verdict::pending(
+                "Rolling",
+                "the new template's pool is filling; the old one serves meanwhile",
+            ),
         ),
         (_, _, Some(pool)) if pool.ready >= size => (Phase::Ready, Verdict::Good),
         // Refilling after a claim is the pool doing its job.
-        _ => (Phase::Filling, if conditions.held(READY) { Verdict::Good } else { filling() }),
+        _ => (
+            Phase::Filling,
+            if conditions.held(READY) {
+                Verdict::Good
+            } else {
+                filling()
+            },
+        ),
     };
-    let was_supplying = old.and_then(|old| condition(&old.conditions, SUPPLYING)).is_some_and(|it| it.status == "True");
+    let was_supplying = old
+        .and_then(|old| condition(&old.conditions, SUPPLYING))
+        .is_some_and(|it| it.status == "True");
     let supplying = match (pools.first(), &ready) {
         (Some(active), _) if active.ready > 0 => Verdict::Good,
-        (Some(Pool { problem: Some(problem), .. }), _) => {
-            Verdict::Pending(conditions.steady(SUPPLYING, problem.clone()))
+        (
+            Some(Pool {
+                problem: Some(problem),
+                ..
+            }),
+            _,
+        ) => Verdict::Pending(conditions.steady(SUPPLYING, problem.clone())),
+        (Some(_), Verdict::Bad(problem)) if remembered.is_some() => {
+            Verdict::Pending(problem.clone())
         }
-        (Some(_), Verdict::Bad(problem)) if remembered.is_some() => Verdict::Pending(problem.clone()),
         (Some(_), _) if was_supplying || size == 0 => Verdict::Good,
         (None, Verdict::Bad(problem)) => Verdict::Pending(problem.clone()),
         _ => filling(),

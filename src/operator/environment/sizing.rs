@@ -32,14 +32,22 @@ pub fn resize(
     view: &PoolView,
     now: Timestamp,
 ) -> u32 {
-    let growth = environment.spec.pool.map_or(MAX_GROWTH, |range| range.max.min(MAX_GROWTH));
-    let named = view.pods.iter().filter_map(|(pod, _)| match &pod.facts.origin {
-        Origin::Pool { pool, .. } => Some(pool),
-        _ => None,
-    });
+    let growth = environment
+        .spec
+        .pool
+        .map_or(MAX_GROWTH, |range| range.max.min(MAX_GROWTH));
+    let named = view
+        .pods
+        .iter()
+        .filter_map(|(pod, _)| match &pod.facts.origin {
+            Origin::Pool { pool, .. } => Some(pool),
+            _ => None,
+        });
     // Pods whose ReplicaSet has gone are about to follow it.
-    let mut paused: BTreeSet<String> =
-        named.filter(|name| pools.iter().all(|pool| pool.name != **name)).cloned().collect();
+    let mut paused: BTreeSet<String> = named
+        .filter(|name| pools.iter().all(|pool| pool.name != **name))
+        .cloned()
+        .collect();
     let successor = pools.iter().find(|pool| Some(&*pool.name) == newest);
     let mut heading = size;
     for (index, pool) in pools.iter().enumerate() {
@@ -52,9 +60,14 @@ pub fn resize(
             }
             continue;
         }
-        let wanted = if active { size.max(view.short.min(growth)) } else { size.max(1) };
+        let wanted = if active {
+            size.max(view.short.min(growth))
+        } else {
+            size.max(1)
+        };
         let may_shrink = |step: &mut Step| {
-            !active || (view.short == 0 && view.last_short.is_none_or(|at| step.elapsed(at, HOLD, now)))
+            !active
+                || (view.short == 0 && view.last_short.is_none_or(|at| step.elapsed(at, HOLD, now)))
         };
         if wanted < pool.replicas && may_shrink(step) {
             paused.insert(pool.name.clone());
@@ -74,7 +87,10 @@ pub fn resize(
         }
         heading = wanted;
     }
-    if !paused.iter().eq(view.paused.keys().collect::<BTreeSet<_>>()) {
+    if !paused
+        .iter()
+        .eq(view.paused.keys().collect::<BTreeSet<_>>())
+    {
         step.command(Command::Pause(uid(&environment.metadata).into(), paused));
     }
     heading

@@ -34,7 +34,11 @@ pub fn as_deployed(function: &Function) -> Function {
     let strategy = &mut twin.spec.invoke_strategy.execution_strategy;
     strategy.executor_type = Executor::Newdeploy.as_str().into();
     strategy.eager_creation = false;
-    strategy.max_scale = if strategy.max_scale == 0 { most_pods } else { strategy.max_scale.min(most_pods) };
+    strategy.max_scale = if strategy.max_scale == 0 {
+        most_pods
+    } else {
+        strategy.max_scale.min(most_pods)
+    };
     strategy.min_scale = strategy.min_scale.min(most_pods);
     // Calls wait once a pod's slots are taken, whatever its CPU does, so that is when the next pod is due.
     if !strategy.asks_for_an_hpa() && !(1..=slots).contains(&strategy.target_in_flight) {
@@ -53,16 +57,41 @@ enum Mode {
 }
 
 /// `replicas` is the Deployment's, and 0 if there is none. `deployed` says that it has already taken over.
-fn mode(step: &mut Step, twin: &Function, replicas: u32, deployed: bool, view: &FunctionView, now: Timestamp) -> Mode {
+fn mode(
+    step: &mut Step,
+    twin: &Function,
+    replicas: u32,
+    deployed: bool,
+    view: &FunctionView,
+    now: Timestamp,
+) -> Mode {
     let own = |pod: &&Member| pod.facts.executor == Executor::Newdeploy && !pod.facts.terminating;
     let pods: Vec<_> = view.members.iter().filter(own).collect();
-    let serving: Vec<_> = pods.iter().filter(|pod| pod.stage == Stage::Serving).collect();
-    if let Some(first) = serving.iter().map(|pod| pod.since).min().filter(|_| replicas > 0) {
-        let complete = deployed || count(serving.len()) >= replicas || step.elapsed(first, STRAGGLERS, now);
-        return if complete { Mode::Deployed } else { Mode::Promoting };
+    let serving: Vec<_> = pods
+        .iter()
+        .filter(|pod| pod.stage == Stage::Serving)
+        .collect();
+    if let Some(first) = serving
+        .iter()
+        .map(|pod| pod.since)
+        .min()
+        .filter(|_| replicas > 0)
+    {
+        let complete =
+            deployed || count(serving.len()) >= replicas || step.elapsed(first, STRAGGLERS, now);
+        return if complete {
+            Mode::Deployed
+        } else {
+            Mode::Promoting
+        };
     }
-    let retired = !pods.is_empty() && pods.iter().all(|pod| pod.stage == Stage::Draining && pod.problem.is_none());
-    let starting = replicas > 0 && !retired && !is_idle(step, view, view.last_active, twin.spec.idle_seconds());
+    let retired = !pods.is_empty()
+        && pods
+            .iter()
+            .all(|pod| pod.stage == Stage::Draining && pod.problem.is_none());
+    let starting = replicas > 0
+        && !retired
+        && !is_idle(step, view, view.last_active, twin.spec.idle_seconds());
     if starting || twin.spec.strategy().min_scale > 0 || view.load.is_sustained(now) {
         Mode::Promoting
     } else {
@@ -75,21 +104,44 @@ pub fn run(
     function: &Function,
     (pooled, dedicated): (Pooled, Dedicated),
     trial: Trial,
-    &Rollout { view, record, world, now, .. }: &Rollout,
+    &Rollout {
+        view,
+        record,
+        world,
+        now,
+        ..
+    }: &Rollout,
 ) -> Outlook {
     let twin = as_deployed(function);
     let strategy = twin.spec.strategy();
-    let live = world.deployments.get(&view.key.sibling(&workload::own_name(&twin)));
+    let live = world
+        .deployments
+        .get(&view.key.sibling(&workload::own_name(&twin)));
     let was_deployed = record.is_some_and(|record| record.spec.executor == Executor::Newdeploy);
-    let mode = mode(step, &twin, live.as_deref().map_or(0, deployed::replicas), was_deployed, view, now);
+    let mode = mode(
+        step,
+        &twin,
+        live.as_deref().map_or(0, deployed::replicas),
+        was_deployed,
+        view,
+        now,
+    );
     // It starts as large as the load that it takes over.
     let first = match strategy.target_in_flight {
-        0 => count(view.members.iter().filter(|pod| pod.stage == Stage::Serving).count()).clamp(1, strategy.most()),
+        0 => count(
+            view.members
+                .iter()
+                .filter(|pod| pod.stage == Stage::Serving)
+                .count(),
+        )
+        .clamp(1, strategy.most()),
         _ => replicas::pods_for(view.load.range(now).0, strategy),
     };
     let first = if mode == Mode::Promoting { first } else { 0 };
     let foreseen = workload::autoscaler(&twin, &dedicated.template)
-        .map_or_else(Verdict::Bad, |autoscaler| deployed::scalable(&twin, &autoscaler, &dedicated.template, None));
+        .map_or_else(Verdict::Bad, |autoscaler| {
+            deployed::scalable(&twin, &autoscaler, &dedicated.template, None)
+        });
     let deployment = match mode {
         Mode::Pool => Ok(None),
         _ => deployed::run(step, &twin, dedicated, first, view, world, now).map(Some),
@@ -112,16 +164,24 @@ pub fn run(
         other => other,
     };
     let mut outlook = pooled::run(step, function, pooled, trial, view, record, now);
-    outlook.decisions.executor = format!("the pool, until calls keep coming for {} s", SUSTAINED.as_secs());
+    outlook.decisions.executor = format!(
+        "the pool, until calls keep coming for {} s",
+        SUSTAINED.as_secs()
+    );
     match deployment {
         Ok(None) => outlook.scalable = Some(foreseen),
         Ok(Some(deployment)) => {
-            let stuck = view.members.iter().filter(|pod| !pod.is_pooled()).find_map(|pod| pod.problem.clone());
+            let stuck = view
+                .members
+                .iter()
+                .filter(|pod| !pod.is_pooled())
+                .find_map(|pod| pod.problem.clone());
             outlook.scalable = match (deployment.supply, stuck) {
                 (Verdict::Bad(problem), _) | (_, Some(problem)) => Some(Verdict::Bad(problem)),
                 _ => deployment.scalable,
             };
-            outlook.decisions.executor = format!("the pool, while the Deployment starts, because {cause}");
+            outlook.decisions.executor =
+                format!("the pool, while the Deployment starts, because {cause}");
             outlook.deployment = Some(Executor::Newdeploy);
         }
         Err(problem) => outlook.scalable = Some(Verdict::Bad(problem)),

@@ -88,13 +88,20 @@ impl Release {
     /// Without the Secrets that `function` no longer names.
     pub fn less_withdrawn_secrets(&self, function: &Function) -> Self {
         let named = resolve::sources(function);
-        let stays = |name: &str| Source::secret(&function.metadata, name).is_some_and(|secret| named.contains(&secret));
+        let stays = |name: &str| {
+            Source::secret(&function.metadata, name).is_some_and(|secret| named.contains(&secret))
+        };
         let mut release = self.clone();
         if let Some(mounts) = &mut release.secrets {
             mounts.retain(|mount| stays(&mount.name));
         }
         if let Some(variables) = &mut release.env {
-            variables.retain(|it| it.value_from.iter().flat_map(|from| &from.secret_key_ref).all(|it| stays(&it.name)));
+            variables.retain(|it| {
+                it.value_from
+                    .iter()
+                    .flat_map(|from| &from.secret_key_ref)
+                    .all(|it| stays(&it.name))
+            });
         }
         if let Some(sources) = &mut release.env_from {
             sources.retain(|from| from.secret_ref.iter().all(|it| stays(&it.name)));
@@ -119,17 +126,31 @@ pub struct LastGood {
 
 fn name(function: &Function) -> String {
     let suffix = labels::short_hash(uid(&function.metadata).as_bytes());
-    format!("last-good-{}-{}", labels::dns_label(&Key::of(&function.metadata).name, 40), &suffix[..6])
+    format!(
+        "last-good-{}-{}",
+        labels::dns_label(&Key::of(&function.metadata).name, 40),
+        &suffix[..6]
+    )
 }
 
 fn signature(function: &Function, release: &str, code: &[u8], world: &World) -> String {
-    world.settings.sign(&json!([RELEASE, uid(&function.metadata), release, sha256(code)]))
+    world.settings.sign(&json!([
+        RELEASE,
+        uid(&function.metadata),
+        release,
+        sha256(code)
+    ]))
 }
 
 impl LastGood {
     fn stored(function: &Function, world: &World) -> Option<Self> {
-        let found = world.own_config_maps.get(&Key::of(&function.metadata).sibling(&name(function)))?;
-        let (text, code) = (found.data.as_ref()?.get(RELEASE)?, &found.binary_data.as_ref()?.get(CODE)?.0);
+        let found = world
+            .own_config_maps
+            .get(&Key::of(&function.metadata).sibling(&name(function)))?;
+        let (text, code) = (
+            found.data.as_ref()?.get(RELEASE)?,
+            &found.binary_data.as_ref()?.get(CODE)?.0,
+        );
         if annotation(&found.metadata, SIGNATURE) != signature(function, text, code, world) {
             return None;
         }
@@ -142,12 +163,27 @@ impl LastGood {
 
     /// The stored one; or, for a function that has never loaded, the release that this operator last saw.
     pub fn find(function: &Function, view: &FunctionView, world: &World) -> Option<Self> {
-        let remembered = || Some(Self { release: Release::clone(view.release.as_ref()?), ..Self::default() });
+        let remembered = || {
+            Some(Self {
+                release: Release::clone(view.release.as_ref()?),
+                ..Self::default()
+            })
+        };
         Self::stored(function, world).or_else(remembered)
     }
 
-    pub fn store(mut self, step: &mut Step, function: &Function, view: &FunctionView, world: &World) {
-        let mut metadata = owned_metadata(function, &name(function), json!({labels::LAST_GOOD: "true"}));
+    pub fn store(
+        mut self,
+        step: &mut Step,
+        function: &Function,
+        view: &FunctionView,
+        world: &World,
+    ) {
+        let mut metadata = owned_metadata(
+            function,
+            &name(function),
+            json!({labels::LAST_GOOD: "true"}),
+        );
         let mut code = Vec::new();
         match &mut self.release.payload {
             Some(Payload::Literal(bytes)) => code = std::mem::take(bytes),
@@ -162,13 +198,26 @@ impl LastGood {
             remember(step, function, None, view);
         }
         // A quota on ConfigMaps must not stop the function.
-        step.actions.extend(write.actions.into_iter().map(|action| Action::Optional(action.into())));
+        step.actions.extend(
+            write
+                .actions
+                .into_iter()
+                .map(|action| Action::Optional(action.into())),
+        );
     }
 }
 
 /// Keeps a release in memory only, so that a function that is never called costs no object.
-pub fn remember(step: &mut Step, function: &Function, release: Option<&Release>, view: &FunctionView) {
+pub fn remember(
+    step: &mut Step,
+    function: &Function,
+    release: Option<&Release>,
+    view: &FunctionView,
+) {
     if view.release.as_deref() != release {
-        step.command(Command::Remember(uid(&function.metadata).into(), release.cloned().map(Arc::new)));
+        step.command(Command::Remember(
+            uid(&function.metadata).into(),
+            release.cloned().map(Arc::new),
+        ));
     }
 }

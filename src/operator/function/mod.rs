@@ -96,9 +96,18 @@ impl Outlook {
 /// The address of the Service of the record's function, if it has one.
 pub fn service_address(record: &FunctionServiceRecord, world: &World) -> Option<String> {
     let key = Key::of(&record.metadata);
-    let service =
-        world.services.get(&key.sibling(&workload::name(&key, &record.spec.function_uid, record.spec.executor)))?;
-    Some(SocketAddr::new(service.spec.as_ref()?.cluster_ip.as_ref()?.parse().ok()?, workload::SERVICE_PORT).to_string())
+    let service = world.services.get(&key.sibling(&workload::name(
+        &key,
+        &record.spec.function_uid,
+        record.spec.executor,
+    )))?;
+    Some(
+        SocketAddr::new(
+            service.spec.as_ref()?.cluster_ip.as_ref()?.parse().ok()?,
+            workload::SERVICE_PORT,
+        )
+        .to_string(),
+    )
 }
 
 impl Machine for FunctionMachine {
@@ -112,40 +121,71 @@ impl Machine for FunctionMachine {
     fn step(function: &Function, world: &World, now: Timestamp) -> Step {
         let (mut step, id) = (Step::default(), uid(&function.metadata));
         let record = world.records.get(&Key::of(&function.metadata));
-        if let Some(stale) = record.as_ref().filter(|record| record.spec.function_uid != id) {
+        if let Some(stale) = record
+            .as_ref()
+            .filter(|record| record.spec.function_uid != id)
+        {
             // It belongs to an earlier Function of this name, and so do its pods.
             step.delete(&**stale);
             return step;
         }
-        let Some(view) = world.ledger.lock().function(id, now) else { return step };
+        let Some(view) = world.ledger.lock().function(id, now) else {
+            return step;
+        };
         identity::revoke(&mut step, function, &view, world);
         // A hybrid function that no longer resolves stays where it is.
-        let stays = record.as_ref().filter(|record| record.spec.hybrid && function.spec.is_hybrid());
+        let stays = record
+            .as_ref()
+            .filter(|record| record.spec.hybrid && function.spec.is_hybrid());
         let executor = stays.map_or(function.spec.executor(), |record| record.spec.executor);
         let without_pods = |plan, supply| Outlook::new(executor, plan, String::new(), supply);
-        let blocked = |problem: Problem| without_pods(Plan::Blocked(problem.reason.clone()), Verdict::Bad(problem));
+        let blocked = |problem: Problem| {
+            without_pods(Plan::Blocked(problem.reason.clone()), Verdict::Bad(problem))
+        };
         let last_good = LastGood::find(function, &view, world);
-        let rollout =
-            Rollout { function, view: &view, record: record.as_deref(), last_good: last_good.as_ref(), world, now };
+        let rollout = Rollout {
+            function,
+            view: &view,
+            record: record.as_deref(),
+            last_good: last_good.as_ref(),
+            world,
+            now,
+        };
         let outlook = match rollout.run(&mut step) {
             Ok(outlook) => outlook,
             Err(Unresolved::Unread(sources)) => {
                 step.actions.extend(sources.into_iter().map(Action::Read));
                 return step;
             }
-            Err(Unresolved::Pending(problem)) => without_pods(Plan::Unknown, Verdict::Pending(problem)),
+            Err(Unresolved::Pending(problem)) => {
+                without_pods(Plan::Unknown, Verdict::Pending(problem))
+            }
             Err(Unresolved::Blocked(problem)) => blocked(problem),
         };
         // First, so that a Deployment's pods find the plan in place.
-        step.actions.insert(0, Action::Ledger(Command::Plan(id.into(), outlook.plan.clone())));
+        step.actions.insert(
+            0,
+            Action::Ledger(Command::Plan(id.into(), outlook.plan.clone())),
+        );
         revocation::run(&mut step, &rollout, &outlook);
         if outlook.revision.is_empty() {
             deployed::wind_down(&mut step, function, &view, world);
         } else {
             deployed::prune(&mut step, function, &outlook, &view, world);
         }
-        let settled = step.ensure(&world.records, record_manifest(function, &outlook, record.as_deref(), world));
-        status::write(&mut step, function, outlook, record.as_deref().filter(|_| settled), &view, world, now);
+        let settled = step.ensure(
+            &world.records,
+            record_manifest(function, &outlook, record.as_deref(), world),
+        );
+        status::write(
+            &mut step,
+            function,
+            outlook,
+            record.as_deref().filter(|_| settled),
+            &view,
+            world,
+            now,
+        );
         step
     }
 }
@@ -160,8 +200,12 @@ fn record_manifest(
     let pooled = outlook.executor == Executor::Poolmgr;
     let function_generation = meta.generation.unwrap_or_default();
     // The Function's resource version changes with its status, so following it would never settle.
-    let seen = record.map(|record| &record.spec).filter(|seen| seen.function_generation == function_generation);
-    let version = seen.map(|seen| seen.function_resource_version.clone()).or_else(|| meta.resource_version.clone());
+    let seen = record
+        .map(|record| &record.spec)
+        .filter(|seen| seen.function_generation == function_generation);
+    let version = seen
+        .map(|seen| seen.function_resource_version.clone())
+        .or_else(|| meta.resource_version.clone());
     let spec = FunctionServiceRecordSpec {
         function_uid: uid(meta).to_owned(),
         function_generation,
@@ -177,9 +221,15 @@ fn record_manifest(
         via_service: match &outlook.plan {
             Plan::Deployed(plan) => plan.via_service,
             Plan::Pool(_) => false,
-            Plan::Unknown | Plan::Blocked(_) => !pooled && record.is_some_and(|record| record.spec.via_service),
+            Plan::Unknown | Plan::Blocked(_) => {
+                !pooled && record.is_some_and(|record| record.spec.via_service)
+            }
         },
-        requests_per_pod: if pooled || spec.is_hybrid() { spec.slots_per_pod() } else { 0 },
+        requests_per_pod: if pooled || spec.is_hybrid() {
+            spec.slots_per_pod()
+        } else {
+            0
+        },
         concurrency: spec.max_pods(),
         once_only: pooled && spec.once_only,
         min_pods: spec.provisioned(),

@@ -99,90 +99,175 @@ impl From<Problem> for Unresolved {
 
 fn mounts(function: &Function) -> impl Iterator<Item = (Source, &Mount)> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
-    let lists = [(SourceKind::Secret, &spec.secrets), (SourceKind::ConfigMap, &spec.configmaps)];
-    let all = lists.into_iter().flat_map(|(kind, mounts)| mounts.iter().flatten().map(move |mount| (kind, mount)));
-    all.map(move |(kind, mount)| (Source { kind, key: key.sibling(&mount.name) }, mount))
+    let lists = [
+        (SourceKind::Secret, &spec.secrets),
+        (SourceKind::ConfigMap, &spec.configmaps),
+    ];
+    let all = lists
+        .into_iter()
+        .flat_map(|(kind, mounts)| mounts.iter().flatten().map(move |mount| (kind, mount)));
+    all.map(move |(kind, mount)| {
+        (
+            Source {
+                kind,
+                key: key.sibling(&mount.name),
+            },
+            mount,
+        )
+    })
 }
 
 /// Each Secret and ConfigMap that the function names, and whether it can do without.
 fn named_sources(function: &Function) -> Vec<(Source, bool)> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
-    let mut named: Vec<_> = mounts(function).map(|(source, _)| (source, false)).collect();
+    let mut named: Vec<_> = mounts(function)
+        .map(|(source, _)| (source, false))
+        .collect();
     let mut add = |kind, name: &str, optional: Option<bool>| {
-        named.push((Source { kind, key: key.sibling(name) }, optional == Some(true)))
+        named.push((
+            Source {
+                kind,
+                key: key.sibling(name),
+            },
+            optional == Some(true),
+        ))
     };
-    for from in spec.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
-        from.secret_key_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
-        from.config_map_key_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
+    for from in spec
+        .env
+        .iter()
+        .flatten()
+        .filter_map(|variable| variable.value_from.as_ref())
+    {
+        from.secret_key_ref
+            .iter()
+            .for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
+        from.config_map_key_ref
+            .iter()
+            .for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
     }
     for from in spec.env_from.iter().flatten() {
-        from.secret_ref.iter().for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
-        from.config_map_ref.iter().for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
+        from.secret_ref
+            .iter()
+            .for_each(|it| add(SourceKind::Secret, &it.name, it.optional));
+        from.config_map_ref
+            .iter()
+            .for_each(|it| add(SourceKind::ConfigMap, &it.name, it.optional));
     }
     named
 }
 
 /// The Secrets and ConfigMaps whose content is part of the revision.
 pub fn sources(function: &Function) -> BTreeSet<Source> {
-    named_sources(function).into_iter().map(|(source, _)| source).collect()
+    named_sources(function)
+        .into_iter()
+        .map(|(source, _)| source)
+        .collect()
 }
 
 /// The index terms of all that the Function refers to.
 pub fn references(function: &Function) -> Vec<String> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
-    let named = [("Environment", &spec.environment.name), ("Package", &spec.package.packageref.name)];
-    let named =
-        named.into_iter().filter(|(_, name)| !name.is_empty()).map(|(kind, name)| term(kind, &key.sibling(name)));
+    let named = [
+        ("Environment", &spec.environment.name),
+        ("Package", &spec.package.packageref.name),
+    ];
+    let named = named
+        .into_iter()
+        .filter(|(_, name)| !name.is_empty())
+        .map(|(kind, name)| term(kind, &key.sibling(name)));
     // Its Pod Security level and its ServiceAccounts.
     let namespace = [term("Namespace", &Key::new("", &key.namespace))];
-    named.chain(namespace).chain(sources(function).iter().map(Source::term)).collect()
+    named
+        .chain(namespace)
+        .chain(sources(function).iter().map(Source::term))
+        .collect()
 }
 
 /// The release that the Function's spec and its Package ask for.
 pub fn newest(function: &Function, world: &World) -> Result<Resolution, Unresolved> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
     same_namespace("environment", &spec.environment.namespace, &key.namespace)?;
-    same_namespace("package.packageref", &spec.package.packageref.namespace, &key.namespace)?;
+    same_namespace(
+        "package.packageref",
+        &spec.package.packageref.namespace,
+        &key.namespace,
+    )?;
     for (source, mount) in mounts(function) {
-        same_namespace(&format!("{:?} {:?}", source.kind, mount.name), &mount.namespace, &key.namespace)?;
+        same_namespace(
+            &format!("{:?} {:?}", source.kind, mount.name),
+            &mount.namespace,
+            &key.namespace,
+        )?;
     }
     if spec.executor() == Executor::Container {
         return with_payload(function.clone(), None, world);
     }
     environment(function, world)?;
     let (payload, caveat) = payload(function, world)?;
-    Ok(Resolution { caveat, ..with_payload(function.clone(), Some(payload), world)? })
+    Ok(Resolution {
+        caveat,
+        ..with_payload(function.clone(), Some(payload), world)?
+    })
 }
 
 /// `payload` is the code, which a container function does not have.
-pub fn with_payload(mut function: Function, payload: Option<Payload>, world: &World) -> Result<Resolution, Unresolved> {
+pub fn with_payload(
+    mut function: Function,
+    payload: Option<Payload>,
+    world: &World,
+) -> Result<Resolution, Unresolved> {
     let release = Release::of(&function, payload);
     if let Ok(environment) = environment(&function, world) {
         limits::raise_to_requests(&mut function.spec.resources, &environment);
     }
     let resolved = resolve(&function, release.payload.as_ref(), world)?;
-    Ok(Resolution { function, release, resolved, caveat: None })
+    Ok(Resolution {
+        function,
+        release,
+        resolved,
+        caveat: None,
+    })
 }
 
 fn environment(function: &Function, world: &World) -> Result<Arc<Environment>, Problem> {
     let key = Key::of(&function.metadata).sibling(&function.spec.environment.name);
-    world.environments.get(&key).ok_or_else(|| not_found("Environment", &key))
+    world
+        .environments
+        .get(&key)
+        .ok_or_else(|| not_found("Environment", &key))
 }
 
-fn resolve(function: &Function, payload: Option<&Payload>, world: &World) -> Result<Resolved, Unresolved> {
+fn resolve(
+    function: &Function,
+    payload: Option<&Payload>,
+    world: &World,
+) -> Result<Resolved, Unresolved> {
     let (key, spec) = (Key::of(&function.metadata), &function.spec);
     let Some(payload) = payload else {
         let template = Template::of_container(function, world)?;
-        let revision =
-            dedicated_revision(function, &template, &Assignment::default(), &contents(function, world)?, None, world);
-        return Ok(Resolved::Dedicated(Dedicated { template, revision, code: None }));
+        let revision = dedicated_revision(
+            function,
+            &template,
+            &Assignment::default(),
+            &contents(function, world)?,
+            None,
+            world,
+        );
+        return Ok(Resolved::Dedicated(Dedicated {
+            template,
+            revision,
+            code: None,
+        }));
     };
     let environment = environment(function, world)?;
     let logins = match payload {
         Payload::Oci { pull_secrets, .. } => logins(&key, pull_secrets, world)?,
         _ => Vec::new(),
     };
-    let token = call::token(&world.settings.routers_key(), &function_id(&key.namespace, uid(&function.metadata)));
+    let token = call::token(
+        &world.settings.routers_key(),
+        &function_id(&key.namespace, uid(&function.metadata)),
+    );
     let assignment = Assignment {
         claim: Claim {
             function: uid(&function.metadata).into(),
@@ -199,11 +284,31 @@ fn resolve(function: &Function, payload: Option<&Payload>, world: &World) -> Res
     };
     let contents = contents(function, world)?;
     let on_pool = || {
-        let logins = logins.iter().map(|(_, _, content)| Login::Inline(content.clone())).collect();
-        pooled(function, environment.clone(), Assignment { logins, ..assignment.clone() }, &contents, world)
+        let logins = logins
+            .iter()
+            .map(|(_, _, content)| Login::Inline(content.clone()))
+            .collect();
+        pooled(
+            function,
+            environment.clone(),
+            Assignment {
+                logins,
+                ..assignment.clone()
+            },
+            &contents,
+            world,
+        )
     };
     let deployed = |function, also| {
-        let mut dedicated = newdeploy(function, &environment, assignment.clone(), &logins, &contents, also, world)?;
+        let mut dedicated = newdeploy(
+            function,
+            &environment,
+            assignment.clone(),
+            &logins,
+            &contents,
+            also,
+            world,
+        )?;
         if let Payload::Stored(id) = payload {
             dedicated.template.annotations[labels::ARCHIVE] = json!(id);
         }
@@ -213,7 +318,11 @@ fn resolve(function: &Function, payload: Option<&Payload>, world: &World) -> Res
         _ if spec.is_hybrid() => {
             let (mut pooled, twin) = (on_pool()?, hybrid::as_deployed(function));
             let dedicated = deployed(&twin, Some(&pooled.assignment.claim.revision))?;
-            pooled.assignment.claim.revision.clone_from(&dedicated.revision);
+            pooled
+                .assignment
+                .claim
+                .revision
+                .clone_from(&dedicated.revision);
             Resolved::Hybrid(pooled, dedicated)
         }
         Executor::Poolmgr => Resolved::Pooled(on_pool()?),
@@ -233,16 +342,38 @@ fn pooled(
         _ => Unresolved::Pending(filling(&environment)),
     })?;
     let runtime = label(&pool.metadata, labels::RUNTIME).to_owned();
-    let template = pool.spec.as_ref().and_then(|spec| spec.template.clone()).unwrap_or_default();
-    let container = template.spec.as_ref().and_then(|spec| spec.containers.first().cloned()).unwrap_or_default();
-    let fixed: Vec<_> = container.env.iter().flatten().map(|variable| &*variable.name).collect();
+    let template = pool
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.template.clone())
+        .unwrap_or_default();
+    let container = template
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.containers.first().cloned())
+        .unwrap_or_default();
+    let fixed: Vec<_> = container
+        .env
+        .iter()
+        .flatten()
+        .map(|variable| &*variable.name)
+        .collect();
     assignment.env = variables::resolve(function, contents, &fixed)?;
     pooled::check_resources(function, &container)?;
     let fit;
-    (fit, assignment.memory_limit) = pooled::fit(function, &container, assignment.interface, &assignment.env);
+    (fit, assignment.memory_limit) =
+        pooled::fit(function, &container, assignment.interface, &assignment.env);
     assignment.secrets = files(function, SourceKind::Secret, contents)?;
     assignment.configs = files(function, SourceKind::ConfigMap, contents)?;
-    let Assignment { code, entry_point, interface, keep_archive, secrets, configs, .. } = &assignment;
+    let Assignment {
+        code,
+        entry_point,
+        interface,
+        keep_archive,
+        secrets,
+        configs,
+        ..
+    } = &assignment;
     let mut identity = json!([
         runtime,
         without_transport(code),
@@ -254,21 +385,35 @@ fn pooled(
         function.spec.once_only
     ]);
     if fit != Fit::AsItIs || !assignment.env.is_empty() {
-        identity = json!([identity, function.spec.resources.requirements(), assignment.env]);
+        identity = json!([
+            identity,
+            function.spec.resources.requirements(),
+            assignment.env
+        ]);
     }
     assignment.claim.revision = world.settings.sign(&identity);
-    let grace = template.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+    let grace = template
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.termination_grace_period_seconds);
     assignment.background_seconds = background_seconds(grace);
     assignment.timeout_seconds = function.spec.specialization_seconds();
-    Ok(Pooled { environment, runtime, template, fit, assignment })
+    Ok(Pooled {
+        environment,
+        runtime,
+        template,
+        fit,
+        assignment,
+    })
 }
 
 /// A pool pod has its code for good, so how that reached it is no part of its revision.
 fn without_transport(code: &Code) -> Code {
     match code {
-        Code::Stored { url, sha256 } => {
-            Code::Url { url: url.replacen("https:", "http:", 1), sha256: Some(sha256.clone()) }
-        }
+        Code::Stored { url, sha256 } => Code::Url {
+            url: url.replacen("https:", "http:", 1),
+            sha256: Some(sha256.clone()),
+        },
         other => other.clone(),
     }
 }
@@ -276,7 +421,9 @@ fn without_transport(code: &Code) -> Code {
 /// The rest of the grace period is for the pod's drain and the runtime's exit, so that a cut is not a silent kill.
 fn background_seconds(grace: Option<i64>) -> u32 {
     const MARGIN: u32 = 10;
-    let grace = grace.and_then(|grace| u32::try_from(grace).ok()).unwrap_or(0);
+    let grace = grace
+        .and_then(|grace| u32::try_from(grace).ok())
+        .unwrap_or(0);
     grace.saturating_sub(MARGIN).max(grace / 3)
 }
 
@@ -290,24 +437,57 @@ fn newdeploy(
     world: &World,
 ) -> Result<Dedicated, Problem> {
     let invalid = |problem| {
-        Problem::new("EnvironmentInvalid", format!("Environment {:?}: {problem}", function.spec.environment.name))
+        Problem::new(
+            "EnvironmentInvalid",
+            format!(
+                "Environment {:?}: {problem}",
+                function.spec.environment.name
+            ),
+        )
     };
     let template = Template::of(environment, world).map_err(invalid)?;
-    let mut template = template.dedicate(function, environment.spec.termination_grace_period.is_some());
-    assignment.logins = logins.iter().map(|(secret, key, _)| template.mount_login(secret, key)).collect();
+    let mut template = template.dedicate(
+        function,
+        environment.spec.termination_grace_period.is_some(),
+    );
+    assignment.logins = logins
+        .iter()
+        .map(|(secret, key, _)| template.mount_login(secret, key))
+        .collect();
     // The kubelet places the files, but two in one folder are as much a mistake here.
     [SourceKind::Secret, SourceKind::ConfigMap]
         .into_iter()
         .try_for_each(|kind| files(function, kind, contents).map(drop))?;
-    let revision = dedicated_revision(function, &template, &assignment, contents, pool_revision, world);
+    let revision = dedicated_revision(
+        function,
+        &template,
+        &assignment,
+        contents,
+        pool_revision,
+        world,
+    );
     assignment.claim.revision.clone_from(&revision);
-    assignment.background_seconds = background_seconds(template.spec["terminationGracePeriodSeconds"].as_i64());
-    let code = if let Code::Inline(code) = &assignment.code { Some(code.clone()) } else { None };
+    assignment.background_seconds =
+        background_seconds(template.spec["terminationGracePeriodSeconds"].as_i64());
+    let code = if let Code::Inline(code) = &assignment.code {
+        Some(code.clone())
+    } else {
+        None
+    };
     if code.is_some() {
         assignment.code = Code::Mounted(Path::new(MOUNTED_CODE.0).join(MOUNTED_CODE.1));
     }
-    template.assign(&assignment, code.as_ref().map(|_| code_name(function, &revision)).as_deref());
-    Ok(Dedicated { template, revision, code })
+    template.assign(
+        &assignment,
+        code.as_ref()
+            .map(|_| code_name(function, &revision))
+            .as_deref(),
+    );
+    Ok(Dedicated {
+        template,
+        revision,
+        code,
+    })
 }
 
 fn dedicated_revision(
@@ -319,10 +499,24 @@ fn dedicated_revision(
     world: &World,
 ) -> String {
     let (spec, namespace) = (&function.spec, Key::of(&function.metadata).namespace);
-    let Assignment { code, entry_point, interface, keep_archive, .. } = assignment;
-    let contents: Vec<_> = contents.iter().map(|(source, content)| (source.term(), content)).collect();
-    let folders: Vec<_> = mounts(function).map(|(source, mount)| (source.term(), &mount.mount_path)).collect();
-    let variables = (spec.env.as_deref().unwrap_or_default(), spec.env_from.as_deref().unwrap_or_default());
+    let Assignment {
+        code,
+        entry_point,
+        interface,
+        keep_archive,
+        ..
+    } = assignment;
+    let contents: Vec<_> = contents
+        .iter()
+        .map(|(source, content)| (source.term(), content))
+        .collect();
+    let folders: Vec<_> = mounts(function)
+        .map(|(source, mount)| (source.term(), &mount.mount_path))
+        .collect();
+    let variables = (
+        spec.env.as_deref().unwrap_or_default(),
+        spec.env_from.as_deref().unwrap_or_default(),
+    );
     let pod = json!([
         spec.executor(),
         template.runtime,
@@ -334,19 +528,33 @@ fn dedicated_revision(
     let identity = json!([pod, code, entry_point, interface, keep_archive, contents]);
     let identity = pool_revision.map_or(identity.clone(), |revision| json!([identity, revision]));
     // Here they only name the pull secrets, which the pod mounts.
-    world.settings.sign(&if assignment.logins.is_empty() { identity } else { json!([identity, assignment.logins]) })
+    world.settings.sign(&if assignment.logins.is_empty() {
+        identity
+    } else {
+        json!([identity, assignment.logins])
+    })
 }
 
 /// The code, and why that is not yet what its Package asks for.
 fn payload(function: &Function, world: &World) -> Result<(Payload, Option<Verdict>), Unresolved> {
-    let (spec, key) = (&function.spec, Key::of(&function.metadata).sibling(&function.spec.package.packageref.name));
+    let (spec, key) = (
+        &function.spec,
+        Key::of(&function.metadata).sibling(&function.spec.package.packageref.name),
+    );
     if !spec.code.is_empty() {
         return Ok((Payload::Literal(spec.code.clone().into()), None));
     }
-    let package = world.packages.get(&key).ok_or_else(|| not_found("Package", &key))?;
-    let Supply { payload, current } = package::supply(&package, world).ok_or(Unresolved::Unread(Vec::new()))?;
+    let package = world
+        .packages
+        .get(&key)
+        .ok_or_else(|| not_found("Package", &key))?;
+    let Supply { payload, current } =
+        package::supply(&package, world).ok_or(Unresolved::Unread(Vec::new()))?;
     match (payload, current) {
-        (Some(payload), current) => Ok((payload, Some(current).filter(|current| *current != Verdict::Good))),
+        (Some(payload), current) => Ok((
+            payload,
+            Some(current).filter(|current| *current != Verdict::Good),
+        )),
         (None, Verdict::Bad(problem)) => Err(Unresolved::Blocked(problem)),
         (None, Verdict::Pending(problem)) => Err(Unresolved::Pending(problem)),
         (None, Verdict::Good) => Err(Unresolved::Unread(Vec::new())),
@@ -356,9 +564,19 @@ fn payload(function: &Function, world: &World) -> Result<(Payload, Option<Verdic
 /// A Secret's name, the key that holds a Docker configuration, and that configuration.
 type PullSecret = (String, &'static str, Blob);
 
-fn logins(function: &Key, secrets: &[String], world: &World) -> Result<Vec<PullSecret>, Unresolved> {
+fn logins(
+    function: &Key,
+    secrets: &[String],
+    world: &World,
+) -> Result<Vec<PullSecret>, Unresolved> {
     let login = |name: &String| {
-        let content = match require(Source { kind: SourceKind::Secret, key: function.sibling(name) }, world) {
+        let content = match require(
+            Source {
+                kind: SourceKind::Secret,
+                key: function.sibling(name),
+            },
+            world,
+        ) {
             Err(Unavailable::Refused(problem)) => return Err(Unresolved::Blocked(problem)),
             Err(Unavailable::Unread(source)) => return Err(Unresolved::Unread(vec![source])),
             Ok(content) => content,
@@ -366,17 +584,26 @@ fn logins(function: &Key, secrets: &[String], world: &World) -> Result<Vec<PullS
         let found = [".dockerconfigjson", ".dockercfg"]
             .into_iter()
             .find_map(|key| Some((name.clone(), key, content.get(key)?.clone())));
-        let message =
-            format!("Secret {name:?} is no pull secret; make it with `kubectl create secret docker-registry`");
+        let message = format!(
+            "Secret {name:?} is no pull secret; make it with `kubectl create secret docker-registry`"
+        );
         Ok(found.ok_or_else(|| Problem::new("PackageNotReady", message))?)
     };
-    secrets.iter().collect::<BTreeSet<_>>().into_iter().map(login).collect()
+    secrets
+        .iter()
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(login)
+        .collect()
 }
 
 /// A hash of the present content of the function's Secrets. `None` while one has yet to be read.
 pub fn secrets_hash(function: &Function, world: &World) -> Option<String> {
     let mut contents = Vec::new();
-    for source in sources(function).into_iter().filter(|source| source.kind == SourceKind::Secret) {
+    for source in sources(function)
+        .into_iter()
+        .filter(|source| source.kind == SourceKind::Secret)
+    {
         match source.look_up(world) {
             Lookup::Unread => return None,
             Lookup::Missing => {}
@@ -392,7 +619,9 @@ fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> 
         keep_keys_private(&json!(source.key.name), &source.key.namespace, world)?;
         match source.look_up(world) {
             Lookup::Missing if optional => {}
-            Lookup::Missing => return Err(not_found(&format!("{:?}", source.kind), &source.key).into()),
+            Lookup::Missing => {
+                return Err(not_found(&format!("{:?}", source.kind), &source.key).into());
+            }
             Lookup::Unread => unread.push(source),
             Lookup::Found(content) => drop(found.insert(source, content)),
         }
@@ -401,14 +630,24 @@ fn contents(function: &Function, world: &World) -> Result<Contents, Unresolved> 
         return Err(Unresolved::Unread(unread));
     }
     // A pool pod is sent its variables too.
-    let all = named_sources(function).into_iter().map(|(source, _)| source);
-    let sent =
-        all.take(if function.spec.executor() == Executor::Poolmgr { usize::MAX } else { mounts(function).count() });
-    let mounted = sent.filter_map(|source| found.get(&source)).flat_map(|content| content.iter());
-    let bytes: usize = mounted.map(|(name, value)| name.len() + value.0.len() + 300).sum();
+    let all = named_sources(function)
+        .into_iter()
+        .map(|(source, _)| source);
+    let sent = all.take(if function.spec.executor() == Executor::Poolmgr {
+        usize::MAX
+    } else {
+        mounts(function).count()
+    });
+    let mounted = sent
+        .filter_map(|source| found.get(&source))
+        .flat_map(|content| content.iter());
+    let bytes: usize = mounted
+        .map(|(name, value)| name.len() + value.0.len() + 300)
+        .sum();
     if bytes > MAX_FILE_BYTES {
-        let message =
-            format!("the function's Secrets and ConfigMaps take {bytes} bytes, over the limit of {MAX_FILE_BYTES}");
+        let message = format!(
+            "the function's Secrets and ConfigMaps take {bytes} bytes, over the limit of {MAX_FILE_BYTES}"
+        );
         return Err(Problem::new("InvalidMounts", message).into());
     }
     Ok(found)
@@ -421,15 +660,22 @@ fn files(function: &Function, kind: SourceKind, contents: &Contents) -> Result<V
         match folders.insert(folder.clone(), &mount.name) {
             Some(other) if *other == mount.name => continue,
             Some(other) => {
-                let message =
-                    format!("{kind:?}s {other:?} and {:?} share the folder {folder:?}; change a mountPath", mount.name);
+                let message = format!(
+                    "{kind:?}s {other:?} and {:?} share the folder {folder:?}; change a mountPath",
+                    mount.name
+                );
                 return Err(Problem::new("InvalidMounts", message));
             }
             None => {}
         }
-        let entries = contents.get(&source).into_iter().flat_map(|content| content.iter());
-        files
-            .extend(entries.map(|(name, content)| File { path: format!("{folder}/{name}"), content: content.clone() }));
+        let entries = contents
+            .get(&source)
+            .into_iter()
+            .flat_map(|content| content.iter());
+        files.extend(entries.map(|(name, content)| File {
+            path: format!("{folder}/{name}"),
+            content: content.clone(),
+        }));
     }
     files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(files)
@@ -438,7 +684,10 @@ fn files(function: &Function, kind: SourceKind, contents: &Contents) -> Result<V
 fn filling(environment: &Environment) -> Problem {
     Problem::new(
         "EnvironmentFilling",
-        format!("waiting for Environment {:?} to have a pod", Key::of(&environment.metadata).name),
+        format!(
+            "waiting for Environment {:?} to have a pod",
+            Key::of(&environment.metadata).name
+        ),
     )
 }
 
@@ -448,9 +697,21 @@ pub fn supply(environment: &Environment) -> Verdict {
     match status.and_then(|status| condition(&status.conditions, SUPPLYING)) {
         Some(supplying) if supplying.status == "True" => Verdict::Good,
         Some(stuck) if stuck.reason != "Filling" => {
-            let invalid = status.is_some_and(|status| status.phase == Some(EnvironmentPhase::Invalid));
-            let message = format!("Environment {:?}: {}", Key::of(&environment.metadata).name, stuck.message);
-            Verdict::Bad(Problem::new(if invalid { "EnvironmentInvalid" } else { &stuck.reason }, message))
+            let invalid =
+                status.is_some_and(|status| status.phase == Some(EnvironmentPhase::Invalid));
+            let message = format!(
+                "Environment {:?}: {}",
+                Key::of(&environment.metadata).name,
+                stuck.message
+            );
+            Verdict::Bad(Problem::new(
+                if invalid {
+                    "EnvironmentInvalid"
+                } else {
+                    &stuck.reason
+                },
+                message,
+            ))
         }
         _ => Verdict::Pending(filling(environment)),
     }

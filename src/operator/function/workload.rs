@@ -34,7 +34,11 @@ pub fn name(function: &Key, uid: &str, executor: Executor) -> String {
 }
 
 pub fn own_name(function: &Function) -> String {
-    name(&Key::of(&function.metadata), uid(&function.metadata), function.spec.executor())
+    name(
+        &Key::of(&function.metadata),
+        uid(&function.metadata),
+        function.spec.executor(),
+    )
 }
 
 pub fn code_name(function: &Function, revision: &str) -> String {
@@ -57,7 +61,12 @@ fn metadata(function: &Function) -> Value {
 }
 
 /// `replicas` counts only at creation.
-pub fn deployment(function: &Function, template: &Template, revision: &str, replicas: u32) -> Value {
+pub fn deployment(
+    function: &Function,
+    template: &Template,
+    revision: &str,
+    replicas: u32,
+) -> Value {
     let (mut metadata, mut labels) = (metadata(function), template.labels.clone());
     metadata["labels"][labels::REVISION] = revision.into();
     merge(&mut labels, &metadata["labels"]);
@@ -73,13 +82,13 @@ pub fn deployment(function: &Function, template: &Template, revision: &str, repl
 
 /// The port goes by name, so that during a rollout each pod is reached on its own.
 pub fn service(function: &Function, template: &Template) -> Value {
-    let port =
-        json!({"name": "http", "port": SERVICE_PORT, "targetPort": template.spec["containers"][0]["ports"][0]["name"]});
+    let port = json!({"name": "http", "port": SERVICE_PORT, "targetPort": template.spec["containers"][0]["ports"][0]["name"]});
     json!({"metadata": metadata(function), "spec": {"selector": selector(function), "ports": [port]}})
 }
 
 pub fn network_policy(function: &Function, world: &World) -> Value {
-    let mut policy = template::network_policy(function, &own_name(function), selector(function), world);
+    let mut policy =
+        template::network_policy(function, &own_name(function), selector(function), world);
     policy["metadata"] = metadata(function);
     policy
 }
@@ -92,7 +101,10 @@ pub fn code(function: &Function, revision: &str, code: &Blob) -> Value {
 
 /// CPU and memory are measured on the function's container: the sidecar's would dilute them.
 pub fn autoscaler(function: &Function, template: &Template) -> Result<Value, Problem> {
-    let (strategy, container) = (function.spec.strategy(), &template.spec["containers"][0]["name"]);
+    let (strategy, container) = (
+        function.spec.strategy(),
+        &template.spec["containers"][0]["name"],
+    );
     let invalid = |cause| Problem::new("InvalidAutoscaling", cause);
     let on_container = |mut source: Value| {
         source["container"] = container.clone();
@@ -100,11 +112,21 @@ pub fn autoscaler(function: &Function, template: &Template) -> Result<Value, Pro
     };
     let mut metrics = Vec::new();
     for (index, metric) in strategy.hpa_metrics.iter().flatten().enumerate() {
-        let metric: MetricSpec = parse(&format!("hpaMetrics[{index}]"), &json!(metric)).map_err(invalid)?;
-        metrics.push(metric.resource.as_ref().map_or_else(|| json!(metric), |resource| on_container(json!(resource))));
+        let metric: MetricSpec =
+            parse(&format!("hpaMetrics[{index}]"), &json!(metric)).map_err(invalid)?;
+        metrics.push(
+            metric
+                .resource
+                .as_ref()
+                .map_or_else(|| json!(metric), |resource| on_container(json!(resource))),
+        );
     }
     if strategy.target_cpu_percent > 0 || metrics.is_empty() {
-        let percent = if strategy.target_cpu_percent > 0 { strategy.target_cpu_percent } else { 80 };
+        let percent = if strategy.target_cpu_percent > 0 {
+            strategy.target_cpu_percent
+        } else {
+            80
+        };
         metrics.insert(
             0,
             on_container(json!({"name": "cpu", "target": {"type": "Utilization", "averageUtilization": percent}})),
@@ -117,8 +139,10 @@ pub fn autoscaler(function: &Function, template: &Template) -> Result<Value, Pro
         "metrics": metrics,
     });
     if let Some(behavior) = &strategy.hpa_behavior {
-        spec["behavior"] =
-            json!(parse::<HorizontalPodAutoscalerBehavior>("hpaBehavior", &json!(behavior)).map_err(invalid)?);
+        spec["behavior"] = json!(
+            parse::<HorizontalPodAutoscalerBehavior>("hpaBehavior", &json!(behavior))
+                .map_err(invalid)?
+        );
     }
     Ok(json!({"metadata": metadata(function), "spec": spec}))
 }

@@ -16,7 +16,11 @@ pub(super) struct Answers {
 impl Answers {
     fn note(&mut self, answered: u32, failed: u32) {
         self.any_answered |= answered > 0;
-        self.failed_since = if answered > 0 { 0 } else { self.failed_since.saturating_add(failed) };
+        self.failed_since = if answered > 0 {
+            0
+        } else {
+            self.failed_since.saturating_add(failed)
+        };
     }
 
     pub fn are_failing(&self) -> bool {
@@ -25,17 +29,34 @@ impl Answers {
 }
 
 impl Ledger {
-    pub(super) fn note_outcome(&mut self, Outcome { function, pod, answered, failed }: Outcome) {
-        let Some(function) = self.named(&function).and_then(|uid| self.functions.get_mut(&uid)) else { return };
+    pub(super) fn note_outcome(
+        &mut self,
+        Outcome {
+            function,
+            pod,
+            answered,
+            failed,
+        }: Outcome,
+    ) {
+        let Some(function) = self
+            .named(&function)
+            .and_then(|uid| self.functions.get_mut(&uid))
+        else {
+            return;
+        };
         // A report covers the last second, in which the revision may have changed.
-        if pod.and_then(|pod| self.pods.get(&pod)).is_some_and(|pod| pod.revision != function.proven) {
+        if pod
+            .and_then(|pod| self.pods.get(&pod))
+            .is_some_and(|pod| pod.revision != function.proven)
+        {
             return;
         }
         let before = function.answers.as_ref().map(Answers::are_failing);
         let answers = function.answers.get_or_insert_default();
         answers.note(answered, failed);
         if before != Some(answers.are_failing()) {
-            self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
+            self.effects
+                .push(Effect::Wake(MachineId::Function, function.key.clone()));
         }
     }
 }

@@ -25,7 +25,11 @@ pub struct Load {
 impl Load {
     /// Returns whether that is news.
     pub fn set(&mut self, calls: u32, now: Timestamp) -> bool {
-        while self.levels.get(1).is_some_and(|(at, _)| age(*at, now) > FALL) {
+        while self
+            .levels
+            .get(1)
+            .is_some_and(|(at, _)| age(*at, now) > FALL)
+        {
             self.levels.pop_front();
         }
         let news = self.levels.back().map_or(0, |(_, level)| *level) != calls;
@@ -34,23 +38,36 @@ impl Load {
     }
 
     pub fn used(&mut self, now: Timestamp) {
-        let since = self.busy.filter(|(_, last)| age(*last, now) <= GAP).map_or(now, |(since, _)| since);
+        let since = self
+            .busy
+            .filter(|(_, last)| age(*last, now) <= GAP)
+            .map_or(now, |(since, _)| since);
         self.busy = Some((since, now));
     }
 
     pub fn is_sustained(&self, now: Timestamp) -> bool {
-        self.busy.is_some_and(|(since, last)| age(since, last) >= SUSTAINED && age(last, now) <= GAP)
+        self.busy
+            .is_some_and(|(since, last)| age(since, last) >= SUSTAINED && age(last, now) <= GAP)
     }
 
     /// The calls that there have been throughout [`RISE`], and the most at any time in [`FALL`].
     pub fn range(&self, now: Timestamp) -> (u32, u32) {
-        (self.within(RISE, now).min().unwrap_or(0), self.within(FALL, now).max().unwrap_or(0))
+        (
+            self.within(RISE, now).min().unwrap_or(0),
+            self.within(FALL, now).max().unwrap_or(0),
+        )
     }
 
     fn within(&self, span: Duration, now: Timestamp) -> impl Iterator<Item = u32> {
         let first = self.levels.partition_point(|(at, _)| age(*at, now) >= span);
-        let before = first.checked_sub(1).and_then(|index| self.levels.get(index)).map_or(0, |(_, level)| *level);
-        self.levels.range(first..).map(|(_, level)| *level).chain([before])
+        let before = first
+            .checked_sub(1)
+            .and_then(|index| self.levels.get(index))
+            .map_or(0, |(_, level)| *level);
+        self.levels
+            .range(first..)
+            .map(|(_, level)| *level)
+            .chain([before])
     }
 }
 
@@ -66,18 +83,29 @@ mod tests {
     fn a_blip_adds_no_pod_and_a_lull_removes_none() {
         let mut load = Load::default();
         assert!(load.set(50, at(0)) && load.set(8, at(500)) && !load.set(8, at(1000)));
-        assert_eq!([500, 1000].map(|now| load.range(at(now))), [(0, 50), (8, 50)]);
+        assert_eq!(
+            [500, 1000].map(|now| load.range(at(now))),
+            [(0, 50), (8, 50)]
+        );
         load.set(0, at(5000));
-        assert_eq!([30_000, 31_000, 35_000].map(|now| load.range(at(now))), [(0, 50), (0, 8), (0, 0)]);
+        assert_eq!(
+            [30_000, 31_000, 35_000].map(|now| load.range(at(now))),
+            [(0, 50), (0, 8), (0, 0)]
+        );
     }
 
     #[test]
     fn a_gap_starts_the_count_of_sustained_load_again() {
         let mut load = Load::default();
         let mut run = |seconds: std::ops::Range<i64>| {
-            seconds.clone().for_each(|second| load.used(at(second * 1000)));
+            seconds
+                .clone()
+                .for_each(|second| load.used(at(second * 1000)));
             [0, 5000].map(|later| load.is_sustained(at(seconds.end * 1000 + later)))
         };
-        assert_eq!([run(0..9), run(12..21), run(21..23)], [[false; 2], [false; 2], [true, false]]);
+        assert_eq!(
+            [run(0..9), run(12..21), run(21..23)],
+            [[false; 2], [false; 2], [true, false]]
+        );
     }
 }

@@ -266,7 +266,10 @@ pub struct PoolView {
 
 impl Ledger {
     pub fn active_since(now: Timestamp) -> Self {
-        Self { active_since: Some(now), ..Self::default() }
+        Self {
+            active_since: Some(now),
+            ..Self::default()
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -289,15 +292,20 @@ impl Ledger {
             Command::Retire(pod, problem) => self.retire(&pod, problem, now),
             Command::Resized(pod, refusal) => self.resized(&pod, refusal, now),
             Command::Overdue(pod, problem) => self.fail_deployed(&pod, problem, now),
-            Command::Log(pod, tail) => {
-                self.pods.get_mut(&pod).into_iter().for_each(|pod| pod.log_tail = Some(tail.clone()))
-            }
+            Command::Log(pod, tail) => self
+                .pods
+                .get_mut(&pod)
+                .into_iter()
+                .for_each(|pod| pod.log_tail = Some(tail.clone())),
             Command::Pause(environment, pools) => self.pause(&environment, pools, now),
             Command::Keys(route, keys) => self.set_keys(route, keys),
             Command::Sample(route, step) => self.sample(route, step),
-            Command::AwaitRouters { uid, generation, machine, key } => {
-                self.await_routers(uid, generation, machine, key)
-            }
+            Command::AwaitRouters {
+                uid,
+                generation,
+                machine,
+                key,
+            } => self.await_routers(uid, generation, machine, key),
         }
     }
 
@@ -323,13 +331,21 @@ impl Ledger {
     }
 
     pub fn remove_function(&mut self, uid: &str, now: Timestamp) {
-        for pod in self.functions.remove(uid).map(|function| function.members).unwrap_or_default() {
+        for pod in self
+            .functions
+            .remove(uid)
+            .map(|function| function.members)
+            .unwrap_or_default()
+        {
             self.settle(&pod, now);
         }
     }
 
     pub fn add_environment(&mut self, uid: &str, key: Key) {
-        let entry = EnvironmentEntry { key, ..Default::default() };
+        let entry = EnvironmentEntry {
+            key,
+            ..Default::default()
+        };
         self.environments.entry(uid.into()).or_insert(entry);
     }
 
@@ -339,11 +355,22 @@ impl Ledger {
 
     pub fn function(&self, uid: &str, now: Timestamp) -> Option<FunctionView> {
         let function = self.functions.get(uid)?;
-        let members = function.members.iter().filter_map(|pod| self.pods.get(pod)).cloned();
-        let tailored = function.pool_plans().filter(|plan| function.needs_tailored_pods(plan, now));
+        let members = function
+            .members
+            .iter()
+            .filter_map(|pod| self.pods.get(pod))
+            .cloned();
+        let tailored = function
+            .pool_plans()
+            .filter(|plan| function.needs_tailored_pods(plan, now));
         Some(FunctionView {
             key: function.key.clone(),
-            members: members.map(|pod| Member { drained: self.routers.have_drained(&pod), ..pod }).collect(),
+            members: members
+                .map(|pod| Member {
+                    drained: self.routers.have_drained(&pod),
+                    ..pod
+                })
+                .collect(),
             in_demand: !function.demand.is_empty(),
             last_active: function.last_active,
             heard_until: self.routers.heard_until(now),
@@ -361,9 +388,17 @@ impl Ledger {
             release: function.release.clone(),
             failing: function.answers.as_ref().map(Answers::are_failing),
             cut: function.cut.clone(),
-            fits: function.pool_plans().next().and_then(|plan| function.fits(plan)),
+            fits: function
+                .pool_plans()
+                .next()
+                .and_then(|plan| function.fits(plan)),
             pods_to_make: tailored
-                .map(|plan| (plan.revision().to_owned(), self.shortfall(function, plan, now)))
+                .map(|plan| {
+                    (
+                        plan.revision().to_owned(),
+                        self.shortfall(function, plan, now),
+                    )
+                })
                 .collect(),
             load: function.load.clone(),
             all_heard_since: self.all_heard_since(now),
@@ -371,11 +406,15 @@ impl Ledger {
     }
 
     pub fn forecast(&self, environment: &str) -> Option<&Forecast> {
-        self.environments.get(environment).map(|environment| &environment.forecast)
+        self.environments
+            .get(environment)
+            .map(|environment| &environment.forecast)
     }
 
     pub fn pool(&self, uid: &str, now: Timestamp) -> PoolView {
-        let Some(environment) = self.environments.get(uid) else { return PoolView::default() };
+        let Some(environment) = self.environments.get(uid) else {
+            return PoolView::default();
+        };
         let claimant = |pod: &Member| Some(self.function_of(pod)?.key.name.clone());
         let pods = environment.pods.iter().filter_map(|pod| self.pods.get(pod));
         PoolView {

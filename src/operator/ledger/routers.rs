@@ -41,11 +41,16 @@ struct Router {
 
 impl Routers {
     fn all_connected(&self) -> bool {
-        self.expected.iter().all(|(router, _)| self.connected.contains_key(router))
+        self.expected
+            .iter()
+            .all(|(router, _)| self.connected.contains_key(router))
     }
 
     fn roster(&self) -> ToRouter {
-        ToRouter::Routers { secret: self.secret.clone(), ready: self.expected.clone() }
+        ToRouter::Routers {
+            secret: self.secret.clone(),
+            ready: self.expected.clone(),
+        }
     }
 
     pub fn heard_until(&self, now: Timestamp) -> Option<Timestamp> {
@@ -58,7 +63,11 @@ impl Routers {
     }
 
     pub fn have_drained(&self, pod: &Member) -> bool {
-        let all_said_so = self.all_connected() && self.connected.keys().all(|router| pod.drained_by.contains(router));
+        let all_said_so = self.all_connected()
+            && self
+                .connected
+                .keys()
+                .all(|router| pod.drained_by.contains(router));
         pod.stage == Stage::Draining && (!pod.published || all_said_so)
     }
 }
@@ -75,33 +84,62 @@ impl Ledger {
     }
 
     pub fn hears_every_router(&self, now: Timestamp) -> bool {
-        self.routers.heard_until(now).is_some_and(|heard| age(heard, now) < SILENCE)
+        self.routers
+            .heard_until(now)
+            .is_some_and(|heard| age(heard, now) < SILENCE)
     }
 
     pub(super) fn all_heard_since(&self, now: Timestamp) -> Option<Timestamp> {
-        let since = self.routers.connected.values().filter_map(|router| router.heard_since).max();
+        let since = self
+            .routers
+            .connected
+            .values()
+            .filter_map(|router| router.heard_since)
+            .max();
         since.filter(|_| self.hears_every_router(now))
     }
 
     /// Sums the routers' word on these functions, and wakes those that scale on it.
     fn add_up_load(&mut self, functions: impl Iterator<Item = Uid>, now: Timestamp) {
         for uid in functions {
-            let calls = self.routers.connected.values().filter_map(|router| router.load.get(&uid).copied());
-            let Some(function) = self.functions.get_mut(&uid) else { continue };
+            let calls = self
+                .routers
+                .connected
+                .values()
+                .filter_map(|router| router.load.get(&uid).copied());
+            let Some(function) = self.functions.get_mut(&uid) else {
+                continue;
+            };
             let news = function.load.set(calls.fold(0, u32::saturating_add), now);
             if news && matches!(&function.plan, Plan::Deployed(plan) if plan.follows_load) {
-                self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
+                self.effects
+                    .push(Effect::Wake(MachineId::Function, function.key.clone()));
             }
         }
     }
 
     pub fn routers_know(&self, object: &Uid, generation: i64) -> bool {
-        let knows = |router: &Router| router.knows.get(object).is_some_and(|known| *known >= generation);
-        self.routers.all_connected() && !self.routers.connected.is_empty() && self.routers.connected.values().all(knows)
+        let knows = |router: &Router| {
+            router
+                .knows
+                .get(object)
+                .is_some_and(|known| *known >= generation)
+        };
+        self.routers.all_connected()
+            && !self.routers.connected.is_empty()
+            && self.routers.connected.values().all(knows)
     }
 
-    pub(super) fn await_routers(&mut self, object: Uid, generation: i64, machine: MachineId, key: Key) {
-        self.routers.awaited.insert(object.clone(), (generation, machine, key));
+    pub(super) fn await_routers(
+        &mut self,
+        object: Uid,
+        generation: i64,
+        machine: MachineId,
+        key: Key,
+    ) {
+        self.routers
+            .awaited
+            .insert(object.clone(), (generation, machine, key));
         self.wake_awaiting(vec![object]);
     }
 
@@ -111,40 +149,68 @@ impl Ledger {
 
     fn wake_awaiting(&mut self, objects: Vec<Uid>) {
         for object in objects {
-            if self.routers.awaited.get(&object).is_some_and(|(generation, ..)| self.routers_know(&object, *generation))
+            if self
+                .routers
+                .awaited
+                .get(&object)
+                .is_some_and(|(generation, ..)| self.routers_know(&object, *generation))
             {
-                self.effects
-                    .extend(self.routers.awaited.remove(&object).map(|(_, machine, key)| Effect::Wake(machine, key)));
+                self.effects.extend(
+                    self.routers
+                        .awaited
+                        .remove(&object)
+                        .map(|(_, machine, key)| Effect::Wake(machine, key)),
+                );
             }
         }
     }
 
     pub fn router_joined(&mut self, router: &Uid, now: Timestamp) {
         self.router_left(router, now);
-        self.routers.connected.insert(router.clone(), Router::default());
-        let greeting = [self.routers.roster()].into_iter().chain(self.routes.all_keys());
-        self.effects.extend(greeting.map(|message| Effect::Tell(Some(router.clone()), message)));
-        for pod in self.pods.values().filter(|pod| pod.stage == Stage::Draining && pod.published) {
-            let retire = ToRouter::Retire { function: pod.function_id(), pod: pod.uid() };
-            self.effects.push(Effect::Tell(Some(router.clone()), retire));
+        self.routers
+            .connected
+            .insert(router.clone(), Router::default());
+        let greeting = [self.routers.roster()]
+            .into_iter()
+            .chain(self.routes.all_keys());
+        self.effects
+            .extend(greeting.map(|message| Effect::Tell(Some(router.clone()), message)));
+        for pod in self
+            .pods
+            .values()
+            .filter(|pod| pod.stage == Stage::Draining && pod.published)
+        {
+            let retire = ToRouter::Retire {
+                function: pod.function_id(),
+                pod: pod.uid(),
+            };
+            self.effects
+                .push(Effect::Tell(Some(router.clone()), retire));
         }
     }
 
     pub fn router_left(&mut self, router: &Uid, now: Timestamp) {
         let gone = self.routers.connected.remove(router);
         self.add_up_load(gone.into_iter().flat_map(|gone| gone.load.into_keys()), now);
-        self.functions.values_mut().for_each(|function| _ = function.demand.remove(router));
+        self.functions
+            .values_mut()
+            .for_each(|function| _ = function.demand.remove(router));
         self.wake_awaiting(self.routers.awaited.keys().cloned().collect());
     }
 
     pub fn router_said(&mut self, router: &Uid, message: FromRouter, now: Timestamp) {
-        let Some(entry) = self.routers.connected.get_mut(router) else { return };
+        let Some(entry) = self.routers.connected.get_mut(router) else {
+            return;
+        };
         match message {
-            FromRouter::Want { function, pods } => {
-                self.named(&function).into_iter().for_each(|uid| self.want(router, &uid, pods, now))
-            }
+            FromRouter::Want { function, pods } => self
+                .named(&function)
+                .into_iter()
+                .for_each(|uid| self.want(router, &uid, pods, now)),
             FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
-            FromRouter::Samples(samples) => samples.into_iter().for_each(|sample| self.routes.count(sample)),
+            FromRouter::Samples(samples) => samples
+                .into_iter()
+                .for_each(|sample| self.routes.count(sample)),
             FromRouter::Outcomes(outcomes) => {
                 for outcome in outcomes {
                     self.note_outcome(outcome);
@@ -159,8 +225,17 @@ impl Ledger {
                 }
                 self.wake_awaiting(versions.into_iter().map(|(object, _)| object).collect());
             }
-            FromRouter::Report { used, drained, load, called } => {
-                if entry.reported.replace(now).is_none_or(|last| age(last, now) >= SILENCE) {
+            FromRouter::Report {
+                used,
+                drained,
+                load,
+                called,
+            } => {
+                if entry
+                    .reported
+                    .replace(now)
+                    .is_none_or(|last| age(last, now) >= SILENCE)
+                {
                     entry.heard_since = Some(now);
                 }
                 self.note_load(router, load, now);
@@ -170,24 +245,43 @@ impl Ledger {
                         pod.function.clone()
                     });
                     let function = function.or_else(|| self.named(&pod));
-                    let Some(function) = function.and_then(|uid| self.functions.get_mut(&uid)) else { continue };
+                    let Some(function) = function.and_then(|uid| self.functions.get_mut(&uid))
+                    else {
+                        continue;
+                    };
                     function.last_active = now;
                 }
                 for id in called {
-                    let Some(function) = self.named(&id).and_then(|uid| self.functions.get_mut(&uid)) else { continue };
+                    let Some(function) =
+                        self.named(&id).and_then(|uid| self.functions.get_mut(&uid))
+                    else {
+                        continue;
+                    };
                     function.load.used(now);
-                    if function.load.is_sustained(now) && matches!(&function.plan, Plan::Pool(plan) if plan.hybrid) {
-                        self.effects.push(Effect::Wake(MachineId::Function, function.key.clone()));
+                    if function.load.is_sustained(now)
+                        && matches!(&function.plan, Plan::Pool(plan) if plan.hybrid)
+                    {
+                        self.effects
+                            .push(Effect::Wake(MachineId::Function, function.key.clone()));
                     }
                 }
                 for pod in drained {
-                    let Some(pod) = self.pods.get_mut(&pod) else { continue };
+                    let Some(pod) = self.pods.get_mut(&pod) else {
+                        continue;
+                    };
                     pod.drained_by.insert(router.clone());
-                    let record = self.functions.get(&pod.function).map(|function| function.key.clone());
+                    let record = self
+                        .functions
+                        .get(&pod.function)
+                        .map(|function| function.key.clone());
                     self.effects.extend(
-                        record.clone().filter(|_| !pod.is_pooled()).map(|key| Effect::Wake(MachineId::Function, key)),
+                        record
+                            .clone()
+                            .filter(|_| !pod.is_pooled())
+                            .map(|key| Effect::Wake(MachineId::Function, key)),
                     );
-                    self.effects.extend(record.map(|key| Effect::Wake(MachineId::Record, key)));
+                    self.effects
+                        .extend(record.map(|key| Effect::Wake(MachineId::Record, key)));
                     // A deleted pod has held its place under `concurrency` until now.
                     if pod.is_pooled() && pod.facts.terminating {
                         let function = pod.function.clone();
@@ -199,8 +293,13 @@ impl Ledger {
     }
 
     fn note_load(&mut self, router: &Uid, load: Vec<(Uid, u32)>, now: Timestamp) {
-        let load: HashMap<_, _> = load.into_iter().filter_map(|(id, calls)| Some((self.named(&id)?, calls))).collect();
-        let Some(entry) = self.routers.connected.get_mut(router) else { return };
+        let load: HashMap<_, _> = load
+            .into_iter()
+            .filter_map(|(id, calls)| Some((self.named(&id)?, calls)))
+            .collect();
+        let Some(entry) = self.routers.connected.get_mut(router) else {
+            return;
+        };
         let before = std::mem::replace(&mut entry.load, load.clone());
         self.add_up_load(before.into_keys().chain(load.into_keys()), now);
     }
@@ -215,7 +314,9 @@ impl Ledger {
     }
 
     fn want(&mut self, router: &Uid, uid: &Uid, pods: u32, now: Timestamp) {
-        let Some(function) = self.functions.get_mut(uid) else { return };
+        let Some(function) = self.functions.get_mut(uid) else {
+            return;
+        };
         if pods > 0 || function.demand.contains_key(router) {
             function.last_active = now;
         }
@@ -227,12 +328,14 @@ impl Ledger {
             function.waiting_since = now;
             // A new leader may not have come to it yet.
             self.effects.extend(
-                (function.plan == Plan::Unknown).then(|| Effect::Wake(MachineId::Function, function.key.clone())),
+                (function.plan == Plan::Unknown)
+                    .then(|| Effect::Wake(MachineId::Function, function.key.clone())),
             );
         }
         if function.demand.insert(router.clone(), pods).is_none() && !function.setbacks.is_empty() {
             // Its step keeps the time for the retry.
-            self.effects.push(Effect::Wake(MachineId::Record, function.key.clone()));
+            self.effects
+                .push(Effect::Wake(MachineId::Record, function.key.clone()));
         }
         self.supply(uid, now);
     }
@@ -241,7 +344,13 @@ impl Ledger {
 fn fault(why: Rejection) -> Option<Problem> {
     match why {
         Rejection::Spent => None,
-        Rejection::Unresponsive => Some(Problem::new(UNRESPONSIVE, "a call outlived its deadline and never returned")),
-        Rejection::Unreachable => Some(Problem::new("Unreachable", "a router could not connect to the pod")),
+        Rejection::Unresponsive => Some(Problem::new(
+            UNRESPONSIVE,
+            "a call outlived its deadline and never returned",
+        )),
+        Rejection::Unreachable => Some(Problem::new(
+            "Unreachable",
+            "a router could not connect to the pod",
+        )),
     }
 }

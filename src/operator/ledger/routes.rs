@@ -21,11 +21,27 @@ pub(super) struct Routes {
 
 impl Routes {
     pub fn all_keys(&self) -> impl Iterator<Item = ToRouter> {
-        self.keys.iter().map(|(route, keys)| ToRouter::Keys { route: route.clone(), keys: Some(keys.clone()) })
+        self.keys.iter().map(|(route, keys)| ToRouter::Keys {
+            route: route.clone(),
+            keys: Some(keys.clone()),
+        })
     }
 
-    pub fn count(&mut self, Sample { route, step, function, calls, errors }: Sample) {
-        if let Some((_, counts)) = self.samples.get_mut(&route).filter(|(counted, _)| *counted == step) {
+    pub fn count(
+        &mut self,
+        Sample {
+            route,
+            step,
+            function,
+            calls,
+            errors,
+        }: Sample,
+    ) {
+        if let Some((_, counts)) = self
+            .samples
+            .get_mut(&route)
+            .filter(|(counted, _)| *counted == step)
+        {
             let sum = counts.entry(function).or_default();
             *sum = (sum.0 + u64::from(calls), sum.1 + u64::from(errors));
         }
@@ -39,14 +55,20 @@ impl Ledger {
             None => self.routes.keys.remove(&route),
         };
         if before != keys {
-            self.effects.push(Effect::Tell(None, ToRouter::Keys { route, keys }));
+            self.effects
+                .push(Effect::Tell(None, ToRouter::Keys { route, keys }));
         }
     }
 
     pub(super) fn sample(&mut self, route: Uid, step: String) {
         if step.is_empty() {
             self.routes.samples.remove(&route);
-        } else if self.routes.samples.get(&route).is_none_or(|(counted, _)| *counted != step) {
+        } else if self
+            .routes
+            .samples
+            .get(&route)
+            .is_none_or(|(counted, _)| *counted != step)
+        {
             self.routes.samples.insert(route, (step, HashMap::new()));
         }
     }
@@ -58,7 +80,14 @@ impl Ledger {
 
     /// The function's calls in this step, and its errors.
     pub fn samples(&self, route: &str, step: &str, function: &str) -> (u64, u64) {
-        let counts = self.routes.samples.get(route).filter(|(counted, _)| counted == step);
-        counts.and_then(|(_, counts)| counts.get(function)).copied().unwrap_or_default()
+        let counts = self
+            .routes
+            .samples
+            .get(route)
+            .filter(|(counted, _)| counted == step);
+        counts
+            .and_then(|(_, counts)| counts.get(function))
+            .copied()
+            .unwrap_or_default()
     }
 }

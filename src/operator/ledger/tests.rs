@@ -15,17 +15,31 @@ fn told(scene: &Scene) -> Vec<ToRouter> {
     scene
         .effects()
         .into_iter()
-        .filter_map(|it| if let Effect::Tell(_, message) = it { Some(message) } else { None })
+        .filter_map(|it| {
+            if let Effect::Tell(_, message) = it {
+                Some(message)
+            } else {
+                None
+            }
+        })
         .collect()
 }
 
 #[test]
 fn a_call_to_a_function_that_a_new_leader_has_not_planned_wakes_its_machine() {
     let (scene, key) = (Scene::new(), Key::new("ns", "f"));
-    scene.world.ledger.lock().add_function("f-uid", key.clone(), scene.now);
+    scene
+        .world
+        .ledger
+        .lock()
+        .add_function("f-uid", key.clone(), scene.now);
     scene.effects();
     scene.want("f", 1);
-    assert!(scene.effects().contains(&Effect::Wake(MachineId::Function, key)));
+    assert!(
+        scene
+            .effects()
+            .contains(&Effect::Wake(MachineId::Function, key))
+    );
 }
 
 #[test]
@@ -37,29 +51,65 @@ fn the_last_revisions_answers_do_not_hide_that_the_next_one_fails() {
         scene.fetcher(revision, PodState::Loaded(claim("f", revision)));
     }
     let function = function_id("ns", "f-uid");
-    let outcome =
-        |pod: &str, answered, failed| Outcome { function: function.clone(), pod: Some(pod.into()), answered, failed };
-    scene.router(FromRouter::Outcomes(vec![outcome("new", 0, 1), outcome("old", 1, 0)]));
-    assert_eq!(scene.world.ledger.lock().function("f-uid", scene.now).unwrap().failing, Some(true));
+    let outcome = |pod: &str, answered, failed| Outcome {
+        function: function.clone(),
+        pod: Some(pod.into()),
+        answered,
+        failed,
+    };
+    scene.router(FromRouter::Outcomes(vec![
+        outcome("new", 0, 1),
+        outcome("old", 1, 0),
+    ]));
+    assert_eq!(
+        scene
+            .world
+            .ledger
+            .lock()
+            .function("f-uid", scene.now)
+            .unwrap()
+            .failing,
+        Some(true)
+    );
 }
 
 fn deployed_plan(revision: &str) -> Command {
-    let plan = DeployedPlan { revision: revision.into(), via_service: false, follows_load: false, has_fallback: false };
+    let plan = DeployedPlan {
+        revision: revision.into(),
+        via_service: false,
+        follows_load: false,
+        has_fallback: false,
+    };
     Command::Plan("f-uid".into(), Plan::Deployed(plan))
 }
 
 fn deployed_pod(name: &str, revision: &str) -> PodFacts {
-    let origin = Origin::Claimed { function: "f-uid".into(), revision: revision.into() };
-    PodFacts { origin, executor: Executor::Newdeploy, ready: false, ..generic(name, "pool") }
+    let origin = Origin::Claimed {
+        function: "f-uid".into(),
+        revision: revision.into(),
+    };
+    PodFacts {
+        origin,
+        executor: Executor::Newdeploy,
+        ready: false,
+        ..generic(name, "pool")
+    }
 }
 
 #[test]
 fn an_old_replica_sets_pod_starts_to_serve_only_until_the_new_revision_has_loaded() {
     let scene = Scene::new();
     scene.plan("f", "old", 1);
-    scene.world.ledger.lock().obey(deployed_plan("new"), scene.now);
+    scene
+        .world
+        .ledger
+        .lock()
+        .obey(deployed_plan("new"), scene.now);
     let stages = [("a", "old"), ("b", "new"), ("c", "old")].map(|(name, revision)| {
-        scene.add(deployed_pod(name, revision), PodState::Loaded(claim("f", revision)));
+        scene.add(
+            deployed_pod(name, revision),
+            PodState::Loaded(claim("f", revision)),
+        );
         scene.world.ledger.lock().pods[name].stage
     });
     assert_eq!(stages, [Stage::Serving, Stage::Serving, Stage::Loading]);
@@ -72,11 +122,21 @@ fn a_deployments_failed_pod_counts_again_when_its_revision_comes_back() {
     let failure_under = |revision: &str| {
         let mut ledger = scene.world.ledger.lock();
         ledger.obey(deployed_plan(revision), scene.now);
-        ledger.function("f-uid", scene.now).unwrap().load_failure.map(|(revision, _)| revision)
+        ledger
+            .function("f-uid", scene.now)
+            .unwrap()
+            .load_failure
+            .map(|(revision, _)| revision)
     };
     assert_eq!(failure_under("bad"), None);
-    scene.add(deployed_pod("a", "bad"), PodState::Failed(claim("f", "bad"), Problem::new("LoadFailed", "")));
-    assert_eq!(["bad", "good", "bad"].map(failure_under), [Some("bad".into()), None, Some("bad".into())]);
+    scene.add(
+        deployed_pod("a", "bad"),
+        PodState::Failed(claim("f", "bad"), Problem::new("LoadFailed", "")),
+    );
+    assert_eq!(
+        ["bad", "good", "bad"].map(failure_under),
+        [Some("bad".into()), None, Some("bad".into())]
+    );
 }
 
 #[test]
@@ -87,7 +147,10 @@ fn a_deleted_pod_counts_against_concurrency_until_its_calls_have_ended() {
     scene.want("f", 1);
     assert_eq!(scene.assigned(), ["a=f"]);
     scene.fetcher("a", PodState::Loaded(claim("f", "1")));
-    let deleted = PodFacts { terminating: true, ..(*scene.world.ledger.lock().pods["a"].facts).clone() };
+    let deleted = PodFacts {
+        terminating: true,
+        ..(*scene.world.ledger.lock().pods["a"].facts).clone()
+    };
     scene.world.ledger.lock().pod_seen(deleted, scene.now);
     assert!(scene.assigned().is_empty());
     scene.report(&[], &["a"]);
@@ -123,7 +186,10 @@ fn functions_take_turns_at_an_empty_pool() {
     let scene = Scene::new();
     scene.plan("big", "1", 500);
     scene.plan("small", "1", 500);
-    scene.add(generic("first", "pool"), PodState::Loaded(claim("big", "1")));
+    scene.add(
+        generic("first", "pool"),
+        PodState::Loaded(claim("big", "1")),
+    );
     scene.want("big", 100);
     scene.want("small", 1);
     scene.warm(&["a", "b", "c"]);
@@ -137,17 +203,30 @@ fn code_that_fails_is_refused_until_its_rest_is_over_or_it_changes() {
     scene.warm(&["a", "b", "c"]);
     scene.want("f", 5);
     scene.effects();
-    scene.fetcher("a", PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "secret source line")));
+    scene.fetcher(
+        "a",
+        PodState::Failed(
+            claim("f", "1"),
+            Problem::new("LoadFailed", "secret source line"),
+        ),
+    );
     assert_eq!(
         told(&scene),
-        [ToRouter::Refuse { function: "ns/f-uid".into(), reason: "LoadFailed".into(), load_failed: true }]
+        [ToRouter::Refuse {
+            function: "ns/f-uid".into(),
+            reason: "LoadFailed".into(),
+            load_failed: true
+        }]
     );
     scene.want("f", 5);
     assert!(scene.assigned().is_empty());
     scene.pass(1300);
     scene.want("f", 5);
     assert_eq!(scene.assigned(), ["b=f"]);
-    scene.fetcher("b", PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "")));
+    scene.fetcher(
+        "b",
+        PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "")),
+    );
     scene.plan("f", "2", 500);
     assert_eq!(scene.assigned(), ["c=f"]);
 }
@@ -162,7 +241,11 @@ fn the_fetcher_decides_whose_pod_it_is() {
     scene.effects();
     scene.fetcher("a", PodState::Loaded(claim("g", "1")));
     let effects = scene.effects();
-    assert!(effects.iter().any(|it| matches!(it, Effect::Assign(pod, to) if &**pod == "b" && to.claim.name == "f")));
+    assert!(
+        effects.iter().any(
+            |it| matches!(it, Effect::Assign(pod, to) if &**pod == "b" && to.claim.name == "f")
+        )
+    );
     assert!(
         effects
             .iter()
@@ -176,7 +259,11 @@ fn an_assignment_lost_with_its_connection_goes_to_another_pod() {
     scene.plan("f", "1", 500);
     scene.warm(&["a", "b"]);
     scene.want("f", 1);
-    scene.world.ledger.lock().fetcher_left(&"a".into(), scene.now);
+    scene
+        .world
+        .ledger
+        .lock()
+        .fetcher_left(&"a".into(), scene.now);
     scene.fetcher("a", PodState::Generic);
     assert_eq!(scene.assigned(), ["a=f", "b=f"]);
 }
@@ -186,12 +273,29 @@ fn a_pod_of_another_namespace_gets_no_code_and_no_calls_whatever_it_claims() {
     let scene = Scene::new();
     scene.plan("f", "1", 500);
     scene.want("f", 1);
-    let foreign = |name| PodFacts { key: Key::new("other", name), ..generic(name, "pool") };
+    let foreign = |name| PodFacts {
+        key: Key::new("other", name),
+        ..generic(name, "pool")
+    };
     scene.add(foreign("a"), PodState::Generic);
     scene.add(foreign("b"), PodState::Loaded(claim("f", "1")));
-    let origin = Origin::Claimed { function: "f-uid".into(), revision: "1".into() };
-    scene.add(PodFacts { origin, ..foreign("c") }, PodState::Loaded(claim("f", "1")));
-    assert!(!scene.effects().iter().any(|effect| matches!(effect, Effect::Assign(..) | Effect::Tell(..))));
+    let origin = Origin::Claimed {
+        function: "f-uid".into(),
+        revision: "1".into(),
+    };
+    scene.add(
+        PodFacts {
+            origin,
+            ..foreign("c")
+        },
+        PodState::Loaded(claim("f", "1")),
+    );
+    assert!(
+        !scene
+            .effects()
+            .iter()
+            .any(|effect| matches!(effect, Effect::Assign(..) | Effect::Tell(..)))
+    );
 }
 
 #[test]
@@ -204,10 +308,26 @@ fn an_address_that_a_fetcher_only_claims_is_not_believed() {
         ip: "10.9.9.9".parse().ok(),
         ..Default::default()
     };
-    scene.world.ledger.lock().pod_seen(PodFacts { ip: None, ..generic("a", "pool") }, scene.now);
-    scene.world.ledger.lock().fetcher_said(&"a".into(), report.clone(), "10.0.0.1".parse().unwrap(), scene.now);
+    scene.world.ledger.lock().pod_seen(
+        PodFacts {
+            ip: None,
+            ..generic("a", "pool")
+        },
+        scene.now,
+    );
+    scene.world.ledger.lock().fetcher_said(
+        &"a".into(),
+        report.clone(),
+        "10.0.0.1".parse().unwrap(),
+        scene.now,
+    );
     assert!(scene.assigned().is_empty());
-    scene.world.ledger.lock().fetcher_said(&"a".into(), report, "10.9.9.9".parse().unwrap(), scene.now);
+    scene.world.ledger.lock().fetcher_said(
+        &"a".into(),
+        report,
+        "10.9.9.9".parse().unwrap(),
+        scene.now,
+    );
     assert_eq!(scene.assigned(), ["a=f"]);
 }
 
@@ -227,7 +347,11 @@ fn on_trial() -> Scene {
     let scene = Scene::new();
     scene.warm(&["a", "b", "c"]);
     let fallback = Some(pool_plan("f", "1", 500).into());
-    scene.follow(PoolPlan { verify: true, fallback, ..pool_plan("f", "2", 500) });
+    scene.follow(PoolPlan {
+        verify: true,
+        fallback,
+        ..pool_plan("f", "2", 500)
+    });
     scene
 }
 
@@ -246,7 +370,10 @@ fn a_call_waits_for_the_trial_and_gets_the_last_good_release_when_that_fails() {
     let scene = on_trial();
     scene.want("f", 1);
     assert_eq!(revisions(&scene), ["2"]);
-    scene.fetcher("a", PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "")));
+    scene.fetcher(
+        "a",
+        PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "")),
+    );
     assert_eq!(revisions(&scene), ["1"]);
 }
 
@@ -255,10 +382,20 @@ fn a_trial_that_hangs_holds_calls_for_five_seconds_and_still_takes_over_if_it_lo
     let mut scene = on_trial();
     scene.want("f", 1);
     assert_eq!(revisions(&scene), ["2"]);
-    let retry_at = scene.world.ledger.lock().function("f-uid", scene.now).unwrap().retry_at;
+    let retry_at = scene
+        .world
+        .ledger
+        .lock()
+        .function("f-uid", scene.now)
+        .unwrap()
+        .retry_at;
     scene.pass(5000);
     assert_eq!(retry_at, Some(scene.now));
-    scene.world.ledger.lock().obey(Command::Retry("f-uid".into()), scene.now);
+    scene
+        .world
+        .ledger
+        .lock()
+        .obey(Command::Retry("f-uid".into()), scene.now);
     assert_eq!(revisions(&scene), ["1"]);
     scene.fetcher("b", PodState::Loaded(claim("f", "1")));
     scene.fetcher("a", PodState::Loaded(claim("f", "2")));
@@ -271,20 +408,40 @@ fn provisioned_pods_that_exit_after_loading_are_replaced_ever_more_slowly() {
     let mut scene = Scene::new();
     scene.plan("f", "1", 500);
     scene.warm(&["a", "b", "c"]);
-    let Plan::Pool(plan) = scene.world.ledger.lock().functions["f-uid"].plan.clone() else { panic!("no plan") };
-    scene
-        .world
-        .ledger
-        .lock()
-        .obey(Command::Plan("f-uid".into(), Plan::Pool(PoolPlan { min_pods: 1, ..plan })), scene.now);
+    let Plan::Pool(plan) = scene.world.ledger.lock().functions["f-uid"].plan.clone() else {
+        panic!("no plan")
+    };
+    scene.world.ledger.lock().obey(
+        Command::Plan(
+            "f-uid".into(),
+            Plan::Pool(PoolPlan {
+                min_pods: 1,
+                ..plan
+            }),
+        ),
+        scene.now,
+    );
     for pod in ["a", "b"] {
         assert_eq!(scene.assigned(), [format!("{pod}=f")]);
         scene.fetcher(pod, PodState::Loaded(claim("f", "1")));
         scene.fetcher(pod, PodState::Lost(claim("f", "1")));
         assert!(scene.assigned().is_empty());
         scene.pass(1300);
-        scene.world.ledger.lock().obey(Command::Retry("f-uid".into()), scene.now);
+        scene
+            .world
+            .ledger
+            .lock()
+            .obey(Command::Retry("f-uid".into()), scene.now);
     }
     assert!(scene.assigned().is_empty());
-    assert!(scene.world.ledger.lock().function("f-uid", scene.now).unwrap().load_failure.is_some());
+    assert!(
+        scene
+            .world
+            .ledger
+            .lock()
+            .function("f-uid", scene.now)
+            .unwrap()
+            .load_failure
+            .is_some()
+    );
 }

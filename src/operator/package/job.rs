@@ -52,24 +52,46 @@ pub struct Recipe<'a> {
 
 pub fn metadata(package: &Package, build: &str, suffix: &str) -> Value {
     let (meta, name) = (&package.metadata, Key::of(&package.metadata).name);
-    let own = format!("build-{}-{}{suffix}", labels::dns_label(&name, 32), &hash(&json!([uid(meta), build]))[..10]);
-    owned_metadata(package, &own, json!({labels::BUILD: build, labels::PACKAGE: labels::label_value(&name)}))
+    let own = format!(
+        "build-{}-{}{suffix}",
+        labels::dns_label(&name, 32),
+        &hash(&json!([uid(meta), build]))[..10]
+    );
+    owned_metadata(
+        package,
+        &own,
+        json!({labels::BUILD: build, labels::PACKAGE: labels::label_value(&name)}),
+    )
 }
 
 /// The builder's PodSpec, checked, and whether it has a ServiceAccount's identity.
 fn overrides(environment: &Environment, world: &World) -> Result<(Value, bool), String> {
     let (key, spec) = (Key::of(&environment.metadata), &environment.spec);
-    let container: Container = parse("builder.container", &json!(spec.builder.container.clone().unwrap_or_default()))?;
-    let mut podspec: PodSpec = parse("builder.podspec", &json!(spec.builder.podspec.clone().unwrap_or_default()))?;
+    let container: Container = parse(
+        "builder.container",
+        &json!(spec.builder.container.clone().unwrap_or_default()),
+    )?;
+    let mut podspec: PodSpec = parse(
+        "builder.podspec",
+        &json!(spec.builder.podspec.clone().unwrap_or_default()),
+    )?;
     policy::check_container("builder.container", &container)?;
-    let has_identity =
-        policy::account("builder.podspec", &podspec, |it| world.is_opted_in(&key.namespace, it))?.is_some();
+    let has_identity = policy::account("builder.podspec", &podspec, |it| {
+        world.is_opted_in(&key.namespace, it)
+    })?
+    .is_some();
     policy::check_pod("builder.podspec", &podspec, has_identity)?;
-    for other in podspec.containers.iter_mut().filter(|it| ["", &key.name, &container.name].contains(&&*it.name)) {
+    for other in podspec
+        .containers
+        .iter_mut()
+        .filter(|it| ["", &key.name, &container.name].contains(&&*it.name))
+    {
         other.name = BUILDER.into();
     }
-    if let Some(stray) =
-        podspec.containers.iter().find(|it| ![BUILDER, FETCHER].contains(&&*it.name) && it.image.is_none())
+    if let Some(stray) = podspec
+        .containers
+        .iter()
+        .find(|it| ![BUILDER, FETCHER].contains(&&*it.name) && it.image.is_none())
     {
         return Err(format!(
             "builder.podspec.containers[{}] has no image; to change the builder, name it {BUILDER:?}",
@@ -77,7 +99,13 @@ fn overrides(environment: &Environment, world: &World) -> Result<(Value, bool), 
         ));
     }
     let mut builder = json!({"image": spec.builder.image, "imagePullPolicy": "IfNotPresent"});
-    merge(&mut builder, &json!(Container { name: BUILDER.into(), ..container }));
+    merge(
+        &mut builder,
+        &json!(Container {
+            name: BUILDER.into(),
+            ..container
+        }),
+    );
     let mut pod = json!({"containers": [builder, {"name": FETCHER}]});
     if !spec.imagepullsecret.is_empty() {
         pod["imagePullSecrets"] = json!([{"name": spec.imagepullsecret}]);
@@ -90,7 +118,12 @@ impl<'a> Recipe<'a> {
     pub fn of(package: &Package, source: &'a Payload, world: &World) -> Result<Self, Problem> {
         let key = Key::of(&package.metadata).sibling(&package.spec.environment.name);
         let name = &key.name;
-        let missing = || Problem::new("EnvironmentNotFound", format!("Environment {name:?} does not exist; create it"));
+        let missing = || {
+            Problem::new(
+                "EnvironmentNotFound",
+                format!("Environment {name:?} does not exist; create it"),
+            )
+        };
         let environment = world.environments.get(&key).ok_or_else(missing)?;
         let builder = &environment.spec.builder;
         if builder.image.is_empty() {
@@ -99,10 +132,23 @@ impl<'a> Recipe<'a> {
                 format!("Environment {name:?} cannot build source; set its builder.image"),
             ));
         }
-        let invalid = |cause| Problem::new("EnvironmentInvalid", format!("Environment {name:?}: {cause}"));
+        let invalid = |cause| {
+            Problem::new(
+                "EnvironmentInvalid",
+                format!("Environment {name:?}: {cause}"),
+            )
+        };
         let (pod, has_identity) = overrides(&environment, world).map_err(invalid)?;
-        policy::keep_keys_private(&json!([pod, package.spec.build_secret]), &key.namespace, world)?;
-        let command = if package.spec.buildcmd.trim().is_empty() { &builder.command } else { &package.spec.buildcmd };
+        policy::keep_keys_private(
+            &json!([pod, package.spec.build_secret]),
+            &key.namespace,
+            world,
+        )?;
+        let command = if package.spec.buildcmd.trim().is_empty() {
+            &builder.command
+        } else {
+            &package.spec.buildcmd
+        };
         let command: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
         let content = match source {
             Payload::Literal(bytes) => sha256(bytes),
@@ -111,29 +157,52 @@ impl<'a> Recipe<'a> {
             Payload::Oci { image, .. } => image.sha256.clone(),
         };
         // Changing what goes into this builds every Package again at the next upgrade.
-        let build =
-            hash(&json!([content, command, pod, builder.timeout_seconds, annotation(&package.metadata, REBUILD)]));
-        Ok(Self { build, source, command, timeout_seconds: builder.timeout_seconds.unwrap_or(900), pod, has_identity })
+        let build = hash(&json!([
+            content,
+            command,
+            pod,
+            builder.timeout_seconds,
+            annotation(&package.metadata, REBUILD)
+        ]));
+        Ok(Self {
+            build,
+            source,
+            command,
+            timeout_seconds: builder.timeout_seconds.unwrap_or(900),
+            pod,
+            has_identity,
+        })
     }
 
     pub fn source_config_map(&self, package: &Package) -> Option<Value> {
-        let Payload::Literal(bytes) = self.source else { return None };
+        let Payload::Literal(bytes) = self.source else {
+            return None;
+        };
         let metadata = metadata(package, &self.build, "-source");
-        Some(json!({"metadata": metadata, "binaryData": {MOUNTED_CODE.1: ByteString(bytes.clone())}}))
+        Some(
+            json!({"metadata": metadata, "binaryData": {MOUNTED_CODE.1: ByteString(bytes.clone())}}),
+        )
     }
 
     pub fn job(&self, package: &Package, world: &World, now: Timestamp) -> Value {
-        let (namespace, deadline) =
-            (Key::of(&package.metadata).namespace, self.timeout_seconds.saturating_add(START_SECONDS));
+        let (namespace, deadline) = (
+            Key::of(&package.metadata).namespace,
+            self.timeout_seconds.saturating_add(START_SECONDS),
+        );
         let config_map = self.source_config_map(package);
-        let mounted = config_map.as_ref().map(|_| Code::Mounted(Path::new(MOUNTED_CODE.0).join(MOUNTED_CODE.1)));
+        let mounted = config_map
+            .as_ref()
+            .map(|_| Code::Mounted(Path::new(MOUNTED_CODE.0).join(MOUNTED_CODE.1)));
         let order = Order {
             source: mounted.unwrap_or_else(|| code(self.source, world)),
             command: self.command.clone(),
             timeout_seconds: self.timeout_seconds,
             store_ca: world.settings.ca.lock().clone(),
             deposit: archives::url(
-                Right::Deposit { holder: &namespace, until: now.as_second() + i64::from(deadline) },
+                Right::Deposit {
+                    holder: &namespace,
+                    until: now.as_second() + i64::from(deadline),
+                },
                 world,
             ),
         };
@@ -157,8 +226,12 @@ impl<'a> Recipe<'a> {
         );
         if let Some(config_map) = config_map {
             let volume = json!({"name": "fissile-code", "configMap": {"name": config_map["metadata"]["name"]}});
-            let builder = json!({"name": BUILDER, "volumeMounts": [mount("fissile-code", MOUNTED_CODE.0)]});
-            merge(&mut pod, &json!({"volumes": [volume], "containers": [builder]}));
+            let builder =
+                json!({"name": BUILDER, "volumeMounts": [mount("fissile-code", MOUNTED_CODE.0)]});
+            merge(
+                &mut pod,
+                &json!({"volumes": [volume], "containers": [builder]}),
+            );
         }
         if !package.spec.build_secret.is_empty() {
             let volume = json!({"name": "fissile-settings", "secret": {"secretName": package.spec.build_secret}});
@@ -167,7 +240,10 @@ impl<'a> Recipe<'a> {
                 "env": [{"name": "BUILD_SETTINGS", "value": SETTINGS_DIR}],
                 "volumeMounts": [mount("fissile-settings", SETTINGS_DIR)],
             });
-            merge(&mut pod, &json!({"volumes": [volume], "containers": [builder]}));
+            merge(
+                &mut pod,
+                &json!({"volumes": [volume], "containers": [builder]}),
+            );
         }
         let mut fetcher = json!({
             "image": world.settings.image,
@@ -177,7 +253,10 @@ impl<'a> Recipe<'a> {
             "securityContext": {"readOnlyRootFilesystem": true},
             "volumeMounts": [mount("fissile-build", TOOL_DIR)],
         });
-        pod["containers"].as_array_mut().into_iter().for_each(|containers| merge(&mut fetcher, &containers.remove(1)));
+        pod["containers"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|containers| merge(&mut fetcher, &containers.remove(1)));
         merge(&mut pod, &json!({"initContainers": [fetcher]}));
         harden(&mut pod, world.is_restricted(&namespace), self.has_identity);
         let metadata = metadata(package, &self.build, "");

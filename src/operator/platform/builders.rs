@@ -92,7 +92,11 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     pub(super) fn pull_secrets(&self) -> Value {
-        let own_pod = self.operator.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+        let own_pod = self
+            .operator
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.template.spec.as_ref());
         json!(own_pod.and_then(|pod| pod.image_pull_secrets.as_ref()))
     }
 
@@ -105,10 +109,12 @@ impl Builder<'_> {
     }
 
     pub fn router(&self) -> Value {
-        let (router, mut spec) = (&self.spec.router, deployment_spec(ROUTER, &self.settings.image));
+        let (router, mut spec) = (
+            &self.spec.router,
+            deployment_spec(ROUTER, &self.settings.image),
+        );
         // Without it a router waits for the operator to send the same key.
-        let key =
-            json!({"secretName": KEYS_SECRET, "optional": true, "items": [{"key": ROUTERS_KEY, "path": ROUTERS_KEY}]});
+        let key = json!({"secretName": KEYS_SECRET, "optional": true, "items": [{"key": ROUTERS_KEY, "path": ROUTERS_KEY}]});
         let key_folder = Path::new(ROUTERS_KEY_FILE).parent();
         merge(
             &mut spec,
@@ -139,24 +145,47 @@ impl Builder<'_> {
     }
 
     fn router_arguments(&self) -> Vec<String> {
-        let PlatformSpec { router, limits, tracing, .. } = self.spec;
+        let PlatformSpec {
+            router,
+            limits,
+            tracing,
+            ..
+        } = self.spec;
         let optional = [
-            self.settings.watch_namespace.as_ref().map(|namespace| format!("--watch-namespace={namespace}")),
-            limits.queued_calls.map(|calls| format!("--queue-limit={calls}")),
-            limits.body_bytes.map(|bytes| format!("--max-body-bytes={bytes}")),
-            limits.connections.map(|connections| format!("--max-connections={connections}")),
+            self.settings
+                .watch_namespace
+                .as_ref()
+                .map(|namespace| format!("--watch-namespace={namespace}")),
+            limits
+                .queued_calls
+                .map(|calls| format!("--queue-limit={calls}")),
+            limits
+                .body_bytes
+                .map(|bytes| format!("--max-body-bytes={bytes}")),
+            limits
+                .connections
+                .map(|connections| format!("--max-connections={connections}")),
             router.access_log.then(|| "--access-log".to_owned()),
             (!tracing.endpoint.is_empty()).then(|| format!("--otlp-endpoint={}", tracing.endpoint)),
-            tracing.sample_percent.map(|percent| format!("--trace-percent={percent}")),
+            tracing
+                .sample_percent
+                .map(|percent| format!("--trace-percent={percent}")),
         ];
-        [ROUTER.to_owned(), operator_argument(&self.settings.namespace)]
-            .into_iter()
-            .chain(optional.into_iter().flatten())
-            .collect()
+        [
+            ROUTER.to_owned(),
+            operator_argument(&self.settings.namespace),
+        ]
+        .into_iter()
+        .chain(optional.into_iter().flatten())
+        .collect()
     }
 
     pub fn service(&self, role: &str) -> Value {
-        let (name, port) = if role == ROUTER { ("http", 80) } else { ("tls-control", OPERATOR_PORT) };
+        let (name, port) = if role == ROUTER {
+            ("http", 80)
+        } else {
+            ("tls-control", OPERATOR_PORT)
+        };
         let mut service = json!({"metadata": self.metadata(role, role), "spec": {
             "type": "ClusterIP",
             "selector": {labels::ROLE: role},
@@ -183,8 +212,7 @@ impl Builder<'_> {
 
     /// One pod may always go, so that no node's drain is blocked.
     pub fn disruption_budget(&self, role: &str) -> Value {
-        let spec =
-            json!({"maxUnavailable": 1, "selector": selector(role), "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+        let spec = json!({"maxUnavailable": 1, "selector": selector(role), "unhealthyPodEvictionPolicy": "AlwaysAllow"});
         json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
     }
 

@@ -42,8 +42,15 @@ impl Machine for PlatformMachine {
             return step;
         }
         let platform = world.platform();
-        let spec = platform.as_ref().map(|platform| platform.spec.clone()).unwrap_or_default();
-        let make = builders::Builder { operator, spec: &spec, settings: &world.settings };
+        let spec = platform
+            .as_ref()
+            .map(|platform| platform.spec.clone())
+            .unwrap_or_default();
+        let make = builders::Builder {
+            operator,
+            spec: &spec,
+            settings: &world.settings,
+        };
         let mut settled = step.ensure(&home.config_maps, make.ca_config_map());
         // The kubelet backs off if a pod comes before its ConfigMap.
         settled = settled && step.ensure(&home.deployments, make.router());
@@ -58,15 +65,26 @@ impl Machine for PlatformMachine {
         let store_settled = step.actions.len() == before;
         let router = home.deployments.get(&key.sibling(ROUTER));
         let wanted = spec.router.count();
-        if let Some(router) =
-            router.as_ref().filter(|it| it.spec.as_ref().and_then(|spec| spec.replicas) != wanted.try_into().ok())
+        if let Some(router) = router
+            .as_ref()
+            .filter(|it| it.spec.as_ref().and_then(|spec| spec.replicas) != wanted.try_into().ok())
         {
             step.scale(&**router, wanted);
             settled = false;
         }
-        let refusal = world.refusal(&operator.metadata).filter(|_| !settled || !store_settled);
+        let refusal = world
+            .refusal(&operator.metadata)
+            .filter(|_| !settled || !store_settled);
         if let Some(platform) = platform {
-            write_status(&mut step, &platform, router.as_deref(), settled, refusal, world, now);
+            write_status(
+                &mut step,
+                &platform,
+                router.as_deref(),
+                settled,
+                refusal,
+                world,
+                now,
+            );
         }
         step
     }
@@ -83,23 +101,47 @@ fn write_status(
 ) {
     let (old, settings) = (platform.status.as_ref(), &world.settings);
     // Several installs that each watch one namespace share the settings, and the first reports.
-    if settings.watch_namespace.is_some() && old.is_some_and(|old| old.namespace != settings.namespace) {
+    if settings.watch_namespace.is_some()
+        && old.is_some_and(|old| old.namespace != settings.namespace)
+    {
         return;
     }
-    let seen = router.and_then(|router| router.status.clone()).unwrap_or_default();
+    let seen = router
+        .and_then(|router| router.status.clone())
+        .unwrap_or_default();
     let wanted = platform.spec.router.count().try_into().ok();
     let rolled = settled
         && seen.observed_generation == router.and_then(|router| router.metadata.generation)
         && [seen.replicas, seen.updated_replicas, seen.ready_replicas] == [wanted; 3];
-    let refused = seen.conditions.iter().flatten().find(|it| it.type_ == "ReplicaFailure" && it.status == "True");
-    let (refusal, store_refusal) = if settled { (None, refusal) } else { (refusal, None) };
+    let refused = seen
+        .conditions
+        .iter()
+        .flatten()
+        .find(|it| it.type_ == "ReplicaFailure" && it.status == "True");
+    let (refusal, store_refusal) = if settled {
+        (None, refusal)
+    } else {
+        (refusal, None)
+    };
     let trouble = (refusal.or_else(|| Some(Problem::new("PodRefused", refused?.message.clone()?))))
-        .or_else(|| world.router_pods.all().iter().find_map(|pod| PodFacts::of(pod).obstacle));
+        .or_else(|| {
+            world
+                .router_pods
+                .all()
+                .iter()
+                .find_map(|pod| PodFacts::of(pod).obstacle)
+        });
     let mut conditions = Conditions::new(&platform.metadata, old.map(|old| &*old.conditions), now);
     let (phase, ready) = match trouble {
         _ if rolled => (Phase::Ready, Verdict::Good),
-        Some(problem) => (Phase::Degraded, Verdict::Bad(conditions.steady(READY, problem))),
-        None => (Phase::Rolling, Verdict::pending("Rolling", "waiting for every router to run these settings")),
+        Some(problem) => (
+            Phase::Degraded,
+            Verdict::Bad(conditions.steady(READY, problem)),
+        ),
+        None => (
+            Phase::Rolling,
+            Verdict::pending("Rolling", "waiting for every router to run these settings"),
+        ),
     };
     conditions.set(READY, ready);
     let store = match store_refusal.or_else(|| store::obstacle(world)) {

@@ -27,10 +27,27 @@ fn key(world: &World) -> Key {
 
 /// Why the store cannot be used now.
 pub fn obstacle(world: &World) -> Option<Problem> {
-    let settings = world.platform().map(|platform| platform.spec.store.clone()).unwrap_or_default();
-    let ready = world.home.deployments.get(&key(world)).and_then(|store| store.status.as_ref()?.ready_replicas);
-    let unbound = world.home.claims.get(&key(world)).is_some_and(|claim| !is_bound(&claim));
-    let stuck = || world.store_pods.all().iter().find_map(|pod| PodFacts::of(pod).obstacle);
+    let settings = world
+        .platform()
+        .map(|platform| platform.spec.store.clone())
+        .unwrap_or_default();
+    let ready = world
+        .home
+        .deployments
+        .get(&key(world))
+        .and_then(|store| store.status.as_ref()?.ready_replicas);
+    let unbound = world
+        .home
+        .claims
+        .get(&key(world))
+        .is_some_and(|claim| !is_bound(&claim));
+    let stuck = || {
+        world
+            .store_pods
+            .all()
+            .iter()
+            .find_map(|pod| PodFacts::of(pod).obstacle)
+    };
     let (reason, cause) = match stuck() {
         _ if settings.disabled => ("StoreUnavailable", "the Platform has store.disabled".into()),
         _ if ready > Some(0) => return None,
@@ -41,11 +58,18 @@ pub fn obstacle(world: &World) -> Option<Problem> {
         Some(problem) => ("StoreUnavailable", problem.message),
         None => ("StoreStarting", "it is starting".to_owned()),
     };
-    Some(Problem::new(reason, format!("the archive store is not ready: {cause}")))
+    Some(Problem::new(
+        reason,
+        format!("the archive store is not ready: {cause}"),
+    ))
 }
 
 fn is_bound(claim: &PersistentVolumeClaim) -> bool {
-    claim.spec.as_ref().is_some_and(|spec| spec.volume_name.as_ref().is_some_and(|name| !name.is_empty()))
+    claim.spec.as_ref().is_some_and(|spec| {
+        spec.volume_name
+            .as_ref()
+            .is_some_and(|name| !name.is_empty())
+    })
 }
 
 impl Builder<'_> {
@@ -54,9 +78,13 @@ impl Builder<'_> {
         if settings.s3.is_none() && !settings.disabled {
             self.claim(step, world);
         }
-        let (wanted, live) = (u32::from(!settings.disabled), home.deployments.get(&key(world)));
+        let (wanted, live) = (
+            u32::from(!settings.disabled),
+            home.deployments.get(&key(world)),
+        );
         step.ensure(&home.deployments, self.store(wanted, world));
-        if let Some(live) = live.filter(|it| it.spec.as_ref().and_then(|spec| spec.replicas) != wanted.try_into().ok())
+        if let Some(live) = live
+            .filter(|it| it.spec.as_ref().and_then(|spec| spec.replicas) != wanted.try_into().ok())
         {
             step.scale(&*live, wanted);
         }
@@ -73,7 +101,9 @@ impl Builder<'_> {
             "spec": {"resources": {"requests": {"storage": settings.volume_size()}}},
         });
         let Some(live) = claims.get(&key(world)) else {
-            let Some(owner) = world.definitions.get(&Key::new("", CLAIM_OWNER)) else { return };
+            let Some(owner) = world.definitions.get(&Key::new("", CLAIM_OWNER)) else {
+                return;
+            };
             let (name, namespace, labels) = (STORE, &world.settings.namespace, role_labels(STORE));
             let metadata = json!({"name": name, "namespace": namespace, "labels": labels, "ownerReferences": [owner_reference(&*owner)]});
             merge(
@@ -84,8 +114,12 @@ impl Builder<'_> {
             return;
         };
         let resized = annotation(&live.metadata, SIZE) != settings.volume_size();
-        let reclassed =
-            class.is_some() && class != live.spec.as_ref().and_then(|spec| spec.storage_class_name.as_ref());
+        let reclassed = class.is_some()
+            && class
+                != live
+                    .spec
+                    .as_ref()
+                    .and_then(|spec| spec.storage_class_name.as_ref());
         match is_bound(&live) {
             true if resized => step.push(Action::Patch(Target::of(&*live), claim)),
             false if resized || reclassed => step.delete(&*live),
@@ -94,15 +128,29 @@ impl Builder<'_> {
     }
 
     fn store(&self, replicas: u32, world: &World) -> Value {
-        let (settings, mut spec) = (&self.spec.store, deployment_spec(STORE, &self.settings.image));
+        let (settings, mut spec) = (
+            &self.spec.store,
+            deployment_spec(STORE, &self.settings.image),
+        );
         let items = [KEY.0, IDENTITY].map(|name| json!({"key": name, "path": name}));
         let key = json!({"name": "key", "secret": {"secretName": KEYS_SECRET, "items": items}});
-        let mut args = vec![STORE.to_owned(), format!("--namespace-quota={}", settings.quota_bytes())];
+        let mut args = vec![
+            STORE.to_owned(),
+            format!("--namespace-quota={}", settings.quota_bytes()),
+        ];
         // The rest is for uploads, which come before the sweep that makes room for them.
-        args.extend(settings.volume_bytes().map(|size| format!("--capacity={}", size / 5 * 4)));
+        args.extend(
+            settings
+                .volume_bytes()
+                .map(|size| format!("--capacity={}", size / 5 * 4)),
+        );
         // OpenShift gives each namespace its own groups, and refuses any other.
-        let home = world.namespaces.get(&Key::new("", &self.settings.namespace));
-        let assigned = home.is_some_and(|home| !annotation(&home.metadata, "openshift.io/sa.scc.uid-range").is_empty());
+        let home = world
+            .namespaces
+            .get(&Key::new("", &self.settings.namespace));
+        let assigned = home.is_some_and(|home| {
+            !annotation(&home.metadata, "openshift.io/sa.scc.uid-range").is_empty()
+        });
         spec["strategy"] = json!({"type": "Recreate"});
         let container = json!({
             "name": STORE,
@@ -126,8 +174,12 @@ impl Builder<'_> {
             Some(s3) => {
                 // Installs in several namespaces share one Platform.
                 let prefix = format!("{}/{}", s3.prefix, self.settings.namespace);
-                let flags =
-                    [("bucket", &s3.bucket), ("prefix", &prefix), ("endpoint", &s3.endpoint), ("region", &s3.region)];
+                let flags = [
+                    ("bucket", &s3.bucket),
+                    ("prefix", &prefix),
+                    ("endpoint", &s3.endpoint),
+                    ("region", &s3.region),
+                ];
                 let flags = flags
                     .iter()
                     .filter(|(_, value)| !value.is_empty())
@@ -137,7 +189,10 @@ impl Builder<'_> {
             }
         };
         let labels = json!({labels::APPLICATION: "fission-storage"});
-        merge(&mut spec, &json!({"replicas": replicas, "template": {"metadata": {"labels": labels}, "spec": pod}}));
+        merge(
+            &mut spec,
+            &json!({"replicas": replicas, "template": {"metadata": {"labels": labels}, "spec": pod}}),
+        );
         merge(&mut spec["template"]["spec"], &storage);
         json!({"metadata": self.metadata(STORE, STORE), "spec": spec})
     }

@@ -32,8 +32,16 @@ fn append(list: &mut Value, item: Value) {
 
 /// How long a deleted pod needs to finish any call that it may have.
 fn drain_seconds(function: &Function) -> u32 {
-    let streaming = function.spec.streaming.as_ref().map_or(0, |streaming| streaming.max_duration_seconds);
-    function.spec.timeout_seconds().max(streaming).saturating_add(WITHDRAWAL_SECONDS)
+    let streaming = function
+        .spec
+        .streaming
+        .as_ref()
+        .map_or(0, |streaming| streaming.max_duration_seconds);
+    function
+        .spec
+        .timeout_seconds()
+        .max(streaming)
+        .saturating_add(WITHDRAWAL_SECONDS)
 }
 
 /// What the function lays over its main container.
@@ -45,7 +53,11 @@ impl Template {
     /// An Environment's pod, made over for one function. `grace_is_set` says that the Environment chose its own.
     pub fn dedicate(mut self, function: &Function, grace_is_set: bool) -> Self {
         let grace = &mut self.spec["terminationGracePeriodSeconds"];
-        if !grace_is_set && grace.as_u64().is_some_and(|grace| grace < drain_seconds(function).into()) {
+        if !grace_is_set
+            && grace
+                .as_u64()
+                .is_some_and(|grace| grace < drain_seconds(function).into())
+        {
             *grace = drain_seconds(function).into();
         }
         // On the runtime's container if it is free, because a restart then resets it at once.
@@ -55,7 +67,10 @@ impl Template {
         });
         limits::drop_empty_requests(&mut self.spec["containers"][0], &function.spec.resources);
         self.configure(function, false);
-        self.runtime = hash(&json!([self.runtime, self.spec["terminationGracePeriodSeconds"]]));
+        self.runtime = hash(&json!([
+            self.runtime,
+            self.spec["terminationGracePeriodSeconds"]
+        ]));
         self
     }
 
@@ -63,9 +78,15 @@ impl Template {
     pub fn assign(&mut self, assignment: &Assignment, config_map: Option<&str>) {
         // The kubelet would expand `$(NAME)` in an argument.
         let payload = json!(assignment).to_string().replace('$', "$$");
-        append(&mut self.spec["containers"][1]["args"], format!("--specialize={payload}").into());
+        append(
+            &mut self.spec["containers"][1]["args"],
+            format!("--specialize={payload}").into(),
+        );
         if let Some(name) = config_map {
-            append(&mut self.spec["volumes"], json!({"name": "fissile-code", "configMap": {"name": name}}));
+            append(
+                &mut self.spec["volumes"],
+                json!({"name": "fissile-code", "configMap": {"name": name}}),
+            );
             append(
                 &mut self.spec["containers"][1]["volumeMounts"],
                 json!({"name": "fissile-code", "mountPath": MOUNTED_CODE.0}),
@@ -77,7 +98,10 @@ impl Template {
     pub fn mount_login(&mut self, secret: &str, key: &str) -> Login {
         let volume = format!("fissile-login-{}", labels::short_hash(secret.as_bytes()));
         let folder = Path::new("/var/run").join(&volume);
-        append(&mut self.spec["volumes"], json!({"name": volume, "secret": {"secretName": secret}}));
+        append(
+            &mut self.spec["volumes"],
+            json!({"name": volume, "secret": {"secretName": secret}}),
+        );
         append(
             &mut self.spec["containers"][1]["volumeMounts"],
             json!({"name": volume, "mountPath": folder, "readOnly": true}),
@@ -87,9 +111,13 @@ impl Template {
 
     /// The user's own image, with no fetcher.
     pub fn of_container(function: &Function, world: &World) -> Result<Self, Problem> {
-        let ((pod, port), namespace) = (own_pod(function).map_err(invalid)?, Key::of(&function.metadata).namespace);
+        let ((pod, port), namespace) = (
+            own_pod(function).map_err(invalid)?,
+            Key::of(&function.metadata).namespace,
+        );
         policy::keep_keys_private(&json!(pod), &namespace, world)?;
-        let account = policy::account("podspec", &pod, |name| world.is_opted_in(&namespace, name)).map_err(invalid)?;
+        let account = policy::account("podspec", &pod, |name| world.is_opted_in(&namespace, name))
+            .map_err(invalid)?;
         policy::check_pod("podspec", &pod, account.is_some()).map_err(invalid)?;
         let drain = i64::from(drain_seconds(function));
         let grace = pod.termination_grace_period_seconds.unwrap_or(drain + 30);
@@ -105,10 +133,19 @@ impl Template {
                 json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "timeoutSeconds": 5});
         }
         let runtime = hash(&json!([pod, drain, account]));
-        harden(&mut spec, world.is_restricted(&namespace), account.is_some());
+        harden(
+            &mut spec,
+            world.is_restricted(&namespace),
+            account.is_some(),
+        );
         let mut annotations = json!({labels::PORT: port.to_string(), labels::PROBED: "true"});
         merge(&mut annotations, &json!({labels::ACCOUNT: account}));
-        let mut template = Self { spec, labels: json!({}), annotations, runtime };
+        let mut template = Self {
+            spec,
+            labels: json!({}),
+            annotations,
+            runtime,
+        };
         template.configure(function, true);
         Ok(template)
     }
@@ -124,24 +161,35 @@ impl Template {
             for (index, mount) in mounts.iter().flatten().enumerate() {
                 let main = &mut self.spec["containers"][0];
                 if as_variables {
-                    append(&mut main["envFrom"], json!({format!("{kind}Ref"): {"name": mount.name}}));
+                    append(
+                        &mut main["envFrom"],
+                        json!({format!("{kind}Ref"): {"name": mount.name}}),
+                    );
                 }
                 let (volume, path) = (
                     format!("fissile-{}-{index}", kind.to_lowercase()),
                     format!("{root}/{}", mount.folder(&namespace)),
                 );
-                let repeated =
-                    main["volumeMounts"].as_array().is_some_and(|all| all.iter().any(|it| it["mountPath"] == path));
+                let repeated = main["volumeMounts"]
+                    .as_array()
+                    .is_some_and(|all| all.iter().any(|it| it["mountPath"] == path));
                 if !repeated && (!as_variables || !mount.mount_path.is_empty()) {
-                    append(&mut main["volumeMounts"], json!({"name": volume, "mountPath": path, "readOnly": true}));
-                    append(&mut self.spec["volumes"], json!({"name": volume, kind: {name_field: mount.name}}));
+                    append(
+                        &mut main["volumeMounts"],
+                        json!({"name": volume, "mountPath": path, "readOnly": true}),
+                    );
+                    append(
+                        &mut self.spec["volumes"],
+                        json!({"name": volume, kind: {name_field: mount.name}}),
+                    );
                 }
             }
         }
         merge(&mut self.spec["containers"][0], &own_settings(function));
-        for (pod, function) in
-            [(&mut self.labels, &function.metadata.labels), (&mut self.annotations, &function.metadata.annotations)]
-        {
+        for (pod, function) in [
+            (&mut self.labels, &function.metadata.labels),
+            (&mut self.annotations, &function.metadata.annotations),
+        ] {
             merge(pod, &inherited(function));
         }
     }
@@ -149,10 +197,20 @@ impl Template {
 
 /// The podspec with its main container first, and that container's port.
 fn own_pod(function: &Function) -> Result<(PodSpec, i32), String> {
-    let mut pod: PodSpec = parse("podspec", &json!(function.spec.podspec.clone().unwrap_or_default()))?;
+    let mut pod: PodSpec = parse(
+        "podspec",
+        &json!(function.spec.podspec.clone().unwrap_or_default()),
+    )?;
     let name = Key::of(&function.metadata).name;
-    let main = pod.containers.iter().position(|it| it.name == name).or((pod.containers.len() == 1).then_some(0));
-    pod.containers.swap(0, main.ok_or_else(|| format!("podspec needs one container, or one named {name:?}"))?);
+    let main = pod
+        .containers
+        .iter()
+        .position(|it| it.name == name)
+        .or((pod.containers.len() == 1).then_some(0));
+    pod.containers.swap(
+        0,
+        main.ok_or_else(|| format!("podspec needs one container, or one named {name:?}"))?,
+    );
     let main = &mut pod.containers[0];
     if main.name.is_empty() {
         main.name = labels::dns_label(&name, 63);
@@ -163,6 +221,9 @@ fn own_pod(function: &Function) -> Result<(PodSpec, i32), String> {
             let port = port.container_port;
             Ok((pod, port))
         }
-        _ => Err(format!("podspec.containers[{}].ports needs exactly one port, the one that serves HTTP", main.name)),
+        _ => Err(format!(
+            "podspec.containers[{}].ports needs exactly one port, the one that serves HTTP",
+            main.name
+        )),
     }
 }

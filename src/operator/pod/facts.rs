@@ -75,7 +75,10 @@ pub struct PodFacts {
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
@@ -83,12 +86,16 @@ impl PodFacts {
     /// Its runtime's exit, if that was at the end of the time for work that calls had left running.
     pub fn cut_work(&self) -> Option<&Exit> {
         let stopped = self.terminating && self.executor != Executor::Container;
-        self.exit.as_ref().filter(|exit| stopped && exit.code == Some(BACKGROUND_WORK_CUT))
+        self.exit
+            .as_ref()
+            .filter(|exit| stopped && exit.code == Some(BACKGROUND_WORK_CUT))
     }
 
     pub fn of(pod: &Pod) -> Self {
         let (meta, none) = (&pod.metadata, PodStatus::default());
-        let (status, text) = (pod.status.as_ref().unwrap_or(&none), |name| label(meta, name).to_owned());
+        let (status, text) = (pod.status.as_ref().unwrap_or(&none), |name| {
+            label(meta, name).to_owned()
+        });
         let finished = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
         let evicted = status.reason.clone().filter(|_| finished);
         let evicted = evicted.map(|reason| Exit {
@@ -97,23 +104,35 @@ impl PodFacts {
             code: None,
             log_tail: status.message.clone().unwrap_or_default(),
         });
-        let container = pod.spec.as_ref().and_then(|spec| spec.containers.first()).map(|it| it.name.clone());
+        let container = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.containers.first())
+            .map(|it| it.name.clone());
         let runtime = containers(status).find(|it| Some(&it.name) == container.as_ref());
         Self {
             uid: uid(meta).into(),
             key: Key::of(meta),
-            created: meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            created: meta
+                .creation_timestamp
+                .as_ref()
+                .map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             environment: label(meta, labels::ENVIRONMENT_UID).into(),
             executor: Executor::parse(label(meta, labels::EXECUTOR_TYPE)),
             origin: match label(meta, labels::MANAGED) {
-                "true" => Origin::Pool { pool: text(labels::POOL), runtime: text(labels::RUNTIME) },
+                "true" => Origin::Pool {
+                    pool: text(labels::POOL),
+                    runtime: text(labels::RUNTIME),
+                },
                 _ => Origin::Claimed {
                     function: label(meta, labels::FUNCTION_UID).into(),
                     revision: text(labels::REVISION),
                 },
             },
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
-            port: annotation(meta, labels::PORT).parse().unwrap_or(RUNTIME_PORT),
+            port: annotation(meta, labels::PORT)
+                .parse()
+                .unwrap_or(RUNTIME_PORT),
             container: container.unwrap_or_default(),
             account: annotation(meta, labels::ACCOUNT).to_owned(),
             starting: runtime.is_none_or(is_yet_to_start),
@@ -122,7 +141,11 @@ impl PodFacts {
             terminating: meta.deletion_timestamp.is_some(),
             grace_seconds: meta.deletion_grace_period_seconds,
             finished,
-            exit: evicted.or_else(|| containers(status).filter(|it| it.name != FETCHER).find_map(exit)),
+            exit: evicted.or_else(|| {
+                containers(status)
+                    .filter(|it| it.name != FETCHER)
+                    .find_map(exit)
+            }),
             obstacle: unschedulable(status).or_else(|| containers(status).find_map(obstacle)),
             tailored: label(meta, labels::TAILORED) == "true",
             memory_limit: runtime.and_then(|it| memory_limit(it.resources.as_ref()?)),
@@ -132,23 +155,37 @@ impl PodFacts {
 }
 
 fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
+    status
+        .container_statuses
+        .iter()
+        .chain(&status.init_container_statuses)
+        .flatten()
 }
 
 fn is_yet_to_start(container: &ContainerStatus) -> bool {
-    container.restart_count == 0 && container.state.as_ref().is_some_and(|state| state.waiting.is_some())
+    container.restart_count == 0
+        && container
+            .state
+            .as_ref()
+            .is_some_and(|state| state.waiting.is_some())
 }
 
 fn exit(container: &ContainerStatus) -> Option<Exit> {
-    let ended =
-        [&container.state, &container.last_state].into_iter().flatten().find_map(|state| state.terminated.as_ref())?;
+    let ended = [&container.state, &container.last_state]
+        .into_iter()
+        .flatten()
+        .find_map(|state| state.terminated.as_ref())?;
     // An init container that has done its work.
     if container.ready && container.restart_count == 0 {
         return None;
     }
     let log = ended.message.as_deref().unwrap_or_default();
     Some(Exit {
-        reason: ended.reason.clone().filter(|reason| reason == "OOMKilled").unwrap_or_else(|| RUNTIME_EXITED.into()),
+        reason: ended
+            .reason
+            .clone()
+            .filter(|reason| reason == "OOMKilled")
+            .unwrap_or_else(|| RUNTIME_EXITED.into()),
         at: ended.finished_at.clone(),
         code: Some(ended.exit_code),
         log_tail: log_tail(log),
@@ -160,37 +197,77 @@ pub fn log_tail(log: &str) -> String {
 }
 
 fn unschedulable(status: &PodStatus) -> Option<Problem> {
-    let refused = status.conditions.iter().flatten().find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
-    Some(Problem::new("Unschedulable", refused.message.clone().unwrap_or_default()))
+    let refused = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
+    Some(Problem::new(
+        "Unschedulable",
+        refused.message.clone().unwrap_or_default(),
+    ))
 }
 
 fn resize_refused(status: &PodStatus) -> Option<String> {
-    let mut conditions = status.conditions.iter().flatten().filter(|it| it.status == "True");
+    let mut conditions = status
+        .conditions
+        .iter()
+        .flatten()
+        .filter(|it| it.status == "True");
     let refused = conditions.find(|it| {
-        it.type_ == "PodResizePending" || (it.type_ == "PodResizeInProgress" && it.reason.as_deref() == Some("Error"))
+        it.type_ == "PodResizePending"
+            || (it.type_ == "PodResizeInProgress" && it.reason.as_deref() == Some("Error"))
     })?;
-    Some(refused.message.clone().or_else(|| refused.reason.clone()).unwrap_or_default())
+    Some(
+        refused
+            .message
+            .clone()
+            .or_else(|| refused.reason.clone())
+            .unwrap_or_default(),
+    )
 }
 
 fn obstacle(container: &ContainerStatus) -> Option<Problem> {
-    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
-    let running = container.state.as_ref().is_some_and(|state| state.running.is_some()) || container.ready;
+    let waiting = container
+        .state
+        .as_ref()
+        .and_then(|state| state.waiting.as_ref());
+    let running = container
+        .state
+        .as_ref()
+        .is_some_and(|state| state.running.is_some())
+        || container.ready;
     let (name, image) = (&container.name, &container.image);
-    let detail = waiting.and_then(|waiting| waiting.message.as_deref()).unwrap_or_default();
+    let detail = waiting
+        .and_then(|waiting| waiting.message.as_deref())
+        .unwrap_or_default();
     match waiting.and_then(|waiting| waiting.reason.as_deref()) {
-        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => Some(Problem::new(
-            "ImagePullFailed",
-            format!("image {image} cannot be pulled; check its name and pull secret: {detail}"),
-        )),
-        Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
-            Some(Problem::new("ContainerCannotStart", format!("container {name} cannot start: {detail}")))
+        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => {
+            Some(Problem::new(
+                "ImagePullFailed",
+                format!("image {image} cannot be pulled; check its name and pull secret: {detail}"),
+            ))
         }
-        _ => exit(container).filter(|_| container.restart_count > 0 && !running).map(|exit| {
-            let (code, last) = (exit.code.unwrap_or_default(), exit.log_tail.trim().lines().last().unwrap_or_default());
-            Problem::new(
-                "ContainerCrashing",
-                format!("container {name} keeps exiting ({}, code {code}): {last}", exit.reason),
-            )
-        }),
+        Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
+            Some(Problem::new(
+                "ContainerCannotStart",
+                format!("container {name} cannot start: {detail}"),
+            ))
+        }
+        _ => exit(container)
+            .filter(|_| container.restart_count > 0 && !running)
+            .map(|exit| {
+                let (code, last) = (
+                    exit.code.unwrap_or_default(),
+                    exit.log_tail.trim().lines().last().unwrap_or_default(),
+                );
+                Problem::new(
+                    "ContainerCrashing",
+                    format!(
+                        "container {name} keeps exiting ({}, code {code}): {last}",
+                        exit.reason
+                    ),
+                )
+            }),
     }
 }

@@ -20,12 +20,34 @@ pub const NO_REQUEST: &str = "0";
 /// They are decided when an Environment is first seen and kept in its status, since a change would replace its pods.
 /// A resource that one of the namespace's `ranges` speaks of is left to that, or its pods could be refused.
 pub fn defaults(environment: &Environment, ranges: &[Arc<LimitRange>]) -> Limits {
-    let for_new = || DEFAULTS.map(|(name, limit)| (name.to_owned(), Quantity(limit.to_owned()))).into();
-    let mut limits: Limits = environment.status.as_ref().map_or_else(for_new, |status| status.default_limits.clone());
-    let rules: Vec<_> = ranges.iter().flat_map(|range| &range.spec).flat_map(|spec| &spec.limits).collect();
-    let amounts =
-        rules.iter().flat_map(|it| [&it.default, &it.default_request, &it.max, &it.min, &it.max_limit_request_ratio]);
-    let ruled: Vec<&str> = amounts.flatten().flat_map(|amounts| amounts.keys()).map(String::as_str).collect();
+    let for_new = || {
+        DEFAULTS
+            .map(|(name, limit)| (name.to_owned(), Quantity(limit.to_owned())))
+            .into()
+    };
+    let mut limits: Limits = environment
+        .status
+        .as_ref()
+        .map_or_else(for_new, |status| status.default_limits.clone());
+    let rules: Vec<_> = ranges
+        .iter()
+        .flat_map(|range| &range.spec)
+        .flat_map(|spec| &spec.limits)
+        .collect();
+    let amounts = rules.iter().flat_map(|it| {
+        [
+            &it.default,
+            &it.default_request,
+            &it.max,
+            &it.min,
+            &it.max_limit_request_ratio,
+        ]
+    });
+    let ruled: Vec<&str> = amounts
+        .flatten()
+        .flat_map(|amounts| amounts.keys())
+        .map(String::as_str)
+        .collect();
     limits.retain(|name, _| !ruled.contains(&name.as_str()));
     limits
 }
@@ -41,9 +63,13 @@ pub fn apply(container: &mut Value, defaults: &Limits) {
         if !resources["limits"][name].is_null() {
             continue;
         }
-        let request =
-            serde_json::from_value(resources["requests"][name].clone()).unwrap_or(Quantity(NO_REQUEST.into()));
-        resources["limits"][name] = json!(if exceeds(&request, default) { &request } else { default });
+        let request = serde_json::from_value(resources["requests"][name].clone())
+            .unwrap_or(Quantity(NO_REQUEST.into()));
+        resources["limits"][name] = json!(if exceeds(&request, default) {
+            &request
+        } else {
+            default
+        });
         resources["requests"][name] = json!(request);
     }
 }
@@ -51,22 +77,50 @@ pub fn apply(container: &mut Value, defaults: &Limits) {
 /// A function that requests more than a default limit, and sets no limit, gets its request as its limit.
 pub fn raise_to_requests(own: &mut Resources, environment: &Environment) {
     let (asked, runtime) = (own.requirements(), json!(environment.spec.runtime));
-    let set_here = environment.spec.resources.requirements().limits.unwrap_or_default();
-    let containers = runtime["podspec"]["containers"].as_array().into_iter().flatten().chain([&runtime["container"]]);
-    for (name, default) in environment.status.iter().flat_map(|status| &status.default_limits) {
+    let set_here = environment
+        .spec
+        .resources
+        .requirements()
+        .limits
+        .unwrap_or_default();
+    let containers = runtime["podspec"]["containers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&runtime["container"]]);
+    for (name, default) in environment
+        .status
+        .iter()
+        .flat_map(|status| &status.default_limits)
+    {
         let is_limited = set_here.contains_key(name)
-            || asked.limits.as_ref().is_some_and(|limits| limits.contains_key(name))
-            || containers.clone().any(|container| !container["resources"]["limits"][name].is_null());
-        let request = asked.requests.as_ref().and_then(|requests| requests.get(name));
+            || asked
+                .limits
+                .as_ref()
+                .is_some_and(|limits| limits.contains_key(name))
+            || containers
+                .clone()
+                .any(|container| !container["resources"]["limits"][name].is_null());
+        let request = asked
+            .requests
+            .as_ref()
+            .and_then(|requests| requests.get(name));
         if let Some(request) = request.filter(|request| !is_limited && exceeds(request, default)) {
-            own.limits.get_or_insert_default().insert(name.clone(), request.clone());
+            own.limits
+                .get_or_insert_default()
+                .insert(name.clone(), request.clone());
         }
     }
 }
 
 /// A Deployment's pod with a limit of its own and no request reserves that limit, as any other pod does.
 pub fn drop_empty_requests(container: &mut Value, own: &Resources) {
-    let Some(requests) = container.pointer_mut("/resources/requests").and_then(Value::as_object_mut) else { return };
+    let Some(requests) = container
+        .pointer_mut("/resources/requests")
+        .and_then(Value::as_object_mut)
+    else {
+        return;
+    };
     let limits = own.requirements().limits.unwrap_or_default();
     requests.retain(|name, request| *request != NO_REQUEST || !limits.contains_key(name));
 }
@@ -78,34 +132,64 @@ mod tests {
     use super::*;
 
     fn environment(status: Value) -> Environment {
-        from_value(json!({"metadata": {}, "spec": {"runtime": {"image": "a"}}, "status": status})).unwrap()
+        from_value(json!({"metadata": {}, "spec": {"runtime": {"image": "a"}}, "status": status}))
+            .unwrap()
     }
 
     #[test]
     fn only_a_new_environment_gets_them_and_a_limit_range_comes_first() {
-        let range = json!({"spec": {"limits": [{"type": "Container", "max": {"memory": "512Mi"}}]}});
+        let range =
+            json!({"spec": {"limits": [{"type": "Container", "max": {"memory": "512Mi"}}]}});
         let new = environment(Value::Null);
-        assert_eq!(json!(defaults(&new, &[])), json!({"memory": "2Gi", "ephemeral-storage": "4Gi"}));
+        assert_eq!(
+            json!(defaults(&new, &[])),
+            json!({"memory": "2Gi", "ephemeral-storage": "4Gi"})
+        );
         let ranges = [from_value(range).unwrap()];
-        assert_eq!(json!(defaults(&new, &ranges)), json!({"ephemeral-storage": "4Gi"}));
-        assert_eq!(json!(defaults(&environment(json!({"defaultLimits": {"memory": "2Gi"}})), &ranges)), json!({}));
-        assert_eq!(json!(defaults(&environment(json!({"phase": "Ready"})), &[])), json!({}));
+        assert_eq!(
+            json!(defaults(&new, &ranges)),
+            json!({"ephemeral-storage": "4Gi"})
+        );
+        assert_eq!(
+            json!(defaults(
+                &environment(json!({"defaultLimits": {"memory": "2Gi"}})),
+                &ranges
+            )),
+            json!({})
+        );
+        assert_eq!(
+            json!(defaults(&environment(json!({"phase": "Ready"})), &[])),
+            json!({})
+        );
     }
 
     #[test]
     fn they_reserve_nothing_and_give_way_to_a_limit_or_a_larger_request() {
         let limited = |resources| {
             let mut container = json!({"resources": resources});
-            apply(&mut container, &from_value(json!({"memory": "2Gi"})).unwrap());
+            apply(
+                &mut container,
+                &from_value(json!({"memory": "2Gi"})).unwrap(),
+            );
             container["resources"].take()
         };
-        let both = |request, limit| json!({"requests": {"memory": request}, "limits": {"memory": limit}});
+        let both =
+            |request, limit| json!({"requests": {"memory": request}, "limits": {"memory": limit}});
         assert_eq!(limited(json!({})), both("0", "2Gi"));
-        assert_eq!(limited(json!({"requests": {"memory": "3Gi"}})), both("3Gi", "3Gi"));
-        assert_eq!(limited(json!({"limits": {"memory": "1Gi"}})), json!({"limits": {"memory": "1Gi"}}));
+        assert_eq!(
+            limited(json!({"requests": {"memory": "3Gi"}})),
+            both("3Gi", "3Gi")
+        );
+        assert_eq!(
+            limited(json!({"limits": {"memory": "1Gi"}})),
+            json!({"limits": {"memory": "1Gi"}})
+        );
 
         let mut own: Resources = from_value(json!({"requests": {"memory": "3Gi"}})).unwrap();
-        raise_to_requests(&mut own, &environment(json!({"defaultLimits": {"memory": "2Gi"}})));
+        raise_to_requests(
+            &mut own,
+            &environment(json!({"defaultLimits": {"memory": "2Gi"}})),
+        );
         assert_eq!(json!(own.requirements()), both("3Gi", "3Gi"));
     }
 }

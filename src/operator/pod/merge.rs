@@ -8,18 +8,26 @@ pub fn parse<T: DeserializeOwned + Serialize>(field: &str, value: &Value) -> Res
     let typed: T = serde_path_to_error::deserialize(value)
         .map_err(|error| format!("{field}.{}: {}", error.path(), error.inner()))?;
     match unknown(value, &json!(typed)) {
-        Some(path) => Err(format!("{field}{path} is not a known field; check its spelling")),
+        Some(path) => Err(format!(
+            "{field}{path} is not a known field; check its spelling"
+        )),
         None => Ok(typed),
     }
 }
 
 fn unknown(given: &Value, kept: &Value) -> Option<String> {
     match given {
-        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
-            kept.get(name).map_or(Some(String::new()), |kept| unknown(value, kept)).map(|rest| format!(".{name}{rest}"))
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .find_map(|(name, value)| {
+                kept.get(name)
+                    .map_or(Some(String::new()), |kept| unknown(value, kept))
+                    .map(|rest| format!(".{name}{rest}"))
+            }),
+        Value::Array(items) => (items.iter().enumerate()).find_map(|(index, item)| {
+            unknown(item, &kept[index]).map(|rest| format!("[{index}]{rest}"))
         }),
-        Value::Array(items) => (items.iter().enumerate())
-            .find_map(|(index, item)| unknown(item, &kept[index]).map(|rest| format!("[{index}]{rest}"))),
         _ => None,
     }
 }
@@ -34,13 +42,18 @@ pub fn merge(base: &mut Value, over: &Value) {
             ("command" | "args" | "preStop", ..) => base[name] = value.clone(),
             ("containers", Some(Value::Array(containers)), Value::Array(more)) => {
                 for container in more {
-                    match containers.iter_mut().find(|it| it["name"] == container["name"]) {
+                    match containers
+                        .iter_mut()
+                        .find(|it| it["name"] == container["name"])
+                    {
                         Some(paired) => merge(paired, container),
                         None => containers.push(container.clone()),
                     }
                 }
             }
-            (_, Some(Value::Array(items)), Value::Array(more)) => items.extend(more.iter().cloned()),
+            (_, Some(Value::Array(items)), Value::Array(more)) => {
+                items.extend(more.iter().cloned())
+            }
             (_, Some(inner @ Value::Object(_)), Value::Object(_)) => merge(inner, value),
             _ => base[name] = value.clone(),
         }

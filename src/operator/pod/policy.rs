@@ -39,7 +39,9 @@ const SAFE_SYSCTLS: [&str; 10] = [
 fn first(prefix: &str, bans: &[(&str, bool)]) -> Result<(), String> {
     bans.iter()
         .find(|(_, used)| *used)
-        .map_or(Ok(()), |(field, _)| Err(format!("{prefix}{field} is not allowed; remove it")))
+        .map_or(Ok(()), |(field, _)| {
+            Err(format!("{prefix}{field} is not allowed; remove it"))
+        })
 }
 
 fn yes(flag: Option<bool>) -> bool {
@@ -47,7 +49,12 @@ fn yes(flag: Option<bool>) -> bool {
 }
 
 fn custom_selinux(options: Option<&SELinuxOptions>) -> bool {
-    options.is_some_and(|it| [&it.type_, &it.user, &it.role].into_iter().flatten().any(|value| !value.is_empty()))
+    options.is_some_and(|it| {
+        [&it.type_, &it.user, &it.role]
+            .into_iter()
+            .flatten()
+            .any(|value| !value.is_empty())
+    })
 }
 
 /// The ServiceAccount whose identity the pod asks for, if any. `default` is an identity only if it is opted in.
@@ -56,8 +63,13 @@ pub fn account<'a>(
     pod: &'a PodSpec,
     is_opted_in: impl Fn(&str) -> bool,
 ) -> Result<Option<&'a str>, String> {
-    let named = [("serviceAccountName", &pod.service_account_name), ("serviceAccount", &pod.service_account)];
-    match named.into_iter().find_map(|(name, value)| Some((name, value.as_deref().filter(|value| !value.is_empty())?)))
+    let named = [
+        ("serviceAccountName", &pod.service_account_name),
+        ("serviceAccount", &pod.service_account),
+    ];
+    match named
+        .into_iter()
+        .find_map(|(name, value)| Some((name, value.as_deref().filter(|value| !value.is_empty())?)))
     {
         Some((_, account)) if is_opted_in(account) => Ok(Some(account)),
         None | Some((_, "default")) => Ok(None),
@@ -70,8 +82,11 @@ pub fn account<'a>(
 /// `has_identity` says that [`account`] found one, which may then be mounted.
 pub fn check_pod(field: &str, pod: &PodSpec, has_identity: bool) -> Result<(), String> {
     let security = pod.security_context.clone().unwrap_or_default();
-    let other_than =
-        |value: &Option<String>, allowed: &str| value.as_deref().is_some_and(|it| !it.is_empty() && it != allowed);
+    let other_than = |value: &Option<String>, allowed: &str| {
+        value
+            .as_deref()
+            .is_some_and(|it| !it.is_empty() && it != allowed)
+    };
     first(
         &format!("{field}."),
         &[
@@ -80,60 +95,124 @@ pub fn check_pod(field: &str, pod: &PodSpec, has_identity: bool) -> Result<(), S
             ("hostIPC", yes(pod.host_ipc)),
             // The function could read the fetcher's token through /proc.
             ("shareProcessNamespace", yes(pod.share_process_namespace)),
-            ("automountServiceAccountToken", yes(pod.automount_service_account_token) && !has_identity),
+            (
+                "automountServiceAccountToken",
+                yes(pod.automount_service_account_token) && !has_identity,
+            ),
             ("nodeName", other_than(&pod.node_name, "")),
             ("restartPolicy", other_than(&pod.restart_policy, "Always")),
-            ("activeDeadlineSeconds", pod.active_deadline_seconds.is_some()),
+            (
+                "activeDeadlineSeconds",
+                pod.active_deadline_seconds.is_some(),
+            ),
             (
                 "priorityClassName system-*",
-                pod.priority_class_name.as_ref().is_some_and(|name| name.starts_with("system-")),
+                pod.priority_class_name
+                    .as_ref()
+                    .is_some_and(|name| name.starts_with("system-")),
             ),
-            ("ephemeralContainers", pod.ephemeral_containers.iter().flatten().next().is_some()),
+            (
+                "ephemeralContainers",
+                pod.ephemeral_containers.iter().flatten().next().is_some(),
+            ),
             (
                 "securityContext.seccompProfile Unconfined",
-                security.seccomp_profile.is_some_and(|it| it.type_ == "Unconfined"),
+                security
+                    .seccomp_profile
+                    .is_some_and(|it| it.type_ == "Unconfined"),
             ),
             (
                 "securityContext.appArmorProfile Unconfined",
-                security.app_armor_profile.is_some_and(|it| it.type_ == "Unconfined"),
+                security
+                    .app_armor_profile
+                    .is_some_and(|it| it.type_ == "Unconfined"),
             ),
-            ("securityContext.seLinuxOptions, other than level,", custom_selinux(security.se_linux_options.as_ref())),
-            ("securityContext.windowsOptions", security.windows_options.is_some()),
+            (
+                "securityContext.seLinuxOptions, other than level,",
+                custom_selinux(security.se_linux_options.as_ref()),
+            ),
+            (
+                "securityContext.windowsOptions",
+                security.windows_options.is_some(),
+            ),
             (
                 "securityContext.sysctls, other than safe ones,",
-                security.sysctls.iter().flatten().any(|it| !SAFE_SYSCTLS.contains(&&*it.name)),
+                security
+                    .sysctls
+                    .iter()
+                    .flatten()
+                    .any(|it| !SAFE_SYSCTLS.contains(&&*it.name)),
             ),
         ],
     )?;
-    pod.volumes.iter().flatten().try_for_each(|volume| check_volume(field, volume, has_identity))?;
-    for (list, containers) in [("containers", Some(&pod.containers)), ("initContainers", pod.init_containers.as_ref())]
-    {
+    pod.volumes
+        .iter()
+        .flatten()
+        .try_for_each(|volume| check_volume(field, volume, has_identity))?;
+    for (list, containers) in [
+        ("containers", Some(&pod.containers)),
+        ("initContainers", pod.init_containers.as_ref()),
+    ] {
         containers
             .into_iter()
             .flatten()
             .try_for_each(|it| check_container(&format!("{field}.{list}[{}]", it.name), it))?;
     }
-    pod.containers.iter().filter(|container| container.name == FETCHER).try_for_each(|fetcher| {
-        let Container { name, resources, env, volume_mounts, .. } = fetcher.clone();
-        let allowed = Container { name, resources, env, volume_mounts, ..Default::default() };
-        first(field, &[(": a change to the fetcher, other than resources, env and volumeMounts,", *fetcher != allowed)])
-    })
+    pod.containers
+        .iter()
+        .filter(|container| container.name == FETCHER)
+        .try_for_each(|fetcher| {
+            let Container {
+                name,
+                resources,
+                env,
+                volume_mounts,
+                ..
+            } = fetcher.clone();
+            let allowed = Container {
+                name,
+                resources,
+                env,
+                volume_mounts,
+                ..Default::default()
+            };
+            first(
+                field,
+                &[(
+                    ": a change to the fetcher, other than resources, env and volumeMounts,",
+                    *fetcher != allowed,
+                )],
+            )
+        })
 }
 
 /// Fissile's own namespace may hold functions too, but none may name its keys, in any field.
 pub fn keep_keys_private(named: &Value, namespace: &str, world: &World) -> Result<(), Problem> {
-    if namespace == world.settings.namespace && named.to_string().contains(&json!(KEYS_SECRET).to_string()) {
-        return Err(Problem::new("InvalidSecret", format!("Secret {KEYS_SECRET} is the operator's own; remove it")));
+    if namespace == world.settings.namespace
+        && named.to_string().contains(&json!(KEYS_SECRET).to_string())
+    {
+        return Err(Problem::new(
+            "InvalidSecret",
+            format!("Secret {KEYS_SECRET} is the operator's own; remove it"),
+        ));
     }
     Ok(())
 }
 
 fn check_volume(field: &str, volume: &Volume, has_identity: bool) -> Result<(), String> {
     let (prefix, fields) = (format!("{field}.volumes[{}].", volume.name), json!(volume));
-    for kind in fields.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| *key != "name") {
+    for kind in fields
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.keys())
+        .filter(|key| *key != "name")
+    {
         first(&prefix, &[(kind, !VOLUME_KINDS.contains(&kind.as_str()))])?;
     }
-    let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
+    let sources = volume
+        .projected
+        .iter()
+        .flat_map(|projected| projected.sources.iter().flatten());
     let mut tokens = sources.filter_map(|source| source.service_account_token.as_ref());
     first(
         &prefix,
@@ -146,33 +225,64 @@ fn check_volume(field: &str, volume: &Volume, has_identity: bool) -> Result<(), 
 
 pub fn check_container(field: &str, container: &Container) -> Result<(), String> {
     let security = container.security_context.clone().unwrap_or_default();
-    let mut added = security.capabilities.iter().flat_map(|capabilities| capabilities.add.iter().flatten());
+    let mut added = security
+        .capabilities
+        .iter()
+        .flat_map(|capabilities| capabilities.add.iter().flatten());
     let mut mounts = container.volume_mounts.iter().flatten();
     first(
         &format!("{field}."),
         &[
             ("securityContext.privileged", yes(security.privileged)),
-            ("securityContext.allowPrivilegeEscalation", yes(security.allow_privilege_escalation)),
+            (
+                "securityContext.allowPrivilegeEscalation",
+                yes(security.allow_privilege_escalation),
+            ),
             (
                 "securityContext.capabilities.add, other than NET_BIND_SERVICE,",
                 added.any(|name| name != "NET_BIND_SERVICE"),
             ),
-            ("securityContext.procMount", security.proc_mount.as_deref().is_some_and(|mount| mount != "Default")),
+            (
+                "securityContext.procMount",
+                security
+                    .proc_mount
+                    .as_deref()
+                    .is_some_and(|mount| mount != "Default"),
+            ),
             (
                 "securityContext.seccompProfile Unconfined",
-                security.seccomp_profile.as_ref().is_some_and(|it| it.type_ == "Unconfined"),
+                security
+                    .seccomp_profile
+                    .as_ref()
+                    .is_some_and(|it| it.type_ == "Unconfined"),
             ),
             (
                 "securityContext.appArmorProfile Unconfined",
-                security.app_armor_profile.as_ref().is_some_and(|it| it.type_ == "Unconfined"),
+                security
+                    .app_armor_profile
+                    .as_ref()
+                    .is_some_and(|it| it.type_ == "Unconfined"),
             ),
-            ("securityContext.seLinuxOptions, other than level,", custom_selinux(security.se_linux_options.as_ref())),
-            ("securityContext.windowsOptions", security.windows_options.is_some()),
+            (
+                "securityContext.seLinuxOptions, other than level,",
+                custom_selinux(security.se_linux_options.as_ref()),
+            ),
+            (
+                "securityContext.windowsOptions",
+                security.windows_options.is_some(),
+            ),
             (
                 "ports.hostPort",
-                container.ports.iter().flatten().any(|port| port.host_port.is_some_and(|port| port != 0)),
+                container
+                    .ports
+                    .iter()
+                    .flatten()
+                    .any(|port| port.host_port.is_some_and(|port| port != 0)),
             ),
-            ("volumeMounts of the fetcher's own volumes", mounts.any(|mount| PRIVATE_VOLUMES.contains(&&*mount.name))),
+            (
+                "volumeMounts of the fetcher's own volumes",
+                mounts.any(|mount| PRIVATE_VOLUMES.contains(&&*mount.name)),
+            ),
             // The kubelet makes these requests from the node's network.
             ("host in a probe or hook", names_a_host(container)),
         ],
@@ -181,7 +291,13 @@ pub fn check_container(field: &str, container: &Container) -> Result<(), String>
 
 fn names_a_host(container: &Container) -> bool {
     let all = json!(container);
-    let handlers = ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
+    let handlers = [
+        "/livenessProbe",
+        "/readinessProbe",
+        "/startupProbe",
+        "/lifecycle/postStart",
+        "/lifecycle/preStop",
+    ];
     let mut hosts = handlers
         .iter()
         .filter_map(|path| all.pointer(path))

@@ -18,7 +18,9 @@ use crate::{
     },
     protocol::{
         AUDIENCE, CREDENTIALS_DIR, OPERATOR_PORT,
-        fetcher::{CODE_DIR, CONFIGS_DIR, DRAIN_PATH, FETCHER_PORT, RUNTIME_PORT, SECRETS_DIR, STATE_DIR},
+        fetcher::{
+            CODE_DIR, CONFIGS_DIR, DRAIN_PATH, FETCHER_PORT, RUNTIME_PORT, SECRETS_DIR, STATE_DIR,
+        },
     },
     support::kubernetes::{Key, Watched, uid},
 };
@@ -40,8 +42,15 @@ pub struct Template {
 
 /// The name of what an Environment needs once, whatever its pools: its CA ConfigMap and its NetworkPolicy.
 pub fn shared_name(environment: &Environment) -> String {
-    let (meta, suffix) = (&environment.metadata, labels::short_hash(uid(&environment.metadata).as_bytes()));
-    format!("fissile-{}-{}", labels::dns_label(&Key::of(meta).name, 40), &suffix[..6])
+    let (meta, suffix) = (
+        &environment.metadata,
+        labels::short_hash(uid(&environment.metadata).as_bytes()),
+    );
+    format!(
+        "fissile-{}-{}",
+        labels::dns_label(&Key::of(meta).name, 40),
+        &suffix[..6]
+    )
 }
 
 /// A projected token for the operator's audience, and the operator's CA.
@@ -83,7 +92,12 @@ pub(super) fn invalid(cause: String) -> Problem {
 impl Template {
     pub fn of(environment: &Environment, world: &World) -> Result<Self, Problem> {
         let (spec, key) = (&environment.spec, Key::of(&environment.metadata));
-        let Overrides { name, container, podspec, account } = overrides(environment, world).map_err(invalid)?;
+        let Overrides {
+            name,
+            container,
+            podspec,
+            account,
+        } = overrides(environment, world).map_err(invalid)?;
         let mut runtime = json!({
             "name": name,
             "image": spec.runtime.image,
@@ -91,17 +105,25 @@ impl Template {
             "resources": spec.resources.requirements(),
         });
         merge(&mut runtime, &container);
-        let mut chosen = json!({"containers": [runtime], "terminationGracePeriodSeconds": spec.grace_seconds()});
+        let mut chosen =
+            json!({"containers": [runtime], "terminationGracePeriodSeconds": spec.grace_seconds()});
         if !spec.imagepullsecret.is_empty() {
             chosen["imagePullSecrets"] = json!([{"name": spec.imagepullsecret}]);
         }
         merge(&mut chosen, &podspec);
-        limits::apply(&mut chosen["containers"][0], &world.default_limits(environment));
+        limits::apply(
+            &mut chosen["containers"][0],
+            &world.default_limits(environment),
+        );
 
         policy::keep_keys_private(&chosen, &key.namespace, world)?;
         let mut pod = base(&name, &shared_name(environment), world);
         merge(&mut pod, &chosen);
-        harden(&mut pod, world.is_restricted(&key.namespace), account.is_some());
+        harden(
+            &mut pod,
+            world.is_restricted(&key.namespace),
+            account.is_some(),
+        );
         let mut labels = inherited(&environment.metadata.labels);
         merge(
             &mut labels,
@@ -120,8 +142,17 @@ impl Template {
         if spec.allow_access_to_external_network {
             annotations["sidecar.istio.io/inject"] = "false".into();
         }
-        let runtime = hash(&json!([uid(&environment.metadata), chosen, spec.allow_access_to_external_network]));
-        Ok(Self { spec: pod, labels, annotations, runtime })
+        let runtime = hash(&json!([
+            uid(&environment.metadata),
+            chosen,
+            spec.allow_access_to_external_network
+        ]));
+        Ok(Self {
+            spec: pod,
+            labels,
+            annotations,
+            runtime,
+        })
     }
 }
 
@@ -136,18 +167,38 @@ struct Overrides {
 
 fn overrides(environment: &Environment, world: &World) -> Result<Overrides, String> {
     let runtime = &environment.spec.runtime;
-    let mut container: Container = parse("runtime.container", &json!(runtime.container.clone().unwrap_or_default()))?;
-    let mut podspec: PodSpec = parse("runtime.podspec", &json!(runtime.podspec.clone().unwrap_or_default()))?;
+    let mut container: Container = parse(
+        "runtime.container",
+        &json!(runtime.container.clone().unwrap_or_default()),
+    )?;
+    let mut podspec: PodSpec = parse(
+        "runtime.podspec",
+        &json!(runtime.podspec.clone().unwrap_or_default()),
+    )?;
     policy::check_container("runtime.container", &container)?;
     let namespace = Key::of(&environment.metadata).namespace;
-    let account =
-        policy::account("runtime.podspec", &podspec, |name| world.is_opted_in(&namespace, name))?.map(str::to_owned);
+    let account = policy::account("runtime.podspec", &podspec, |name| {
+        world.is_opted_in(&namespace, name)
+    })?
+    .map(str::to_owned);
     policy::check_pod("runtime.podspec", &podspec, account.is_some())?;
     // As in Fission, the container's name counts only where it picks one of the podspec's.
     let given = Key::of(&environment.metadata).name;
-    let picks = !container.name.is_empty() && podspec.containers.iter().any(|it| it.name == container.name);
-    let name = if picks { container.name.clone() } else { labels::dns_label(&given, 63) };
-    let name = if name == FETCHER { "runtime".to_owned() } else { name };
+    let picks = !container.name.is_empty()
+        && podspec
+            .containers
+            .iter()
+            .any(|it| it.name == container.name);
+    let name = if picks {
+        container.name.clone()
+    } else {
+        labels::dns_label(&given, 63)
+    };
+    let name = if name == FETCHER {
+        "runtime".to_owned()
+    } else {
+        name
+    };
     container.name.clone_from(&name);
     for other in podspec
         .containers
@@ -156,22 +207,34 @@ fn overrides(environment: &Environment, world: &World) -> Result<Overrides, Stri
     {
         other.name.clone_from(&name);
     }
-    if let Some(stray) =
-        podspec.containers.iter().find(|it| it.name != name && it.name != FETCHER && it.image.is_none())
+    if let Some(stray) = podspec
+        .containers
+        .iter()
+        .find(|it| it.name != name && it.name != FETCHER && it.image.is_none())
     {
         return Err(format!(
             "runtime.podspec.containers[{}] has no image; to change the runtime, name it {name:?}",
             stray.name
         ));
     }
-    Ok(Overrides { name, container: json!(container), podspec: json!(podspec), account })
+    Ok(Overrides {
+        name,
+        container: json!(container),
+        podspec: json!(podspec),
+        account,
+    })
 }
 
 fn base(runtime: &str, ca_config_map: &str, world: &World) -> Value {
     let mount = |name, path| json!({"name": name, "mountPath": path});
-    let shared = [mount("userfunc", CODE_DIR), mount("secrets", SECRETS_DIR), mount("configmaps", CONFIGS_DIR)];
-    let pod_info = ["name", "namespace"]
-        .map(|field| json!({"path": field, "fieldRef": {"fieldPath": format!("metadata.{field}")}}));
+    let shared = [
+        mount("userfunc", CODE_DIR),
+        mount("secrets", SECRETS_DIR),
+        mount("configmaps", CONFIGS_DIR),
+    ];
+    let pod_info = ["name", "namespace"].map(
+        |field| json!({"path": field, "fieldRef": {"fieldPath": format!("metadata.{field}")}}),
+    );
     json!({
         "containers": [{
             "name": runtime,
@@ -214,16 +277,27 @@ pub fn harden(pod: &mut Value, restricted: bool, has_identity: bool) {
     }
     // One variable per Service slows every start in a namespace that has many.
     default(&mut pod["enableServiceLinks"], false.into());
-    default(&mut pod["securityContext"]["seccompProfile"], json!({"type": "RuntimeDefault"}));
+    default(
+        &mut pod["securityContext"]["seccompProfile"],
+        json!({"type": "RuntimeDefault"}),
+    );
     if restricted {
         default(&mut pod["securityContext"]["runAsNonRoot"], true.into());
     }
     for list in ["containers", "initContainers"] {
-        for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+        for container in pod
+            .get_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             container["securityContext"]["allowPrivilegeEscalation"] = false.into();
             container["securityContext"]["capabilities"]["drop"] = json!(["ALL"]);
             // The kubelet then keeps the end of a failed container's log in the pod's status.
-            default(&mut container["terminationMessagePolicy"], "FallbackToLogsOnError".into());
+            default(
+                &mut container["terminationMessagePolicy"],
+                "FallbackToLogsOnError".into(),
+            );
         }
     }
 }
@@ -251,15 +325,23 @@ pub(super) fn inherited(from: &Option<std::collections::BTreeMap<String, String>
         labels::FUNCTION_UID,
         labels::SERVED,
     ];
-    let passes = |name: &str| !NAMES.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let passes = |name: &str| {
+        !NAMES.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
     let kept = from.iter().flatten().filter(|(name, _)| passes(name));
-    Value::Object(kept.map(|(name, value)| (name.clone(), value.as_str().into())).collect::<Map<_, _>>())
+    Value::Object(
+        kept.map(|(name, value)| (name.clone(), value.as_str().into()))
+            .collect::<Map<_, _>>(),
+    )
 }
 
 fn pod_annotations(owner: &ObjectMeta, pod: &Value) -> Value {
     let mut annotations = inherited(&owner.annotations);
     annotations["kubectl.kubernetes.io/default-container"] = pod["containers"][0]["name"].clone();
-    if ["readinessProbe", "startupProbe"].iter().any(|probe| pod["containers"][0].get(probe).is_some()) {
+    if ["readinessProbe", "startupProbe"]
+        .iter()
+        .any(|probe| pod["containers"][0].get(probe).is_some())
+    {
         annotations[labels::PROBED] = "true".into();
     }
     annotations
@@ -290,13 +372,22 @@ mod tests {
             "podspec": {"containers": [{"name": "python", "env": [{"name": "B"}]}, {"name": "extra", "image": "x"}]},
         }));
         let containers = &pod.unwrap().spec["containers"];
-        assert_eq!(containers[0]["env"], json!([{"name": "A", "value": "1"}, {"name": "B"}]));
-        assert_eq!(containers[2]["securityContext"]["capabilities"]["drop"], json!(["ALL"]));
+        assert_eq!(
+            containers[0]["env"],
+            json!([{"name": "A", "value": "1"}, {"name": "B"}])
+        );
+        assert_eq!(
+            containers[2]["securityContext"]["capabilities"]["drop"],
+            json!(["ALL"])
+        );
     }
 
     #[test]
     fn the_operators_version_is_not_in_the_runtime_hash() {
-        let (environment, mut upgraded) = (object("python", json!({"runtime": {"image": "image"}})), world());
+        let (environment, mut upgraded) = (
+            object("python", json!({"runtime": {"image": "image"}})),
+            world(),
+        );
         upgraded.settings.image = "newer".into();
         assert_eq!(
             Template::of(&environment, &world()).unwrap().runtime,
@@ -307,11 +398,19 @@ mod tests {
     #[test]
     fn the_operators_keys_are_out_of_reach_in_its_own_namespace() {
         let container = json!({"envFrom": [{"secretRef": {"name": "fissile-keys"}}]});
-        let (environment, mut home) =
-            (object("python", json!({"runtime": {"image": "image", "container": container}})), world());
+        let (environment, mut home) = (
+            object(
+                "python",
+                json!({"runtime": {"image": "image", "container": container}}),
+            ),
+            world(),
+        );
         assert!(Template::of(&environment, &home).is_ok());
         home.settings.namespace = "ns".into();
-        assert_eq!(Template::of(&environment, &home).err().unwrap().reason, "InvalidSecret");
+        assert_eq!(
+            Template::of(&environment, &home).err().unwrap().reason,
+            "InvalidSecret"
+        );
     }
 
     #[test]
@@ -319,18 +418,41 @@ mod tests {
         let container = |fields: Value| json!({"initContainers": [fields]});
         for (podspec, named) in [
             (json!({"hostNetwork": true}), "hostNetwork"),
-            (json!({"shareProcessNamespace": true}), "shareProcessNamespace"),
+            (
+                json!({"shareProcessNamespace": true}),
+                "shareProcessNamespace",
+            ),
             (json!({"serviceAccountName": "admin"}), "serviceAccountName"),
-            (json!({"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}), "hostPath"),
+            (
+                json!({"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}),
+                "hostPath",
+            ),
             (
                 json!({"volumes": [{"name": "v", "projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}}]}),
                 "Token",
             ),
-            (container(json!({"securityContext": {"privileged": true}})), "privileged"),
-            (container(json!({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}})), "capabilities"),
-            (container(json!({"volumeMounts": [{"name": CREDENTIALS_VOLUME, "mountPath": "/t"}]})), "volumeMounts"),
-            (container(json!({"livenessProbe": {"httpGet": {"host": "elsewhere", "port": 80}}})), "host"),
-            (json!({"containers": [{"name": "fetcher", "image": "mine"}]}), "fetcher"),
+            (
+                container(json!({"securityContext": {"privileged": true}})),
+                "privileged",
+            ),
+            (
+                container(json!({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}})),
+                "capabilities",
+            ),
+            (
+                container(
+                    json!({"volumeMounts": [{"name": CREDENTIALS_VOLUME, "mountPath": "/t"}]}),
+                ),
+                "volumeMounts",
+            ),
+            (
+                container(json!({"livenessProbe": {"httpGet": {"host": "elsewhere", "port": 80}}})),
+                "host",
+            ),
+            (
+                json!({"containers": [{"name": "fetcher", "image": "mine"}]}),
+                "fetcher",
+            ),
             (json!({"containers": [{"name": "pyhton"}]}), "pyhton"),
             (json!({"hostnetwork": true}), "hostnetwork"),
             (json!({"tolerations": "all"}), "tolerations"),

@@ -40,8 +40,18 @@ pub fn reap(
 ) -> (Vec<Failure>, Vec<Failure>) {
     let status = record.status.clone().unwrap_or_default();
     let mut new = Vec::new();
-    for pod in view.members.iter().filter(|pod| pod.stage == Stage::Draining) {
-        if !pod.drained && !step.elapsed(pod.since, seconds(record.spec.function_timeout) + MAX_DRAIN, now) {
+    for pod in view
+        .members
+        .iter()
+        .filter(|pod| pod.stage == Stage::Draining)
+    {
+        if !pod.drained
+            && !step.elapsed(
+                pod.since,
+                seconds(record.spec.function_timeout) + MAX_DRAIN,
+                now,
+            )
+        {
             step.again_in(RECHECK);
             continue;
         }
@@ -51,7 +61,9 @@ pub fn reap(
             continue;
         }
         if pod.facts.terminating
-            || (pod.has_exited() && pod.facts.exit.is_none() && !step.elapsed(pod.since, EXIT_REPORT, now))
+            || (pod.has_exited()
+                && pod.facts.exit.is_none()
+                && !step.elapsed(pod.since, EXIT_REPORT, now))
         {
             continue;
         }
@@ -66,35 +78,62 @@ pub fn reap(
         }
         let name = &pod.facts.key.name;
         // The pod goes only once the stored status has both unpublished it and recorded why.
-        match failure(pod, now).filter(|_| status.failures.iter().all(|failure| failure.pod != *name)) {
+        match failure(pod, now)
+            .filter(|_| status.failures.iter().all(|failure| failure.pod != *name))
+        {
             Some(failure) => new.extend(with_log(step, pod, failure)),
-            None if status.endpoints.iter().any(|it| it.pod == *name && it.state == EndpointState::Serving) => {}
+            None if status
+                .endpoints
+                .iter()
+                .any(|it| it.pod == *name && it.state == EndpointState::Serving) => {}
             None if pod.is_unresponsive() => step.push(Action::Kill(target)),
             None => step.push(Action::Delete(target)),
         }
     }
     // A Deployment's pod that does not load may go with a rollback, and never drain. One is evidence enough.
-    if status.failures.iter().all(|failure| failure.revision != record.spec.revision) {
-        let mut stuck = view
-            .members
-            .iter()
-            .filter(|pod| !pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == record.spec.revision);
+    if status
+        .failures
+        .iter()
+        .all(|failure| failure.revision != record.spec.revision)
+    {
+        let mut stuck = view.members.iter().filter(|pod| {
+            !pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == record.spec.revision
+        });
         if let Some((pod, failure)) = stuck.find_map(|pod| Some((pod, failure(pod, now)?))) {
             new.extend(with_log(step, pod, failure));
         }
     }
     // A Deployment's pod outlives its runtime's exits. The newest are kept.
-    let newest = status.failures.iter().filter_map(|failure| failure.time.as_ref()).max();
-    let restarted =
-        view.members.iter().filter(|pod| !pod.is_pooled() && pod.stage != Stage::Draining && !pod.is_leaving());
-    for (pod, exit) in
-        restarted.filter_map(|pod| Some((pod, pod.facts.exit.as_ref().filter(|exit| exit.at.as_ref() > newest)?)))
-    {
+    let newest = status
+        .failures
+        .iter()
+        .filter_map(|failure| failure.time.as_ref())
+        .max();
+    let restarted = view
+        .members
+        .iter()
+        .filter(|pod| !pod.is_pooled() && pod.stage != Stage::Draining && !pod.is_leaving());
+    for (pod, exit) in restarted.filter_map(|pod| {
+        Some((
+            pod,
+            pod.facts
+                .exit
+                .as_ref()
+                .filter(|exit| exit.at.as_ref() > newest)?,
+        ))
+    }) {
         let problem = Problem::new(RUNTIME_EXITED, "the runtime exited");
-        new.push(Failure { time: exit.at.clone(), ..describe(pod, problem, Some(exit.clone()), now) });
+        new.push(Failure {
+            time: exit.at.clone(),
+            ..describe(pod, problem, Some(exit.clone()), now)
+        });
     }
     let is_news = |cut: &Failure| {
-        cut.time.as_ref() >= newest && status.failures.iter().all(|it| (&it.pod, &it.reason) != (&cut.pod, &cut.reason))
+        cut.time.as_ref() >= newest
+            && status
+                .failures
+                .iter()
+                .all(|it| (&it.pod, &it.reason) != (&cut.pod, &cut.reason))
     };
     new.extend(view.cut.clone().filter(is_news));
     new.truncate(KEPT_FAILURES);
@@ -113,29 +152,46 @@ fn with_log(step: &mut Step, pod: &Member, failure: Failure) -> Option<Failure> 
         return None;
     }
     let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
-    step.push(Action::ReadLog { pod: target, container: pod.facts.container.clone() });
+    step.push(Action::ReadLog {
+        pod: target,
+        container: pod.facts.container.clone(),
+    });
     step.again_in(Duration::ZERO);
     None
 }
 
 fn failure(pod: &Member, now: Timestamp) -> Option<Failure> {
     let problem = pod.problem.clone().filter(|_| !pod.is_leaving())?;
-    Some(describe(pod, problem, pod.facts.exit.clone().filter(|_| pod.has_exited()), now))
+    Some(describe(
+        pod,
+        problem,
+        pod.facts.exit.clone().filter(|_| pod.has_exited()),
+        now,
+    ))
 }
 
 fn describe(pod: &Member, problem: Problem, exit: Option<Exit>, now: Timestamp) -> Failure {
     let message = match &exit {
-        Some(exit) if exit.reason == "OOMKilled" => "the runtime ran out of memory; raise its memory limit".to_owned(),
-        Some(exit) => exit.code.map_or(exit.reason.clone(), |code| format!("{problem} with code {code}")),
+        Some(exit) if exit.reason == "OOMKilled" => {
+            "the runtime ran out of memory; raise its memory limit".to_owned()
+        }
+        Some(exit) => exit.code.map_or(exit.reason.clone(), |code| {
+            format!("{problem} with code {code}")
+        }),
         None => problem.message,
     };
     Failure {
         time: Some(stamp(now)),
         pod: pod.facts.key.name.clone(),
         revision: pod.revision.clone(),
-        reason: exit.as_ref().map_or(problem.reason, |exit| exit.reason.clone()),
+        reason: exit
+            .as_ref()
+            .map_or(problem.reason, |exit| exit.reason.clone()),
         message,
         exit_code: exit.as_ref().and_then(|exit| exit.code),
-        log_tail: exit.map(|exit| exit.log_tail).or_else(|| pod.log_tail.clone()).unwrap_or_default(),
+        log_tail: exit
+            .map(|exit| exit.log_tail)
+            .or_else(|| pod.log_tail.clone())
+            .unwrap_or_default(),
     }
 }

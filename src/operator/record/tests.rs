@@ -31,12 +31,21 @@ fn settle(scene: &Scene, record: &mut FunctionServiceRecord) -> Vec<String> {
             record.status = from_value(status.clone()).unwrap();
         }
     }
-    assert_eq!(actions.len(), deleted(&actions).len(), "the status does not settle");
+    assert_eq!(
+        actions.len(),
+        deleted(&actions).len(),
+        "the status does not settle"
+    );
     deleted(&actions).into_iter().map(str::to_owned).collect()
 }
 
 fn states(record: &FunctionServiceRecord) -> Vec<String> {
-    record.status.iter().flat_map(|it| &it.endpoints).map(|it| format!("{} {:?}", it.pod, it.state)).collect()
+    record
+        .status
+        .iter()
+        .flat_map(|it| &it.endpoints)
+        .map(|it| format!("{} {:?}", it.pod, it.state))
+        .collect()
 }
 
 #[test]
@@ -60,7 +69,11 @@ fn a_silent_or_missing_router_is_not_taken_to_be_idle() {
     scene.report(&[], &[]);
     scene.pass(600_000);
     settle(&scene, &mut record);
-    scene.world.ledger.lock().router_left(&"router".into(), scene.now);
+    scene
+        .world
+        .ledger
+        .lock()
+        .router_left(&"router".into(), scene.now);
     settle(&scene, &mut record);
     assert_eq!(states(&record), ["a Serving"]);
 }
@@ -71,13 +84,26 @@ fn old_pods_serve_until_the_new_revision_has_loaded_and_outlive_one_that_does_no
     scene.warm(&["b", "c"]);
     record.spec.revision = "2".into();
     scene.plan("f", "2", 5);
-    scene.fetcher("b", PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad")));
-    scene.world.ledger.lock().obey(Command::Log("b".into(), "trace".into()), scene.now);
+    scene.fetcher(
+        "b",
+        PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad")),
+    );
+    scene
+        .world
+        .ledger
+        .lock()
+        .obey(Command::Log("b".into(), "trace".into()), scene.now);
     scene.pass(9_000_000);
     scene.report(&[], &[]);
     assert_eq!(settle(&scene, &mut record), ["b"]);
-    assert_eq!((states(&record), &*record.status.as_ref().unwrap().revision), (vec!["a Serving".to_owned()], "1"));
-    assert_eq!(record.status.as_ref().unwrap().load_failure, Some(Problem::new("LoadFailed", "bad")));
+    assert_eq!(
+        (states(&record), &*record.status.as_ref().unwrap().revision),
+        (vec!["a Serving".to_owned()], "1")
+    );
+    assert_eq!(
+        record.status.as_ref().unwrap().load_failure,
+        Some(Problem::new("LoadFailed", "bad"))
+    );
     // The unattended retry has taken the next pod, and this time it loads.
     scene.fetcher("c", PodState::Loaded(claim("f", "2")));
     settle(&scene, &mut record);
@@ -94,9 +120,18 @@ fn a_failed_pods_log_is_not_read_before_the_kubelet_has_one() {
     scene.plan("f", "2", 5);
     let failed = PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad"));
     let reads = [true, false].map(|starting| {
-        scene.add(PodFacts { starting, ..generic("b", "pool") }, failed.clone());
+        scene.add(
+            PodFacts {
+                starting,
+                ..generic("b", "pool")
+            },
+            failed.clone(),
+        );
         scene.report(&[], &["b"]);
-        scene.step::<RecordMachine>(&record).iter().any(|action| matches!(action, Action::ReadLog { .. }))
+        scene
+            .step::<RecordMachine>(&record)
+            .iter()
+            .any(|action| matches!(action, Action::ReadLog { .. }))
     });
     assert_eq!(reads, [false, true]);
 }
@@ -107,19 +142,37 @@ fn a_dead_runtime_keeps_its_pod_until_the_cause_is_on_record() {
     scene.fetcher("a", PodState::Lost(claim("f", "1")));
     scene.report(&[], &["a"]);
     assert!(settle(&scene, &mut record).is_empty());
-    let exit = Exit { reason: "OOMKilled".into(), at: None, code: Some(137), log_tail: "last words".into() };
-    scene.world.ledger.lock().pod_seen(PodFacts { exit: Some(exit), ..generic("a", "pool") }, scene.now);
+    let exit = Exit {
+        reason: "OOMKilled".into(),
+        at: None,
+        code: Some(137),
+        log_tail: "last words".into(),
+    };
+    scene.world.ledger.lock().pod_seen(
+        PodFacts {
+            exit: Some(exit),
+            ..generic("a", "pool")
+        },
+        scene.now,
+    );
     assert!(deleted(&scene.step::<RecordMachine>(&record)).is_empty());
     assert_eq!(settle(&scene, &mut record), ["a"]);
     let failure = &record.status.unwrap().failures[0];
-    assert_eq!((&*failure.reason, failure.exit_code, &*failure.log_tail), ("OOMKilled", Some(137), "last words"));
+    assert_eq!(
+        (&*failure.reason, failure.exit_code, &*failure.log_tail),
+        ("OOMKilled", Some(137), "last words")
+    );
 }
 
 #[test]
 fn a_new_leader_keeps_publishing_pods_whose_fetchers_have_yet_to_reconnect() {
     let ((_, record), scene) = (serving(), Scene::new());
     scene.plan("f", "1", 5);
-    scene.world.ledger.lock().pod_seen(generic("a", "pool"), scene.now);
+    scene
+        .world
+        .ledger
+        .lock()
+        .pod_seen(generic("a", "pool"), scene.now);
     scene.world.ledger.lock().adopt(&record, scene.now);
     assert_eq!(scene.step::<RecordMachine>(&record), []);
 }

@@ -54,8 +54,9 @@ enum Standing {
 }
 
 pub fn host_reserved(host: &str) -> Problem {
-    let message =
-        format!("host {host} is reserved for other namespaces by the Platform's reservedHosts; choose another");
+    let message = format!(
+        "host {host} is reserved for other namespaces by the Platform's reservedHosts; choose another"
+    );
     Problem::new("HostReserved", message)
 }
 
@@ -73,9 +74,16 @@ pub fn decide(
     let pattern = match trigger.spec.pattern() {
         Ok(pattern) if is_allowed => pattern,
         other => {
-            let refusal = Some(annotation(&trigger.metadata, REFUSED).to_owned()).filter(|it| !it.is_empty());
+            let refusal =
+                Some(annotation(&trigger.metadata, REFUSED).to_owned()).filter(|it| !it.is_empty());
             let admitted = other.and(Err(host_reserved(&wanted.host)));
-            return Decision { claims: granted, admitted, is_served: false, shadow: None, refusal };
+            return Decision {
+                claims: granted,
+                admitted,
+                is_served: false,
+                shadow: None,
+                refusal,
+            };
         }
     };
     let priors = priors(trigger, &pattern, neighbours, reservations);
@@ -109,20 +117,36 @@ pub fn decide(
     }
     claims.extend(former(trigger, granted));
 
-    let admitted =
-        if refused.is_empty() { no_twin(trigger, neighbours) } else { Err(conflict(&key, &refused, is_held)) };
+    let admitted = if refused.is_empty() {
+        no_twin(trigger, neighbours)
+    } else {
+        Err(conflict(&key, &refused, is_held))
+    };
     let still_matches = |claim: &Claim| {
         (wanted.host.is_empty() || wanted.host == claim.host)
             && wanted.methods.iter().any(|method| claim.takes(method))
             && overlap(&pattern, claim) != Overlap::None
     };
-    let is_served = if refused.is_empty() { admitted.is_ok() } else { claims.iter().any(still_matches) };
-    let refusal = (!refused.is_empty()).then(|| format!("{} {}", refused.join(","), trigger.spec.place()));
-    Decision { claims, admitted, is_served, shadow, refusal }
+    let is_served = if refused.is_empty() {
+        admitted.is_ok()
+    } else {
+        claims.iter().any(still_matches)
+    };
+    let refusal =
+        (!refused.is_empty()).then(|| format!("{} {}", refused.join(","), trigger.spec.place()));
+    Decision {
+        claims,
+        admitted,
+        is_served,
+        shadow,
+        refusal,
+    }
 }
 
 fn overlap(pattern: &PathPattern, claim: &Claim) -> Overlap {
-    claim.pattern().map_or(Overlap::None, |other| pattern.shared_with(&other))
+    claim
+        .pattern()
+        .map_or(Overlap::None, |other| pattern.shared_with(&other))
 }
 
 /// The claims on the route's host that overlap its path, its own among them.
@@ -145,7 +169,11 @@ fn priors(
         if !(has_every_port || has_one_port) || !reservations.allow(&wanted.host, namespace) {
             return None;
         }
-        let shared = if claim.has_path_of(&wanted) { Overlap::Whole } else { overlap(pattern, &claim) };
+        let shared = if claim.has_path_of(&wanted) {
+            Overlap::Whole
+        } else {
+            overlap(pattern, &claim)
+        };
         (shared != Overlap::None).then(|| Prior {
             namespace: namespace.into(),
             claim,
@@ -157,7 +185,12 @@ fn priors(
         if theirs == namespace {
             own.extend(other.claims());
         } else {
-            priors.extend(other.claims().into_iter().filter_map(|claim| prior(&theirs, claim)));
+            priors.extend(
+                other
+                    .claims()
+                    .into_iter()
+                    .filter_map(|claim| prior(&theirs, claim)),
+            );
         }
     }
     // Comparing templates is slow, and a namespace may have hundreds side by side. They matter only against a rival.
@@ -171,29 +204,49 @@ fn priors(
 /// In a status of format version 1, a conflict may be with a route that has no host. That refusal stands like any
 /// other, so that an upgrade hands no call to a route that was not serving.
 fn was_refused_without_claims(trigger: &HTTPTrigger) -> bool {
-    let status = trigger.status.as_ref().filter(|status| status.claims.is_none() && !trigger.is_undecided());
+    let status = trigger
+        .status
+        .as_ref()
+        .filter(|status| status.claims.is_none() && !trigger.is_undecided());
     let admitted = status.and_then(|status| condition(&status.conditions, ROUTE_ADMITTED));
-    admitted.is_some_and(|it| it.reason == "RouteConflict" && it.message.contains("another namespace"))
+    admitted
+        .is_some_and(|it| it.reason == "RouteConflict" && it.message.contains("another namespace"))
 }
 
 fn standing(trigger: &HTTPTrigger, method: &str, priors: &[Prior]) -> Standing {
     let namespace = Key::of(&trigger.metadata).namespace;
-    let (own, foreign): (Vec<_>, Vec<_>) =
-        priors.iter().filter(|prior| prior.claim.takes(method)).partition(|prior| prior.namespace == namespace);
+    let (own, foreign): (Vec<_>, Vec<_>) = priors
+        .iter()
+        .filter(|prior| prior.claim.takes(method))
+        .partition(|prior| prior.namespace == namespace);
     // A new spec stands where it came in. One that is tried again goes behind all that have come since.
     let mut order = trigger.wanted().order;
     if !trigger.is_undecided() {
-        order = foreign.iter().map(|prior| prior.claim.order.saturating_add(1)).fold(order, i64::max);
+        order = foreign
+            .iter()
+            .map(|prior| prior.claim.order.saturating_add(1))
+            .fold(order, i64::max);
     }
     // What its namespace holds already, it holds as early.
-    order = own.iter().filter(|prior| prior.covers).map(|prior| prior.claim.order).fold(order, i64::min);
+    order = own
+        .iter()
+        .filter(|prior| prior.covers)
+        .map(|prior| prior.claim.order)
+        .fold(order, i64::min);
 
-    let ahead: Vec<_> = foreign.into_iter().filter(|prior| prior.rank() < (order, &namespace)).collect();
-    let leaves_nothing = |theirs: &&Prior| theirs.covers && own.iter().all(|ours| theirs.rank() < ours.rank());
+    let ahead: Vec<_> = foreign
+        .into_iter()
+        .filter(|prior| prior.rank() < (order, &namespace))
+        .collect();
+    let leaves_nothing =
+        |theirs: &&Prior| theirs.covers && own.iter().all(|ours| theirs.rank() < ours.rank());
     if ahead.iter().any(leaves_nothing) {
         Standing::Held
     } else {
-        Standing::Granted { order, is_shadowed: !ahead.is_empty() }
+        Standing::Granted {
+            order,
+            is_shadowed: !ahead.is_empty(),
+        }
     }
 }
 
@@ -203,7 +256,10 @@ fn former(trigger: &HTTPTrigger, mut granted: Vec<Claim>) -> Vec<Claim> {
         return Vec::new();
     }
     let wanted = trigger.wanted();
-    for claim in granted.iter_mut().filter(|claim| claim.has_place_of(&wanted)) {
+    for claim in granted
+        .iter_mut()
+        .filter(|claim| claim.has_place_of(&wanted))
+    {
         claim.methods.retain(|method| !wanted.lists(method));
     }
     granted.retain(|claim| !claim.methods.is_empty());
@@ -215,7 +271,10 @@ fn former(trigger: &HTTPTrigger, mut granted: Vec<Claim>) -> Vec<Claim> {
 /// goes this one takes over, which lets a route be renamed with no failed call.
 fn no_twin(trigger: &HTTPTrigger, neighbours: &[Arc<HTTPTrigger>]) -> Result<(), Problem> {
     let wanted = trigger.wanted();
-    for other in neighbours.iter().filter(|other| other.metadata.namespace == trigger.metadata.namespace) {
+    for other in neighbours
+        .iter()
+        .filter(|other| other.metadata.namespace == trigger.metadata.namespace)
+    {
         let theirs = other.wanted();
         if let Some(method) = theirs.methods.iter().find(|method| wanted.lists(method))
             && theirs.has_place_of(&wanted)
@@ -223,8 +282,9 @@ fn no_twin(trigger: &HTTPTrigger, neighbours: &[Arc<HTTPTrigger>]) -> Result<(),
             && other.spec.pattern().is_ok()
         {
             let name = Key::of(&other.metadata).name;
-            let message =
-                format!("the older HTTPTrigger {name:?} takes {method} on this host and path; choose another");
+            let message = format!(
+                "the older HTTPTrigger {name:?} takes {method} on this host and path; choose another"
+            );
             return Err(Problem::new("RouteConflict", message));
         }
     }
@@ -241,7 +301,9 @@ fn conflict(Key { namespace, name }: &Key, methods: &[&str], is_held: bool) -> P
         )
     } else {
         let retry = format!("kubectl annotate -n {namespace} httptrigger {name} {REFUSED}-");
-        format!("{methods} on this host and path was refused for a route in another namespace; to try again: {retry}")
+        format!(
+            "{methods} on this host and path was refused for a route in another namespace; to try again: {retry}"
+        )
     };
     Problem::new("RouteConflict", message)
 }

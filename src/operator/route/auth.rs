@@ -28,7 +28,12 @@ pub fn secret(trigger: &HTTPTrigger) -> Option<Source> {
 }
 
 /// `None` while a Secret is being read, which wakes this machine.
-pub fn supply_keys(step: &mut Step, trigger: &HTTPTrigger, world: &World, now: Timestamp) -> Option<Verdict> {
+pub fn supply_keys(
+    step: &mut Step,
+    trigger: &HTTPTrigger,
+    world: &World,
+    now: Timestamp,
+) -> Option<Verdict> {
     let route = uid(&trigger.metadata).into();
     let Some(jwt) = trigger.spec.jwt() else {
         step.command(Command::Keys(route, None));
@@ -41,11 +46,18 @@ pub fn supply_keys(step: &mut Step, trigger: &HTTPTrigger, world: &World, now: T
         }
         Some(Err(Unavailable::Refused(problem))) => Err(problem),
         Some(Ok(content)) => from_secret(jwt, content.iter()).map(|entries| (entries, None)),
-        None if world
-            .platform()
-            .is_none_or(|it| !it.spec.jwks_urls.iter().flatten().any(|url| *url == jwt.jwks_url)) =>
+        None if world.platform().is_none_or(|it| {
+            !it.spec
+                .jwks_urls
+                .iter()
+                .flatten()
+                .any(|url| *url == jwt.jwks_url)
+        }) =>
         {
-            let message = format!("an administrator must add {} to the Platform's jwksUrls", jwt.jwks_url);
+            let message = format!(
+                "an administrator must add {} to the Platform's jwksUrls",
+                jwt.jwks_url
+            );
             Err(Problem::new("JwksNotAllowed", message))
         }
         None => match jwks::current(step, &jwt.jwks_url, world, now) {
@@ -55,7 +67,14 @@ pub fn supply_keys(step: &mut Step, trigger: &HTTPTrigger, world: &World, now: T
         },
     };
     let (entries, until) = keys.clone().unwrap_or_default();
-    step.command(Command::Keys(route, Some(RouteKeys { source: jwt.source(), entries, until })));
+    step.command(Command::Keys(
+        route,
+        Some(RouteKeys {
+            source: jwt.source(),
+            entries,
+            until,
+        }),
+    ));
     Some(keys.map_or_else(Verdict::Bad, |_| Verdict::Good))
 }
 
@@ -63,15 +82,23 @@ fn from_secret<'a>(
     jwt: &Jwt,
     content: impl Iterator<Item = (&'a String, &'a Blob)>,
 ) -> Result<Vec<(Format, Blob)>, Problem> {
-    let invalid = |cause: String| Problem::new("InvalidKeys", format!("Secret {:?}: {cause}", jwt.secret));
+    let invalid =
+        |cause: String| Problem::new("InvalidKeys", format!("Secret {:?}: {cause}", jwt.secret));
     let (mut set, mut entries) = (KeySet::default(), Vec::new());
-    for (name, bytes, format) in content.filter_map(|(name, bytes)| Some((name, bytes, Format::of(name)?))) {
-        set.add(format, &bytes.0).map_err(|cause| invalid(format!("{name}: {cause}")))?;
+    for (name, bytes, format) in
+        content.filter_map(|(name, bytes)| Some((name, bytes, Format::of(name)?)))
+    {
+        set.add(format, &bytes.0)
+            .map_err(|cause| invalid(format!("{name}: {cause}")))?;
         entries.push((format, bytes.clone()));
     }
     match entries.iter().map(|(_, bytes)| bytes.0.len()).sum() {
-        0 => Err(invalid("it has no entry named secret, *.secret, *.pem, *.pub or *.json".into())),
+        0 => Err(invalid(
+            "it has no entry named secret, *.secret, *.pem, *.pub or *.json".into(),
+        )),
         1..=MAX_KEY_BYTES => Ok(entries),
-        _ => Err(invalid(format!("its keys take more than {MAX_KEY_BYTES} bytes"))),
+        _ => Err(invalid(format!(
+            "its keys take more than {MAX_KEY_BYTES} bytes"
+        ))),
     }
 }

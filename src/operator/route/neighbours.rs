@@ -18,7 +18,10 @@ const MAX_DEPTH: usize = 8;
 
 /// The host with no port, then that with each further literal segment.
 fn folders(Claim { host, path, .. }: &Claim) -> Vec<String> {
-    let segments = path.split('/').skip(1).take_while(|segment| !segment.is_empty() && !segment.contains('{'));
+    let segments = path
+        .split('/')
+        .skip(1)
+        .take_while(|segment| !segment.is_empty() && !segment.contains('{'));
     let mut folder = host_name(host).to_owned();
     let mut folders = vec![folder.clone()];
     for segment in segments.take(MAX_DEPTH) {
@@ -54,7 +57,10 @@ fn near(places: impl Iterator<Item = Claim>, triggers: &Cache<HTTPTrigger>) -> B
     let mut keys = BTreeSet::new();
     for place in places {
         let folders = folders(&place);
-        let terms = folders.iter().map(|folder| at(folder)).chain(folders.last().map(|folder| within(folder)));
+        let terms = folders
+            .iter()
+            .map(|folder| at(folder))
+            .chain(folders.last().map(|folder| within(folder)));
         keys.extend(terms.flat_map(|term| triggers.keys(&term)));
     }
     keys
@@ -67,8 +73,14 @@ pub fn affected_by(trigger: &HTTPTrigger, triggers: &Cache<HTTPTrigger>) -> BTre
 
 /// The other routes near what this one's spec asks for, on its host or on any.
 pub fn of(trigger: &HTTPTrigger, triggers: &Cache<HTTPTrigger>) -> Vec<Arc<HTTPTrigger>> {
-    let on_any_host = Claim { host: String::new(), ..trigger.wanted() };
+    let on_any_host = Claim {
+        host: String::new(),
+        ..trigger.wanted()
+    };
     let mut keys = near([trigger.wanted(), on_any_host].into_iter(), triggers);
     keys.remove(&Key::of(&trigger.metadata));
-    keys.iter().filter_map(|key| triggers.get(key)).filter(|other| other.checks().is_none()).collect()
+    keys.iter()
+        .filter_map(|key| triggers.get(key))
+        .filter(|other| other.checks().is_none())
+        .collect()
 }

@@ -43,14 +43,22 @@ fn key(route: &str) -> Key {
 fn spec(text: &str) -> Value {
     let (methods, address) = text.split_once(' ').unwrap();
     let (host, path) = address.split_at(address.find('/').unwrap());
-    let field = if path.ends_with('>') { "prefix" } else { "relativeurl" };
+    let field = if path.ends_with('>') {
+        "prefix"
+    } else {
+        "relativeurl"
+    };
     let methods: Vec<_> = methods.split(',').collect();
     json!({"host": host, field: path.trim_end_matches('>'), "methods": methods, "functionref": {"name": "f"}})
 }
 
 impl Cluster {
     fn new() -> Self {
-        Self { scene: Scene::new(), version: 1, due: Vec::new() }
+        Self {
+            scene: Scene::new(),
+            version: 1,
+            due: Vec::new(),
+        }
     }
 
     fn with(routes: &[(&str, &str)]) -> Self {
@@ -62,7 +70,11 @@ impl Cluster {
     }
 
     fn get(&self, route: &str) -> Option<HTTPTrigger> {
-        self.scene.world.triggers.get(&key(route)).map(|found| (*found).clone())
+        self.scene
+            .world
+            .triggers
+            .get(&key(route))
+            .map(|found| (*found).clone())
     }
 
     fn change(&mut self, change: Change<HTTPTrigger>) {
@@ -87,8 +99,12 @@ impl Cluster {
         trigger.metadata.namespace = Some(key(route).namespace);
         trigger.metadata.creation_timestamp = Some(self.scene.now.into());
         if let Some(old) = self.get(route) {
-            trigger = HTTPTrigger { spec: trigger.spec, ..old };
-            trigger.metadata.generation = trigger.metadata.generation.map(|generation| generation + 1);
+            trigger = HTTPTrigger {
+                spec: trigger.spec,
+                ..old
+            };
+            trigger.metadata.generation =
+                trigger.metadata.generation.map(|generation| generation + 1);
         }
         self.store(trigger);
     }
@@ -99,7 +115,9 @@ impl Cluster {
     }
 
     fn delete(&mut self, route: &str) {
-        let Some(mut trigger) = self.get(route) else { return };
+        let Some(mut trigger) = self.get(route) else {
+            return;
+        };
         self.version += 1;
         trigger.metadata.resource_version = Some(self.version.to_string());
         self.change(Change::Deleted(trigger.metadata.into()));
@@ -132,7 +150,9 @@ impl Cluster {
             let Some(due) = self.due.pop() else { return };
             self.due.retain(|other| *other != due);
             let route = due.to_string();
-            let Some(mut trigger) = self.get(&route) else { continue };
+            let Some(mut trigger) = self.get(&route) else {
+                continue;
+            };
             for action in RouteMachine::step(&trigger, &self.scene.world, self.scene.now).actions {
                 match action {
                     Action::Status { status, .. } => {
@@ -149,7 +169,14 @@ impl Cluster {
 
     /// A new leader steps every route.
     fn elect(&mut self) {
-        self.due = self.scene.world.triggers.all().iter().map(|it| Key::of(&it.metadata)).collect();
+        self.due = self
+            .scene
+            .world
+            .triggers
+            .all()
+            .iter()
+            .map(|it| Key::of(&it.metadata))
+            .collect();
         self.due.sort();
         self.settle();
     }
@@ -159,7 +186,11 @@ impl Cluster {
         let mut table = Table::default();
         table.reservations = Reservations::of(self.scene.world.platform().as_deref());
         for trigger in self.scene.world.triggers.all() {
-            table.set(&Key::of(&trigger.metadata), Route::of(&trigger), trigger.claims());
+            table.set(
+                &Key::of(&trigger.metadata),
+                Route::of(&trigger),
+                trigger.claims(),
+            );
         }
         table
     }
@@ -174,7 +205,10 @@ impl Cluster {
     fn reason(&self, route: &str, type_: &str) -> String {
         let status = self.get(route).unwrap().status.unwrap();
         let found = condition(&status.conditions, type_).filter(|it| it.status == "False");
-        found.map(|it| it.reason.clone()).filter(|reason| reason != "RoutersPending").unwrap_or_default()
+        found
+            .map(|it| it.reason.clone())
+            .filter(|reason| reason != "RoutersPending")
+            .unwrap_or_default()
     }
 
     fn refusal(&self, route: &str) -> String {
@@ -185,14 +219,27 @@ impl Cluster {
 fn answer(table: &Table, call: &str) -> Option<String> {
     let (method, address) = call.split_once(' ').unwrap();
     let (host, path) = address.split_at(address.find('/').unwrap());
-    table.find(host, method, &RequestPath::new(path)).ok().map(|route| route.seniority.1.clone())
+    table
+        .find(host, method, &RequestPath::new(path))
+        .ok()
+        .map(|route| route.seniority.1.clone())
 }
 
 #[test]
 fn staging_and_production_use_one_path_under_two_hosts_beside_an_older_route_with_none() {
-    let cluster = Cluster::with(&[("old/r", "GET /a"), ("prod/r", "GET p/a"), ("staging/r", "GET s/a")]);
-    assert_eq!(cluster.answers(["GET p/a", "GET s:8080/a", "GET other/a"]), ["prod", "staging", "old"]);
-    assert_eq!(["old/r", "prod/r", "staging/r"].map(|route| cluster.refusal(route)), ["", "", ""]);
+    let cluster = Cluster::with(&[
+        ("old/r", "GET /a"),
+        ("prod/r", "GET p/a"),
+        ("staging/r", "GET s/a"),
+    ]);
+    assert_eq!(
+        cluster.answers(["GET p/a", "GET s:8080/a", "GET other/a"]),
+        ["prod", "staging", "old"]
+    );
+    assert_eq!(
+        ["old/r", "prod/r", "staging/r"].map(|route| cluster.refusal(route)),
+        ["", "", ""]
+    );
 }
 
 #[test]
@@ -213,7 +260,10 @@ fn a_refused_route_takes_over_only_when_its_owner_tries_again() {
 
     cluster.delete("prod/r");
     let status = json!(cluster.get("staging/r").unwrap().status).to_string();
-    assert!(status.contains("kubectl annotate -n staging httptrigger r fissile.io/refused-"), "{status}");
+    assert!(
+        status.contains("kubectl annotate -n staging httptrigger r fissile.io/refused-"),
+        "{status}"
+    );
     cluster.annotate("staging/r", REFUSED, None);
     assert_eq!(cluster.answers(calls), ["staging", "staging"]);
     assert_eq!(cluster.refusal("staging/r"), "");
@@ -221,18 +271,37 @@ fn a_refused_route_takes_over_only_when_its_owner_tries_again() {
 
 #[test]
 fn an_edit_keeps_what_the_route_had_and_takes_nothing_that_another_has() {
-    let mut cluster = Cluster::with(&[("a/r", "GET /api/v1>"), ("b/r", "GET /api/v2>"), ("b/post", "POST /api>")]);
-    let calls = ["GET h/api/v1/x", "GET h/api/v2/x", "GET h/api/v3", "POST h/api/v1"];
+    let mut cluster = Cluster::with(&[
+        ("a/r", "GET /api/v1>"),
+        ("b/r", "GET /api/v2>"),
+        ("b/post", "POST /api>"),
+    ]);
+    let calls = [
+        "GET h/api/v1/x",
+        "GET h/api/v2/x",
+        "GET h/api/v3",
+        "POST h/api/v1",
+    ];
     cluster.apply("a/r", "GET,POST /api>");
     assert_eq!(cluster.answers(calls), ["a", "b", "a", "b"]);
-    assert_eq!([cluster.refusal("a/r"), cluster.reason("a/r", UNSHADOWED)], ["RouteConflict", "RouteShadowed"]);
+    assert_eq!(
+        [cluster.refusal("a/r"), cluster.reason("a/r", UNSHADOWED)],
+        ["RouteConflict", "RouteShadowed"]
+    );
     cluster.apply("a/r", "GET /api/v1>");
-    assert_eq!([cluster.refusal("a/r"), cluster.reason("a/r", UNSHADOWED)], ["", ""]);
+    assert_eq!(
+        [cluster.refusal("a/r"), cluster.reason("a/r", UNSHADOWED)],
+        ["", ""]
+    );
 }
 
 #[test]
 fn a_former_path_is_free_once_it_is_released() {
-    let mut cluster = Cluster::with(&[("a/r", "GET /old"), ("a/r", "GET /new"), ("b/r", "GET /old")]);
+    let mut cluster = Cluster::with(&[
+        ("a/r", "GET /old"),
+        ("a/r", "GET /new"),
+        ("b/r", "GET /old"),
+    ]);
     assert_eq!(cluster.refusal("b/r"), "RouteConflict");
     cluster.annotate("a/r", RELEASE_FORMER, Some("true"));
     cluster.annotate("b/r", REFUSED, None);
@@ -241,10 +310,17 @@ fn a_former_path_is_free_once_it_is_released() {
 
 #[test]
 fn a_route_is_renamed_within_its_namespace_with_no_gap() {
-    let mut cluster = Cluster::with(&[("a/old", "GET /x/y"), ("b/wide", "GET /x>"), ("a/new", "GET /x/y")]);
+    let mut cluster = Cluster::with(&[
+        ("a/old", "GET /x/y"),
+        ("b/wide", "GET /x>"),
+        ("a/new", "GET /x/y"),
+    ]);
     assert_eq!(cluster.refusal("a/new"), "RouteConflict");
     cluster.delete("a/old");
-    assert_eq!((cluster.refusal("a/new"), cluster.answers(["GET h/x/y"])), (String::new(), ["a".to_owned()]));
+    assert_eq!(
+        (cluster.refusal("a/new"), cluster.answers(["GET h/x/y"])),
+        (String::new(), ["a".to_owned()])
+    );
 }
 
 #[test]
@@ -256,7 +332,10 @@ fn a_route_that_anothers_template_shadows_says_so() {
         ("b/none", "GET /u/me"),
     ]);
     let said = |route| [cluster.refusal(route), cluster.reason(route, UNSHADOWED)];
-    assert_eq!(["b/whole", "b/part", "b/none"].map(said), [["RouteConflict", ""], ["", "RouteShadowed"], ["", ""]]);
+    assert_eq!(
+        ["b/whole", "b/part", "b/none"].map(said),
+        [["RouteConflict", ""], ["", "RouteShadowed"], ["", ""]]
+    );
 }
 
 #[test]
@@ -294,7 +373,10 @@ fn a_check_says_what_would_happen_and_holds_nothing() {
 #[test]
 fn statuses_without_claims_keep_every_call_where_it_was() {
     let mut cluster = Cluster::new();
-    let conflict = ("RouteConflict", "the older HTTPTrigger in another namespace takes GET on this host and path");
+    let conflict = (
+        "RouteConflict",
+        "the older HTTPTrigger in another namespace takes GET on this host and path",
+    );
     for (route, text, since, (reason, message)) in [
         ("staging/r", "GET,POST /a", 30, conflict),
         ("hosted/r", "GET h/a", 40, conflict),
@@ -310,11 +392,28 @@ fn statuses_without_claims_keep_every_call_where_it_was() {
         let status = json!({"observedGeneration": 1, "route": text, "since": since, "conditions": [admitted]});
         cluster.patch(route, &json!({"status": status}));
     }
-    assert_eq!(cluster.answers(["GET i/a", "POST i/a", "GET i/b"]), ["prod", "staging", "wide"]);
+    assert_eq!(
+        cluster.answers(["GET i/a", "POST i/a", "GET i/b"]),
+        ["prod", "staging", "wide"]
+    );
     cluster.settle();
-    assert_eq!(cluster.answers(["GET i/a", "POST i/a", "GET i/b", "GET h/a"]), ["prod", "staging", "wide", "prod"]);
+    assert_eq!(
+        cluster.answers(["GET i/a", "POST i/a", "GET i/b", "GET h/a"]),
+        ["prod", "staging", "wide", "prod"]
+    );
     // Routers that go by the date alone still run for a while.
-    assert_eq!(cluster.get("prod/r").unwrap().status.unwrap().since.unwrap().0.as_second(), 10);
+    assert_eq!(
+        cluster
+            .get("prod/r")
+            .unwrap()
+            .status
+            .unwrap()
+            .since
+            .unwrap()
+            .0
+            .as_second(),
+        10
+    );
     cluster.annotate("hosted/r", REFUSED, None);
     assert_eq!(cluster.answers(["GET h/a"]), ["hosted"]);
 }
@@ -330,9 +429,19 @@ fn a_port_or_a_final_dot_takes_no_call_from_a_namespace_that_named_the_host_firs
         assert_eq!(cluster.answers([&route]), ["prod"]);
         assert_eq!(cluster.refusal("staging/r"), "RouteConflict");
     }
-    let cluster = Cluster::with(&[("one/r", "GET h:81/a"), ("two/r", "GET h:82/a"), ("rest/r", "GET h/a")]);
-    assert_eq!(cluster.answers(["GET h:81/a", "GET h:82/a", "GET h:83/a"]), ["one", "two", "rest"]);
-    assert_eq!(["two/r", "rest/r"].map(|route| cluster.reason(route, UNSHADOWED)), ["", "RouteShadowed"]);
+    let cluster = Cluster::with(&[
+        ("one/r", "GET h:81/a"),
+        ("two/r", "GET h:82/a"),
+        ("rest/r", "GET h/a"),
+    ]);
+    assert_eq!(
+        cluster.answers(["GET h:81/a", "GET h:82/a", "GET h:83/a"]),
+        ["one", "two", "rest"]
+    );
+    assert_eq!(
+        ["two/r", "rest/r"].map(|route| cluster.reason(route, UNSHADOWED)),
+        ["", "RouteShadowed"]
+    );
 }
 
 #[test]
@@ -340,18 +449,27 @@ fn a_refusal_outlasts_a_restore_in_any_order() {
     let backup = Cluster::with(&[("prod/r", "GET /a"), ("staging/r", "GET /a")]);
     let mut cluster = Cluster::new();
     for route in ["staging/r", "prod/r"] {
-        cluster.store(HTTPTrigger { status: None, ..backup.get(route).unwrap() });
+        cluster.store(HTTPTrigger {
+            status: None,
+            ..backup.get(route).unwrap()
+        });
         assert_ne!(cluster.answers(["GET h/a"]), ["staging"]);
         cluster.settle();
     }
     assert_eq!(cluster.answers(["GET h/a"]), ["prod"]);
 }
 
-const PATHS: [&str; 8] = ["/a", "/a>", "/a/b", "/a/b>", "/a/{x}", "/{x}/b", "/c", "/{x:.*}"];
+const PATHS: [&str; 8] = [
+    "/a", "/a>", "/a/b", "/a/b>", "/a/{x}", "/{x}/b", "/c", "/{x:.*}",
+];
 
 fn any_spec(rng: &mut Rng) -> String {
     let methods = rng.choice(["GET", "POST", "GET,POST"]).unwrap();
-    format!("{methods} {}{}", rng.choice(["", "", "h"]).unwrap(), rng.choice(PATHS).unwrap())
+    format!(
+        "{methods} {}{}",
+        rng.choice(["", "", "h"]).unwrap(),
+        rng.choice(PATHS).unwrap()
+    )
 }
 
 /// The namespace that answers each call that is answered.
@@ -379,14 +497,31 @@ fn whatever_is_created_or_edited_a_call_changes_namespace_only_to_a_route_that_n
             if rng.u32(..8) == 0 {
                 let refused: Vec<_> = specs.keys().filter(|it| **it != route).copied().collect();
                 let refusals = |cluster: &Cluster| {
-                    let of = |route: &&str| cluster.get(route).unwrap().metadata.annotations.unwrap_or_default();
-                    refused.iter().map(of).map(|mut all| all.remove(REFUSED).is_some()).collect::<Vec<_>>()
+                    let of = |route: &&str| {
+                        cluster
+                            .get(route)
+                            .unwrap()
+                            .metadata
+                            .annotations
+                            .unwrap_or_default()
+                    };
+                    refused
+                        .iter()
+                        .map(of)
+                        .map(|mut all| all.remove(REFUSED).is_some())
+                        .collect::<Vec<_>>()
                 };
                 let were_refused = refusals(&cluster);
                 cluster.delete(route);
                 specs.remove(route);
-                let kept = were_refused.iter().zip(refusals(&cluster)).all(|(was, is)| is || !was);
-                assert!(kept, "seed {seed}: a refusal was lifted by deleting {route}");
+                let kept = were_refused
+                    .iter()
+                    .zip(refusals(&cluster))
+                    .all(|(was, is)| is || !was);
+                assert!(
+                    kept,
+                    "seed {seed}: a refusal was lifted by deleting {route}"
+                );
                 continue;
             }
             let text = any_spec(&mut rng);
@@ -396,21 +531,35 @@ fn whatever_is_created_or_edited_a_call_changes_namespace_only_to_a_route_that_n
             cluster.settle();
             let after = survey(&cluster);
             for (call, namespace) in undecided.iter().chain(&after) {
-                let names_host = text.contains(" h/") && call.contains(" h/") && *namespace == key(route).namespace;
-                assert!(names_host || before.get(call).is_none_or(|had| had == namespace), "{story}: {call}");
+                let names_host = text.contains(" h/")
+                    && call.contains(" h/")
+                    && *namespace == key(route).namespace;
+                assert!(
+                    names_host || before.get(call).is_none_or(|had| had == namespace),
+                    "{story}: {call}"
+                );
             }
 
             let version = cluster.version;
             cluster.elect();
-            assert_eq!(cluster.version, version, "{story}: a new leader found something to write");
+            assert_eq!(
+                cluster.version, version,
+                "{story}: a new leader found something to write"
+            );
 
             match specs.get(route) {
                 Some(earlier) if rng.bool() => {
                     cluster.apply(route, earlier);
                     let undone = survey(&cluster);
-                    let own = before.iter().filter(|(_, namespace)| **namespace == key(route).namespace);
+                    let own = before
+                        .iter()
+                        .filter(|(_, namespace)| **namespace == key(route).namespace);
                     for (call, namespace) in own {
-                        assert_eq!(undone.get(call), Some(namespace), "{story}: {call} was forfeited");
+                        assert_eq!(
+                            undone.get(call),
+                            Some(namespace),
+                            "{story}: {call} was forfeited"
+                        );
                     }
                 }
                 _ => drop(specs.insert(route, text)),

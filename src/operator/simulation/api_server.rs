@@ -16,16 +16,24 @@ pub struct ApiServer {
 }
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 fn id(object: &Value) -> (String, String) {
-    (text(object, "/kind").into(), text(object, "/metadata/name").into())
+    (
+        text(object, "/kind").into(),
+        text(object, "/metadata/name").into(),
+    )
 }
 
 pub fn merge_patch(object: &mut Value, patch: &Value) {
     match patch.as_object() {
-        Some(fields) => fields.iter().for_each(|(name, value)| merge_patch(&mut object[name], value)),
+        Some(fields) => fields
+            .iter()
+            .for_each(|(name, value)| merge_patch(&mut object[name], value)),
         None => *object = patch.clone(),
     }
 }
@@ -36,7 +44,10 @@ impl ApiServer {
     }
 
     pub fn list<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
-        self.objects.iter().filter(move |((of, _), _)| of == kind).map(|(_, object)| object)
+        self.objects
+            .iter()
+            .filter(move |((of, _), _)| of == kind)
+            .map(|(_, object)| object)
     }
 
     /// Creates or replaces. A write that changes nothing has no version.
@@ -50,7 +61,9 @@ impl ApiServer {
             old["metadata"]["generation"].as_i64().unwrap()
                 + i64::from(BODY.iter().any(|part| old[part] != object[part]))
         });
-        let uid = old.map_or(json!(format!("uid-{}", self.version)), |old| old["metadata"]["uid"].clone());
+        let uid = old.map_or(json!(format!("uid-{}", self.version)), |old| {
+            old["metadata"]["uid"].clone()
+        });
         let assigned = json!({"namespace": "ns", "uid": uid, "generation": generation, "resourceVersion": self.version.to_string()});
         merge_patch(&mut object["metadata"], &assigned);
         self.objects.insert(id(&object), object.clone());
@@ -68,9 +81,9 @@ impl ApiServer {
 
     /// As a user's `kubectl apply`.
     pub fn apply(&mut self, kind: &str, name: &str, spec: Value) {
-        let mut object = self
-            .get(kind, name)
-            .unwrap_or(json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}}));
+        let mut object = self.get(kind, name).unwrap_or(
+            json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}}),
+        );
         object["spec"] = spec;
         self.put(object);
     }
@@ -82,6 +95,8 @@ impl ApiServer {
     }
 
     pub fn has_uid(&self, uid: &str) -> bool {
-        self.objects.values().any(|object| object["metadata"]["uid"] == uid)
+        self.objects
+            .values()
+            .any(|object| object["metadata"]["uid"] == uid)
     }
 }

@@ -124,12 +124,24 @@ impl Simulation {
         match self.rng.u32(..60) {
             0..4 => {
                 let code = ["one", "two", "bad"][self.rng.usize(..3)];
-                self.api.apply("Function", name, function(code, self.rng.choice(KINDS).unwrap()));
+                self.api.apply(
+                    "Function",
+                    name,
+                    function(code, self.rng.choice(KINDS).unwrap()),
+                );
             }
             4 => self.api.recreate("Function", name),
             5 => {
-                let spec = if self.rng.bool() { environment } else { self_sizing };
-                self.api.apply("Environment", "env", spec(["a", "b", "bad"][self.rng.usize(..3)], self.rng.u32(..4)));
+                let spec = if self.rng.bool() {
+                    environment
+                } else {
+                    self_sizing
+                };
+                self.api.apply(
+                    "Environment",
+                    "env",
+                    spec(["a", "b", "bad"][self.rng.usize(..3)], self.rng.u32(..4)),
+                );
             }
             6 if self.rng.bool() => self.api.recreate("Environment", "env"),
             7 => self.node.kill_one(&mut self.api, &mut self.rng),
@@ -193,15 +205,24 @@ impl Simulation {
             if self.api.version != last_write.0 || self.router.is_busy() {
                 last_write = (self.api.version, self.tick);
             }
-            assert!(self.tick < began + 2500, "it does not settle: {:#?}", self.summary());
+            assert!(
+                self.tick < began + 2500,
+                "it does not settle: {:#?}",
+                self.summary()
+            );
         }
     }
 
     /// What a user could tell two clusters apart by, leaving out names, hashes, times and the record of failures.
     fn summary(&self) -> Vec<String> {
         let describe = |object: &Value| {
-            let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-            let conditions: BTreeSet<_> = conditions.map(|it| format!("{}={}", it["type"], it["reason"])).collect();
+            let conditions = object["status"]["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            let conditions: BTreeSet<_> = conditions
+                .map(|it| format!("{}={}", it["type"], it["reason"]))
+                .collect();
             let (labels, status) = (&object["metadata"]["labels"], &object["status"]);
             let facts = [
                 &object["kind"],
@@ -214,19 +235,37 @@ impl Simulation {
             format!("{} {conditions:?}", json!(facts))
         };
         // A function has a last good release only once it has loaded.
-        let is_history = |object: &Value| object["metadata"]["labels"]["fissile.io/last-good"].is_string();
-        let mut all: Vec<_> = self.api.objects.values().filter(|it| !is_history(it)).map(describe).collect();
+        let is_history =
+            |object: &Value| object["metadata"]["labels"]["fissile.io/last-good"].is_string();
+        let mut all: Vec<_> = self
+            .api
+            .objects
+            .values()
+            .filter(|it| !is_history(it))
+            .map(describe)
+            .collect();
         all.sort();
         all
     }
 
     fn install(&mut self, executors: [&str; 2]) {
         let fixed = executors[0] == "poolmgr";
-        self.api.apply("Environment", "env", if fixed { environment("final", 1) } else { self_sizing("final", 1) });
+        self.api.apply(
+            "Environment",
+            "env",
+            if fixed {
+                environment("final", 1)
+            } else {
+                self_sizing("final", 1)
+            },
+        );
         FUNCTIONS
             .iter()
             .zip(executors)
-            .for_each(|(name, executor)| self.api.apply("Function", name, function("final", executor)));
+            .for_each(|(name, executor)| {
+                self.api
+                    .apply("Function", name, function("final", executor))
+            });
         self.settle();
     }
 
@@ -235,7 +274,11 @@ impl Simulation {
         self.router.answers.clear();
         FUNCTIONS.iter().for_each(|name| self.router.call(name));
         self.settle();
-        self.router.answers.iter().map(|code| code.split(' ').next().unwrap().to_owned()).collect()
+        self.router
+            .answers
+            .iter()
+            .map(|code| code.split(' ').next().unwrap().to_owned())
+            .collect()
     }
 }
 
@@ -250,7 +293,11 @@ fn run(seed: u64) {
         worn.advance();
     }
     worn.install(executors);
-    assert_eq!(worn.summary(), fresh.summary(), "any history and then B must equal a fresh B");
+    assert_eq!(
+        worn.summary(),
+        fresh.summary(),
+        "any history and then B must equal a fresh B"
+    );
     assert_eq!(worn.answers(), ["final"; 2]);
 
     // A new leader of a settled cluster finds nothing to write.
@@ -258,14 +305,20 @@ fn run(seed: u64) {
     worn.replicas.clear();
     worn.elect();
     worn.settle();
-    assert_eq!(worn.api.version, settled, "a settled cluster was written to");
+    assert_eq!(
+        worn.api.version, settled,
+        "a settled cluster was written to"
+    );
 }
 
 #[test]
 fn any_history_of_edits_and_faults_converges_to_a_fresh_install() {
     let seeds = std::env::var("SIMULATION_SEEDS").map_or(27, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
-        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
+        assert!(
+            std::panic::catch_unwind(|| run(seed)).is_ok(),
+            "seed {seed}"
+        );
     }
 }
 
@@ -273,7 +326,10 @@ fn any_history_of_edits_and_faults_converges_to_a_fresh_install() {
 fn a_hybrid_function_moves_to_its_deployment_once_loses_no_call_and_ends_at_zero_through_faults() {
     for seed in 0..9 {
         let mut simulation = Simulation::new(seed);
-        simulation.install([["hybrid", "hybrid flight", "hybrid x 2Gi"][seed as usize % 3], "poolmgr"]);
+        simulation.install([
+            ["hybrid", "hybrid flight", "hybrid x 2Gi"][seed as usize % 3],
+            "poolmgr",
+        ]);
         let (at_rest, mut deployments) = (simulation.summary(), BTreeSet::new());
         simulation.faults = [0.0, 0.01, 0.02][seed as usize / 3];
         // Twenty seconds of calls, ten without, three times.
@@ -281,13 +337,26 @@ fn a_hybrid_function_moves_to_its_deployment_once_loses_no_call_and_ends_at_zero
             let calls = tick % 120 < 80 && tick % 3 == 0 && simulation.router.waiting() < 5;
             calls.then(|| simulation.router.call("f"));
             simulation.advance();
-            deployments.extend(simulation.api.list("Deployment").map(|it| it["metadata"]["uid"].to_string()));
+            deployments.extend(
+                simulation
+                    .api
+                    .list("Deployment")
+                    .map(|it| it["metadata"]["uid"].to_string()),
+            );
             calls
         });
         let calls = calls.count();
-        assert_eq!(simulation.api.get("Function", "f").unwrap()["status"]["executor"], "newdeploy", "seed {seed}");
+        assert_eq!(
+            simulation.api.get("Function", "f").unwrap()["status"]["executor"],
+            "newdeploy",
+            "seed {seed}"
+        );
         simulation.settle();
-        assert_eq!((deployments.len(), simulation.router.answers.len()), (1, calls), "seed {seed}");
+        assert_eq!(
+            (deployments.len(), simulation.router.answers.len()),
+            (1, calls),
+            "seed {seed}"
+        );
         assert_eq!(simulation.summary(), at_rest, "seed {seed}");
     }
 }
@@ -301,19 +370,31 @@ fn the_last_good_code_answers_from_new_pods_under_every_executor_and_leader() {
         simulation.router.call(FUNCTIONS[0]);
         simulation.settle();
         for name in FUNCTIONS {
-            simulation.api.apply("Function", name, function("bad", kind));
+            simulation
+                .api
+                .apply("Function", name, function("bad", kind));
         }
         for leader in 0..2 {
             simulation.settle();
-            assert_eq!(simulation.answers(), ["final"; 2], "{kind}, leader {leader}");
+            assert_eq!(
+                simulation.answers(),
+                ["final"; 2],
+                "{kind}, leader {leader}"
+            );
             for name in FUNCTIONS {
-                assert_eq!(simulation.api.get("Function", name).unwrap()["status"]["phase"], "Failed", "{kind}");
+                assert_eq!(
+                    simulation.api.get("Function", name).unwrap()["status"]["phase"],
+                    "Failed",
+                    "{kind}"
+                );
             }
             simulation.replicas.clear();
             simulation.elect();
         }
         for name in FUNCTIONS {
-            simulation.api.apply("Function", name, function("mended", kind));
+            simulation
+                .api
+                .apply("Function", name, function("mended", kind));
         }
         simulation.settle();
         assert_eq!(simulation.answers(), ["mended"; 2], "{kind}");
@@ -329,12 +410,18 @@ fn good_then_bad_then_good_recovers_whichever_write_a_crash_follows() {
         simulation.install(["poolmgr", "newdeploy"]);
         let healthy = simulation.summary();
         for code in ["bad", "final"] {
-            FUNCTIONS.iter().for_each(|name| simulation.router.call(name));
+            FUNCTIONS
+                .iter()
+                .for_each(|name| simulation.router.call(name));
             (0..8).for_each(|_| simulation.advance());
             FUNCTIONS
                 .iter()
                 .zip(["poolmgr", "newdeploy"])
-                .for_each(|(name, executor)| simulation.api.apply("Function", name, function(code, executor)));
+                .for_each(|(name, executor)| {
+                    simulation
+                        .api
+                        .apply("Function", name, function(code, executor))
+                });
             (0..20).for_each(|_| simulation.advance());
         }
         simulation.settle();

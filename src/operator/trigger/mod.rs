@@ -73,12 +73,22 @@ pub struct Run {
 
 /// The run that has this id, if it has been started.
 fn run_of(trigger: &ObjectMeta, id: &str, world: &World) -> Option<Run> {
-    world.runs.lock().get(uid(trigger)).filter(|run| run.progress.id == id).cloned()
+    world
+        .runs
+        .lock()
+        .get(uid(trigger))
+        .filter(|run| run.progress.id == id)
+        .cloned()
 }
 
 impl Step {
     fn start(&mut self, machine: MachineId, trigger: &impl Watched, id: &str, order: Order) {
-        self.push(Action::Start { machine, trigger: Target::of(trigger), id: id.to_owned(), order });
+        self.push(Action::Start {
+            machine,
+            trigger: Target::of(trigger),
+            id: id.to_owned(),
+            order,
+        });
     }
 
     fn halt(&mut self, trigger: &ObjectMeta, world: &World) {
@@ -95,7 +105,10 @@ pub fn calls(trigger: &ObjectMeta, reference: &FunctionReference) -> Vec<String>
 
 fn destination(key: &Key, world: &World, now: Timestamp) -> Option<Destination> {
     let function = world.functions.get(key)?;
-    let (spec, id) = (&function.spec, function_id(&key.namespace, uid(&function.metadata)));
+    let (spec, id) = (
+        &function.spec,
+        function_id(&key.namespace, uid(&function.metadata)),
+    );
     let until = (now.as_second() / HOUR + 25) * HOUR;
     let call = match &spec.streaming {
         None => spec.timeout_seconds(),
@@ -104,7 +117,10 @@ fn destination(key: &Key, world: &World, now: Timestamp) -> Option<Destination> 
     };
     let wait = spec.timeout_seconds().max(spec.specialization_seconds());
     Some(Destination {
-        url: format!("http://{ROUTER}.{}.svc{DIRECT_PATH}{key}", world.settings.namespace),
+        url: format!(
+            "http://{ROUTER}.{}.svc{DIRECT_PATH}{key}",
+            world.settings.namespace
+        ),
         grant: Blob(grant(&world.settings.routers_key(), &id, until).into()),
         patience: seconds(wait) + seconds(call) + seconds(15),
     })
@@ -113,15 +129,22 @@ fn destination(key: &Key, world: &World, now: Timestamp) -> Option<Destination> 
 pub fn function_ready(key: &Key, world: &World) -> Verdict {
     let name = &key.name;
     match world.functions.get(key) {
-        None => Verdict::Bad(Problem::new("FunctionNotFound", format!("Function {name:?} does not exist; create it"))),
+        None => Verdict::Bad(Problem::new(
+            "FunctionNotFound",
+            format!("Function {name:?} does not exist; create it"),
+        )),
         Some(found)
-            if found.status.as_ref().is_some_and(|it| holds(&it.conditions, READY, found.metadata.generation)) =>
+            if found
+                .status
+                .as_ref()
+                .is_some_and(|it| holds(&it.conditions, READY, found.metadata.generation)) =>
         {
             Verdict::Good
         }
-        Some(_) => {
-            Verdict::pending("FunctionNotReady", format!("Function {name:?} is not Ready; its conditions say why"))
-        }
+        Some(_) => Verdict::pending(
+            "FunctionNotReady",
+            format!("Function {name:?} is not Ready; its conditions say why"),
+        ),
     }
 }
 
@@ -143,7 +166,11 @@ impl Health<'_> {
             Verdict::Bad(problem) if is_valid => Verdict::Bad(conditions.steady(type_, problem)),
             other => other,
         };
-        let ready = if source == Verdict::Good { self.function } else { source.clone() };
+        let ready = if source == Verdict::Good {
+            self.function
+        } else {
+            source.clone()
+        };
         let phase = match ready {
             _ if !is_valid => TriggerPhase::Invalid,
             Verdict::Good => TriggerPhase::Active,
@@ -151,9 +178,15 @@ impl Health<'_> {
         };
         conditions.set(READY, ready);
         conditions.set(type_, source);
-        let failed = self.last.filter(|last| last.result == DeliveryResult::Failed);
-        let failed = failed.map(|_| Problem::new("CallFailed", "the last call failed; the status says how"));
-        let trouble = self.stall.map(|stall| conditions.steady(DELIVERING, stall.clone())).or(failed);
+        let failed = self
+            .last
+            .filter(|last| last.result == DeliveryResult::Failed);
+        let failed =
+            failed.map(|_| Problem::new("CallFailed", "the last call failed; the status says how"));
+        let trouble = self
+            .stall
+            .map(|stall| conditions.steady(DELIVERING, stall.clone()))
+            .or(failed);
         conditions.set(DELIVERING, trouble.map_or(Verdict::Good, Verdict::Bad));
         phase
     }
@@ -169,5 +202,6 @@ fn is_due(
     now: Timestamp,
 ) -> bool {
     let steady = |condition: &&Condition| condition.type_ != DELIVERING;
-    !old.iter().filter(steady).eq(new.iter().filter(steady)) || written.is_none_or(|at| step.elapsed(at.0, pace, now))
+    !old.iter().filter(steady).eq(new.iter().filter(steady))
+        || written.is_none_or(|at| step.elapsed(at.0, pace, now))
 }

@@ -46,48 +46,114 @@ enum Work {
 
 impl Default for Runner {
     fn default() -> Self {
-        Self { tasks: Mutex::default(), connections: connections() }
+        Self {
+            tasks: Mutex::default(),
+            connections: connections(),
+        }
     }
 }
 
 /// Replaces what the trigger was doing. A consumer's progress is kept while the id stays the same.
-pub fn start(hub: &Arc<Hub>, client: &Client, machine: MachineId, trigger: Target, id: String, order: Order) {
+pub fn start(
+    hub: &Arc<Hub>,
+    client: &Client,
+    machine: MachineId,
+    trigger: Target,
+    id: String,
+    order: Order,
+) {
     let (Target { key, uid, .. }, mut tasks) = (trigger, hub.runner.tasks.lock());
     // Under the lock, so that a deletion either is seen here or finds this task.
     if !hub.world.has_trigger(&key, &uid) {
         return;
     }
-    let progress = Progress { id: id.clone(), ..Default::default() };
-    let fresh = Run { order: order.clone(), given: hub.now(), heard: None, progress };
+    let progress = Progress {
+        id: id.clone(),
+        ..Default::default()
+    };
+    let fresh = Run {
+        order: order.clone(),
+        given: hub.now(),
+        heard: None,
+        progress,
+    };
     let mut runs = hub.world.runs.lock();
-    let run =
-        runs.remove(&uid).filter(|run| run.progress.id == id).map_or(fresh, |run| Run { order: order.clone(), ..run });
+    let run = runs
+        .remove(&uid)
+        .filter(|run| run.progress.id == id)
+        .map_or(fresh, |run| Run {
+            order: order.clone(),
+            ..run
+        });
     runs.insert(uid.clone(), run);
     drop(runs);
 
     let reporter = Reporter::new(&id);
     let courier = |function: String| {
-        let (hub, function, connections) = (hub.clone(), key.sibling(&function), hub.runner.connections.clone());
-        let destination = move || destination(&function, &hub.world, hub.now()).filter(|_| hub.leads());
-        Courier { connections, destination: Arc::new(destination), reporter: reporter.clone(), floor: Arc::default() }
+        let (hub, function, connections) = (
+            hub.clone(),
+            key.sibling(&function),
+            hub.runner.connections.clone(),
+        );
+        let destination =
+            move || destination(&function, &hub.world, hub.now()).filter(|_| hub.leads());
+        Courier {
+            connections,
+            destination: Arc::new(destination),
+            reporter: reporter.clone(),
+            floor: Arc::default(),
+        }
     };
     let work = match order {
-        Order::Tick { function, method, target, patience } => {
+        Order::Tick {
+            function,
+            method,
+            target,
+            patience,
+        } => {
             let courier = courier(function);
-            let named = [("x-fission-timer-name", key.name.as_bytes()), ("x-fission-timer-time", id.as_bytes())];
-            let event = Event { method, target, headers: headers(named), body: Default::default() };
-            let policy = Policy { give_up: Some(Instant::now() + patience), ..Default::default() };
-            spawn(hub, &uid, reporter, async move { courier.announce(&event, policy).await })
+            let named = [
+                ("x-fission-timer-name", key.name.as_bytes()),
+                ("x-fission-timer-time", id.as_bytes()),
+            ];
+            let event = Event {
+                method,
+                target,
+                headers: headers(named),
+                body: Default::default(),
+            };
+            let policy = Policy {
+                give_up: Some(Instant::now() + patience),
+                ..Default::default()
+            };
+            spawn(hub, &uid, reporter, async move {
+                courier.announce(&event, policy).await
+            })
         }
-        Order::Watch { function, resource, selector, from } => {
+        Order::Watch {
+            function,
+            resource,
+            selector,
+            from,
+        } => {
             let api = Api::namespaced_with(client.clone(), &key.namespace, &resource);
             let watch = Watch::new(api, &resource, selector, *from, courier(function));
             spawn(hub, &uid, reporter, watch.run())
         }
-        Order::Consume { subscription, destination } => {
-            let message = ToConsumer::Consume { id, subscription, destination };
+        Order::Consume {
+            subscription,
+            destination,
+        } => {
+            let message = ToConsumer::Consume {
+                id,
+                subscription,
+                destination,
+            };
             match tasks.remove(&uid) {
-                Some(Task { work: Work::Consumer(orders), .. }) => {
+                Some(Task {
+                    work: Work::Consumer(orders),
+                    ..
+                }) => {
                     orders.send_replace(message);
                     Work::Consumer(orders)
                 }
@@ -96,10 +162,22 @@ pub fn start(hub: &Arc<Hub>, client: &Client, machine: MachineId, trigger: Targe
         }
     };
     hub.wake(machine, key.clone());
-    tasks.insert(uid, Task { machine, trigger: key, work });
+    tasks.insert(
+        uid,
+        Task {
+            machine,
+            trigger: key,
+            work,
+        },
+    );
 }
 
-fn spawn(hub: &Arc<Hub>, uid: &str, reporter: Reporter, work: impl Future<Output = ()> + Send + 'static) -> Work {
+fn spawn(
+    hub: &Arc<Hub>,
+    uid: &str,
+    reporter: Reporter,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> Work {
     let (hub, uid) = (hub.clone(), uid.to_owned());
     Work::Here(AbortOnDropHandle::new(tokio::spawn(async move {
         let pass_on = async {
@@ -115,17 +193,26 @@ fn spawn(hub: &Arc<Hub>, uid: &str, reporter: Reporter, work: impl Future<Output
 pub fn halt(hub: &Hub, uid: &str) {
     let mut tasks = hub.runner.tasks.lock();
     hub.world.runs.lock().remove(uid);
-    tasks.remove(uid).inspect(|task| hub.metrics.triggers.forget(task.machine, &task.trigger));
+    tasks
+        .remove(uid)
+        .inspect(|task| hub.metrics.triggers.forget(task.machine, &task.trigger));
 }
 
 fn report(hub: &Hub, uid: &str, mut progress: Progress) {
     let (tasks, now) = (hub.runner.tasks.lock(), hub.now());
     let mut runs = hub.world.runs.lock();
-    let Some((task, run)) = tasks.get(uid).zip(runs.get_mut(uid)) else { return };
-    hub.metrics.triggers.count(task.machine, &task.trigger, &progress);
+    let Some((task, run)) = tasks.get(uid).zip(runs.get_mut(uid)) else {
+        return;
+    };
+    hub.metrics
+        .triggers
+        .count(task.machine, &task.trigger, &progress);
     if run.progress.id == progress.id {
         (progress.succeeded, progress.failed) = (0, 0);
-        let was_silent = run.heard.replace(now).is_none_or(|heard| age(heard, now) >= SILENCE);
+        let was_silent = run
+            .heard
+            .replace(now)
+            .is_none_or(|heard| age(heard, now) >= SILENCE);
         if std::mem::replace(&mut run.progress, progress) != run.progress || was_silent {
             hub.wake(task.machine, task.trigger.clone());
         }
@@ -134,13 +221,20 @@ fn report(hub: &Hub, uid: &str, mut progress: Progress) {
 
 /// The UID of the trigger that this pod consumes for, and its orders.
 pub fn orders_for(hub: &Hub, pod: &str) -> anyhow::Result<(String, watch::Receiver<ToConsumer>)> {
-    let pod = hub.world.consumer_pods.find(pod).pop().context("the token is not a consumer's")?;
+    let pod = hub
+        .world
+        .consumer_pods
+        .find(pod)
+        .pop()
+        .context("the token is not a consumer's")?;
     let trigger = label(&pod.metadata, labels::CONSUMER);
     match hub.runner.tasks.lock().get(trigger) {
         // Anyone can put that label on a pod, but only in their own namespace.
-        Some(Task { work: Work::Consumer(orders), trigger: key, .. })
-            if key.namespace == Key::of(&pod.metadata).namespace =>
-        {
+        Some(Task {
+            work: Work::Consumer(orders),
+            trigger: key,
+            ..
+        }) if key.namespace == Key::of(&pod.metadata).namespace => {
             Ok((trigger.to_owned(), orders.subscribe()))
         }
         _ => anyhow::bail!("its namespace has no such trigger"),

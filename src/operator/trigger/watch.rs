@@ -44,33 +44,56 @@ impl Machine for WatchMachine {
 
     fn step(trigger: &KubernetesWatchTrigger, world: &World, now: Timestamp) -> Step {
         let (meta, old, mut step) = (&trigger.metadata, trigger.status.as_ref(), Step::default());
-        let (mut status, function) = (old.cloned().unwrap_or_default(), &trigger.spec.functionref.name);
-        let (mut conditions, mut stall) = (Conditions::new(meta, old.map(|old| &*old.conditions), now), None);
+        let (mut status, function) = (
+            old.cloned().unwrap_or_default(),
+            &trigger.spec.functionref.name,
+        );
+        let (mut conditions, mut stall) = (
+            Conditions::new(meta, old.map(|old| &*old.conditions), now),
+            None,
+        );
         let source = match scope(trigger) {
             Err(problem) => {
                 step.halt(meta, world);
                 Err(problem)
             }
             Ok((resource, selector)) => {
-                let scope = format!("{} {selector}", resource.kind).trim_end().to_owned();
+                let scope = format!("{} {selector}", resource.kind)
+                    .trim_end()
+                    .to_owned();
                 let id = format!("{scope} to {function}");
                 let Some(run) = run_of(meta, &id, world) else {
-                    let kept = status.checkpoint.filter(|checkpoint| checkpoint.scope == scope);
-                    let from = Box::new(kept.unwrap_or(Checkpoint { scope, ..Default::default() }));
+                    let kept = status
+                        .checkpoint
+                        .filter(|checkpoint| checkpoint.scope == scope);
+                    let from = Box::new(kept.unwrap_or(Checkpoint {
+                        scope,
+                        ..Default::default()
+                    }));
                     step.start(
                         Self::ID,
                         trigger,
                         &id,
-                        Order::Watch { function: function.clone(), resource, selector, from },
+                        Order::Watch {
+                            function: function.clone(),
+                            resource,
+                            selector,
+                            from,
+                        },
                     );
                     return step;
                 };
                 // Its first report is a moment away, and wakes this machine.
-                let Some(source) = run.progress.source else { return step };
+                let Some(source) = run.progress.source else {
+                    return step;
+                };
                 status.checkpoint = run.progress.checkpoint.or(status.checkpoint);
                 status.last_delivery = run.progress.last.or(status.last_delivery);
                 status.last_failure = run.progress.last_failure.or(status.last_failure);
-                stall = run.progress.stall.or_else(|| retrying(status.checkpoint.as_ref()?));
+                stall = run
+                    .progress
+                    .stall
+                    .or_else(|| retrying(status.checkpoint.as_ref()?));
                 Ok(source.map_or_else(Verdict::Bad, |()| Verdict::Good))
             }
         };
@@ -83,9 +106,20 @@ impl Machine for WatchMachine {
         status.phase = Some(health.record(&mut conditions));
         let before = std::mem::replace(&mut status.conditions, conditions.list);
         status.observed_generation = meta.generation.unwrap_or_default();
-        let objects = status.checkpoint.as_ref().and_then(|it| it.objects.as_ref()).map_or(0, Vec::len);
+        let objects = status
+            .checkpoint
+            .as_ref()
+            .and_then(|it| it.objects.as_ref())
+            .map_or(0, Vec::len);
         let pace = CHECKPOINT_PACE * crate::support::count(1 + objects / OBJECTS_PER_PACE);
-        if old != Some(&status) && is_due(&mut step, (&before, &status.conditions), status.updated.as_ref(), pace, now)
+        if old != Some(&status)
+            && is_due(
+                &mut step,
+                (&before, &status.conditions),
+                status.updated.as_ref(),
+                pace,
+                now,
+            )
         {
             status.updated = Some(stamp(now));
             step.status(trigger, old, status, conditions.warnings);
@@ -103,7 +137,11 @@ fn retrying(checkpoint: &Checkpoint) -> Option<Problem> {
 fn scope(trigger: &KubernetesWatchTrigger) -> Result<(ApiResource, String), Problem> {
     let spec = &trigger.spec;
     spec.functionref.single()?;
-    same_namespace("namespace", &spec.namespace, &Key::of(&trigger.metadata).namespace)?;
+    same_namespace(
+        "namespace",
+        &spec.namespace,
+        &Key::of(&trigger.metadata).namespace,
+    )?;
     let kinds = [
         ApiResource::erase::<Pod>(&()),
         ApiResource::erase::<Service>(&()),
@@ -112,11 +150,20 @@ fn scope(trigger: &KubernetesWatchTrigger) -> Result<(ApiResource, String), Prob
         ApiResource::erase::<Deployment>(&()),
         ApiResource::erase::<ConfigMap>(&()),
     ];
-    let named =
-        |it: &&ApiResource| [&it.kind, &it.plural].iter().any(|name| name.eq_ignore_ascii_case(spec.type_.trim()));
+    let named = |it: &&ApiResource| {
+        [&it.kind, &it.plural]
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(spec.type_.trim()))
+    };
     let resource = kinds.iter().find(named).cloned().ok_or_else(|| {
         let known = kinds.each_ref().map(|it| it.kind.to_lowercase()).join(", ");
-        Problem::new("InvalidType", format!("type {:?} cannot be watched; give one of {known}", spec.type_))
+        Problem::new(
+            "InvalidType",
+            format!(
+                "type {:?} cannot be watched; give one of {known}",
+                spec.type_
+            ),
+        )
     })?;
     let mut terms = Vec::new();
     for (name, value) in spec.labelselector.iter().flatten() {

@@ -12,7 +12,10 @@ use k8s_openapi::{
         apps::v1::{Deployment, ReplicaSet},
         autoscaling::v2::HorizontalPodAutoscaler,
         batch::v1::Job,
-        core::v1::{ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
+        core::v1::{
+            ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, Secret, Service,
+            ServiceAccount,
+        },
         discovery::v1::EndpointSlice,
         networking::v1::{Ingress, NetworkPolicy},
         policy::v1::PodDisruptionBudget,
@@ -31,12 +34,13 @@ use tokio::sync::oneshot;
 
 pub use self::changes::{activate, source_read, trust, wake_packages};
 use self::changes::{
-    build_pod_changed, environment_changed, expect_routers, function_changed, owners, package_changed,
-    platform_changed, pod_changed, source_changed, store_changed, tell, wake_namespace, wake_owners, wake_platform,
-    wake_referrers,
+    build_pod_changed, environment_changed, expect_routers, function_changed, owners,
+    package_changed, platform_changed, pod_changed, source_changed, store_changed, tell,
+    wake_namespace, wake_owners, wake_platform, wake_referrers,
 };
 use self::triggers::{
-    canary_changed, consumer_pod_changed, queue_changed, route_changed, source_trigger_changed, wake_triggers,
+    canary_changed, consumer_pod_changed, queue_changed, route_changed, source_trigger_changed,
+    wake_triggers,
 };
 use super::{
     ROUTER,
@@ -50,8 +54,8 @@ use super::{
 };
 use crate::{
     api::{
-        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, KubernetesWatchTrigger,
-        MessageQueueTrigger, Package, Platform, TimeTrigger, labels,
+        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger,
+        KubernetesWatchTrigger, MessageQueueTrigger, Package, Platform, TimeTrigger, labels,
     },
     protocol::store::STORE,
     support::kubernetes::{Change, Key, Watched, label, scoped, uid, watch, watch_metadata},
@@ -63,9 +67,18 @@ struct Wire<K: Watched> {
     changed: fn(&Hub, &Key, &Delta<K>),
 }
 
-const ENVIRONMENTS: Wire<Environment> = Wire { cache: |world| &world.environments, changed: environment_changed };
-const FUNCTIONS: Wire<Function> = Wire { cache: |world| &world.functions, changed: function_changed };
-const TRIGGERS: Wire<HTTPTrigger> = Wire { cache: |world| &world.triggers, changed: route_changed };
+const ENVIRONMENTS: Wire<Environment> = Wire {
+    cache: |world| &world.environments,
+    changed: environment_changed,
+};
+const FUNCTIONS: Wire<Function> = Wire {
+    cache: |world| &world.functions,
+    changed: function_changed,
+};
+const TRIGGERS: Wire<HTTPTrigger> = Wire {
+    cache: |world| &world.triggers,
+    changed: route_changed,
+};
 const TIMERS: Wire<TimeTrigger> = Wire {
     cache: |world| &world.timers,
     changed: |hub, key, delta| source_trigger_changed(hub, Id::Timer, key, delta),
@@ -74,13 +87,34 @@ const WATCHES: Wire<KubernetesWatchTrigger> = Wire {
     cache: |world| &world.watches,
     changed: |hub, key, delta| source_trigger_changed(hub, Id::Watch, key, delta),
 };
-const QUEUES: Wire<MessageQueueTrigger> = Wire { cache: |world| &world.queues, changed: queue_changed };
-const CANARIES: Wire<CanaryConfig> = Wire { cache: |world| &world.canaries, changed: canary_changed };
-const CONSUMER_PODS: Wire<Pod> = Wire { cache: |world| &world.consumer_pods, changed: consumer_pod_changed };
-const INGRESSES: Wire<Ingress> = Wire { cache: |world| &world.ingresses, changed: wake_owners };
-const HTTP_ROUTES: Wire<HTTPRoute> = Wire { cache: |world| &world.http_routes, changed: wake_owners };
-const ENDPOINT_SLICES: Wire<EndpointSlice> = Wire { cache: |world| &world.endpoint_slices, changed: wake_owners };
-const PODS: Wire<Pod> = Wire { cache: |world| &world.pods, changed: pod_changed };
+const QUEUES: Wire<MessageQueueTrigger> = Wire {
+    cache: |world| &world.queues,
+    changed: queue_changed,
+};
+const CANARIES: Wire<CanaryConfig> = Wire {
+    cache: |world| &world.canaries,
+    changed: canary_changed,
+};
+const CONSUMER_PODS: Wire<Pod> = Wire {
+    cache: |world| &world.consumer_pods,
+    changed: consumer_pod_changed,
+};
+const INGRESSES: Wire<Ingress> = Wire {
+    cache: |world| &world.ingresses,
+    changed: wake_owners,
+};
+const HTTP_ROUTES: Wire<HTTPRoute> = Wire {
+    cache: |world| &world.http_routes,
+    changed: wake_owners,
+};
+const ENDPOINT_SLICES: Wire<EndpointSlice> = Wire {
+    cache: |world| &world.endpoint_slices,
+    changed: wake_owners,
+};
+const PODS: Wire<Pod> = Wire {
+    cache: |world| &world.pods,
+    changed: pod_changed,
+};
 const ROUTER_PODS: Wire<Pod> = Wire {
     cache: |world| &world.router_pods,
     changed: |hub, key, delta| {
@@ -89,16 +123,42 @@ const ROUTER_PODS: Wire<Pod> = Wire {
         wake_platform(hub, key, delta);
     },
 };
-const OWN_CONFIG_MAPS: Wire<ConfigMap> = Wire { cache: |world| &world.own_config_maps, changed: wake_owners };
-const JOBS: Wire<Job> = Wire { cache: |world| &world.jobs, changed: wake_owners };
-const BUILD_PODS: Wire<Pod> = Wire { cache: |world| &world.build_pods, changed: build_pod_changed };
-const STORE_PODS: Wire<Pod> = Wire { cache: |world| &world.store_pods, changed: store_changed };
-const DEFINITIONS: Wire<PartialObjectMeta<CustomResourceDefinition>> =
-    Wire { cache: |world| &world.definitions, changed: wake_platform };
-const HOME_CLAIMS: Wire<PersistentVolumeClaim> = Wire { cache: |world| &world.home.claims, changed: store_changed };
-const NETWORK_POLICIES: Wire<NetworkPolicy> = Wire { cache: |world| &world.network_policies, changed: wake_owners };
-const DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.deployments, changed: wake_owners };
-const AUTOSCALERS: Wire<HorizontalPodAutoscaler> = Wire { cache: |world| &world.autoscalers, changed: wake_owners };
+const OWN_CONFIG_MAPS: Wire<ConfigMap> = Wire {
+    cache: |world| &world.own_config_maps,
+    changed: wake_owners,
+};
+const JOBS: Wire<Job> = Wire {
+    cache: |world| &world.jobs,
+    changed: wake_owners,
+};
+const BUILD_PODS: Wire<Pod> = Wire {
+    cache: |world| &world.build_pods,
+    changed: build_pod_changed,
+};
+const STORE_PODS: Wire<Pod> = Wire {
+    cache: |world| &world.store_pods,
+    changed: store_changed,
+};
+const DEFINITIONS: Wire<PartialObjectMeta<CustomResourceDefinition>> = Wire {
+    cache: |world| &world.definitions,
+    changed: wake_platform,
+};
+const HOME_CLAIMS: Wire<PersistentVolumeClaim> = Wire {
+    cache: |world| &world.home.claims,
+    changed: store_changed,
+};
+const NETWORK_POLICIES: Wire<NetworkPolicy> = Wire {
+    cache: |world| &world.network_policies,
+    changed: wake_owners,
+};
+const DEPLOYMENTS: Wire<Deployment> = Wire {
+    cache: |world| &world.deployments,
+    changed: wake_owners,
+};
+const AUTOSCALERS: Wire<HorizontalPodAutoscaler> = Wire {
+    cache: |world| &world.autoscalers,
+    changed: wake_owners,
+};
 const SERVICES: Wire<Service> = Wire {
     cache: |world| &world.services,
     changed: |hub, key, delta| {
@@ -106,45 +166,85 @@ const SERVICES: Wire<Service> = Wire {
         owners(key, delta).for_each(|(_, function)| hub.wake(Id::Record, function));
     },
 };
-const PACKAGES: Wire<Package> = Wire { cache: |world| &world.packages, changed: package_changed };
+const PACKAGES: Wire<Package> = Wire {
+    cache: |world| &world.packages,
+    changed: package_changed,
+};
 const RECORDS: Wire<FunctionServiceRecord> = Wire {
     cache: |world| &world.records,
-    changed: |hub, key, _| [Id::Record, Id::Function].into_iter().for_each(|machine| hub.wake(machine, key.clone())),
+    changed: |hub, key, _| {
+        [Id::Record, Id::Function]
+            .into_iter()
+            .for_each(|machine| hub.wake(machine, key.clone()))
+    },
 };
 const REPLICA_SETS: Wire<ReplicaSet> = Wire {
     cache: |world| &world.replica_sets,
     changed: |hub, key, delta| {
         wake_owners(hub, key, delta);
         // A pool that comes or goes can change which runtime functions get.
-        let live =
-            |set: &Option<Arc<ReplicaSet>>| set.as_ref().is_some_and(|set| set.metadata.deletion_timestamp.is_none());
+        let live = |set: &Option<Arc<ReplicaSet>>| {
+            set.as_ref()
+                .is_some_and(|set| set.metadata.deletion_timestamp.is_none())
+        };
         if live(&delta.0) != live(&delta.1) {
-            owners(key, delta).for_each(|(_, owner)| wake_referrers(hub, &term("Environment", &owner)));
+            owners(key, delta)
+                .for_each(|(_, owner)| wake_referrers(hub, &term("Environment", &owner)));
         }
     },
 };
-const NAMESPACES: Wire<PartialObjectMeta<Namespace>> =
-    Wire { cache: |world| &world.namespaces, changed: |hub, key, _| wake_namespace(hub, &key.name) };
-const ACCOUNTS: Wire<PartialObjectMeta<ServiceAccount>> =
-    Wire { cache: |world| &world.accounts, changed: |hub, key, _| wake_namespace(hub, &key.namespace) };
-const LIMIT_RANGES: Wire<LimitRange> =
-    Wire { cache: |world| &world.limit_ranges, changed: |hub, key, _| wake_namespace(hub, &key.namespace) };
-const PLATFORMS: Wire<Platform> = Wire { cache: |world| &world.platforms, changed: platform_changed };
-const HOME_DEPLOYMENTS: Wire<Deployment> = Wire { cache: |world| &world.home.deployments, changed: store_changed };
-const HOME_SERVICES: Wire<Service> = Wire { cache: |world| &world.home.services, changed: wake_platform };
-const HOME_CONFIG_MAPS: Wire<ConfigMap> = Wire { cache: |world| &world.home.config_maps, changed: wake_platform };
-const HOME_BUDGETS: Wire<PodDisruptionBudget> = Wire { cache: |world| &world.home.budgets, changed: wake_platform };
-const HOME_POLICIES: Wire<NetworkPolicy> = Wire { cache: |world| &world.home.network_policies, changed: wake_platform };
-const SECRETS: Wire<PartialObjectMeta<Secret>> =
-    Wire { cache: |world| &world.secrets, changed: |hub, key, _| source_changed(hub, SourceKind::Secret, key) };
-const CONFIG_MAPS: Wire<PartialObjectMeta<ConfigMap>> =
-    Wire { cache: |world| &world.config_maps, changed: |hub, key, _| source_changed(hub, SourceKind::ConfigMap, key) };
+const NAMESPACES: Wire<PartialObjectMeta<Namespace>> = Wire {
+    cache: |world| &world.namespaces,
+    changed: |hub, key, _| wake_namespace(hub, &key.name),
+};
+const ACCOUNTS: Wire<PartialObjectMeta<ServiceAccount>> = Wire {
+    cache: |world| &world.accounts,
+    changed: |hub, key, _| wake_namespace(hub, &key.namespace),
+};
+const LIMIT_RANGES: Wire<LimitRange> = Wire {
+    cache: |world| &world.limit_ranges,
+    changed: |hub, key, _| wake_namespace(hub, &key.namespace),
+};
+const PLATFORMS: Wire<Platform> = Wire {
+    cache: |world| &world.platforms,
+    changed: platform_changed,
+};
+const HOME_DEPLOYMENTS: Wire<Deployment> = Wire {
+    cache: |world| &world.home.deployments,
+    changed: store_changed,
+};
+const HOME_SERVICES: Wire<Service> = Wire {
+    cache: |world| &world.home.services,
+    changed: wake_platform,
+};
+const HOME_CONFIG_MAPS: Wire<ConfigMap> = Wire {
+    cache: |world| &world.home.config_maps,
+    changed: wake_platform,
+};
+const HOME_BUDGETS: Wire<PodDisruptionBudget> = Wire {
+    cache: |world| &world.home.budgets,
+    changed: wake_platform,
+};
+const HOME_POLICIES: Wire<NetworkPolicy> = Wire {
+    cache: |world| &world.home.network_policies,
+    changed: wake_platform,
+};
+const SECRETS: Wire<PartialObjectMeta<Secret>> = Wire {
+    cache: |world| &world.secrets,
+    changed: |hub, key, _| source_changed(hub, SourceKind::Secret, key),
+};
+const CONFIG_MAPS: Wire<PartialObjectMeta<ConfigMap>> = Wire {
+    cache: |world| &world.config_maps,
+    changed: |hub, key, _| source_changed(hub, SourceKind::ConfigMap, key),
+};
 
 type Synced = BoxFuture<'static, ()>;
 
 impl<K: Watched> Wire<K> {
     fn announce(&self, hub: &Hub, delta: &Delta<K>) {
-        let Some(object) = delta.1.as_ref().or(delta.0.as_ref()) else { return };
+        let Some(object) = delta.1.as_ref().or(delta.0.as_ref()) else {
+            return;
+        };
         if delta.1.is_none() {
             hub.world.refusals.lock().remove(uid(object.meta()));
             hub.world.ledger.lock().stop_awaiting(uid(object.meta()));
@@ -158,18 +258,31 @@ impl<K: Watched> Wire<K> {
         let mut listed = Some(listed);
         let handle = move |change| {
             let complete = matches!(change, Change::Listed(_));
-            (self.cache)(&hub.world).apply(change).iter().for_each(|delta| self.announce(&hub, delta));
+            (self.cache)(&hub.world)
+                .apply(change)
+                .iter()
+                .for_each(|delta| self.announce(&hub, delta));
             listed.take_if(|_| complete);
         };
         (handle, synced.map(drop).boxed())
     }
 
-    fn watch(self, hub: &Arc<Hub>, client: &Client, namespace: Option<&str>, selector: &str) -> Synced
+    fn watch(
+        self,
+        hub: &Arc<Hub>,
+        client: &Client,
+        namespace: Option<&str>,
+        selector: &str,
+    ) -> Synced
     where
         K: kube::Resource<Scope = NamespaceResourceScope>,
     {
         let (handle, synced) = self.handler(hub);
-        tokio::spawn(watch(scoped(client, namespace), selecting(selector), handle));
+        tokio::spawn(watch(
+            scoped(client, namespace),
+            selecting(selector),
+            handle,
+        ));
         synced
     }
 }
@@ -185,7 +298,9 @@ impl<K: Watched + Serialize> AnyWire for Wire<K> {
     fn absorb(&self, hub: &Hub, object: Value) -> serde_json::Result<Value> {
         let object: K = serde_json::from_value(object)?;
         let as_cached = json!(object);
-        (self.cache)(&hub.world).absorb(object).inspect(|delta| self.announce(hub, delta));
+        (self.cache)(&hub.world)
+            .absorb(object)
+            .inspect(|delta| self.announce(hub, delta));
         Ok(as_cached)
     }
 
@@ -196,7 +311,10 @@ impl<K: Watched + Serialize> AnyWire for Wire<K> {
             Change::Deleted(meta) => Change::Deleted(meta),
             Change::Listed(present) => Change::Listed(present),
         };
-        (self.cache)(&hub.world).apply(change).iter().for_each(|delta| self.announce(hub, delta));
+        (self.cache)(&hub.world)
+            .apply(change)
+            .iter()
+            .for_each(|delta| self.announce(hub, delta));
     }
 }
 
@@ -223,7 +341,10 @@ where
 
 /// Starts every watch, and resolves once all have listed. Nothing may act, least of all delete, before that.
 pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
-    let (scope, home) = (hub.world.settings.watch_namespace.as_deref(), Some(hub.world.settings.namespace.as_str()));
+    let (scope, home) = (
+        hub.world.settings.watch_namespace.as_deref(),
+        Some(hub.world.settings.namespace.as_str()),
+    );
     let (handle, platforms) = PLATFORMS.handler(hub);
     tokio::spawn(watch(Api::all(client.clone()), selecting(""), handle));
     let own = format!("{}={}", labels::MANAGED_BY, labels::FISSILE);
@@ -249,7 +370,12 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
         AUTOSCALERS.watch(hub, client, scope, &own),
         OWN_CONFIG_MAPS.watch(hub, client, scope, &own),
         NETWORK_POLICIES.watch(hub, client, scope, &own),
-        PODS.watch(hub, client, scope, &format!("{own},{}", labels::EXECUTOR_TYPE)),
+        PODS.watch(
+            hub,
+            client,
+            scope,
+            &format!("{own},{}", labels::EXECUTOR_TYPE),
+        ),
         ROUTER_PODS.watch(hub, client, home, &routers),
         JOBS.watch(hub, client, scope, &format!("{own},{}", labels::BUILD)),
         BUILD_PODS.watch(hub, client, scope, &format!("{own},{}", labels::BUILD)),
@@ -261,7 +387,12 @@ pub async fn watch_all(client: &Client, hub: &Arc<Hub>) {
         HOME_BUDGETS.watch(hub, client, home, labels::ROLE),
         HOME_POLICIES.watch(hub, client, home, labels::ROLE),
         platforms,
-        metadata(ACCOUNTS, hub, scoped(client, scope), selecting(&format!("{}=true", labels::ALLOW_FUNCTIONS))),
+        metadata(
+            ACCOUNTS,
+            hub,
+            scoped(client, scope),
+            selecting(&format!("{}=true", labels::ALLOW_FUNCTIONS)),
+        ),
         metadata(
             DEFINITIONS,
             hub,
@@ -282,7 +413,10 @@ async fn watch_http_routes(client: Client, hub: Arc<Hub>, selector: String) {
     loop {
         let mut pause = Duration::from_millis(250);
         if !world.triggers.keys(USES_GATEWAY).is_empty() {
-            match scoped::<HTTPRoute>(&client, scope).list_metadata(&one).await {
+            match scoped::<HTTPRoute>(&client, scope)
+                .list_metadata(&one)
+                .await
+            {
                 Ok(_) => break,
                 Err(kube::Error::Api(status))
                     if status.code == 404 && world.gateway_api.lock().replace(false).is_none() =>
@@ -334,8 +468,10 @@ fn wire(kind: &str, at_home: bool) -> Option<&'static dyn AnyWire> {
 
 /// Puts the answer to a write in its cache, and returns it as the cache would give it.
 pub fn absorb(hub: &Hub, object: &DynamicObject) -> serde_json::Result<Value> {
-    let (kind, at_home) =
-        (object.types.as_ref().map_or("", |types| &types.kind), !label(&object.metadata, labels::ROLE).is_empty());
+    let (kind, at_home) = (
+        object.types.as_ref().map_or("", |types| &types.kind),
+        !label(&object.metadata, labels::ROLE).is_empty(),
+    );
     wire(kind, at_home).map_or(Ok(json!(object)), |wire| wire.absorb(hub, json!(object)))
 }
 

@@ -37,16 +37,28 @@ pub fn route_changed(hub: &Hub, key: &Key, delta: &Delta<HTTPTrigger>) {
     if let Some(gone) = replaced(delta) {
         tell(hub, |_, ledger, _| ledger.forget_route(gone));
     }
-    let [before, after] = [old, new].map(|trigger| trigger.as_ref().map(|it| (&it.spec, it.since(), it.claims())));
+    let [before, after] = [old, new].map(|trigger| {
+        trigger
+            .as_ref()
+            .map(|it| (&it.spec, it.since(), it.claims()))
+    });
     for trigger in old.iter().chain(new) {
-        trigger.live_weights().keys().for_each(|function| hub.wake(Id::Function, key.sibling(function)));
+        trigger
+            .live_weights()
+            .keys()
+            .for_each(|function| hub.wake(Id::Function, key.sibling(function)));
         if before != after {
             for neighbour in neighbours::affected_by(trigger, &hub.world.triggers) {
                 hub.wake(Id::Route, neighbour);
             }
         }
     }
-    if before != after && old.iter().chain(new).any(|trigger| !exposure::terms(trigger).is_empty()) {
+    if before != after
+        && old
+            .iter()
+            .chain(new)
+            .any(|trigger| !exposure::terms(trigger).is_empty())
+    {
         for keeper in exposure::keepers(&key.namespace, &hub.world).iter().take(1) {
             hub.wake(Id::Route, Key::of(&keeper.metadata));
         }
@@ -56,13 +68,22 @@ pub fn route_changed(hub: &Hub, key: &Key, delta: &Delta<HTTPTrigger>) {
 
 pub fn canary_changed(hub: &Hub, key: &Key, (old, new): &Delta<CanaryConfig>) {
     hub.wake(Id::Canary, key.clone());
-    old.iter().chain(new).for_each(|canary| hub.wake(Id::Route, key.sibling(&canary.spec.trigger)));
+    old.iter()
+        .chain(new)
+        .for_each(|canary| hub.wake(Id::Route, key.sibling(&canary.spec.trigger)));
 }
 
 /// For timers, watches and queues.
 pub fn source_trigger_changed<K: Watched>(hub: &Hub, machine: Id, key: &Key, delta: &Delta<K>) {
-    let deleting = delta.1.as_ref().map(|new| new.meta()).filter(|meta| meta.deletion_timestamp.is_some());
-    replaced(delta).into_iter().chain(deleting.map(uid)).for_each(|gone| runner::halt(hub, gone));
+    let deleting = delta
+        .1
+        .as_ref()
+        .map(|new| new.meta())
+        .filter(|meta| meta.deletion_timestamp.is_some());
+    replaced(delta)
+        .into_iter()
+        .chain(deleting.map(uid))
+        .for_each(|gone| runner::halt(hub, gone));
     hub.wake(machine, key.clone());
 }
 
@@ -73,6 +94,9 @@ pub fn queue_changed(hub: &Hub, key: &Key, delta: &Delta<MessageQueueTrigger>) {
 
 pub fn consumer_pod_changed(hub: &Hub, key: &Key, (old, new): &Delta<Pod>) {
     for pod in old.iter().chain(new) {
-        wake_triggers(hub, &queue::consumes_for(&key.namespace, label(&pod.metadata, labels::CONSUMER)));
+        wake_triggers(
+            hub,
+            &queue::consumes_for(&key.namespace, label(&pod.metadata, labels::CONSUMER)),
+        );
     }
 }

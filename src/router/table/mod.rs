@@ -14,7 +14,9 @@ use super::{auth::Guard, cors::Cors, split::Split};
 use crate::{
     api::{
         HTTPTrigger,
-        http_trigger::{Claim, METHODS, Reservations, Seniority, Shift, host_name, is_routers_address, takes},
+        http_trigger::{
+            Claim, METHODS, Reservations, Seniority, Shift, host_name, is_routers_address, takes,
+        },
         path_pattern::{PathPattern, RequestPath},
     },
     protocol::{Uid, router::Sample},
@@ -44,7 +46,10 @@ impl Route {
         let spec = &trigger.spec;
         let id = Uid::from(uid(&trigger.metadata));
         let shift = trigger.shift();
-        let sampled = shift.as_ref().filter(|shift| !shift.step.is_empty()).map(|it| (id.clone(), it.step.clone()));
+        let sampled = shift
+            .as_ref()
+            .filter(|shift| !shift.step.is_empty())
+            .map(|it| (id.clone(), it.step.clone()));
         Some(Self {
             host: spec.host.to_ascii_lowercase(),
             path: spec.path().0.to_owned(),
@@ -52,9 +57,16 @@ impl Route {
             keep_prefix: spec.keep_prefix,
             methods: spec.all_methods(),
             seniority: trigger.seniority(),
-            split: Split::new(&Key::of(&trigger.metadata).namespace, &trigger.live_weights(), sampled)?,
+            split: Split::new(
+                &Key::of(&trigger.metadata).namespace,
+                &trigger.live_weights(),
+                sampled,
+            )?,
             shift: shift.map(Box::new),
-            cors: spec.cors_config.as_ref().map(|cors| Cors::new(cors, &spec.all_methods()).into()),
+            cors: spec
+                .cors_config
+                .as_ref()
+                .map(|cors| Cors::new(cors, &spec.all_methods()).into()),
             guard: spec.jwt().map(|jwt| Guard::new(id, jwt).into()),
         })
     }
@@ -69,7 +81,11 @@ impl Route {
 
     /// Lower wins, among the routes of one namespace and host.
     fn rank(&self, method: &str) -> (Option<Reverse<usize>>, bool, &Seniority) {
-        (self.is_prefix().then_some(Reverse(self.path.len())), !self.methods.contains(&method), &self.seniority)
+        (
+            self.is_prefix().then_some(Reverse(self.path.len())),
+            !self.methods.contains(&method),
+            &self.seniority,
+        )
     }
 
     /// The path that the function sees. `raw` is as the caller sent it, and its encoding is kept.
@@ -79,7 +95,11 @@ impl Route {
             PathPattern::Prefix(prefix) if !self.keep_prefix => skip_decoded(raw, prefix.len()),
             _ => raw,
         };
-        if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") }
+        if rest.starts_with('/') {
+            rest.to_owned()
+        } else {
+            format!("/{rest}")
+        }
     }
 }
 
@@ -166,13 +186,25 @@ impl Table {
         }
         for claim in claims {
             // Calls wait while the table is written, so a template is compiled again only if it must be.
-            let served = route.filter(|route| route.path == claim.path && route.is_prefix() == claim.prefix);
+            let served =
+                route.filter(|route| route.path == claim.path && route.is_prefix() == claim.prefix);
             let held = old.iter().find(|old| old.claim.has_place_of(&claim));
-            let compiled = served.map(|route| &route.pattern).or(held.map(|old| &old.pattern));
-            let Some(pattern) = compiled.cloned().or_else(|| claim.pattern()) else { continue };
-            let holding = Arc::new(Holding { namespace: trigger.namespace.clone(), claim, pattern });
+            let compiled = served
+                .map(|route| &route.pattern)
+                .or(held.map(|old| &old.pattern));
+            let Some(pattern) = compiled.cloned().or_else(|| claim.pattern()) else {
+                continue;
+            };
+            let holding = Arc::new(Holding {
+                namespace: trigger.namespace.clone(),
+                claim,
+                pattern,
+            });
             self.holdings.insert(holding.clone());
-            self.holdings_by_trigger.entry(trigger.clone()).or_default().push(holding);
+            self.holdings_by_trigger
+                .entry(trigger.clone())
+                .or_default()
+                .push(holding);
         }
     }
 
@@ -181,7 +213,11 @@ impl Table {
     }
 
     pub fn claims(&self, trigger: &Key) -> impl Iterator<Item = &Claim> {
-        self.holdings_by_trigger.get(trigger).into_iter().flatten().map(|holding| &holding.claim)
+        self.holdings_by_trigger
+            .get(trigger)
+            .into_iter()
+            .flatten()
+            .map(|holding| &holding.claim)
     }
 
     pub fn routes(&self) -> impl ExactSizeIterator<Item = &Arc<Route>> {
@@ -189,7 +225,10 @@ impl Table {
     }
 
     pub fn take_samples(&self) -> Vec<Sample> {
-        self.sampled.values().flat_map(|route| route.split.take_samples()).collect()
+        self.sampled
+            .values()
+            .flat_map(|route| route.split.take_samples())
+            .collect()
     }
 
     /// `host` is in lower case.
@@ -201,7 +240,9 @@ impl Table {
         // round the token of the route that has the path with a slash.
         if path.has_encoded_slash()
             && route.is_prefix()
-            && self.route_for(host, method, path).is_some_and(|it| it.guard.is_some() && !Arc::ptr_eq(it, route))
+            && self
+                .route_for(host, method, path)
+                .is_some_and(|it| it.guard.is_some() && !Arc::ptr_eq(it, route))
         {
             return Err(Miss::Path);
         }
@@ -212,20 +253,26 @@ impl Table {
         let earliest = |named: bool| {
             let hosts = spellings(host).filter(|spelling| spelling.is_empty() != named);
             let matching = hosts.flat_map(|spelling| self.holdings.matching(spelling, path));
-            let valid = matching.filter(|it| it.claim.takes(method) && self.reservations.allow(host, &it.namespace));
+            let valid = matching.filter(|it| {
+                it.claim.takes(method) && self.reservations.allow(host, &it.namespace)
+            });
             valid.min_by_key(|it| it.rank())
         };
         let holding = match earliest(true) {
             // Routes with no host are called at the routers' own address, so naming that must take nothing from them.
-            Some(named) if is_routers_address(host) => {
-                earliest(false).filter(|any| any.rank() < named.rank()).unwrap_or(named)
-            }
+            Some(named) if is_routers_address(host) => earliest(false)
+                .filter(|any| any.rank() < named.rank())
+                .unwrap_or(named),
             Some(named) => named,
             None => earliest(false)?,
         };
         spellings(host).find_map(|spelling| {
-            let own = self.routes.matching(spelling, path).filter(|route| route.seniority.1 == holding.namespace);
-            own.filter(|route| takes(&route.methods, method)).min_by_key(|route| route.rank(method))
+            let own = self
+                .routes
+                .matching(spelling, path)
+                .filter(|route| route.seniority.1 == holding.namespace);
+            own.filter(|route| takes(&route.methods, method))
+                .min_by_key(|route| route.rank(method))
         })
     }
 
@@ -233,14 +280,27 @@ impl Table {
         if spellings(host).all(|spelling| self.routes.matching(spelling, path).next().is_none()) {
             return Miss::Path;
         }
-        let mut allowed: Vec<_> = METHODS.into_iter().filter(|it| self.route_for(host, it, path).is_some()).collect();
+        let mut allowed: Vec<_> = METHODS
+            .into_iter()
+            .filter(|it| self.route_for(host, it, path).is_some())
+            .collect();
         allowed.sort_unstable();
-        if allowed.is_empty() { Miss::Path } else { Miss::Method(allowed) }
+        if allowed.is_empty() {
+            Miss::Path
+        } else {
+            Miss::Method(allowed)
+        }
     }
 }
 
 /// The hosts of the routes that may take a call to this one, closest first: itself, its name alone, and any.
 fn spellings(host: &str) -> impl Iterator<Item = &str> {
     let name = host_name(host);
-    [(host != name).then_some(host), (!name.is_empty()).then_some(name), Some("")].into_iter().flatten()
+    [
+        (host != name).then_some(host),
+        (!name.is_empty()).then_some(name),
+        Some(""),
+    ]
+    .into_iter()
+    .flatten()
 }

@@ -4,7 +4,9 @@ use super::*;
 fn route(age: i64, spec: &'static str) -> Route {
     let (method, address) = spec.split_once(' ').unwrap();
     let (host, path) = address.split_at(address.find('/').unwrap());
-    let (path, prefix) = path.strip_suffix('*').map_or((path, false), |path| (path, true));
+    let (path, prefix) = path
+        .strip_suffix('*')
+        .map_or((path, false), |path| (path, true));
     Route {
         host: host.into(),
         path: path.into(),
@@ -42,21 +44,36 @@ fn table(specs: &[&'static str]) -> Table {
 }
 
 fn winner(table: &Table, host: &str, path: &str) -> Option<i64> {
-    table.find(host, "GET", &RequestPath::new(path)).ok().map(|route| route.seniority.0)
+    table
+        .find(host, "GET", &RequestPath::new(path))
+        .ok()
+        .map(|route| route.seniority.0)
 }
 
 #[test]
 fn precedence_is_host_then_exactness_then_length_then_age() {
-    let table = table(&["GET /a*", "GET /a/b*", "GET /a/{x}/c", "GET /a/b/c", "GET h/a*", "GET /{x}.txt"]);
-    let hostless = ["/a", "/a/x", "/a/b/x", "/a/b/c", "/ab", "/n.txt"].map(|path| winner(&table, "other", path));
-    assert_eq!(hostless, [Some(0), Some(0), Some(1), Some(2), None, Some(5)]);
+    let table = table(&[
+        "GET /a*",
+        "GET /a/b*",
+        "GET /a/{x}/c",
+        "GET /a/b/c",
+        "GET h/a*",
+        "GET /{x}.txt",
+    ]);
+    let hostless = ["/a", "/a/x", "/a/b/x", "/a/b/c", "/ab", "/n.txt"]
+        .map(|path| winner(&table, "other", path));
+    assert_eq!(
+        hostless,
+        [Some(0), Some(0), Some(1), Some(2), None, Some(5)]
+    );
     assert_eq!(winner(&table, "h", "/a/b/c"), Some(4));
 }
 
 #[test]
 fn a_host_matches_on_any_port_unless_it_names_one() {
     let table = table(&["GET /a", "GET h/a", "GET h:81/a", "GET [::1]/a"]);
-    let winners = ["h:80", "h.", "h:81", "other:81", "[::1]:80", ""].map(|host| winner(&table, host, "/a"));
+    let winners =
+        ["h:80", "h.", "h:81", "other:81", "[::1]:80", ""].map(|host| winner(&table, host, "/a"));
     assert_eq!(winners, [1, 1, 2, 0, 3, 0].map(Some));
 }
 
@@ -66,7 +83,8 @@ fn a_newer_route_takes_another_namespaces_calls_only_by_naming_their_host() {
     for spec in ["GET h/a/b", "GET /a/b*", "GET /{any:.*}"] {
         add(&mut table, "other", spec, route(9, spec));
     }
-    let winners = [("h", "/a/b"), ("h", "/a/c"), ("i", "/a/b"), ("i", "/c")].map(|it| winner(&table, it.0, it.1));
+    let winners = [("h", "/a/b"), ("h", "/a/c"), ("i", "/a/b"), ("i", "/c")]
+        .map(|it| winner(&table, it.0, it.1));
     assert_eq!(winners, [9, 0, 0, 9].map(Some));
 }
 
@@ -89,17 +107,42 @@ fn naming_the_routers_own_address_takes_no_call_from_an_earlier_route() {
 #[test]
 fn head_goes_where_get_does_unless_an_equal_route_lists_it() {
     let table = table(&["GET /a/b", "HEAD /a*", "GET /c", "HEAD /c", "POST /d"]);
-    let head = |path| table.find("", "HEAD", &RequestPath::new(path)).ok().map(|route| route.seniority.0);
-    assert_eq!(["/a/b", "/a/x", "/c", "/d"].map(head), [Some(0), Some(1), Some(3), None]);
+    let head = |path| {
+        table
+            .find("", "HEAD", &RequestPath::new(path))
+            .ok()
+            .map(|route| route.seniority.0)
+    };
+    assert_eq!(
+        ["/a/b", "/a/x", "/c", "/d"].map(head),
+        [Some(0), Some(1), Some(3), None]
+    );
 }
 
 #[test]
 fn an_encoded_slash_ends_no_segment_and_is_no_way_round_a_token() {
     let mut table = table(&["GET /u/a/b", "GET /u/{name}", "GET /app*"]);
     let guard = Guard::new("uid".into(), &Default::default());
-    add(&mut table, "", "admin", Route { guard: Some(guard.into()), ..route(3, "GET /app/admin*") });
-    let paths = ["/u/a%2Fb", "/u%2Fa", "/app/x%2Fy", "/app/admin%2Fusers", "/app/admin/x%2Fy"];
-    assert_eq!(paths.map(|path| winner(&table, "", path)), [Some(1), None, Some(2), None, Some(3)]);
+    add(
+        &mut table,
+        "",
+        "admin",
+        Route {
+            guard: Some(guard.into()),
+            ..route(3, "GET /app/admin*")
+        },
+    );
+    let paths = [
+        "/u/a%2Fb",
+        "/u%2Fa",
+        "/app/x%2Fy",
+        "/app/admin%2Fusers",
+        "/app/admin/x%2Fy",
+    ];
+    assert_eq!(
+        paths.map(|path| winner(&table, "", path)),
+        [Some(1), None, Some(2), None, Some(3)]
+    );
 }
 
 proptest::proptest! {
@@ -128,14 +171,20 @@ proptest::proptest! {
 #[test]
 fn a_prefix_with_a_slash_needs_the_slash() {
     let table = table(&["GET /a/*"]);
-    assert_eq!(["/a", "/a/", "/a/b"].map(|path| winner(&table, "", path)), [None, Some(0), Some(0)]);
+    assert_eq!(
+        ["/a", "/a/", "/a/b"].map(|path| winner(&table, "", path)),
+        [None, Some(0), Some(0)]
+    );
 }
 
 #[test]
 fn a_wrong_method_falls_through_and_then_names_the_right_ones() {
     let mut table = table(&["POST /a", "GET /a*"]);
     assert_eq!(winner(&table, "", "/a"), Some(1));
-    assert_eq!(table.find("", "PUT", &RequestPath::new("/a")).unwrap_err(), Miss::Method(vec!["GET", "HEAD", "POST"]));
+    assert_eq!(
+        table.find("", "PUT", &RequestPath::new("/a")).unwrap_err(),
+        Miss::Method(vec!["GET", "HEAD", "POST"])
+    );
     table.set(&Key::new("", "GET /a*"), None, Vec::new());
     table.set(&Key::new("", "POST /a"), None, Vec::new());
     assert!(table.routes.is_empty() && table.holdings.is_empty());
@@ -144,7 +193,17 @@ fn a_wrong_method_falls_through_and_then_names_the_right_ones() {
 #[test]
 fn rewriting_strips_the_prefix_however_it_was_encoded_and_keeps_the_rest() {
     assert_eq!(route(0, "GET /a/{x}").rewrite("/a/b"), "/");
-    assert_eq!(["/api", "/api/x%2Fy", "/%61pi/x"].map(|raw| route(0, "GET /api*").rewrite(raw)), ["/", "/x%2Fy", "/x"]);
+    assert_eq!(
+        ["/api", "/api/x%2Fy", "/%61pi/x"].map(|raw| route(0, "GET /api*").rewrite(raw)),
+        ["/", "/x%2Fy", "/x"]
+    );
     assert_eq!(route(0, "GET /api/*").rewrite("/api/x"), "/x");
-    assert_eq!(Route { keep_prefix: true, ..route(0, "GET /api*") }.rewrite("/api/x"), "/api/x");
+    assert_eq!(
+        Route {
+            keep_prefix: true,
+            ..route(0, "GET /api*")
+        }
+        .rewrite("/api/x"),
+        "/api/x"
+    );
 }

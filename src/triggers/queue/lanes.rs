@@ -39,7 +39,11 @@ pub struct Lanes<P> {
 
 impl<P: Publisher> Lanes<P> {
     pub fn new(handler: Arc<Handler<P>>) -> Self {
-        Self { turns: Semaphore::new(handler.subscription.parallel).into(), handler, open: Mutex::default() }
+        Self {
+            turns: Semaphore::new(handler.subscription.parallel).into(),
+            handler,
+            open: Mutex::default(),
+        }
     }
 
     pub fn push(&self, partition: i32, offset: i64, message: Message) {
@@ -50,8 +54,16 @@ impl<P: Publisher> Lanes<P> {
     }
 
     fn start(&self) -> Lane {
-        let (queue, closing) = (Arc::<(Mutex<Queue>, Notify)>::default(), CancellationToken::new());
-        let (shared, over, handler, turns) = (queue.clone(), closing.clone(), self.handler.clone(), self.turns.clone());
+        let (queue, closing) = (
+            Arc::<(Mutex<Queue>, Notify)>::default(),
+            CancellationToken::new(),
+        );
+        let (shared, over, handler, turns) = (
+            queue.clone(),
+            closing.clone(),
+            self.handler.clone(),
+            self.turns.clone(),
+        );
         let task = tokio::spawn(async move {
             let (queue, arrival) = &*shared;
             let next = || async {
@@ -70,7 +82,11 @@ impl<P: Publisher> Lanes<P> {
                 queue.settled = Some(offset + 1);
             }
         });
-        Lane { queue, closing, task: AbortOnDropHandle::new(task) }
+        Lane {
+            queue,
+            closing,
+            task: AbortOnDropHandle::new(task),
+        }
     }
 
     fn each<T>(&self, read: impl Fn(&Queue) -> Option<T>) -> BTreeMap<i32, T> {
@@ -92,14 +108,25 @@ impl<P: Publisher> Lanes<P> {
 
     pub fn are_full(&self) -> BTreeMap<i32, bool> {
         self.each(|queue| {
-            let bytes = queue.waiting.iter().map(|(_, message)| message.body.as_ref().map_or(0, |body| body.len()));
+            let bytes = queue
+                .waiting
+                .iter()
+                .map(|(_, message)| message.body.as_ref().map_or(0, |body| body.len()));
             Some(queue.waiting.len() >= FULL.0 || bytes.sum::<usize>() >= FULL.1)
         })
     }
 
     /// Lets these lanes finish the call that they are in, until the deadline. Returns the offsets to commit.
-    pub async fn close(&self, which: impl Fn(i32) -> bool, deadline: Instant) -> BTreeMap<i32, i64> {
-        let lanes: Vec<_> = self.open.lock().extract_if(.., |partition, _| which(*partition)).collect();
+    pub async fn close(
+        &self,
+        which: impl Fn(i32) -> bool,
+        deadline: Instant,
+    ) -> BTreeMap<i32, i64> {
+        let lanes: Vec<_> = self
+            .open
+            .lock()
+            .extract_if(.., |partition, _| which(*partition))
+            .collect();
         lanes.iter().for_each(|(_, lane)| lane.closing.cancel());
         let mut settled = BTreeMap::new();
         for (partition, Lane { queue, task, .. }) in lanes {

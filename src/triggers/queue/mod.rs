@@ -43,7 +43,11 @@ enum Unpublished {
 
 trait Publisher: Send + Sync + 'static {
     /// Returns once the broker has stored it.
-    fn publish(&self, topic: &str, message: &Message) -> impl Future<Output = Result<(), Unpublished>> + Send;
+    fn publish(
+        &self,
+        topic: &str,
+        message: &Message,
+    ) -> impl Future<Output = Result<(), Unpublished>> + Send;
 
     /// Makes a topic for failed messages, unless it exists.
     fn provide(&self, topic: &str) -> impl Future<Output = Result<(), String>> + Send;
@@ -57,12 +61,15 @@ pub async fn consume(subscription: Subscription, courier: Courier, stop: &Cancel
         let outcome = match &subscription.broker {
             Broker::Kafka { since } => kafka::session(&subscription, *since, &courier, stop).await,
             Broker::JetStream { stream, ack_wait } => {
-                jetstream::session(&subscription, stream.as_deref(), *ack_wait, &courier, stop).await
+                jetstream::session(&subscription, stream.as_deref(), *ack_wait, &courier, stop)
+                    .await
             }
         };
         if let Err(problem) = outcome {
             tracing::warn!(reason = problem.reason, "{problem}");
-            courier.reporter.note(|progress| (progress.lag, progress.stall) = Default::default());
+            courier
+                .reporter
+                .note(|progress| (progress.lag, progress.stall) = Default::default());
             courier.reporter.source(Err(problem));
         }
         if began.elapsed() > DRAIN {
@@ -73,7 +80,10 @@ pub async fn consume(subscription: Subscription, courier: Courier, stop: &Cancel
 }
 
 fn unreachable(subscription: &Subscription, cause: impl std::fmt::Display) -> Problem {
-    Problem::new("BrokerUnreachable", format!("{}: {cause}", subscription.servers.join(",")))
+    Problem::new(
+        "BrokerUnreachable",
+        format!("{}: {cause}", subscription.servers.join(",")),
+    )
 }
 
 /// Whether a header is about one hop or one publication, and so must not travel with a message or an answer.
@@ -91,29 +101,63 @@ fn is_local(name: &str) -> bool {
         "upgrade",
     ];
     let name = name.to_ascii_lowercase();
-    NAMES.contains(&&*name) || ["x-fission-", "x-fissile-", "proxy-"].iter().any(|prefix| name.starts_with(prefix))
+    NAMES.contains(&&*name)
+        || ["x-fission-", "x-fissile-", "proxy-"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// The headers are those of Fission's own consumer and of KEDA's connector. A message's own win over the latter.
 fn event(subscription: &Subscription, message: &Message) -> Event {
-    let Subscription { name, topic, response_topic, error_topic, content_type, .. } = subscription;
+    let Subscription {
+        name,
+        topic,
+        response_topic,
+        error_topic,
+        content_type,
+        ..
+    } = subscription;
     let connector = match subscription.broker {
-        Broker::Kafka { .. } => ["keda-topic", "keda-response-topic", "keda-error-topic", "keda-source-name"],
+        Broker::Kafka { .. } => [
+            "keda-topic",
+            "keda-response-topic",
+            "keda-error-topic",
+            "keda-source-name",
+        ],
         Broker::JetStream { .. } => ["topic", "resptopic", "errortopic", "source-name"],
     };
-    let fission = ["x-fission-mqtrigger-topic", "x-fission-mqtrigger-resptopic", "x-fission-mqtrigger-errortopic"];
+    let fission = [
+        "x-fission-mqtrigger-topic",
+        "x-fission-mqtrigger-resptopic",
+        "x-fission-mqtrigger-errortopic",
+    ];
     let values = [topic, response_topic, error_topic, name];
-    let settings = connector.into_iter().zip(values).chain(fission.into_iter().zip(values));
-    let own: Vec<_> = message.headers.iter().filter(|(name, _)| !is_local(name)).collect();
+    let settings = connector
+        .into_iter()
+        .zip(values)
+        .chain(fission.into_iter().zip(values));
+    let own: Vec<_> = message
+        .headers
+        .iter()
+        .filter(|(name, _)| !is_local(name))
+        .collect();
     let mut all = headers(own.iter().map(|(name, value)| (name.as_str(), &value[..])));
-    let settings =
-        headers(settings.chain([("content-type", content_type)]).map(|(name, value)| (name, value.as_bytes())));
+    let settings = headers(
+        settings
+            .chain([("content-type", content_type)])
+            .map(|(name, value)| (name, value.as_bytes())),
+    );
     for (name, value) in &settings {
         if !all.contains_key(name) {
             _ = all.try_insert(HeaderName::clone(name), value.clone());
         }
     }
-    Event { method: Method::POST, target: "/".into(), headers: all, body: message.body.clone().unwrap_or_default() }
+    Event {
+        method: Method::POST,
+        target: "/".into(),
+        headers: all,
+        body: message.body.clone().unwrap_or_default(),
+    }
 }
 
 struct Handler<P> {
@@ -127,23 +171,35 @@ struct InFlight<'a>(&'a Courier);
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.0.reporter.note(|progress| progress.in_flight = progress.in_flight.saturating_sub(1));
+        self.0
+            .reporter
+            .note(|progress| progress.in_flight = progress.in_flight.saturating_sub(1));
     }
 }
 
 impl<P: Publisher> Handler<P> {
     fn new(subscription: &Arc<Subscription>, courier: &Courier, publisher: P) -> Arc<Self> {
-        Arc::new(Self { subscription: subscription.clone(), courier: courier.clone(), publisher })
+        Arc::new(Self {
+            subscription: subscription.clone(),
+            courier: courier.clone(),
+            publisher,
+        })
     }
 
     /// Returns when the function has succeeded and its answer is stored, or the message has been set aside.
     async fn settle(&self, message: &Message) {
-        self.courier.reporter.note(|progress| progress.in_flight += 1);
+        self.courier
+            .reporter
+            .note(|progress| progress.in_flight += 1);
         let _counted = InFlight(&self.courier);
         let outcome = match self.call(message).await {
             Ok(said) => Ok(said),
             Err(cause) => {
-                let said = format!("{}: {cause}; {}", message.place, self.set_aside(message, &cause).await);
+                let said = format!(
+                    "{}: {cause}; {}",
+                    message.place,
+                    self.set_aside(message, &cause).await
+                );
                 tracing::warn!("{said}");
                 Err(said)
             }
@@ -152,13 +208,29 @@ impl<P: Publisher> Handler<P> {
     }
 
     async fn call(&self, message: &Message) -> Result<String, String> {
-        let Subscription { response_topic, retries, .. } = &*self.subscription;
+        let Subscription {
+            response_topic,
+            retries,
+            ..
+        } = &*self.subscription;
         let keep_answer = !response_topic.is_empty();
-        let policy = Policy { retries: *retries, at_least_once: true, give_up: None, keep_answer };
-        let answer = self.courier.deliver(&event(&self.subscription, message), policy).await?;
+        let policy = Policy {
+            retries: *retries,
+            at_least_once: true,
+            give_up: None,
+            keep_answer,
+        };
+        let answer = self
+            .courier
+            .deliver(&event(&self.subscription, message), policy)
+            .await?;
         if keep_answer {
-            let headers = answer.headers.iter().filter(|(name, _)| !is_local(name.as_str()));
-            let headers = headers.map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes())));
+            let headers = answer
+                .headers
+                .iter()
+                .filter(|(name, _)| !is_local(name.as_str()));
+            let headers = headers
+                .map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes())));
             let answer = Message {
                 key: message.key.clone(),
                 headers: headers.collect(),
@@ -174,19 +246,35 @@ impl<P: Publisher> Handler<P> {
 
     /// Says what became of the message.
     async fn set_aside(&self, message: &Message, cause: &str) -> String {
-        let Subscription { topic, error_topic, failed_topic, .. } = &*self.subscription;
+        let Subscription {
+            topic,
+            error_topic,
+            failed_topic,
+            ..
+        } = &*self.subscription;
         let (error_topic, fate) = match (error_topic.as_str(), failed_topic.as_str()) {
             ("", "") => return "it was passed over, as failedMessages is drop".into(),
             ("", own) => (own, format!("it is kept in {own}")),
             (named, _) => (named, "it went to errorTopic".into()),
         };
-        let notes = [("MessageSource", &**topic), ("X-Fissile-Place", &message.place), ("X-Fissile-Error", cause)];
+        let notes = [
+            ("MessageSource", &**topic),
+            ("X-Fissile-Place", &message.place),
+            ("X-Fissile-Error", cause),
+        ];
         let mut noted = message.clone();
-        noted.headers.retain(|(name, _)| notes.iter().all(|(note, _)| name != note));
-        noted.headers.extend(notes.map(|(name, text)| (name.to_owned(), Bytes::copy_from_slice(text.as_bytes()))));
+        noted
+            .headers
+            .retain(|(name, _)| notes.iter().all(|(note, _)| name != note));
+        noted.headers.extend(
+            notes.map(|(name, text)| (name.to_owned(), Bytes::copy_from_slice(text.as_bytes()))),
+        );
         // The notes may be just what makes it too large.
         while !self.store(error_topic, &noted).await && !self.store(error_topic, message).await {
-            self.courier.stalled("PublishFailed", format!("{} is too large for {error_topic}", message.place));
+            self.courier.stalled(
+                "PublishFailed",
+                format!("{} is too large for {error_topic}", message.place),
+            );
             sleep(BROKER_TIMEOUT).await;
         }
         fate
@@ -199,13 +287,19 @@ impl<P: Publisher> Handler<P> {
             // First, or a broker that makes topics by itself would give this one its usual short retention. The topic
             // may be there although this login may not make one.
             let is_own = topic == self.subscription.failed_topic;
-            let not_made = if is_own { self.publisher.provide(topic).await.err() } else { None };
+            let not_made = if is_own {
+                self.publisher.provide(topic).await.err()
+            } else {
+                None
+            };
             match self.publisher.publish(topic, message).await {
                 Ok(()) => return true,
                 Err(Unpublished::TooLarge) => return false,
                 Err(Unpublished::ForNow(cause)) => {
                     let message = match not_made {
-                        Some(cause) => format!("cannot make {topic}: {cause}; make it, or name an errorTopic"),
+                        Some(cause) => {
+                            format!("cannot make {topic}: {cause}; make it, or name an errorTopic")
+                        }
                         None => format!("cannot publish to {topic}: {cause}"),
                     };
                     self.courier.stalled("PublishFailed", message);

@@ -45,15 +45,21 @@ struct Queue {
 impl Queue {
     fn new(now: Instant) -> Self {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        Self { changes: VecDeque::new(), failing_since: now, due: now + backoff.next(), backoff }
+        Self {
+            changes: VecDeque::new(),
+            failing_since: now,
+            due: now + backoff.next(),
+            backoff,
+        }
     }
 
     /// Forgets the bodies, and with them the changes that would then deliver the same again.
     fn condense(&mut self) {
         let mut kept = VecDeque::<Change>::new();
         for Change { event, .. } in self.changes.drain(..) {
-            let follows_its_like =
-                kept.back().is_some_and(|last| last.event.uid == event.uid && last.event.type_ != EventType::Deleted);
+            let follows_its_like = kept.back().is_some_and(|last| {
+                last.event.uid == event.uid && last.event.type_ != EventType::Deleted
+            });
             if event.type_ != EventType::Modified || !follows_its_like {
                 kept.push_back(Change { event, body: None });
             }
@@ -92,8 +98,16 @@ impl Backlog {
     }
 
     pub fn hold(&mut self, change: Change, now: Instant) {
-        let bytes: usize = self.changes().chain([&change]).filter_map(|it| it.body.as_ref()).map(Bytes::len).sum();
-        let queue = self.0.entry(change.event.name.clone()).or_insert_with(|| Queue::new(now));
+        let bytes: usize = self
+            .changes()
+            .chain([&change])
+            .filter_map(|it| it.body.as_ref())
+            .map(Bytes::len)
+            .sum();
+        let queue = self
+            .0
+            .entry(change.event.name.clone())
+            .or_insert_with(|| Queue::new(now));
         queue.changes.push_back(change);
         if bytes > MAX_BYTES || queue.changes.len() > MAX_EVENTS_EACH {
             queue.condense();
@@ -107,7 +121,9 @@ impl Backlog {
     }
 
     pub fn failed(&mut self, name: &str, now: Instant) {
-        let Some(queue) = self.0.get_mut(name) else { return };
+        let Some(queue) = self.0.get_mut(name) else {
+            return;
+        };
         queue.due = now + queue.backoff.next();
         let is_outdated = queue.changes.len() > 1;
         if is_outdated && now >= queue.failing_since + PATIENCE {
@@ -117,11 +133,24 @@ impl Backlog {
 
     /// The first of this object's changes is done with, and has told the function of it up to `version`.
     pub fn settled(&mut self, name: &str, version: u64, now: Instant) {
-        let Some(mut queue) = self.0.remove(name) else { return };
-        let Some(first) = queue.changes.pop_front() else { return };
-        queue.changes.retain(|later| later.event.uid != first.event.uid || later.version() > version);
+        let Some(mut queue) = self.0.remove(name) else {
+            return;
+        };
+        let Some(first) = queue.changes.pop_front() else {
+            return;
+        };
+        queue
+            .changes
+            .retain(|later| later.event.uid != first.event.uid || later.version() > version);
         if !queue.changes.is_empty() {
-            self.0.insert(name.to_owned(), Queue { changes: queue.changes, due: now, ..Queue::new(now) });
+            self.0.insert(
+                name.to_owned(),
+                Queue {
+                    changes: queue.changes,
+                    due: now,
+                    ..Queue::new(now)
+                },
+            );
         }
     }
 }
@@ -133,8 +162,16 @@ mod tests {
     use super::*;
 
     fn change(type_: EventType, name: &str, version: u64) -> Change {
-        let event = WatchedEvent { type_, name: name.into(), uid: name.into(), resource_version: version.to_string() };
-        Change { event, body: Some("body".into()) }
+        let event = WatchedEvent {
+            type_,
+            name: name.into(),
+            uid: name.into(),
+            resource_version: version.to_string(),
+        };
+        Change {
+            event,
+            body: Some("body".into()),
+        }
     }
 
     fn types(backlog: &Backlog) -> Vec<EventType> {
@@ -169,7 +206,11 @@ mod tests {
                     backlog = Backlog::restore(backlog.events(), now);
                 }
             }
-            assert_eq!((delivered, types(&backlog)), (sent, vec![Added]), "seed {seed}");
+            assert_eq!(
+                (delivered, types(&backlog)),
+                (sent, vec![Added]),
+                "seed {seed}"
+            );
         }
     }
 
@@ -182,7 +223,10 @@ mod tests {
         backlog.failed("a", now + PATIENCE / 2);
         assert_eq!(types(&backlog).len(), 4);
         backlog.failed("a", now + PATIENCE);
-        assert_eq!((types(&backlog), &backlog.next().unwrap().1.body), (vec![Added, Deleted], &None));
+        assert_eq!(
+            (types(&backlog), &backlog.next().unwrap().1.body),
+            (vec![Added, Deleted], &None)
+        );
     }
 
     #[test]

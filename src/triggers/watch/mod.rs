@@ -36,8 +36,16 @@ use crate::{
 
 const CHECKPOINTS_PER_LISTING: usize = 200;
 /// For a new event. One that still fails goes to the backlog.
-const FIRST_TRIES: Policy = Policy { retries: 2, at_least_once: true, give_up: None, keep_answer: false };
-const LATER_TRY: Policy = Policy { retries: 0, ..FIRST_TRIES };
+const FIRST_TRIES: Policy = Policy {
+    retries: 2,
+    at_least_once: true,
+    give_up: None,
+    keep_answer: false,
+};
+const LATER_TRY: Policy = Policy {
+    retries: 0,
+    ..FIRST_TRIES
+};
 /// The API server sends a bookmark every minute.
 const SILENCE_LIMIT: Duration = Duration::from_secs(150);
 const GONE: u16 = 410;
@@ -58,7 +66,12 @@ pub struct Watch {
 
 fn event(type_: EventType, meta: &ObjectMeta) -> WatchedEvent {
     let resource_version = version(meta).to_string();
-    WatchedEvent { type_, name: Key::of(meta).name, uid: uid(meta).to_owned(), resource_version }
+    WatchedEvent {
+        type_,
+        name: Key::of(meta).name,
+        uid: uid(meta).to_owned(),
+        resource_version,
+    }
 }
 
 impl Watch {
@@ -69,10 +82,25 @@ impl Watch {
         mut checkpoint: Checkpoint,
         courier: Courier,
     ) -> Self {
-        let types = TypeMeta { api_version: resource.api_version.clone(), kind: resource.kind.clone() };
-        let roster = checkpoint.objects.take().map(|saved| Roster::restore(&saved));
+        let types = TypeMeta {
+            api_version: resource.api_version.clone(),
+            kind: resource.kind.clone(),
+        };
+        let roster = checkpoint
+            .objects
+            .take()
+            .map(|saved| Roster::restore(&saved));
         let backlog = Backlog::restore(std::mem::take(&mut checkpoint.held), Instant::now());
-        Self { api, types, selector, checkpoint, roster, backlog, ahead: HashMap::new(), courier }
+        Self {
+            api,
+            types,
+            selector,
+            checkpoint,
+            roster,
+            backlog,
+            ahead: HashMap::new(),
+            courier,
+        }
     }
 
     pub async fn run(mut self) {
@@ -82,7 +110,11 @@ impl Watch {
                 if self.roster.is_none() {
                     self.roster = Some(self.guess_roster().await?);
                 }
-                if behind { self.catch_up().await } else { self.follow().await }
+                if behind {
+                    self.catch_up().await
+                } else {
+                    self.follow().await
+                }
             };
             match outcome.await {
                 Ok(()) => {
@@ -99,7 +131,9 @@ impl Watch {
     }
 
     fn fail(&self, cause: &str) {
-        self.courier.reporter.source(Err(Problem::new("WatchFailed", cause)));
+        self.courier
+            .reporter
+            .source(Err(Problem::new("WatchFailed", cause)));
     }
 
     fn seen(&self) -> u64 {
@@ -109,7 +143,11 @@ impl Watch {
     /// Returns when the API server ends the watch.
     async fn follow(&mut self) -> kube::Result<()> {
         let params = WatchParams::default().labels(&self.selector);
-        let mut events = self.api.watch(&params, &self.checkpoint.resource_version).await?.boxed();
+        let mut events = self
+            .api
+            .watch(&params, &self.checkpoint.resource_version)
+            .await?
+            .boxed();
         self.courier.reporter.source(Ok(()));
         let mut heard = Instant::now();
         loop {
@@ -125,9 +163,15 @@ impl Watch {
             };
             match next {
                 None => return Ok(()),
-                Some(WatchEvent::Added(object)) => self.take_watched(EventType::Added, object).await?,
-                Some(WatchEvent::Modified(object)) => self.take_watched(EventType::Modified, object).await?,
-                Some(WatchEvent::Deleted(object)) => self.take_watched(EventType::Deleted, object).await?,
+                Some(WatchEvent::Added(object)) => {
+                    self.take_watched(EventType::Added, object).await?
+                }
+                Some(WatchEvent::Modified(object)) => {
+                    self.take_watched(EventType::Modified, object).await?
+                }
+                Some(WatchEvent::Deleted(object)) => {
+                    self.take_watched(EventType::Deleted, object).await?
+                }
                 Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status)),
                 // Keeping these is what lets a quiet watch resume.
                 Some(WatchEvent::Bookmark(mark)) => self.advance(mark.metadata.resource_version),
@@ -140,7 +184,11 @@ impl Watch {
         let event = event(type_, &object.metadata);
         let reached = event.resource_version.clone();
         let created = object.metadata.creation_timestamp.clone();
-        self.take(Change { event, body: Some(self.body(object)) }).await?;
+        self.take(Change {
+            event,
+            body: Some(self.body(object)),
+        })
+        .await?;
         self.checkpoint.time = self.checkpoint.time.take().max(created);
         self.advance(reached);
         Ok(())
@@ -154,8 +202,20 @@ impl Watch {
         loop {
             let list = self.api.list_metadata(&page).await?;
             for item in list.items {
-                let ObjectMeta { name, uid, resource_version, creation_timestamp, .. } = item.metadata;
-                all.push(ObjectMeta { name, uid, resource_version, creation_timestamp, ..Default::default() });
+                let ObjectMeta {
+                    name,
+                    uid,
+                    resource_version,
+                    creation_timestamp,
+                    ..
+                } = item.metadata;
+                all.push(ObjectMeta {
+                    name,
+                    uid,
+                    resource_version,
+                    creation_timestamp,
+                    ..Default::default()
+                });
             }
             page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
             if page.continue_token.is_none() {
@@ -192,12 +252,23 @@ impl Watch {
         }
         let seen = self.seen();
         for (index, meta) in present.into_iter().enumerate() {
-            let is_known = self.roster.as_ref().is_some_and(|roster| roster.has(uid(&meta)));
+            let is_known = self
+                .roster
+                .as_ref()
+                .is_some_and(|roster| roster.has(uid(&meta)));
             if is_known && version(&meta) <= seen {
                 continue;
             }
-            let type_ = if is_known { EventType::Modified } else { EventType::Added };
-            self.take(Change { event: event(type_, &meta), body: None }).await?;
+            let type_ = if is_known {
+                EventType::Modified
+            } else {
+                EventType::Added
+            };
+            self.take(Change {
+                event: event(type_, &meta),
+                body: None,
+            })
+            .await?;
             // Until the first listing is through, a successor goes on with it rather than watching from here.
             if self.checkpoint.time.is_none() {
                 self.checkpoint.resource_version = version(&meta).max(seen).to_string();
@@ -220,8 +291,14 @@ impl Watch {
 
     fn publish(&self) {
         let objects = self.roster.as_ref().and_then(Roster::save);
-        let checkpoint = Checkpoint { objects, held: self.backlog.events(), ..self.checkpoint.clone() };
-        self.courier.reporter.note(|progress| progress.checkpoint = Some(checkpoint));
+        let checkpoint = Checkpoint {
+            objects,
+            held: self.backlog.events(),
+            ..self.checkpoint.clone()
+        };
+        self.courier
+            .reporter
+            .note(|progress| progress.checkpoint = Some(checkpoint));
     }
 
     /// Delivers a new change, or holds it.
@@ -230,8 +307,14 @@ impl Watch {
             self.retry().await?;
         }
         let event = change.event.clone();
-        let is_news = self.ahead.get(&event.uid).is_none_or(|delivered| change.version() > *delivered);
-        if is_news && (self.backlog.holds(&event.name) || self.deliver(&change, FIRST_TRIES).await?.is_none()) {
+        let is_news = self
+            .ahead
+            .get(&event.uid)
+            .is_none_or(|delivered| change.version() > *delivered);
+        if is_news
+            && (self.backlog.holds(&event.name)
+                || self.deliver(&change, FIRST_TRIES).await?.is_none())
+        {
             self.backlog.hold(change, Instant::now());
         }
         self.roster.get_or_insert_default().note(&event);
@@ -240,10 +323,18 @@ impl Watch {
 
     /// Tries the held event that is due first, once it is.
     async fn retry(&mut self) -> kube::Result<()> {
-        let Some((due, change)) = self.backlog.next().map(|(due, change)| (due, change.clone())) else { return Ok(()) };
+        let Some((due, change)) = self
+            .backlog
+            .next()
+            .map(|(due, change)| (due, change.clone()))
+        else {
+            return Ok(());
+        };
         sleep_until(due).await;
         match self.deliver(&change, LATER_TRY).await? {
-            Some(version) => self.backlog.settled(&change.event.name, version, Instant::now()),
+            Some(version) => self
+                .backlog
+                .settled(&change.event.name, version, Instant::now()),
             None => self.backlog.failed(&change.event.name, Instant::now()),
         }
         self.publish();
@@ -258,7 +349,12 @@ impl Watch {
     /// What to send for a change, and the object's version in it. `None` if the object has gone since, which a later
     /// event says.
     async fn content(&self, change: &Change) -> kube::Result<Option<(Bytes, u64)>> {
-        let WatchedEvent { type_, name, uid: wanted, .. } = &change.event;
+        let WatchedEvent {
+            type_,
+            name,
+            uid: wanted,
+            ..
+        } = &change.event;
         if let Some(body) = &change.body {
             return Ok(Some((body.clone(), change.version())));
         }
@@ -267,8 +363,15 @@ impl Watch {
             let stub = json!({"apiVersion": self.types.api_version, "kind": self.types.kind, "metadata": metadata});
             return Ok(Some((stub.to_string().into(), change.version())));
         }
-        let one = ListParams::default().labels(&self.selector).fields(&format!("metadata.name={name}"));
-        let found = self.api.list(&one).await?.into_iter().find(|object| uid(&object.metadata) == wanted);
+        let one = ListParams::default()
+            .labels(&self.selector)
+            .fields(&format!("metadata.name={name}"));
+        let found = self
+            .api
+            .list(&one)
+            .await?
+            .into_iter()
+            .find(|object| uid(&object.metadata) == wanted);
         Ok(found.map(|object| {
             let current = version(&object.metadata);
             (self.body(object), current)
@@ -277,7 +380,9 @@ impl Watch {
 
     /// The version up to which the function now knows the object, or `None` if the call failed.
     async fn deliver(&mut self, change: &Change, policy: Policy) -> kube::Result<Option<u64>> {
-        let Some((body, version)) = self.content(change).await? else { return Ok(Some(change.version())) };
+        let Some((body, version)) = self.content(change).await? else {
+            return Ok(Some(change.version()));
+        };
         let (type_, kind) = (change.event.type_.as_str(), &self.types.kind);
         let pairs = [
             ("content-type", "application/json"),
@@ -285,7 +390,12 @@ impl Watch {
             ("x-kubernetes-object-type", kind),
         ];
         let headers = headers(pairs.map(|(name, value)| (name, value.as_bytes())));
-        let event = Event { method: Method::POST, target: "/".into(), headers, body };
+        let event = Event {
+            method: Method::POST,
+            target: "/".into(),
+            headers,
+            body,
+        };
         match self.courier.deliver(&event, policy).await {
             Ok(answer) => {
                 self.courier.reporter.delivered(Ok(answered(answer.status)));

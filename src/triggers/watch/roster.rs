@@ -14,13 +14,26 @@ pub struct Roster(BTreeMap<String, String>);
 impl Roster {
     pub fn restore(saved: &[String]) -> Self {
         let pairs = saved.iter().filter_map(|line| line.split_once(' '));
-        Self(pairs.map(|(name, uid)| (uid.to_owned(), name.to_owned())).collect())
+        Self(
+            pairs
+                .map(|(name, uid)| (uid.to_owned(), name.to_owned()))
+                .collect(),
+        )
     }
 
     /// `None` if they are too many.
     pub fn save(&self) -> Option<Vec<String>> {
-        let bytes: usize = self.0.iter().map(|(uid, name)| uid.len() + name.len() + r#"" ","#.len()).sum();
-        (bytes <= MAX_SAVED_BYTES).then(|| self.0.iter().map(|(uid, name)| format!("{name} {uid}")).collect())
+        let bytes: usize = self
+            .0
+            .iter()
+            .map(|(uid, name)| uid.len() + name.len() + r#"" ","#.len())
+            .sum();
+        (bytes <= MAX_SAVED_BYTES).then(|| {
+            self.0
+                .iter()
+                .map(|(uid, name)| format!("{name} {uid}"))
+                .collect()
+        })
     }
 
     pub fn has(&self, uid: &str) -> bool {
@@ -30,13 +43,18 @@ impl Roster {
     pub fn note(&mut self, event: &WatchedEvent) {
         match event.type_ {
             EventType::Deleted => self.0.remove(&event.uid),
-            EventType::Added | EventType::Modified => self.0.insert(event.uid.clone(), event.name.clone()),
+            EventType::Added | EventType::Modified => {
+                self.0.insert(event.uid.clone(), event.name.clone())
+            }
         };
     }
 
     /// A deletion for each object that is not among these UIDs, which were listed at this version.
     pub fn deletions(&self, present: &HashSet<&str>, resource_version: &str) -> Vec<WatchedEvent> {
-        let gone = self.0.iter().filter(|(uid, _)| !present.contains(uid.as_str()));
+        let gone = self
+            .0
+            .iter()
+            .filter(|(uid, _)| !present.contains(uid.as_str()));
         let deletion = |(uid, name): (&String, &String)| WatchedEvent {
             type_: EventType::Deleted,
             name: name.clone(),
@@ -53,15 +71,25 @@ mod tests {
 
     #[test]
     fn a_successor_finds_what_was_deleted_or_replaced_meanwhile() {
-        let saved = Roster::restore(&["kept 1", "gone 2", "replaced 3"].map(String::from)).save().unwrap();
+        let saved = Roster::restore(&["kept 1", "gone 2", "replaced 3"].map(String::from))
+            .save()
+            .unwrap();
         let deletions = Roster::restore(&saved).deletions(&["1", "4"].into(), "9");
-        assert_eq!(deletions.iter().map(|event| &event.name).collect::<Vec<_>>(), ["gone", "replaced"]);
+        assert_eq!(
+            deletions
+                .iter()
+                .map(|event| &event.name)
+                .collect::<Vec<_>>(),
+            ["gone", "replaced"]
+        );
     }
 
     #[test]
     fn it_is_saved_only_while_a_status_can_hold_it() {
         let saves = |count| {
-            let lines: Vec<_> = (0..count).map(|index| format!("{index:030} {index:036}")).collect();
+            let lines: Vec<_> = (0..count)
+                .map(|index| format!("{index:030} {index:036}"))
+                .collect();
             Roster::restore(&lines).save().is_some()
         };
         assert_eq!([saves(10_000), saves(10_001)], [true, false]);

@@ -12,7 +12,10 @@ pub fn manifests() -> Vec<Value> {
     let slow_to_stop = include_str!("../../harness/slow_to_stop.py");
     vec![
         function("busy", json!({"concurrency": 1})),
-        function("stream", json!({"code": slow_to_stop, "concurrency": 1, "functionTimeout": 3})),
+        function(
+            "stream",
+            json!({"code": slow_to_stop, "concurrency": 1, "functionTimeout": 3}),
+        ),
     ]
 }
 
@@ -20,7 +23,10 @@ pub fn manifests() -> Vec<Value> {
 pub fn abandoned_posts(tenant: &Tenant) {
     let ns = &tenant.ns;
     ns.call("/busy").text();
-    let (body, length) = (vec![b'x'; POST_BYTES], format!("Content-Length: {POST_BYTES}"));
+    let (body, length) = (
+        vec![b'x'; POST_BYTES],
+        format!("Content-Length: {POST_BYTES}"),
+    );
     let post = |_| {
         let mut socket = ns.begin("POST", "/busy/sleep?seconds=0.3", &[&length]);
         socket.set_write_timeout(Some(seconds(10))).unwrap();
@@ -39,7 +45,13 @@ pub fn abandoned_posts(tenant: &Tenant) {
 /// With a limit of 1, generators do not pile up, and one that never ends costs its pod.
 pub fn hang_ups(tenant: &Tenant) {
     let hang_up = |seconds: f64| {
-        let first = tenant.ns.request("GET", &format!("/stream?seconds={seconds}")).events().next().unwrap().unwrap();
+        let first = tenant
+            .ns
+            .request("GET", &format!("/stream?seconds={seconds}"))
+            .events()
+            .next()
+            .unwrap()
+            .unwrap();
         serde_json::from_str::<Value>(&first).unwrap()
     };
     let first = hang_up(0.3);
@@ -48,7 +60,15 @@ pub fn hang_ups(tenant: &Tenant) {
     }
     tenant.ns.hang_up_on_a_stuck_handler("/stream");
     let began = Instant::now();
-    within(seconds(10), "the stuck pod is deleted", || tenant.ns.is_live(first.text("/pod")), |live| !live);
-    println!("         the stuck pod was deleted after {:.1?}", began.elapsed());
+    within(
+        seconds(10),
+        "the stuck pod is deleted",
+        || tenant.ns.is_live(first.text("/pod")),
+        |live| !live,
+    );
+    println!(
+        "         the stuck pod was deleted after {:.1?}",
+        began.elapsed()
+    );
     assert_ne!(hang_up(0.0)["pod"], first["pod"]);
 }

@@ -28,19 +28,31 @@ const KEPT_MEMORY: u64 = 24;
 pub fn manifests() -> Vec<Value> {
     let one_pod = |code: &str| {
         let limits = json!({"requestsPerPod": POLLS, "concurrency": 1, "functionTimeout": 120});
-        merged(json!({"environment": {"name": "node"}, "code": code}), limits)
+        merged(
+            json!({"environment": {"name": "node"}, "code": code}),
+            limits,
+        )
     };
     let poll = "module.exports = async ({ request }) => {
         await new Promise((done) => setTimeout(done, Number(request.url.split('=')[1])));
         return { status: 200, body: 'news' };
     };";
-    let large =
-        format!("const body = Buffer.alloc({REPLY_BYTES}); module.exports = async () => ({{ status: 200, body }});");
-    vec![function("poll", one_pod(poll)), function("large", one_pod(&large))]
+    let large = format!(
+        "const body = Buffer.alloc({REPLY_BYTES}); module.exports = async () => ({{ status: 200, body }});"
+    );
+    vec![
+        function("poll", one_pod(poll)),
+        function("large", one_pod(&large)),
+    ]
 }
 
 /// Sends `count` requests, each on its own connection, and reads nothing.
-fn open(ns: &Namespace, path: impl Fn(u32) -> String, count: u32, per_second: u32) -> Vec<TcpStream> {
+fn open(
+    ns: &Namespace,
+    path: impl Fn(u32) -> String,
+    count: u32,
+    per_second: u32,
+) -> Vec<TcpStream> {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let began = Instant::now();
     let begin = |index| {
@@ -55,8 +67,14 @@ fn status(mut socket: TcpStream) -> String {
     let mut start = [0; 1024];
     let bytes = socket.read(&mut start).expect("a call got no answer");
     let start = String::from_utf8_lossy(&start[..bytes]);
-    let code = start.split(' ').nth(1).expect("a connection was closed with no answer");
-    match start.split_once(r#""reason":""#).and_then(|(_, rest)| rest.split('"').next()) {
+    let code = start
+        .split(' ')
+        .nth(1)
+        .expect("a connection was closed with no answer");
+    match start
+        .split_once(r#""reason":""#)
+        .and_then(|(_, rest)| rest.split('"').next())
+    {
         Some(reason) => format!("{code} {reason}"),
         None => code.to_owned(),
     }
@@ -75,9 +93,17 @@ fn statuses(sockets: Vec<TcpStream>) -> BTreeMap<String, u32> {
 /// What waits in the kernel's queues of the pod's connections, in MiB.
 fn queued(pod: &Value) -> u64 {
     let network = process(container(pod)).join("net");
-    let tables = ["tcp", "tcp6"].map(|table| fs::read_to_string(network.join(table)).unwrap_or_default()).concat();
-    let queues = tables.lines().filter_map(|line| line.split_whitespace().nth(4)?.split_once(':'));
-    queues.flat_map(<[_; 2]>::from).map(|bytes| u64::from_str_radix(bytes, 16).unwrap()).sum::<u64>() >> 20
+    let tables = ["tcp", "tcp6"]
+        .map(|table| fs::read_to_string(network.join(table)).unwrap_or_default())
+        .concat();
+    let queues = tables
+        .lines()
+        .filter_map(|line| line.split_whitespace().nth(4)?.split_once(':'));
+    queues
+        .flat_map(<[_; 2]>::from)
+        .map(|bytes| u64::from_str_radix(bytes, 16).unwrap())
+        .sum::<u64>()
+        >> 20
 }
 
 fn has_answer(socket: &TcpStream) -> bool {
@@ -90,7 +116,10 @@ fn has_answer(socket: &TcpStream) -> bool {
 /// In MiB. The figure is the whole machine's, in pages of 4 KiB.
 fn tcp_memory() -> u64 {
     let sockets = fs::read_to_string("/proc/net/sockstat").unwrap();
-    let line = sockets.lines().find(|line| line.starts_with("TCP:")).unwrap();
+    let line = sockets
+        .lines()
+        .find(|line| line.starts_with("TCP:"))
+        .unwrap();
     line.rsplit(' ').next().unwrap().parse::<u64>().unwrap() / 256
 }
 
@@ -103,22 +132,39 @@ struct Memory<'a> {
 impl<'a> Memory<'a> {
     fn watch(tenant: &'a Tenant) -> Self {
         let routers = &tenant.replicas.routers;
-        Self { routers, before: routers.each_ref().map(|router| reset_peak_memory(router) >> 20) }
+        Self {
+            routers,
+            before: routers
+                .each_ref()
+                .map(|router| reset_peak_memory(router) >> 20),
+        }
     }
 
     fn growth(&self, now: [u64; 2]) -> u64 {
-        now[0].saturating_sub(self.before[0]).max(now[1].saturating_sub(self.before[1]))
+        now[0]
+            .saturating_sub(self.before[0])
+            .max(now[1].saturating_sub(self.before[1]))
     }
 
     /// Returns the most that either had added.
     fn wait_until_given_back(&self) -> u64 {
-        let peak = self.routers.each_ref().map(|router| peak_memory(router) >> 20);
-        println!("         the routers grew from {:?} to {peak:?} MiB", self.before);
+        let peak = self
+            .routers
+            .each_ref()
+            .map(|router| peak_memory(router) >> 20);
+        println!(
+            "         the routers grew from {:?} to {peak:?} MiB",
+            self.before
+        );
         let resident = || {
             thread::sleep(seconds(1));
-            self.routers.each_ref().map(|router| reset_peak_memory(router) >> 20)
+            self.routers
+                .each_ref()
+                .map(|router| reset_peak_memory(router) >> 20)
         };
-        let after = within(seconds(20), "memory is given back", resident, |now| self.growth(*now) <= KEPT_MEMORY);
+        let after = within(seconds(20), "memory is given back", resident, |now| {
+            self.growth(*now) <= KEPT_MEMORY
+        });
         println!("         and came back to {after:?}");
         self.growth(peak)
     }
@@ -131,15 +177,31 @@ pub fn long_polls(tenant: &Tenant) {
     let began = Instant::now();
     // None ends until 3 s after the last has been sent. Then they end three times as fast as they came.
     let per_second = POLLS_PER_SECOND * tenant.pace;
-    let path = |index| format!("/poll?ms={}", 3000 + (POLLS - index * 2 / 3) * 1000 / per_second);
+    let path = |index| {
+        format!(
+            "/poll?ms={}",
+            3000 + (POLLS - index * 2 / 3) * 1000 / per_second
+        )
+    };
     let polls = open(&tenant.ns, path, POLLS, per_second);
     thread::sleep(seconds(1));
     let (refused, held): (Vec<_>, Vec<_>) = polls.into_iter().partition(has_answer);
-    println!("         {} polls are held and {} refused, after {:.0?}", held.len(), refused.len(), began.elapsed());
+    println!(
+        "         {} polls are held and {} refused, after {:.0?}",
+        held.len(),
+        refused.len(),
+        began.elapsed()
+    );
     let (held, refused) = (statuses(held), statuses(refused));
     memory.wait_until_given_back();
-    assert!(refused.keys().all(|status| status == "503 router_full"), "at once: {refused:?}");
-    assert!(held.keys().eq(["200"]) && held["200"] > POLLS / 4, "in the end: {held:?}");
+    assert!(
+        refused.keys().all(|status| status == "503 router_full"),
+        "at once: {refused:?}"
+    );
+    assert!(
+        held.keys().eq(["200"]) && held["200"] > POLLS / 4,
+        "in the end: {held:?}"
+    );
 }
 
 pub fn stalled_readers(tenant: &Tenant) {
@@ -151,19 +213,32 @@ pub fn stalled_readers(tenant: &Tenant) {
     let alone = read_whole().min(read_whole());
     let memory = Memory::watch(tenant);
     let before = tcp_memory();
-    let readers = open(&tenant.ns, |_| "/large".into(), READERS, READERS_PER_SECOND * tenant.pace);
+    let readers = open(
+        &tenant.ns,
+        |_| "/large".into(),
+        READERS,
+        READERS_PER_SECOND * tenant.pace,
+    );
     let mut kernel = 0;
     for _ in 0..14 {
         kernel = kernel.max(tcp_memory().saturating_sub(before));
         thread::sleep(Duration::from_millis(500));
     }
     let in_routers: u64 = tenant.replicas.routers.iter().map(queued).sum();
-    println!("         the kernel's TCP memory grew by {kernel} MiB, with {in_routers} queued in the routers");
-    println!("         a live reader got the reply in {:.0?}, and in {alone:.0?} before", read_whole());
+    println!(
+        "         the kernel's TCP memory grew by {kernel} MiB, with {in_routers} queued in the routers"
+    );
+    println!(
+        "         a live reader got the reply in {:.0?}, and in {alone:.0?} before",
+        read_whole()
+    );
     for socket in readers {
         assert_eq!(status(socket), "200");
         thread::sleep(seconds(1) / READERS_PER_SECOND / 4);
     }
     let routers = memory.wait_until_given_back();
-    assert!(routers <= STALLED_ROUTER_MEMORY && kernel <= STALLED_KERNEL_MEMORY, "too much memory was taken");
+    assert!(
+        routers <= STALLED_ROUTER_MEMORY && kernel <= STALLED_KERNEL_MEMORY,
+        "too much memory was taken"
+    );
 }

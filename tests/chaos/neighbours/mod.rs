@@ -30,7 +30,11 @@ pub struct Tenant {
 
 impl Tenant {
     fn router_seconds(&self) -> f64 {
-        self.replicas.routers.iter().filter_map(|router| metric(router, "process_cpu_seconds_total", "")).sum()
+        self.replicas
+            .routers
+            .iter()
+            .filter_map(|router| metric(router, "process_cpu_seconds_total", ""))
+            .sum()
     }
 }
 
@@ -41,23 +45,56 @@ pub struct Scenario {
 }
 
 pub const SCENARIOS: [Scenario; 7] = [
-    Scenario { name: "long-polls", run: floods::long_polls },
-    Scenario { name: "stalled-readers", run: floods::stalled_readers },
-    Scenario { name: "abandoned-posts", run: callers::abandoned_posts },
-    Scenario { name: "hang-ups", run: callers::hang_ups },
-    Scenario { name: "fill-memory", run: functions::fill_memory },
-    Scenario { name: "fill-disk", run: functions::fill_disk },
-    Scenario { name: "replace-environment", run: functions::replace_environment },
+    Scenario {
+        name: "long-polls",
+        run: floods::long_polls,
+    },
+    Scenario {
+        name: "stalled-readers",
+        run: floods::stalled_readers,
+    },
+    Scenario {
+        name: "abandoned-posts",
+        run: callers::abandoned_posts,
+    },
+    Scenario {
+        name: "hang-ups",
+        run: callers::hang_ups,
+    },
+    Scenario {
+        name: "fill-memory",
+        run: functions::fill_memory,
+    },
+    Scenario {
+        name: "fill-disk",
+        run: functions::fill_disk,
+    },
+    Scenario {
+        name: "replace-environment",
+        run: functions::replace_environment,
+    },
 ];
 
 /// Returns whether all passed.
 pub fn run(scenarios: &[&Scenario], pace: u32) -> bool {
-    let tenant = Tenant { ns: Namespace::new("noisy"), replicas: Replicas::settled(), pace };
-    let manifests = [vec![python(2), node(2)], floods::manifests(), callers::manifests(), functions::manifests()];
+    let tenant = Tenant {
+        ns: Namespace::new("noisy"),
+        replicas: Replicas::settled(),
+        pace,
+    };
+    let manifests = [
+        vec![python(2), node(2)],
+        floods::manifests(),
+        callers::manifests(),
+        functions::manifests(),
+    ];
     tenant.ns.deploy(&manifests.concat());
     let quiet = Quiet::deploy(&tenant.replicas);
     let usual = quiet.during(|| {});
-    println!("the quiet function's usual p99 is {:.1?}, over {} calls", usual.p99, usual.calls);
+    println!(
+        "the quiet function's usual p99 is {:.1?}, over {} calls",
+        usual.p99, usual.calls
+    );
 
     let (mut broken, mut slowed, mut failed) = (Vec::new(), Vec::new(), usual.failures);
     for Scenario { name, run } in scenarios {
@@ -69,16 +106,33 @@ pub fn run(scenarios: &[&Scenario], pace: u32) -> bool {
             }
         });
         let factor = seen.p99.div_duration_f64(usual.p99);
-        let summary = format!("p99 {:.1?}, {factor:.1} times the usual, slowest {:.1?}", seen.p99, seen.slowest);
-        println!("         {summary}, over {} calls in {:.0?}", seen.calls, began.elapsed());
-        println!("         the routers used {:.0} s of CPU", tenant.router_seconds() - spent);
+        let summary = format!(
+            "p99 {:.1?}, {factor:.1} times the usual, slowest {:.1?}",
+            seen.p99, seen.slowest
+        );
+        println!(
+            "         {summary}, over {} calls in {:.0?}",
+            seen.calls,
+            began.elapsed()
+        );
+        println!(
+            "         the routers used {:.0} s of CPU",
+            tenant.router_seconds() - spent
+        );
         slowed.extend((seen.p99 > usual.p99 * SLOWDOWN).then(|| format!("{name}: {summary}")));
-        failed.extend(seen.failures.iter().map(|failure| format!("{name}: {failure}")));
+        failed.extend(
+            seen.failures
+                .iter()
+                .map(|failure| format!("{name}: {failure}")),
+        );
     }
     let findings = [
         Finding::forbidden("scenarios in which the platform did not hold", broken),
         Finding::forbidden("scenarios that slowed the quiet function", slowed),
-        Finding::forbidden("calls to the quiet function or probes of a router failed", failed),
+        Finding::forbidden(
+            "calls to the quiet function or probes of a router failed",
+            failed,
+        ),
     ];
     findings.iter().for_each(Finding::print);
     findings.iter().all(Finding::passes)

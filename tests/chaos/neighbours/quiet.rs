@@ -30,9 +30,13 @@ pub struct Seen {
 
 /// How long a GET took on a connection of its own, or why it did not get 200.
 fn time(address: SocketAddr, host: &str, path: &str) -> Result<Duration, String> {
-    let request = client().get(format!("http://{address}{path}")).header("host", host);
+    let request = client()
+        .get(format!("http://{address}{path}"))
+        .header("host", host);
     let began = Instant::now();
-    let reply = request.call().and_then(|mut it| Ok((it.status().as_u16(), it.body_mut().read_to_string()?)));
+    let reply = request
+        .call()
+        .and_then(|mut it| Ok((it.status().as_u16(), it.body_mut().read_to_string()?)));
     match reply {
         Ok((200, _)) => Ok(began.elapsed()),
         other => Err(format!("{path}: {other:?}")),
@@ -51,12 +55,28 @@ fn repeat<T>(done: &AtomicBool, pause: Duration, mut job: impl FnMut() -> T) -> 
 impl Quiet {
     pub fn deploy(replicas: &Replicas) -> Self {
         let ns = Namespace::new("quiet");
-        ns.deploy(&[python(1), function("hello", json!({"code": "def main():\n    return 'hello'\n"}))]);
+        ns.deploy(&[
+            python(1),
+            function(
+                "hello",
+                json!({"code": "def main():\n    return 'hello'\n"}),
+            ),
+        ]);
         ns.call("/hello").text();
         ns.wait_serving("hello", 1);
-        until("the pool is full again", || ns.pods(""), |pods| pods.len() == 2);
+        until(
+            "the pool is full again",
+            || ns.pods(""),
+            |pods| pods.len() == 2,
+        );
         ns.wait_ready("environment/python");
-        Self { ns, probed: replicas.routers.each_ref().map(|router| address(router, 8080)) }
+        Self {
+            ns,
+            probed: replicas
+                .routers
+                .each_ref()
+                .map(|router| address(router, 8080)),
+        }
     }
 
     /// Calls the function and probes the routers while `disturbance`, which must not panic, runs.
@@ -67,7 +87,8 @@ impl Quiet {
             took => Ok(took),
         };
         let (calls, probes) = thread::scope(|scope| {
-            let calls = scope.spawn(|| repeat(&done, CALL_PAUSE, || time(*ROUTER, &self.ns.name, "/hello")));
+            let calls = scope
+                .spawn(|| repeat(&done, CALL_PAUSE, || time(*ROUTER, &self.ns.name, "/hello")));
             let probes = scope.spawn(|| repeat(&done, PROBE_PAUSE, || self.probed.map(probe)));
             disturbance();
             thread::sleep(SHORTEST_SPAN.saturating_sub(began.elapsed()));
@@ -78,9 +99,16 @@ impl Quiet {
         times.sort();
         Seen {
             calls: calls.len(),
-            p99: times.get(times.len() * 99 / 100).copied().unwrap_or_default(),
+            p99: times
+                .get(times.len() * 99 / 100)
+                .copied()
+                .unwrap_or_default(),
             slowest: times.last().copied().unwrap_or_default(),
-            failures: calls.into_iter().chain(probes).filter_map(Result::err).collect(),
+            failures: calls
+                .into_iter()
+                .chain(probes)
+                .filter_map(Result::err)
+                .collect(),
         }
     }
 }

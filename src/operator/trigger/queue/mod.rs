@@ -35,9 +35,16 @@ pub fn secret(trigger: &MessageQueueTrigger) -> Option<Source> {
 }
 
 pub fn references(trigger: &MessageQueueTrigger) -> Vec<String> {
-    let (meta, secret) = (&trigger.metadata, secret(trigger).map(|secret| secret.term()));
+    let (meta, secret) = (
+        &trigger.metadata,
+        secret(trigger).map(|secret| secret.term()),
+    );
     let pods = consumes_for(&Key::of(meta).namespace, uid(meta));
-    calls(meta, &trigger.spec.functionref).into_iter().chain(secret).chain([pods]).collect()
+    calls(meta, &trigger.spec.functionref)
+        .into_iter()
+        .chain(secret)
+        .chain([pods])
+        .collect()
 }
 
 /// The index term that a trigger and its consumer's pods share.
@@ -56,7 +63,10 @@ impl Machine for QueueMachine {
     fn step(trigger: &MessageQueueTrigger, world: &World, now: Timestamp) -> Step {
         let (meta, old, mut step) = (&trigger.metadata, trigger.status.as_ref(), Step::default());
         let function = Key::of(meta).sibling(&trigger.spec.functionref.name);
-        let content = match secret(trigger).map(|secret| sources::require(secret, world)).transpose() {
+        let content = match secret(trigger)
+            .map(|secret| sources::require(secret, world))
+            .transpose()
+        {
             Err(sources::Unavailable::Unread(secret)) => {
                 step.push(Action::Read(secret));
                 return step;
@@ -64,15 +74,24 @@ impl Machine for QueueMachine {
             Err(sources::Unavailable::Refused(problem)) => Err(problem),
             Ok(content) => Ok(content.unwrap_or_default()),
         };
-        let plan =
-            content.and_then(|content| Ok((settings::read(trigger, &content)?, workload::deployment(trigger, world)?)));
+        let plan = content.and_then(|content| {
+            Ok((
+                settings::read(trigger, &content)?,
+                workload::deployment(trigger, world)?,
+            ))
+        });
         let mut conditions = Conditions::new(meta, old.map(|old| &*old.conditions), now);
-        let (mut status, mut unused, mut stall) = (old.cloned().unwrap_or_default(), Vec::new(), None);
+        let (mut status, mut unused, mut stall) =
+            (old.cloned().unwrap_or_default(), Vec::new(), None);
         status.lag = None;
         let source = match plan {
             Err(problem) => {
                 step.halt(meta, world);
-                world.deployments.find(&owned_by(meta)).iter().for_each(|consumer| step.delete(&**consumer));
+                world
+                    .deployments
+                    .find(&owned_by(meta))
+                    .iter()
+                    .for_each(|consumer| step.delete(&**consumer));
                 Err(problem)
             }
             Ok(((subscription, ignored), deployment)) => {
@@ -86,19 +105,30 @@ impl Machine for QueueMachine {
                     step.start(Self::ID, trigger, &id, order);
                 }
                 // The kubelet backs off if a pod comes before its ConfigMap.
-                if step.ensure(&world.own_config_maps, workload::ca_config_map(trigger, world)) {
+                if step.ensure(
+                    &world.own_config_maps,
+                    workload::ca_config_map(trigger, world),
+                ) {
                     step.ensure(&world.deployments, deployment);
                 }
                 step.again_in(Duration::from_secs(3600));
                 let Some(run) = run else { return step };
                 let source = match reported(&mut step, &run, now) {
                     Some(source) => source,
-                    None if conditions.held(BINDING_READY) && !step.elapsed(run.given, SILENCE, now) => return step,
+                    None if conditions.held(BINDING_READY)
+                        && !step.elapsed(run.given, SILENCE, now) =>
+                    {
+                        return step;
+                    }
                     None => absence(trigger, world),
                 };
                 let progress = run.progress;
-                let lag = progress.lag.values().fold(0_i64, |sum, lag| sum.saturating_add_unsigned(*lag));
-                status.lag = Some(lag).filter(|_| source == Verdict::Good && !progress.lag.is_empty());
+                let lag = progress
+                    .lag
+                    .values()
+                    .fold(0_i64, |sum, lag| sum.saturating_add_unsigned(*lag));
+                status.lag =
+                    Some(lag).filter(|_| source == Verdict::Good && !progress.lag.is_empty());
                 status.last_delivery = progress.last.or(status.last_delivery);
                 status.last_failure = progress.last_failure.or(status.last_failure);
                 (unused, stall) = (ignored, progress.stall);
@@ -116,7 +146,13 @@ impl Machine for QueueMachine {
         let before = std::mem::replace(&mut status.conditions, conditions.list);
         status.observed_generation = meta.generation.unwrap_or_default();
         if old != Some(&status)
-            && is_due(&mut step, (&before, &status.conditions), status.updated.as_ref(), STATUS_PACE, now)
+            && is_due(
+                &mut step,
+                (&before, &status.conditions),
+                status.updated.as_ref(),
+                STATUS_PACE,
+                now,
+            )
         {
             status.updated = Some(stamp(now));
             step.status(trigger, old, status, conditions.warnings);
@@ -127,7 +163,8 @@ impl Machine for QueueMachine {
 
 /// What the consumer says of its broker, unless it is silent.
 fn reported(step: &mut Step, run: &Run, now: Timestamp) -> Option<Verdict> {
-    run.heard.filter(|heard| !step.elapsed(*heard, SILENCE, now))?;
+    run.heard
+        .filter(|heard| !step.elapsed(*heard, SILENCE, now))?;
     Some(match run.progress.source.clone() {
         None => Verdict::pending("Connecting", "the consumer is connecting to the broker"),
         Some(Ok(())) => Verdict::Good,
@@ -138,9 +175,20 @@ fn reported(step: &mut Step, run: &Run, now: Timestamp) -> Option<Verdict> {
 /// Why no consumer reports.
 fn absence(trigger: &MessageQueueTrigger, world: &World) -> Verdict {
     let meta = &trigger.metadata;
-    let pods = world.consumer_pods.find(&consumes_for(&Key::of(meta).namespace, uid(meta)));
+    let pods = world
+        .consumer_pods
+        .find(&consumes_for(&Key::of(meta).namespace, uid(meta)));
     (world.refusal(meta))
-        .or_else(|| world.deployments.find(&owned_by(meta)).iter().find_map(|deployment| pods_refused(deployment)))
+        .or_else(|| {
+            world
+                .deployments
+                .find(&owned_by(meta))
+                .iter()
+                .find_map(|deployment| pods_refused(deployment))
+        })
         .or_else(|| pods.iter().find_map(|pod| PodFacts::of(pod).obstacle))
-        .map_or_else(|| Verdict::pending("Connecting", "waiting for the consumer's pod to report"), Verdict::Bad)
+        .map_or_else(
+            || Verdict::pending("Connecting", "waiting for the consumer's pod to report"),
+            Verdict::Bad,
+        )
 }

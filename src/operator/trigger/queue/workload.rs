@@ -20,8 +20,16 @@ const CONSUMER: &str = "consumer";
 
 fn metadata(trigger: &MessageQueueTrigger) -> Value {
     let (name, uid) = (Key::of(&trigger.metadata).name, uid(&trigger.metadata));
-    let own = format!("{CONSUMER}-{}-{}", labels::dns_label(&name, 28), &labels::short_hash(uid.as_bytes())[..6]);
-    owned_metadata(trigger, &own, json!({labels::CONSUMER: uid, labels::TRIGGER_NAME: labels::label_value(&name)}))
+    let own = format!(
+        "{CONSUMER}-{}-{}",
+        labels::dns_label(&name, 28),
+        &labels::short_hash(uid.as_bytes())[..6]
+    );
+    owned_metadata(
+        trigger,
+        &own,
+        json!({labels::CONSUMER: uid, labels::TRIGGER_NAME: labels::label_value(&name)}),
+    )
 }
 
 pub fn ca_config_map(trigger: &MessageQueueTrigger, world: &World) -> Value {
@@ -44,7 +52,10 @@ pub fn deployment(trigger: &MessageQueueTrigger, world: &World) -> Result<Value,
         // Its calls get 25 s, and then it commits and leaves its group.
         "terminationGracePeriodSeconds": 40,
     });
-    merge(&mut pod, &overrides(trigger).map_err(|cause| Problem::new("InvalidPodTemplate", cause))?);
+    merge(
+        &mut pod,
+        &overrides(trigger).map_err(|cause| Problem::new("InvalidPodTemplate", cause))?,
+    );
     harden(&mut pod, true, false);
     Ok(json!({"metadata": metadata, "spec": {
         "replicas": 1,
@@ -57,10 +68,26 @@ pub fn deployment(trigger: &MessageQueueTrigger, world: &World) -> Result<Value,
 
 /// The pod holds a token that is good for the trigger's credentials, so only where it runs and its size may change.
 fn overrides(trigger: &MessageQueueTrigger) -> Result<Value, String> {
-    let given: PodSpec = parse("podspec", &json!(trigger.spec.podspec.clone().unwrap_or_default()))?;
-    let PodSpec { node_selector, tolerations, affinity, runtime_class_name, image_pull_secrets, containers, .. } =
-        given.clone();
-    let sized = |Container { name, resources, .. }| Container { name, resources, ..Default::default() };
+    let given: PodSpec = parse(
+        "podspec",
+        &json!(trigger.spec.podspec.clone().unwrap_or_default()),
+    )?;
+    let PodSpec {
+        node_selector,
+        tolerations,
+        affinity,
+        runtime_class_name,
+        image_pull_secrets,
+        containers,
+        ..
+    } = given.clone();
+    let sized = |Container {
+                     name, resources, ..
+                 }| Container {
+        name,
+        resources,
+        ..Default::default()
+    };
     let containers = containers.into_iter().take(1).map(sized).collect();
     let mut allowed = PodSpec {
         node_selector,
@@ -78,6 +105,9 @@ fn overrides(trigger: &MessageQueueTrigger) -> Result<Value, String> {
                 .into(),
         );
     }
-    allowed.containers.iter_mut().for_each(|container| container.name = CONSUMER.into());
+    allowed
+        .containers
+        .iter_mut()
+        .for_each(|container| container.name = CONSUMER.into());
     Ok(json!(allowed))
 }
