@@ -1,11 +1,13 @@
 //! Functions as a service for Kubernetes. One binary plays every role; `docs/architecture.md` shows how they fit.
 //!
 //! The roles (`operator`, `router`, `fetcher`, `store`, `builder`) depend on `api`, `protocol` and `support`, never
-//! on each other. `triggers` has the sources of events: the operator runs some, and a queue's consumer is a role.
+//! on each other.
 
 pub mod api;
 mod builder;
 pub mod cli;
+mod consumer;
+mod delivery;
 mod fetcher;
 mod manifests;
 mod operator;
@@ -13,6 +15,6 @@ mod protocol;
 mod router;
 mod store;
 mod support;
-mod triggers;
+mod watching;
 
 pub use operator::Forecast;

@@ -29,9 +29,7 @@ use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use self::output::{note, print};
-use crate::{
-    builder, fetcher, manifests, operator, router, store, support::tls, triggers::consumer,
-};
+use crate::{builder, consumer, fetcher, manifests, operator, router, store, support::tls};
 
 /// Functions as a service for Kubernetes.
 #[derive(Parser)]

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Order, Run, destination, queue::SILENCE};
 use crate::{
     api::labels,
+    delivery::{Connections, Courier, Event, Policy, Reporter, connections, headers},
     operator::{
         action::{MachineId, Target, age},
         hub::Hub,
@@ -20,11 +21,7 @@ use crate::{
         trigger::{Progress, ToConsumer},
     },
     support::kubernetes::{Key, label},
-    triggers::{
-        delivery::{Connections, Courier, Event, Policy, connections, headers},
-        report::Reporter,
-        watch::Watch,
-    },
+    watching::Watch,
 };
 
 pub struct Runner {

@@ -1,39 +1,30 @@
-//! Delivers changes to objects, one at a time and from a checkpoint.
-//!
-//! While the function is slow the watch is not read, and the API server holds the rest. If it no longer has the changes
-//! since the checkpoint, a listing shows what has changed or gone. Only events that have failed are queued here.
-
-mod backlog;
-mod roster;
+//! Follows one watch, and keeps its checkpoint.
 
 use std::{collections::HashMap, time::Duration};
 
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use http::Method;
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, ListParams, ObjectMeta, TypeMeta, WatchEvent, WatchParams},
+    api::{ApiResource, DynamicObject, ObjectMeta, WatchEvent},
 };
-use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::{
-    backlog::{Backlog, Change},
-    roster::Roster,
-};
 use super::{
-    delivery::{Courier, Event, Policy, answered, backoff, headers},
-    report::now,
+    backlog::{Backlog, Change},
+    objects::Objects,
+    roster::Roster,
 };
 use crate::{
     api::{
         common::Problem,
         watch_trigger::{Checkpoint, EventType, WatchedEvent},
     },
+    delivery::{Courier, Event, Policy, answered, backoff, headers, now},
     support::kubernetes::{Key, uid, version},
 };
 
+/// A checkpoint lists every object, so one for each of them would take quadratic time.
 const CHECKPOINTS_PER_LISTING: usize = 200;
 /// For a new event. One that still fails goes to the backlog.
 const FIRST_TRIES: Policy = Policy {
@@ -48,18 +39,18 @@ const LATER_TRY: Policy = Policy {
 };
 /// The API server sends a bookmark every minute.
 const SILENCE_LIMIT: Duration = Duration::from_secs(150);
+/// The API server no longer has the changes since the version that was asked for.
 const GONE: u16 = 410;
 
 pub struct Watch {
-    api: Api<DynamicObject>,
-    types: TypeMeta,
-    selector: String,
+    objects: Objects,
     /// Its objects and held events are in the next two fields.
     checkpoint: Checkpoint,
     /// `None` until it has been made from a listing, if the checkpoint had none.
     roster: Option<Roster>,
     backlog: Backlog,
-    /// By UID: objects that were delivered at a version ahead of the checkpoint. Their older events are left out.
+    /// By UID: objects that were delivered at a version ahead of the checkpoint. Their older events
+    /// are left out.
     ahead: HashMap<String, u64>,
     courier: Courier,
 }
@@ -82,19 +73,13 @@ impl Watch {
         mut checkpoint: Checkpoint,
         courier: Courier,
     ) -> Self {
-        let types = TypeMeta {
-            api_version: resource.api_version.clone(),
-            kind: resource.kind.clone(),
-        };
         let roster = checkpoint
             .objects
             .take()
             .map(|saved| Roster::restore(&saved));
         let backlog = Backlog::restore(std::mem::take(&mut checkpoint.held), Instant::now());
         Self {
-            api,
-            types,
-            selector,
+            objects: Objects::new(api, resource, selector),
             checkpoint,
             roster,
             backlog,
@@ -104,19 +89,10 @@ impl Watch {
     }
 
     pub async fn run(mut self) {
-        let (mut behind, mut backoff) = (self.checkpoint.time.is_none(), backoff());
+        let mut behind = self.checkpoint.time.is_none();
+        let mut backoff = backoff();
         loop {
-            let outcome = async {
-                if self.roster.is_none() {
-                    self.roster = Some(self.guess_roster().await?);
-                }
-                if behind {
-                    self.catch_up().await
-                } else {
-                    self.follow().await
-                }
-            };
-            match outcome.await {
+            match self.resume(behind).await {
                 Ok(()) => {
                     behind = false;
                     backoff.reset();
@@ -127,6 +103,17 @@ impl Watch {
                 Err(_) => self.fail("the API server cannot be reached"),
             }
             sleep(backoff.next()).await;
+        }
+    }
+
+    async fn resume(&mut self, behind: bool) -> kube::Result<()> {
+        if self.roster.is_none() {
+            self.roster = Some(self.rebuild_roster().await?);
+        }
+        if behind {
+            self.catch_up().await
+        } else {
+            self.follow().await
         }
     }
 
@@ -142,12 +129,10 @@ impl Watch {
 
     /// Returns when the API server ends the watch.
     async fn follow(&mut self) -> kube::Result<()> {
-        let params = WatchParams::default().labels(&self.selector);
         let mut events = self
-            .api
-            .watch(&params, &self.checkpoint.resource_version)
-            .await?
-            .boxed();
+            .objects
+            .watch(&self.checkpoint.resource_version)
+            .await?;
         self.courier.reporter.source(Ok(()));
         let mut heard = Instant::now();
         loop {
@@ -184,50 +169,19 @@ impl Watch {
         let event = event(type_, &object.metadata);
         let reached = event.resource_version.clone();
         let created = object.metadata.creation_timestamp.clone();
-        self.take(Change {
-            event,
-            body: Some(self.body(object)),
-        })
-        .await?;
+        let body = Some(self.objects.body(object));
+        self.take(Change { event, body }).await?;
         self.checkpoint.time = self.checkpoint.time.take().max(created);
         self.advance(reached);
         Ok(())
     }
 
-    /// Only what names them is held, so that a namespace full of large objects costs one object's memory. Also gives
-    /// the version of the listing.
-    async fn list(&self) -> kube::Result<(Vec<ObjectMeta>, String)> {
-        let mut page = ListParams::default().labels(&self.selector).limit(100);
-        let mut all = Vec::new();
-        loop {
-            let list = self.api.list_metadata(&page).await?;
-            for item in list.items {
-                let ObjectMeta {
-                    name,
-                    uid,
-                    resource_version,
-                    creation_timestamp,
-                    ..
-                } = item.metadata;
-                all.push(ObjectMeta {
-                    name,
-                    uid,
-                    resource_version,
-                    creation_timestamp,
-                    ..Default::default()
-                });
-            }
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                return Ok((all, list.metadata.resource_version.unwrap_or_default()));
-            }
-        }
-    }
-
-    /// The objects that the checkpoint covers. One made in the checkpoint's own second may be added twice.
-    async fn guess_roster(&self) -> kube::Result<Roster> {
+    /// The objects that the checkpoint covers. One made in the checkpoint's own second may be added
+    /// twice.
+    async fn rebuild_roster(&self) -> kube::Result<Roster> {
         let mut roster = Roster::default();
-        for meta in self.list().await?.0 {
+        let (present, _) = self.objects.list().await?;
+        for meta in present {
             if version(&meta) <= self.seen() || meta.creation_timestamp < self.checkpoint.time {
                 roster.note(&event(EventType::Added, &meta));
             }
@@ -237,12 +191,11 @@ impl Watch {
 
     async fn catch_up(&mut self) -> kube::Result<()> {
         let began = now();
-        let (mut present, listed) = self.list().await?;
+        let (mut present, listed) = self.objects.list().await?;
         self.courier.reporter.source(Ok(()));
         present.sort_by_key(version);
         let roster = self.roster.get_or_insert_default();
         let deletions = roster.deletions(&present.iter().map(uid).collect(), &listed);
-        // A checkpoint lists every object, so one for each of them would take quadratic time.
         let stride = 1 + (deletions.len() + present.len()) / CHECKPOINTS_PER_LISTING;
         for (index, event) in deletions.into_iter().enumerate() {
             self.take(Change { event, body: None }).await?;
@@ -269,7 +222,8 @@ impl Watch {
                 body: None,
             })
             .await?;
-            // Until the first listing is through, a successor goes on with it rather than watching from here.
+            // Until the first listing is through, a successor goes on with it rather than watching
+            // from here.
             if self.checkpoint.time.is_none() {
                 self.checkpoint.resource_version = version(&meta).max(seen).to_string();
             }
@@ -311,11 +265,12 @@ impl Watch {
             .ahead
             .get(&event.uid)
             .is_none_or(|delivered| change.version() > *delivered);
-        if is_news
-            && (self.backlog.holds(&event.name)
-                || self.deliver(&change, FIRST_TRIES).await?.is_none())
-        {
-            self.backlog.hold(change, Instant::now());
+        if is_news {
+            // It may not overtake a held event of the same object.
+            let must_wait = self.backlog.holds(&event.name);
+            if must_wait || self.deliver(&change, FIRST_TRIES).await?.is_none() {
+                self.backlog.hold(change, Instant::now());
+            }
         }
         self.roster.get_or_insert_default().note(&event);
         Ok(())
@@ -323,13 +278,10 @@ impl Watch {
 
     /// Tries the held event that is due first, once it is.
     async fn retry(&mut self) -> kube::Result<()> {
-        let Some((due, change)) = self
-            .backlog
-            .next()
-            .map(|(due, change)| (due, change.clone()))
-        else {
+        let Some((due, change)) = self.backlog.next() else {
             return Ok(());
         };
+        let change = change.clone();
         sleep_until(due).await;
         match self.deliver(&change, LATER_TRY).await? {
             Some(version) => self
@@ -341,49 +293,13 @@ impl Watch {
         Ok(())
     }
 
-    fn body(&self, mut object: DynamicObject) -> Bytes {
-        object.types = Some(self.types.clone());
-        serde_json::to_vec(&object).unwrap_or_default().into()
-    }
-
-    /// What to send for a change, and the object's version in it. `None` if the object has gone since, which a later
-    /// event says.
-    async fn content(&self, change: &Change) -> kube::Result<Option<(Bytes, u64)>> {
-        let WatchedEvent {
-            type_,
-            name,
-            uid: wanted,
-            ..
-        } = &change.event;
-        if let Some(body) = &change.body {
-            return Ok(Some((body.clone(), change.version())));
-        }
-        if *type_ == EventType::Deleted {
-            let metadata = json!({"name": name, "namespace": self.api.namespace(), "uid": wanted});
-            let stub = json!({"apiVersion": self.types.api_version, "kind": self.types.kind, "metadata": metadata});
-            return Ok(Some((stub.to_string().into(), change.version())));
-        }
-        let one = ListParams::default()
-            .labels(&self.selector)
-            .fields(&format!("metadata.name={name}"));
-        let found = self
-            .api
-            .list(&one)
-            .await?
-            .into_iter()
-            .find(|object| uid(&object.metadata) == wanted);
-        Ok(found.map(|object| {
-            let current = version(&object.metadata);
-            (self.body(object), current)
-        }))
-    }
-
     /// The version up to which the function now knows the object, or `None` if the call failed.
     async fn deliver(&mut self, change: &Change, policy: Policy) -> kube::Result<Option<u64>> {
-        let Some((body, version)) = self.content(change).await? else {
+        let Some((body, version)) = self.objects.content(change).await? else {
             return Ok(Some(change.version()));
         };
-        let (type_, kind) = (change.event.type_.as_str(), &self.types.kind);
+        let type_ = change.event.type_.as_str();
+        let kind = self.objects.kind();
         let pairs = [
             ("content-type", "application/json"),
             ("x-kubernetes-event-type", type_),
@@ -405,10 +321,10 @@ impl Watch {
                 Ok(Some(version))
             }
             Err(cause) => {
-                let object = Key::new(self.api.namespace().unwrap_or_default(), &change.event.name);
-                let said = format!("{type_} of {kind} {object} will be tried again: {cause}");
-                tracing::warn!("{said}");
-                self.courier.reporter.delivered(Err(said));
+                let object = self.objects.key(&change.event.name);
+                let summary = format!("{type_} of {kind} {object} will be tried again: {cause}");
+                tracing::warn!("{summary}");
+                self.courier.reporter.delivered(Err(summary));
                 Ok(None)
             }
         }

@@ -16,7 +16,10 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Reporter(Arc<(Mutex<Progress>, Notify)>);
+pub struct Reporter {
+    progress: Arc<Mutex<Progress>>,
+    changed: Arc<Notify>,
+}
 
 /// The API keeps whole seconds.
 pub fn now() -> Option<Time> {
@@ -27,18 +30,28 @@ pub fn now() -> Option<Time> {
 
 impl Reporter {
     pub fn new(id: &str) -> Self {
-        Self(Arc::new((
-            Mutex::new(Progress {
-                id: id.into(),
-                ..Default::default()
-            }),
-            Notify::new(),
-        )))
+        let progress = Progress {
+            id: id.into(),
+            ..Default::default()
+        };
+        Self {
+            progress: Arc::new(Mutex::new(progress)),
+            changed: Arc::default(),
+        }
     }
 
     pub fn note(&self, change: impl FnOnce(&mut Progress)) {
-        change(&mut self.0.0.lock());
-        self.0.1.notify_one();
+        change(&mut self.progress.lock());
+        self.report_soon();
+    }
+
+    /// Counts as news, though nothing may have changed.
+    pub fn report_soon(&self) {
+        self.changed.notify_one();
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.progress.lock().in_flight
     }
 
     pub fn source(&self, state: Result<(), Problem>) {
@@ -47,12 +60,10 @@ impl Reporter {
 
     /// `Ok` and `Err` hold what is to be said of it.
     pub fn delivered(&self, outcome: Result<String, String>) {
-        let result = if outcome.is_ok() {
-            DeliveryResult::Succeeded
-        } else {
-            DeliveryResult::Failed
+        let (result, message) = match outcome {
+            Ok(message) => (DeliveryResult::Succeeded, message),
+            Err(message) => (DeliveryResult::Failed, message),
         };
-        let (Ok(message) | Err(message)) = outcome;
         let delivery = Delivery {
             time: now(),
             result,
@@ -65,19 +76,21 @@ impl Reporter {
                 progress.failed += 1;
                 progress.last_failure = Some(delivery.clone());
             }
-            (progress.last, progress.stall) = (Some(delivery), None);
+            progress.last = Some(delivery);
+            progress.stall = None;
         });
     }
 
     pub async fn news(&self) {
-        self.0.1.notified().await;
+        self.changed.notified().await;
     }
 
     /// The progress so far. Its counts start again.
     pub fn take(&self) -> Progress {
-        let mut progress = self.0.0.lock();
+        let mut progress = self.progress.lock();
         let taken = progress.clone();
-        (progress.succeeded, progress.failed) = (0, 0);
+        progress.succeeded = 0;
+        progress.failed = 0;
         taken
     }
 }

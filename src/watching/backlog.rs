@@ -1,5 +1,5 @@
-//! Events that have failed and wait to be tried again. Each object has a queue of its own, so its events stay in order
-//! and hold up no other object's.
+//! Events that have failed and wait to be tried again. Each object has a queue of its own, so its
+//! events stay in order and hold up no other object's.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -16,11 +16,15 @@ use crate::{
 
 /// The checkpoint lists them all. At this many the watch is read no further.
 const MAX_EVENTS: usize = 1000;
-/// Past this many events of one object, or this many bytes in all, only an object's newest state is delivered.
+/// Past this many events of one object, or this many bytes in all, only an object's newest state is
+/// delivered.
 const MAX_EVENTS_EACH: usize = 100;
 const MAX_BYTES: usize = 8 << 20;
 /// The same once an event has failed for this long, since the function may never take that state.
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// An event gets here after its first, quick tries, so these pauses are longer than a call's.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -44,7 +48,7 @@ struct Queue {
 
 impl Queue {
     fn new(now: Instant) -> Self {
-        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         Self {
             changes: VecDeque::new(),
             failing_since: now,
@@ -57,10 +61,10 @@ impl Queue {
     fn condense(&mut self) {
         let mut kept = VecDeque::<Change>::new();
         for Change { event, .. } in self.changes.drain(..) {
-            let follows_its_like = kept.back().is_some_and(|last| {
+            let is_covered = kept.back().is_some_and(|last| {
                 last.event.uid == event.uid && last.event.type_ != EventType::Deleted
             });
-            if event.type_ != EventType::Modified || !follows_its_like {
+            if event.type_ != EventType::Modified || !is_covered {
                 kept.push_back(Change { event, body: None });
             }
         }
@@ -131,7 +135,8 @@ impl Backlog {
         }
     }
 
-    /// The first of this object's changes is done with, and has told the function of it up to `version`.
+    /// The first of this object's changes is done with, and has told the function of it up to
+    /// `version`.
     pub fn settled(&mut self, name: &str, version: u64, now: Instant) {
         let Some(mut queue) = self.0.remove(name) else {
             return;
@@ -194,7 +199,8 @@ mod tests {
                     sent.entry(name.into()).or_default().push(version);
                 }
                 let (due, next) = backlog.next().unwrap();
-                let (name, at) = (next.event.name.clone(), next.version());
+                let name = next.event.name.clone();
+                let at = next.version();
                 now = now.max(due);
                 if name == "poison" || rng.u32(..3) == 0 {
                     backlog.failed(&name, now);
@@ -206,32 +212,29 @@ mod tests {
                     backlog = Backlog::restore(backlog.events(), now);
                 }
             }
-            assert_eq!(
-                (delivered, types(&backlog)),
-                (sent, vec![Added]),
-                "seed {seed}"
-            );
+            assert_eq!(delivered, sent, "seed {seed}");
+            assert_eq!(types(&backlog), [Added], "seed {seed}");
         }
     }
 
     #[test]
     fn a_state_that_fails_for_an_hour_gives_way_to_the_newest_and_no_deletion_is_lost() {
-        let (mut backlog, now) = (Backlog::default(), Instant::now());
+        let mut backlog = Backlog::default();
+        let now = Instant::now();
         for (version, type_) in (1..).zip([Added, Modified, Modified, Deleted]) {
             backlog.hold(change(type_, "a", version), now);
         }
         backlog.failed("a", now + PATIENCE / 2);
         assert_eq!(types(&backlog).len(), 4);
         backlog.failed("a", now + PATIENCE);
-        assert_eq!(
-            (types(&backlog), &backlog.next().unwrap().1.body),
-            (vec![Added, Deleted], &None)
-        );
+        assert_eq!(types(&backlog), [Added, Deleted]);
+        assert_eq!(backlog.next().unwrap().1.body, None);
     }
 
     #[test]
     fn one_busy_object_does_not_fill_it_and_many_objects_do() {
-        let (mut backlog, now) = (Backlog::default(), Instant::now());
+        let mut backlog = Backlog::default();
+        let now = Instant::now();
         for version in 0..2000 {
             backlog.hold(change(Modified, "busy", version), now);
         }

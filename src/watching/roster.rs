@@ -1,4 +1,5 @@
-//! The objects that a watch has seen and not seen deleted. One that a new listing lacks went while nobody watched.
+//! The objects that a watch has seen and not seen deleted. One that a new listing lacks went while
+//! nobody watched.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -28,12 +29,11 @@ impl Roster {
             .iter()
             .map(|(uid, name)| uid.len() + name.len() + r#"" ","#.len())
             .sum();
-        (bytes <= MAX_SAVED_BYTES).then(|| {
-            self.0
-                .iter()
-                .map(|(uid, name)| format!("{name} {uid}"))
-                .collect()
-        })
+        if bytes > MAX_SAVED_BYTES {
+            return None;
+        }
+        let lines = self.0.iter().map(|(uid, name)| format!("{name} {uid}"));
+        Some(lines.collect())
     }
 
     pub fn has(&self, uid: &str) -> bool {
@@ -51,17 +51,18 @@ impl Roster {
 
     /// A deletion for each object that is not among these UIDs, which were listed at this version.
     pub fn deletions(&self, present: &HashSet<&str>, resource_version: &str) -> Vec<WatchedEvent> {
-        let gone = self
-            .0
-            .iter()
-            .filter(|(uid, _)| !present.contains(uid.as_str()));
-        let deletion = |(uid, name): (&String, &String)| WatchedEvent {
-            type_: EventType::Deleted,
-            name: name.clone(),
-            uid: uid.clone(),
-            resource_version: resource_version.to_owned(),
-        };
-        gone.map(deletion).collect()
+        let mut deletions = Vec::new();
+        for (uid, name) in &self.0 {
+            if !present.contains(uid.as_str()) {
+                deletions.push(WatchedEvent {
+                    type_: EventType::Deleted,
+                    name: name.clone(),
+                    uid: uid.clone(),
+                    resource_version: resource_version.to_owned(),
+                });
+            }
+        }
+        deletions
     }
 }
 
@@ -92,6 +93,7 @@ mod tests {
                 .collect();
             Roster::restore(&lines).save().is_some()
         };
-        assert_eq!([saves(10_000), saves(10_001)], [true, false]);
+        assert!(saves(10_000));
+        assert!(!saves(10_001));
     }
 }

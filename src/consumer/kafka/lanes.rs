@@ -1,0 +1,210 @@
+//! A lane for each of Kafka's partitions, which settles its messages one after another.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::{Instant, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::consumer::{
+    handler::{Handler, Publisher},
+    message::Message,
+    supervisor::Supervisor,
+};
+
+/// A lane that holds this many messages, or bytes, gets no more for now.
+const FULL_MESSAGES: usize = 200;
+const FULL_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+struct Queue {
+    /// With their offsets. The first stays until it is settled.
+    waiting: VecDeque<(i64, Message)>,
+    /// The offset to commit.
+    settled: Option<i64>,
+}
+
+impl Queue {
+    fn is_full(&self) -> bool {
+        let bodies = self
+            .waiting
+            .iter()
+            .filter_map(|(_, message)| message.body.as_ref());
+        let bytes: usize = bodies.map(|body| body.len()).sum();
+        self.waiting.len() >= FULL_MESSAGES || bytes >= FULL_BYTES
+    }
+}
+
+#[derive(Default)]
+struct Lane {
+    queue: Mutex<Queue>,
+    arrival: Notify,
+    closing: CancellationToken,
+}
+
+impl Lane {
+    /// Waits until there is one.
+    async fn first(&self) -> (i64, Message) {
+        loop {
+            let first = self.queue.lock().waiting.front().cloned();
+            match first {
+                Some(first) => return first,
+                None => self.arrival.notified().await,
+            }
+        }
+    }
+
+    async fn run(self: Arc<Self>, handler: Arc<Handler<impl Publisher>>, permits: Arc<Semaphore>) {
+        while let Some((offset, message)) = self.closing.run_until_cancelled(self.first()).await {
+            let Some(_permit) = self.closing.run_until_cancelled(permits.acquire()).await else {
+                return;
+            };
+            handler.settle(&message).await;
+            let mut queue = self.queue.lock();
+            queue.waiting.pop_front();
+            queue.settled = Some(offset + 1);
+        }
+    }
+}
+
+struct OpenLane {
+    lane: Arc<Lane>,
+    task: AbortOnDropHandle<()>,
+}
+
+pub struct Lanes<P> {
+    handler: Arc<Handler<P>>,
+    /// One for each call that may be in flight.
+    permits: Arc<Semaphore>,
+    supervisor: Supervisor,
+    /// By partition.
+    open: Mutex<BTreeMap<i32, OpenLane>>,
+}
+
+impl<P: Publisher> Lanes<P> {
+    pub fn new(handler: Arc<Handler<P>>, parallel: usize, supervisor: Supervisor) -> Self {
+        Self {
+            handler,
+            permits: Arc::new(Semaphore::new(parallel)),
+            supervisor,
+            open: Mutex::default(),
+        }
+    }
+
+    pub fn push(&self, partition: i32, offset: i64, message: Message) {
+        let mut open = self.open.lock();
+        let lane = &open.entry(partition).or_insert_with(|| self.start()).lane;
+        lane.queue.lock().waiting.push_back((offset, message));
+        lane.arrival.notify_one();
+    }
+
+    fn start(&self) -> OpenLane {
+        let lane = Arc::new(Lane::default());
+        let work = lane.clone().run(self.handler.clone(), self.permits.clone());
+        let task = self.supervisor.spawn(lane.closing.clone(), work);
+        OpenLane { lane, task }
+    }
+
+    fn each<T>(&self, read: impl Fn(&Queue) -> Option<T>) -> BTreeMap<i32, T> {
+        self.open
+            .lock()
+            .iter()
+            .filter_map(|(partition, open)| Some((*partition, read(&open.lane.queue.lock())?)))
+            .collect()
+    }
+
+    pub fn settled(&self) -> BTreeMap<i32, i64> {
+        self.each(|queue| queue.settled)
+    }
+
+    /// The first offset that is held and not settled.
+    pub fn unsettled(&self) -> BTreeMap<i32, i64> {
+        self.each(|queue| Some(queue.waiting.front()?.0))
+    }
+
+    pub fn are_full(&self) -> BTreeMap<i32, bool> {
+        self.each(|queue| Some(queue.is_full()))
+    }
+
+    /// Lets these lanes finish the call that they are in, until the deadline. Returns the offsets
+    /// to commit.
+    pub async fn close(
+        &self,
+        which: impl Fn(i32) -> bool,
+        deadline: Instant,
+    ) -> BTreeMap<i32, i64> {
+        let lanes: Vec<_> = self
+            .open
+            .lock()
+            .extract_if(.., |partition, _| which(*partition))
+            .collect();
+        for (_, open) in &lanes {
+            open.lane.closing.cancel();
+        }
+        let mut settled = BTreeMap::new();
+        for (partition, OpenLane { lane, task }) in lanes {
+            let _ = timeout_at(deadline, task).await;
+            if let Some(offset) = lane.queue.lock().settled {
+                settled.insert(partition, offset);
+            }
+        }
+        settled
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::{
+        consumer::{handler::Unpublished, session::Session},
+        delivery::{Courier, Reporter, connections},
+    };
+
+    struct AbsentBroker;
+
+    impl Publisher for AbsentBroker {
+        async fn publish(&self, _: &str, _: &Message) -> Result<(), Unpublished> {
+            Err(Unpublished::ForNow("absent".into()))
+        }
+
+        async fn provide(&self, _: &str) -> Result<(), String> {
+            Err("absent".into())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_lane_that_panics_ends_the_consumer() {
+        let subscription = json!({
+            "name": "orders", "topic": "orders", "response_topic": "", "error_topic": "",
+            "content_type": "", "retries": 0, "parallel": 1, "servers": [], "group": "",
+            "broker": {"Kafka": {}},
+        });
+        let session = Session {
+            subscription: serde_json::from_value(subscription).unwrap(),
+            courier: Courier {
+                connections: connections(),
+                destination: Arc::new(|| panic!("a bug")),
+                reporter: Reporter::new("id"),
+                floor: Arc::default(),
+            },
+            supervisor: Supervisor::default(),
+        };
+        let handler = Handler::new(&session, AbsentBroker);
+        let lanes = Lanes::new(handler, 1, session.supervisor.clone());
+        lanes.push(0, 7, Message::default());
+        let outcome = session.supervisor.run(sleep(Duration::from_secs(30))).await;
+        assert!(outcome.is_err());
+        assert_eq!(lanes.unsettled(), [(0, 7)].into());
+    }
+}

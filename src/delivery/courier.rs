@@ -1,0 +1,185 @@
+//! Sends an event to a router, as often as its policy allows.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use tokio::{
+    sync::RwLock,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    event::{Answer, Event},
+    report::Reporter,
+    retry::{Miss, Policy, Tries, backoff, refusal},
+};
+use crate::{
+    api::common::Problem,
+    protocol::{
+        router::COMPONENT_HEADER,
+        trigger::{Destination, GRANT_HEADER},
+    },
+    support::web,
+};
+
+/// The most of an answer that is kept to be published.
+const MAX_ANSWER_BYTES: usize = 8 << 20;
+/// How long a handler may work on after its deadline, until its pod is stopped.
+const WIND_DOWN: Duration = Duration::from_secs(5);
+/// Far more than any error that a router writes.
+const MAX_ERROR_BYTES: usize = 16 << 10;
+/// Routers are in the cluster. One that takes longer is gone, and the next try may find another.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Finds a router that vanished during a long call.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+/// Well before a router would close an idle connection, so that no call crosses its close.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub type Connections = Client<HttpConnector, Full<Bytes>>;
+
+pub fn connections() -> Connections {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    connector.set_keepalive(Some(KEEPALIVE));
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector)
+}
+
+#[derive(Clone)]
+pub struct Courier {
+    pub connections: Connections,
+    /// Asked before each try. `None` while there is no such function.
+    pub destination: Arc<dyn Fn() -> Option<Destination> + Send + Sync>,
+    pub reporter: Reporter,
+    /// Shared by calls in flight, or held by one that goes alone.
+    pub floor: Arc<RwLock<()>>,
+}
+
+impl Courier {
+    /// The function's 2xx answer, or why there was none.
+    pub async fn deliver(&self, event: &Event, policy: Policy) -> Result<Answer, String> {
+        let mut tries = Tries::default();
+        let mut backoff = backoff();
+        loop {
+            let outcome = if tries.must_go_alone() {
+                let _alone = self.floor.write().await;
+                self.attempt(event, policy.keep_answer).await
+            } else {
+                let _shared = self.floor.read().await;
+                self.attempt(event, policy.keep_answer).await
+            };
+            let miss = match outcome {
+                Ok(answer) => return Ok(answer),
+                Err(miss) => miss,
+            };
+            if miss.may_still_run(&policy) {
+                sleep(WIND_DOWN).await;
+            }
+            let pause = backoff.next();
+            let in_time = policy
+                .give_up
+                .is_none_or(|limit| Instant::now() + pause < limit);
+            if !in_time || !tries.allow_another(&miss, &policy) {
+                return Err(miss.into_message());
+            }
+            if let Miss::Unsent(cause) = miss {
+                self.stalled("CallNotSent", cause);
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// As [`Self::deliver`], for an event that needs nothing done after its call.
+    pub async fn announce(&self, event: &Event, policy: Policy) {
+        let outcome = self.deliver(event, policy).await;
+        self.reporter
+            .delivered(outcome.map(|answer| answered(answer.status)));
+    }
+
+    pub fn stalled(&self, reason: &str, cause: String) {
+        self.reporter
+            .note(|progress| progress.stall = Some(Problem::new(reason, cause)));
+    }
+
+    async fn attempt(&self, event: &Event, keep_answer: bool) -> Result<Answer, Miss> {
+        let Some(destination) = (self.destination)() else {
+            return Err(Miss::Unsent("there is no such function".into()));
+        };
+        let exchange = self.exchange(request(event, &destination)?, keep_answer);
+        match timeout(destination.patience, exchange).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(Miss::Lost("the router did not answer".into())),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Full<Bytes>>,
+        keep_answer: bool,
+    ) -> Result<Answer, Miss> {
+        let (head, body) = match self.connections.request(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => {
+                return Err(Miss::Unsent("no router can be reached".into()));
+            }
+            Err(_) => return Err(Miss::Lost("the connection to the router broke".into())),
+        };
+        if head.headers.contains_key(COMPONENT_HEADER) {
+            let error = web::collect(body, MAX_ERROR_BYTES).await;
+            return Err(refusal(head.status, &error.unwrap_or_default()));
+        }
+        let body = read(body, keep_answer && head.status.is_success()).await;
+        if !head.status.is_success() {
+            return Err(Miss::Failed(answered(head.status)));
+        }
+        Ok(Answer {
+            status: head.status,
+            headers: head.headers,
+            body: body?,
+        })
+    }
+}
+
+fn request(event: &Event, destination: &Destination) -> Result<Request<Full<Bytes>>, Miss> {
+    let grant = HeaderValue::from_bytes(&destination.grant.0)
+        .map_err(|error| Miss::Unsent(error.to_string()))?;
+    let mut request = Request::builder()
+        .method(&event.method)
+        .uri(format!("{}{}", destination.url, event.target))
+        .body(Full::new(event.body.clone()))
+        .map_err(|error| Miss::Failed(error.to_string()))?;
+    request.headers_mut().clone_from(&event.headers);
+    request.headers_mut().insert(GRANT_HEADER, grant);
+    Ok(request)
+}
+
+pub fn answered(status: StatusCode) -> String {
+    format!("the function answered {}", status.as_u16())
+}
+
+/// It is read to its end either way: hanging up would cut the function short.
+async fn read(mut body: Incoming, keep: bool) -> Result<Bytes, Miss> {
+    let mut kept = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| Miss::Lost("the function's answer was cut short".into()))?;
+        if keep && let Some(data) = frame.data_ref() {
+            if kept.len() + data.len() > MAX_ANSWER_BYTES {
+                return Err(Miss::Failed(format!(
+                    "the function's answer is over {MAX_ANSWER_BYTES} bytes"
+                )));
+            }
+            kept.extend_from_slice(data);
+        }
+    }
+    Ok(kept.into())
+}

@@ -1,0 +1,32 @@
+//! What a function is called with, and what it answers.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+
+pub struct Event {
+    pub method: Method,
+    /// The path and query that the function sees.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+/// Users' text stays text: a header that HTTP cannot carry is left out.
+pub fn headers<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    for (name, value) in pairs {
+        if let Ok(name) = HeaderName::try_from(name)
+            && let Ok(value) = HeaderValue::from_bytes(value)
+        {
+            // A map that is full refuses the rest. The router refuses far fewer.
+            let _ = headers.try_append(name, value);
+        }
+    }
+    headers
+}
