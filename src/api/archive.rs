@@ -20,7 +20,8 @@ pub const STORE_SCHEME: &str = "store://";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = rules(&[(
-    &format!("[{}, {}, {}].filter(given, given).size() <= 1", set("literal"), set("url"), set("oci.image")),
+    &format!("[{}, {}, {}].filter(given, given).size() <= 1",
+        set("literal"), set("url"), set("oci.image")),
     "give at most one of literal, url and oci",
 )])))]
 pub struct Archive {
@@ -31,8 +32,8 @@ pub struct Archive {
     /// One file or a zip, in base64: at most 262,144 bytes once decoded.
     #[schemars(length(max = 360_000), pattern(r"^[A-Za-z0-9+/\s]*(=\s*){0,2}$"))]
     pub literal: Option<String>,
-    /// An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one
-    /// that `fissile deploy` has uploaded.
+    /// An http or https address of one file or a zip, which the function's pod downloads; or
+    /// `store://SHA256` for one that `fissile deploy` has uploaded.
     #[schemars(length(max = 8192))]
     pub url: String,
     /// What a download must hash to.
@@ -84,19 +85,23 @@ pub enum Payload {
     },
 }
 
-/// Names an archive in the store: `SHA256.HOLDER`. Each holder has its own copy, so that knowing a digest gives nobody
-/// another tenant's code.
+/// Names an archive in the store: `SHA256.HOLDER`. Each holder has its own copy, so that knowing a
+/// digest gives nobody another tenant's code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct ArchiveId {
     pub sha256: String,
-    /// A namespace. Fission's CLI names none, so its uploads get `_` and a random number, and belong to whoever has
-    /// been told the whole id.
+    /// A namespace. Fission's CLI names none, so its uploads get `_` and a random number, and
+    /// belong to whoever has been told the whole id.
     pub holder: String,
 }
 
+const SHA256_DIGITS: usize = 64;
+/// The longest name of a namespace.
+const MAX_HOLDER_BYTES: usize = 63;
+
 fn is_sha256(text: &str) -> bool {
-    text.len() == 64
+    text.len() == SHA256_DIGITS
         && text
             .bytes()
             .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
@@ -105,8 +110,9 @@ fn is_sha256(text: &str) -> bool {
 impl ArchiveId {
     pub fn new(sha256: &str, holder: &str) -> Option<Self> {
         let fit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'-' | b'_');
-        let valid =
-            is_sha256(sha256) && (1..=63).contains(&holder.len()) && holder.bytes().all(fit);
+        let valid = is_sha256(sha256)
+            && (1..=MAX_HOLDER_BYTES).contains(&holder.len())
+            && holder.bytes().all(fit);
         valid.then(|| Self {
             sha256: sha256.to_owned(),
             holder: holder.to_owned(),
@@ -155,6 +161,12 @@ pub struct Image {
 /// The registry of an image whose name has none.
 pub const DEFAULT_REGISTRY: &str = "docker.io";
 
+/// Whether it has only letters, digits and these marks, and starts with something other than a dot.
+fn is_name(text: &str, marks: &str) -> bool {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || marks.contains(it);
+    text.starts_with(|first| first != '.') && text.chars().all(is_allowed)
+}
+
 impl Oci {
     fn pinned(&self) -> Result<Image, String> {
         let (name, own) = self
@@ -181,13 +193,7 @@ impl Oci {
             _ => (DEFAULT_REGISTRY, name),
         };
         let path = path.split(':').next().unwrap_or_default();
-        let made_of = |text: &str, marks: &str| {
-            text.starts_with(|first| first != '.')
-                && text
-                    .chars()
-                    .all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
-        };
-        if !made_of(registry, ".-:[]") || !path.split('/').all(|part| made_of(part, "._-")) {
+        if !is_name(registry, ".-:[]") || !path.split('/').all(|part| is_name(part, "._-")) {
             return Err(format!(
                 "oci.image {:?} is not an image's name, such as HOST/NAME:TAG",
                 self.image
@@ -249,7 +255,8 @@ impl Archive {
         payload.map_err(|cause| Problem::new("InvalidArchive", format!("{field}.{cause}")))
     }
 
-    /// What its URL names in the store. Fission's CLI writes the store's own address, and Fissile's `store://`.
+    /// What its URL names in the store. Fission's CLI writes the store's own address, and Fissile's
+    /// `store://`.
     pub fn stored(&self, namespace: &str) -> Option<ArchiveId> {
         if let Some(sha256) = self.url.trim().strip_prefix(STORE_SCHEME) {
             return ArchiveId::new(sha256, namespace);
@@ -357,16 +364,15 @@ mod tests {
             }
             .pinned()
             .unwrap();
-            assert_eq!(
-                (&*image.registry, &*image.repository),
-                (registry, repository)
-            );
+            assert_eq!(image.registry, registry);
+            assert_eq!(image.repository, repository);
         }
     }
 
     #[test]
     fn what_cannot_run_says_why() {
-        let (sha256, digest) = ("a".repeat(64), format!("sha256:{}", "a".repeat(64)));
+        let sha256 = "a".repeat(64);
+        let digest = format!("sha256:{sha256}");
         for (archive, cause) in [
             (json!({"url": "archive://x"}), "fissile apply"),
             (json!({"url": "store://../x"}), "store://SHA256"),

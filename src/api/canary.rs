@@ -5,11 +5,13 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{http_trigger::Shift, schema::NAME};
+pub use super::shift::OUTCOME;
+use super::{kind::FormField, schema::NAME, shift::Shift};
 
-/// An annotation that the operator writes on a canary that has ended, and on its route. A backup keeps it, as it does not
-/// keep a status.
-pub const OUTCOME: &str = "fissile.io/canary-outcome";
+pub(super) const FORM: &[FormField] = &[
+    FormField::new("trigger", "HTTPTrigger", "text"),
+    FormField::new("newfunction", "New function", "text"),
+];
 
 /// Which route to move, and how carefully. An edit starts it again.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +53,8 @@ pub struct CanaryConfigSpec {
     /// The least that a step lasts. Default 2m.
     #[schemars(length(max = 63))]
     pub duration: String,
-    /// The percentage of the new function's calls in a step that may be answered with 400 or above. Default 10.
+    /// The percentage of the new function's calls in a step that may be answered with 400 or above.
+    /// Default 10.
     #[schemars(range(max = 100))]
     pub failurethreshold: Option<u32>,
     /// Optional; `status-code` is the only type.
@@ -79,7 +82,8 @@ pub enum CanaryPhase {
 pub struct CanaryStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// pending; succeeded; failed if it has rolled back; aborted if the trigger's own weights were edited meanwhile.
+    /// pending; succeeded; failed if it has rolled back; aborted if the trigger's own weights were
+    /// edited meanwhile.
     pub status: CanaryPhase,
     /// The new function's percentage of the two's calls.
     pub percent: u32,

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::schema::NAME;
 
@@ -16,6 +16,9 @@ use super::schema::NAME;
 pub const READY: &str = "Ready";
 /// Condition: false while the spec uses a field that is stored but has no effect.
 pub const FIELDS_SUPPORTED: &str = "FieldsSupported";
+
+/// An Event's note holds 1,024 bytes.
+const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// The condition of this type, if any.
 pub fn condition<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
@@ -68,7 +71,7 @@ impl Problem {
     /// Messages quote runtimes and the API server, so they are cut to what an Event can hold.
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         let mut message = message.into();
-        message.truncate(message.floor_char_boundary(1000));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         Self {
             reason: reason.to_owned(),
             message,
@@ -88,7 +91,8 @@ pub struct Reference {
     pub namespace: String,
 }
 
-/// Refuses a reference that leaves its tenant. CEL cannot see `metadata.namespace`, so the schema cannot do this.
+/// Refuses a reference that leaves its tenant. CEL cannot see `metadata.namespace`, so the schema
+/// cannot do this.
 pub fn same_namespace(field: &str, named: &str, own: &str) -> Result<(), Problem> {
     if named.is_empty() || named == own {
         return Ok(());
@@ -99,8 +103,8 @@ pub fn same_namespace(field: &str, named: &str, own: &str) -> Result<(), Problem
     Err(Problem::new("CrossNamespaceReference", message))
 }
 
-/// An object that the API server stores unchecked and the operator checks. Embedding the schema of a pod would make a
-/// CRD too large for client-side `kubectl apply`.
+/// An object that the API server stores unchecked and the operator checks. Embedding the schema of
+/// a pod would make a CRD too large for client-side `kubectl apply`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Opaque(pub Map<String, Value>);
 
@@ -110,14 +114,27 @@ impl JsonSchema for Opaque {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        // One object with `value: true` would keep Fission's CLI from listing any, and that mistake is common.
-        let open = |fields| serde_json::json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields});
-        let list = |item| serde_json::json!({"type": "array", "items": open(item)});
-        let env = list(serde_json::json!({"value": {"type": "string"}}));
-        let fields =
-            serde_json::json!({"env": env, "containers": list(serde_json::json!({"env": env}))});
-        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields})
+        // One object with `value: true` would keep Fission's CLI from listing any, and that mistake
+        // is common.
+        let env = list_of(json!({"value": {"type": "string"}}));
+        json_schema!({
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": {"env": env, "containers": list_of(json!({"env": env}))},
+        })
     }
+}
+
+/// The schema of a list of objects that may have any other fields besides these.
+fn list_of(fields: Value) -> Value {
+    json!({
+        "type": "array",
+        "items": {
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": fields,
+        },
+    })
 }
 
 /// CPU and memory, as on a container.
@@ -144,17 +161,6 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
 impl Resources {
     /// The values that are set. As in Fission, zero means "not set".
     pub fn requirements(&self) -> ResourceRequirements {
-        let nonzero = |values: &Option<BTreeMap<String, Quantity>>| {
-            let mut values = values.clone()?;
-            values.retain(|_, quantity| {
-                !quantity
-                    .0
-                    .trim_end_matches(char::is_alphabetic)
-                    .trim_matches(['0', '.'])
-                    .is_empty()
-            });
-            (!values.is_empty()).then_some(values)
-        };
         let claims = self.claims.clone().filter(|claims| !claims.is_empty());
         ResourceRequirements {
             requests: nonzero(&self.requests),
@@ -164,6 +170,17 @@ impl Resources {
     }
 }
 
+fn nonzero(values: &Option<BTreeMap<String, Quantity>>) -> Option<BTreeMap<String, Quantity>> {
+    let mut values = values.clone()?;
+    values.retain(|_, quantity| !is_zero(quantity));
+    (!values.is_empty()).then_some(values)
+}
+
+fn is_zero(Quantity(text): &Quantity) -> bool {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    number.trim_matches(['0', '.']).is_empty()
+}
+
 /// In bytes.
 pub fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
     Some(amount(resources.limits.as_ref()?.get("memory")?)? as u64)
@@ -171,15 +188,14 @@ pub fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
 
 pub fn amount(Quantity(text): &Quantity) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
-    let power = |base: f64, unit: &str, units: &str, first: i32| {
-        Some(base.powi(units.find(unit)? as i32 + first))
-    };
-    let factor = match &text[number.len()..] {
-        "" => 1.0,
-        unit => match unit.strip_suffix('i') {
-            Some(unit) => power(1024.0, unit, "KMGTPE", 1)?,
-            None => power(1000.0, unit, "num kMGTPE", -3)?,
-        },
+    let unit = &text[number.len()..];
+    let factor = if unit.is_empty() {
+        1.0
+    } else if let Some(prefix) = unit.strip_suffix('i') {
+        1024_f64.powi("KMGTPE".find(prefix)? as i32 + 1)
+    } else {
+        // The units in their order, from nano, which is 1000 to the power of -3.
+        1000_f64.powi("num kMGTPE".find(unit)? as i32 - 3)
     };
     Some(number.parse::<f64>().ok()? * factor)
 }
@@ -211,25 +227,21 @@ mod tests {
 
     #[test]
     fn a_memory_limit_is_read_in_every_spelling() {
-        let read = |text| {
-            memory_limit(
-                &serde_json::from_value(serde_json::json!({"limits": {"memory": text}})).unwrap(),
-            )
+        let read = |text: &str| {
+            let resources = json!({"limits": {"memory": text}});
+            memory_limit(&serde_json::from_value(resources).unwrap())
         };
-        let expected = [
-            1536 << 20,
-            2000,
-            129_000_000,
-            129_000_000,
-            5,
-            1500,
-            10_u64.pow(18),
-        ]
-        .map(Some);
-        assert_eq!(
-            ["1.5Gi", "2k", "129M", "129e6", "5", "1500000m", "1E"].map(read),
-            expected
-        );
+        for (text, bytes) in [
+            ("1.5Gi", 1536 << 20),
+            ("2k", 2000),
+            ("129M", 129_000_000),
+            ("129e6", 129_000_000),
+            ("5", 5),
+            ("1500000m", 1500),
+            ("1E", 10_u64.pow(18)),
+        ] {
+            assert_eq!(read(text), Some(bytes), "{text}");
+        }
         assert_eq!(["", "Gi", "1x"].map(read), [None; 3]);
     }
 }

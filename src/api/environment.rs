@@ -9,11 +9,24 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     common::{Opaque, Resources, flagged},
+    kind::FormField,
     schema::rules,
 };
 
-/// Condition: a function that needs a pod can have one, from the newest template or the one before it.
+/// Condition: a function that needs a pod can have one, from the newest template or the one before
+/// it.
 pub const SUPPLYING: &str = "Supplying";
+
+// The defaults that the fields' descriptions promise.
+const DEFAULT_INTERFACE: u32 = 3;
+const DEFAULT_POOL_SIZE: u32 = 3;
+const DEFAULT_GRACE_SECONDS: u32 = 90;
+
+pub(super) const FORM: &[FormField] = &[
+    FormField::new("runtime.image", "Runtime image", "text"),
+    FormField::new("poolsize", "Pool size", "podCount"),
+    FormField::new("resources", "Resources", "resourceRequirements"),
+];
 
 /// A runtime image and how many generic pods of it to keep warm.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,11 +48,12 @@ pub const SUPPLYING: &str = "Supplying";
 #[kube(printcolumn(name = "Image", type_ = "string", json_path = ".spec.runtime.image"))]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["runtime"], "x-kubernetes-validations" = rules(&[
-    ("self.?version.orValue(3) == oldSelf.?version.orValue(3)", "version cannot be changed; create another Environment"),
+    ("self.?version.orValue(3) == oldSelf.?version.orValue(3)",
+        "version cannot be changed; create another Environment"),
 ])))]
 pub struct EnvironmentSpec {
-    /// The runtime's interface: 1 loads a single file through /specialize; 2 and 3 use /v2/specialize and take an
-    /// entry point. Default 3. Cannot be changed.
+    /// The runtime's interface: 1 loads a single file through /specialize; 2 and 3 use
+    /// /v2/specialize and take an entry point. Default 3. Cannot be changed.
     #[schemars(range(min = 1, max = 3))]
     pub version: Option<u32>,
     /// The container that runs functions.
@@ -51,10 +65,11 @@ pub struct EnvironmentSpec {
     pub allowed_functions_per_container: String,
     /// Turns off Istio's sidecar injection for this Environment's pods.
     pub allow_access_to_external_network: bool,
-    /// CPU, memory and disk of the runtime container. `status.defaultLimits` holds where no limit is set.
+    /// CPU, memory and disk of the runtime container. `status.defaultLimits` holds where no limit
+    /// is set.
     pub resources: Resources,
-    /// How many generic pods to keep warm. Default 3, or 0 where `version: 3` is written out, as Fission's CLI means
-    /// it. An empty pool still grows for waiting calls.
+    /// How many generic pods to keep warm. Default 3, or 0 where `version: 3` is written out, as
+    /// Fission's CLI means it. An empty pool still grows for waiting calls.
     #[schemars(range(max = 10000))]
     pub poolsize: Option<u32>,
     /// Let the pool size itself, in the place of `poolsize`.
@@ -88,10 +103,12 @@ pub struct Runtime {
     /// An image that serves Fission's runtime contract on port 8888.
     #[schemars(length(min = 1, max = 1024), pattern(r"^\S+$"))]
     pub image: String,
-    /// A Kubernetes Container merged into the runtime container. Privilege and host access are refused.
+    /// A Kubernetes Container merged into the runtime container. Privilege and host access are
+    /// refused.
     pub container: Option<Opaque>,
-    /// A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege and host access are
-    /// refused, and so is a ServiceAccount that is not labelled fissile.io/allow-functions=true.
+    /// A Kubernetes PodSpec merged into the pod; containers pair up by name. Privilege and host
+    /// access are refused, and so is a ServiceAccount that is not labelled
+    /// fissile.io/allow-functions=true.
     pub podspec: Option<Opaque>,
 }
 
@@ -100,7 +117,8 @@ pub struct Runtime {
 pub struct Builder {
     /// The image that builds source packages.
     pub image: String,
-    /// The build command of Packages that give none. Default: `/build`, or else `build` on the PATH.
+    /// The build command of Packages that give none. Default: `/build`, or else `build` on the
+    /// PATH.
     pub command: String,
     /// A Kubernetes Container merged into the builder container.
     pub container: Option<Opaque>,
@@ -114,19 +132,25 @@ pub struct Builder {
 
 impl EnvironmentSpec {
     pub fn interface(&self) -> u32 {
-        self.version.unwrap_or(3)
+        self.version.unwrap_or(DEFAULT_INTERFACE)
     }
 
     /// With no claims.
     pub fn pool_size(&self) -> u32 {
-        self.pool
-            .map(|range| range.min)
-            .or(self.poolsize)
-            .unwrap_or(if self.version == Some(3) { 0 } else { 3 })
+        if let Some(range) = self.pool {
+            return range.min;
+        }
+        match (self.poolsize, self.version) {
+            (Some(size), _) => size,
+            // Fission's CLI means an empty pool by this.
+            (None, Some(3)) => 0,
+            (None, _) => DEFAULT_POOL_SIZE,
+        }
     }
 
     pub fn grace_seconds(&self) -> u32 {
-        self.termination_grace_period.unwrap_or(90)
+        self.termination_grace_period
+            .unwrap_or(DEFAULT_GRACE_SECONDS)
     }
 
     /// Fields in use that have no effect.
@@ -160,8 +184,8 @@ pub enum EnvironmentPhase {
 pub struct EnvironmentStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Filling or Ready; Rolling while a new template's pool fills; Degraded if pods cannot start; Invalid if the
-    /// spec is refused.
+    /// Filling or Ready; Rolling while a new template's pool fills; Degraded if pods cannot start;
+    /// Invalid if the spec is refused.
     pub phase: Option<EnvironmentPhase>,
     /// Generic pods that can be claimed now.
     pub ready_pods: u32,

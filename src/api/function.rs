@@ -13,6 +13,7 @@ pub use super::strategy::{ExecutionStrategy, Executor, InvokeStrategy};
 use super::{
     common::{Opaque, Reference, Resources, flagged},
     function_extras::{Invocation, ProvisionedConcurrency, State, Streaming, Tool, Versioning},
+    kind::FormField,
     schema::{NAME, rules, set},
 };
 
@@ -22,8 +23,22 @@ pub const SCALABLE: &str = "Scalable";
 pub const ANSWERING: &str = "Answering";
 /// An annotation: `true` has every revision loaded at once, and holds back Ready until it has.
 pub const VERIFY: &str = "fissile.io/verify";
-/// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`, straight to its pods.
+/// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`,
+/// straight to its pods.
 pub const ROUTING: &str = "fissile.io/routing";
+
+// The defaults that the fields' descriptions promise.
+const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
+const DEFAULT_SPECIALIZATION_SECONDS: u32 = 120;
+const DEFAULT_IDLE_SECONDS: u32 = 120;
+const DEFAULT_MAX_PODS: u32 = 500;
+
+pub(super) const FORM: &[FormField] = &[
+    FormField::new("environment.name", "Environment", "text"),
+    FormField::new("code", "Code", "text"),
+    FormField::new("functionTimeout", "Timeout", "number"),
+    FormField::new("idletimeout", "Idle timeout", "number"),
+];
 
 /// What to run, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,10 +76,12 @@ pub struct FunctionSpec {
     pub code: String,
     /// The Package that holds the code, and the entry point.
     pub package: FunctionPackage,
-    /// Secrets whose keys appear as files under /secrets/NAMESPACE/NAME/. A change of content is a new revision.
+    /// Secrets whose keys appear as files under /secrets/NAMESPACE/NAME/. A change of content is a
+    /// new revision.
     #[schemars(length(max = 64))]
     pub secrets: Option<Vec<Mount>>,
-    /// ConfigMaps whose keys appear as files under /configs/NAMESPACE/NAME/. A change of content is a new revision.
+    /// ConfigMaps whose keys appear as files under /configs/NAMESPACE/NAME/. A change of content is
+    /// a new revision.
     #[schemars(length(max = 64))]
     pub configmaps: Option<Vec<Mount>>,
     /// Environment variables.
@@ -74,7 +91,8 @@ pub struct FunctionSpec {
     pub env: Option<Vec<Variable>>,
     /// Secrets and ConfigMaps whose keys become environment variables.
     #[schemars(length(max = 64), extend("x-kubernetes-validations" = rules(&[
-        ("self.all(e, has(e.secretRef) != has(e.configMapRef))", "each entry needs one of secretRef and configMapRef"),
+        ("self.all(e, has(e.secretRef) != has(e.configMapRef))",
+            "each entry needs one of secretRef and configMapRef"),
     ])))]
     pub env_from: Option<Vec<EnvFromSource>>,
     /// CPU and memory, overriding the Environment's one by one.
@@ -113,12 +131,10 @@ pub struct FunctionSpec {
 fn spec_rules() -> Value {
     let executor = "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('')";
     let container = format!("{executor} == 'container'");
+    let environment = set("environment.name");
+    let code = set("code");
     // `package` is a reserved word in CEL.
-    let (environment, code, package) = (
-        set("environment.name"),
-        set("code"),
-        set("__package__.packageref.name"),
-    );
+    let package = set("__package__.packageref.name");
     rules(&[
         (
             &format!("{container} || {environment}"),
@@ -152,7 +168,8 @@ fn spec_rules() -> Value {
 pub struct FunctionPackage {
     /// The Package. Its current content is always followed.
     pub packageref: PackageReference,
-    /// The entry point, in the runtime's own spelling, such as `app.handler`. It applies to `code` too.
+    /// The entry point, in the runtime's own spelling, such as `app.handler`. It applies to `code`
+    /// too.
     #[serde(rename = "functionName")]
     #[schemars(length(max = 1024))]
     pub function_name: String,
@@ -209,8 +226,10 @@ impl Mount {
 #[schemars(extend("required" = ["name"]))]
 pub struct Variable {
     /// The variable's name.
-    #[schemars(length(min = 1, max = 128), pattern("^[ -<>-~]+$"), extend("x-kubernetes-validations" = rules(&[(
-        "!self.matches('^(FISSION_.*|RESOURCE_VERSION_COUNT|(HTTPS?|NO)_PROXY|(https?|no)_proxy|LD_PRELOAD|NODE_OPTIONS|PYTHONPATH)$')",
+    #[schemars(length(min = 1, max = 128), pattern("^[ -<>-~]+$"))]
+    #[schemars(extend("x-kubernetes-validations" = rules(&[(
+        "!self.matches('^(FISSION_.*|RESOURCE_VERSION_COUNT|(HTTPS?|NO)_PROXY|\
+            (https?|no)_proxy|LD_PRELOAD|NODE_OPTIONS|PYTHONPATH)$')",
         "this name is reserved; set it in the Environment's runtime.container instead",
     )])))]
     pub name: String,
@@ -218,8 +237,10 @@ pub struct Variable {
     pub value: Option<String>,
     /// A key of a Secret or ConfigMap to take the value from.
     #[schemars(extend("x-kubernetes-validations" = rules(&[
-        ("has(self.secretKeyRef) != has(self.configMapKeyRef)", "needs one of secretKeyRef and configMapKeyRef"),
-        ("!has(self.fieldRef) && !has(self.resourceFieldRef)", "only secretKeyRef and configMapKeyRef are allowed"),
+        ("has(self.secretKeyRef) != has(self.configMapKeyRef)",
+            "needs one of secretKeyRef and configMapKeyRef"),
+        ("!has(self.fieldRef) && !has(self.resourceFieldRef)",
+            "only secretKeyRef and configMapKeyRef are allowed"),
     ])))]
     pub value_from: Option<EnvVarSource>,
 }
@@ -243,19 +264,22 @@ impl FunctionSpec {
     }
 
     pub fn timeout_seconds(&self) -> u32 {
-        zero_means(60, self.function_timeout)
+        zero_means(DEFAULT_TIMEOUT_SECONDS, self.function_timeout)
     }
 
     pub fn specialization_seconds(&self) -> u32 {
-        zero_means(120, self.strategy().specialization_timeout)
+        zero_means(
+            DEFAULT_SPECIALIZATION_SECONDS,
+            self.strategy().specialization_timeout,
+        )
     }
 
     pub fn idle_seconds(&self) -> u32 {
-        self.idletimeout.unwrap_or(120)
+        self.idletimeout.unwrap_or(DEFAULT_IDLE_SECONDS)
     }
 
     pub fn max_pods(&self) -> u32 {
-        zero_means(500, self.concurrency)
+        zero_means(DEFAULT_MAX_PODS, self.concurrency)
     }
 
     pub fn slots_per_pod(&self) -> u32 {
@@ -267,16 +291,18 @@ impl FunctionSpec {
     }
 
     pub fn provisioned(&self) -> u32 {
-        let asked = self
-            .provisioned_concurrency
-            .as_ref()
-            .filter(|_| self.executor() == Executor::Poolmgr);
-        asked.map_or(0, |provisioned| provisioned.target.min(self.max_pods()))
+        match &self.provisioned_concurrency {
+            Some(asked) if self.executor() == Executor::Poolmgr => {
+                asked.target.min(self.max_pods())
+            }
+            _ => 0,
+        }
     }
 
     /// Fields in use that have no effect, at all or under this executor.
     pub fn unsupported(&self) -> Vec<&'static str> {
-        let (strategy, pool) = (self.strategy(), self.executor() == Executor::Poolmgr);
+        let strategy = self.strategy();
+        let pool = self.executor() == Executor::Poolmgr;
         let only_pool = pool && !self.is_hybrid();
         let windows = self
             .provisioned_concurrency
@@ -291,13 +317,10 @@ impl FunctionSpec {
                 "TargetCPUPercent",
                 only_pool && strategy.target_cpu_percent > 0,
             ),
-            (
-                "hpaMetrics",
-                only_pool && strategy.hpa_metrics.iter().flatten().next().is_some(),
-            ),
+            ("hpaMetrics", only_pool && strategy.has_hpa_metrics()),
             ("hpaBehavior", only_pool && strategy.hpa_behavior.is_some()),
             // Fission's CLI writes the defaults of these two for every executor.
-            ("concurrency", !pool && self.max_pods() != 500),
+            ("concurrency", !pool && self.max_pods() != DEFAULT_MAX_PODS),
             ("requestsPerPod", !pool && self.requests_per_pod > 1),
             ("onceOnly", !pool && self.once_only),
             ("retainPods", !pool && self.retain_pods > 0),
@@ -350,8 +373,8 @@ pub struct Decisions {
 pub struct FunctionStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Waiting for something that it needs; Ready; Updating while old pods still serve; Failed if the newest revision
-    /// cannot start; Invalid if the spec is refused.
+    /// Waiting for something that it needs; Ready; Updating while old pods still serve; Failed if
+    /// the newest revision cannot start; Invalid if the spec is refused.
     pub phase: Option<FunctionPhase>,
     /// The executor in force.
     pub executor: Option<Executor>,

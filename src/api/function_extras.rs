@@ -5,10 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{common::Opaque, function_reference::FunctionReference};
 
+/// As the field's description promises.
+const DEFAULT_IDLE_SECONDS: u32 = 60;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Streaming {
-    /// Any value has the effect of `auto`: the router passes on events, chunks and WebSocket frames alike.
+    /// Any value has the effect of `auto`: the router passes on events, chunks and WebSocket frames
+    /// alike.
     #[schemars(extend("enum" = ["", "auto", "sse", "chunked", "websocket"]))]
     pub protocol: String,
     /// Seconds of silence that end a call. 0 or absent means 60.
@@ -20,7 +24,7 @@ pub struct Streaming {
 impl Streaming {
     pub fn idle_seconds(&self) -> u32 {
         if self.idle_timeout_seconds == 0 {
-            60
+            DEFAULT_IDLE_SECONDS
         } else {
             self.idle_timeout_seconds
         }

@@ -13,13 +13,19 @@ use super::{
 /// Functions' names, and their shares of the calls relative to the sum.
 pub type Weights = BTreeMap<String, i64>;
 
+/// The weight of a lone function, so that it reads as a percentage.
+const WHOLE_WEIGHT: i64 = 100;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = rules(&[
-    (&format!("self.?type.orValue('') == 'function-weights' || {}", set("name")), "name is required"),
-    ("self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)",
+    (&format!("self.?type.orValue('') == 'function-weights' || {}", set("name")),
+        "name is required"),
+    ("self.?type.orValue('') != 'function-weights' \
+        || (has(self.functionweights) && self.functionweights.size() > 0)",
         "type function-weights needs functionweights"),
-    (&format!("!({} && {})", set("alias"), set("version")), "give either alias or version, not both"),
+    (&format!("!({} && {})", set("alias"), set("version")),
+        "give either alias or version, not both"),
 ])))]
 pub struct FunctionReference {
     /// `name` (the default) or `function-weights`.
@@ -29,7 +35,8 @@ pub struct FunctionReference {
     /// The Function's name.
     #[schemars(length(max = 253), pattern(NAME))]
     pub name: String,
-    /// HTTPTriggers of type `function-weights`: each Function's share of the calls, relative to the sum.
+    /// HTTPTriggers of type `function-weights`: each Function's share of the calls, relative to the
+    /// sum.
     pub functionweights: Option<BTreeMap<String, u32>>,
     /// Stored, but aliases are not implemented.
     #[schemars(length(max = 253))]
@@ -44,18 +51,18 @@ impl FunctionReference {
         self.type_ == "function-weights"
     }
 
-    /// A lone function has the weight 100.
     pub fn weights(&self) -> Weights {
-        match self.functionweights.as_ref().filter(|_| self.is_weighted()) {
-            Some(weights) => weights
+        match &self.functionweights {
+            Some(weights) if self.is_weighted() => weights
                 .iter()
                 .map(|(name, weight)| (name.clone(), (*weight).into()))
                 .collect(),
-            None => [(self.name.clone(), 100)].into(),
+            _ => [(self.name.clone(), WHOLE_WEIGHT)].into(),
         }
     }
 
-    /// Fields in use that are not implemented. Calling the newest code in their place would be wrong.
+    /// Fields in use that are not implemented. Calling the newest code in their place would be
+    /// wrong.
     pub fn unservable(&self) -> Vec<&'static str> {
         flagged(&[
             ("functionref.alias", !self.alias.is_empty()),

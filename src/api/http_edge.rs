@@ -1,4 +1,5 @@
-//! The parts of an HTTPTrigger that face the world: its way into the cluster, CORS and authentication.
+//! The parts of an HTTPTrigger that face the world: its way into the cluster, CORS and
+//! authentication.
 
 use std::collections::BTreeMap;
 
@@ -66,7 +67,8 @@ pub struct ParentReference {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = rules(&[(
-    "!(self.?allowCredentials.orValue(false) && has(self.allowOrigins) && '*' in self.allowOrigins)",
+    "!(self.?allowCredentials.orValue(false) \
+        && has(self.allowOrigins) && '*' in self.allowOrigins)",
     "origin '*' cannot be combined with allowCredentials",
 )])))]
 pub struct CorsConfig {
@@ -83,6 +85,17 @@ pub struct CorsConfig {
     pub allow_credentials: bool,
     /// How long a preflight answer holds, such as 10m.
     pub max_age: String,
+}
+
+/// Whether it is a scheme and a host with nothing after them, or `*`.
+fn is_origin(text: &str) -> bool {
+    if text.contains('*') {
+        return text == "*";
+    }
+    let Ok(url) = url::Url::parse(text) else {
+        return false;
+    };
+    url.has_host() && ["", "/"].contains(&url.path()) && url.query().is_none()
 }
 
 impl CorsConfig {
@@ -104,12 +117,6 @@ impl CorsConfig {
                 "InvalidCorsConfig",
                 format!("corsConfig.{cause}"),
             ))
-        };
-        let is_origin = |text: &str| {
-            let bare = |url: url::Url| {
-                url.has_host() && ["", "/"].contains(&url.path()) && url.query().is_none()
-            };
-            text == "*" || (!text.contains('*') && url::Url::parse(text).is_ok_and(bare))
         };
         if let Some(origin) = self
             .allow_origins
@@ -162,8 +169,8 @@ pub struct Auth {
         "jwksUrl needs audiences, or every token of that provider would pass"),
 ])))]
 pub struct Jwt {
-    /// A Secret with the keys: public ones in entries named *.pem, *.pub or *.json (a JWKS), and shared ones of at
-    /// least 32 bytes in entries named secret or *.secret.
+    /// A Secret with the keys: public ones in entries named *.pem, *.pub or *.json (a JWKS), and
+    /// shared ones of at least 32 bytes in entries named secret or *.secret.
     #[schemars(length(max = 253), pattern(NAME))]
     pub secret: String,
     /// The address of a JWKS. It must be among the Platform's jwksUrls.

@@ -40,18 +40,26 @@ pub const CONSUMER: &str = "fissile.io/consumer";
 /// On what is made for a trigger: its name.
 pub const TRIGGER_NAME: &str = "triggerName";
 
-/// An annotation on pods whose author gave them a readiness probe, which must then pass before they get calls.
+/// An annotation on pods whose author gave them a readiness probe, which must then pass before they
+/// get calls.
 pub const PROBED: &str = "fissile.io/probed";
 /// An annotation on the pods of container functions: the port that serves HTTP.
 pub const PORT: &str = "fissile.io/port";
 /// An annotation on pods that hold an opted-in ServiceAccount's identity: its name.
 pub const ACCOUNT: &str = "fissile.io/service-account";
 
-/// An annotation on an HTTPTrigger that is never served: its status says whether the route of this name could have its spec.
+/// An annotation on an HTTPTrigger that is never served: its status says whether the route of this
+/// name could have its spec.
 pub const CHECK_ROUTE: &str = "fissile.io/check-route";
 
-/// An annotation on Deployments' pods and on last good releases: the stored archive that must outlast them.
+/// An annotation on Deployments' pods and on last good releases: the stored archive that must
+/// outlast them.
 pub const ARCHIVE: &str = "fissile.io/archive";
+
+/// The most that Kubernetes takes in a label's value.
+const MAX_VALUE_BYTES: usize = 63;
+/// How much of its hash ends a name that was cut. It is a part of existing objects' names.
+const SUFFIX_DIGITS: usize = 10;
 
 /// Sixteen hex digits of SHA-256.
 pub fn short_hash(bytes: &[u8]) -> String {
@@ -60,10 +68,10 @@ pub fn short_hash(bytes: &[u8]) -> String {
 
 /// An object's name as a label value: unchanged if it fits.
 pub fn label_value(name: &str) -> String {
-    if name.len() <= 63 {
+    if name.len() <= MAX_VALUE_BYTES {
         name.to_owned()
     } else {
-        hashed(name, 63)
+        hashed(name, MAX_VALUE_BYTES)
     }
 }
 
@@ -80,9 +88,9 @@ fn hashed(name: &str, limit: usize) -> String {
     let stem: String = name
         .chars()
         .map(|c| if c == '.' { '-' } else { c })
-        .take(limit.saturating_sub(11))
+        .take(limit.saturating_sub("-".len() + SUFFIX_DIGITS))
         .collect();
-    format!("{stem}-{}", &short_hash(name.as_bytes())[..10])
+    format!("{stem}-{}", &short_hash(name.as_bytes())[..SUFFIX_DIGITS])
 }
 
 #[cfg(test)]
@@ -91,20 +99,28 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn any_object_name_gives_a_valid_label_of_its_own(name in "[a-z0-9]{1,40}([-.][a-z0-9]{1,40}){0,5}", limit in 28..64_usize) {
-            let (label, value) = (dns_label(&name, limit), label_value(&name));
-            assert!(label.len() <= limit && regex::Regex::new("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$").unwrap().is_match(&label));
-            assert!(value.len() <= 63 && value.ends_with(|last: char| last.is_ascii_alphanumeric()));
-            assert!(label != dns_label(&format!("{name}0"), limit) && value != label_value(&format!("{name}0")));
+        fn any_object_name_gives_a_valid_label_of_its_own(
+            name in "[a-z0-9]{1,40}([-.][a-z0-9]{1,40}){0,5}",
+            limit in 28..64_usize,
+        ) {
+            let other = format!("{name}0");
+            let label = dns_label(&name, limit);
+            let valid = regex::Regex::new("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$").unwrap();
+            assert!(label.len() <= limit);
+            assert!(valid.is_match(&label));
+            assert_ne!(label, dns_label(&other, limit));
+
+            let value = label_value(&name);
+            assert!(value.len() <= 63);
+            assert!(value.ends_with(|last: char| last.is_ascii_alphanumeric()));
+            assert_ne!(value, label_value(&other));
         }
     }
 
     #[test]
     fn long_or_dotted_names_stay_valid_and_distinct() {
-        let (a, b) = (
-            format!("{}a", "x.".repeat(120)),
-            format!("{}b", "x.".repeat(120)),
-        );
+        let a = format!("{}a", "x.".repeat(120));
+        let b = format!("{}b", "x.".repeat(120));
         assert_eq!(label_value(&a).len(), 63);
         assert_ne!(label_value(&a), label_value(&b));
         assert_eq!(label_value("my.function"), "my.function");

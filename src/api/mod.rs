@@ -1,7 +1,8 @@
 //! The `fission.io/v1` kinds, with their defaults and validation. No I/O.
 //!
-//! Doc comments on fields are what `kubectl explain` prints. Defaults live in accessors rather than in the schema, so
-//! a stored object is exactly what its author wrote. Lists and maps are optional because Fission's CLI writes `null`.
+//! Doc comments on fields are what `kubectl explain` prints. Defaults live in accessors rather than
+//! in the schema, so a stored object is exactly what its author wrote. Lists and maps are optional
+//! because Fission's CLI writes `null`.
 
 #![allow(
     clippy::duplicated_attributes,
@@ -10,6 +11,7 @@
 
 pub mod archive;
 pub mod canary;
+pub mod catalog;
 pub mod common;
 pub mod environment;
 pub mod function;
@@ -17,6 +19,7 @@ pub mod function_extras;
 pub mod function_reference;
 pub mod http_edge;
 pub mod http_trigger;
+mod kind;
 pub mod labels;
 pub mod package;
 pub mod path_pattern;
@@ -25,19 +28,11 @@ pub mod queue_trigger;
 pub mod record;
 pub mod schedule;
 mod schema;
+mod shift;
 mod strategy;
 pub mod time_trigger;
 pub mod trigger;
 pub mod unsupported;
 pub mod watch_trigger;
 
-pub use canary::CanaryConfig;
-pub use environment::Environment;
-pub use function::Function;
-pub use http_trigger::HTTPTrigger;
-pub use package::Package;
-pub use platform::Platform;
-pub use queue_trigger::MessageQueueTrigger;
-pub use record::FunctionServiceRecord;
-pub use time_trigger::TimeTrigger;
-pub use watch_trigger::KubernetesWatchTrigger;
+pub use catalog::types::*;

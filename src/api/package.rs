@@ -8,13 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::{
     archive::{Archive, Payload},
     common::{Problem, Reference, flagged},
+    kind::FormField,
     schema::{NAME, rules, set},
 };
 
-/// An annotation: the SHA-256 of an archive that is about to be uploaded. `status.upload` answers it.
+/// An annotation: the SHA-256 of an archive that is about to be uploaded. `status.upload` answers
+/// it.
 pub const UPLOAD: &str = "fissile.io/upload";
 /// An annotation: any change to it builds the source again.
 pub const REBUILD: &str = "fissile.io/rebuild";
+
+pub(super) const FORM: &[FormField] = &[FormField::new("deployment.url", "URL", "text")];
 
 /// Where the code is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,10 +56,11 @@ pub struct PackageSpec {
     pub source: Archive,
     /// Code that is ready to run.
     pub deployment: Archive,
-    /// The build command, split at spaces and run with no shell. Default: the Environment's `builder.command`.
+    /// The build command, split at spaces and run with no shell. Default: the Environment's
+    /// `builder.command`.
     pub buildcmd: String,
-    /// A Secret with registry settings, such as `.npmrc` or `pip.conf`. Only the build's pod gets it, as files in the
-    /// folder `$BUILD_SETTINGS`.
+    /// A Secret with registry settings, such as `.npmrc` or `pip.conf`. Only the build's pod gets
+    /// it, as files in the folder `$BUILD_SETTINGS`.
     #[serde(rename = "buildSecret", skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 253), pattern(NAME))]
     pub build_secret: String,
@@ -101,8 +106,8 @@ impl PackageSpec {
 pub struct PackageStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// `none` for code that needs no build; else `pending`, `running`, `succeeded` or `failed`. Setting a failed one
-    /// to `pending`, as `fission pkg rebuild` does, tries again.
+    /// `none` for code that needs no build; else `pending`, `running`, `succeeded` or `failed`.
+    /// Setting a failed one to `pending`, as `fission pkg rebuild` does, tries again.
     pub buildstatus: String,
     /// The end of the build's log, or why there is nothing to run.
     pub buildlog: String,

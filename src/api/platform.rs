@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     common::{Resources, amount},
+    kind::FormField,
     schema::NAME,
 };
 
@@ -21,6 +22,22 @@ pub const STORE_READY: &str = "StoreReady";
 /// The only name that a Platform may have.
 pub const DEFAULT: &str = "default";
 
+// The defaults that the fields' descriptions promise.
+const DEFAULT_VOLUME_SIZE: &str = "10Gi";
+const DEFAULT_GRACE_SECONDS: u32 = 30 * 24 * 3600;
+const DEFAULT_S3_QUOTA_BYTES: u64 = 100 << 30;
+const DEFAULT_ROUTERS: u32 = 2;
+
+pub(super) const FORM: &[FormField] = &[
+    FormField::new("router.replicas", "Routers", "podCount"),
+    FormField::new(
+        "router.resources",
+        "Router resources",
+        "resourceRequirements",
+    ),
+    FormField::new("router.serviceType", "Service type", "text"),
+];
+
 /// Every field is optional, and so is the object.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -29,10 +46,10 @@ pub const DEFAULT: &str = "default";
     kind = "Platform",
     status = "PlatformStatus"
 )]
-#[kube(
-    doc = "The settings of Fissile itself. It must be named `default`; without it the defaults hold."
-)]
-#[kube(validation = kube::core::Rule::new("self.metadata.name == 'default'").message("it must be named 'default'"))]
+#[kube(doc = "The settings of Fissile itself. It must be named `default`; \
+           without it the defaults hold.")]
+#[kube(validation = kube::core::Rule::new("self.metadata.name == 'default'")
+    .message("it must be named 'default'"))]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(
     name = "Routers",
@@ -62,8 +79,8 @@ pub struct PlatformSpec {
     pub limits: Limits,
     /// Export of traces.
     pub tracing: Tracing,
-    /// Send calls to newdeploy and container functions through their Services, as a mesh needs. The annotation
-    /// fissile.io/routing on a Function overrides it.
+    /// Send calls to newdeploy and container functions through their Services, as a mesh needs. The
+    /// annotation fissile.io/routing on a Function overrides it.
     pub route_via_service: bool,
 }
 
@@ -71,7 +88,8 @@ pub struct PlatformSpec {
 #[serde(default)]
 #[schemars(extend("required" = ["host", "namespaces"]))]
 pub struct ReservedHost {
-    /// A host name with no port, such as `shop.example.com`. `*.example.com` stands for every name below that one.
+    /// A host name with no port, such as `shop.example.com`. `*.example.com` stands for every name
+    /// below that one.
     #[schemars(
         length(max = 253),
         pattern(r"^(\*\.)?[-A-Za-z0-9]+(\.[-A-Za-z0-9]+)*$")
@@ -88,8 +106,8 @@ pub struct RouterSettings {
     /// How many routers run. Default 2.
     #[schemars(range(min = 1, max = 100))]
     pub replicas: Option<u32>,
-    /// CPU and memory, overriding the default requests (250m, 64Mi) one by one. A router has a thread for each core that
-    /// it requests, rounded up.
+    /// CPU and memory, overriding the default requests (250m, 64Mi) one by one. A router has a
+    /// thread for each core that it requests, rounded up.
     pub resources: Resources,
     /// The type of Service `router`. Default ClusterIP.
     #[schemars(extend("enum" = ["", "ClusterIP", "NodePort", "LoadBalancer"]))]
@@ -112,12 +130,14 @@ pub struct StoreSettings {
     /// The size of its volume, which can only grow. Default 10Gi.
     #[schemars(pattern(r"^([1-9][0-9]*[KMGT]i?)?$"))]
     pub size: String,
-    /// The class of its volume. Default: the cluster's. It counts only while the claim is not bound.
+    /// The class of its volume. Default: the cluster's. It counts only while the claim is not
+    /// bound.
     #[schemars(length(max = 253), pattern(NAME))]
     pub storage_class_name: String,
     /// Keep archives in S3 instead. Those on the volume are not moved.
     pub s3: Option<S3>,
-    /// Seconds for which an archive that nothing refers to is kept, while there is room. Default 30 days.
+    /// Seconds for which an archive that nothing refers to is kept, while there is room. Default 30
+    /// days.
     #[schemars(range(min = 10))]
     pub grace_seconds: Option<u32>,
     /// The most that one namespace's archives may take. Default: half of `size`; with S3, 100Gi.
@@ -138,7 +158,8 @@ pub struct S3 {
     /// An existing bucket.
     #[schemars(pattern(r"^[-A-Za-z0-9._]{1,255}$"))]
     pub bucket: String,
-    /// A folder in it. Clusters that share a bucket need one each, or they collect each other's archives.
+    /// A folder in it. Clusters that share a bucket need one each, or they collect each other's
+    /// archives.
     #[schemars(length(max = 255), pattern(r"^[-A-Za-z0-9._/]*$"))]
     pub prefix: String,
     /// The address of a service other than Amazon's.
@@ -159,25 +180,28 @@ fn bytes(quantity: &str) -> Option<u64> {
 impl StoreSettings {
     pub fn volume_size(&self) -> &str {
         if self.size.is_empty() {
-            "10Gi"
+            DEFAULT_VOLUME_SIZE
         } else {
             &self.size
         }
     }
 
     pub fn grace(&self) -> u32 {
-        self.grace_seconds.unwrap_or(30 * 24 * 3600)
+        self.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)
     }
 
     /// In bytes. A bucket has no end.
     pub fn volume_bytes(&self) -> Option<u64> {
-        bytes(self.volume_size()).filter(|_| self.s3.is_none())
+        match self.s3 {
+            Some(_) => None,
+            None => bytes(self.volume_size()),
+        }
     }
 
     pub fn quota_bytes(&self) -> u64 {
         bytes(&self.namespace_quota)
             .or(self.volume_bytes().map(|size| size / 2))
-            .unwrap_or(100 << 30)
+            .unwrap_or(DEFAULT_S3_QUOTA_BYTES)
     }
 }
 
@@ -198,7 +222,8 @@ pub struct Limits {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Tracing {
-    /// The base URL of an OTLP/HTTP receiver, such as http://collector.monitoring:4318. Empty exports nothing.
+    /// The base URL of an OTLP/HTTP receiver, such as http://collector.monitoring:4318. Empty
+    /// exports nothing.
     #[schemars(length(max = 2048), pattern(r"^(https?://[^\s$/][^\s$]*)?$"))]
     pub endpoint: String,
     /// The share of calls that are traced, where the caller has not decided. Default 100.
@@ -208,7 +233,7 @@ pub struct Tracing {
 
 impl RouterSettings {
     pub fn count(&self) -> u32 {
-        self.replicas.unwrap_or(2)
+        self.replicas.unwrap_or(DEFAULT_ROUTERS)
     }
 }
 

@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use super::{
     common::Opaque,
     function_reference::FunctionReference,
+    kind::FormField,
     schema::NAME,
     trigger::{Delivery, TriggerPhase},
 };
 
 /// Condition: the consumer has subscribed, and reaches the broker.
 pub const BINDING_READY: &str = "BindingReady";
+
+pub(super) const FORM: &[FormField] = &[FormField::new("topic", "Topic", "text")];
 
 /// Which messages go to which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,11 +60,12 @@ pub struct MessageQueueTriggerSpec {
     /// Where the function's answers go. Default: nowhere.
     #[schemars(length(max = 1024))]
     pub resp_topic: String,
-    /// Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`, which is made
-    /// when it is first needed and keeps messages for 30 days.
+    /// Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`,
+    /// which is made when it is first needed and keeps messages for 30 days.
     #[schemars(length(max = 1024))]
     pub error_topic: String,
-    /// How often a call that failed is tried again. Calls that did not reach the function do not count.
+    /// How often a call that failed is tried again. Calls that did not reach the function do not
+    /// count.
     pub max_retries: u32,
     /// The Content-Type of messages that have none. Default application/json.
     #[schemars(length(max = 1024))]
@@ -74,7 +78,8 @@ pub struct MessageQueueTriggerSpec {
     /// Optional. Either way the consumer is Fissile's own.
     #[schemars(extend("enum" = ["", "fission", "keda"]))]
     pub mqtkind: String,
-    /// Kafka: the most partitions that are worked on at once, unless metadata has `concurrent`. 0 or absent means 100.
+    /// Kafka: the most partitions that are worked on at once, unless metadata has `concurrent`. 0
+    /// or absent means 100.
     pub max_replica_count: Option<u32>,
     /// Stored, but there is always one consumer pod.
     pub min_replica_count: Option<u32>,
@@ -82,8 +87,8 @@ pub struct MessageQueueTriggerSpec {
     pub polling_interval: Option<u32>,
     /// Stored, but the consumer pod stays.
     pub cooldown_period: Option<u32>,
-    /// The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and imagePullSecrets, and its one
-    /// container's resources.
+    /// The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and
+    /// imagePullSecrets, and its one container's resources.
     pub podspec: Option<Opaque>,
 }
 

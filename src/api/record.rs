@@ -5,7 +5,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{common::Problem, function::Executor, function_extras::Streaming};
+use super::{common::Problem, function::Executor, function_extras::Streaming, kind::FormField};
+
+pub(super) const FORM: &[FormField] = &[FormField::new("revision", "Revision", "text")];
 
 /// The Function's settings with their defaults filled in. Written by the operator.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,7 +84,8 @@ pub enum RecordPhase {
 pub struct RecordStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Cold with no pod; Starting while the first one loads; Serving; Draining while the last ones finish.
+    /// Cold with no pod; Starting while the first one loads; Serving; Draining while the last ones
+    /// finish.
     pub phase: RecordPhase,
     /// The revision that answers calls.
     pub revision: String,

@@ -1,18 +1,19 @@
 //! Fission's cron dialect.
 //!
-//! When clocks change, a schedule with fixed times of day runs once for each: at the end of a skipped hour, and in the
-//! first pass of a repeated one. One with `*` or a step in its time follows the clock.
+//! When clocks change, a schedule with fixed times of day runs once for each: at the end of a
+//! skipped hour, and in the first pass of a repeated one. One with `*` or a step in its time
+//! follows the clock.
 
 use std::cmp::Ordering;
 
 use croner::{
-    CivilDateTime, Cron, CronDateTime, CronError, Resolution, Weekday,
+    CivilDate, CivilDateTime, CivilTime, Cron, CronDateTime, CronError, Resolution, Weekday,
     parser::{CronParser, FixedTimeRule, Seconds, Year},
 };
 use jiff::{
     SignedDuration, Timestamp, Zoned,
     civil::DateTime,
-    tz::{AmbiguousOffset, TimeZone},
+    tz::{AmbiguousOffset, Offset, TimeZone},
 };
 
 use super::common::duration;
@@ -35,8 +36,13 @@ impl Schedule {
                 .strip_prefix("CRON_TZ=")
                 .or_else(|| first.strip_prefix("TZ="))
         });
-        let zone = named.map_or(Ok(TimeZone::UTC), zone)?;
-        words.drain(..usize::from(named.is_some()));
+        let zone = match named {
+            Some(name) => {
+                words.remove(0);
+                zone(name)?
+            }
+            None => TimeZone::UTC,
+        };
         let pattern = match words[..] {
             ["@every", ref span @ ..] => {
                 let seconds = duration(&span.join(" "))?
@@ -127,16 +133,34 @@ fn zone(name: &str) -> Result<TimeZone, String> {
 #[derive(Clone)]
 struct Local(Zoned);
 
+fn wall_time(at: CivilDateTime) -> Option<DateTime> {
+    let wall = DateTime::new(
+        at.year().try_into().ok()?,
+        at.month().try_into().ok()?,
+        at.day().try_into().ok()?,
+        at.hour().try_into().ok()?,
+        at.minute().try_into().ok()?,
+        at.second().try_into().ok()?,
+        0,
+    );
+    wall.ok()
+}
+
 impl CronDateTime for Local {
     fn to_civil(&self) -> CivilDateTime {
         let at = &self.0;
-        let [month, day, hour, minute, second] =
-            [at.month(), at.day(), at.hour(), at.minute(), at.second()]
-                .map(|part| u32::from(part.unsigned_abs()));
-        CivilDateTime::new(
-            croner::CivilDate::from_parts_unchecked(at.year().into(), month, day),
-            croner::CivilTime::from_parts_unchecked(hour, minute, second),
-        )
+        let unsigned = |part: i8| u32::from(part.unsigned_abs());
+        let date = CivilDate::from_parts_unchecked(
+            at.year().into(),
+            unsigned(at.month()),
+            unsigned(at.day()),
+        );
+        let time = CivilTime::from_parts_unchecked(
+            unsigned(at.hour()),
+            unsigned(at.minute()),
+            unsigned(at.second()),
+        );
+        CivilDateTime::new(date, time)
     }
 
     fn civil_weekday(&self) -> Weekday {
@@ -150,33 +174,19 @@ impl CronDateTime for Local {
     }
 
     fn resolve_civil(&self, at: CivilDateTime) -> Result<Resolution<Self>, CronError> {
-        let [month, day, hour, minute, second] =
-            [at.month(), at.day(), at.hour(), at.minute(), at.second()]
-                .map(|part| i8::try_from(part).unwrap_or(-1));
-        let resolve = || {
-            let wall = DateTime::new(
-                at.year().try_into().ok()?,
-                month,
-                day,
-                hour,
-                minute,
-                second,
-                0,
-            )
-            .ok()?;
-            let zone = self.0.time_zone();
-            let under = |offset: jiff::tz::Offset| {
-                Some(Self(offset.to_timestamp(wall).ok()?.to_zoned(zone.clone())))
-            };
-            Some(match zone.to_ambiguous_timestamp(wall).offset() {
-                AmbiguousOffset::Unambiguous { offset } => Resolution::Single(under(offset)?),
-                AmbiguousOffset::Fold { before, after } => {
-                    Resolution::Ambiguous(under(before)?, under(after)?)
-                }
-                AmbiguousOffset::Gap { .. } => Resolution::Gap,
-            })
+        let wall = wall_time(at).ok_or(CronError::InvalidTime)?;
+        let zone = self.0.time_zone();
+        let under = |offset: Offset| match offset.to_timestamp(wall) {
+            Ok(time) => Ok(Self(time.to_zoned(zone.clone()))),
+            Err(_) => Err(CronError::InvalidTime),
         };
-        resolve().ok_or(CronError::InvalidTime)
+        Ok(match zone.to_ambiguous_timestamp(wall).offset() {
+            AmbiguousOffset::Unambiguous { offset } => Resolution::Single(under(offset)?),
+            AmbiguousOffset::Fold { before, after } => {
+                Resolution::Ambiguous(under(before)?, under(after)?)
+            }
+            AmbiguousOffset::Gap { .. } => Resolution::Gap,
+        })
     }
 
     fn checked_add_seconds(&self, seconds: i64) -> Option<Self> {
@@ -270,9 +280,13 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn any_text_is_refused_or_moves_forward(cron in r"(TZ=America/Nuuk )?((\*|\?|[0-9]{1,2}|é|L|sun)([-/,#][0-9]{1,3})? ){5,6}") {
+        fn any_text_is_refused_or_moves_forward(
+            cron in r"(TZ=America/Nuuk )?((\*|\?|[0-9]{1,2}|é|L|sun)([-/,#][0-9]{1,3})? ){5,6}",
+        ) {
             let now = Timestamp::from_second(1_774_740_000).unwrap();
-            assert!(Schedule::parse(&cron, now).ok().and_then(|it| it.after(now)).is_none_or(|tick| tick > now));
+            if let Ok(schedule) = Schedule::parse(&cron, now) {
+                assert!(schedule.after(now).is_none_or(|tick| tick > now));
+            }
         }
     }
 }

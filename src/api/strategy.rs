@@ -18,31 +18,37 @@ pub struct InvokeStrategy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "PascalCase")]
 #[schemars(extend("x-kubernetes-validations" = rules(&[
-    ("self.?ExecutorType.orValue('') in ['', 'poolmgr'] || self.?MaxScale.orValue(0) == 0 || self.MaxScale >= self.?MinScale.orValue(0)",
+    ("self.?ExecutorType.orValue('') in ['', 'poolmgr'] || self.?MaxScale.orValue(0) == 0 \
+        || self.MaxScale >= self.?MinScale.orValue(0)",
         "MaxScale cannot be below MinScale"),
-    ("self.?TargetInFlight.orValue(0) == 0 || (self.?TargetCPUPercent.orValue(0) == 0 && !has(self.hpaBehavior) \
+    ("self.?TargetInFlight.orValue(0) == 0 || (self.?TargetCPUPercent.orValue(0) == 0 \
+        && !has(self.hpaBehavior) \
         && (!has(self.hpaMetrics) || self.hpaMetrics.size() == 0))",
-        "TargetInFlight takes the HPA's place; remove TargetCPUPercent, hpaMetrics and hpaBehavior"),
+        "TargetInFlight takes the HPA's place; \
+        remove TargetCPUPercent, hpaMetrics and hpaBehavior"),
 ])))]
 pub struct ExecutionStrategy {
-    /// `poolmgr` (the default) specializes warm pods on demand. `newdeploy` gives the function a Deployment, Service
-    /// and HPA. `container` does the same for your own image. `hybrid` starts on the pool, and moves to a Deployment
-    /// under sustained load.
+    /// `poolmgr` (the default) specializes warm pods on demand. `newdeploy` gives the function a
+    /// Deployment, Service and HPA. `container` does the same for your own image. `hybrid` starts
+    /// on the pool, and moves to a Deployment under sustained load.
     #[schemars(extend("enum" = ["", "poolmgr", "newdeploy", "container", "hybrid"]))]
     pub executor_type: String,
     /// With a Deployment: the fewest pods. At 0, the default, there is none while idle.
     pub min_scale: u32,
-    /// With a Deployment: the most pods. 0 or absent means MinScale, and at least 1; for hybrid, `concurrency`.
+    /// With a Deployment: the most pods. 0 or absent means MinScale, and at least 1; for hybrid,
+    /// `concurrency`.
     pub max_scale: u32,
     /// With a Deployment: start a pod at creation even when MinScale is 0.
     pub eager_creation: bool,
-    /// With a Deployment: the HPA's CPU target, as a percentage of the request. With no metric at all, 80.
+    /// With a Deployment: the HPA's CPU target, as a percentage of the request. With no metric at
+    /// all, 80.
     #[serde(rename = "TargetCPUPercent")]
     #[schemars(range(max = 100))]
     pub target_cpu_percent: u32,
     /// With a Deployment: add a pod for every this many calls in flight. There is then no HPA.
     pub target_in_flight: u32,
-    /// Seconds that loading the code may take, and that a call may wait for a pod. 0 or absent means 120.
+    /// Seconds that loading the code may take, and that a call may wait for a pod. 0 or absent
+    /// means 120.
     pub specialization_timeout: u32,
     /// With a Deployment: more autoscaling/v2 MetricSpecs for the HPA.
     #[serde(rename = "hpaMetrics")]
@@ -58,10 +64,14 @@ impl ExecutionStrategy {
         self.min_scale.max(1)
     }
 
+    pub fn has_hpa_metrics(&self) -> bool {
+        self.hpa_metrics
+            .as_ref()
+            .is_some_and(|metrics| !metrics.is_empty())
+    }
+
     pub fn asks_for_an_hpa(&self) -> bool {
-        self.target_cpu_percent > 0
-            || self.hpa_behavior.is_some()
-            || self.hpa_metrics.iter().flatten().next().is_some()
+        self.target_cpu_percent > 0 || self.hpa_behavior.is_some() || self.has_hpa_metrics()
     }
 
     pub fn most(&self) -> u32 {

@@ -8,11 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::{
     function_reference::FunctionReference,
     http_trigger::METHODS,
+    kind::FormField,
     trigger::{Delivery, TriggerPhase},
 };
 
 /// Condition: the spec is valid, and has a next tick.
 pub const SCHEDULED: &str = "Scheduled";
+
+pub(super) const FORM: &[FormField] = &[FormField::new("cron", "Schedule", "text")];
 
 /// When to call which function.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,8 +47,8 @@ pub const SCHEDULED: &str = "Scheduled";
 #[serde(default)]
 #[schemars(extend("required" = ["cron", "functionref"]))]
 pub struct TimeTriggerSpec {
-    /// Five fields, or six with the seconds first; or a word such as `@daily` or `@every 90s`. It is read in UTC
-    /// unless it starts with a zone, as in `CRON_TZ=Europe/Paris 30 8 * * MON-FRI`.
+    /// Five fields, or six with the seconds first; or a word such as `@daily` or `@every 90s`. It
+    /// is read in UTC unless it starts with a zone, as in `CRON_TZ=Europe/Paris 30 8 * * MON-FRI`.
     #[schemars(length(max = 1024))]
     pub cron: String,
     /// The function to call.

@@ -28,7 +28,8 @@ pub enum DeliveryResult {
 pub struct Delivery {
     /// When it ended; for a timer, when it was due.
     pub time: Option<Time>,
-    /// Interrupted means that the operator stopped meanwhile, so the function may or may not have run.
+    /// Interrupted means that the operator stopped meanwhile, so the function may or may not have
+    /// run.
     pub result: DeliveryResult,
     /// What was answered, or went wrong.
     pub message: String,

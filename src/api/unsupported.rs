@@ -1,6 +1,9 @@
-//! Fission's kinds that Fissile stores but does not run. Fission's CLI lists them, and stops if one is not known.
+//! Fission's kinds that Fissile stores but does not run. Fission's CLI lists them, and stops if one
+//! is not known.
 
 use kube::api::{ApiResource, GroupVersionKind};
+
+use super::kind::{GROUP, VERSION};
 
 pub struct Kind {
     pub name: &'static str,
@@ -29,7 +32,7 @@ pub const KINDS: [Kind; 4] = [
 impl Kind {
     pub fn resource(&self) -> ApiResource {
         ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk("fission.io", "v1", self.name),
+            &GroupVersionKind::gvk(GROUP, VERSION, self.name),
             self.plural,
         )
     }

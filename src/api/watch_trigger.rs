@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     function_reference::FunctionReference,
+    kind::FormField,
     trigger::{Delivery, TriggerPhase},
 };
 
 /// Condition: the watch is open.
 pub const SUBSCRIBED: &str = "Subscribed";
+
+pub(super) const FORM: &[FormField] = &[FormField::new("type", "Kind", "text")];
 
 /// Which objects to tell which function about.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,10 +91,11 @@ pub struct Checkpoint {
     pub scope: String,
     /// Changes up to this resource version have been delivered, or are held.
     pub resource_version: String,
-    /// Objects created before this have been announced. Absent until those that were there at first have been.
+    /// Objects created before this have been announced. Absent until those that were there at first
+    /// have been.
     pub time: Option<Time>,
-    /// The objects that existed then, each as `NAME UID`. By these, deletions that the API server has forgotten are
-    /// found. Absent if there are too many to list here.
+    /// The objects that existed then, each as `NAME UID`. By these, deletions that the API server
+    /// has forgotten are found. Absent if there are too many to list here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects: Option<Vec<String>>,
     /// Events that failed and are being tried again, and the later events of the same objects.

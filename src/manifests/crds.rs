@@ -1,65 +1,70 @@
 //! The CustomResourceDefinitions.
 
-use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::api::{
-    CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Platform, TimeTrigger,
-    unsupported::{KINDS, Kind},
+    catalog::{self, GROUP, VERSION},
+    unsupported,
 };
 
 pub fn all() -> Vec<Value> {
-    supported()
-        .into_iter()
-        .chain(KINDS.iter().map(unsupported))
-        .collect()
+    let mut crds = supported();
+    crds.extend(unsupported::KINDS.iter().map(stored_only));
+    crds
 }
 
 pub fn supported() -> Vec<Value> {
-    [
-        Environment::crd(),
-        Function::crd(),
-        Package::crd(),
-        HTTPTrigger::crd(),
-        TimeTrigger::crd(),
-        KubernetesWatchTrigger::crd(),
-        MessageQueueTrigger::crd(),
-        CanaryConfig::crd(),
-        FunctionServiceRecord::crd(),
-        Platform::crd(),
-    ]
-    .map(|crd| {
-        let mut crd = json!(crd);
-        let version = &mut crd["spec"]["versions"][0];
-        tidy(&mut version["schema"]["openAPIV3Schema"]);
-        let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-        version["additionalPrinterColumns"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|columns| columns.push(age.clone()));
-        crd
-    })
-    .into()
+    catalog::KINDS.iter().map(of).collect()
+}
+
+fn of(kind: &catalog::Kind) -> Value {
+    let mut crd = json!(kind.crd());
+    let version = &mut crd["spec"]["versions"][0];
+    tidy(&mut version["schema"]["openAPIV3Schema"]);
+    if let Some(columns) = version["additionalPrinterColumns"].as_array_mut() {
+        columns.push(column("Age", "date", ".metadata.creationTimestamp"));
+    }
+    crd
+}
+
+pub fn schema(crd: &Value) -> &Value {
+    &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+}
+
+fn column(name: &str, type_: &str, path: &str) -> Value {
+    json!({"name": name, "type": type_, "jsonPath": path})
 }
 
 /// Their specs are stored unchecked.
-fn unsupported(kind: &Kind) -> Value {
+fn stored_only(kind: &unsupported::Kind) -> Value {
+    const READY: &str = r#".status.conditions[?(@.type=="Ready")]"#;
     let opaque = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let description = "A kind of Fission's that Fissile stores but does not run.";
-    let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
     json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.fission.io", kind.plural)},
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.{GROUP}", kind.plural)},
         "spec": {
-            "group": "fission.io", "scope": "Namespaced",
-            "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.to_lowercase(), "categories": ["fissile"]},
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind.name,
+                "plural": kind.plural,
+                "singular": kind.name.to_lowercase(),
+                "categories": ["fissile"],
+            },
             "versions": [{
-                "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": {"type": "object", "description": description, "properties": {"spec": opaque, "status": opaque}}},
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {
+                    "type": "object",
+                    "description": "A kind of Fission's that Fissile stores but does not run.",
+                    "properties": {"spec": opaque, "status": opaque},
+                }},
                 "additionalPrinterColumns": [
-                    {"name": "Ready", "type": "string", "jsonPath": ready("status")},
-                    {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
+                    column("Ready", "string", &format!("{READY}.status")),
+                    column("Reason", "string", &format!("{READY}.reason")),
                 ],
             }],
         },
@@ -73,8 +78,8 @@ pub fn file_name(crd: &Value) -> String {
     )
 }
 
-/// Removes defaults, which would be written into users' objects and which OLM never lets change; bounds integers to
-/// what the types can read; and joins the lines of doc comments.
+/// Removes defaults, which would be written into users' objects and which OLM never lets change;
+/// bounds integers to what the types can read; and joins the lines of doc comments.
 fn tidy(schema: &mut Value) {
     let Some(fields) = schema.as_object_mut() else {
         return;
@@ -96,7 +101,11 @@ fn tidy(schema: &mut Value) {
     }
     for (name, inner) in fields {
         match (name.as_str(), inner) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("properties", Value::Object(properties)) => {
+                for property in properties.values_mut() {
+                    tidy(property);
+                }
+            }
             ("items" | "additionalProperties", inner) => tidy(inner),
             _ => {}
         }

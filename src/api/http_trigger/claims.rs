@@ -1,22 +1,21 @@
-//! The calls that a route holds for its namespace. The operator grants claims and keeps them in the status; routers
-//! read them there, so they need no operator to agree on who gets a call.
+//! The calls that a route holds for its namespace. The operator grants claims and keeps them in the
+//! status; routers read them there, so they need no operator to agree on who gets a call.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use kube::ResourceExt;
 
-use super::{HTTPTrigger, ROUTE_ADMITTED, takes};
+use super::{
+    claim::Claim,
+    route::{HTTPTrigger, ROUTE_ADMITTED},
+};
 use crate::{
-    api::{
-        common::condition,
-        labels::CHECK_ROUTE,
-        path_pattern::{PathPattern, shape},
-    },
+    api::{common::condition, labels::CHECK_ROUTE},
     support::kubernetes::{annotation, version},
 };
 
-/// An annotation that the operator writes: the methods, host and path that the route was refused. While it is there
-/// they are not tried again. It is no part of the status, so that a backup keeps it and the route's owner can remove it.
+/// An annotation that the operator writes: the methods, host and path that the route was refused.
+/// While it is there they are not tried again. It is no part of the status, so that a backup keeps
+/// it and the route's owner can remove it.
 pub const REFUSED: &str = "fissile.io/refused";
 /// An annotation: with `true`, the route holds only what its spec has now.
 pub const RELEASE_FORMER: &str = "fissile.io/release-former-paths";
@@ -24,52 +23,19 @@ pub const RELEASE_FORMER: &str = "fissile.io/release-former-paths";
 /// Added to a Unix time, it gives an order below every resource version.
 const BEFORE_ALL_VERSIONS: i64 = -10_000_000_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Claim {
-    /// In lower case. Empty for any host.
-    pub host: String,
-    /// As the spec had it.
-    pub path: String,
-    /// Whether the path is a prefix.
-    pub prefix: bool,
-    /// GET includes HEAD.
-    pub methods: Vec<String>,
-    /// Where the claims of two namespaces on one host match a call, the lower has it.
-    pub order: i64,
-    /// When the route first came to this host and path.
-    pub since: Option<Time>,
-}
-
-impl Claim {
-    pub fn takes(&self, method: &str) -> bool {
-        takes(&self.methods, method)
-    }
-
-    pub fn lists(&self, method: &str) -> bool {
-        self.methods.iter().any(|listed| listed == method)
-    }
-
-    pub fn has_place_of(&self, other: &Self) -> bool {
-        self.host == other.host && self.has_path_of(other)
-    }
-
-    pub fn has_path_of(&self, other: &Self) -> bool {
-        self.prefix == other.prefix && shape(&self.path) == shape(&other.path)
-    }
-
-    pub fn pattern(&self) -> Option<PathPattern> {
-        PathPattern::parse(&self.path, self.prefix).ok()
-    }
-}
+/// Among a namespace's routes that match equally well, the lowest wins: the oldest, then by
+/// namespace and name.
+pub type Seniority = (i64, String, String);
 
 impl HTTPTrigger {
     /// The route that this one only asks about. Such a trigger is never served.
     pub fn checks(&self) -> Option<&str> {
-        Some(annotation(&self.metadata, CHECK_ROUTE)).filter(|name| !name.is_empty())
+        let name = annotation(&self.metadata, CHECK_ROUTE);
+        (!name.is_empty()).then_some(name)
     }
 
-    /// What the spec asks for. Its order is the resource version, which says who asked first without any clock.
+    /// What the spec asks for. Its order is the resource version, which says who asked first
+    /// without any clock.
     pub fn wanted(&self) -> Claim {
         let (path, prefix) = self.spec.path();
         Claim {
@@ -94,7 +60,8 @@ impl HTTPTrigger {
             .is_none_or(|status| Some(status.observed_generation) != self.metadata.generation)
     }
 
-    /// Whether it has been refused this method at its present host and path, and is not to try again.
+    /// Whether it has been refused this method at its present host and path, and is not to try
+    /// again.
     pub fn was_refused(&self, method: &str) -> bool {
         let refusal = annotation(&self.metadata, REFUSED).split_once(' ');
         refusal.is_some_and(|(methods, place)| {
@@ -110,7 +77,8 @@ impl HTTPTrigger {
         let Some(claims) = &status.claims else {
             return self.claim_by_date().into_iter().collect();
         };
-        // A status that was copied from another cluster must not rank behind routes that are yet to come.
+        // A status that was copied from another cluster must not rank behind routes that are yet to
+        // come.
         let latest = self.wanted().order;
         claims
             .iter()
@@ -128,7 +96,10 @@ impl HTTPTrigger {
         let reason = &condition(&status.conditions, ROUTE_ADMITTED)?.reason;
         let is_valid =
             [ROUTE_ADMITTED, "RoutersPending", "RouteConflict"].contains(&reason.as_str());
-        let since = status.since.clone().filter(|_| is_valid)?;
+        if !is_valid {
+            return None;
+        }
+        let since = status.since.clone()?;
         let mut claim = self.wanted();
         if place != self.spec.place() {
             let (host, path) = place.split_at(place.find('/')?);
@@ -142,7 +113,8 @@ impl HTTPTrigger {
         Some(claim)
     }
 
-    /// The claims in force: those granted and, until the operator has decided, the spec's, behind all that came before.
+    /// The claims in force: those granted and, until the operator has decided, the spec's, behind
+    /// all that came before.
     pub fn claims(&self) -> Vec<Claim> {
         if self.checks().is_some() {
             return Vec::new();
@@ -154,5 +126,34 @@ impl HTTPTrigger {
             claims.push(wanted);
         }
         claims
+    }
+
+    /// When it first came to its host and path. `None` until the operator has dated an edit of
+    /// them.
+    pub fn since(&self) -> Option<&Time> {
+        let created = self.metadata.creation_timestamp.as_ref();
+        if let Some(status) = &self.status {
+            let wanted = self.wanted();
+            let claims = status.claims.iter().flatten();
+            let here = claims.filter(|claim| claim.has_place_of(&wanted));
+            if let Some(since) = here.filter_map(|claim| claim.since.as_ref()).min() {
+                return Some(since);
+            }
+            if let Some((_, place)) = status.route.split_once(' ')
+                && place == self.spec.place()
+            {
+                return status.since.as_ref().or(created);
+            }
+        }
+        let is_edited = self
+            .metadata
+            .generation
+            .is_some_and(|generation| generation > 1);
+        if is_edited { None } else { created }
+    }
+
+    pub fn seniority(&self) -> Seniority {
+        let since = self.since().map_or(i64::MAX, |time| time.0.as_second());
+        (since, self.namespace().unwrap_or_default(), self.name_any())
     }
 }

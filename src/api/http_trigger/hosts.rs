@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use crate::api::Platform;
+use crate::api::platform::Platform;
 
 /// The name alone: no port, and no final dot.
 pub fn host_name(host: &str) -> &str {
@@ -13,7 +13,8 @@ pub fn host_name(host: &str) -> &str {
     name.trim_end_matches('.')
 }
 
-/// Whether callers use this host for want of any other: an IP address, `localhost`, or a name of the routers' Service.
+/// Whether callers use this host for want of any other: an IP address, `localhost`, or a name of
+/// the routers' Service.
 pub fn is_routers_address(host: &str) -> bool {
     let name = host_name(host);
     let mut labels = name.split('.');
@@ -33,10 +34,10 @@ pub struct Reservations {
 impl Reservations {
     pub fn of(platform: Option<&Platform>) -> Self {
         let mut reservations = Self::default();
-        for reserved in platform
-            .iter()
-            .flat_map(|platform| platform.spec.reserved_hosts.iter().flatten())
-        {
+        let Some(platform) = platform else {
+            return reservations;
+        };
+        for reserved in platform.spec.reserved_hosts.iter().flatten() {
             let host = reserved.host.to_ascii_lowercase();
             let entry = match host.strip_prefix("*.") {
                 Some(domain) => reservations.domains.entry(domain.to_owned()),
@@ -49,7 +50,8 @@ impl Reservations {
         reservations
     }
 
-    /// `host` is in lower case. The entry that fits it most closely decides; a host with none is open to all.
+    /// `host` is in lower case. The entry that fits it most closely decides; a host with none is
+    /// open to all.
     pub fn allow(&self, host: &str, namespace: &str) -> bool {
         /// The longest name that DNS has. It bounds the work that a caller's Host header can cause.
         const MAX_NAME: usize = 253;

@@ -11,9 +11,10 @@ use regex_automata::{
     util::start,
 };
 
-use super::PathPattern;
+use super::pattern::PathPattern;
 
-/// Two patterns are compared through at most this many pairs of states. Ordinary templates need under a hundred.
+/// Two patterns are compared through at most this many pairs of states. Ordinary templates need
+/// under a hundred.
 const MAX_STATES: usize = 4096;
 
 /// How many of one pattern's paths another matches too.
@@ -104,7 +105,8 @@ impl Automaton {
     }
 }
 
-/// Runs both over every path at once. Line feeds are left out, so that `{rest:.*}` counts as matching everything.
+/// Runs both over every path at once. Line feeds are left out, so that `{rest:.*}` counts as
+/// matching everything.
 fn compare(own: &PathPattern, other: &PathPattern) -> Option<Overlap> {
     let mut own = Automaton::new(own)?;
     let mut other = Automaton::new(other)?;

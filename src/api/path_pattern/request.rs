@@ -4,7 +4,8 @@ use std::ops::Deref;
 
 use percent_encoding::percent_decode_str;
 
-/// Stands for an encoded slash. It is one byte, as a slash is, so both readings of a path have the same offsets.
+/// Stands for an encoded slash. It is one byte, as a slash is, so both readings of a path have the
+/// same offsets.
 const ENCODED_SLASH: &str = "\0";
 
 /// It dereferences to the decoded path.
@@ -55,7 +56,9 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn the_two_readings_differ_only_in_encoded_slashes(raw in "(/|a|%|2|F|%2F|%2f|%25|%00|%C3|%A9){0,12}") {
+        fn the_two_readings_differ_only_in_encoded_slashes(
+            raw in "(/|a|%|2|F|%2F|%2f|%25|%00|%C3|%A9){0,12}",
+        ) {
             let path = RequestPath::new(&raw);
             assert_eq!(path.segmented().matches('/').count(), raw.matches('/').count());
             assert_eq!(path.segmented().replace('\0', "/"), path.replace('\0', "/"));

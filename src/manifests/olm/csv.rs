@@ -1,15 +1,16 @@
-//! The ClusterServiceVersion. It holds only the operator: OLM resets the replicas of whatever else is in one.
+//! The ClusterServiceVersion. It holds only the operator: OLM resets the replicas of whatever else
+//! is in one.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Release, csv_name};
+use super::release::{Release, csv_name};
 use crate::{
-    api::unsupported::KINDS,
-    manifests::{
-        Install,
-        rbac::{Scope, rules},
+    api::{
+        catalog::{self, Category, GROUP, VERSION},
+        unsupported,
     },
+    manifests::{crds, install::Install, rbac::rules, rights::Scope},
     operator::{
         OPERATOR, ROUTER,
         platform::builders::{qualified, role_labels},
@@ -19,125 +20,106 @@ use crate::{
 };
 
 const DESCRIPTION: &str = "\
-Fissile runs functions on demand. A function costs nothing while idle and answers its first call in milliseconds, \
-because a warm generic pod is specialized for it. Heavy functions get a Deployment, a Service and an HPA instead.
+Fissile runs functions on demand. A function costs nothing while idle and answers its first call \
+in milliseconds, because a warm generic pod is specialized for it. Heavy functions get a \
+Deployment, a Service and an HPA instead.
 
-Create an Environment, a Function and an HTTPTrigger, then call the route on Service `router` in the operator's \
-namespace. An optional Platform named `default` holds the router's settings.
+Create an Environment, a Function and an HTTPTrigger, then call the route on Service `router` in \
+the operator's namespace. An optional Platform named `default` holds the router's settings.
 
-Fissile serves Fission's API and runs its runtime images, but is independent of the Fission project. The two cannot \
-share a cluster.
+Fissile serves Fission's API and runs its runtime images, but is independent of the Fission \
+project. The two cannot share a cluster.
 ";
 
-/// Kind, path, the name that a console shows, and its widget.
-const FIELDS: [(&str, &str, &str, &str); 19] = [
-    ("Environment", "runtime.image", "Runtime image", "text"),
-    ("Environment", "poolsize", "Pool size", "podCount"),
-    (
-        "Environment",
-        "resources",
-        "Resources",
-        "resourceRequirements",
-    ),
-    ("Function", "environment.name", "Environment", "text"),
-    ("Function", "code", "Code", "text"),
-    ("Function", "functionTimeout", "Timeout", "number"),
-    ("Function", "idletimeout", "Idle timeout", "number"),
-    ("Package", "deployment.url", "URL", "text"),
-    ("HTTPTrigger", "relativeurl", "Path", "text"),
-    ("HTTPTrigger", "functionref.name", "Function", "text"),
-    ("TimeTrigger", "cron", "Schedule", "text"),
-    ("KubernetesWatchTrigger", "type", "Kind", "text"),
-    ("MessageQueueTrigger", "topic", "Topic", "text"),
-    ("CanaryConfig", "trigger", "HTTPTrigger", "text"),
-    ("CanaryConfig", "newfunction", "New function", "text"),
-    ("FunctionServiceRecord", "revision", "Revision", "text"),
-    ("Platform", "router.replicas", "Routers", "podCount"),
-    (
-        "Platform",
-        "router.resources",
-        "Router resources",
-        "resourceRequirements",
-    ),
-    ("Platform", "router.serviceType", "Service type", "text"),
+/// The fields of a status that consoles show, where a kind has them, with their labels.
+const STATUS_FIELDS: [(&str, &str); 2] = [("phase", "Phase"), ("conditions", "Conditions")];
+
+const INSTALL_MODES: [(&str, bool); 4] = [
+    ("AllNamespaces", true),
+    ("OwnNamespace", true),
+    ("SingleNamespace", true),
+    ("MultiNamespace", false),
 ];
 
+/// How a console shows a field of a spec or a status. `None` if its schema has no such field.
+fn descriptor(schema: &Value, path: &str, label: &str, widget: &str) -> Option<Value> {
+    let mut field = schema;
+    for name in path.split('.') {
+        field = field["properties"].get(name)?;
+    }
+    Some(json!({
+        "path": path,
+        "displayName": label,
+        "description": field["description"],
+        "x-descriptors": [format!("urn:alm:descriptor:{widget}")],
+    }))
+}
+
 fn owned(crd: &Value) -> Value {
-    let (kind, schema) = (
-        &crd["spec"]["names"]["kind"],
-        &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
-    );
-    let descriptor = |part: &str, path: &str, name: &str, widget: String| {
-        let field = path
-            .split('.')
-            .fold(&schema["properties"][part], |field, name| {
-                &field["properties"][name]
-            });
-        let described = json!({"path": path, "displayName": name, "description": field["description"], "x-descriptors": [widget]});
-        (!field.is_null()).then_some(described)
-    };
-    let spec = FIELDS
-        .iter()
-        .filter(|(owner, ..)| kind == owner)
-        .filter_map(|(_, path, name, widget)| {
-            descriptor(
-                "spec",
-                path,
-                name,
-                format!("urn:alm:descriptor:com.tectonic.ui:{widget}"),
-            )
-        });
-    let status = [("phase", "Phase"), ("conditions", "Conditions")].map(|(path, name)| {
-        descriptor(
-            "status",
-            path,
-            name,
-            format!("urn:alm:descriptor:io.kubernetes.{path}"),
-        )
-    });
+    let name = crd["spec"]["names"]["kind"].as_str().unwrap_or_default();
+    let schema = crds::schema(crd);
+    let parts = &schema["properties"];
+    let mut spec = Vec::new();
+    if let Some(kind) = catalog::find(name) {
+        for field in kind.form {
+            let widget = format!("com.tectonic.ui:{}", field.widget);
+            spec.extend(descriptor(&parts["spec"], field.path, field.label, &widget));
+        }
+    }
+    let mut status = Vec::new();
+    for (path, label) in STATUS_FIELDS {
+        let widget = format!("io.kubernetes.{path}");
+        status.extend(descriptor(&parts["status"], path, label, &widget));
+    }
     json!({
-        "name": crd["metadata"]["name"], "version": "v1", "kind": kind, "displayName": kind, "description": schema["description"],
-        "specDescriptors": spec.collect::<Vec<_>>(), "statusDescriptors": status.into_iter().flatten().collect::<Vec<_>>(),
+        "name": crd["metadata"]["name"],
+        "version": VERSION,
+        "kind": name,
+        "displayName": name,
+        "description": schema["description"],
+        "specDescriptors": spec,
+        "statusDescriptors": status,
     })
 }
 
+/// The CRDs whose objects consoles should not offer to create.
+fn hidden() -> Vec<String> {
+    let mut names = Vec::new();
+    for kind in unsupported::KINDS {
+        names.push(format!("{}.{GROUP}", kind.plural));
+    }
+    for kind in catalog::of(Category::Record) {
+        names.push(format!("{}.{GROUP}", kind.resource().plural));
+    }
+    names
+}
+
+fn permission(role: &str, scope: Scope) -> Value {
+    json!({"serviceAccountName": qualified(role), "rules": rules(role, &[scope])})
+}
+
 fn examples(release: &Release) -> anyhow::Result<String> {
+    let mut kinds: Vec<_> = catalog::KINDS.iter().collect();
+    kinds.sort_by_key(|kind| kind.category);
     let mut examples: Vec<Value> = Vec::new();
-    for sample in [
-        include_str!("../../../config/samples/hello.yaml"),
-        include_str!("../../../config/samples/package.yaml"),
-        include_str!("../../../config/samples/platform.yaml"),
-        include_str!("../../../config/samples/timer.yaml"),
-        include_str!("../../../config/samples/watch.yaml"),
-        include_str!("../../../config/samples/kafka.yaml"),
-        include_str!("../../../config/samples/canary.yaml"),
-    ] {
+    for sample in kinds.iter().flat_map(|kind| kind.samples) {
         examples.extend(yaml::parse(sample)?);
     }
-    for image in examples
-        .iter_mut()
-        .filter_map(|example| example.pointer_mut("/spec/runtime/image"))
-    {
-        *image = release.python_image.as_str().into();
+    for example in &mut examples {
+        if let Some(image) = example.pointer_mut("/spec/runtime/image") {
+            *image = release.python_image.as_str().into();
+        }
     }
     Ok(serde_json::to_string_pretty(&examples)?)
 }
 
 pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Result<Value> {
-    let granted = |role, scope| json!({"serviceAccountName": qualified(role), "rules": rules(role, &[scope])});
-    let modes = [
-        ("AllNamespaces", true),
-        ("OwnNamespace", true),
-        ("SingleNamespace", true),
-        ("MultiNamespace", false),
-    ];
-    let hidden = KINDS
-        .iter()
-        .map(|kind| kind.plural)
-        .chain(["functionservicerecords"]);
-    let hidden: Vec<_> = hidden
-        .map(|plural| format!("{plural}.fission.io"))
-        .collect();
+    let icon = BASE64_STANDARD.encode(include_bytes!("icon.svg"));
+    let modes =
+        INSTALL_MODES.map(|(mode, supported)| json!({"type": mode, "supported": supported}));
+    let permissions = [OPERATOR, ROUTER].map(|role| permission(role, Scope::Served));
+    let cluster_permissions =
+        [OPERATOR, ROUTER, STORE].map(|role| permission(role, Scope::Cluster));
     let mut csv = json!({
         "apiVersion": "operators.coreos.com/v1alpha1",
         "kind": "ClusterServiceVersion",
@@ -148,7 +130,7 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
             "containerImage": install.image,
             "description": env!("CARGO_PKG_DESCRIPTION"),
             "operatorframework.io/suggested-namespace": install.namespace,
-            "operators.operatorframework.io/internal-objects": json!(hidden).to_string(),
+            "operators.operatorframework.io/internal-objects": json!(hidden()).to_string(),
         }},
         "spec": {
             "displayName": "Fissile",
@@ -158,14 +140,21 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
             "minKubeVersion": "1.33.0",
             "provider": {"name": "Fissile"},
             "keywords": ["serverless", "functions", "faas", "fission"],
-            "icon": [{"mediatype": "image/svg+xml", "base64data": BASE64_STANDARD.encode(include_bytes!("icon.svg"))}],
-            "installModes": modes.map(|(mode, supported)| json!({"type": mode, "supported": supported})),
-            "relatedImages": [{"name": "fissile", "image": install.image}, {"name": "python", "image": release.python_image}],
+            "icon": [{"mediatype": "image/svg+xml", "base64data": icon}],
+            "installModes": modes,
+            "relatedImages": [
+                {"name": "fissile", "image": install.image},
+                {"name": "python", "image": release.python_image},
+            ],
             "customresourcedefinitions": {"owned": crds.iter().map(owned).collect::<Vec<_>>()},
             "install": {"strategy": "deployment", "spec": {
-                "deployments": [{"name": OPERATOR, "label": role_labels(OPERATOR), "spec": install.operator_spec()}],
-                "permissions": [granted(OPERATOR, Scope::Served), granted(ROUTER, Scope::Served)],
-                "clusterPermissions": ([OPERATOR, ROUTER, STORE].map(|role| granted(role, Scope::Cluster))),
+                "deployments": [{
+                    "name": OPERATOR,
+                    "label": role_labels(OPERATOR),
+                    "spec": install.operator_spec(),
+                }],
+                "permissions": permissions,
+                "clusterPermissions": cluster_permissions,
             }},
         },
     });
