@@ -1,9 +1,17 @@
 //! A framed, long-lived connection, and how a peer opens one to the operator.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    io,
+    path::PathBuf,
+    sync::Arc,
+    task::{self, Poll, ready},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, StreamExt, stream::FuturesUnordered};
 use rustls::{
     RootCertStore,
@@ -22,6 +30,7 @@ use crate::support::{Backoff, tls};
 
 /// An empty frame is sent after this long without another, so that a dead peer is noticed.
 const HEARTBEAT: Duration = Duration::from_secs(3);
+/// Three heartbeats.
 const SILENCE_LIMIT: Duration = Duration::from_secs(9);
 /// An operator that has just gone answers no SYN, and one that is paused, no handshake.
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,11 +39,52 @@ const RIVAL_AFTER: Duration = Duration::from_millis(400);
 /// Room for an assignment with the most files allowed, in base64.
 const MAX_FRAME_TO_PEER: usize = 16 << 20;
 
+/// Small, as the operator keeps two buffers for each function pod. They grow when they must.
+const INITIAL_BUFFER: usize = 1024;
+/// A link is needed for every cold start, so dials are tried again quickly.
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const SLOWEST_RETRY: Duration = Duration::from_millis(400);
+/// Failed dials before the first warning, which a handover of the lead should not cause.
+const QUIET_TRIES: u64 = 20;
+/// Failed dials between warnings: about a minute's worth.
+const TRIES_PER_WARNING: u64 = 200;
+/// Connections tried in one dial. With two replicas, all five miss the leader one time in 32.
+const CONNECTS_PER_DIAL: usize = 5;
+
+/// Neither end waits to write without reading, or two that both had much to say would wait for each
+/// other.
 pub struct Link {
     frames: Framed<TlsStream<TcpStream>, LengthDelimitedCodec>,
+    backlog: Backlog,
     heard: Instant,
     spoke: Instant,
     max_incoming: usize,
+}
+
+/// Frames that came while [`Link::send`] waited, kept for [`Link::receive`].
+#[derive(Default)]
+struct Backlog {
+    frames: VecDeque<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Backlog {
+    /// Each frame counts for its bookkeeping too, so that tiny ones are bounded as well.
+    fn cost(frame: &[u8]) -> usize {
+        frame.len() + size_of::<Vec<u8>>()
+    }
+
+    /// The frame is copied, because a slice of the read buffer would keep all of it.
+    fn push(&mut self, frame: &[u8]) {
+        self.bytes += Self::cost(frame);
+        self.frames.push_back(frame.to_vec());
+    }
+
+    fn pop(&mut self) -> Option<Vec<u8>> {
+        let frame = self.frames.pop_front()?;
+        self.bytes -= Self::cost(&frame);
+        Some(frame)
+    }
 }
 
 impl Link {
@@ -42,9 +92,10 @@ impl Link {
         let codec = LengthDelimitedCodec::builder()
             .max_frame_length(max_incoming)
             .new_codec();
-        let frames = Framed::with_capacity(stream.into(), codec, 1024);
+        let frames = Framed::with_capacity(stream.into(), codec, INITIAL_BUFFER);
         Self {
             frames,
+            backlog: Backlog::default(),
             heard: Instant::now(),
             spoke: Instant::now(),
             max_incoming,
@@ -57,10 +108,56 @@ impl Link {
         self.frames.codec_mut().set_max_frame_length(bytes);
     }
 
+    /// While it waits for the peer to read, it keeps what the peer sends, up to the size of the
+    /// largest frame allowed. Past that the peer must wait, and if neither end reads the link times
+    /// out.
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.queue(serde_json::to_vec(message)?.into())?;
-        let flush = SinkExt::<Bytes>::flush(&mut self.frames);
-        timeout(SILENCE_LIMIT, flush).await?
+        timeout(SILENCE_LIMIT, poll_fn(|cx| self.poll_sent(cx))).await?
+    }
+
+    fn poll_sent(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        if self.poll_flush(cx)?.is_ready() {
+            return Poll::Ready(Ok(()));
+        }
+        while self.backlog.bytes < self.max_incoming {
+            let frame = ready!(self.poll_read(cx))?;
+            if !frame.is_empty() {
+                self.backlog.push(&frame);
+            }
+        }
+        Poll::Pending
+    }
+
+    fn poll_flush(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        SinkExt::<Bytes>::poll_flush_unpin(&mut self.frames, cx)
+    }
+
+    fn poll_read(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<BytesMut>> {
+        let frame =
+            ready!(self.frames.poll_next_unpin(cx)).ok_or(io::ErrorKind::UnexpectedEof)??;
+        self.heard = Instant::now();
+        Poll::Ready(Ok(frame))
+    }
+
+    /// The next frame. A heartbeat that is queued is written meanwhile, but not waited for.
+    fn poll_received(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<Bytes>> {
+        if let Poll::Ready(Err(error)) = self.poll_flush(cx) {
+            return Poll::Ready(Err(error));
+        }
+        if let Some(frame) = self.backlog.pop() {
+            return Poll::Ready(Ok(frame.into()));
+        }
+        self.poll_read(cx).map_ok(BytesMut::freeze)
+    }
+
+    fn queue_heartbeat(&mut self) -> io::Result<()> {
+        // What is still unwritten will do as one, and none pile up for a peer that does not read.
+        if !self.frames.write_buffer().is_empty() {
+            self.spoke = Instant::now();
+            return Ok(());
+        }
+        self.queue(Bytes::new())
     }
 
     fn queue(&mut self, frame: Bytes) -> io::Result<()> {
@@ -76,35 +173,29 @@ impl Link {
         queued
     }
 
-    /// The next message that this version understands. It keeps the link alive meanwhile, and is safe to cancel.
+    /// The next message that this version understands. It keeps the link alive meanwhile, and is
+    /// safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         loop {
             if self.spoke.elapsed() >= HEARTBEAT {
-                self.queue(Bytes::new())?;
-                timeout(SILENCE_LIMIT, SinkExt::<Bytes>::flush(&mut self.frames)).await??;
+                self.queue_heartbeat()?;
             }
-            match timeout_at(
-                (self.spoke + HEARTBEAT).min(self.heard + SILENCE_LIMIT),
-                self.frames.next(),
-            )
-            .await
-            {
-                Ok(frame) => {
-                    let frame = frame.ok_or(io::ErrorKind::UnexpectedEof)??;
-                    self.heard = Instant::now();
-                    match serde_json::from_slice(&frame) {
-                        Ok(message) => return Ok(message),
-                        Err(_) if frame.is_empty() => {}
-                        Err(_) => tracing::warn!(
-                            bytes = frame.len(),
-                            "skipped a message of an unknown kind"
-                        ),
-                    }
-                }
+            let wake = (self.spoke + HEARTBEAT).min(self.heard + SILENCE_LIMIT);
+            let frame = match timeout_at(wake, poll_fn(|cx| self.poll_received(cx))).await {
+                Ok(frame) => frame?,
                 Err(_) if self.heard.elapsed() >= SILENCE_LIMIT => {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
-                Err(_) => {}
+                Err(_) => continue,
+            };
+            if frame.is_empty() {
+                continue;
+            }
+            match serde_json::from_slice(&frame) {
+                Ok(message) => return Ok(message),
+                Err(_) => {
+                    tracing::warn!(bytes = frame.len(), "skipped a message of an unknown kind")
+                }
             }
         }
     }
@@ -124,12 +215,12 @@ pub struct Dialer {
 impl Dialer {
     /// Tries until it succeeds.
     pub async fn connect(&self, role: Role) -> Link {
-        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(400));
+        let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
         let mut tries = 0_u64;
         loop {
-            match async { self.greet(race(|| self.dial()).await?, role).await }.await {
+            match self.try_connect(role).await {
                 Ok(link) => return link,
-                Err(error) if tries % 200 == 20 => {
+                Err(error) if tries % TRIES_PER_WARNING == QUIET_TRIES => {
                     tracing::warn!(
                         operator = self.operator,
                         "cannot reach the operator: {error:#}"
@@ -142,10 +233,11 @@ impl Dialer {
         }
     }
 
-    /// The Service picks a replica at random and only the leader listens, so a refusal is tried again at once.
+    /// The Service picks a replica at random and only the leader listens, so a refusal is tried
+    /// again at once.
     async fn leader(&self) -> io::Result<TcpStream> {
         let addresses: Vec<_> = tokio::net::lookup_host(&self.operator).await?.collect();
-        TcpStream::connect(&*addresses.repeat(5)).await
+        TcpStream::connect(&*addresses.repeat(CONNECTS_PER_DIAL)).await
     }
 
     /// Both files are read each time, because the kubelet renews them.
@@ -162,16 +254,14 @@ impl Dialer {
         );
         let config = tls::client(roots)?;
         stream.set_nodelay(true)?;
-        let stream = timeout(
-            STEP_TIMEOUT,
-            TlsConnector::from(Arc::new(config))
-                .connect(ServerName::try_from(SERVER_NAME)?, stream),
-        )
-        .await??;
+        let connector = TlsConnector::from(Arc::new(config));
+        let handshake = connector.connect(ServerName::try_from(SERVER_NAME)?, stream);
+        let stream = timeout(STEP_TIMEOUT, handshake).await??;
         Ok(Link::new(stream, MAX_FRAME_TO_PEER))
     }
 
-    async fn greet(&self, mut link: Link, role: Role) -> anyhow::Result<Link> {
+    async fn try_connect(&self, role: Role) -> anyhow::Result<Link> {
+        let mut link = race(|| self.dial()).await?;
         link.send(&Hello {
             version: VERSION,
             role,
@@ -185,8 +275,9 @@ impl Dialer {
     }
 }
 
-/// The first outcome of attempts that start one after another. A leader that hangs stays in the Service for half a
-/// minute, and waiting out each dial that goes there could outlast the handover by many seconds.
+/// The first outcome of attempts that start one after another. A leader that hangs stays in the
+/// Service for half a minute, and waiting out each dial that goes there could outlast the handover
+/// by many seconds.
 async fn race<Attempt: Future>(mut attempt: impl FnMut() -> Attempt) -> Attempt::Output {
     let mut running = FuturesUnordered::new();
     loop {
@@ -199,7 +290,81 @@ async fn race<Attempt: Future>(mut attempt: impl FnMut() -> Attempt) -> Attempt:
 
 #[cfg(test)]
 mod tests {
+    use tokio::{io::AsyncWriteExt, net::TcpSocket};
+
     use super::*;
+
+    /// Small, so that a writer soon has to wait.
+    const SOCKET_BUFFER: u32 = 64 << 10;
+
+    fn socket() -> TcpSocket {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_send_buffer_size(SOCKET_BUFFER).unwrap();
+        socket.set_recv_buffer_size(SOCKET_BUFFER).unwrap();
+        socket
+    }
+
+    async fn connected_pair() -> (TlsStream<TcpStream>, TlsStream<TcpStream>) {
+        let identity = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()]).unwrap();
+        let certificate = identity.cert.pem();
+        let both = certificate.clone() + &identity.signing_key.serialize_pem();
+        let acceptor = tls::acceptor(both.as_bytes()).unwrap();
+        let config = tls::from_pem(Some(certificate.as_bytes()), None).unwrap();
+
+        let listener = socket();
+        listener.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = listener.listen(1).unwrap();
+        let dialled = socket().connect(listener.local_addr().unwrap()).await;
+        let (accepted, _) = listener.accept().await.unwrap();
+        let name = ServerName::try_from(SERVER_NAME).unwrap();
+        let client = TlsConnector::from(Arc::new(config)).connect(name, dialled.unwrap());
+        let (client, server) = tokio::try_join!(client, acceptor.accept(accepted)).unwrap();
+        (client.into(), server.into())
+    }
+
+    /// Sends far more than the sockets hold before it receives anything.
+    async fn send_then_receive(link: &mut Link) -> io::Result<()> {
+        const MESSAGES: u32 = 64;
+        let padding = "x".repeat(32 << 10);
+        for number in 0..MESSAGES {
+            link.send(&(number, &padding)).await?;
+        }
+        for expected in 0..MESSAGES {
+            let (number, text): (u32, String) = link.receive().await?;
+            assert_eq!(number, expected);
+            assert_eq!(text.len(), padding.len());
+        }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn ends_that_both_send_much_do_not_wait_for_each_other() {
+        let (client, server) = connected_pair().await;
+        let mut client = Link::new(client, MAX_FRAME_TO_PEER);
+        let mut server = Link::new(server, MAX_FRAME_TO_PEER);
+        tokio::try_join!(
+            send_then_receive(&mut client),
+            send_then_receive(&mut server)
+        )
+        .unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_peer_that_only_writes_fills_a_bounded_backlog() {
+        const LIMIT: usize = 16 << 10;
+        let (mut peer, server) = connected_pair().await;
+        let mut link = Link::new(server, LIMIT);
+        let tiny_frames = b"\0\0\0\x017".repeat(400_000);
+        let long_message = "x".repeat(2 << 20);
+
+        let both = async { tokio::join!(link.send(&long_message), peer.write_all(&tiny_frames)) };
+        assert!(timeout(Duration::from_secs(2), both).await.is_err());
+        assert!((LIMIT..2 * LIMIT).contains(&link.backlog.bytes));
+
+        // Receiving does not wait for the write that is still stuck, even with a heartbeat due.
+        link.spoke -= HEARTBEAT;
+        assert_eq!(link.receive::<u32>().await.unwrap(), 7);
+    }
 
     #[tokio::test]
     async fn dials_that_hang_do_not_hold_up_the_next() {
@@ -209,6 +374,7 @@ mod tests {
             race(|| sleep(waits.next().unwrap())),
         )
         .await;
-        assert_eq!((raced, waits.next()), (Ok(()), None));
+        assert_eq!(raced, Ok(()));
+        assert_eq!(waits.next(), None);
     }
 }

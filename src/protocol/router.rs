@@ -9,8 +9,8 @@ use crate::{api::function::Executor, support::jwt::Format};
 
 /// The port that callers reach.
 pub const PUBLIC_PORT: u16 = 8888;
-/// Calls any function by name, as Fission's internal port does. It listens on loopback, so only a port-forward, which
-/// Kubernetes authorizes, reaches it.
+/// Calls any function by name, as Fission's internal port does. It listens on loopback, so only a
+/// port-forward, which Kubernetes authorizes, reaches it.
 pub const DIRECT_PORT: u16 = 8889;
 pub const DIRECT_PATH: &str = "/fission-function/";
 /// On the answer to a direct call that waited for a cold start: its stages in milliseconds.
@@ -20,8 +20,8 @@ pub const COMPONENT_HEADER: &str = "x-fission-component";
 /// How often a router sends [`FromRouter::Report`], with or without news.
 pub const REPORT_PERIOD: Duration = Duration::from_millis(500);
 
-/// How these messages name a function. Routers take the namespace from where its record is, so a record that a tenant
-/// has written cannot stand for another tenant's function.
+/// How these messages name a function. Routers take the namespace from where its record is, so a
+/// record that a tenant has written cannot stand for another tenant's function.
 pub fn function_id(namespace: &str, uid: &str) -> Uid {
     format!("{namespace}/{uid}").into()
 }
@@ -49,14 +49,15 @@ impl Stages {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromRouter {
-    /// The pods that the function needs in all, or 0 when no call waits. It is a level, not a request for one more,
-    /// so a message that crosses a grant claims no second pod.
+    /// The pods that the function needs in all, or 0 when no call waits. It is a level, not a
+    /// request for one more, so a message that crosses a grant claims no second pod.
     Want { function: Uid, pods: u32 },
     /// This pod must take no more calls.
     Reject { pod: Uid, why: Rejection },
-    /// `used`: pods with a call in flight at any time since the last report, or the function itself for calls through
-    /// its Service. `drained`: retired pods with none now. `load`: each function that has calls in flight or waiting now,
-    /// and how many. `called`: the functions to which a call has come since the last report.
+    /// `used`: pods with a call in flight at any time since the last report, or the function itself
+    /// for calls through its Service. `drained`: retired pods with none now. `load`: each function
+    /// that has calls in flight or waiting now, and how many. `called`: the functions to which a
+    /// call has come since the last report.
     Report {
         used: Vec<Uid>,
         drained: Vec<Uid>,
@@ -65,7 +66,8 @@ pub enum FromRouter {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         called: Vec<Uid>,
     },
-    /// The router has this generation of these routes and records; generation 0 says that it has dropped one.
+    /// The router has this generation of these routes and records; generation 0 says that it has
+    /// dropped one.
     Knows(Vec<(Uid, i64)>),
     /// Calls since the last such message, on routes that a canary is moving.
     Samples(Vec<Sample>),
