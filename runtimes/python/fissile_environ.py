@@ -54,9 +54,9 @@ def _header_variables(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
         key = name.decode("latin-1").upper().replace("-", "_")
         if key not in ("CONTENT_TYPE", "CONTENT_LENGTH"):
             key = f"HTTP_{key}"
-        # The router writes its own headers in UTF-8.
+        # The router writes its own headers in UTF-8. A stray byte in one stays recoverable.
         encoding = "utf-8" if name.startswith(b"x-fission-") else "latin-1"
-        value = raw_value.decode(encoding, errors="replace")
+        value = raw_value.decode(encoding, errors="surrogateescape")
         separator = "; " if key == "HTTP_COOKIE" else ", "
         variables[key] = variables[key] + separator + value if key in variables else value
     return variables

@@ -74,7 +74,7 @@ class Exchange:
     async def send_text(
         self, status: int, text: str, headers: Iterable[tuple[bytes, bytes]] = ()
     ) -> None:
-        body = text.encode(errors="replace")
+        body = text.encode(errors="backslashreplace")
         self._status = status
         self._headers = [
             (b"content-type", b"text/plain; charset=utf-8"),
@@ -171,7 +171,7 @@ class Exchange:
         self, status: str, headers: list[tuple[str, str]], _exc_info: object = None
     ) -> Callable[[bytes], None]:
         self._status = int(status[:3])
-        self._headers = [(name.encode("latin-1"), encode_value(value)) for name, value in headers]
+        self._headers = [encode_header(name, value) for name, value in headers]
         lengths = (int(value) for name, value in headers if name.lower() == "content-length")
         self._length = next(lengths, None)
         return self._write_chunk
@@ -192,9 +192,9 @@ class Exchange:
         return run_coroutine_threadsafe(work, self._loop).result()
 
 
-def encode_value(value: str) -> bytes:
-    """Encode a header value as Latin-1, as WSGI asks, or as UTF-8 where that cannot hold it."""
+def encode_header(name: str, value: str) -> tuple[bytes, bytes]:
+    """WSGI gives each byte of a header as one character of Latin-1."""
     try:
-        return value.encode("latin-1")
-    except UnicodeEncodeError:
-        return value.encode()
+        return name.encode("latin-1"), value.encode("latin-1")
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the header {name} is not Latin-1; percent-encode its text") from error

@@ -201,3 +201,25 @@ def test_the_webhook_sample_accepts_only_a_signed_body(generic, tmp_path):
     assert status(b"a=A", signature) == 401
     assert status(b"a=%41", "sha256=é") == 401
     assert status(b"a=%41", None) == 401
+
+
+def test_a_reply_header_is_latin_1_or_the_call_fails(generic):
+    code = "import flask\ndef main(): return '', {'X-Name': flask.request.args['name']}"
+    assert generic.specialize(code).status == 200
+    assert generic.call("/?name=caf%C3%A9").headers["X-Name"] == "café"
+    assert generic.call("/?name=%E6%97%A5").status == 500
+
+
+def test_bytes_of_a_routers_header_that_are_not_utf_8_are_kept(generic):
+    code = (
+        "import flask\n"
+        "def main():\n"
+        "    value = flask.request.headers['X-Fission-Params-Id']\n"
+        "    return value.encode(errors='surrogateescape').hex()"
+    )
+    assert generic.specialize(code).status == 200
+    assert generic.call("/", headers={"X-Fission-Params-Id": b"a\xff"}).text == "61ff"
+
+
+def test_a_load_error_keeps_what_utf_8_cannot_hold(generic):
+    assert r"\udcff" in generic.specialize("raise ValueError(chr(0xDCFF))").text
