@@ -1,5 +1,6 @@
-//! A call that nobody waits for, because its caller has left or its deadline has passed. The handler is still running,
-//! so its slot stays taken until it ends; if it does not, the pod is replaced.
+//! A call that nobody waits for, because its caller has left or its deadline has passed. The
+//! handler is still running, so its slot stays taken until it ends; if it does not, the pod is
+//! replaced.
 
 use std::{pin::pin, time::Duration};
 
@@ -8,7 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{call::Held, gate::Pod, socket::Controls};
+use super::{gate::Pod, held::Held, socket::Controls};
 use crate::protocol::router::Rejection;
 
 /// How long past its deadline a handler may end and keep its pod.
@@ -17,9 +18,11 @@ const GRACE: Duration = Duration::from_secs(1);
 const IN_TRANSIT: Duration = Duration::from_millis(250);
 /// A handler may be in the middle of one write as it learns.
 const MAX_LATE_WRITES: u32 = 1;
+/// Reading more of an answer that nobody wants costs more than a new connection.
 const MAX_DISCARDED_BYTES: u64 = 256 << 10;
 
-/// The connection stays whole until the answer begins: some servers would close it and let the handler run on.
+/// The connection stays whole until the answer begins: some servers would close it and let the
+/// handler run on.
 pub fn before_the_answer(
     answer: impl Future<Output = Option<Response<Incoming>>> + Send + 'static,
     held: Held,
@@ -42,8 +45,9 @@ pub fn in_mid_answer(body: Incoming, held: Held, deadline: Instant) {
     );
 }
 
-/// Tells the runtime that the caller has left, and waits for it to end the reply or the connection. One that goes on
-/// writing has not understood, and learns when the connection is dropped and a write fails.
+/// Tells the runtime that the caller has left, and waits for it to end the reply or the connection.
+/// One that goes on writing has not understood, and learns when the connection is dropped and a
+/// write fails.
 async fn wind_down(mut body: Incoming, socket: Controls) {
     socket.half_close();
     let told = Instant::now();
@@ -66,7 +70,11 @@ fn watch(ended: impl Future<Output = ()> + Send + 'static, mut held: Held, deadl
     let Some(slot) = held.slot.take().filter(|slot| !slot.pod.is_service()) else {
         return held.connection.socket.close();
     };
-    let pause = (Instant::now() >= deadline).then(|| slot.pause());
+    let pause = if Instant::now() >= deadline {
+        Some(slot.pause())
+    } else {
+        None
+    };
     // The router may be exiting, and then there is no slot to keep.
     let Ok(runtime) = tokio::runtime::Handle::try_current() else {
         return;

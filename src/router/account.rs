@@ -1,15 +1,15 @@
 //! The metrics, log line and trace of a call that had a route, however it ends.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Method, Response, StatusCode};
 use opentelemetry::Context;
 
-use super::{Router, failure::Failure, split::Share, table::Route, traces::ColdStart};
+use super::{failure::Failure, shared::Router, split::Share, table::Route, traces::ColdStart};
 
 /// A route, and the function that has been drawn from it.
 #[derive(Clone, Copy)]
-pub struct Course<'a> {
+pub struct Destination<'a> {
     pub route: &'a Route,
     pub share: &'a Share,
 }
@@ -17,7 +17,7 @@ pub struct Course<'a> {
 /// hyper drops a call whose caller has left, so an account that is dropped unsettled records that.
 pub struct Account<'a> {
     router: &'a Router,
-    course: Course<'a>,
+    destination: Destination<'a>,
     request_id: &'a str,
     method: &'a Method,
     began: Instant,
@@ -29,20 +29,21 @@ impl<'a> Account<'a> {
     /// Puts the trace's context in `headers`.
     pub fn open(
         router: &'a Router,
-        course: Course<'a>,
+        destination: Destination<'a>,
         request_id: &'a str,
         method: &'a Method,
         began: Instant,
         headers: &mut HeaderMap,
     ) -> Self {
-        let (path, function) = (&course.route.path, &course.share.function);
-        let trace = router
-            .traces
-            .as_ref()
-            .map(|it| it.begin(path, function, method.as_str(), request_id, headers));
+        let mut trace = None;
+        if let Some(traces) = &router.traces {
+            let path = &destination.route.path;
+            let function = &destination.share.function;
+            trace = Some(traces.begin(path, function, method.as_str(), request_id, headers));
+        }
         Self {
             router,
-            course,
+            destination,
             request_id,
             method,
             began,
@@ -57,49 +58,68 @@ impl<'a> Account<'a> {
     }
 
     fn record(&self, status: StatusCode, failure: Option<&Failure>, cold: Option<&ColdStart>) {
-        let Self {
-            router,
-            course: Course { route, share },
-            request_id,
-            ..
-        } = *self;
-        let (method, took) = (self.method.as_str(), self.began.elapsed());
-        router
-            .metrics
-            .observe(route, &share.function, method, status, took);
-        if let Some((traces, call)) = router.traces.as_ref().zip(self.trace.as_ref()) {
+        let Destination { route, share } = self.destination;
+        let metrics = &self.router.metrics;
+        let took = self.began.elapsed();
+        metrics.observe(route, &share.function, self.method.as_str(), status, took);
+        if let Some(traces) = &self.router.traces
+            && let Some(call) = &self.trace
+        {
             traces.end(call, status, cold);
         }
-        // What the router refuses of a caller, or for want of its own means, says nothing of the function.
-        let is_routers =
-            |failure: &Failure| matches!(failure, Failure::NoKeys | Failure::ShareUsed);
-        if failure.is_none_or(|failure| failure.source() != "caller" && !is_routers(failure)) {
-            route.split.count(share, status.as_u16() >= 400);
+        if failure.is_none_or(reflects_on_function) {
+            route.split.count(share, status >= StatusCode::BAD_REQUEST);
         }
-        let own = status
-            .is_server_error()
-            .then_some(("function", "status_5xx"));
-        let blame = failure
-            .map(|failure| (failure.source(), failure.classify().2))
-            .or(own);
-        blame.inspect(|(source, reason)| router.metrics.blame(&share.function, source, reason));
-        let (function, path, (source, reason)) = (&share.function, &route.path, blame.unzip());
-        let (code, seconds) = (status.as_u16(), took.as_secs_f64());
+        if let Some((source, reason)) = blame(status, failure) {
+            metrics.blame(&share.function, source, reason);
+        }
+        self.log(status, failure, took);
+    }
+
+    fn log(&self, status: StatusCode, failure: Option<&Failure>, took: Duration) {
         let is_notable = match failure {
             Some(Failure::CallerLeft | Failure::BrokenBody) => true,
             // These come in floods, and turning one away must be cheap.
             Some(Failure::ShareUsed) => false,
             _ => status.is_server_error(),
         };
-        if is_notable {
-            let detail = failure.map_or_else(
-                || "the function answered with an error".to_owned(),
-                |it| it.to_string(),
-            );
-            tracing::warn!(request_id, %function, method, path, status = code, seconds, source, reason, "{detail}");
-        } else if router.access_log {
-            tracing::info!(request_id, %function, method, path, status = code, seconds, source, reason, "call");
+        if !is_notable && !self.router.access_log {
+            return;
         }
+        let request_id = self.request_id;
+        let function = &self.destination.share.function;
+        let method = self.method.as_str();
+        let path = &self.destination.route.path;
+        let (source, reason) = blame(status, failure).unzip();
+        let status = status.as_u16();
+        let seconds = took.as_secs_f64();
+        if is_notable {
+            let detail = match failure {
+                Some(failure) => failure.to_string(),
+                None => "the function answered with an error".to_owned(),
+            };
+            tracing::warn!(
+                request_id, %function, method, path, status, seconds, source, reason, "{detail}"
+            );
+        } else {
+            tracing::info!(
+                request_id, %function, method, path, status, seconds, source, reason, "call"
+            );
+        }
+    }
+}
+
+/// What the router refuses of a caller, or for want of its own means, says nothing of the function.
+fn reflects_on_function(failure: &Failure) -> bool {
+    failure.source() != "caller" && !matches!(failure, Failure::NoKeys | Failure::ShareUsed)
+}
+
+/// Whose fault a failed call is, and why.
+fn blame(status: StatusCode, failure: Option<&Failure>) -> Option<(&'static str, &'static str)> {
+    match failure {
+        Some(failure) => Some((failure.source(), failure.reason())),
+        None if status.is_server_error() => Some(("function", "status_5xx")),
+        None => None,
     }
 }
 
@@ -108,7 +128,7 @@ impl Drop for Account<'_> {
         if !self.settled {
             self.router.metrics.fail(&Failure::CallerLeft);
             self.record(
-                Failure::CallerLeft.classify().0,
+                Failure::CallerLeft.status(),
                 Some(&Failure::CallerLeft),
                 None,
             );

@@ -8,8 +8,8 @@ use tokio::{sync::watch, time::timeout};
 use super::failure::Failure;
 use crate::{
     api::http_edge::Jwt,
-    protocol::{Uid, router::RouteKeys},
-    support::jwt::KeySet,
+    protocol::{Uid, fetcher::Blob, router::RouteKeys},
+    support::jwt::{Format, KeySet},
 };
 
 /// A new router, or a new route, has its keys within moments.
@@ -56,44 +56,37 @@ impl Keyring {
             self.0.send_if_modified(|all| all.remove(&route).is_some());
             return;
         };
-        let mut set = KeySet::default();
-        let usable = !entries.is_empty()
-            && entries
-                .iter()
-                .all(|(format, bytes)| set.add(*format, &bytes.0).is_ok());
+        let set = key_set(&entries);
+        let held = Arc::new(Held { source, until, set });
         self.0.send_modify(|all| {
-            _ = all.insert(
-                route,
-                Arc::new(Held {
-                    source,
-                    until,
-                    set: usable.then_some(set),
-                }),
-            )
+            all.insert(route, held);
         });
+    }
+
+    /// The route's keys, once the operator has sent those of the source that it names.
+    async fn wait_for_keys(&self, guard: &Guard) -> Option<Arc<Held>> {
+        let mut changes = self.0.subscribe();
+        let has_keys = |all: &HashMap<Uid, Arc<Held>>| {
+            all.get(&guard.route)
+                .is_some_and(|held| held.source == guard.source)
+        };
+        let all = timeout(KEYS_PATIENCE, changes.wait_for(has_keys))
+            .await
+            .ok()?
+            .ok()?;
+        all.get(&guard.route).cloned()
     }
 
     /// The token's claims, encoded as they came.
     pub async fn admit(&self, guard: &Guard, headers: &HeaderMap) -> Result<HeaderValue, Failure> {
         let token = bearer(headers).ok_or(Failure::NoToken)?;
-        let find = |all: &HashMap<Uid, Arc<Held>>| {
-            all.get(&guard.route)
-                .filter(|held| held.source == guard.source)
-                .cloned()
-        };
-        let mut changes = self.0.subscribe();
-        let held = timeout(KEYS_PATIENCE, async {
-            find(&*changes.wait_for(|all| find(all).is_some()).await.ok()?)
-        })
-        .await;
-        let held = held.ok().flatten().filter(|held| {
-            held.until
-                .is_none_or(|until| until >= jiff::Timestamp::now().as_second())
-        });
-        let set = held
-            .as_ref()
-            .and_then(|held| held.set.as_ref())
-            .ok_or(Failure::NoKeys)?;
+        let held = self.wait_for_keys(guard).await.ok_or(Failure::NoKeys)?;
+        if let Some(until) = held.until
+            && until < jiff::Timestamp::now().as_second()
+        {
+            return Err(Failure::NoKeys);
+        }
+        let set = held.set.as_ref().ok_or(Failure::NoKeys)?;
         set.verify(token, &guard.issuer, &guard.audiences)
             .map_err(Failure::BadToken)?;
         HeaderValue::from_str(token.split('.').nth(1).unwrap_or_default())
@@ -101,14 +94,25 @@ impl Keyring {
     }
 }
 
+/// `None` if there are no keys, or one cannot be read.
+fn key_set(entries: &[(Format, Blob)]) -> Option<KeySet> {
+    if entries.is_empty() {
+        return None;
+    }
+    let mut set = KeySet::default();
+    for (format, bytes) in entries {
+        set.add(*format, &bytes.0).ok()?;
+    }
+    Some(set)
+}
+
 /// With two such headers, the function might read the one that was not checked.
 fn bearer(headers: &HeaderMap) -> Option<&str> {
     let mut all = headers.get_all(AUTHORIZATION).iter();
-    let (scheme, token) = all
-        .next()
-        .filter(|_| all.next().is_none())?
-        .to_str()
-        .ok()?
-        .split_once(' ')?;
+    let header = all.next()?;
+    if all.next().is_some() {
+        return None;
+    }
+    let (scheme, token) = header.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

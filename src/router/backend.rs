@@ -1,8 +1,8 @@
-//! One function as the router knows it: the owner of its [`Gate`], and the waiting and waking around it.
+//! One function as the router knows it: the owner of its [`Gate`], and the waiting and waking
+//! around it.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -12,7 +12,8 @@ use tokio::{
 use super::{
     failure::Failure,
     gate::{Gate, Limits, Ticket},
-    link::Outbox,
+    outbox::Outbox,
+    settings::Settings,
     upstream::{Place, Upstream},
 };
 use crate::protocol::{
@@ -20,31 +21,11 @@ use crate::protocol::{
     router::{Outcome, Rejection},
 };
 
-/// How long past `SpecializationTimeout` a call waits to hear that the load was given up, which is the better answer.
-const VERDICT: Duration = Duration::from_millis(500);
-
-/// What a function's record says about its calls.
-#[derive(Debug)]
-pub struct Settings {
-    /// Whether any of its pods has specialize endpoints to guard.
-    pub has_runtime: bool,
-    /// Whether it has a limit per pod, and so a home router.
-    pub has_home: bool,
-    pub once_only: bool,
-    pub timeout: Duration,
-    pub start_timeout: Duration,
-    pub streaming: Option<StreamLimits>,
-    /// Why no new pod can be had, or empty.
-    pub obstacle: String,
-    /// The values of the X-Fission-Function-* headers: UID, name, namespace, resource version.
-    pub identity: [HeaderValue; 4],
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct StreamLimits {
-    pub idle: Duration,
-    pub total: Option<Duration>,
-}
+/// How long past `SpecializationTimeout` a call waits to hear that the load was given up, which is
+/// the better answer.
+const LOAD_FAILURE_GRACE: Duration = Duration::from_millis(500);
+/// How often a call that is past its first deadline looks whether it still has a reason to wait.
+const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 type Waiter = oneshot::Sender<Result<Slot, Failure>>;
 pub type FunctionGate = Gate<Arc<Upstream>, Waiter>;
@@ -112,11 +93,11 @@ impl Backend {
         *count = count.saturating_add(1);
     }
 
-    /// The calls counted since this was last asked. Failures come first, so that an answer ends their streak.
+    /// The calls counted since this was last asked. Failures come first, so that an answer ends
+    /// their streak.
     pub fn take_outcomes(&self) -> Vec<Outcome> {
-        let mut outcomes: Vec<_> = std::mem::take(&mut self.state.lock().outcomes)
-            .into_values()
-            .collect();
+        let by_pod = std::mem::take(&mut self.state.lock().outcomes);
+        let mut outcomes: Vec<_> = by_pod.into_values().collect();
         outcomes.sort_by_key(|outcome| outcome.answered);
         outcomes
     }
@@ -126,20 +107,25 @@ impl Backend {
         look(&mut self.state.lock().gate)
     }
 
-    /// Changes the gate, admits whoever now fits, and has the operator told of any change in demand.
+    /// Changes the gate, admits whoever now fits, and has the operator told of any change in
+    /// demand.
     pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut FunctionGate) -> T) -> T {
         let mut state = self.state.lock();
         let gate = &mut state.gate;
         let before = gate.wanted();
         let result = change(gate);
-        let admitted: Vec<_> = std::iter::from_fn(|| gate.next_admitted()).collect();
+        let mut admitted = Vec::new();
+        while let Some(next) = gate.next_admitted() {
+            admitted.push(next);
+        }
         let news = gate.wanted() != before || gate.has_untold_rejection();
         drop(state);
         if news {
             self.outbox.mark(&self.uid);
         }
         for (waiter, pod) in admitted {
-            // If the caller has gone, dropping the slot frees it, which is why the lock is no longer held.
+            // If the caller has gone, dropping the slot frees it, which is why the lock is no
+            // longer held.
             let _ = waiter.send(Ok(Slot {
                 backend: self.clone(),
                 pod,
@@ -154,57 +140,71 @@ impl Backend {
         }
     }
 
-    /// Waits for a slot. A call that waits its turn, or for a pod that is known not to be coming, gives up after
-    /// `functionTimeout`; one whose pod is on its way, after `SpecializationTimeout`.
+    /// Waits for a slot. A call that waits its turn, or for a pod that is known not to be coming,
+    /// gives up after `functionTimeout`; one whose pod is on its way, after
+    /// `SpecializationTimeout`.
     pub async fn acquire(
         self: &Arc<Self>,
         settings: &Settings,
         arrived: Instant,
     ) -> Result<Slot, Failure> {
-        let entered = self.update(|gate| {
-            gate.try_take().ok_or_else(|| {
-                let (waiter, answer) = oneshot::channel();
-                (gate.enqueue(waiter), answer)
-            })
-        });
-        let (ticket, mut answer) = match entered {
-            Ok(pod) => {
-                return Ok(Slot {
-                    backend: self.clone(),
-                    pod,
-                });
+        let (ticket, mut answer) = match self.update(enter) {
+            Entry::Admitted(pod) => {
+                let backend = self.clone();
+                return Ok(Slot { backend, pod });
             }
-            Err((None, _)) => return Err(Failure::QueueFull),
-            Err((Some(ticket), answer)) => (ticket, answer),
+            Entry::Queued(ticket, answer) => (ticket, answer),
+            Entry::QueueFull => return Err(Failure::QueueFull),
         };
         let _place = QueuePlace {
             backend: self,
             ticket,
         };
-        let start_limit = settings.start_timeout + VERDICT;
+        let start_limit = settings.start_timeout + LOAD_FAILURE_GRACE;
         let mut patience = settings.timeout.min(start_limit);
         loop {
             if let Ok(answer) = timeout_at(arrived + patience, &mut answer).await {
                 return answer.unwrap_or(Err(Failure::NoOperator));
             }
-            let obstacle = self.settings().obstacle.clone();
+            let reason = self.settings().unavailable_reason.clone();
             let at_cap = self.inspect(|gate| gate.is_at_cap());
+            if !at_cap && !reason.is_empty() {
+                return Err(Failure::Unavailable(reason));
+            }
+            if !at_cap && !self.outbox.is_linked() {
+                return Err(Failure::NoOperator);
+            }
             let limit = if at_cap {
                 settings.timeout
             } else {
                 start_limit
             };
-            return Err(match () {
-                () if !at_cap && !obstacle.is_empty() => Failure::Unavailable(obstacle),
-                () if !at_cap && !self.outbox.is_linked() => Failure::NoOperator,
-                () if patience < limit => {
-                    patience = limit.min(patience + Duration::from_secs(1));
-                    continue;
-                }
-                () if at_cap => Failure::AtCapacity(patience),
-                () => Failure::NoPod(settings.start_timeout),
-            });
+            if patience < limit {
+                patience = limit.min(patience + RECHECK_PERIOD);
+            } else if at_cap {
+                return Err(Failure::AtCapacity(patience));
+            } else {
+                return Err(Failure::NoPod(settings.start_timeout));
+            }
         }
+    }
+}
+
+/// What becomes of a new call at the gate.
+enum Entry {
+    Admitted(Arc<Upstream>),
+    Queued(Ticket, oneshot::Receiver<Result<Slot, Failure>>),
+    QueueFull,
+}
+
+fn enter(gate: &mut FunctionGate) -> Entry {
+    if let Some(pod) = gate.try_take() {
+        return Entry::Admitted(pod);
+    }
+    let (waiter, answer) = oneshot::channel();
+    match gate.enqueue(waiter) {
+        Some(ticket) => Entry::Queued(ticket, answer),
+        None => Entry::QueueFull,
     }
 }
 

@@ -1,115 +1,32 @@
-//! One call, from a slot to the head of its answer. A request that was not sent is tried on another pod; one that
-//! may have reached user code never is.
+//! One call, from a slot to the head of its answer. A request that was not sent is tried on another
+//! pod; one that may have reached user code never is.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use http::{Request, Response, header::HOST};
+use http::{HeaderMap, HeaderValue, Request, Response, header::HOST};
 use hyper::{body::Incoming, client::conn::TrySendError};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     abandoned,
-    backend::{Backend, Settings, Slot},
+    backend::Backend,
     capacity::{Admission, STALL},
+    clock::Clock,
     failure::Failure,
     gate::Pod,
     headers::CALLERS_HOST,
+    held::{Answered, Held},
+    settings::Settings,
     upload::{Progress, Stage, Upload},
-    upstream::{Connection, DialError, Upstream},
+    upstream::{DialError, Upstream},
 };
 use crate::protocol::router::Rejection;
 
 /// Pool pods that one call may give up on, so that a broken network does not burn through the pool.
 const MAX_REJECTIONS: u32 = 8;
-const DOUBT: Duration = Duration::from_millis(250);
-/// How much later than the home router's deadlines those of the router that passed the call on are.
-const PEER_SLACK: Duration = Duration::from_secs(5);
-
-/// The deadlines of one call.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    pub began: Instant,
-    pub idle: Option<Duration>,
-    pub total: Option<(&'static str, Duration)>,
-}
-
-impl Clock {
-    fn start(settings: &Settings) -> Self {
-        let (idle, total) = match settings.streaming {
-            Some(limits) => (
-                Some(limits.idle),
-                limits
-                    .total
-                    .map(|total| ("streaming.maxDurationSeconds", total)),
-            ),
-            None => (None, Some(("functionTimeout", settings.timeout))),
-        };
-        Self {
-            began: Instant::now(),
-            idle,
-            total,
-        }
-    }
-
-    /// When the next sign of life is due, and the failure if there is none.
-    pub fn deadline(&self) -> (Instant, Failure) {
-        self.deadline_after(Instant::now())
-    }
-
-    /// The same before the answer has begun, when an upload that still flows is not silence.
-    pub fn deadline_for(&self, upload: &Progress) -> (Instant, Failure) {
-        self.deadline_after(
-            upload
-                .moved()
-                .map_or(self.began, |moved| moved.max(self.began)),
-        )
-    }
-
-    /// The home router keeps the real deadlines. These are later, in case it hangs.
-    pub fn behind_a_peer(settings: &Settings) -> Self {
-        let (clock, slack) = (
-            Self::start(settings),
-            settings.timeout.max(settings.start_timeout) + PEER_SLACK,
-        );
-        Self {
-            idle: clock.idle.map(|idle| idle + slack),
-            total: clock.total.map(|(field, total)| (field, total + slack)),
-            ..clock
-        }
-    }
-
-    fn deadline_after(&self, last_sign: Instant) -> (Instant, Failure) {
-        let idle = self.idle.unwrap_or(Duration::from_secs(u32::MAX.into()));
-        let quiet = last_sign + idle;
-        match self.total {
-            Some((field, total)) if self.began + total <= quiet => {
-                (self.began + total, Failure::Timeout(field, total))
-            }
-            _ => (
-                quiet,
-                Failure::Timeout("streaming.idleTimeoutSeconds", idle),
-            ),
-        }
-    }
-}
-
-/// What a call holds once it has been sent.
-pub struct Held {
-    pub pod: Arc<Upstream>,
-    /// `None` if it was sent to another router, which holds the slot.
-    pub slot: Option<Slot>,
-    pub connection: Connection,
-    pub upload: Progress,
-    pub admission: Arc<Admission>,
-}
-
-/// A call whose answer has begun.
-pub struct Answered {
-    pub response: Response<Incoming>,
-    pub held: Held,
-    pub clock: Clock,
-}
+/// How long a pod that could not be dialled gets no call, so that retries do not spin.
+const PAUSE_AFTER_FAILED_DIAL: Duration = Duration::from_millis(250);
 
 pub async fn send(
     backend: &Arc<Backend>,
@@ -117,7 +34,9 @@ pub async fn send(
     admission: &Arc<Admission>,
     mut request: Request<Upload>,
 ) -> Result<Answered, Failure> {
-    let (arrived, upload, mut rejections) = (Instant::now(), request.body().progress.clone(), 0);
+    let arrived = Instant::now();
+    let upload = request.body().progress.clone();
+    let mut rejections = 0;
     let callers_host = request
         .headers()
         .get(HOST)
@@ -127,20 +46,13 @@ pub async fn send(
         let slot = tokio::select! {
             biased;
             slot = backend.acquire(settings, arrived) => slot?,
-            Err(_) = request.body_mut().read_ahead(admission) => return Err(blame(&upload, Failure::BrokenBody)),
+            Err(_) = request.body_mut().read_ahead(admission) => {
+                return Err(blame(&upload, Failure::BrokenBody));
+            }
         };
         match slot.pod.connection(settings).await {
             Ok(mut connection) => {
-                // A mesh finds a Service by the Host header.
-                let host = callers_host.as_ref().filter(|_| !slot.pod.is_service());
-                request
-                    .headers_mut()
-                    .insert(HOST, host.unwrap_or(&slot.pod.host).clone());
-                if let Some(displaced) = callers_host.as_ref().filter(|_| slot.pod.is_service()) {
-                    request
-                        .headers_mut()
-                        .insert(CALLERS_HOST, displaced.clone());
-                }
+                set_host(request.headers_mut(), callers_host.as_ref(), &slot.pod);
                 let clock = Clock::start(settings);
                 let answer = connection.sender.try_send_request(request).boxed();
                 let pod = slot.pod.clone();
@@ -157,9 +69,9 @@ pub async fn send(
                 };
                 match pending.answer().await {
                     Ok((Ok(mut response), held)) => {
-                        held.pod
-                            .take_cold_start(arrived)
-                            .map(|cold| response.extensions_mut().insert(cold));
+                        if let Some(cold_start) = held.pod.take_cold_start(arrived) {
+                            response.extensions_mut().insert(cold_start);
+                        }
                         return Ok(Answered {
                             response,
                             held,
@@ -167,14 +79,14 @@ pub async fn send(
                         });
                     }
                     Ok((Err(mut error), held)) => {
-                        if error.message().is_none()
-                            && blame(&upload, Failure::PodClosed) == Failure::PodClosed
-                        {
-                            held.pod.note_hang_up();
-                        }
-                        request = error
-                            .take_message()
-                            .ok_or_else(|| blame(&upload, Failure::PodClosed))?
+                        let Some(unsent) = error.take_message() else {
+                            let failure = blame(&upload, Failure::PodClosed);
+                            if failure == Failure::PodClosed {
+                                held.pod.note_hang_up();
+                            }
+                            return Err(failure);
+                        };
+                        request = unsent;
                     }
                     Err(Failure::Timeout(..)) if upload.stage() == Stage::Receiving => {
                         return Err(Failure::SlowBody);
@@ -191,7 +103,10 @@ pub async fn send(
                     slot.drop_if_unconfirmed();
                 }
                 let pause = slot.pause();
-                tokio::spawn(sleep(DOUBT).map(|()| drop(pause)));
+                tokio::spawn(async move {
+                    sleep(PAUSE_AFTER_FAILED_DIAL).await;
+                    drop(pause);
+                });
             }
         }
         if rejections >= MAX_REJECTIONS
@@ -199,6 +114,18 @@ pub async fn send(
         {
             return Err(Failure::Unreachable);
         }
+    }
+}
+
+/// A mesh finds a Service by the Host header, so there the caller's goes in another.
+fn set_host(headers: &mut HeaderMap, callers_host: Option<&HeaderValue>, pod: &Arc<Upstream>) {
+    if pod.is_service() {
+        headers.insert(HOST, pod.host.clone());
+        if let Some(host) = callers_host {
+            headers.insert(CALLERS_HOST, host.clone());
+        }
+    } else {
+        headers.insert(HOST, callers_host.unwrap_or(&pod.host).clone());
     }
 }
 
@@ -213,7 +140,8 @@ pub fn blame(upload: &Progress, otherwise: Failure) -> Failure {
 
 type Outcome = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
 
-/// A request that a pod is working on. Dropped before the answer, it leaves the handler to [`abandoned`].
+/// A request that a pod is working on. Dropped before the answer, it leaves the handler to
+/// [`abandoned`].
 struct Pending {
     call: Option<(BoxFuture<'static, Outcome>, Held)>,
     clock: Clock,
@@ -234,11 +162,8 @@ impl Pending {
                 deadline.min(Instant::now() + STALL)
             };
             if let Ok(outcome) = timeout_at(look_again, answer).await {
-                return self
-                    .call
-                    .take()
-                    .map(|(_, held)| (outcome, held))
-                    .ok_or(late);
+                let (_, held) = self.call.take().ok_or(late)?;
+                return Ok((outcome, held));
             }
             if !held.upload.has_stalled() {
                 stall = None;
@@ -257,10 +182,8 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         // A caller that stalls its own upload must not cost the function a pod.
-        if let Some((answer, held)) = self
-            .call
-            .take()
-            .filter(|(_, held)| held.upload.stage() != Stage::Receiving)
+        if let Some((answer, held)) = self.call.take()
+            && held.upload.stage() != Stage::Receiving
         {
             let deadline = self.clock.deadline_for(&held.upload).0;
             abandoned::before_the_answer(answer.map(Result::ok), held, deadline);

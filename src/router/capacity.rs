@@ -1,4 +1,5 @@
-//! What namespaces share in a router: its connections, and the memory that holds bodies on their way.
+//! What namespaces share in a router: its connections, and the memory that holds bodies on their
+//! way.
 
 use std::{
     sync::{
@@ -16,13 +17,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     failure::Failure,
     fair::{FairPool, Portion},
-    sizes::Sizes,
-    upload::MAX_READ_AHEAD,
+    sizes::{MAX_READ_AHEAD, Sizes},
 };
 use crate::support::{count, shares::Shares};
 
 /// A body whose reader takes nothing for this long has stalled.
 pub const STALL: Duration = Duration::from_secs(2);
+
+/// One namespace may use a quarter of the memory for reading ahead, so that it cannot take it all.
+const READ_AHEAD_SHARES: usize = 4;
 
 pub struct Capacity {
     pub sizes: Sizes,
@@ -42,13 +45,16 @@ impl Capacity {
             stalls: FairPool::new(sizes.stalls),
             fast_replies: FairPool::new(sizes.fast_replies),
             read_ahead: Semaphore::new(sizes.read_ahead_bytes).into(),
-            read_ahead_shares: Shares::new((sizes.read_ahead_bytes / 4).max(MAX_READ_AHEAD)),
+            read_ahead_shares: Shares::new(
+                (sizes.read_ahead_bytes / READ_AHEAD_SHARES).max(MAX_READ_AHEAD),
+            ),
         }
     }
 }
 
-/// One caller's connection. With HTTP/1 it counts against the namespace that it last called, for as long as it is open.
-/// With HTTP/2 each of its calls counts as a connection, since each has one to its pod.
+/// One caller's connection. With HTTP/1 it counts against the namespace that it last called, for as
+/// long as it is open. With HTTP/2 each of its calls counts as a connection, since each has one to
+/// its pod.
 #[derive(Default)]
 pub struct Tenancy {
     last: Mutex<Option<Arc<Admission>>>,
@@ -65,9 +71,8 @@ impl Tenancy {
         version: Version,
     ) -> Result<Arc<Admission>, Failure> {
         let mut last = self.last.lock();
-        if let Some(admission) = last
-            .as_ref()
-            .filter(|admission| admission.connection.namespace == namespace)
+        if let Some(admission) = last.as_ref()
+            && admission.connection.namespace == namespace
         {
             return Ok(admission.clone());
         }
@@ -83,7 +88,9 @@ impl Tenancy {
             connection,
             hang_up,
         });
-        *last = is_exclusive.then(|| admission.clone());
+        if is_exclusive {
+            *last = Some(admission.clone());
+        }
         Ok(admission)
     }
 
@@ -106,7 +113,8 @@ pub struct Room([OwnedSemaphorePermit; 2]);
 impl Room {
     pub fn shrink_to(&mut self, bytes: usize) {
         for permit in &mut self.0 {
-            drop(permit.split(permit.num_permits().saturating_sub(bytes)));
+            let surplus = permit.split(permit.num_permits().saturating_sub(bytes));
+            drop(surplus);
         }
     }
 }
@@ -123,23 +131,17 @@ impl Admission {
     }
 
     pub async fn room(&self, bytes: usize) -> Option<Room> {
-        let share = self
-            .capacity
-            .read_ahead_shares
-            .take_many(self.connection.namespace.clone(), count(bytes))
-            .await?;
-        Some(Room([
-            share,
-            self.capacity
-                .read_ahead
-                .clone()
-                .acquire_many_owned(count(bytes))
-                .await
-                .ok()?,
-        ]))
+        let bytes = count(bytes);
+        let namespace = self.connection.namespace.clone();
+        let shares = &self.capacity.read_ahead_shares;
+        let share = shares.take_many(namespace, bytes).await?;
+        let memory = self.capacity.read_ahead.clone();
+        let permit = memory.acquire_many_owned(bytes).await.ok()?;
+        Some(Room([share, permit]))
     }
 
-    /// Closes the caller's connection, unless other calls share it. One that waits to write would not see its body fail.
+    /// Closes the caller's connection, unless other calls share it. One that waits to write would
+    /// not see its body fail.
     pub fn hang_up(&self) {
         if let Some(hang_up) = &self.hang_up {
             hang_up.cancel();
@@ -164,11 +166,12 @@ mod tests {
         }
         drop(kept);
         let shared = Tenancy::default();
-        let calls = [(); 4].map(|()| shared.admit(&capacity, "a", Version::HTTP_2));
-        assert_eq!(
-            calls.each_ref().map(Result::is_ok),
-            [true, true, true, false]
-        );
+        let mut calls = Vec::new();
+        for _ in 0..4 {
+            calls.push(shared.admit(&capacity, "a", Version::HTTP_2));
+        }
+        let admitted: Vec<_> = calls.iter().map(Result::is_ok).collect();
+        assert_eq!(admitted, [true, true, true, false]);
         assert!(shared.admit(&capacity, "b", Version::HTTP_2).is_ok());
     }
 }

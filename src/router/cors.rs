@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
 
-use super::{failure::Failure, relay::Reply};
+use super::{failure::Failure, reply::Reply};
 use crate::api::{common::duration, http_edge::CorsConfig};
 
 #[derive(Debug, Default)]
@@ -17,13 +17,21 @@ pub struct Cors {
 
 /// The method that a preflight request asks about, if this is one.
 pub fn preflight_for<'a>(method: &Method, headers: &'a HeaderMap) -> Option<&'a str> {
-    let asked = || {
-        headers
-            .get(header::ACCESS_CONTROL_REQUEST_METHOD)?
-            .to_str()
-            .ok()
-    };
-    (method == Method::OPTIONS && headers.contains_key(header::ORIGIN)).then(asked)?
+    if method != Method::OPTIONS || !headers.contains_key(header::ORIGIN) {
+        return None;
+    }
+    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_METHOD)?;
+    asked.to_str().ok()
+}
+
+/// A list as a header has it, unless it is empty.
+fn joined(words: Option<&[String]>) -> Option<String> {
+    let text = words?.join(", ");
+    if text.is_empty() { None } else { Some(text) }
+}
+
+fn list_header(words: Option<&[String]>) -> Option<HeaderValue> {
+    joined(words)?.try_into().ok()
 }
 
 impl Cors {
@@ -32,20 +40,14 @@ impl Cors {
         if config.check().is_err() {
             return Self::default();
         }
-        let list = |words: &Option<Vec<String>>| {
-            Some(words.as_ref()?.join(", ")).filter(|text| !text.is_empty())
-        };
-        let value = |text: Option<String>| HeaderValue::try_from(text?).ok();
+        let methods =
+            joined(config.allow_methods.as_deref()).unwrap_or_else(|| route_methods.join(", "));
         Self {
             origins: config.origins().collect(),
             credentials: config.allow_credentials,
-            methods: value(Some(
-                list(&config.allow_methods)
-                    .unwrap_or_else(|| route_methods.join(", "))
-                    .to_uppercase(),
-            )),
-            headers: value(list(&config.allow_headers)),
-            exposed: value(list(&config.expose_headers)),
+            methods: methods.to_uppercase().try_into().ok(),
+            headers: list_header(config.allow_headers.as_deref()),
+            exposed: list_header(config.expose_headers.as_deref()),
             max_age: duration(&config.max_age)
                 .ok()
                 .map(|age| age.as_secs().into()),
@@ -54,13 +56,14 @@ impl Cors {
 
     fn allowed(&self, origin: Option<&HeaderValue>) -> Option<HeaderValue> {
         let origin = origin?;
-        match self
+        let known = self
             .origins
             .iter()
-            .find(|known| *known == "*" || origin == *known)?
-        {
-            any if any == "*" => Some(HeaderValue::from_static("*")),
-            _ => Some(origin.clone()),
+            .find(|known| *known == "*" || origin == *known)?;
+        if known == "*" {
+            Some(HeaderValue::from_static("*"))
+        } else {
+            Some(origin.clone())
         }
     }
 
@@ -72,18 +75,20 @@ impl Cors {
         let headers = response.headers_mut();
         self.mark(request.get(header::ORIGIN), headers);
         // To a browser `*` does not cover Authorization, nor anything at all beside credentials.
-        let asked = request
-            .get(header::ACCESS_CONTROL_REQUEST_HEADERS)
-            .filter(|_| self.headers.as_ref().is_some_and(|it| it == "*"));
+        let allowed_headers = match &self.headers {
+            Some(any) if any == "*" => request
+                .get(header::ACCESS_CONTROL_REQUEST_HEADERS)
+                .or(Some(any)),
+            listed => listed.as_ref(),
+        };
         for (name, value) in [
             (header::ACCESS_CONTROL_ALLOW_METHODS, self.methods.as_ref()),
-            (
-                header::ACCESS_CONTROL_ALLOW_HEADERS,
-                asked.or(self.headers.as_ref()),
-            ),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, allowed_headers),
             (header::ACCESS_CONTROL_MAX_AGE, self.max_age.as_ref()),
         ] {
-            headers.extend(value.map(|value| (name, value.clone())));
+            if let Some(value) = value {
+                headers.insert(name, value.clone());
+            }
         }
         Ok(response)
     }
@@ -95,7 +100,9 @@ impl Cors {
             .filter(|name| name.as_str().starts_with("access-control-"))
             .cloned()
             .collect();
-        own.iter().for_each(|name| _ = response.remove(name));
+        for name in own {
+            response.remove(name);
+        }
         response.append(header::VARY, HeaderValue::from_static("Origin"));
         let Some(origin) = self.allowed(origin) else {
             return;
@@ -107,10 +114,8 @@ impl Cors {
                 HeaderValue::from_static("true"),
             );
         }
-        response.extend(
-            self.exposed
-                .clone()
-                .map(|exposed| (header::ACCESS_CONTROL_EXPOSE_HEADERS, exposed)),
-        );
+        if let Some(exposed) = &self.exposed {
+            response.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, exposed.clone());
+        }
     }
 }

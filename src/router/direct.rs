@@ -1,5 +1,5 @@
-//! Calls to a function by its name, with no route. They come from a trigger that has a grant for it, or through a
-//! port-forward: see [`DIRECT_PORT`].
+//! Calls to a function by its name, with no route. They come from a trigger that has a grant for
+//! it, or through a port-forward: see [`DIRECT_PORT`].
 //!
 //! [`DIRECT_PORT`]: crate::protocol::router::DIRECT_PORT
 
@@ -18,18 +18,21 @@ use crate::{
 pub fn route(path: &str, exists: impl Fn(&Key) -> bool) -> Option<Arc<Route>> {
     let mut segments = path.strip_prefix(DIRECT_PATH)?.split('/');
     let first = segments.next()?;
-    let qualified = segments.next().map(|name| {
-        (
-            Key::new(first, name),
-            format!("{DIRECT_PATH}{first}/{name}"),
-        )
-    });
-    let short = (Key::new("default", first), format!("{DIRECT_PATH}{first}"));
-    let (function, prefix) = qualified
-        .into_iter()
-        .chain([short])
-        .find(|(function, _)| exists(function))?;
-    Some(Arc::new(Route {
+    if let Some(name) = segments.next() {
+        let function = Key::new(first, name);
+        if exists(&function) {
+            return Some(route_to(function, format!("{DIRECT_PATH}{first}/{name}")));
+        }
+    }
+    let function = Key::new("default", first);
+    if !exists(&function) {
+        return None;
+    }
+    Some(route_to(function, format!("{DIRECT_PATH}{first}")))
+}
+
+fn route_to(function: Key, prefix: String) -> Arc<Route> {
+    Arc::new(Route {
         host: String::new(),
         path: DIRECT_PATH.into(),
         pattern: PathPattern::Prefix(prefix),
@@ -40,7 +43,8 @@ pub fn route(path: &str, exists: impl Fn(&Key) -> bool) -> Option<Arc<Route>> {
         shift: None,
         cors: None,
         guard: None,
-    }))
+        record_deadline: None,
+    })
 }
 
 /// Says whether the call waited for a cold start, whatever the function claims.

@@ -3,15 +3,19 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, timeout_at},
+};
 
 use super::{
     auth::Keyring,
-    backend::{Backend, Settings},
+    backend::Backend,
     failure::Failure,
     gate::{Gate, Limits},
-    link::Outbox,
+    outbox::Outbox,
     peers::Peers,
+    settings::Settings,
     table::Table,
     upstream::Place,
 };
@@ -34,6 +38,8 @@ pub struct Directory {
     pub keyring: Keyring,
     pub queue_limit: usize,
     backends: RwLock<Backends>,
+    /// Wakes the calls that wait for a function's record.
+    function_added: Notify,
     /// Per feed, the UID and generation of each object.
     known: Mutex<[HashMap<Key, (Uid, i64)>; 2]>,
     listed: watch::Sender<[bool; 2]>,
@@ -47,16 +53,16 @@ struct Backends {
 
 impl Directory {
     pub fn new(own: Uid, queue_limit: usize) -> Self {
-        let (table, outbox, keyring, backends, known, listed) = Default::default();
         Self {
-            table,
-            outbox,
+            table: RwLock::default(),
+            outbox: Arc::default(),
             peers: Peers::new(own),
-            keyring,
+            keyring: Keyring::default(),
             queue_limit,
-            backends,
-            known,
-            listed,
+            backends: RwLock::default(),
+            function_added: Notify::new(),
+            known: Mutex::default(),
+            listed: watch::Sender::default(),
         }
     }
 
@@ -64,16 +70,31 @@ impl Directory {
         self.backends.read().by_name.get(function).cloned()
     }
 
+    /// The function, once it has a record. `None` if it has none by the deadline.
+    pub async fn wait_for_function(
+        &self,
+        function: &Key,
+        deadline: Instant,
+    ) -> Option<Arc<Backend>> {
+        loop {
+            // Made before looking, so that a record that comes in between still wakes this call.
+            let added = self.function_added.notified();
+            let backend = self.by_name(function);
+            if backend.is_some() || Instant::now() >= deadline {
+                return backend;
+            }
+            timeout_at(deadline, added).await.ok()?;
+        }
+    }
+
     pub fn by_uid(&self, function: &str) -> Option<Arc<Backend>> {
         self.backends.read().by_uid.get(function).cloned()
     }
 
     pub fn each_backend(&self, mut visit: impl FnMut(&Key, &Arc<Backend>)) {
-        self.backends
-            .read()
-            .by_name
-            .iter()
-            .for_each(|(key, backend)| visit(key, backend));
+        for (key, backend) in &self.backends.read().by_name {
+            visit(key, backend);
+        }
     }
 
     pub fn set_function(
@@ -85,7 +106,9 @@ impl Directory {
         serving: &[(Uid, Place)],
     ) {
         let settings = Arc::new(settings);
-        if let Some(backend) = self.by_name(key).filter(|backend| backend.uid == uid) {
+        if let Some(backend) = self.by_name(key)
+            && backend.uid == uid
+        {
             return backend.configure(settings, limits, serving);
         }
         self.remove_function(key);
@@ -98,6 +121,8 @@ impl Directory {
         let mut backends = self.backends.write();
         backends.by_name.insert(key.clone(), backend.clone());
         backends.by_uid.insert(uid, backend);
+        drop(backends);
+        self.function_added.notify_waiters();
     }
 
     pub fn remove_function(&self, key: &Key) {
@@ -111,22 +136,26 @@ impl Directory {
         backend.refuse(&Failure::Unavailable("FunctionNotFound".into()));
     }
 
-    /// Notes what the tables now hold of an object, for the operator's Ready conditions. Call it after changing them.
+    /// Notes what the tables now hold of an object, for the operator's Ready conditions. Call it
+    /// after changing them.
     pub fn note(&self, feed: Feed, key: &Key, now: Option<(Uid, i64)>) {
         let known = &mut self.known.lock()[feed as usize];
         let before = match &now {
             Some(now) => known.insert(key.clone(), now.clone()),
             None => known.remove(key),
         };
-        if before != now {
-            if let Some((gone, _)) = before
-                .as_ref()
-                .filter(|(old, _)| now.as_ref().is_none_or(|(new, _)| new != old))
-            {
-                self.keyring.set(gone.clone(), None);
+        if before == now {
+            return;
+        }
+        if let Some((old, _)) = before {
+            let is_gone = now.as_ref().is_none_or(|(new, _)| *new != old);
+            if is_gone {
+                self.keyring.set(old.clone(), None);
+                self.outbox.learn([(old, 0)]);
             }
-            self.outbox
-                .learn(before.map(|(uid, _)| (uid, 0)).into_iter().chain(now));
+        }
+        if let Some(now) = now {
+            self.outbox.learn([now]);
         }
     }
 
@@ -154,11 +183,9 @@ impl Directory {
     }
 
     pub async fn synced(&self) {
-        let _ = self
-            .listed
-            .subscribe()
-            .wait_for(|listed| *listed == [true; 2])
-            .await;
+        let mut listed = self.listed.subscribe();
+        // This cannot fail, as `self` holds the sender.
+        let _ = listed.wait_for(|listed| *listed == [true; 2]).await;
     }
 
     /// Closing idle connections is also what lets a deleted pod see that it has drained.
@@ -167,7 +194,11 @@ impl Directory {
             tokio::time::sleep(REPORT_PERIOD).await;
             self.peers.close_idle();
             self.each_backend(|_, backend| {
-                backend.inspect(|gate| gate.pods().for_each(|pod| pod.close_idle()))
+                backend.inspect(|gate| {
+                    for pod in gate.pods() {
+                        pod.close_idle();
+                    }
+                })
             });
         }
     }

@@ -2,13 +2,7 @@
 
 use std::time::Duration;
 
-use http::{
-    HeaderValue, Response, StatusCode,
-    header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
-};
-use serde_json::json;
-
-use super::{headers::COMPONENT, relay::Reply};
+use http::StatusCode;
 
 /// What proxies record of a call whose caller left. It is never sent.
 const CLIENT_CLOSED: u16 = 499;
@@ -28,7 +22,8 @@ pub enum Failure {
     #[error("the token is refused: {0}")]
     BadToken(&'static str),
     #[error(
-        "the route has no keys to check the token with; `kubectl describe httptrigger` gives the cause"
+        "the route has no keys to check the token with; `kubectl describe httptrigger` gives \
+         the cause"
     )]
     NoKeys,
     #[error("this origin is not among the route's corsConfig.allowOrigins")]
@@ -40,11 +35,13 @@ pub enum Failure {
     #[error("the request body was cut short or malformed")]
     BrokenBody,
     #[error(
-        "too many calls already wait for this function; retry, or raise its concurrency or requestsPerPod"
+        "too many calls already wait for this function; retry, or raise its concurrency or \
+         requestsPerPod"
     )]
     QueueFull,
     #[error(
-        "every pod of this function was busy for {0:?}; retry, or raise its concurrency or requestsPerPod"
+        "every pod of this function was busy for {0:?}; retry, or raise its concurrency or \
+         requestsPerPod"
     )]
     AtCapacity(Duration),
     #[error("the function's code did not load ({0}); `kubectl describe function` gives the cause")]
@@ -60,13 +57,15 @@ pub enum Failure {
     #[error("the router cannot connect to the function's pods; the call was not sent")]
     Unreachable,
     #[error(
-        "the function's pod closed the connection without an answer; `kubectl describe fsr` lists recent failures"
+        "the function's pod closed the connection without an answer; `kubectl describe fsr` \
+         lists recent failures"
     )]
     PodClosed,
     #[error("the router that had this call stopped answering; the function may have run")]
     RouterLost,
     #[error(
-        "the router has all the connections that it takes; retry, or raise the Platform's limits.connections"
+        "the router has all the connections that it takes; retry, or raise the Platform's \
+         limits.connections"
     )]
     RouterFull,
     #[error(
@@ -74,7 +73,8 @@ pub enum Failure {
     )]
     ShareUsed,
     #[error(
-        "the function stopped reading the request body, as too many of its namespace's have; it may have run"
+        "the function stopped reading the request body, as too many of its namespace's have; it \
+         may have run"
     )]
     UnreadBody,
     #[error("the caller left before the answer began")]
@@ -138,6 +138,16 @@ impl Failure {
         }
     }
 
+    pub fn status(&self) -> StatusCode {
+        let (status, _, _) = self.classify();
+        status
+    }
+
+    pub fn reason(&self) -> &'static str {
+        let (_, _, reason) = self.classify();
+        reason
+    }
+
     /// Whose fault it is, for metrics and logs.
     pub fn source(&self) -> &'static str {
         match self {
@@ -165,29 +175,5 @@ impl Failure {
             | Self::CallerLeft
             | Self::BrokenBody => "caller",
         }
-    }
-
-    pub fn response(&self, request_id: &str) -> Response<Reply> {
-        let (status, component, reason) = self.classify();
-        let body = json!({"component": component, "reason": reason, "requestId": request_id, "message": self.to_string()});
-        let mut response = Response::new(Reply::Whole(Some(format!("{body}\n").into())));
-        *response.status_mut() = status;
-        let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(COMPONENT, HeaderValue::from_static(component));
-        if matches!(
-            status,
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
-        ) {
-            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        }
-        let (name, value) = match self {
-            Self::WrongMethod(allowed) => (ALLOW, allowed.as_str()),
-            Self::NoToken => (WWW_AUTHENTICATE, "Bearer"),
-            Self::BadToken(_) => (WWW_AUTHENTICATE, r#"Bearer error="invalid_token""#),
-            _ => return response,
-        };
-        headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
-        response
     }
 }

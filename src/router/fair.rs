@@ -1,7 +1,7 @@
 //! Something scarce that namespaces share.
 //!
-//! A namespace may hold three times what it leaves free. Alone it gets three quarters, each newcomer finds room, and as
-//! portions come back those that compete end up with equal parts.
+//! A namespace may hold three times what it leaves free. Alone it gets three quarters, each
+//! newcomer finds room, and as portions come back those that compete end up with equal parts.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -36,7 +36,9 @@ impl FairPool {
         match holdings.held.get_mut(namespace) {
             Some(held) if *held >= left.saturating_mul(HELD_PER_FREE) => return None,
             Some(held) => *held += 1,
-            None => _ = holdings.held.insert(namespace.to_owned(), 1),
+            None => {
+                holdings.held.insert(namespace.to_owned(), 1);
+            }
         }
         holdings.free = left;
         Some(Portion {
@@ -57,7 +59,9 @@ impl Drop for Portion {
         holdings.free += 1;
         match holdings.held.get_mut(&self.namespace) {
             Some(held @ 2..) => *held -= 1,
-            _ => _ = holdings.held.remove(&self.namespace),
+            _ => {
+                holdings.held.remove(&self.namespace);
+            }
         }
     }
 }
@@ -67,7 +71,11 @@ mod tests {
     use super::*;
 
     fn take_all(pool: &Arc<FairPool>, namespace: &str) -> Vec<Portion> {
-        std::iter::from_fn(|| pool.take(namespace)).collect()
+        let mut portions = Vec::new();
+        while let Some(portion) = pool.take(namespace) {
+            portions.push(portion);
+        }
+        portions
     }
 
     #[test]
@@ -91,19 +99,25 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn no_order_of_events_overdraws_or_loses_a_unit(size in 1..12_usize, events in proptest::collection::vec(0..5_usize, 0..80)) {
+        fn no_order_of_events_overdraws_or_loses_a_unit(
+            size in 1..12_usize,
+            events in proptest::collection::vec(0..5_usize, 0..80),
+        ) {
             let pool = FairPool::new(size);
             let mut portions = Vec::new();
             for event in events {
                 match ["a", "b", "c"].get(event) {
                     Some(namespace) => {
-                        let is_owed = portions.len() < size && !pool.holdings().contains_key(*namespace);
+                        let is_new = !pool.holdings().contains_key(*namespace);
+                        let is_owed = is_new && portions.len() < size;
                         let portion = pool.take(namespace);
                         assert!(portion.is_some() || !is_owed);
                         portions.extend(portion);
                     }
                     None if portions.is_empty() => {}
-                    None => drop(portions.remove(event % portions.len())),
+                    None => {
+                        portions.remove(event % portions.len());
+                    }
                 }
                 assert!(portions.len() <= size);
                 assert_eq!(pool.holdings().values().sum::<usize>(), portions.len());

@@ -1,4 +1,5 @@
-//! Admission for one function: its pods' slots and its queue. Pure, so that every interleaving can be tested.
+//! Admission for one function: its pods' slots and its queue. Pure, so that every interleaving can
+//! be tested.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -89,18 +90,17 @@ impl<P: Pod, W> Gate<P, W> {
         }
     }
 
-    /// The least loaded pod. With a limit, ties go to the oldest, so that spare pods fall idle; without one they
-    /// rotate, so that the HPA sees an even load.
+    /// The least loaded pod. With a limit, ties go to the oldest, so that spare pods fall idle;
+    /// without one they rotate, so that the HPA sees an even load.
     fn take(&mut self) -> Option<P> {
-        let (seats, start) = (
-            self.seats.len(),
-            if self.limits.per_pod == 0 {
-                self.turn
-            } else {
-                0
-            },
-        );
-        // With no limit there is no home router to count a pool pod's calls, so it serves only until another pod does.
+        let seats = self.seats.len();
+        let start = if self.limits.per_pod == 0 {
+            self.turn
+        } else {
+            0
+        };
+        // With no limit there is no home router to count a pool pod's calls, so it serves only
+        // until another pod does.
         let superseded = self.limits.per_pod == 0
             && self
                 .seats
@@ -122,8 +122,9 @@ impl<P: Pod, W> Gate<P, W> {
         let seat = &mut self.seats[index];
         seat.in_flight += 1;
         seat.used = true;
-        let (uid, pod) = (seat.uid.clone(), seat.pod.clone());
+        let pod = seat.pod.clone();
         if self.limits.once_only && pod.is_pooled() {
+            let uid = seat.uid.clone();
             self.reject(&uid, Rejection::Spent);
         }
         Some(pod)
@@ -132,11 +133,12 @@ impl<P: Pod, W> Gate<P, W> {
     /// Queues a call, unless the queue is full.
     pub fn enqueue(&mut self, waiter: W) -> Option<Ticket> {
         self.called = true;
-        (self.queue.len() < self.limits.queue).then(|| {
-            self.tickets += 1;
-            self.queue.insert(self.tickets, waiter);
-            self.tickets
-        })
+        if self.queue.len() >= self.limits.queue {
+            return None;
+        }
+        self.tickets += 1;
+        self.queue.insert(self.tickets, waiter);
+        Some(self.tickets)
     }
 
     pub fn cancel(&mut self, ticket: Ticket) {
@@ -145,7 +147,9 @@ impl<P: Pod, W> Gate<P, W> {
 
     /// The first waiting call and a slot for it, if there are both.
     pub fn next_admitted(&mut self) -> Option<(W, P)> {
-        self.queue.first_key_value()?;
+        if self.queue.is_empty() {
+            return None;
+        }
         let pod = self.take()?;
         self.queue.pop_first().map(|(_, waiter)| (waiter, pod))
     }
@@ -202,10 +206,9 @@ impl<P: Pod, W> Gate<P, W> {
             seat.listed |= listed;
             seat.closed = false;
         } else {
-            let (uid, pod) = (uid.clone(), pod());
             self.seats.push(Seat {
-                uid,
-                pod,
+                uid: uid.clone(),
+                pod: pod(),
                 in_flight: 0,
                 pauses: 0,
                 closed: false,
@@ -217,10 +220,10 @@ impl<P: Pod, W> Gate<P, W> {
 
     /// Follows the record's serving endpoints.
     pub fn sync<A>(&mut self, serving: &[(Uid, A)], pod: impl Fn(&Uid, &A) -> P) {
-        self.seats.retain_mut(|seat| {
+        for seat in &mut self.seats {
             seat.closed |= seat.listed && !serving.iter().any(|(uid, _)| *uid == seat.uid);
-            !seat.closed || seat.in_flight > 0
-        });
+        }
+        self.seats.retain(|seat| !seat.closed || seat.in_flight > 0);
         for (uid, address) in serving {
             self.seat(uid, true, || pod(uid, address));
         }
@@ -228,10 +231,10 @@ impl<P: Pod, W> Gate<P, W> {
 
     /// The function has gone.
     pub fn close_all(&mut self) {
-        self.seats.retain_mut(|seat| {
+        for seat in &mut self.seats {
             seat.closed = true;
-            seat.in_flight > 0
-        });
+        }
+        self.seats.retain(|seat| seat.in_flight > 0);
     }
 
     /// The router gives up on a pod, and will tell the operator.
@@ -258,13 +261,19 @@ impl<P: Pod, W> Gate<P, W> {
         self.barred.insert(uid.clone(), barred);
     }
 
-    /// Rejections that the operator has not been sent; after a reconnect, all that it has not answered.
+    /// Rejections that the operator has not been sent; after a reconnect, all that it has not
+    /// answered.
     pub fn rejections(&mut self, again: bool) -> Vec<(Uid, Rejection)> {
-        let untold = |barred: &mut Barred| !std::mem::replace(&mut barred.told, true) || again;
-        self.barred
-            .iter_mut()
-            .filter_map(|(uid, b)| Some((uid.clone(), b.rejection.filter(|_| untold(b))?)))
-            .collect()
+        let mut rejections = Vec::new();
+        for (uid, barred) in &mut self.barred {
+            if let Some(why) = barred.rejection
+                && (again || !barred.told)
+            {
+                barred.told = true;
+                rejections.push((uid.clone(), why));
+            }
+        }
+        rejections
     }
 
     pub fn has_untold_rejection(&self) -> bool {
@@ -279,20 +288,22 @@ impl<P: Pod, W> Gate<P, W> {
     /// Adds the pods used since the last report, and the retired ones that now have no call.
     pub fn report(&mut self, used: &mut Vec<Uid>, drained: &mut Vec<Uid>) {
         for seat in &mut self.seats {
-            if std::mem::replace(&mut seat.used, seat.in_flight > 0) {
+            if seat.used {
                 used.push(seat.uid.clone());
             }
+            seat.used = seat.in_flight > 0;
         }
-        self.barred.retain(|uid, barred| {
+        for (uid, barred) in &mut self.barred {
             if self.seats.iter().any(|seat| seat.uid == *uid) {
-                return true;
+                continue;
             }
-            if std::mem::take(&mut barred.owes_drained) {
+            if barred.owes_drained {
+                barred.owes_drained = false;
                 drained.push(uid.clone());
             }
             barred.reports_left -= 1;
-            barred.reports_left > 0
-        });
+        }
+        self.barred.retain(|_, barred| barred.reports_left > 0);
     }
 
     fn open_pods(&self) -> u32 {
@@ -362,7 +373,8 @@ mod tests {
     }
 
     fn report(gate: &mut Gate<&'static str, u32>) -> (usize, usize) {
-        let (mut used, mut drained) = (Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        let mut drained = Vec::new();
         gate.report(&mut used, &mut drained);
         (used.len(), drained.len())
     }
@@ -370,29 +382,26 @@ mod tests {
     #[test]
     fn calls_past_the_slots_wait_in_order_in_a_bounded_queue() {
         let mut gate = gate(1, 3, &["a"]);
-        assert_eq!(
-            (gate.try_take(), gate.try_take(), gate.wanted()),
-            (Some("a"), None, 0)
-        );
-        assert_eq!(
-            [1, 2, 3, 4].map(|call| gate.enqueue(call).is_some()),
-            [true, true, true, false]
-        );
+        assert_eq!(gate.try_take(), Some("a"));
+        assert_eq!(gate.try_take(), None);
+        assert_eq!(gate.wanted(), 0);
+        for call in 1..=3 {
+            assert!(gate.enqueue(call).is_some());
+        }
+        assert!(gate.enqueue(4).is_none());
         assert_eq!(gate.wanted(), 3);
         gate.release("a");
-        assert_eq!(
-            (gate.try_take(), gate.next_admitted(), gate.next_admitted()),
-            (None, Some((1, "a")), None)
-        );
+        assert_eq!(gate.try_take(), None);
+        assert_eq!(gate.next_admitted(), Some((1, "a")));
+        assert_eq!(gate.next_admitted(), None);
     }
 
     #[test]
     fn a_burst_wants_only_the_pods_that_its_slots_need() {
         let mut gate = gate(2, 500, &[]);
-        [1, 2, 3]
-            .map(|call| gate.enqueue(call))
-            .iter()
-            .for_each(|ticket| assert!(ticket.is_some()));
+        for call in 1..=3 {
+            assert!(gate.enqueue(call).is_some());
+        }
         assert_eq!(gate.wanted(), 2);
     }
 
@@ -408,17 +417,18 @@ mod tests {
     #[test]
     fn without_a_limit_even_sequential_calls_are_spread() {
         let mut gate = gate(0, 500, &["A", "B"]);
-        let call = |_| gate.try_take().inspect(|pod| gate.release(pod)).unwrap();
-        assert_eq!([(); 3].map(call), ["A", "B", "A"]);
+        for pod in ["A", "B", "A"] {
+            assert_eq!(gate.try_take(), Some(pod));
+            gate.release(pod);
+        }
     }
 
     #[test]
     fn a_limit_binds_a_deployments_pods_too_and_without_one_they_take_over() {
         let mut gate = gate(1, 500, &["a", "B"]);
-        assert_eq!(
-            [(); 3].map(|()| gate.try_take()),
-            [Some("a"), Some("B"), None]
-        );
+        for pod in [Some("a"), Some("B"), None] {
+            assert_eq!(gate.try_take(), pod);
+        }
         gate.release("a");
         gate.limits.per_pod = 0;
         assert_eq!((gate.try_take(), gate.load()), (Some("B"), 2));
@@ -426,14 +436,22 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn no_order_of_events_overfills_a_pod_jumps_the_queue_or_idles_a_slot(per_pod in 1..3_u32, events in proptest::collection::vec((0..6, 0..3_usize), 0..80)) {
+        fn no_order_of_events_overfills_a_pod_jumps_the_queue_or_idles_a_slot(
+            per_pod in 1..3_u32,
+            events in proptest::collection::vec((0..6, 0..3_usize), 0..80),
+        ) {
             const PODS: [&str; 3] = ["a", "b", "c"];
-            let (mut gate, mut calls, mut open, mut retired) = (gate(per_pod, 3, &[]), Vec::new(), Vec::new(), Vec::new());
+            let mut gate = gate(per_pod, 3, &[]);
+            let mut calls = Vec::new();
+            let mut open = Vec::new();
+            let mut retired = Vec::new();
             let mut last_admitted = 0;
             for (time, (event, index)) in (1..).zip(events) {
                 let pod = PODS[index];
                 match event {
-                    0..3 => _ = gate.enqueue(time),
+                    0..3 => {
+                        gate.enqueue(time);
+                    }
                     3 if index < calls.len() => gate.release(calls.remove(index)),
                     4 => {
                         gate.grant(&pod.into(), || pod);
@@ -446,12 +464,15 @@ mod tests {
                     _ => {}
                 }
                 while let Some((arrived, pod)) = gate.next_admitted() {
-                    assert!(std::mem::replace(&mut last_admitted, arrived) < arrived && !retired.contains(&pod));
+                    assert!(last_admitted < arrived);
+                    assert!(!retired.contains(&pod));
+                    last_admitted = arrived;
                     calls.push(pod);
                 }
                 let load = |pod: &&str| count(calls.iter().filter(|on| *on == pod).count());
                 assert!(PODS.iter().all(|pod| load(pod) <= per_pod) && gate.waiting() <= 3);
-                assert!(gate.waiting() == 0 || open.iter().all(|pod| retired.contains(pod) || load(pod) == per_pod));
+                let is_full = |pod: &&str| retired.contains(pod) || load(pod) == per_pod;
+                assert!(gate.waiting() == 0 || open.iter().all(is_full));
             }
         }
     }

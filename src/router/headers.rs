@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
-    header::{CONNECTION, COOKIE, FORWARDED, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, TRANSFER_ENCODING, UPGRADE},
 };
+use hyper::body::Body;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::protocol::{
@@ -33,6 +34,9 @@ const IDENTITY: [HeaderName; 4] = [
     HeaderName::from_static("x-fission-function-namespace"),
     HeaderName::from_static("x-fission-function-resourceversion"),
 ];
+
+/// Room for the headers that the router adds to a call, so that the map grows only once.
+const ADDED_HEADERS: usize = 14;
 
 /// What the router tells a function about a call.
 pub struct Call<'a> {
@@ -96,8 +100,8 @@ fn remove(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
     }
 }
 
-/// CGI-style runtimes read any punctuation as `_`, so `X_Fission_Params_Id` would pass for the real thing. Some WSGI
-/// servers let `Script-Name` move the path that the runtime routes by.
+/// CGI-style runtimes read any punctuation as `_`, so `X_Fission_Params_Id` would pass for the real
+/// thing. Some WSGI servers let `Script-Name` move the path that the runtime routes by.
 fn is_forged(name: &str) -> bool {
     let starts_like = |model: &str| {
         let alike = |(a, b): (u8, u8)| a == b || (b == b'-' && !a.is_ascii_alphanumeric());
@@ -130,7 +134,8 @@ fn joined(
     HeaderValue::from_bytes(&values.collect::<Vec<_>>().join(separator.as_bytes())).ok()
 }
 
-/// What is missing from the front of `sent` in the path that the function sees, to which a slash may have been added.
+/// What is missing from the front of `sent` in the path that the function sees, to which a slash
+/// may have been added.
 pub fn removed_prefix<'a>(sent: &'a str, seen: &str) -> &'a str {
     sent.strip_suffix(seen)
         .or_else(|| sent.strip_suffix(seen.strip_prefix('/')?))
@@ -140,15 +145,17 @@ pub fn removed_prefix<'a>(sent: &'a str, seen: &str) -> &'a str {
 pub fn prepare_request<'a>(
     headers: &mut HeaderMap,
     call: &Call,
-    variables: impl Iterator<Item = (&'a str, &'a str)>,
+    variables: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) {
     let is_own =
         |name: &str| call.granted && FROM_TRIGGERS.iter().any(|prefix| name.starts_with(prefix));
     remove(headers, |name| {
         (is_forged(name) && !is_own(name)) || name == "expect"
     });
-    headers.reserve(14);
-    headers.extend(call.token.clone().map(|token| (TOKEN, token)));
+    headers.reserve(ADDED_HEADERS);
+    if let Some(token) = &call.token {
+        headers.insert(TOKEN, token.clone());
+    }
     if call.max_calls > 0 {
         headers.insert(MAX_CALLS, call.max_calls.into());
     }
@@ -158,14 +165,17 @@ pub fn prepare_request<'a>(
     headers
         .entry(FORWARDED_PROTO)
         .or_insert(HeaderValue::from_static("http"));
-    headers.extend(call.claims.clone().map(|claims| (CLAIMS, claims)));
+    if let Some(claims) = &call.claims {
+        headers.insert(CLAIMS, claims.clone());
+    }
     if call.websocket {
         upgrade(headers);
     }
     // HTTP/2 may split cookies over several fields; HTTP/1.1 may not.
-    if headers.get_all(COOKIE).iter().nth(1).is_some() {
-        let cookies = joined(headers, &COOKIE, "; ", None);
-        headers.extend(cookies.map(|cookies| (Some(COOKIE), cookies)));
+    if headers.get_all(COOKIE).iter().nth(1).is_some()
+        && let Some(cookies) = joined(headers, &COOKIE, "; ", None)
+    {
+        headers.insert(COOKIE, cookies);
     }
     if !headers.contains_key(FORWARDED) && !headers.contains_key(FORWARDED_HOST) {
         let quote = if call.host.starts_with('[') { "\"" } else { "" };
@@ -175,16 +185,25 @@ pub fn prepare_request<'a>(
         );
         headers.insert(FORWARDED_HOST, text(call.host));
     }
-    let chain = joined(headers, &FORWARDED_FOR, ", ", Some(&call.peer.to_string()));
-    headers.extend(chain.map(|chain| (Some(FORWARDED_FOR), chain)));
+    let peer = call.peer.to_string();
+    if let Some(chain) = joined(headers, &FORWARDED_FOR, ", ", Some(&peer)) {
+        headers.insert(FORWARDED_FOR, chain);
+    }
     headers.extend(IDENTITY.into_iter().zip(call.identity.clone()));
     headers.insert(FULL_URL, text(call.full_url));
     headers.insert(REQUEST_ID, call.request_id.clone());
     for (name, value) in variables {
-        headers.extend(
-            HeaderName::try_from(format!("x-fission-params-{name}"))
-                .map(|name| (name, text(value))),
-        );
+        if let Ok(name) = HeaderName::try_from(format!("x-fission-params-{name}")) {
+            headers.append(name, text(value));
+        }
+    }
+}
+
+/// Says outright that a body has no known length, or hyper would take a GET to have none.
+pub fn mark_length(headers: &mut HeaderMap, body: &impl Body) {
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.remove(CONTENT_LENGTH);
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
 }
 
@@ -192,7 +211,9 @@ pub fn prepare_request<'a>(
 pub fn prepare_for_peer(headers: &mut HeaderMap, websocket: bool) {
     let chunked = headers.remove(TRANSFER_ENCODING);
     remove(headers, |name| name == "expect");
-    headers.extend(chunked.map(|chunked| (TRANSFER_ENCODING, chunked)));
+    if let Some(chunked) = chunked {
+        headers.insert(TRANSFER_ENCODING, chunked);
+    }
     if websocket {
         upgrade(headers);
     }
@@ -234,7 +255,7 @@ mod tests {
             granted: false,
             claims: None,
         };
-        prepare_request(&mut headers, &call, [("id", variable)].into_iter());
+        prepare_request(&mut headers, &call, [("id", variable)]);
         headers
     }
 

@@ -1,17 +1,14 @@
 //! The router's side of its connection to the operator.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::{sync::Notify, time::MissedTickBehavior};
+use tokio::time::MissedTickBehavior;
 
 use super::{
     backend::Backend,
     directory::Directory,
     failure::Failure,
+    outbox::News,
     upstream::{Place, Upstream},
 };
 use crate::protocol::{
@@ -23,49 +20,16 @@ use crate::protocol::{
 /// Keeps every frame well under the operator's limit.
 const BATCH: usize = 5000;
 
-/// What the operator has yet to hear. It holds names, not messages, so it is bounded by the number of objects.
-#[derive(Default)]
-pub struct Outbox {
-    /// `None` while there is no connection; a new one starts by telling everything.
-    news: Mutex<Option<News>>,
-    wake: Notify,
-}
-
-#[derive(Default)]
-struct News {
-    functions: HashSet<Uid>,
-    learned: HashMap<Uid, i64>,
-}
-
-impl Outbox {
-    fn add(&self, add: impl FnOnce(&mut News)) {
-        self.news.lock().as_mut().map(add);
-        self.wake.notify_one();
-    }
-
-    pub fn mark(&self, function: &Uid) {
-        self.add(|news| _ = news.functions.insert(function.clone()));
-    }
-
-    pub fn learn(&self, versions: impl Iterator<Item = (Uid, i64)>) {
-        self.add(|news| news.learned.extend(versions));
-    }
-
-    pub fn is_linked(&self) -> bool {
-        self.news.lock().is_some()
-    }
-}
-
 pub async fn stay_linked(dialer: Dialer, directory: Arc<Directory>) {
     directory.synced().await;
     loop {
         let link = dialer.connect(Role::Router).await;
         tracing::info!("connected to the operator");
-        *directory.outbox.news.lock() = Some(News::default());
+        directory.outbox.open();
         if let Err(error) = converse(link, &directory).await {
             tracing::warn!("lost the operator: {error}");
         }
-        *directory.outbox.news.lock() = None;
+        directory.outbox.close();
     }
 }
 
@@ -76,75 +40,81 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
     messages.retain(|message| !matches!(message, FromRouter::Want { pods: 0, .. }));
     let mut reports = tokio::time::interval(REPORT_PERIOD);
     reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut strangers = Vec::new();
+    let mut drained = Vec::new();
     loop {
         for message in messages.drain(..) {
             link.send(&message).await?;
         }
         tokio::select! {
-            () = directory.outbox.wake.notified() => messages = news(directory),
+            news = directory.outbox.take() => messages = tell(directory, news),
             _ = reports.tick() => {
-                let samples = directory.table.read().take_samples();
-                messages.extend(samples.chunks(BATCH).map(|batch| FromRouter::Samples(batch.to_vec())));
-                let mut outcomes = Vec::new();
-                directory.each_backend(|_, backend| outcomes.extend(backend.take_outcomes()));
-                messages.extend(outcomes.chunks(BATCH).map(|batch| FromRouter::Outcomes(batch.to_vec())));
-                messages.push(report(directory, std::mem::take(&mut strangers)));
+                messages = call_counts(directory);
+                messages.push(report(directory, std::mem::take(&mut drained)));
             }
-            message = link.receive() => strangers.extend(obey(directory, message?)),
+            message = link.receive() => apply(directory, message?, &mut drained),
         }
     }
 }
 
 /// Rejections go first, as the demand that follows no longer counts those pods.
 fn demand(backend: &Backend, again: bool) -> Vec<FromRouter> {
-    let (rejections, pods) = backend.inspect(|gate| (gate.rejections(again), gate.wanted()));
-    let rejections = rejections
-        .into_iter()
-        .map(|(pod, why)| FromRouter::Reject { pod, why });
-    rejections
-        .chain([FromRouter::Want {
+    backend.inspect(|gate| {
+        let mut messages = Vec::new();
+        for (pod, why) in gate.rejections(again) {
+            messages.push(FromRouter::Reject { pod, why });
+        }
+        messages.push(FromRouter::Want {
             function: backend.uid.clone(),
-            pods,
-        }])
-        .collect()
+            pods: gate.wanted(),
+        });
+        messages
+    })
 }
 
-fn news(directory: &Directory) -> Vec<FromRouter> {
-    let News { functions, learned } = directory
-        .outbox
-        .news
-        .lock()
-        .as_mut()
-        .map(std::mem::take)
-        .unwrap_or_default();
+fn tell(directory: &Directory, news: News) -> Vec<FromRouter> {
     let mut messages = Vec::new();
-    for function in functions {
+    for function in news.functions {
         match directory.by_uid(&function) {
             Some(backend) => messages.extend(demand(&backend, false)),
             None => messages.push(FromRouter::Want { function, pods: 0 }),
         }
     }
-    let learned: Vec<_> = learned.into_iter().collect();
-    messages.extend(
-        learned
-            .chunks(BATCH)
-            .map(|batch| FromRouter::Knows(batch.to_vec())),
-    );
+    let learned: Vec<_> = news.learned.into_iter().collect();
+    for batch in learned.chunks(BATCH) {
+        messages.push(FromRouter::Knows(batch.to_vec()));
+    }
+    messages
+}
+
+/// How calls have ended since the last report, by canary and by function.
+fn call_counts(directory: &Directory) -> Vec<FromRouter> {
+    let mut messages = Vec::new();
+    let samples = directory.table.read().take_samples();
+    for batch in samples.chunks(BATCH) {
+        messages.push(FromRouter::Samples(batch.to_vec()));
+    }
+    let mut outcomes = Vec::new();
+    directory.each_backend(|_, backend| outcomes.extend(backend.take_outcomes()));
+    for batch in outcomes.chunks(BATCH) {
+        messages.push(FromRouter::Outcomes(batch.to_vec()));
+    }
     messages
 }
 
 fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
-    let (mut used, mut load, mut called) = (Vec::new(), Vec::new(), Vec::new());
+    let mut used = Vec::new();
+    let mut load = Vec::new();
+    let mut called = Vec::new();
     directory.each_backend(|_, backend| {
         backend.inspect(|gate| {
             gate.report(&mut used, &mut drained);
-            called.extend(gate.take_called().then(|| backend.uid.clone()));
-            load.extend(
-                Some(gate.load())
-                    .filter(|calls| *calls > 0)
-                    .map(|calls| (backend.uid.clone(), calls)),
-            );
+            if gate.take_called() {
+                called.push(backend.uid.clone());
+            }
+            let calls = gate.load();
+            if calls > 0 {
+                load.push((backend.uid.clone(), calls));
+            }
         })
     });
     FromRouter::Report {
@@ -155,8 +125,9 @@ fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
     }
 }
 
-/// Returns a retired pod of a function that this router does not know, and so has no call for.
-fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
+/// A retired pod of a function that this router does not know has no call, and is added to
+/// `drained`.
+fn apply(directory: &Directory, message: ToRouter, drained: &mut Vec<Uid>) {
     match message {
         ToRouter::Routers { secret, ready } => directory.peers.update(&secret.0, ready),
         ToRouter::Grant {
@@ -166,23 +137,18 @@ fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
             executor,
             stages,
         } => {
-            let upstream = || {
-                Arc::new(Upstream::new(
-                    pod.clone(),
-                    Place {
-                        address,
-                        executor: Some(executor),
-                    },
-                    Some(stages),
-                ))
+            let place = Place {
+                address,
+                executor: Some(executor),
             };
-            directory
-                .by_uid(&function)?
-                .update(|gate| gate.grant(&pod, upstream));
+            let upstream = || Arc::new(Upstream::new(pod.clone(), place, Some(stages)));
+            if let Some(backend) = directory.by_uid(&function) {
+                backend.update(|gate| gate.grant(&pod, upstream));
+            }
         }
         ToRouter::Retire { function, pod } => match directory.by_uid(&function) {
             Some(backend) => backend.update(|gate| gate.retire(&pod)),
-            None => return Some(pod),
+            None => drained.push(pod),
         },
         ToRouter::Keys { route, keys } => directory.keyring.set(route, keys),
         ToRouter::Refuse {
@@ -195,8 +161,9 @@ fn obey(directory: &Directory, message: ToRouter) -> Option<Uid> {
             } else {
                 Failure::Unavailable(reason)
             };
-            directory.by_uid(&function)?.refuse(&failure);
+            if let Some(backend) = directory.by_uid(&function) {
+                backend.refuse(&failure);
+            }
         }
     }
-    None
 }

@@ -1,5 +1,5 @@
-//! The router's metrics. Names are Fission's where the meaning is the same. Labels come from routes, never from
-//! callers, and a route's series go with it.
+//! The router's metrics. Names are Fission's where the meaning is the same. Labels come from
+//! routes, never from callers, and a route's series go with it.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -130,7 +130,7 @@ impl Metrics {
         self.latency
             .with_label_values(&labels)
             .observe(took.as_secs_f64());
-        if status.as_u16() >= 400 {
+        if status >= StatusCode::BAD_REQUEST {
             self.errors.with_label_values(&labels).inc();
         }
     }
@@ -169,17 +169,19 @@ impl Metrics {
             }
         });
         self.queued.set(queued);
+        self.follow_routes(directory);
+    }
+
+    /// Counts the routes, and drops the series of routes and functions that have gone.
+    fn follow_routes(&self, directory: &Directory) {
         let routes: Vec<_> = directory.table.read().routes().cloned().collect();
         self.routes.set(routes.len() as i64);
-        let calls = routes.iter().flat_map(|route| {
-            route
-                .split
-                .functions()
-                .map(move |function| (function, route))
-        });
-        let live: HashSet<_> = calls
-            .map(|(function, route)| [&*function.namespace, &function.name, &route.path])
-            .collect();
+        let mut live = HashSet::new();
+        for route in &routes {
+            for function in route.split.functions() {
+                live.insert([&*function.namespace, &function.name, &route.path]);
+            }
+        }
         let exists =
             |namespace: &str, name: &str| directory.by_name(&Key::new(namespace, name)).is_some();
         let is_routed = |[namespace, name, path, ..]: [&str; 5]| {

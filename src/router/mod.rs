@@ -1,13 +1,17 @@
 //! The data plane: match a route, take a slot on a pod, proxy the call.
 //!
-//! Tables come from watches on HTTPTriggers and records, so warm calls need neither the operator nor the API server.
+//! Tables come from watches on HTTPTriggers and records, so warm calls need neither the operator
+//! nor the API server.
 
 mod abandoned;
 mod account;
+mod arrival;
 mod auth;
 mod backend;
+mod background;
 mod call;
 mod capacity;
+mod clock;
 mod cors;
 mod direct;
 mod directory;
@@ -16,16 +20,25 @@ mod fair;
 pub mod gate;
 mod handler;
 mod headers;
+mod held;
+mod invoke;
 mod link;
 mod metrics;
+mod outbox;
 mod peers;
+mod proof;
 mod relay;
+mod reply;
 mod reserved;
 mod server;
+mod settings;
+mod shared;
 mod sizes;
 mod socket;
 mod split;
 pub mod table;
+#[cfg(test)]
+mod tests;
 mod traces;
 mod tunnel;
 mod upload;
@@ -37,10 +50,11 @@ use std::{
     time::Duration,
 };
 
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
-    capacity::Capacity, directory::Directory, metrics::Metrics, sizes::Sizes, traces::Traces,
+    background::Background, capacity::Capacity, directory::Directory, metrics::Metrics,
+    shared::Router, sizes::Sizes, traces::Traces,
 };
 use crate::{
     protocol::{
@@ -50,6 +64,11 @@ use crate::{
     },
     support::{admin, kubernetes, net::Listener, shutdown},
 };
+
+/// Only port-forwards reach the direct port.
+const MAX_DIRECT_CONNECTIONS: usize = 256;
+/// Often enough that a burst's memory is back within seconds, and too seldom to slow calls.
+const MEMORY_RETURN_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -67,10 +86,12 @@ pub struct Options {
     /// The largest request body.
     #[arg(long, default_value_t = 1 << 30)]
     max_body_bytes: u64,
-    /// How many callers' connections may be open at once, if the process has the descriptors and memory for them.
+    /// How many callers' connections may be open at once, if the process has the descriptors and
+    /// memory for them.
     #[arg(long, default_value_t = 20_000)]
     max_connections: usize,
-    /// Threads that serve calls. Each one more costs wake-ups, so it follows the CPU that the pod asks for.
+    /// Threads that serve calls. Each one more costs wake-ups, so it follows the CPU that the pod
+    /// asks for.
     #[arg(long, env = "CPU_REQUEST", default_value_t = 1)]
     pub threads: usize,
     /// Log every call, not only those that fail.
@@ -82,19 +103,6 @@ pub struct Options {
     /// The share of calls that are traced, where the caller has not decided.
     #[arg(long, default_value_t = 100)]
     trace_percent: u8,
-}
-
-/// What every call shares.
-struct Router {
-    directory: Arc<Directory>,
-    capacity: Arc<Capacity>,
-    metrics: Metrics,
-    traces: Option<Traces>,
-    access_log: bool,
-    max_body_bytes: u64,
-    /// Connections and tunnels that a graceful shutdown waits for.
-    tasks: TaskTracker,
-    leaving: AtomicBool,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -119,10 +127,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         access_log: options.access_log,
         max_body_bytes: options.max_body_bytes,
         tasks: TaskTracker::new(),
-        leaving: false.into(),
+        draining: AtomicBool::new(false),
     });
-    let (ready, stopping, scraped) = (directory.clone(), stop.clone(), router.clone());
-    admin::start(
+    let ready = directory.clone();
+    let stopping = stop.clone();
+    let scraped = router.clone();
+    let admin_server = admin::start(
         router.metrics.registry.clone(),
         move || ready.is_synced() && !stopping.is_cancelled(),
         move || {
@@ -132,36 +142,53 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         },
     )?;
 
+    let client = kubernetes::client().await?;
+    let mut background = Background::default();
+    background.adopt("probes and metrics", admin_server);
     watches::start(
-        &kubernetes::client().await?,
+        &mut background,
+        &client,
         options.watch_namespace.as_deref(),
         &directory,
     );
-    tokio::spawn(link::stay_linked(options.dialer, directory.clone()));
-    tokio::spawn(directory.clone().sweep_connections());
-    tokio::spawn(give_memory_back());
-    // Listening before the tables are whole would answer 404 for routes that exist.
-    if stop.run_until_cancelled(directory.synced()).await.is_some() {
-        tracing::info!(connections = sizes.connections, "serving");
-        let public = Listener::bind(PUBLIC_PORT, sizes.connections)?;
-        server::serve(
-            public,
-            Listener::bind_loopback(DIRECT_PORT, 256).await?,
-            router.clone(),
-            stop,
-        )
-        .await;
-    }
+    background.spawn(
+        "link to the operator",
+        link::stay_linked(options.dialer, directory.clone()),
+    );
+    background.spawn("connection sweep", directory.sweep_connections());
+    background.spawn("return of memory", give_memory_back());
+    let result = tokio::select! {
+        result = serve_once_synced(&router, stop) => result,
+        error = background.failure() => Err(error),
+    };
     if let Some(traces) = &router.traces {
         traces.flush().await;
     }
+    result
+}
+
+/// Listening before the tables are whole would answer 404 for routes that exist.
+async fn serve_once_synced(router: &Arc<Router>, stop: CancellationToken) -> anyhow::Result<()> {
+    if stop
+        .run_until_cancelled(router.directory.synced())
+        .await
+        .is_none()
+    {
+        return Ok(());
+    }
+    let connections = router.capacity.sizes.connections;
+    tracing::info!(connections, "serving");
+    let public = Listener::bind(PUBLIC_PORT, connections)?;
+    let direct = Listener::bind_loopback(DIRECT_PORT, MAX_DIRECT_CONNECTIONS).await?;
+    server::serve(public, direct, router.clone(), stop).await;
     Ok(())
 }
 
-/// The allocator returns unused memory to the kernel only as it allocates, which a quiet router hardly does.
+/// The allocator returns unused memory to the kernel only as it allocates, which a quiet router
+/// hardly does.
 async fn give_memory_back() {
     loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(MEMORY_RETURN_PERIOD).await;
         mimalloc::collect(false);
     }
 }

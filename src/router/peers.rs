@@ -1,5 +1,6 @@
-//! Several routers. A pool function has one *home* router, which keeps its slots and its queue, so that
-//! `requestsPerPod` holds and no call waits while a slot is free. The others pass its calls on as they came.
+//! Several routers. A pool function has one *home* router, which keeps its slots and its queue, so
+//! that `requestsPerPod` holds and no call waits while a slot is free. The others pass its calls on
+//! as they came.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -15,27 +16,31 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::{
-    backend::Settings,
-    call::{Answered, Clock, Held, blame},
+    call::blame,
     capacity::Admission,
+    clock::Clock,
     failure::Failure,
     headers,
-    relay::{self, Reply},
+    held::{Answered, Held},
+    proof::{PROOF, proof},
+    relay,
+    reply::Reply,
+    settings::Settings,
     upload::Upload,
     upstream::Upstream,
 };
 use crate::protocol::{Uid, call, trigger::granted};
 
-/// On a call from another router: the routers' password, the caller's address, and ` direct` if it is.
+/// On a call from another router: the routers' password, the caller's address, and ` direct` if it
+/// is.
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
-/// On a router's health check: a challenge, and in the answer, its proof of being that router.
-pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
 /// Beside it: the function that was drawn for the call.
 pub const DRAWN: HeaderName = HeaderName::from_static("x-fission-drawn");
 const DIRECT: &str = " direct";
 /// How long a router that did not answer is passed over.
 const SHUN: Duration = Duration::from_secs(2);
-/// How long a call waits on another router before that is asked whether it is alive, and the time between askings.
+/// How long a call waits on another router before that is asked whether it is alive, and the time
+/// between askings.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 /// A router that has been silent for this long hangs, or its node is gone.
 const LOST_AFTER: Duration = Duration::from_secs(10);
@@ -64,7 +69,8 @@ struct Set {
 struct Peer {
     upstream: Arc<Upstream>,
     shunned_until: Mutex<Instant>,
-    /// When it last answered a call. One that is only busy does, though it is slow to take a new connection.
+    /// When it last answered a call. One that is only busy does, though it is slow to take a new
+    /// connection.
     heard: Mutex<Instant>,
     /// Held by the one waiting call that checks for all.
     checks: tokio::sync::Mutex<Checks>,
@@ -77,14 +83,31 @@ struct Checks {
 }
 
 impl Peer {
-    /// Returns once the router has been silent for [`LOST_AFTER`]. Meanwhile new calls pass it over.
+    fn new(upstream: Upstream) -> Self {
+        let now = Instant::now();
+        let checks = Checks {
+            next: now,
+            silence: None,
+        };
+        Self {
+            upstream: Arc::new(upstream),
+            shunned_until: Mutex::new(now),
+            heard: Mutex::new(now),
+            checks: tokio::sync::Mutex::new(checks),
+        }
+    }
+
+    /// Returns once the router has been silent for [`LOST_AFTER`]. Meanwhile new calls pass it
+    /// over.
     async fn lost(&self) {
         let waiting_since = Instant::now();
         sleep(CHECK_PERIOD).await;
         let mut checks = self.checks.lock().await;
-        checks
-            .silence
-            .take_if(|silence| silence.end < waiting_since);
+        if let Some(silence) = &checks.silence
+            && silence.end < waiting_since
+        {
+            checks.silence = None;
+        }
         while checks
             .silence
             .as_ref()
@@ -95,12 +118,8 @@ impl Peer {
             checks.next = asked + CHECK_PERIOD;
             if self.upstream.is_silent().await && *self.heard.lock() < asked {
                 *self.shunned_until.lock() = Instant::now() + SHUN;
-                checks.silence = Some(
-                    checks
-                        .silence
-                        .as_ref()
-                        .map_or(asked, |silence| silence.start)..Instant::now(),
-                );
+                let start = checks.silence.as_ref().map_or(asked, |known| known.start);
+                checks.silence = Some(start..Instant::now());
             } else {
                 checks.silence = None;
             }
@@ -118,24 +137,17 @@ pub enum Forwarded {
     Here(Request<Upload>),
 }
 
-/// Rendezvous hashing: a router that comes or goes moves only its own share of the functions. Routers of different
-/// releases must agree, so this is FNV-1a with a fixed finish.
+/// Rendezvous hashing: a router that comes or goes moves only its own share of the functions.
+/// Routers of different releases must agree, so this is FNV-1a with a fixed finish.
 fn weight(router: &str, function: &str) -> u64 {
-    let hash = router
-        .bytes()
-        .chain(function.bytes())
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-        });
-    (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-/// Addresses get reused, so a router proves which one it is before it is sent a call.
-pub fn proof(key: &hmac::Key, router: &str, challenge: &[u8]) -> String {
-    hex::encode(hmac::sign(
-        key,
-        &[router.as_bytes(), b" ", challenge].concat(),
-    ))
+    const FNV_OFFSET: u64 = 0xcbf2_9ce4_8422_2325;
+    const FNV_PRIME: u64 = 0x0100_0000_01b3;
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mut hash = FNV_OFFSET;
+    for byte in router.bytes().chain(function.bytes()) {
+        hash = (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
+    }
+    (hash ^ (hash >> 32)).wrapping_mul(GOLDEN_RATIO)
 }
 
 impl Peers {
@@ -146,32 +158,22 @@ impl Peers {
         }
     }
 
-    pub fn update(&self, secret: &[u8], routers: Vec<(Uid, SocketAddr)>) {
-        let (key, mut set) = (hmac::Key::new(hmac::HMAC_SHA256, secret), self.set.write());
+    pub fn update(&self, secret: &[u8], ready: Vec<(Uid, SocketAddr)>) {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
         let password = hex::encode(hmac::sign(&key, b"password"));
-        let known = set
-            .as_ref()
-            .filter(|set| set.password == password)
-            .map_or(&[][..], |set| &set.routers);
-        let peer = |(uid, address): (Uid, SocketAddr)| {
-            known
-                .iter()
-                .find(|peer| peer.upstream.uid == uid)
-                .cloned()
-                .unwrap_or_else(|| {
-                    Arc::new(Peer {
-                        upstream: Arc::new(Upstream::router(uid, address, key.clone())),
-                        shunned_until: Instant::now().into(),
-                        heard: Instant::now().into(),
-                        checks: Checks {
-                            next: Instant::now(),
-                            silence: None,
-                        }
-                        .into(),
-                    })
-                })
+        let mut set = self.set.write();
+        let known = match set.as_ref() {
+            Some(set) if set.password == password => set.routers.as_slice(),
+            _ => &[],
         };
-        let routers = routers.into_iter().map(peer).collect();
+        let mut routers = Vec::new();
+        for (uid, address) in ready {
+            let peer = match known.iter().find(|peer| peer.upstream.uid == uid) {
+                Some(peer) => peer.clone(),
+                None => Arc::new(Peer::new(Upstream::router(uid, address, key.clone()))),
+            };
+            routers.push(peer);
+        }
         *set = Some(Arc::new(Set {
             key,
             password,
@@ -180,25 +182,17 @@ impl Peers {
     }
 
     pub fn answer_challenge(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        proof(
-            &self.set.read().as_ref()?.key,
-            &self.own,
-            headers.get(PROOF)?.as_bytes(),
-        )
-        .try_into()
-        .ok()
+        let challenge = headers.get(PROOF)?.as_bytes();
+        let answer = proof(&self.set.read().as_ref()?.key, &self.own, challenge);
+        answer.try_into().ok()
     }
 
     /// The caller, if another router has passed the call on. Either way the header goes.
     pub fn unwrap_caller(&self, headers: &mut HeaderMap) -> Option<Caller> {
         let value = headers.remove(PEER)?;
         let (password, caller) = value.to_str().ok()?.split_once(' ')?;
-        hmac::verify(
-            &self.set.read().as_ref()?.key,
-            b"password",
-            &hex::decode(password).ok()?,
-        )
-        .ok()?;
+        let password = hex::decode(password).ok()?;
+        hmac::verify(&self.set.read().as_ref()?.key, b"password", &password).ok()?;
         let address = caller.trim_end_matches(DIRECT);
         Some(Caller {
             address: address.parse().ok()?,
@@ -223,38 +217,38 @@ impl Peers {
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {
-        self.set
-            .read()
+        let set = self.set.read();
+        let Some(set) = set.as_ref() else {
+            return false;
+        };
+        set.routers
             .iter()
-            .flat_map(|set| &set.routers)
             .any(|peer| peer.upstream.address.ip() == address)
     }
 
     pub fn close_idle(&self) {
-        self.set
-            .read()
-            .iter()
-            .flat_map(|set| &set.routers)
-            .for_each(|peer| peer.upstream.close_idle());
+        if let Some(set) = self.set.read().as_ref() {
+            for peer in &set.routers {
+                peer.upstream.close_idle();
+            }
+        }
     }
 
     /// The function's home and the header that admits a call there, unless that is this router.
     fn home(&self, function: &str, caller: Caller) -> Option<(Arc<Peer>, HeaderValue)> {
-        let (set, now) = (self.set.read().clone()?, Instant::now());
+        let set = self.set.read().clone()?;
+        let now = Instant::now();
         let reachable = set
             .routers
             .iter()
             .filter(|peer| *peer.shunned_until.lock() <= now);
-        let home = reachable
-            .max_by_key(|peer| weight(&peer.upstream.uid, function))
-            .filter(|it| it.upstream.uid != self.own)?;
+        let home = reachable.max_by_key(|peer| weight(&peer.upstream.uid, function))?;
+        if home.upstream.uid == self.own {
+            return None;
+        }
         let mark = if caller.direct { DIRECT } else { "" };
-        Some((
-            home.clone(),
-            format!("{} {}{mark}", set.password, caller.address)
-                .try_into()
-                .ok()?,
-        ))
+        let header = format!("{} {}{mark}", set.password, caller.address);
+        Some((home.clone(), header.try_into().ok()?))
     }
 
     pub async fn forward(
@@ -283,13 +277,15 @@ impl Peers {
             request
                 .headers_mut()
                 .insert(DRAWN, settings.identity[1].clone());
-            let (upload, clock) = (
-                request.body().progress.clone(),
-                Clock::behind_a_peer(settings),
-            );
+            let upload = request.body().progress.clone();
+            let clock = Clock::behind_a_peer(settings);
             let answer = connection.sender.try_send_request(request);
             let mut answer = std::pin::pin!(async {
-                tokio::select! { biased; outcome = answer => Some(outcome), () = peer.lost() => None }
+                tokio::select! {
+                    biased;
+                    outcome = answer => Some(outcome),
+                    () = peer.lost() => None,
+                }
             });
             let outcome = loop {
                 let deadline = clock.deadline_for(&upload).0;
@@ -316,7 +312,8 @@ impl Peers {
                         clock,
                     };
                     // The home router logs a cut.
-                    return Forwarded::Done(relay::answer(answered, upgrade, tasks, drop).await);
+                    let relayed = relay::answer(answered, upgrade, tasks, |_| {}).await;
+                    return Forwarded::Done(relayed);
                 }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) => request = unsent,
@@ -362,33 +359,28 @@ mod tests {
     fn routers_agree_on_homes_share_them_evenly_and_move_only_a_leavers() {
         let three = homes(&router("a", &["a", "b", "c"]));
         assert_eq!(three, homes(&router("b", &["c", "b", "a"])));
-        assert!(
-            ["a", "b", "c"]
-                .iter()
-                .all(|uid| (240..360)
-                    .contains(&three.iter().filter(|home| &***home == *uid).count()))
-        );
-        assert!(
-            three
-                .iter()
-                .zip(homes(&router("a", &["a", "b"])))
-                .all(|(before, after)| &**before == "c" || *before == after)
-        );
+        for uid in ["a", "b", "c"] {
+            let share = three.iter().filter(|home| &***home == uid).count();
+            assert!((240..360).contains(&share), "{uid} has {share}");
+        }
+        let two = homes(&router("a", &["a", "b"]));
+        for (before, after) in three.iter().zip(&two) {
+            assert!(&**before == "c" || before == after);
+        }
     }
 
     #[test]
     fn only_the_password_lets_a_call_name_its_caller() {
-        let (sender, receiver) = (router("x", &["b"]), router("b", &["b"]));
+        let sender = router("x", &["b"]);
+        let receiver = router("b", &["b"]);
         let genuine = sender.home("f", CALLER).unwrap().1;
         for (value, caller) in [
             (genuine, Some(CALLER)),
             (HeaderValue::from_static("00 127.0.0.1 direct"), None),
         ] {
             let mut headers = HeaderMap::from_iter([(PEER, value)]);
-            assert_eq!(
-                (receiver.unwrap_caller(&mut headers), headers.len()),
-                (caller, 0)
-            );
+            assert_eq!(receiver.unwrap_caller(&mut headers), caller);
+            assert!(headers.is_empty());
         }
     }
 }

@@ -1,18 +1,14 @@
-//! An answer's body, passed on as it comes. The slot is held until it ends, and is freed before the caller sees the
-//! end, so that the caller's next request finds it free.
+//! An answer's body, passed on as it comes. The slot is held until it ends, and is freed before the
+//! caller sees the end, so that the caller's next request finds it free.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::TryFutureExt;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::{
-    body::{Body, Frame, Incoming, SizeHint},
+    body::{Body, Frame, Incoming},
     upgrade::OnUpgrade,
 };
 use tokio::{
@@ -23,11 +19,14 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     abandoned,
-    call::{Answered, Clock, Held},
     capacity::{Admission, STALL},
+    clock::Clock,
     failure::Failure,
     fair::Portion,
-    headers, tunnel,
+    headers,
+    held::{Answered, Held},
+    reply::{Piece, Reply},
+    tunnel,
     upload::Stage,
 };
 
@@ -35,47 +34,6 @@ use super::{
 const SMALL_BODY: u64 = 16 << 10;
 /// More than the buffers on the way to a caller that reads nothing can hold.
 const LONG_BODY: usize = 512 << 10;
-
-/// `None` marks the end. A channel that closes without it is an error, so a cut body never looks complete.
-type Piece = Option<Frame<Bytes>>;
-
-pub enum Reply {
-    Whole(Option<Bytes>),
-    Streamed {
-        pieces: mpsc::Receiver<Piece>,
-        _admission: Arc<Admission>,
-    },
-}
-
-impl Body for Reply {
-    type Data = Bytes;
-    type Error = &'static str;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        match self.get_mut() {
-            Self::Whole(data) => Poll::Ready(data.take().map(|data| Ok(Frame::data(data)))),
-            Self::Streamed { pieces, .. } => pieces
-                .poll_recv(cx)
-                .map(|next| next.ok_or("the answer was cut short").transpose()),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(None))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Whole(data) => {
-                SizeHint::with_exact(data.as_ref().map_or(0, |data| data.len() as u64))
-            }
-            Self::Streamed { .. } => SizeHint::default(),
-        }
-    }
-}
 
 /// `on_cut` is told why a body that has begun does not end.
 pub async fn answer(
@@ -91,12 +49,9 @@ pub async fn answer(
     } = call;
     let from_function = held.slot.is_some();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        tasks.spawn(tunnel::run(
-            caller.ok_or(Failure::PodClosed)?,
-            hyper::upgrade::on(&mut response),
-            held,
-            clock,
-        ));
+        let caller = caller.ok_or(Failure::PodClosed)?;
+        let pod = hyper::upgrade::on(&mut response);
+        tasks.spawn(tunnel::run(caller, pod, held, clock));
         headers::clean_response(response.headers_mut(), true, from_function);
         return Ok(response.map(|_| Reply::Whole(None)));
     }
@@ -117,10 +72,8 @@ pub async fn answer(
     };
     let first = if is_small { source.next().await? } else { None };
     if source.open.is_none() {
-        return Ok(Response::from_parts(
-            head,
-            Reply::Whole(first.and_then(|frame| frame.into_data().ok())),
-        ));
+        let whole = first.and_then(|frame| frame.into_data().ok());
+        return Ok(Response::from_parts(head, Reply::Whole(whole)));
     }
     let (sender, pieces) = mpsc::channel(1);
     tokio::spawn(pump(first, source, sender, admission.clone()).map_err(on_cut));
@@ -154,11 +107,8 @@ impl Source {
         if Instant::now() >= due && !body.is_end_stream() {
             return Err(late);
         }
-        let Ok(piece) = timeout_at(due, body.frame())
-            .await
-            .map_err(|_| late)?
-            .transpose()
-        else {
+        let frame = timeout_at(due, body.frame()).await.map_err(|_| late)?;
+        let Ok(piece) = frame.transpose() else {
             held.pod.note_hang_up();
             self.open = None;
             return Err(Failure::PodClosed);
@@ -168,17 +118,14 @@ impl Source {
             return Ok(piece);
         }
         self.due = self.clock.deadline().0;
-        self.bytes = self.bytes.saturating_add(
-            piece
-                .as_ref()
-                .and_then(Frame::data_ref)
-                .map_or(0, Bytes::len),
-        );
-        if self.bytes > LONG_BODY && self.large_buffers.is_none() {
-            self.large_buffers = held
-                .admission
-                .fast_reply()
-                .inspect(|_| held.connection.socket.use_large_buffers(true));
+        let data = piece.as_ref().and_then(Frame::data_ref);
+        self.bytes = self.bytes.saturating_add(data.map_or(0, Bytes::len));
+        if self.bytes > LONG_BODY
+            && self.large_buffers.is_none()
+            && let Some(portion) = held.admission.fast_reply()
+        {
+            held.connection.socket.use_large_buffers(true);
+            self.large_buffers = Some(portion);
         }
         Ok(piece)
     }
@@ -204,7 +151,8 @@ impl Drop for Source {
     }
 }
 
-/// Runs apart from the caller's connection, so that the deadlines also hold against a caller that stops reading.
+/// Runs apart from the caller's connection, so that the deadlines also hold against a caller that
+/// stops reading.
 async fn pump(
     mut first: Piece,
     mut source: Source,
@@ -225,7 +173,8 @@ async fn pump(
             Some(Ok(())) if !is_last => {}
             Some(_) => return Ok(()),
             None => {
-                // The handler waits to write, so a closed connection ends it, and its pod is not to blame.
+                // The handler waits to write, so a closed connection ends it, and its pod is not to
+                // blame.
                 source.open = None;
                 admission.hang_up();
                 return Ok(());
@@ -234,7 +183,8 @@ async fn pump(
     }
 }
 
-/// `None` if the reader is given up: at the deadline, or once it stalls if too many of its namespace's have.
+/// `None` if the reader is given up: at the deadline, or once it stalls if too many of its
+/// namespace's have.
 async fn wait_for_reader<T>(
     taken: impl Future<Output = T>,
     deadline: Instant,

@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
 use http::{HeaderValue, StatusCode, Version, header::CONNECTION};
 use hyper::service::service_fn;
 use hyper_util::{
@@ -22,19 +21,24 @@ use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Router, capacity::Tenancy, handler, peers::Caller, relay::Reply, socket::UNSENT_BYTES,
+    capacity::Tenancy, handler, peers::Caller, reply::Reply, shared::Router, socket::UNSENT_BYTES,
 };
 use crate::support::net::{Accepted, Listener};
 
+/// A request with a longer head gets 431.
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Also how long a keep-alive connection may sit idle: longer than the 60 s of common load balancers, so that they
-/// close first.
+/// Also how long a keep-alive connection may sit idle: longer than the 60 s of common load
+/// balancers, so that they close first.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// A connection that says nothing must not hold its place for long.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// A caller that takes nothing for this long is dropped by the kernel, even if its reply has left the function.
+/// A caller that takes nothing for this long is dropped by the kernel, even if its reply has left
+/// the function.
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(600);
 /// Of one HTTP/2 stream's reply.
 const MAX_UNSENT_BYTES: usize = 64 << 10;
+/// Calls at once on one HTTP/2 connection, which bounds its buffers.
+const MAX_STREAMS: u32 = 256;
 /// After SIGTERM, how long Services and load balancers may still send new connections here.
 const LAME_DUCK: Duration = Duration::from_secs(5);
 
@@ -44,6 +48,24 @@ pub async fn serve(
     router: Arc<Router>,
     stop: CancellationToken,
 ) {
+    let builder = Arc::new(http_builder());
+    let close = CancellationToken::new();
+    let lame_duck = async {
+        stop.cancelled().await;
+        router.draining.store(true, Ordering::Relaxed);
+        sleep(LAME_DUCK).await;
+    };
+    tokio::select! {
+        () = accept(public, false, &builder, &router, &close) => {}
+        () = accept(direct, true, &builder, &router, &close) => {}
+        () = lame_duck => {}
+    }
+    close.cancel();
+    router.tasks.close();
+    router.tasks.wait().await;
+}
+
+fn http_builder() -> auto::Builder<TokioExecutor> {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -54,48 +76,45 @@ pub async fn serve(
         .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(HEAD_TIMEOUT)
-        .max_concurrent_streams(256);
-    builder
-        .http2()
+        .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .max_send_buf_size(MAX_UNSENT_BYTES);
-    let (builder, close) = (Arc::new(builder), CancellationToken::new());
-    let accept = async |listener: Listener, direct| {
-        let (room, refusals) = (
-            listener.room(),
-            Arc::new(Semaphore::new(router.capacity.sizes.refusals)),
-        );
-        loop {
-            let accepted = listener.accept().await;
-            // Another router has counted the calls that it passes on, and if refused would take their homes for lost.
-            let (permit, over_limit) = match room.clone().try_acquire_owned() {
-                _ if router.directory.peers.has_address(accepted.peer) => (None, false),
-                Ok(permit) => (Some(permit), false),
-                Err(_) => match refusals.clone().try_acquire_owned() {
-                    Ok(permit) => (Some(permit), true),
-                    Err(_) => continue,
-                },
-            };
-            let served = connection(
-                accepted,
-                direct,
-                over_limit,
-                builder.clone(),
-                router.clone(),
-                close.child_token(),
-            );
-            router.tasks.spawn(served.map(|()| drop(permit)));
+    builder
+}
+
+async fn accept(
+    listener: Listener,
+    direct: bool,
+    builder: &Arc<auto::Builder<TokioExecutor>>,
+    router: &Arc<Router>,
+    close: &CancellationToken,
+) {
+    let room = listener.room();
+    let refusals = Arc::new(Semaphore::new(router.capacity.sizes.refusals));
+    loop {
+        let accepted = listener.accept().await;
+        let mut permit = None;
+        let mut over_limit = false;
+        // Another router has counted the calls that it passes on, and if refused would take their
+        // homes for lost.
+        if !router.directory.peers.has_address(accepted.peer) {
+            permit = room.clone().try_acquire_owned().ok();
+            if permit.is_none() {
+                let Ok(refusal) = refusals.clone().try_acquire_owned() else {
+                    continue;
+                };
+                permit = Some(refusal);
+                over_limit = true;
+            }
         }
-    };
-    let lame_duck = async {
-        stop.cancelled().await;
-        router.leaving.store(true, Ordering::Relaxed);
-        sleep(LAME_DUCK).await;
-    };
-    tokio::select! { () = accept(public, false) => {}, () = accept(direct, true) => {}, () = lame_duck => {} }
-    close.cancel();
-    router.tasks.close();
-    router.tasks.wait().await;
+        let builder = builder.clone();
+        let shared = router.clone();
+        let close = close.child_token();
+        router.tasks.spawn(async move {
+            connection(accepted, direct, over_limit, builder, shared, close).await;
+            drop(permit);
+        });
+    }
 }
 
 /// hyper's own limit is on its buffer, which one large read can overshoot.
@@ -104,12 +123,11 @@ fn head_bytes<B>(request: &http::Request<B>) -> usize {
         .uri()
         .path_and_query()
         .map_or(0, |target| target.as_str().len());
-    target
-        + request
-            .headers()
-            .iter()
-            .map(|(name, value)| name.as_str().len() + value.len() + 4)
-            .sum::<usize>()
+    let fields = request
+        .headers()
+        .iter()
+        .map(|(name, value)| name.as_str().len() + ": ".len() + value.len() + "\r\n".len());
+    target + fields.sum::<usize>()
 }
 
 async fn connection(
@@ -128,7 +146,9 @@ async fn connection(
     let tenancy = Arc::new(Tenancy::default());
     let service = service_fn(|request: http::Request<_>| {
         spoke.store(true, Ordering::Relaxed);
-        let (router, version, close) = (router.clone(), request.version(), close.clone());
+        let router = router.clone();
+        let version = request.version();
+        let close = close.clone();
         let tenancy = tenancy.clone();
         async move {
             let mut response = if over_limit {
@@ -139,22 +159,19 @@ async fn connection(
                 *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
                 refusal
             } else {
-                handler::handle(
-                    &router,
-                    request,
-                    Caller {
-                        address: peer,
-                        direct,
-                    },
-                    &tenancy,
-                )
-                .await
+                let caller = Caller {
+                    address: peer,
+                    direct,
+                };
+                handler::handle(&router, request, caller, &tenancy).await
             };
-            // Busy callers are told to leave, because closing a connection can cross their next request.
+            // Busy callers are told to leave, because closing a connection can cross their next
+            // request.
             let upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-            // Another router soon closes a connection that it does not use, and opening one costs both.
+            // Another router soon closes a connection that it does not use, and opening one costs
+            // both.
             let was_refused = tenancy.was_refused() && !router.directory.peers.has_address(peer);
-            let is_unwelcome = over_limit || was_refused || router.leaving.load(Ordering::Relaxed);
+            let is_unwelcome = over_limit || was_refused || router.draining.load(Ordering::Relaxed);
             if is_unwelcome && version < Version::HTTP_2 && !upgraded {
                 response
                     .headers_mut()

@@ -2,16 +2,20 @@
 
 use anyhow::Context;
 
-use super::upload::MAX_READ_AHEAD;
-
-/// For probes, metrics, port-forwards, watches and the operator, whose listeners take 256 connections each.
+/// More than the kernels' buffers between a caller and the router hold, so a caller that has left
+/// cannot have sent more.
+pub const MAX_READ_AHEAD: usize = 8 << 20;
+/// For probes, metrics, port-forwards, watches and the operator, whose listeners take 256
+/// connections each.
 const OWN_DESCRIPTORS: usize = 1024;
+/// Refusals are brief, so this many at once answers a large burst.
 const MAX_REFUSALS: usize = 1024;
 /// A caller's connection, one from another router, and one to a pod.
 const DESCRIPTORS_PER_CONNECTION: usize = 3;
 /// The buffers and tasks of a call that waits for its answer.
 const BYTES_PER_CONNECTION: usize = 48 << 10;
-/// The buffers of a body whose reader has stopped, the kernel's included. The pod's end holds over 1 MiB more.
+/// The buffers of a body whose reader has stopped, the kernel's included. The pod's end holds over
+/// 1 MiB more.
 const BYTES_PER_STALL: usize = 512 << 10;
 /// Those of a reply that is read in large pieces.
 const BYTES_PER_FAST_REPLY: usize = 1 << 20;
@@ -49,7 +53,9 @@ impl Sizes {
         ))
     }
 
-    /// Half of the memory is for connections, and most of the rest for bodies.
+    /// Half of the memory is for connections, a quarter for stalled bodies, an eighth for reading
+    /// ahead and a sixteenth for fast replies. With few descriptors, refusals get a sixteenth of
+    /// them and the router's own needs a quarter.
     pub fn new(max_connections: usize, descriptors: usize, memory: usize) -> Self {
         let refusals = MAX_REFUSALS.min(descriptors / 16);
         let spare = descriptors - refusals - OWN_DESCRIPTORS.min(descriptors / 4);

@@ -1,4 +1,5 @@
-//! A connection to a pod or to another router. hyper owns it, and the call that uses it can still adjust it.
+//! A connection to a pod or to another router. hyper owns it, and the call that uses it can still
+//! adjust it.
 
 use std::{
     io::{self, IoSlice},
@@ -15,12 +16,15 @@ use tokio::{
     net::{TcpSocket, TcpStream},
 };
 
-/// What the kernel queues for a peer that takes nothing, in place of megabytes. It does not limit what is in flight.
+/// What the kernel queues for a peer that takes nothing, in place of megabytes. It does not limit
+/// what is in flight.
 pub const UNSENT_BYTES: u32 = 32 << 10;
-/// A reply's buffers hold about five reads. Both sizes are just short of those at which hyper doubles its buffer.
+/// A reply's buffers hold about five reads. Both sizes are just short of those at which hyper
+/// doubles its buffer.
 const SMALL_READ: u64 = 16_000;
 const LARGE_READ: u64 = 128_000;
-/// Left to itself the kernel grows a receive buffer to megabytes, and the pod's send buffer follows. It doubles these.
+/// Left to itself the kernel grows a receive buffer to megabytes, and the pod's send buffer
+/// follows. It doubles these.
 const SMALL_RECEIVE_BUFFER: u32 = 48 << 10;
 const LARGE_RECEIVE_BUFFER: u32 = 1 << 20;
 
@@ -31,7 +35,8 @@ struct State {
     read_limit: u64,
 }
 
-/// It does not keep the connection open. A connection that has closed needs no adjusting, so nothing here fails.
+/// It does not keep the connection open. A connection that has closed needs no adjusting, so
+/// nothing here fails.
 #[derive(Clone)]
 pub struct Controls(Weak<Mutex<State>>);
 
@@ -65,21 +70,28 @@ impl Controls {
         }
     }
 
+    fn shut_down(&self, how: Shutdown) {
+        self.with(|state| {
+            let _ = SockRef::from(&state.stream).shutdown(how);
+        });
+    }
+
     /// Says that nothing more will be sent.
     pub fn half_close(&self) {
-        self.with(|state| _ = SockRef::from(&state.stream).shutdown(Shutdown::Write));
+        self.shut_down(Shutdown::Write);
     }
 
     /// hyper would keep a dropped connection, and its buffers, until the peer had read them.
     pub fn close(&self) {
-        self.with(|state| _ = SockRef::from(&state.stream).shutdown(Shutdown::Both));
+        self.shut_down(Shutdown::Both);
     }
 
     pub fn use_large_buffers(&self, large: bool) {
-        let (read, buffer) = if large {
-            (LARGE_READ, LARGE_RECEIVE_BUFFER)
+        let read = if large { LARGE_READ } else { SMALL_READ };
+        let buffer = if large {
+            LARGE_RECEIVE_BUFFER
         } else {
-            (SMALL_READ, SMALL_RECEIVE_BUFFER)
+            SMALL_RECEIVE_BUFFER
         };
         self.with(|state| {
             state.read_limit = read;

@@ -17,6 +17,17 @@ pub struct Share {
     errors: AtomicU32,
 }
 
+impl Share {
+    fn new(function: Key, bound: u64) -> Self {
+        Self {
+            function,
+            bound,
+            calls: AtomicU32::new(0),
+            errors: AtomicU32::new(0),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Split {
     shares: Vec<Share>,
@@ -28,27 +39,22 @@ impl Split {
     /// `None` if no function has any weight.
     pub fn new(namespace: &str, weights: &Weights, sampled: Option<(Uid, String)>) -> Option<Self> {
         let mut bound = 0_u64;
-        let share = |(name, weight): (&String, &i64)| {
-            bound = bound.saturating_add(u64::try_from(*weight).ok().filter(|weight| *weight > 0)?);
-            Some(Share {
-                function: Key::new(namespace, name),
-                bound,
-                calls: 0.into(),
-                errors: 0.into(),
-            })
-        };
-        let shares: Vec<_> = weights.iter().filter_map(share).collect();
-        (!shares.is_empty()).then_some(Self { shares, sampled })
+        let mut shares = Vec::new();
+        for (name, weight) in weights {
+            if let Ok(weight @ 1..) = u64::try_from(*weight) {
+                bound = bound.saturating_add(weight);
+                shares.push(Share::new(Key::new(namespace, name), bound));
+            }
+        }
+        if shares.is_empty() {
+            return None;
+        }
+        Some(Self { shares, sampled })
     }
 
     pub fn all_to(function: Key) -> Self {
         Self {
-            shares: vec![Share {
-                function,
-                bound: 1,
-                calls: 0.into(),
-                errors: 0.into(),
-            }],
+            shares: vec![Share::new(function, 1)],
             sampled: None,
         }
     }
@@ -57,18 +63,18 @@ impl Split {
         self.shares.iter().map(|share| &share.function)
     }
 
-    /// `chosen` is the draw of the router that passed the call on. It holds only for one of the route's own functions.
+    /// `chosen` is the draw of the router that passed the call on. It holds only for one of the
+    /// route's own functions.
     pub fn draw(&self, chosen: Option<&str>) -> Option<&Share> {
         if let [only] = &self.shares[..] {
             return Some(only);
         }
-        self.shares
-            .iter()
-            .find(|share| Some(&*share.function.name) == chosen)
-            .or_else(|| {
-                let point = fastrand::u64(..self.shares.last()?.bound);
-                self.shares.iter().find(|share| point < share.bound)
-            })
+        let is_chosen = |share: &&Share| Some(&*share.function.name) == chosen;
+        if let Some(share) = self.shares.iter().find(is_chosen) {
+            return Some(share);
+        }
+        let point = fastrand::u64(..self.shares.last()?.bound);
+        self.shares.iter().find(|share| point < share.bound)
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -83,21 +89,25 @@ impl Split {
     }
 
     /// The calls since this was last asked.
-    pub fn take_samples(&self) -> impl Iterator<Item = Sample> {
-        let samples = self.sampled.iter().flat_map(|(route, step)| {
-            self.shares.iter().map(|share| {
-                let [errors, calls] =
-                    [&share.errors, &share.calls].map(|count| count.swap(0, Ordering::Relaxed));
-                Sample {
+    pub fn take_samples(&self) -> Vec<Sample> {
+        let Some((route, step)) = &self.sampled else {
+            return Vec::new();
+        };
+        let mut samples = Vec::new();
+        for share in &self.shares {
+            let errors = share.errors.swap(0, Ordering::Relaxed);
+            let calls = share.calls.swap(0, Ordering::Relaxed);
+            if calls > 0 || errors > 0 {
+                samples.push(Sample {
                     route: route.clone(),
                     step: step.clone(),
                     function: share.function.name.clone(),
                     calls,
                     errors,
-                }
-            })
-        });
-        samples.filter(|sample| sample.calls > 0 || sample.errors > 0)
+                });
+            }
+        }
+        samples
     }
 }
 

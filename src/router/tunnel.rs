@@ -10,10 +10,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::call::{Clock, Held};
+use super::{clock::Clock, held::Held};
 
 /// How long a WebSocket may be silent, unless the function has `streaming` limits.
 const TUNNEL_IDLE: Duration = Duration::from_secs(3600);
+
+/// How long after the caller's end closes it may still be owed the pod's last frames.
+const LINGER: Duration = Duration::from_secs(1);
+/// Small, as each tunnel keeps two for as long as it is open.
+const BUFFER_BYTES: usize = 8 << 10;
 
 pub async fn run(caller: OnUpgrade, pod: OnUpgrade, _held: Held, clock: Clock) {
     let Ok((caller, pod)) = tokio::try_join!(caller, pod) else {
@@ -41,12 +46,15 @@ pub async fn run(caller: OnUpgrade, pod: OnUpgrade, _held: Held, clock: Clock) {
             sleep_until(at).await;
         }
     };
-    // The caller's end may close first and still be owed the pod's last frames.
     let up = async {
         copy(from_caller, to_pod, &moved).await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(LINGER).await;
     };
-    tokio::select! { () = overdue => {}, () = up => {}, () = copy(from_pod, to_caller, &moved) => {} }
+    tokio::select! {
+        () = overdue => {}
+        () = up => {}
+        () = copy(from_pod, to_caller, &moved) => {}
+    }
 }
 
 async fn copy(
@@ -54,7 +62,7 @@ async fn copy(
     mut to: impl AsyncWrite + Unpin,
     moved: &impl Fn(),
 ) {
-    let mut buffer = vec![0; 8 << 10];
+    let mut buffer = vec![0; BUFFER_BYTES];
     while let Ok(bytes @ 1..) = from.read(&mut buffer).await
         && to.write_all(&buffer[..bytes]).await.is_ok()
     {

@@ -1,4 +1,5 @@
-//! A request body on its way to a pod: streamed, bounded, and watched so that a failure is blamed on the right side.
+//! A request body on its way to a pod: streamed, bounded, and watched so that a failure is blamed
+//! on the right side.
 
 use std::{
     future::poll_fn,
@@ -13,10 +14,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::BoxError;
 
-use super::capacity::{Admission, Room, STALL};
+use super::{
+    capacity::{Admission, Room, STALL},
+    sizes::MAX_READ_AHEAD,
+};
 
-/// More than the kernels' buffers between a caller and the router hold, so a caller that has left cannot have sent more.
-pub const MAX_READ_AHEAD: usize = 8 << 20;
 /// What was read ahead goes to the pod in pieces, so that [`Progress`] follows it.
 const PIECE: usize = 64 << 10;
 
@@ -33,16 +35,23 @@ pub enum Stage {
 
 /// How far an [`Upload`] has come. A request with no body allocates nothing.
 #[derive(Clone)]
-pub struct Progress(Option<Arc<Mutex<(Stage, Instant)>>>);
+pub struct Progress(Option<Arc<Mutex<Position>>>);
+
+struct Position {
+    stage: Stage,
+    moved: Instant,
+}
 
 impl Progress {
     pub fn stage(&self) -> Stage {
-        self.0.as_ref().map_or(Stage::Done, |now| now.lock().0)
+        self.0
+            .as_ref()
+            .map_or(Stage::Done, |position| position.lock().stage)
     }
 
     /// When it last moved.
     pub fn moved(&self) -> Option<Instant> {
-        self.0.as_ref().map(|now| now.lock().1)
+        self.0.as_ref().map(|position| position.lock().moved)
     }
 
     /// Whether the pod has stopped reading it.
@@ -51,16 +60,12 @@ impl Progress {
     }
 
     fn set(&self, stage: Stage) {
-        if let Some(current) = &self.0 {
-            let mut current = current.lock();
-            *current = (
-                stage,
-                if stage == Stage::Receiving {
-                    current.1
-                } else {
-                    Instant::now()
-                },
-            );
+        if let Some(position) = &self.0 {
+            let mut position = position.lock();
+            position.stage = stage;
+            if stage != Stage::Receiving {
+                position.moved = Instant::now();
+            }
         }
     }
 }
@@ -77,9 +82,15 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(body: Incoming, max_bytes: u64) -> Self {
-        let progress = Progress(
-            (!body.is_end_stream()).then(|| Arc::new(Mutex::new((Stage::Sending, Instant::now())))),
-        );
+        let progress = if body.is_end_stream() {
+            Progress(None)
+        } else {
+            let start = Position {
+                stage: Stage::Sending,
+                moved: Instant::now(),
+            };
+            Progress(Some(Arc::new(Mutex::new(start))))
+        };
         Self {
             ahead: None,
             trailers: None,
@@ -99,8 +110,9 @@ impl Upload {
         }
     }
 
-    /// Reads the body into memory while its call waits. The end of a connection comes after all that was sent on it, so
-    /// there is no other way to see that the caller has left. Nothing is lost if this is cancelled.
+    /// Reads the body into memory while its call waits. The end of a connection comes after all
+    /// that was sent on it, so there is no other way to see that the caller has left. Nothing is
+    /// lost if this is cancelled.
     pub async fn read_ahead(&mut self, admission: &Admission) -> Result<(), BoxError> {
         if self.is_end_stream() || self.ahead.is_some() {
             return Ok(());
@@ -113,7 +125,8 @@ impl Upload {
         let Some(room) = admission.room(wanted).await else {
             return Ok(());
         };
-        self.ahead = Some((BytesMut::with_capacity(length.map_or(0, |_| wanted)), room));
+        let reserved = if length.is_some() { wanted } else { 0 };
+        self.ahead = Some((BytesMut::with_capacity(reserved), room));
         while self.bytes_ahead() < wanted {
             let Some(frame) = poll_fn(|cx| self.poll_caller(cx)).await.transpose()? else {
                 break;
@@ -140,7 +153,7 @@ impl Upload {
         if buffer.is_empty() {
             self.ahead = None;
         }
-        Some(piece).filter(|piece| !piece.is_empty())
+        if piece.is_empty() { None } else { Some(piece) }
     }
 
     fn poll_caller(
@@ -161,10 +174,8 @@ impl Upload {
                 return Poll::Ready(None);
             }
         };
-        let Some(left) = self
-            .bytes_allowed
-            .checked_sub(frame.data_ref().map_or(0, |data| data.len() as u64))
-        else {
+        let bytes = frame.data_ref().map_or(0, |data| data.len() as u64);
+        let Some(left) = self.bytes_allowed.checked_sub(bytes) else {
             self.progress.set(Stage::TooLarge);
             return Poll::Ready(Some(Err("the body is too large".into())));
         };
@@ -202,11 +213,11 @@ impl Body for Upload {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self
-            .rest
-            .as_ref()
-            .map_or(Some(0), |rest| rest.size_hint().exact())
-        {
+        let rest = match &self.rest {
+            Some(rest) => rest.size_hint().exact(),
+            None => Some(0),
+        };
+        match rest {
             Some(rest) => SizeHint::with_exact(rest.saturating_add(self.bytes_ahead() as u64)),
             None => SizeHint::default(),
         }

@@ -1,4 +1,5 @@
-//! Connections to one pod. They are pooled by the pod's UID, never by its address, because addresses get reused.
+//! Connections to one pod. They are pooled by the pod's UID, never by its address, because
+//! addresses get reused.
 
 use std::{
     io,
@@ -20,9 +21,9 @@ use tokio::{
 };
 
 use super::{
-    backend::Settings,
     gate::Pod,
-    peers::{PROOF, proof},
+    proof::{PROOF, proof},
+    settings::Settings,
     socket::{Controls, Socket},
     traces::ColdStart,
     upload::Upload,
@@ -36,16 +37,19 @@ use crate::{
     },
 };
 
-/// A request that crosses the server's own idle close cannot safely be sent again, so the router closes first.
-/// Servers wait as little as 2 s.
+/// A request that crosses the server's own idle close cannot safely be sent again, so the router
+/// closes first. Servers wait as little as 2 s.
 const MAX_IDLE: Duration = Duration::from_millis(1500);
 /// No address is handed to another pod this soon after the operator has vouched for it.
 const VOUCHED_FOR: Duration = Duration::from_millis(500);
-/// A process that exits closes its sockets one by one, and on a busy node its listener can accept for 200 ms more.
-/// A call sent there would be lost, so new connections wait this long after a hang-up.
+/// A process that exits closes its sockets one by one, and on a busy node its listener can accept
+/// for 200 ms more. A call sent there would be lost, so new connections wait this long after a
+/// hang-up.
 const DYING: Duration = VOUCHED_FOR;
+/// Time for one lost SYN to be sent again.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long dials must have gone unanswered for a pod to count as gone. A count would be met by one burst.
+/// How long dials must have gone unanswered for a pod to count as gone. A count would be met by one
+/// burst.
 const SILENCE: Duration = Duration::from_secs(6);
 /// For an answer's head, and for a request body that the pod has yet to read.
 const MAX_BUFFER: usize = 128 << 10;
@@ -116,42 +120,42 @@ impl Upstream {
             cold_start: Mutex::new(granted.map(|stages| ColdStart(stages, SystemTime::now()))),
             idle: Mutex::default(),
             confirmed: watch::Sender::new(None),
-            confirming: ().into(),
-            silent_since: None.into(),
-            hung_up: None.into(),
+            confirming: tokio::sync::Mutex::new(()),
+            silent_since: Mutex::new(None),
+            hung_up: Mutex::new(None),
         }
     }
 
     pub fn router(uid: Uid, address: SocketAddr, key: hmac::Key) -> Self {
+        let place = Place {
+            address,
+            executor: None,
+        };
         Self {
             router_key: Some(key),
-            ..Self::new(
-                uid,
-                Place {
-                    address,
-                    executor: None,
-                },
-                None,
-            )
+            ..Self::new(uid, place, None)
         }
     }
 
     /// The pod's cold start, for the first call that had been waiting since before it ended.
     pub fn take_cold_start(&self, arrived: Instant) -> Option<ColdStart> {
-        self.vouched
-            .filter(|granted| *granted >= arrived)
-            .and_then(|_| self.cold_start.lock().take())
+        if self.vouched? < arrived {
+            return None;
+        }
+        self.cold_start.lock().take()
     }
 
     pub async fn connection(&self, settings: &Settings) -> Result<Connection, DialError> {
         let once_only = settings.once_only && self.executor == Some(Executor::Poolmgr);
-        while let Some(mut connection) = self.pooled().filter(|_| !once_only) {
+        while !once_only && let Some(mut connection) = self.pooled() {
             if connection.sender.ready().await.is_ok() {
                 return Ok(connection);
             }
         }
         let hung_up = *self.hung_up.lock();
-        if let Some(at) = hung_up.filter(|at| at.elapsed() < DYING) {
+        if let Some(at) = hung_up
+            && at.elapsed() < DYING
+        {
             tokio::time::sleep_until(at + DYING).await;
         }
         let has_fetcher = self
@@ -161,18 +165,19 @@ impl Upstream {
             Ok(connection) => connection.map_err(|error| classify(&error))?,
             // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
             Err(_) if has_fetcher => {
-                return self.confirm_serving().await.and(Err(DialError::Doubtful));
+                self.confirm_serving().await?;
+                return Err(DialError::Doubtful);
             }
             Err(_) => return Err(DialError::Doubtful),
         };
         if let Some(key) = &self.router_key {
-            timeout(DIAL_TIMEOUT, self.challenge(&mut sender, key))
-                .await
-                .ok()
-                .flatten()
-                .ok_or(DialError::Gone)?;
+            let proved = timeout(DIAL_TIMEOUT, self.challenge(&mut sender, key)).await;
+            if proved != Ok(Some(())) {
+                return Err(DialError::Gone);
+            }
         }
-        // Asking after connecting shows that the connection reached the process that holds the code.
+        // Asking after connecting shows that the connection reached the process that holds the
+        // code.
         if once_only {
             self.confirm(TAKE_PATH).await?;
         } else if has_fetcher && self.vouched.is_none_or(|at| at.elapsed() > VOUCHED_FOR) {
@@ -185,7 +190,8 @@ impl Upstream {
         })
     }
 
-    /// Whether another router neither answers nor refuses. One that refuses is leaving, and finishes its calls.
+    /// Whether another router neither answers nor refuses. One that refuses is leaving, and
+    /// finishes its calls.
     pub async fn is_silent(&self) -> bool {
         let ask = async {
             let (mut sender, _) = open(self.address).await.ok()?;
@@ -204,7 +210,8 @@ impl Upstream {
             .await
             .ok()?;
         let genuine = *answer.headers().get(PROOF)? == proof(key, &self.uid, challenge.as_bytes());
-        sender.ready().await.ok().filter(|()| genuine)
+        sender.ready().await.ok()?;
+        genuine.then_some(())
     }
 
     /// One question does for all the connections that were open before it was asked.
@@ -265,11 +272,8 @@ impl Upstream {
     }
 
     fn pooled(&self) -> Option<Connection> {
-        self.idle
-            .lock()
-            .pop()
-            .filter(|(_, since)| since.elapsed() < MAX_IDLE)
-            .map(|(connection, _)| connection)
+        let (connection, since) = self.idle.lock().pop()?;
+        (since.elapsed() < MAX_IDLE).then_some(connection)
     }
 
     /// It closed a connection in the middle of a call.

@@ -1,16 +1,17 @@
 //! The router's edge with Kubernetes: triggers and records become routes and backends here.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
-use kube::{Api, Client, api::ObjectMeta};
+use kube::{Api, Client, api::ObjectMeta, core::DeserializeGuard};
 use kube_runtime::watcher;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    backend::{Settings, StreamLimits},
+    background::Background,
     directory::{Directory, Feed},
     gate::Limits,
+    settings::{Settings, StreamLimits},
     table::Route,
     upstream::Place,
 };
@@ -19,7 +20,7 @@ use crate::{
         FunctionServiceRecord, HTTPTrigger, Platform,
         function::Executor,
         http_trigger::Reservations,
-        record::{Endpoint, EndpointState, FunctionServiceRecordSpec, RecordStatus},
+        record::{EndpointState, FunctionServiceRecordSpec, RecordStatus},
     },
     protocol::{Uid, router::function_id},
     support::{
@@ -28,47 +29,79 @@ use crate::{
     },
 };
 
-pub fn start(client: &Client, namespace: Option<&str>, directory: &Arc<Directory>) {
-    let records = directory.clone();
-    tokio::spawn(watch(
-        scoped(client, namespace),
-        watcher::Config::default(),
-        move |change| feed(&records, Feed::Records, change, set_record),
-    ));
-    tokio::spawn(watch_routes(
-        client.clone(),
-        namespace.map(str::to_owned),
-        directory.clone(),
-    ));
+/// How long after a route appears or changes its calls wait for a function that has no record. A
+/// Function that was applied with the route gets one within moments.
+const RECORD_WAIT: Duration = Duration::from_secs(5);
+
+pub fn start(
+    background: &mut Background,
+    client: &Client,
+    namespace: Option<&str>,
+    directory: &Arc<Directory>,
+) {
+    let platforms_listed = Arc::new(Notify::new());
+    background.spawn(
+        "watch on records",
+        watch_records(scoped(client, namespace), directory.clone()),
+    );
+    background.spawn(
+        "watch on the Platform",
+        watch_platform(
+            Api::all(client.clone()),
+            directory.clone(),
+            platforms_listed.clone(),
+        ),
+    );
+    background.spawn(
+        "watch on HTTPTriggers",
+        watch_routes(
+            scoped(client, namespace),
+            directory.clone(),
+            platforms_listed,
+        ),
+    );
+}
+
+async fn watch_records(
+    api: Api<DeserializeGuard<FunctionServiceRecord>>,
+    directory: Arc<Directory>,
+) {
+    watch(api, watcher::Config::default(), |change| {
+        feed(&directory, Feed::Records, change, set_record)
+    })
+    .await;
+}
+
+async fn watch_platform(
+    api: Api<DeserializeGuard<Platform>>,
+    directory: Arc<Directory>,
+    listed: Arc<Notify>,
+) {
+    let reserve = |reservations| directory.table.write().reservations = reservations;
+    watch(api, watcher::Config::default(), |change| match change {
+        Change::Applied(platform) => reserve(Reservations::of(Some(&platform))),
+        Change::Deleted(_) => reserve(Reservations::default()),
+        Change::Listed(present) => {
+            if present.is_empty() {
+                reserve(Reservations::default());
+            }
+            listed.notify_one();
+        }
+    })
+    .await;
 }
 
 /// No route is served, and so the router is not Ready, before it knows which hosts are reserved.
-async fn watch_routes(client: Client, namespace: Option<String>, directory: Arc<Directory>) {
-    let listed = Notify::new();
-    let reserve = |reservations| directory.table.write().reservations = reservations;
-    let platforms = watch::<Platform>(
-        Api::all(client.clone()),
-        watcher::Config::default(),
-        |change| match change {
-            Change::Applied(platform) => reserve(Reservations::of(Some(&platform))),
-            Change::Deleted(_) => reserve(Reservations::default()),
-            Change::Listed(present) => {
-                if present.is_empty() {
-                    reserve(Reservations::default());
-                }
-                listed.notify_one();
-            }
-        },
-    );
-    let routes = async {
-        listed.notified().await;
-        let triggers = scoped(&client, namespace.as_deref());
-        watch(triggers, watcher::Config::default(), |change| {
-            feed(&directory, Feed::Routes, change, set_route)
-        })
-        .await;
-    };
-    tokio::join!(platforms, routes);
+async fn watch_routes(
+    api: Api<DeserializeGuard<HTTPTrigger>>,
+    directory: Arc<Directory>,
+    platforms_listed: Arc<Notify>,
+) {
+    platforms_listed.notified().await;
+    watch(api, watcher::Config::default(), |change| {
+        feed(&directory, Feed::Routes, change, set_route)
+    })
+    .await;
 }
 
 fn version(meta: &ObjectMeta) -> (Uid, i64) {
@@ -89,17 +122,17 @@ fn feed<K: Watched>(
         Change::Applied(object) => apply(&Key::of(object.meta()), Some(&object)),
         Change::Deleted(meta) => apply(&Key::of(&meta), None),
         Change::Listed(present) => {
-            directory
-                .keys(feed)
-                .iter()
-                .filter(|key| !present.contains(key))
-                .for_each(|key| apply(key, None));
+            for key in directory.keys(feed) {
+                if !present.contains(&key) {
+                    apply(&key, None);
+                }
+            }
             directory.mark_listed(feed);
         }
     }
 }
 
-fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
+pub fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
     let Some(trigger) = trigger.filter(|trigger| trigger.checks().is_none()) else {
         return directory.table.write().set(key, None, Vec::new());
     };
@@ -113,30 +146,49 @@ fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>) {
         table.get(key).is_some_and(is_same) && table.claims(key).eq(&claims)
     };
     if !is_unchanged {
-        let route = Route::of(trigger);
+        let mut route = Route::of(trigger);
+        if let Some(route) = &mut route {
+            route.record_deadline = Some(Instant::now() + RECORD_WAIT);
+        }
         directory.table.write().set(key, route, claims);
     }
 }
 
-fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {
+pub fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {
     let Some(FunctionServiceRecord { spec, status, .. }) = record else {
         return directory.remove_function(key);
     };
     let unwritten = RecordStatus::default();
     let status = status.as_ref().unwrap_or(&unwritten);
+    let limits = Limits {
+        per_pod: spec.requests_per_pod,
+        max_pods: spec.concurrency,
+        once_only: spec.once_only,
+        queue: directory.queue_limit,
+    };
+    let id = function_id(&key.namespace, &spec.function_uid);
+    let serving = places(&id, spec, status);
+    directory.set_function(key, id, settings(key, spec, status), limits, &serving);
+}
+
+fn settings(key: &Key, spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Settings {
+    let has_runtime = spec.executor != Executor::Container
+        || status
+            .endpoints
+            .iter()
+            .any(|endpoint| endpoint.executor != Executor::Container);
+    let unavailable_reason = match &status.load_failure {
+        Some(failure) if spec.obstacle.is_empty() => failure.reason.clone(),
+        _ => spec.obstacle.clone(),
+    };
     let identity = [
         &spec.function_uid,
         &key.name,
         &key.namespace,
         &spec.function_resource_version,
     ];
-    let settings = Settings {
-        has_runtime: status
-            .endpoints
-            .iter()
-            .map(|it| it.executor)
-            .chain([spec.executor])
-            .any(|it| it != Executor::Container),
+    Settings {
+        has_runtime,
         has_home: spec.requests_per_pod > 0,
         once_only: spec.once_only,
         timeout: seconds(spec.function_timeout),
@@ -145,57 +197,33 @@ fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceR
             idle: seconds(streaming.idle_seconds()),
             total: Some(seconds(streaming.max_duration_seconds)).filter(|total| !total.is_zero()),
         }),
-        obstacle: status
-            .load_failure
-            .as_ref()
-            .filter(|_| spec.obstacle.is_empty())
-            .map_or(&spec.obstacle, |it| &it.reason)
-            .clone(),
+        unavailable_reason,
         identity: identity
             .map(|text| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""))),
-    };
-    let limits = Limits {
-        per_pod: spec.requests_per_pod,
-        max_pods: spec.concurrency,
-        once_only: spec.once_only,
-        queue: directory.queue_limit,
-    };
-    let id = function_id(&key.namespace, &spec.function_uid);
-    directory.set_function(
-        key,
-        id.clone(),
-        settings,
-        limits,
-        &places(&id, spec, status),
-    );
+    }
 }
 
-/// The serving pods, or the Service in place of those that it selects. The Service goes by the function's id.
+/// The serving pods, or the Service in place of those that it selects. The Service goes by the
+/// function's id.
 fn places(id: &Uid, spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Vec<(Uid, Place)> {
-    let service = status
-        .service_address
-        .as_ref()
-        .filter(|_| spec.via_service)
-        .and_then(|address| address.parse().ok());
-    let serving = status
-        .endpoints
-        .iter()
-        .filter(|endpoint| endpoint.state == EndpointState::Serving);
-    let place = |endpoint: &Endpoint| match service.filter(|_| endpoint.executor == spec.executor) {
-        Some(address) => Some((
-            id.clone(),
-            Place {
-                address,
-                executor: None,
-            },
-        )),
-        None => Some((
-            endpoint.uid.as_str().into(),
-            Place {
-                address: endpoint.address.parse().ok()?,
-                executor: Some(endpoint.executor),
-            },
-        )),
+    let service = match &status.service_address {
+        Some(address) if spec.via_service => address.parse().ok(),
+        _ => None,
     };
-    serving.filter_map(place).collect()
+    let mut places = Vec::new();
+    for endpoint in &status.endpoints {
+        if endpoint.state != EndpointState::Serving {
+            continue;
+        }
+        if let Some(address) = service
+            && endpoint.executor == spec.executor
+        {
+            let executor = None;
+            places.push((id.clone(), Place { address, executor }));
+        } else if let Ok(address) = endpoint.address.parse() {
+            let executor = Some(endpoint.executor);
+            places.push((endpoint.uid.as_str().into(), Place { address, executor }));
+        }
+    }
+    places
 }

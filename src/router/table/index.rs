@@ -1,4 +1,5 @@
-//! Finds what matches a host and a path in a few hash probes per segment, however many entries there are.
+//! Finds what matches a host and a path in a few hash probes per segment, however many entries
+//! there are.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,7 +13,8 @@ pub trait Entry {
 pub struct Index<T> {
     /// By host, then by the pattern's anchor.
     entries: HashMap<String, HashMap<String, Vec<Arc<T>>>>,
-    /// The number of anchors of each length. Hashing every prefix of a long path would take quadratic time.
+    /// The number of anchors of each length. Hashing every prefix of a long path would take
+    /// quadratic time.
     lengths: Vec<usize>,
 }
 

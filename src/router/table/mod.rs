@@ -1,13 +1,16 @@
-//! The route table. A call is matched in two steps. The claims say which namespace has it: those that name its host
-//! before those that do not, and then the earliest, so that no tenant takes calls from another by a port or a longer path.
-//! Among that namespace's routes Fission's precedence holds: hosted before hostless; exact (templates included) before
-//! prefix; longer prefix first; then the oldest.
+//! The route table. A call is matched in two steps. The claims say which namespace has it: those
+//! that name its host before those that do not, and then the earliest, so that no tenant takes
+//! calls from another by a port or a longer path. Among that namespace's routes Fission's
+//! precedence holds: hosted before hostless; exact (templates included) before prefix; longer
+//! prefix first; then the oldest.
 
 mod index;
 #[cfg(test)]
 mod tests;
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+
+use tokio::time::Instant;
 
 use self::index::{Entry, Index};
 use super::{auth::Guard, cors::Cors, split::Split};
@@ -38,6 +41,8 @@ pub struct Route {
     pub shift: Option<Box<Shift>>,
     pub cors: Option<Box<Cors>>,
     pub guard: Option<Box<Guard>>,
+    /// Until then the route is new, and a call waits for a function that has no record yet.
+    pub record_deadline: Option<Instant>,
 }
 
 impl Route {
@@ -46,10 +51,10 @@ impl Route {
         let spec = &trigger.spec;
         let id = Uid::from(uid(&trigger.metadata));
         let shift = trigger.shift();
-        let sampled = shift
-            .as_ref()
-            .filter(|shift| !shift.step.is_empty())
-            .map(|it| (id.clone(), it.step.clone()));
+        let sampled = match &shift {
+            Some(shift) if !shift.step.is_empty() => Some((id.clone(), shift.step.clone())),
+            _ => None,
+        };
         Some(Self {
             host: spec.host.to_ascii_lowercase(),
             path: spec.path().0.to_owned(),
@@ -68,6 +73,7 @@ impl Route {
                 .as_ref()
                 .map(|cors| Cors::new(cors, &spec.all_methods()).into()),
             guard: spec.jwt().map(|jwt| Guard::new(id, jwt).into()),
+            record_deadline: None,
         })
     }
 
@@ -105,8 +111,15 @@ impl Route {
 
 /// What is left of `raw` after the first `bytes` bytes of its decoded form.
 fn skip_decoded(raw: &str, bytes: usize) -> &str {
-    let escaped = |at: usize| matches!(raw.as_bytes().get(at..at + 3), Some([b'%', a, b]) if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
-    let end = (0..bytes).fold(0, |at, _| at + if escaped(at) { 3 } else { 1 });
+    let mut end = 0;
+    for _ in 0..bytes {
+        end += match raw.as_bytes().get(end..) {
+            Some([b'%', high, low, ..]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
+                "%00".len()
+            }
+            _ => 1,
+        };
+    }
     raw.get(end..).unwrap_or_default()
 }
 
@@ -185,7 +198,8 @@ impl Table {
             self.holdings.remove(holding);
         }
         for claim in claims {
-            // Calls wait while the table is written, so a template is compiled again only if it must be.
+            // Calls wait while the table is written, so a template is compiled again only if it
+            // must be.
             let served =
                 route.filter(|route| route.path == claim.path && route.is_prefix() == claim.prefix);
             let held = old.iter().find(|old| old.claim.has_place_of(&claim));
@@ -213,11 +227,9 @@ impl Table {
     }
 
     pub fn claims(&self, trigger: &Key) -> impl Iterator<Item = &Claim> {
-        self.holdings_by_trigger
-            .get(trigger)
-            .into_iter()
-            .flatten()
-            .map(|holding| &holding.claim)
+        let holdings = self.holdings_by_trigger.get(trigger);
+        let holdings = holdings.map(Vec::as_slice).unwrap_or_default();
+        holdings.iter().map(|holding| &holding.claim)
     }
 
     pub fn routes(&self) -> impl ExactSizeIterator<Item = &Arc<Route>> {
@@ -225,10 +237,11 @@ impl Table {
     }
 
     pub fn take_samples(&self) -> Vec<Sample> {
-        self.sampled
-            .values()
-            .flat_map(|route| route.split.take_samples())
-            .collect()
+        let mut samples = Vec::new();
+        for route in self.sampled.values() {
+            samples.extend(route.split.take_samples());
+        }
+        samples
     }
 
     /// `host` is in lower case.
@@ -236,8 +249,8 @@ impl Table {
         let Some(route) = self.route_for(host, method, path.segmented()) else {
             return Err(self.miss(host, path.segmented()));
         };
-        // Below a prefix the function sees the path, and most servers then read `%2F` as a slash. That must be no way
-        // round the token of the route that has the path with a slash.
+        // Below a prefix the function sees the path, and most servers then read `%2F` as a slash.
+        // That must be no way round the token of the route that has the path with a slash.
         if path.has_encoded_slash()
             && route.is_prefix()
             && self
@@ -259,7 +272,8 @@ impl Table {
             valid.min_by_key(|it| it.rank())
         };
         let holding = match earliest(true) {
-            // Routes with no host are called at the routers' own address, so naming that must take nothing from them.
+            // Routes with no host are called at the routers' own address, so naming that must take
+            // nothing from them.
             Some(named) if is_routers_address(host) => earliest(false)
                 .filter(|any| any.rank() < named.rank())
                 .unwrap_or(named),
@@ -293,7 +307,8 @@ impl Table {
     }
 }
 
-/// The hosts of the routes that may take a call to this one, closest first: itself, its name alone, and any.
+/// The hosts of the routes that may take a call to this one, closest first: itself, its name alone,
+/// and any.
 fn spellings(host: &str) -> impl Iterator<Item = &str> {
     let name = host_name(host);
     [

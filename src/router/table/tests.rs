@@ -1,6 +1,7 @@
 use super::*;
 
-/// `spec` is "METHOD HOST/PATH", with `*` after a prefix. The function is named after the route's age.
+/// `spec` is "METHOD HOST/PATH", with `*` after a prefix. The function is named after the route's
+/// age.
 fn route(age: i64, spec: &'static str) -> Route {
     let (method, address) = spec.split_once(' ').unwrap();
     let (host, path) = address.split_at(address.find('/').unwrap());
@@ -18,6 +19,7 @@ fn route(age: i64, spec: &'static str) -> Route {
         shift: None,
         cors: None,
         guard: None,
+        record_deadline: None,
     }
 }
 
@@ -97,7 +99,8 @@ fn naming_the_routers_own_address_takes_no_call_from_an_earlier_route() {
         ("GET [fd00::1]/pay", 0),
         ("GET router.example.com/pay", 9),
     ] {
-        let (mut table, newer) = (table(&["GET /pay"]), route(9, spec));
+        let mut table = table(&["GET /pay"]);
+        let newer = route(9, spec);
         let host = newer.host.clone();
         add(&mut table, "other", spec, newer);
         assert_eq!(winner(&table, &host, "/pay"), Some(expected), "{spec}");
@@ -160,11 +163,20 @@ proptest::proptest! {
                 (true, false) => "(/|$)",
                 (true, true) => "",
             };
-            let regex = regex::Regex::new(&format!("^{}{end}", route.path.replace("{x}", "[^/]+"))).unwrap();
+            let pattern = route.path.replace("{x}", "[^/]+");
+            let regex = regex::Regex::new(&format!("^{pattern}{end}")).unwrap();
             (route.host.is_empty() || route.host == host) && regex.is_match(&path)
         };
-        let routes: Vec<_> = (0..).zip(&specs).map(|(age, spec)| route(age, spec)).filter(matches).collect();
-        assert_eq!(winner(&table(&specs), &host, &path), routes.iter().min_by_key(|route| (route.host.is_empty(), route.rank("GET"))).map(|it| it.seniority.0));
+        let scanned = (0..)
+            .zip(&specs)
+            .map(|(age, spec)| route(age, spec))
+            .filter(matches)
+            .collect::<Vec<_>>();
+        let best = scanned
+            .iter()
+            .min_by_key(|route| (route.host.is_empty(), route.rank("GET")));
+        let expected = best.map(|route| route.seniority.0);
+        assert_eq!(winner(&table(&specs), &host, &path), expected);
     }
 }
 

@@ -1,0 +1,69 @@
+//! A request as it arrives: what routing reads from it, and the one form in which it is passed on.
+
+use http::{
+    HeaderValue, Request, Uri, Version,
+    header::{HOST, ORIGIN},
+};
+use hyper::{body::Incoming, upgrade::OnUpgrade};
+
+use super::{headers, peers::Caller, upload::Upload};
+use crate::{
+    api::path_pattern::RequestPath,
+    protocol::{router::DIRECT_PATH, trigger::GRANT_HEADER},
+};
+
+/// What is read from a request before it is rewritten.
+pub struct Arrival {
+    pub id: HeaderValue,
+    pub caller: Caller,
+    /// A trigger's.
+    pub grant: Option<HeaderValue>,
+    pub origin: Option<HeaderValue>,
+    pub uri: Uri,
+    pub host: String,
+    pub decoded_path: RequestPath,
+}
+
+pub fn new_request_id() -> HeaderValue {
+    HeaderValue::try_from(format!("{:032x}", fastrand::u128(..)))
+        .unwrap_or(HeaderValue::from_static("0"))
+}
+
+/// Reads what routing needs, and makes the request HTTP/1.1 whatever it came as. It keeps its means
+/// of upgrading only if it asks for a WebSocket.
+pub fn read(
+    request: Request<Incoming>,
+    caller: Caller,
+    max_body_bytes: u64,
+) -> (Arrival, Request<Upload>) {
+    let (mut head, body) = request.into_parts();
+    if let Some(authority) = head.uri.authority()
+        && let Ok(host) = HeaderValue::from_str(authority.as_str())
+    {
+        head.headers.insert(HOST, host);
+        let target = head.uri.path_and_query().cloned();
+        head.uri = target.map(Uri::from).unwrap_or_default();
+    }
+    if head.version != Version::HTTP_11 || !headers::asks_for_websocket(&head.headers) {
+        head.extensions.remove::<OnUpgrade>();
+    }
+    head.version = Version::HTTP_11;
+    headers::mark_length(&mut head.headers, &body);
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
+    let grant = if head.uri.path().starts_with(DIRECT_PATH) {
+        head.headers.get(GRANT_HEADER).cloned()
+    } else {
+        None
+    };
+    let arrival = Arrival {
+        id: new_request_id(),
+        caller,
+        grant,
+        origin: head.headers.get(ORIGIN).cloned(),
+        uri: head.uri.clone(),
+        host: host.unwrap_or_default().to_ascii_lowercase(),
+        decoded_path: RequestPath::new(head.uri.path()),
+    };
+    let upload = Upload::new(body, max_body_bytes);
+    (arrival, Request::from_parts(head, upload))
+}

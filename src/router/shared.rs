@@ -1,0 +1,20 @@
+//! What every call shares.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use tokio_util::task::TaskTracker;
+
+use super::{capacity::Capacity, directory::Directory, metrics::Metrics, traces::Traces};
+
+pub struct Router {
+    pub directory: Arc<Directory>,
+    pub capacity: Arc<Capacity>,
+    pub metrics: Metrics,
+    pub traces: Option<Traces>,
+    pub access_log: bool,
+    pub max_body_bytes: u64,
+    /// Connections and tunnels that a graceful shutdown waits for.
+    pub tasks: TaskTracker,
+    /// Set once the router has been told to stop.
+    pub draining: AtomicBool,
+}

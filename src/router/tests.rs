@@ -1,0 +1,210 @@
+//! The router's parts together, between a caller, a pod and an API server that the tests play.
+
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{Arc, atomic::AtomicBool},
+    task::Poll,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Empty, Full, StreamBody};
+use hyper::{body::Frame, client, server, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::{
+    net::TcpListener,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::task::TaskTracker;
+
+use super::{
+    background::Background,
+    capacity::{Capacity, Tenancy},
+    directory::Directory,
+    handler,
+    metrics::Metrics,
+    peers::Caller,
+    shared::Router,
+    sizes::Sizes,
+    table::Route,
+    watches,
+};
+use crate::{
+    api::{
+        FunctionServiceRecord, HTTPTrigger,
+        function::Executor,
+        record::{Endpoint, EndpointState, FunctionServiceRecordSpec, RecordStatus},
+    },
+    support::kubernetes::Key,
+};
+
+/// Well under the wait for a record, and far more than an answer takes on a busy machine.
+const PROMPTLY: Duration = Duration::from_secs(3);
+
+/// With four connections, of which one namespace may have three.
+fn router() -> Arc<Router> {
+    Arc::new(Router {
+        directory: Arc::new(Directory::new("own".into(), 10)),
+        capacity: Arc::new(Capacity::new(Sizes::new(4, 1024, usize::MAX))),
+        metrics: Metrics::new().unwrap(),
+        traces: None,
+        access_log: false,
+        max_body_bytes: 0,
+        tasks: TaskTracker::new(),
+        draining: AtomicBool::new(false),
+    })
+}
+
+fn key() -> Key {
+    Key::new("team", "f")
+}
+
+fn trigger() -> HTTPTrigger {
+    let trigger = json!({
+        "metadata": {"namespace": "team", "name": "f", "uid": "route", "generation": 1},
+        "spec": {"relativeurl": "/f", "methods": ["GET"], "functionref": {"name": "f"}},
+    });
+    serde_json::from_value(trigger).unwrap()
+}
+
+fn set_route_with_deadline(router: &Router, deadline: Instant) {
+    let mut route = Route::of(&trigger()).unwrap();
+    route.record_deadline = Some(deadline);
+    let mut table = router.directory.table.write();
+    table.set(&key(), Some(route), trigger().claims());
+}
+
+fn record(pod: SocketAddr) -> FunctionServiceRecord {
+    let spec = FunctionServiceRecordSpec {
+        function_uid: "function".into(),
+        executor: Executor::Container,
+        function_timeout: 60,
+        ..Default::default()
+    };
+    let endpoint = Endpoint {
+        uid: "pod".into(),
+        address: pod.to_string(),
+        executor: Executor::Container,
+        state: EndpointState::Serving,
+        ..Default::default()
+    };
+    let mut record = FunctionServiceRecord::new("f", spec);
+    record.status = Some(RecordStatus {
+        endpoints: vec![endpoint],
+        ..Default::default()
+    });
+    record
+}
+
+/// It answers every call with "hello".
+async fn start_pod() -> SocketAddr {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let hello = service_fn(|_| async {
+                Ok::<_, Infallible>(Response::new(Full::new(Bytes::from("hello"))))
+            });
+            let builder = server::conn::http1::Builder::new();
+            tokio::spawn(builder.serve_connection(TokioIo::new(stream), hello));
+        }
+    });
+    address
+}
+
+/// Calls `/f` on a connection of its own.
+async fn call(router: Arc<Router>) -> (StatusCode, String) {
+    let (near, far) = tokio::io::duplex(4096);
+    let tenancy = Arc::new(Tenancy::default());
+    let service = service_fn(move |request| {
+        let router = router.clone();
+        let tenancy = tenancy.clone();
+        let caller = Caller {
+            address: Ipv4Addr::LOCALHOST.into(),
+            direct: false,
+        };
+        async move {
+            let response = handler::handle(&router, request, caller, &tenancy).await;
+            Ok::<_, Infallible>(response)
+        }
+    });
+    tokio::spawn(server::conn::http1::Builder::new().serve_connection(TokioIo::new(far), service));
+    let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(near))
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    let request = Request::get("/f").body(Empty::<Bytes>::new()).unwrap();
+    let response = sender.send_request(request).await.unwrap();
+    let status = response.status();
+    let body = response.into_body().collect().await.unwrap().to_bytes();
+    (status, String::from_utf8(body.to_vec()).unwrap())
+}
+
+#[tokio::test]
+async fn calls_to_a_new_route_wait_for_its_function_within_the_namespaces_share() {
+    let router = router();
+    let pod = start_pod().await;
+    watches::set_route(&router.directory, &key(), Some(&trigger()));
+    let mut waiting = Vec::new();
+    for _ in 0..3 {
+        waiting.push(tokio::spawn(call(router.clone())));
+    }
+    let all_admitted = async {
+        while router.capacity.connections.holdings().get("team") != Some(&3) {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    timeout(PROMPTLY, all_admitted).await.unwrap();
+
+    let (status, body) = timeout(PROMPTLY, call(router.clone())).await.unwrap();
+    assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
+    assert!(body.contains("router_full"), "{body}");
+
+    watches::set_record(&router.directory, &key(), Some(&record(pod)));
+    for call in waiting {
+        let answer = timeout(PROMPTLY, call).await.unwrap().unwrap();
+        assert_eq!(answer, (StatusCode::OK, "hello".to_owned()));
+    }
+}
+
+#[tokio::test]
+async fn the_wait_for_a_function_ends_and_later_calls_do_not_wait() {
+    let router = router();
+    let deadline = Instant::now() + Duration::from_millis(200);
+    set_route_with_deadline(&router, deadline);
+    for _ in 0..2 {
+        let (status, body) = timeout(PROMPTLY, call(router.clone())).await.unwrap();
+        assert!(Instant::now() >= deadline);
+        assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
+        assert!(body.contains("FunctionNotFound"), "{body}");
+    }
+}
+
+#[tokio::test]
+async fn a_watch_that_panics_is_a_failure_and_is_not_synced() {
+    // The watch's own task reads the body, so that is where the panic happens.
+    let api_server = tower::service_fn(|_: Request<kube::client::Body>| async {
+        let frames =
+            futures::stream::poll_fn(|_| -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+                panic!("a bug")
+            });
+        Ok::<_, Infallible>(Response::new(StreamBody::new(frames)))
+    });
+    let client = kube::Client::new(api_server, "default");
+    let directory = router().directory.clone();
+    let mut background = Background::default();
+    watches::start(&mut background, &client, None, &directory);
+
+    let error = timeout(PROMPTLY, background.failure())
+        .await
+        .unwrap()
+        .to_string();
+    assert!(
+        error.contains("watch on") && error.contains("a bug"),
+        "{error}"
+    );
+    assert!(!directory.is_synced());
+}
