@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use http::{Request, header::CONTENT_LENGTH};
+use http::header::CONTENT_LENGTH;
 use ignore::gitignore::Gitignore;
 
 use self::command::Tail;
@@ -19,11 +19,11 @@ use crate::{
     api::{archive::ArchiveId, common::Problem},
     protocol::{
         build::{Order, REPORT_FILE, Report, TOOL_DIR, WORK_DIR},
-        store::{MAX_ARCHIVE_BYTES, Receipt},
+        obtain::obtain,
+        store::{MAX_ARCHIVE_BYTES, Receipt, STORE_PATIENCE},
     },
     support::{
-        download::{Final, STORE_PATIENCE, persist},
-        obtain::obtain,
+        download::{Final, persist},
         pack::Listing,
         seconds, web,
     },
@@ -111,11 +111,13 @@ fn one_file(output: PathBuf) -> anyhow::Result<File> {
 
 async fn deposit(order: &Order, mut archive: &File) -> anyhow::Result<ArchiveId> {
     archive.rewind()?;
-    let request = Request::put(&order.deposit).header(CONTENT_LENGTH, archive.metadata()?.len());
-    let client = web::client_trusting(&order.store_ca)?;
-    let response = client
-        .request(request.body(web::streamed(web::chunks(archive.try_clone()?)))?)
-        .await?;
+    let request = web::client_trusting(&order.store_ca)?
+        .put(&order.deposit)
+        .header(CONTENT_LENGTH, archive.metadata()?.len())
+        .body(reqwest::Body::wrap_stream(web::chunks(
+            archive.try_clone()?,
+        )));
+    let response = web::send(request).await?;
     let (status, body) = (response.status(), web::collect(response, 4096).await?);
     let answer = format!(
         "it answered {status}: {}",

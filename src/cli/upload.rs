@@ -28,12 +28,8 @@ use crate::{
         package::{UPLOAD, Upload},
     },
     manifests,
-    protocol::store::{PROXY_NAME, Right},
-    support::{
-        Backoff,
-        download::{Final, STORE_PATIENCE},
-        kubernetes, web,
-    },
+    protocol::store::{PROXY_NAME, Right, STORE_PATIENCE},
+    support::{Backoff, download::Final, kubernetes, web},
 };
 
 /// How long a store that is not ready is given.

@@ -1,28 +1,34 @@
 //! The sidecar: it places a function's code, has the runtime load it, and vouches for the pod.
 //!
-//! It accepts one assignment in the pod's life and only over the connection that it opened to the operator, so it
-//! has no control port to defend.
+//! It accepts one assignment in the pod's life and only over the connection that it opened to the
+//! operator, so it has no control port to defend.
 
-mod door;
-mod life;
+mod lifecycle;
 mod oci;
 mod place;
 mod runtime;
+mod saved;
+mod server;
 mod sockets;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, watch};
 
-use self::{door::Door, life::Life};
+use self::{lifecycle::Lifecycle, server::Server};
 use crate::{
     protocol::{
         Role,
         fetcher::{Assignment, FETCHER_PORT, FetcherReport, ToFetcher},
         link::{Dialer, Link},
     },
-    support::{net::Listener, shutdown},
+    support::{net::Listener, shutdown, tasks::Supervisor},
 };
+
+/// Any pod can connect, and must not use up the fetcher's memory.
+const MAX_CONNECTIONS: usize = 512;
+/// The runtime's preStop hook is answered from here, so the fetcher outlasts it, by up to this.
+const RUNTIME_EXIT_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -34,34 +40,43 @@ pub struct Options {
     /// This pod's address.
     #[arg(long, env = "POD_IP")]
     pod_ip: Option<IpAddr>,
-    /// An assignment in JSON, to load at once and again whenever the runtime restarts, with no need of the operator.
-    #[arg(long, value_parser = |json: &str| serde_json::from_str::<Assignment>(json).map(Arc::new))]
+    /// An assignment in JSON, to load at once and again whenever the runtime restarts, with no need
+    /// of the operator.
+    #[arg(long, value_parser = parse_assignment)]
     specialize: Option<Arc<Assignment>>,
+}
+
+fn parse_assignment(json: &str) -> serde_json::Result<Arc<Assignment>> {
+    serde_json::from_str(json)
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
-    let life = Arc::new(Life::new(options.pod_ip));
-    let door = Arc::new(Door::new(
-        life.clone(),
-        &options.pod_uid,
-        options.specialize.is_some(),
-    )?);
-    tokio::spawn(door.clone().serve(Listener::bind(FETCHER_PORT, 512)?));
-
+    let lifecycle = Arc::new(Lifecycle::new(options.pod_ip));
+    let has_service = options.specialize.is_some();
+    let server = Server::new(lifecycle.clone(), &options.pod_uid, has_service)?;
+    let server = Arc::new(server);
+    let listener = Listener::bind(FETCHER_PORT, MAX_CONNECTIONS)?;
     let (assign, assignments) = mpsc::channel(1);
-    tokio::spawn(stay_linked(options.dialer, life.report.subscribe(), assign));
-    match options.specialize {
-        Some(assignment) => tokio::spawn(life.clone().serve_deployment(assignment)),
-        None => tokio::spawn(life.clone().serve_pool(assignments)),
-    };
 
-    stop.cancelled().await;
-    life.report.send_modify(|report| report.leaving = true);
-    door.drained().await;
-    // The runtime's preStop hook is answered from here, so outlast it.
-    let _ = tokio::time::timeout(Duration::from_secs(2), runtime::gone()).await;
-    Ok(())
+    let mut tasks = Supervisor::default();
+    tasks.spawn("the HTTP server", server.clone().serve(listener));
+    tasks.spawn(
+        "the link to the operator",
+        stay_linked(options.dialer, lifecycle.report.subscribe(), assign),
+    );
+    tasks.spawn(
+        "the pod's lifecycle",
+        lifecycle.clone().run(options.specialize, assignments),
+    );
+
+    let drained = async {
+        stop.cancelled().await;
+        lifecycle.report.send_modify(|report| report.leaving = true);
+        server.drained().await;
+        let _ = tokio::time::timeout(RUNTIME_EXIT_WAIT, runtime::gone()).await;
+    };
+    tasks.run_until(drained).await
 }
 
 async fn stay_linked(
@@ -71,13 +86,13 @@ async fn stay_linked(
 ) {
     loop {
         let link = dialer.connect(Role::Fetcher).await;
-        if let Err(error) = converse(link, &mut reports, &assign).await {
+        if let Err(error) = exchange_messages(link, &mut reports, &assign).await {
             tracing::info!("lost the operator: {error}");
         }
     }
 }
 
-async fn converse(
+async fn exchange_messages(
     mut link: Link,
     reports: &mut watch::Receiver<FetcherReport>,
     assign: &mpsc::Sender<Arc<Assignment>>,

@@ -1,7 +1,8 @@
 //! Puts code, Secrets and ConfigMaps where Fission's runtimes look for them, readable by any UID.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,8 +12,9 @@ use crate::{
     protocol::{
         CREDENTIALS_DIR,
         fetcher::{Assignment, CODE_DIR, CONFIGS_DIR, Code, File, SECRETS_DIR},
+        obtain::obtain,
     },
-    support::{archive, obtain::obtain},
+    support::archive,
 };
 
 /// Returns the path of the code.
@@ -27,22 +29,24 @@ pub async fn everything(assignment: &Assignment) -> Result<PathBuf, Problem> {
         .map_err(|error| Problem::new("FetchFailed", format!("{error:#}")))
 }
 
-/// The one folder that holds all of the unpacked code: the usual result of zipping a folder instead of its contents.
+/// The one folder that holds all of the unpacked code: the usual result of zipping a folder instead
+/// of its contents.
 pub fn wrapping_folder(code: &Path) -> Option<String> {
     let mut entries = fs::read_dir(code)
         .ok()?
         .flatten()
         .filter(|entry| entry.file_name() != "__MACOSX");
-    let only = entries
-        .next()
-        .filter(|entry| entry.path().is_dir() && entries.next().is_none())?;
+    let only = entries.next()?;
+    if entries.next().is_some() || !only.path().is_dir() {
+        return None;
+    }
     only.file_name().into_string().ok()
 }
 
 fn files(root: &Path, files: &[File]) -> anyhow::Result<()> {
     for file in files {
         let mut written = archive::create(root, &file.path, archive::READABLE)?;
-        io::copy(&mut file.content.0.as_ref(), &mut written)?;
+        written.write_all(&file.content.0)?;
     }
     Ok(())
 }
@@ -58,11 +62,12 @@ fn store_ca(code: &Code) -> io::Result<String> {
 /// The code is staged and then renamed, so a path that exists is whole.
 async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
     let root = Path::new(CODE_DIR);
-    let target = root.join(if assignment.interface == 1 {
+    let name = if assignment.interface == 1 {
         "user"
     } else {
         "deployarchive"
-    });
+    };
+    let target = root.join(name);
     if target.exists() {
         return Ok(target);
     }

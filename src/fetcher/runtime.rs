@@ -1,4 +1,5 @@
-//! The runtime container, as seen over loopback: whether it listens, when it exits, and Fission's specialize calls.
+//! The runtime container, as seen over loopback: whether it listens, when it exits, and Fission's
+//! specialize calls.
 
 use std::{
     net::Ipv4Addr,
@@ -34,6 +35,17 @@ const TOKEN_DIGEST_HEADER: &str = "x-fissile-call-token-sha256";
 const BACKGROUND_HEADER: &str = "x-fissile-background-seconds";
 /// The kernel rounds a limit down to whole pages.
 const LARGEST_PAGE: u64 = 64 << 10;
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
+/// While a call may be waiting for the answer.
+const FAST_POLL: Duration = Duration::from_millis(4);
+/// For a runtime that has been starting for long.
+const SLOW_POLL: Duration = Duration::from_millis(250);
+/// While the pod shuts down.
+const EXIT_POLL: Duration = Duration::from_millis(50);
+/// So that a runtime that closes each idle connection at once is not dialled in a tight loop.
+const REDIAL_PAUSE: Duration = Duration::from_millis(20);
+/// How much of a refusal is read. It ends up in status.
+const MAX_REFUSAL_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub struct Runtime {
@@ -41,8 +53,8 @@ pub struct Runtime {
     held_port: AtomicU16,
 }
 
-/// One run of the runtime. A container that exits listens again, empty, up to a second before the pod's status says
-/// so; an idle connection tells at once.
+/// One run of the runtime. A container that exits listens again, empty, up to a second before the
+/// pod's status says so; an idle connection tells at once.
 pub struct Process<'a> {
     runtime: &'a Runtime,
     held: TcpStream,
@@ -56,22 +68,17 @@ async fn connect() -> std::io::Result<TcpStream> {
 /// Resolves once nothing listens.
 pub async fn gone() {
     while connect().await.is_ok() {
-        sleep(Duration::from_millis(50)).await;
+        sleep(EXIT_POLL).await;
     }
 }
 
 /// The headers of a generic runtime's /healthz. It need not have one.
 async fn health() -> HeaderMap {
-    let answer = timeout(
-        Duration::from_secs(2),
-        send(Request::get("/healthz"), String::new()),
-    )
-    .await;
-    answer
-        .ok()
-        .and_then(Result::ok)
-        .map(|answer| answer.into_parts().0.headers)
-        .unwrap_or_default()
+    let request = send(Request::get("/healthz"), String::new());
+    match timeout(HEALTH_TIMEOUT, request).await {
+        Ok(Ok(answer)) => answer.headers().clone(),
+        _ => HeaderMap::new(),
+    }
 }
 
 fn memory_limit(health: &HeaderMap) -> Option<u64> {
@@ -95,7 +102,7 @@ pub async fn abilities() -> Abilities {
 /// The operator gives the pod up if this takes long.
 pub async fn memory_limit_becomes(bytes: u64) {
     while memory_limit(&health().await).is_none_or(|limit| limit.abs_diff(bytes) >= LARGEST_PAGE) {
-        sleep(Duration::from_millis(4)).await;
+        sleep(FAST_POLL).await;
     }
 }
 
@@ -129,10 +136,8 @@ impl Runtime {
                     listeners: Vec::new(),
                 };
             }
-            sleep(
-                (began.elapsed() / 100).clamp(Duration::from_millis(4), Duration::from_millis(250)),
-            )
-            .await;
+            // Polling adds about a hundredth to the time that the runtime takes to start.
+            sleep((began.elapsed() / 100).clamp(FAST_POLL, SLOW_POLL)).await;
         }
     }
 
@@ -144,7 +149,8 @@ impl Runtime {
     }
 
     pub async fn specialize(&self, assignment: &Assignment, code: &Path) -> Result<(), Problem> {
-        match post(assignment, code).await {
+        let body = specialize_body(assignment, code)?;
+        match post(assignment, body).await {
             Ok((status, _)) if status.as_u16() < 300 => Ok(()),
             Ok((status, text)) => {
                 let message = format!(
@@ -162,23 +168,38 @@ impl Runtime {
     }
 }
 
-async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCode, String)> {
+/// Version 1 of Fission's interface has no body.
+fn specialize_body(assignment: &Assignment, code: &Path) -> Result<String, Problem> {
+    if assignment.interface == 1 {
+        return Ok(String::new());
+    }
     let claim = &assignment.claim;
-    let (path, content_type, body) = if assignment.interface == 1 {
-        ("/specialize", "text/plain", String::new())
+    let mut body = json!({
+        "filepath": code,
+        "functionName": assignment.entry_point,
+        "url": "",
+        "envVersion": assignment.interface,
+        "FunctionMetadata": {
+            "name": claim.name,
+            "namespace": claim.namespace,
+            "uid": claim.function,
+        },
+    });
+    for (name, value) in &assignment.env {
+        let Ok(text) = value.text() else {
+            let message = format!("the variable {name} is not text in UTF-8");
+            return Err(Problem::new("LoadFailed", message));
+        };
+        body["env"][name] = text.into();
+    }
+    Ok(body.to_string())
+}
+
+async fn post(assignment: &Assignment, body: String) -> anyhow::Result<(StatusCode, String)> {
+    let (path, content_type) = if assignment.interface == 1 {
+        ("/specialize", "text/plain")
     } else {
-        let mut body = json!({
-            "filepath": code, "functionName": assignment.entry_point, "url": "", "envVersion": assignment.interface,
-            "FunctionMetadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.function},
-        });
-        if !assignment.env.is_empty() {
-            body["env"] = assignment
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), value.text()))
-                .collect();
-        }
-        ("/v2/specialize", "application/json", body.to_string())
+        ("/v2/specialize", "application/json")
     };
     let request = Request::post(path)
         .header(CONTENT_TYPE, content_type)
@@ -188,16 +209,18 @@ async fn post(assignment: &Assignment, code: &Path) -> anyhow::Result<(StatusCod
     let (head, mut body) = send(request, body).await?.into_parts();
     let mut text = Vec::new();
     while head.status.as_u16() >= 300
-        && text.len() < 1024
+        && text.len() < MAX_REFUSAL_BYTES
         && let Some(Ok(frame)) = body.frame().await
     {
         text.extend(frame.into_data().unwrap_or_default());
     }
+    // This is only shown to a person, and may have been cut within a character.
     Ok((head.status, String::from_utf8_lossy(&text).into_owned()))
 }
 
 impl Process<'_> {
-    /// Its listening sockets. Finding them walks the node's whole socket table, so it is not done while a call waits.
+    /// Its listening sockets. Finding them walks the node's whole socket table, so it is not done
+    /// while a call waits.
     pub fn identify(&mut self) -> &[u64] {
         if self.listeners.is_empty() {
             self.listeners = sockets::listeners(RUNTIME_PORT);
@@ -215,19 +238,43 @@ impl Process<'_> {
                 .await
                 .is_ok_and(|bytes| bytes > 0)
             {}
-            // Servers also close idle connections. The same listening socket means the same process.
+            // Servers also close idle connections. The same listening socket means the same
+            // process.
             let now = sockets::listeners(RUNTIME_PORT);
             if !self.listeners.is_empty()
                 && !now.iter().any(|socket| self.listeners.contains(socket))
             {
                 return;
             }
-            sleep(Duration::from_millis(20).saturating_sub(last_dial.elapsed())).await;
+            sleep(REDIAL_PAUSE.saturating_sub(last_dial.elapsed())).await;
             last_dial = Instant::now();
             match self.runtime.hold().await {
                 Ok(held) => self.held = held,
                 Err(_) => return,
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::fetcher::Blob;
+
+    fn body_with_variable(value: &'static [u8]) -> Result<String, Problem> {
+        let assignment = Assignment {
+            interface: 2,
+            env: [("NAME".to_owned(), Blob(value.into()))].into(),
+            ..Default::default()
+        };
+        specialize_body(&assignment, Path::new("/code"))
+    }
+
+    #[test]
+    fn a_variable_arrives_unchanged_or_the_load_fails() {
+        let body = body_with_variable("café".as_bytes()).unwrap();
+        assert!(body.contains(r#""env":{"NAME":"café"}"#), "{body}");
+        let problem = body_with_variable(b"caf\xe9").unwrap_err();
+        assert!(problem.to_string().contains("NAME is not text"));
     }
 }

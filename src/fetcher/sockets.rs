@@ -27,17 +27,20 @@ fn tables() -> String {
 
 /// The remote port and inode of each socket on this local port in this state.
 fn parse(table: &str, port: u16, state: &str) -> impl Iterator<Item = (u16, u64)> {
-    let port_of = |address: &str| u16::from_str_radix(address.rsplit(':').next()?, 16).ok();
-    table.lines().filter_map(
-        move |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, local, remote, found, _, _, _, _, _, inode, ..]
-                if found == state && port_of(local) == Some(port) =>
-            {
-                Some((port_of(remote)?, inode.parse().ok()?))
-            }
-            _ => None,
-        },
-    )
+    table.lines().filter_map(move |line| {
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let [_, local, remote, found, _, _, _, _, _, inode, ..] = columns[..] else {
+            return None;
+        };
+        if found != state || port_of(local)? != port {
+            return None;
+        }
+        Some((port_of(remote)?, inode.parse().ok()?))
+    })
+}
+
+fn port_of(address: &str) -> Option<u16> {
+    u16::from_str_radix(address.rsplit(':').next()?, 16).ok()
 }
 
 #[cfg(test)]

@@ -6,9 +6,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use http::{Request, StatusCode};
-use http_body_util::Full;
+use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
@@ -55,14 +53,12 @@ fn client(world: &World) -> anyhow::Result<web::Client> {
 }
 
 pub async fn probe(id: &ArchiveId, world: &World) -> anyhow::Result<Presence> {
-    let request = Request::head(url(Right::Read(id), world)).body(Full::<Bytes>::default())?;
-    Ok(
-        match timeout(seconds(3), client(world)?.request(request)).await {
-            Ok(Ok(response)) if response.status() == StatusCode::OK => Presence::Present,
-            Ok(Ok(response)) if response.status() == StatusCode::NOT_FOUND => Presence::Missing,
-            _ => Presence::Unknown,
-        },
-    )
+    let request = client(world)?.head(url(Right::Read(id), world));
+    Ok(match timeout(seconds(3), web::send(request)).await {
+        Ok(Ok(response)) if response.status() == StatusCode::OK => Presence::Present,
+        Ok(Ok(response)) if response.status() == StatusCode::NOT_FOUND => Presence::Missing,
+        _ => Presence::Unknown,
+    })
 }
 
 /// What Packages name or have built, and what a function's pod may still have to load.
@@ -128,9 +124,7 @@ async fn sweep(hub: &Hub, grace_seconds: u32) -> anyhow::Result<()> {
         sha256: &sha256(&body),
         until: (Timestamp::now() + Duration::from_secs(300)).as_second(),
     };
-    let response = client(world)?
-        .request(Request::post(url(right, world)).body(Full::new(Bytes::from(body)))?)
-        .await?;
+    let response = web::send(client(world)?.post(url(right, world)).body(body)).await?;
     let missing: Vec<ArchiveId> =
         serde_json::from_slice(&web::collect(succeeded(response)?, 64 << 20).await?)?;
     if missing

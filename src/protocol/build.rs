@@ -27,7 +27,8 @@ pub struct Order {
     pub store_ca: String,
 }
 
-/// The builder container's termination message: a line of JSON, then the log, so that cutting it short loses only log.
+/// The builder container's termination message: a line of JSON, then the log, so that cutting it
+/// short loses only log.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub result: Result<ArchiveId, Problem>,
@@ -38,12 +39,9 @@ impl Report {
     pub fn render(&self) -> String {
         let head = serde_json::json!(self.result).to_string();
         let room = MAX_REPORT_BYTES.saturating_sub(head.len());
-        format!(
-            "{head}\n{}",
-            &self.log[self
-                .log
-                .ceil_char_boundary(self.log.len().saturating_sub(room))..]
-        )
+        let excess = self.log.len().saturating_sub(room);
+        let tail = &self.log[self.log.ceil_char_boundary(excess)..];
+        format!("{head}\n{tail}")
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -65,8 +63,10 @@ mod tests {
             result: Err(Problem::new("BuildFailed", "a\nb")),
             log: "é".repeat(9000) + "end",
         };
-        let (text, result) = (report.render(), report.result);
+        let text = report.render();
         let read = Report::parse(&text).unwrap();
-        assert!(text.len() < 4096 && read.log.ends_with("éend") && read.result == result);
+        assert!(text.len() < 4096);
+        assert!(read.log.ends_with("éend"));
+        assert_eq!(read.result, report.result);
     }
 }

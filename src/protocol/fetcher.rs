@@ -1,6 +1,6 @@
 //! Messages between a fetcher and the operator, and the layout of the pod that they share.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, fmt, net::IpAddr, str::Utf8Error, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -12,9 +12,11 @@ use crate::api::{archive::Image, common::Problem};
 pub const RUNTIME_PORT: u16 = 8888;
 /// The fetcher's HTTP port. Nothing on it assigns the pod or reveals code.
 pub const FETCHER_PORT: u16 = 8000;
-/// Answers 200 with [`POD_UID_HEADER`] while the runtime holds the code and the pod takes new connections.
+/// Answers 200 with [`POD_UID_HEADER`] while the runtime holds the code and the pod takes new
+/// connections.
 pub const SERVING_PATH: &str = "/serving";
-/// As [`SERVING_PATH`], but succeeds once in the pod's life: this is what makes `onceOnly` hold across routers.
+/// As [`SERVING_PATH`], but succeeds once in the pod's life: this is what makes `onceOnly` hold
+/// across routers.
 pub const TAKE_PATH: &str = "/take";
 /// The runtime's preStop hook: answers once no connection to the runtime is left.
 pub const DRAIN_PATH: &str = "/drain";
@@ -61,7 +63,8 @@ pub struct Assignment {
     /// The digest of the token that routers send with this function's calls.
     #[serde(default)]
     pub call_token_sha256: String,
-    /// How long the runtime may go on, once it is told to stop, with work that calls have left running.
+    /// How long the runtime may go on, once it is told to stop, with work that calls have left
+    /// running.
     #[serde(default)]
     pub background_seconds: u32,
     /// The code is not loaded until the runtime says that its limit is this many bytes.
@@ -179,8 +182,9 @@ impl PodState {
 pub struct Blob(pub Bytes);
 
 impl Blob {
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0).into_owned()
+    /// The error does not quote the bytes.
+    pub fn text(&self) -> Result<&str, Utf8Error> {
+        str::from_utf8(&self.0)
     }
 }
 
@@ -202,5 +206,16 @@ impl<'de> Deserialize<'de> for Blob {
             .decode(String::deserialize(deserializer)?)
             .map_err(D::Error::custom)?;
         Ok(Self(bytes.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_that_are_not_utf_8_are_no_text() {
+        assert_eq!(Blob("café".into()).text(), Ok("café"));
+        assert!(Blob(Bytes::from_static(b"caf\xe9")).text().is_err());
     }
 }

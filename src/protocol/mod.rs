@@ -1,15 +1,17 @@
 //! What the roles say to each other, and how they authenticate.
 //!
-//! Routers, fetchers and consumers dial the operator over TLS and keep the connection, so no handshake is on the cold path. The
-//! operator proves itself with a certificate from its own CA; a peer, with a projected token for a private audience.
+//! Routers, fetchers and consumers dial the operator over TLS and keep the connection, so no
+//! handshake is on the cold path. The operator proves itself with a certificate from its own CA; a
+//! peer, with a projected token for a private audience.
 //!
-//! Messages are length-prefixed JSON. Within one [`VERSION`] fields and messages are only added: a reader skips what
-//! it does not know, so roles one release apart work together.
+//! Messages are length-prefixed JSON. Within one [`VERSION`] fields and messages are only added: a
+//! reader skips what it does not know, so roles one release apart work together.
 
 pub mod build;
 pub mod call;
 pub mod fetcher;
 pub mod link;
+pub mod obtain;
 pub mod router;
 pub mod store;
 pub mod trigger;
@@ -18,18 +20,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::support::admin::{HEALTH_PORT, METRICS_PORT};
+
 pub const VERSION: u32 = 1;
 /// The audience of peers' tokens. The API server itself refuses such a token.
 pub const AUDIENCE: &str = "fissile.io/operator";
-/// The name in the operator's certificate. Only its own CA is trusted, so it need not match a DNS name.
+/// The name in the operator's certificate. Only its own CA is trusted, so it need not match a DNS
+/// name.
 pub const SERVER_NAME: &str = "operator.fissile.internal";
 pub const OPERATOR_PORT: u16 = 8443;
 /// Where a peer finds `token` and `ca.crt`.
 pub const CREDENTIALS_DIR: &str = "/var/run/fissile";
-/// The roles' health checks.
-pub const HEALTH_PORT: u16 = 8080;
-/// Their `/metrics`, under TLS.
-pub const METRICS_PORT: u16 = 8444;
 
 /// The UID of a Kubernetes object.
 pub type Uid = Arc<str>;

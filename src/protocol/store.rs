@@ -1,7 +1,10 @@
 //! How the store is reached, and who may do what there.
 //!
-//! The store has no rights in the cluster and knows nothing of it. It shares a key with the operator, which signs a
-//! *grant* for each thing that someone may do and hands it only to the entitled namespace.
+//! The store has no rights in the cluster and knows nothing of it. It shares a key with the
+//! operator, which signs a *grant* for each thing that someone may do and hands it only to the
+//! entitled namespace.
+
+use std::time::Duration;
 
 use ring::hmac;
 use serde::{Deserialize, Serialize};
@@ -14,7 +17,8 @@ pub const STORE: &str = "store";
 pub const PROXY_NAME: &str = "https:store:https";
 /// Open to all under TLS, and takes nothing without a grant.
 pub const GRANTED_PORT: u16 = 8001;
-/// Fission's API, with no grant. It listens on loopback, so only a port-forward, which Kubernetes authorizes, reaches it.
+/// Fission's API, with no grant. It listens on loopback, so only a port-forward, which Kubernetes
+/// authorizes, reaches it.
 pub const FORWARDED_PORT: u16 = 8000;
 pub const SWEEP_PATH: &str = "/v1/sweep";
 /// The key's name in the operator's Secret, and the folder where the store finds it.
@@ -23,6 +27,8 @@ pub const KEY: (&str, &str) = ("store.key", "/var/run/fissile");
 pub const IDENTITY: &str = "store.pem";
 pub const VOLUME_DIR: &str = "/data";
 pub const MAX_ARCHIVE_BYTES: u64 = 1 << 30;
+/// How long a client keeps trying. There is one store, and it takes a moment to be replaced.
+pub const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The name in its certificate, where Fissile is installed in `namespace`.
 pub fn host(namespace: &str) -> String {
@@ -33,7 +39,8 @@ pub enum Right<'a> {
     Read(&'a ArchiveId),
     /// Only bytes with the id's digest are taken, so it need not expire.
     Write(&'a ArchiveId),
-    /// Any bytes for a namespace, until a Unix time: what a build will make is not known beforehand.
+    /// Any bytes for a namespace, until a Unix time: what a build will make is not known
+    /// beforehand.
     Deposit {
         holder: &'a str,
         until: i64,
@@ -149,10 +156,8 @@ mod tests {
             let admitted = (0..rights.len())
                 .filter(|other| rights[*other].is_granted(&grant, &key(b"key"), 10));
             assert_eq!(admitted.collect::<Vec<_>>(), [index]);
-            assert!(
-                !right.is_granted(&grant, &key(b"new"), 10)
-                    && !right.is_granted("", &key(b"key"), 10)
-            );
+            assert!(!right.is_granted(&grant, &key(b"new"), 10));
+            assert!(!right.is_granted("", &key(b"key"), 10));
             assert_eq!(right.is_granted(&grant, &key(b"key"), 12), index < 3);
         }
     }

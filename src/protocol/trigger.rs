@@ -1,4 +1,5 @@
-//! How a trigger may call its function, and what a queue's consumer and the operator say to each other.
+//! How a trigger may call its function, and what a queue's consumer and the operator say to each
+//! other.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,24 +16,19 @@ pub const REPORT_PERIOD: Duration = Duration::from_secs(3);
 /// The most calls that one queue has in flight.
 pub const MAX_PARALLEL: usize = 256;
 
-/// The right to call the function with this [id](super::router::function_id) until a Unix time. `key` is the routers'.
+/// The right to call the function with this [id](super::router::function_id) until a Unix time.
+/// `key` is the routers'.
 pub fn grant(key: &hmac::Key, function: &str, until: i64) -> String {
     let claim = format!("{function} {until}");
-    format!(
-        "{claim} {}",
-        hex::encode(hmac::sign(key, format!("call:{claim}").as_bytes()))
-    )
+    let tag = hmac::sign(key, format!("call:{claim}").as_bytes());
+    format!("{claim} {}", hex::encode(tag))
 }
 
 /// The id of the function that a grant is good for at this Unix time.
 pub fn granted<'a>(key: &hmac::Key, grant: &'a str, now: i64) -> Option<&'a str> {
     let (claim, tag) = grant.rsplit_once(' ')?;
-    hmac::verify(
-        key,
-        format!("call:{claim}").as_bytes(),
-        &hex::decode(tag).ok()?,
-    )
-    .ok()?;
+    let tag = hex::decode(tag).ok()?;
+    hmac::verify(key, format!("call:{claim}").as_bytes(), &tag).ok()?;
     let (function, until) = claim.split_once(' ')?;
     (until.parse::<i64>().ok()? >= now).then_some(function)
 }
@@ -47,7 +43,8 @@ pub struct Destination {
     pub patience: Duration,
 }
 
-/// What a consumer is to do. It holds the credentials, so that its pod needs no Secret and an edit restarts nothing.
+/// What a consumer is to do. It holds the credentials, so that its pod needs no Secret and an edit
+/// restarts nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToConsumer {
     /// `id` changes when the subscription does. With no destination the function does not exist.
@@ -67,7 +64,8 @@ pub struct Subscription {
     pub topic: String,
     pub response_topic: String,
     pub error_topic: String,
-    /// With no `error_topic`: the topic that the consumer makes for messages that fail. Empty to drop them.
+    /// With no `error_topic`: the topic that the consumer makes for messages that fail. Empty to
+    /// drop them.
     #[serde(default)]
     pub failed_topic: String,
     pub content_type: String,
@@ -83,7 +81,8 @@ pub struct Subscription {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Broker {
-    /// `since`: where partitions with no committed offset start, in Unix milliseconds. Default: at their beginning.
+    /// `since`: where partitions with no committed offset start, in Unix milliseconds. Default: at
+    /// their beginning.
     Kafka { since: Option<i64> },
     /// With no stream named, the one that has the subject.
     JetStream {
@@ -148,11 +147,10 @@ mod tests {
     #[test]
     fn a_grant_names_one_function_under_one_key_until_it_expires() {
         let key = |bytes| hmac::Key::new(hmac::HMAC_SHA256, bytes);
-        let (own, given) = (key(b"key"), grant(&key(b"key"), "ns/f", 10));
-        assert_eq!(
-            (granted(&own, &given, 10), granted(&own, &given, 11)),
-            (Some("ns/f"), None)
-        );
+        let own = key(b"key");
+        let given = grant(&own, "ns/f", 10);
+        assert_eq!(granted(&own, &given, 10), Some("ns/f"));
+        assert_eq!(granted(&own, &given, 11), None);
         assert_eq!(granted(&key(b"new"), &given, 10), None);
         for forged in [
             given.replace("ns/f", "ns/g"),

@@ -1,11 +1,10 @@
-//! Optional OTLP export: a span per call, and under it one per stage of a cold start. Without it, a caller's W3C
-//! trace context passes through like any other header.
+//! Optional OTLP export: a span per call, and under it one per stage of a cold start. Without it, a
+//! caller's W3C trace context passes through like any other header.
 
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
 use opentelemetry::{
     Context, KeyValue,
     propagation::TextMapPropagator,
@@ -18,12 +17,17 @@ use opentelemetry_sdk::{
     propagation::TraceContextPropagator,
     trace::{Sampler, SdkTracer, SdkTracerProvider},
 };
+use reqwest::RequestBuilder;
 use tokio::runtime::Handle;
 
 use crate::{
     protocol::router::Stages,
     support::{kubernetes::Key, web},
 };
+
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A collector's answer is a short status.
+const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 pub struct Traces {
     provider: SdkTracerProvider,
@@ -37,31 +41,25 @@ pub struct ColdStart(pub Stages, pub SystemTime);
 impl Traces {
     pub fn new(endpoint: &str, percent: u8) -> anyhow::Result<Self> {
         let transport = Transport {
-            client: web::client()?,
+            client: web::client_builder()?.timeout(EXPORT_TIMEOUT).build()?,
             runtime: Handle::current(),
         };
-        let url = format!(
-            "{}/v1/traces",
-            endpoint
-                .trim_end_matches('/')
-                .trim_end_matches("/v1/traces")
-        );
+        let base = endpoint
+            .trim_end_matches('/')
+            .trim_end_matches("/v1/traces");
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(transport)
+            .with_endpoint(format!("{base}/v1/traces"))
+            .build()?;
+        let root_sampler = Sampler::TraceIdRatioBased(f64::from(percent) / 100.0);
+        let resource = Resource::builder()
+            .with_service_name("fissile-router")
+            .build();
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(
-                SpanExporter::builder()
-                    .with_http()
-                    .with_http_client(transport)
-                    .with_endpoint(url)
-                    .build()?,
-            )
-            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(
-                f64::from(percent) / 100.0,
-            ))))
-            .with_resource(
-                Resource::builder()
-                    .with_service_name("fissile-router")
-                    .build(),
-            )
+            .with_batch_exporter(exporter)
+            .with_sampler(Sampler::ParentBased(Box::new(root_sampler)))
+            .with_resource(resource)
             .build();
         Ok(Self {
             tracer: provider.tracer("fissile"),
@@ -108,7 +106,8 @@ impl Traces {
                     .with_start_time(start);
                 stage
                     .start_with_context(&self.tracer, call)
-                    .end_with_timestamp(std::mem::replace(&mut end, start));
+                    .end_with_timestamp(end);
+                end = start;
             }
         }
         let span = call.span();
@@ -129,7 +128,7 @@ impl Traces {
     }
 }
 
-/// The exporter has a thread of its own, with no reactor.
+/// The exporter has a thread of its own, with no reactor, so requests run on the router's.
 #[derive(Debug)]
 struct Transport {
     client: web::Client,
@@ -139,16 +138,43 @@ struct Transport {
 #[async_trait::async_trait]
 impl HttpClient for Transport {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let client = self.client.clone();
-        let exchange = async move {
-            let (head, body) = client.request(request.map(Full::new)).await?.into_parts();
-            Ok(Response::from_parts(
-                head,
-                Limited::new(body, 64 << 10).collect().await?.to_bytes(),
-            ))
-        };
-        self.runtime
-            .spawn(async { tokio::time::timeout(Duration::from_secs(10), exchange).await? })
-            .await?
+        let request = RequestBuilder::from_parts(self.client.clone(), request.try_into()?);
+        Ok(self.runtime.spawn(exchange(request)).await??)
+    }
+}
+
+async fn exchange(request: RequestBuilder) -> anyhow::Result<Response<Bytes>> {
+    let (head, body) = web::send(request).await?.into_parts();
+    let body = web::collect(body, MAX_ANSWER_BYTES).await?;
+    Ok(Response::from_parts(head, body))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::net::{reply, serve_locally};
+
+    #[tokio::test]
+    async fn a_calls_span_reaches_the_collector() {
+        let (sender, mut exports) = tokio::sync::mpsc::unbounded_channel();
+        let collector = serve_locally(move |request| {
+            let sender = sender.clone();
+            async move {
+                let path = request.uri().path().to_owned();
+                let body = web::collect(request, 1 << 20).await.unwrap();
+                sender.send((path, body)).unwrap();
+                reply(StatusCode::OK, "")
+            }
+        })
+        .await;
+        let traces = Traces::new(&format!("http://{collector}/"), 100).unwrap();
+        let function = Key::new("ns", "f");
+        let call = traces.begin("/hello", &function, "GET", "id", &mut HeaderMap::new());
+        traces.end(&call, StatusCode::OK, None);
+        traces.flush().await;
+
+        let (path, body) = exports.try_recv().unwrap();
+        assert_eq!(path, "/v1/traces");
+        assert!(String::from_utf8_lossy(&body).contains("GET /hello"));
     }
 }

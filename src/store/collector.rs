@@ -1,7 +1,7 @@
 //! Decides which archives go, and whether a namespace has room for another.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
@@ -9,12 +9,13 @@ use jiff::Timestamp;
 
 use crate::api::archive::ArchiveId;
 
-/// Not even a lack of room takes an archive sooner: an upload comes before the Package that names it.
+/// Not even a lack of room takes an archive sooner: an upload comes before the Package that names
+/// it.
 const LEAST_GRACE: Duration = Duration::from_secs(3600);
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Room {
+pub struct Limits {
     /// The most bytes that one namespace may hold.
     #[arg(long, default_value_t = u64::MAX)]
     pub namespace_quota: u64,
@@ -23,11 +24,12 @@ pub struct Room {
     pub capacity: u64,
 }
 
-/// When each archive was first found with no reference. Its age would not do: a revert must find it for a while.
+/// When each archive was first found with no reference. Its age would not do: a revert must find it
+/// for a while.
 pub type Unwanted = BTreeMap<ArchiveId, Timestamp>;
 
 pub struct Collector {
-    pub room: Room,
+    pub limits: Limits,
     /// Each archive and its size.
     pub held: HashMap<ArchiveId, u64>,
     pub unwanted: Unwanted,
@@ -45,12 +47,12 @@ impl Collector {
         keep: &HashSet<ArchiveId>,
         now: Timestamp,
     ) {
-        let since = |id: &ArchiveId| (id.clone(), self.unwanted.get(id).copied().unwrap_or(now));
-        self.unwanted = held
-            .keys()
-            .filter(|id| !keep.contains(id))
-            .map(since)
-            .collect();
+        let mut unwanted = Unwanted::new();
+        for id in held.keys().filter(|id| !keep.contains(id)) {
+            let since = self.unwanted.get(id).copied().unwrap_or(now);
+            unwanted.insert(id.clone(), since);
+        }
+        self.unwanted = unwanted;
         self.held = held;
     }
 
@@ -75,20 +77,18 @@ impl Collector {
 
     /// Whether the archive fits its namespace's quota, beside what no sweep can take.
     pub fn has_room_for(&self, id: &ArchiveId, bytes: u64, now: Timestamp) -> bool {
-        let others = self
+        let used: u64 = self
             .held
             .iter()
-            .filter(|(other, _)| account(other) == account(id) && *other != id);
-        let needed = others.filter(|(other, _)| !self.is_unwanted_for(other, LEAST_GRACE, now));
-        needed
+            .filter(|(other, _)| account(other) == account(id) && *other != id)
+            .filter(|(other, _)| !self.is_unwanted_for(other, LEAST_GRACE, now))
             .map(|(_, size)| size)
-            .sum::<u64>()
-            .saturating_add(bytes)
-            <= self.room.namespace_quota
+            .sum();
+        used.saturating_add(bytes) <= self.limits.namespace_quota
     }
 
-    /// Those whose grace period has passed; then the longest unwanted of a namespace that is over its quota; then, while
-    /// the store is too full, those of the namespace that holds the most.
+    /// Those whose grace period has passed; then the longest unwanted of a namespace that is over
+    /// its quota; then, while the store is too full, those of the namespace that holds the most.
     pub fn due(&self, grace: Duration, now: Timestamp) -> Vec<ArchiveId> {
         let mut used = HashMap::<&str, u64>::new();
         for (id, size) in &self.held {
@@ -101,30 +101,32 @@ impl Collector {
             .collect();
         dispensable.sort_by_key(|(_, since)| **since);
 
-        let (mut due, mut kept) = (Vec::new(), BTreeMap::<&str, Vec<&ArchiveId>>::new());
+        let mut due = Vec::new();
+        // By account, the longest unwanted first.
+        let mut kept = BTreeMap::<&str, VecDeque<&ArchiveId>>::new();
         let size = |id| self.held.get(id).copied().unwrap_or(0);
         for (id, _) in dispensable {
             let used = used.entry(account(id)).or_default();
-            if self.is_unwanted_for(id, grace, now) || *used > self.room.namespace_quota {
+            if self.is_unwanted_for(id, grace, now) || *used > self.limits.namespace_quota {
                 *used = used.saturating_sub(size(id));
                 due.push(id.clone());
             } else {
-                kept.entry(account(id)).or_default().push(id);
+                kept.entry(account(id)).or_default().push_back(id);
             }
         }
-        kept.values_mut()
-            .for_each(|oldest_first| oldest_first.reverse());
-        while used.values().sum::<u64>() > self.room.capacity {
+        while used.values().sum::<u64>() > self.limits.capacity {
             let largest = kept
                 .iter_mut()
                 .filter(|(_, ids)| !ids.is_empty())
                 .max_by_key(|(name, _)| used.get(**name));
-            let Some(id) = largest.and_then(|(_, ids)| ids.pop()) else {
+            let Some((_, ids)) = largest else {
                 break;
             };
-            used.entry(account(id))
-                .and_modify(|used| *used = used.saturating_sub(size(id)));
-            due.push(id.clone());
+            if let Some(id) = ids.pop_front() {
+                let used = used.entry(account(id)).or_default();
+                *used = used.saturating_sub(size(id));
+                due.push(id.clone());
+            }
         }
         due
     }
@@ -143,7 +145,7 @@ mod tests {
 
     fn collector(namespace_quota: u64, capacity: u64) -> Collector {
         Collector {
-            room: Room {
+            limits: Limits {
                 namespace_quota,
                 capacity,
             },
@@ -152,7 +154,8 @@ mod tests {
         }
     }
 
-    /// Archives of 10 bytes, which lose their references a minute apart. Returns the time an hour after the last.
+    /// Archives of 10 bytes, which lose their references a minute apart. Returns the time an hour
+    /// after the last.
     fn abandon(collector: &mut Collector, ids: &[ArchiveId]) -> Timestamp {
         let mut now = Timestamp::UNIX_EPOCH;
         for lost in 1..=ids.len() {
@@ -168,14 +171,15 @@ mod tests {
 
     #[test]
     fn an_archive_goes_only_after_a_whole_grace_period_with_no_reference_and_no_upload() {
-        let (id, mut collector) = (id("a", "ns"), collector(100, 100));
+        let id = id("a", "ns");
+        let mut collector = collector(100, 100);
         let due_at = |collector: &mut Collector, day: u32, referred: bool| {
             let now = Timestamp::UNIX_EPOCH + HOUR * 24 * day;
-            collector.observe(
-                [(id.clone(), 1)].into(),
-                &referred.then(|| id.clone()).into_iter().collect(),
-                now,
-            );
+            let mut keep = HashSet::new();
+            if referred {
+                keep.insert(id.clone());
+            }
+            collector.observe([(id.clone(), 1)].into(), &keep, now);
             !collector.due(MONTH, now).is_empty()
         };
         for (day, referred, due) in [
@@ -193,10 +197,8 @@ mod tests {
 
     #[test]
     fn a_namespace_over_its_quota_loses_its_own_oldest_and_none_within_an_hour() {
-        let (mut collector, ids) = (
-            collector(20, 100),
-            [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")],
-        );
+        let mut collector = collector(20, 100);
+        let ids = [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")];
         let later = abandon(&mut collector, &ids);
         assert_eq!(collector.due(MONTH, later - HOUR), []);
         assert_eq!(collector.due(MONTH, later), [id("1", "a")]);
@@ -217,10 +219,8 @@ mod tests {
 
     #[test]
     fn a_full_store_takes_from_the_namespace_that_holds_the_most() {
-        let (mut collector, ids) = (
-            collector(100, 20),
-            [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")],
-        );
+        let mut collector = collector(100, 20);
+        let ids = [id("0", "b"), id("1", "a"), id("2", "a"), id("3", "a")];
         let later = abandon(&mut collector, &ids);
         assert_eq!(collector.due(MONTH, later), [id("1", "a"), id("2", "a")]);
     }

@@ -1,80 +1,104 @@
 //! The store: it keeps archives by digest, on a volume or in S3, and streams them in and out.
 
+mod archives;
 mod collector;
+mod error;
 mod s3;
 mod service;
-mod shelf;
+mod upload;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use object_store::local::LocalFileSystem;
+use object_store::{ObjectStore, local::LocalFileSystem};
 use prometheus::Registry;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use self::{
-    service::{Door, Service},
-    shelf::{INCOMING, Shelf},
+    archives::{Archives, INCOMING},
+    service::Service,
 };
 use crate::{
     protocol::store::{FORWARDED_PORT, GRANTED_PORT, IDENTITY, KEY, VOLUME_DIR},
     support::{
         admin,
         net::{self, Listener},
-        shutdown, tls,
+        shutdown,
+        tasks::Supervisor,
+        tls,
     },
 };
 
-/// After SIGTERM, how long transfers may go on. The next store cannot start before this one has gone.
+/// After SIGTERM, how long transfers may go on. The next store cannot start before this one has
+/// gone.
 const DRAIN: Duration = Duration::from_secs(20);
+/// Every pod that loads an archive connects here.
+const MAX_GRANTED_CONNECTIONS: usize = 1024;
+/// Only people with a port-forward connect here.
+const MAX_FORWARDED_CONNECTIONS: usize = 64;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     #[command(flatten)]
     s3: s3::Options,
     #[command(flatten)]
-    room: collector::Room,
+    limits: collector::Limits,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (stop, registry) = (shutdown::on_signal()?, Registry::new());
+    let stop = shutdown::on_signal()?;
+    let registry = Registry::new();
     let objects = match options.s3.connect()? {
         Some(bucket) => bucket,
-        None => {
-            // What a crash has left half written is hidden from a listing.
-            let _ = std::fs::remove_dir_all(Path::new(VOLUME_DIR).join(INCOMING));
-            Arc::new(LocalFileSystem::new_with_prefix(VOLUME_DIR)?.with_fsync(true))
-        }
+        None => open_volume()?,
     };
-    let shelf = Shelf::new(objects, options.room, &registry)?;
-    shelf.check().await.context("the store cannot write")?;
-    shelf.open().await.context("the store cannot read")?;
+    let archives = Archives::new(objects, options.limits, &registry)?;
+    archives.check().await.context("the store cannot write")?;
+    archives.open().await.context("the store cannot read")?;
+    let (key_name, key_folder) = KEY;
+    let transfers = TaskTracker::new();
     let service = Arc::new(Service {
-        shelf,
-        transfers: TaskTracker::new(),
+        archives,
+        transfers: transfers.clone(),
+        key_file: Path::new(key_folder).join(key_name),
     });
-    // It is read each time, because the kubelet renews it.
-    let identity = || tls::acceptor(&std::fs::read(Path::new(KEY.1).join(IDENTITY))?);
-    let doors = [
-        (
-            Listener::bind(GRANTED_PORT, 1024)?.with_tls(Arc::new(identity)),
-            Door::Granted,
-        ),
-        (
-            Listener::bind_loopback(FORWARDED_PORT, 64).await?,
-            Door::Forwarded,
-        ),
-    ];
-    for (listener, door) in doors {
-        let service = service.clone();
-        tokio::spawn(net::serve(listener, move |request| {
-            service.clone().answer(door, request)
-        }));
-    }
-    admin::start(registry, || true, || ())?;
+
+    let granted = Listener::bind(GRANTED_PORT, MAX_GRANTED_CONNECTIONS)?;
+    let granted = granted.with_tls(Arc::new(read_identity));
+    let forwarded = Listener::bind_loopback(FORWARDED_PORT, MAX_FORWARDED_CONNECTIONS).await?;
+    let mut tasks = Supervisor::default();
+    tasks.spawn(
+        "the server for grants",
+        net::serve_router(granted, service::granted_api(service.clone())),
+    );
+    tasks.spawn(
+        "the server for port-forwards",
+        net::serve_router(forwarded, service::forwarded_api(service)),
+    );
+    tasks.spawn(
+        "the server for probes and metrics",
+        admin::start(registry, || true, || ())?,
+    );
     tracing::info!("serving");
-    stop.cancelled().await;
-    service.transfers.close();
-    let _ = tokio::time::timeout(DRAIN, service.transfers.wait()).await;
-    Ok(())
+
+    let drained = async {
+        stop.cancelled().await;
+        transfers.close();
+        let _ = tokio::time::timeout(DRAIN, transfers.wait()).await;
+    };
+    tasks.run_until(drained).await
+}
+
+fn open_volume() -> anyhow::Result<Arc<dyn ObjectStore>> {
+    // What a crash has left half written is hidden from a listing.
+    let _ = std::fs::remove_dir_all(Path::new(VOLUME_DIR).join(INCOMING));
+    let volume = LocalFileSystem::new_with_prefix(VOLUME_DIR)?.with_fsync(true);
+    Ok(Arc::new(volume))
+}
+
+/// It is read for each connection, because the kubelet renews it.
+fn read_identity() -> anyhow::Result<TlsAcceptor> {
+    let (_, key_folder) = KEY;
+    tls::acceptor(&std::fs::read(Path::new(key_folder).join(IDENTITY))?)
 }

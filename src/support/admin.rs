@@ -5,13 +5,21 @@ use std::sync::Arc;
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
 use prometheus::{Registry, TextEncoder, core::Collector, process_collector::ProcessCollector};
 use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     net::{Listener, Reply, reply, serve},
     scrapers::{METRICS_PATH, Scrapers},
     tls,
 };
-use crate::protocol::{HEALTH_PORT, METRICS_PORT};
+
+/// `/healthz` and `/readyz`.
+pub const HEALTH_PORT: u16 = 8080;
+/// `/metrics`, under TLS.
+pub const METRICS_PORT: u16 = 8444;
+/// Any pod can connect to these ports, and must not use up the role's file descriptors.
+const MAX_SCRAPE_CONNECTIONS: usize = 64;
+const MAX_PROBE_CONNECTIONS: usize = 256;
 
 /// Adds a metric to the registry and hands it back.
 pub fn register<M: Collector + Clone + 'static>(
@@ -22,20 +30,22 @@ pub fn register<M: Collector + Clone + 'static>(
     Ok(metric)
 }
 
-/// Serves in the background. `refresh` sets gauges just before a scrape.
+/// Serves in the background, on a task that ends only if it panics. `refresh` sets gauges just
+/// before a scrape.
 pub fn start(
     registry: Registry,
     ready: impl Fn() -> bool + Clone + Send + 'static,
     refresh: impl Fn() + Clone + Send + 'static,
 ) -> anyhow::Result<JoinHandle<()>> {
     registry.register(Box::new(ProcessCollector::for_self()))?;
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let acceptor =
-        tls::acceptor((identity.cert.pem() + &identity.signing_key.serialize_pem()).as_bytes())?;
-    let secure = Listener::bind(METRICS_PORT, 64)?.with_tls(Arc::new(move || Ok(acceptor.clone())));
+    let acceptor = self_signed_acceptor()?;
+    let secure = Listener::bind(METRICS_PORT, MAX_SCRAPE_CONNECTIONS)?;
+    let secure = secure.with_tls(Arc::new(move || Ok(acceptor.clone())));
     let scrapers = Arc::new(Scrapers::default());
     let scrapes = serve(secure, move |request| {
-        let (scrapers, registry, refresh) = (scrapers.clone(), registry.clone(), refresh.clone());
+        let scrapers = scrapers.clone();
+        let registry = registry.clone();
+        let refresh = refresh.clone();
         async move {
             if request.uri().path() != METRICS_PATH {
                 return reply(StatusCode::NOT_FOUND, "not found\n");
@@ -47,18 +57,31 @@ pub fn start(
             metrics(&registry)
         }
     });
-    let probes = serve(Listener::bind(HEALTH_PORT, 256)?, move |request| {
-        std::future::ready(match request.uri().path() {
-            "/readyz" if !ready() => reply(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-            "/healthz" | "/readyz" => reply(StatusCode::OK, "ok\n"),
-            METRICS_PATH => reply(
-                StatusCode::NOT_FOUND,
-                format!("use HTTPS and a token, on port {METRICS_PORT}\n"),
-            ),
-            _ => reply(StatusCode::NOT_FOUND, "not found\n"),
-        })
+    let plain = Listener::bind(HEALTH_PORT, MAX_PROBE_CONNECTIONS)?;
+    let probes = serve(plain, move |request| {
+        std::future::ready(probe(request.uri().path(), &ready))
     });
-    Ok(tokio::spawn(async { _ = tokio::join!(scrapes, probes) }))
+    Ok(tokio::spawn(async {
+        tokio::join!(scrapes, probes);
+    }))
+}
+
+fn self_signed_acceptor() -> anyhow::Result<TlsAcceptor> {
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let pem = identity.cert.pem() + &identity.signing_key.serialize_pem();
+    tls::acceptor(pem.as_bytes())
+}
+
+fn probe(path: &str, ready: impl Fn() -> bool) -> Reply {
+    match path {
+        "/readyz" if !ready() => reply(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+        "/healthz" | "/readyz" => reply(StatusCode::OK, "ok\n"),
+        METRICS_PATH => reply(
+            StatusCode::NOT_FOUND,
+            format!("use HTTPS and a token, on port {METRICS_PORT}\n"),
+        ),
+        _ => reply(StatusCode::NOT_FOUND, "not found\n"),
+    }
 }
 
 fn metrics(registry: &Registry) -> Reply {

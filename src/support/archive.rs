@@ -20,6 +20,7 @@ pub struct Limits {
     pub entries: usize,
 }
 
+pub const READ_BUFFER_BYTES: usize = 64 << 10;
 pub const MAX_DEPTH: usize = 100;
 pub const LIMITS: Limits = Limits {
     bytes: 2 << 30,
@@ -80,8 +81,8 @@ pub fn folders(root: &Path, parts: &[&str]) -> io::Result<PathBuf> {
 /// Makes the folder, in place of what an earlier try has left there.
 pub fn empty_folder(path: &Path) -> io::Result<()> {
     let _ = fs::remove_dir_all(path);
-    fs::create_dir(path)
-        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(EXECUTABLE)))
+    fs::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(EXECUTABLE))
 }
 
 /// Creates the file `name` below `root`, and the folders above it.
@@ -112,11 +113,12 @@ pub fn check(zip: impl Read + Seek, limits: Limits) -> Result<(), Error> {
 
 /// Refuses a zip whose directory is past a limit, or has a name that leaves its folder.
 fn open<R: Read + Seek>(zip: R, limits: Limits) -> Result<ZipArchive<BufReader<R>>, Error> {
-    let zip = ZipArchive::new(BufReader::with_capacity(64 << 10, zip))?;
+    let zip = ZipArchive::new(BufReader::with_capacity(READ_BUFFER_BYTES, zip))?;
     if zip.len() > limits.entries {
         return Err(Error::TooMany(limits.entries));
     }
-    // An honest bomb is refused before a byte is written; one that lies about its sizes, when it reaches the limit.
+    // An honest bomb is refused before a byte is written; one that lies about its sizes, when it
+    // reaches the limit.
     if zip
         .decompressed_size()
         .is_some_and(|bytes| bytes > limits.bytes.into())
@@ -233,10 +235,20 @@ mod tests {
             names in proptest::collection::btree_set(r"(/|\\|\.|\.\.|a|out){1,6}", 1..4),
             damage in proptest::collection::vec((0..400_usize, 0..=255_u8), 0..3),
         ) {
-            let mut zip = zip_of(&names.iter().map(|name| (name.as_str(), 0o644, &b"x"[..])).collect::<Vec<_>>());
-            damage.into_iter().for_each(|(at, byte)| zip.get_mut(at).into_iter().for_each(|old| *old = byte));
+            let entries: Vec<_> = names
+                .iter()
+                .map(|name| (name.as_str(), 0o644, &b"x"[..]))
+                .collect();
+            let mut zip = zip_of(&entries);
+            for (at, byte) in damage {
+                if let Some(old) = zip.get_mut(at) {
+                    *old = byte;
+                }
+            }
             let (folder, _) = unpack(zip);
-            assert!(fs::read_dir(folder.path()).unwrap().all(|entry| entry.unwrap().file_name() == "out"));
+            for entry in fs::read_dir(folder.path()).unwrap() {
+                assert_eq!(entry.unwrap().file_name(), "out");
+            }
         }
     }
 

@@ -1,5 +1,4 @@
-//! Downloads a package. It runs in the tenant's pod with no platform credentials, so it reaches only what the
-//! function itself could.
+//! Downloads a file, with retries, a size limit and a checksum.
 
 use std::{
     fs::File,
@@ -7,26 +6,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::{Context, bail};
 use http::{
-    HeaderMap, Request, Response,
-    header::{AUTHORIZATION, LOCATION, USER_AGENT},
+    HeaderMap, StatusCode,
+    header::{AUTHORIZATION, LOCATION},
 };
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use percent_encoding::percent_decode_str;
+use http_body_util::BodyExt;
 use ring::digest;
 use url::Url;
 
-use super::{Backoff, web::Client};
-use crate::api::archive::STORE_PATH;
+use super::{
+    Backoff,
+    web::{self, Client, Response},
+};
 
 const MAX_BYTES: usize = 1 << 30;
 const MAX_REDIRECTS: usize = 10;
 const TRIES: usize = 3;
-/// There is one store, and it takes a moment to be replaced.
-pub const STORE_PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
 /// An error that another try would only repeat.
 #[derive(Debug, thiserror::Error)]
@@ -41,119 +39,98 @@ pub async fn persist<T, Try>(
 where
     Try: Future<Output = anyhow::Result<T>>,
 {
-    let (began, mut backoff) = (
-        Instant::now(),
-        Backoff::new(Duration::from_millis(100), Duration::from_secs(1)),
-    );
-    let mut tries = 1;
+    let began = Instant::now();
+    let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
+    let mut tries = 0;
     loop {
-        match attempt().await {
-            Err(error) if (tries < TRIES || began.elapsed() < patience) && !error.is::<Final>() => {
-                tries += 1
-            }
-            result => return result,
+        let error = match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        tries += 1;
+        let exhausted = tries >= TRIES && began.elapsed() >= patience;
+        if exhausted || error.is::<Final>() {
+            return Err(error);
         }
         tokio::time::sleep(backoff.next()).await;
     }
 }
 
-pub async fn to_file(
-    client: &Client,
-    url: &str,
-    sha256: Option<&str>,
-    file: &File,
-) -> anyhow::Result<()> {
-    fetch(client, &Url::parse(url)?, &HeaderMap::new(), sha256, file).await
+pub struct Download<'a> {
+    pub url: Url,
+    pub headers: HeaderMap,
+    /// The checksum that the content must have, in hex.
+    pub sha256: Option<&'a str>,
+    /// As in [`persist`].
+    pub patience: Duration,
 }
 
-pub async fn fetch(
-    client: &Client,
-    url: &Url,
-    headers: &HeaderMap,
-    sha256: Option<&str>,
-    file: &File,
-) -> anyhow::Result<()> {
-    // The query and the user part may hold credentials, and this text ends up in status.
-    let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
-    let patience = if url.path() == STORE_PATH {
-        STORE_PATIENCE
-    } else {
-        Duration::ZERO
-    };
-    let attempt = || async {
-        copy(
-            succeeded(get(client, url.clone(), headers.clone()).await?)?.into_body(),
-            file,
-        )
-        .await
-    };
-    let found = persist(patience, attempt)
-        .await
-        .with_context(|| format!("downloading {shown}"))?;
-    match sha256 {
-        Some(wanted) if wanted != found => {
-            bail!("{shown} has sha256 checksum {found}, but the Package says {wanted}")
+impl Download<'_> {
+    /// Replaces the content of `file`.
+    pub async fn to_file(&self, client: &Client, file: &File) -> anyhow::Result<()> {
+        // The query and the user part may hold credentials, and this text ends up in status.
+        let origin = self.url.origin().ascii_serialization();
+        let shown = format!("{origin}{}", self.url.path());
+        let found = persist(self.patience, || self.try_once(client, file))
+            .await
+            .with_context(|| format!("downloading {shown}"))?;
+        if let Some(wanted) = self.sha256
+            && wanted != found
+        {
+            bail!("{shown} has sha256 checksum {found}, but the Package says {wanted}");
         }
-        _ => Ok(()),
+        Ok(())
     }
-}
 
-/// Returns the SHA-256 of what it wrote.
-async fn copy(mut body: Incoming, mut file: &File) -> anyhow::Result<String> {
-    file.set_len(0)?;
-    file.rewind()?;
-    let (mut hash, mut bytes) = (digest::Context::new(&digest::SHA256), 0);
-    while let Some(frame) = body.frame().await {
-        let data = frame?.into_data().unwrap_or_default();
-        bytes += data.len();
-        if bytes > MAX_BYTES {
-            bail!(Final(format!("it is larger than {MAX_BYTES} bytes")));
+    /// Returns the SHA-256 of what it wrote.
+    async fn try_once(&self, client: &Client, mut file: &File) -> anyhow::Result<String> {
+        let response = get(client, self.url.clone(), self.headers.clone()).await?;
+        let mut body = succeeded(response)?.into_body();
+        file.set_len(0)?;
+        file.rewind()?;
+        let mut hash = digest::Context::new(&digest::SHA256);
+        let mut bytes = 0;
+        while let Some(frame) = body.frame().await {
+            let data = frame?.into_data().unwrap_or_default();
+            bytes += data.len();
+            if bytes > MAX_BYTES {
+                bail!(Final(format!("it is larger than {MAX_BYTES} bytes")));
+            }
+            hash.update(&data);
+            file.write_all(&data)?;
         }
-        hash.update(&data);
-        file.write_all(&data)?;
+        Ok(hex::encode(hash.finish()))
     }
-    Ok(hex::encode(hash.finish()))
 }
 
-pub fn succeeded(response: Response<Incoming>) -> anyhow::Result<Response<Incoming>> {
-    let (status, answer) = (
-        response.status(),
-        format!("the server answered {}", response.status()),
-    );
-    match status.as_u16() {
-        200..300 => Ok(response),
-        429 | 500.. => Err(anyhow!(answer)),
-        _ => bail!(Final(answer)),
+/// Any status but a success is an error, and [`Final`] unless the server may recover.
+pub fn succeeded(response: Response) -> anyhow::Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
     }
+    let answer = format!("the server answered {status}");
+    if status == StatusCode::TOO_MANY_REQUESTS || status >= StatusCode::INTERNAL_SERVER_ERROR {
+        bail!(answer);
+    }
+    bail!(Final(answer))
 }
 
 /// Follows redirects. Credentials do not follow one to another server.
+///
+/// reqwest's own redirects drop the credentials for one hop only: if the other server then
+/// redirects to itself, it is sent them.
 pub async fn get(
     client: &Client,
     mut url: Url,
     mut headers: HeaderMap,
-) -> anyhow::Result<Response<Incoming>> {
+) -> anyhow::Result<Response> {
     for _ in 0..=MAX_REDIRECTS {
-        let mut request = Request::get(url.as_str()).header(USER_AGENT, "fissile");
-        if !url.username().is_empty() {
-            let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-            let user: Vec<u8> = percent_decode_str(&user).collect();
-            request = request.header(
-                AUTHORIZATION,
-                format!("Basic {}", BASE64_STANDARD.encode(user)),
-            );
-        }
-        let mut request = request.body(Full::default())?;
-        request.headers_mut().extend(headers.clone());
-        let response = client.request(request).await?;
-        let Some(location) = response
-            .headers()
-            .get(LOCATION)
-            .filter(|_| response.status().is_redirection())
-        else {
-            return Ok(response);
+        let response = web::send(client.get(url.clone()).headers(headers.clone())).await?;
+        let next = match response.headers().get(LOCATION) {
+            Some(location) if response.status().is_redirection() => url.join(location.to_str()?)?,
+            _ => return Ok(response),
         };
-        let next = url.join(location.to_str()?)?;
         if next.origin() != url.origin() {
             headers.remove(AUTHORIZATION);
         }
@@ -162,4 +139,119 @@ pub async fn get(
     bail!(Final(format!(
         "it redirects more than {MAX_REDIRECTS} times"
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Read,
+        net::SocketAddr,
+        sync::{
+            Arc,
+            atomic::{AtomicUsize, Ordering},
+        },
+    };
+
+    use http::HeaderValue;
+
+    use super::*;
+    use crate::support::{
+        net::{reply, serve_locally},
+        sha256,
+    };
+
+    /// It redirects to the query if there is one, and otherwise echoes the credentials.
+    async fn echo_server() -> SocketAddr {
+        serve_locally(async |request| {
+            if let Some(target) = request.uri().query() {
+                let mut response = reply(StatusCode::FOUND, "");
+                let location = target.parse().unwrap();
+                response.headers_mut().insert(LOCATION, location);
+                return response;
+            }
+            match request.headers().get(AUTHORIZATION) {
+                Some(credentials) => reply(StatusCode::OK, credentials.as_bytes().to_vec()),
+                None => reply(StatusCode::OK, "nobody"),
+            }
+        })
+        .await
+    }
+
+    fn download(url: String) -> Download<'static> {
+        Download {
+            url: url.parse().unwrap(),
+            headers: HeaderMap::new(),
+            sha256: None,
+            patience: Duration::ZERO,
+        }
+    }
+
+    async fn content(download: &Download<'_>) -> Result<String, String> {
+        let mut file = tempfile::tempfile().unwrap();
+        let result = download.to_file(&web::client().unwrap(), &file).await;
+        result.map_err(|error| format!("{error:#}"))?;
+        let mut text = String::new();
+        file.rewind().unwrap();
+        file.read_to_string(&mut text).unwrap();
+        Ok(text)
+    }
+
+    #[tokio::test]
+    async fn credentials_follow_redirects_only_on_their_own_server() {
+        let own = echo_server().await;
+        let other = echo_server().await;
+        for (target, from_header, from_url) in [
+            ("/next".to_owned(), "Bearer t", "Basic dTpwQA=="),
+            (format!("http://{other}/"), "nobody", "nobody"),
+            (format!("http://{other}/?/next"), "nobody", "nobody"),
+        ] {
+            let mut with_header = download(format!("http://{own}/?{target}"));
+            let token = HeaderValue::from_static("Bearer t");
+            with_header.headers.insert(AUTHORIZATION, token);
+            assert_eq!(content(&with_header).await.unwrap(), from_header);
+
+            let with_user = download(format!("http://u:p%40@{own}/?{target}"));
+            assert_eq!(content(&with_user).await.unwrap(), from_url);
+        }
+    }
+
+    #[tokio::test]
+    async fn redirects_stop_at_the_limit() {
+        let server = echo_server().await;
+        let chain = |hops| download(format!("http://{server}/{}", "?/".repeat(hops)));
+        assert_eq!(content(&chain(MAX_REDIRECTS)).await.unwrap(), "nobody");
+        let error = content(&chain(MAX_REDIRECTS + 1)).await.unwrap_err();
+        assert!(error.contains("redirects more than 10 times"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_wrong_checksum_is_named_without_the_credentials() {
+        let server = echo_server().await;
+        let wanted = sha256(b"other");
+        let mut wrong = download(format!("http://u:hidden@{server}/code?/hidden"));
+        wrong.sha256 = Some(&wanted);
+        let error = content(&wrong).await.unwrap_err();
+        assert!(error.contains("/code has sha256 checksum"), "{error}");
+        assert!(!error.contains("hidden"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn only_a_server_that_may_recover_is_tried_again() {
+        for (status, tries) in [
+            (StatusCode::NOT_FOUND, 1),
+            (StatusCode::TOO_MANY_REQUESTS, TRIES),
+            (StatusCode::BAD_GATEWAY, TRIES),
+        ] {
+            let requests = Arc::new(AtomicUsize::new(0));
+            let counter = requests.clone();
+            let server = serve_locally(move |_| {
+                counter.fetch_add(1, Ordering::Relaxed);
+                std::future::ready(reply(status, ""))
+            })
+            .await;
+            let error = content(&download(format!("http://{server}/"))).await;
+            assert!(error.unwrap_err().contains(status.as_str()));
+            assert_eq!(requests.load(Ordering::Relaxed), tries);
+        }
+    }
 }

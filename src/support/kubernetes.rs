@@ -19,7 +19,16 @@ use tower::{BoxError, util::BoxService};
 
 use super::Backoff;
 
-/// A client with `TCP_NODELAY`, which kube's own lacks, and without its hidden retries: callers back off themselves.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A watch is silent for long, so keepalives find a dead API server: after 15 + 3 * 5 = 30 s.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(15);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const KEEPALIVE_PROBES: u32 = 3;
+const FIRST_WATCH_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_WATCH_RETRY: Duration = Duration::from_secs(3);
+
+/// A client with `TCP_NODELAY`, which kube's own lacks, and without its hidden retries: callers
+/// back off themselves.
 pub async fn client() -> anyhow::Result<Client> {
     let config = Config::infer().await.context("finding the cluster")?;
     Ok(Client::new(service(&config)?, config.default_namespace))
@@ -35,10 +44,10 @@ where
     let mut connector = legacy::connect::HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    connector.set_connect_timeout(Some(Duration::from_secs(5)));
-    connector.set_keepalive(Some(Duration::from_secs(15)));
-    connector.set_keepalive_interval(Some(Duration::from_secs(5)));
-    connector.set_keepalive_retries(Some(3));
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    connector.set_keepalive(Some(KEEPALIVE_IDLE));
+    connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
+    connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));
     let connector = config.rustls_https_connector_with_connector(connector)?;
     let service = tower::ServiceBuilder::new()
         .layer(config.base_uri_layer())
@@ -87,7 +96,8 @@ pub fn uid(meta: &ObjectMeta) -> &str {
     meta.uid.as_deref().unwrap_or_default()
 }
 
-/// Resource versions of one kind are ordered as numbers; Kubernetes guarantees it from 1.35, and it was so before.
+/// Resource versions of one kind are ordered as numbers; Kubernetes guarantees it from 1.35, and it
+/// was so before.
 pub fn version(meta: &ObjectMeta) -> u64 {
     meta.resource_version
         .as_deref()
@@ -137,7 +147,8 @@ pub enum Change<K> {
     Listed(HashSet<Key>),
 }
 
-/// Reports changes for ever. An object that cannot be read counts as deleted, so that it harms only itself.
+/// Reports changes for ever. An object that cannot be read counts as deleted, so that it harms only
+/// itself.
 pub async fn watch<K: Watched>(
     api: Api<DeserializeGuard<K>>,
     config: watcher::Config,
@@ -164,7 +175,7 @@ async fn follow<W: Watched, K: Watched>(
     mut on: impl FnMut(Change<K>),
 ) {
     let mut events = watcher(api, config).boxed();
-    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+    let mut backoff = Backoff::new(FIRST_WATCH_RETRY, SLOWEST_WATCH_RETRY);
     let mut listed = HashSet::new();
     while let Some(event) = events.next().await {
         let object = match event {
@@ -197,7 +208,8 @@ async fn follow<W: Watched, K: Watched>(
         match guard(object).0 {
             Ok(object) => on(Change::Applied(object)),
             Err(invalid) => {
-                tracing::warn!(kind = %K::kind(&()), object = %Key::of(&invalid.metadata), "unreadable: {}", invalid.error);
+                let object = Key::of(&invalid.metadata);
+                tracing::warn!(kind = %K::kind(&()), %object, "unreadable: {}", invalid.error);
                 on(Change::Deleted(Box::new(invalid.metadata)));
             }
         }

@@ -1,4 +1,4 @@
-//! Plumbing that more than one role needs.
+//! Plumbing that more than one role needs. It uses nothing else in the crate.
 
 pub mod admin;
 pub mod archive;
@@ -6,12 +6,12 @@ pub mod download;
 pub mod jwt;
 pub mod kubernetes;
 pub mod net;
-pub mod obtain;
 pub mod pack;
 mod retry;
 pub mod scrapers;
 pub mod shares;
 pub mod shutdown;
+pub mod tasks;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

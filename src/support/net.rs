@@ -1,4 +1,4 @@
-//! Listening sockets and a small HTTP server for the roles' side doors.
+//! Listening sockets and a small HTTP server.
 
 use std::{
     collections::HashMap,
@@ -26,9 +26,16 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
 
 /// For a TLS handshake, and for a request's head.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Connections that the kernel queues for `accept`. This is Linux's default ceiling.
+const BACKLOG: u32 = 4096;
+/// `accept` fails for lack of file descriptors, and would spin until one is free.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// Bounds a request's head, and the memory that a connection holds.
+const MAX_BUFFER_BYTES: usize = 16 << 10;
 
 /// Asked at each connection, so that a renewed certificate is used.
 pub type Tls = Arc<dyn Fn() -> anyhow::Result<TlsAcceptor> + Send + Sync>;
@@ -48,14 +55,9 @@ pub struct Accepted {
 impl Listener {
     /// Listens on every address, IPv6 included where the pod has it.
     pub fn bind(port: u16, max_connections: usize) -> anyhow::Result<Self> {
-        let listen = |socket: TcpSocket, ip: IpAddr| {
-            socket.set_reuseaddr(true)?;
-            socket.bind(SocketAddr::new(ip, port))?;
-            socket.listen(4096)
-        };
         let socket = TcpSocket::new_v6()
-            .and_then(|socket| listen(socket, Ipv6Addr::UNSPECIFIED.into()))
-            .or_else(|_| listen(TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()))
+            .and_then(|socket| listen(socket, Ipv6Addr::UNSPECIFIED.into(), port))
+            .or_else(|_| listen(TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into(), port))
             .with_context(|| format!("listening on port {port}"))?;
         Ok(Self {
             socket,
@@ -83,6 +85,11 @@ impl Listener {
         }
     }
 
+    #[cfg(test)]
+    pub fn address(&self) -> SocketAddr {
+        self.socket.local_addr().unwrap()
+    }
+
     /// A permit for each connection.
     pub fn room(&self) -> Arc<Semaphore> {
         Semaphore::new(self.max_connections).into()
@@ -101,11 +108,17 @@ impl Listener {
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             }
         }
     }
+}
+
+fn listen(socket: TcpSocket, ip: IpAddr, port: u16) -> std::io::Result<TcpListener> {
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::new(ip, port))?;
+    socket.listen(BACKLOG)
 }
 
 pub type Reply = Response<Full<Bytes>>;
@@ -119,16 +132,17 @@ pub fn reply(status: StatusCode, body: impl Into<Bytes>) -> Reply {
 /// The index of the oldest connection of the address that has the most.
 fn most_dispensable<T>(open: &[(IpAddr, T)]) -> usize {
     let mut counts = HashMap::<_, usize>::new();
-    open.iter()
-        .for_each(|(peer, _)| *counts.entry(peer).or_default() += 1);
+    for (peer, _) in open {
+        *counts.entry(peer).or_default() += 1;
+    }
     (0..open.len())
         .rev()
         .max_by_key(|index| counts.get(&open[*index].0))
         .unwrap_or_default()
 }
 
-/// Serves HTTP/1 for ever. At the limit a newcomer displaces a connection, so that whoever holds many cannot keep out
-/// the kubelet's probes or another tenant.
+/// Serves HTTP/1 for ever. At the limit a newcomer displaces a connection, so that whoever holds
+/// many cannot keep out the kubelet's probes or another tenant.
 pub async fn serve<F, Answer, B>(listener: Listener, handle: F)
 where
     F: Fn(Request<Incoming>) -> Answer + Clone + Send + 'static,
@@ -140,16 +154,18 @@ where
         let Accepted { stream, peer } = listener.accept().await;
         open.retain(|(_, connection)| !connection.is_finished());
         if open.len() >= listener.max_connections.max(1) {
-            open.remove(most_dispensable(&open)).1.abort();
+            let (_, displaced) = open.remove(most_dispensable(&open));
+            displaced.abort();
         }
-        let (handle, tls) = (handle.clone(), listener.tls.clone());
+        let handle = handle.clone();
+        let tls = listener.tls.clone();
         let connection = tokio::spawn(async move {
             match tls.map(|acceptor| acceptor()) {
-                None => converse(stream, handle).await,
+                None => serve_connection(stream, handle).await,
                 Some(Ok(acceptor)) => {
                     if let Ok(Ok(stream)) = timeout(GREETING_TIMEOUT, acceptor.accept(stream)).await
                     {
-                        converse(stream, handle).await;
+                        serve_connection(stream, handle).await;
                     }
                 }
                 Some(Err(error)) => tracing::warn!("cannot serve TLS: {error:#}"),
@@ -159,7 +175,32 @@ where
     }
 }
 
-async fn converse<F, Answer, B>(stream: impl AsyncRead + AsyncWrite + Unpin, handle: F)
+/// As [`serve`], for an axum router. axum's own server has no limit on connections.
+pub async fn serve_router(listener: Listener, router: axum::Router) {
+    serve(listener, move |request| {
+        let answer = router.clone().oneshot(request);
+        async {
+            let Ok(response) = answer.await;
+            response
+        }
+    })
+    .await;
+}
+
+/// Starts a mock server on a free loopback port.
+#[cfg(test)]
+pub async fn serve_locally<F, Answer>(handle: F) -> SocketAddr
+where
+    F: Fn(Request<Incoming>) -> Answer + Clone + Send + 'static,
+    Answer: Future<Output = Reply> + Send + 'static,
+{
+    let listener = Listener::bind_loopback(0, 16).await.unwrap();
+    let address = listener.address();
+    tokio::spawn(serve(listener, handle));
+    address
+}
+
+async fn serve_connection<F, Answer, B>(stream: impl AsyncRead + AsyncWrite + Unpin, handle: F)
 where
     F: Fn(Request<Incoming>) -> Answer,
     Answer: Future<Output = Response<B>>,
@@ -173,7 +214,7 @@ where
     server
         .timer(TokioTimer::new())
         .header_read_timeout(GREETING_TIMEOUT)
-        .max_buf_size(16 << 10);
+        .max_buf_size(MAX_BUFFER_BYTES);
     let _ = server.serve_connection(TokioIo::new(stream), service).await;
 }
 
@@ -186,7 +227,7 @@ mod tests {
     #[tokio::test]
     async fn one_that_holds_every_connection_loses_its_own_and_keeps_nobody_out() {
         let listener = Listener::bind_loopback(0, 4).await.unwrap();
-        let address = listener.socket.local_addr().unwrap();
+        let address = listener.address();
         tokio::spawn(serve(listener, async |_| reply(StatusCode::OK, "")));
         let connect = async |host| {
             let socket = TcpSocket::new_v4().unwrap();
@@ -200,11 +241,13 @@ mod tests {
                 .await
                 .is_ok_and(|count| count > 0)
         };
-        let (mut early, mut held) = (connect(2).await, Vec::new());
+        let mut early = connect(2).await;
+        let mut held = Vec::new();
         for _ in 0..8 {
             held.push(connect(3).await);
         }
-        assert!(is_served(&mut connect(4).await).await && is_served(&mut early).await);
+        assert!(is_served(&mut connect(4).await).await);
+        assert!(is_served(&mut early).await);
         assert!(!is_served(&mut held[0]).await);
     }
 }

@@ -1,4 +1,5 @@
-//! Zips files. The same names and contents give the same bytes, whenever and wherever they were saved.
+//! Zips files. The same names and contents give the same bytes, whenever and wherever they were
+//! saved.
 
 use std::{
     collections::BTreeMap,
@@ -15,9 +16,11 @@ use zip::{DateTime, ZipWriter, write::SimpleFileOptions};
 
 use super::archive::{EXECUTABLE, LIMITS, MAX_DEPTH, READABLE};
 
-/// An estimate reads 16 MiB. Each sample is twice Deflate's window, so it shrinks about as the whole file does.
+/// An estimate reads 16 MiB. Each sample is twice Deflate's window, so it shrinks about as the
+/// whole file does.
 const SAMPLES: u64 = 256;
 const SAMPLE_BYTES: u64 = 64 << 10;
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
 
 /// What goes into a zip. It keeps within the limits at which a zip is unpacked.
 #[derive(Default)]
@@ -29,7 +32,8 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Adds a file or folder under `name`, which is empty to put a folder's contents at the top. Links are followed.
+    /// Adds a file or folder under `name`, which is empty to put a folder's contents at the top.
+    /// Links are followed.
     pub fn add(&mut self, path: &Path, name: &str, skip: &Gitignore) -> anyhow::Result<()> {
         let skipped = skip.clone();
         let wanted = move |path: &Path| !skipped.matched(path, path.is_dir()).is_ignore();
@@ -70,20 +74,20 @@ impl Listing {
             name.split('/').count() <= MAX_DEPTH,
             "{name:.60}... lies more than {MAX_DEPTH} folders deep"
         );
-        let facts = path
+        let metadata = path
             .metadata()
             .with_context(|| format!("reading {shown}"))?;
         ensure!(
-            facts.is_dir() || facts.is_file(),
+            metadata.is_dir() || metadata.is_file(),
             "{shown} is neither a file nor a folder"
         );
-        let name = if facts.is_dir() {
+        let name = if metadata.is_dir() {
             format!("{name}/")
         } else {
             name.to_owned()
         };
         match self.paths.insert(name.clone(), path.to_owned()) {
-            Some(other) if other != path && facts.is_file() => {
+            Some(other) if other != path && metadata.is_file() => {
                 bail!(
                     "{} and {shown} would both be {name:?} in the archive",
                     other.display()
@@ -98,7 +102,8 @@ impl Listing {
 
     /// Each file and its size.
     fn sizes(&self) -> anyhow::Result<Vec<(&Path, u64)>> {
-        let (mut sizes, mut total) = (Vec::new(), 0_u64);
+        let mut sizes = Vec::new();
+        let mut total = 0_u64;
         for (_, path) in self.paths.iter().filter(|(name, _)| !name.ends_with('/')) {
             let size = path
                 .metadata()
@@ -115,7 +120,8 @@ impl Listing {
         Ok(sizes)
     }
 
-    /// The likely size of the zip, if that is clearly over `limit`. Zipping a gigabyte to find out takes half a minute.
+    /// The likely size of the zip, if that is clearly over `limit`. Zipping a gigabyte to find out
+    /// takes half a minute.
     pub fn estimate_over(&self, limit: u64) -> anyhow::Result<Option<u64>> {
         let sizes = self.sizes()?;
         let total: u64 = sizes.iter().map(|(_, size)| size).sum();
@@ -124,7 +130,8 @@ impl Listing {
         }
         // Samples lie evenly through all the files, and each stands for the bytes up to the next.
         let stride = total.div_ceil(SAMPLES);
-        let (mut offset, mut estimate) = (stride / 2, 0);
+        let mut offset = stride / 2;
+        let mut estimate = 0;
         for (path, size) in sizes {
             while offset < size {
                 let percent = shrunk_percent(path, offset.min(size.saturating_sub(SAMPLE_BYTES)));
@@ -134,14 +141,14 @@ impl Listing {
             }
             offset -= size;
         }
-        // The margin is for the error of sampling.
-        Ok(Some(estimate).filter(|estimate| *estimate > limit + limit / 20))
+        let sampling_error = limit / 20;
+        Ok((estimate > limit + sampling_error).then_some(estimate))
     }
 
     /// `level` is Deflate's, from 1 (fast) to 9 (small).
     pub fn zip(&self, into: &File, level: i64) -> anyhow::Result<()> {
         self.sizes()?;
-        let mut zip = ZipWriter::new(BufWriter::with_capacity(256 << 10, into));
+        let mut zip = ZipWriter::new(BufWriter::with_capacity(WRITE_BUFFER_BYTES, into));
         let options = SimpleFileOptions::default()
             .last_modified_time(DateTime::default())
             .unix_permissions(EXECUTABLE);
@@ -165,7 +172,7 @@ impl Listing {
             )?;
             let copied = match self.rewritten.get(name) {
                 Some(content) => zip.write_all(content),
-                None => io::copy(&mut file, &mut zip).map(drop),
+                None => io::copy(&mut file, &mut zip).map(|_| ()),
             };
             copied.with_context(|| format!("zipping {}", path.display()))?;
         }
@@ -192,8 +199,9 @@ mod tests {
     use crate::support::archive::unzip;
 
     fn zipped(folder: &Path) -> anyhow::Result<Vec<u8>> {
-        let (mut listing, mut file, mut bytes) =
-            (Listing::default(), tempfile::tempfile()?, Vec::new());
+        let mut listing = Listing::default();
+        let mut file = tempfile::tempfile()?;
+        let mut bytes = Vec::new();
         listing.add(folder, "", &Gitignore::empty())?;
         listing.zip(&file, 6)?;
         file.read_to_end(&mut bytes)?;
@@ -202,7 +210,8 @@ mod tests {
 
     #[test]
     fn a_folder_comes_back_whole_and_zips_alike_each_time() {
-        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let from = tempfile::tempdir().unwrap();
+        let to = tempfile::tempdir().unwrap();
         fs::create_dir_all(from.path().join("a b/empty")).unwrap();
         fs::write(from.path().join("a b/é.sh"), "run").unwrap();
         fs::set_permissions(
@@ -247,7 +256,8 @@ mod tests {
 
     #[test]
     fn a_folder_zips_only_as_deep_as_it_unzips() {
-        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let from = tempfile::tempdir().unwrap();
+        let to = tempfile::tempdir().unwrap();
         let deepest = from.path().join("d/".repeat(MAX_DEPTH));
         fs::create_dir_all(&deepest).unwrap();
         unzip(
@@ -267,7 +277,8 @@ mod tests {
 
     #[test]
     fn an_estimate_counts_only_what_does_not_shrink() {
-        let (folder, mut noise) = (tempfile::tempdir().unwrap(), vec![0; 1_200_000]);
+        let folder = tempfile::tempdir().unwrap();
+        let mut noise = vec![0; 1_200_000];
         fastrand::Rng::with_seed(1).fill(&mut noise);
         fs::write(folder.path().join("noise"), noise).unwrap();
         File::create(folder.path().join("zeros"))

@@ -1,5 +1,6 @@
-//! Retry delays. This is the only use of the `backoff` crate, which is unmaintained (RUSTSEC-2025-0012, and
-//! RUSTSEC-2024-0384 for its `instant`): it does arithmetic here, on no outside input.
+//! Retry delays. This is the only use of the `backoff` crate, which is unmaintained
+//! (RUSTSEC-2025-0012, and RUSTSEC-2024-0384 for its `instant`): it does arithmetic here, on no
+//! outside input.
 
 use std::time::Duration;
 
@@ -11,17 +12,14 @@ pub struct Backoff(ExponentialBackoff);
 
 impl Backoff {
     pub fn new(first: Duration, most: Duration) -> Self {
-        let mut builder = ExponentialBackoffBuilder::new();
-        builder
+        let backoff = ExponentialBackoffBuilder::new()
             .with_initial_interval(first)
             .with_max_interval(most)
-            .with_multiplier(2.0);
-        Self(
-            builder
-                .with_randomization_factor(0.2)
-                .with_max_elapsed_time(None)
-                .build(),
-        )
+            .with_multiplier(2.0)
+            .with_randomization_factor(0.2)
+            .with_max_elapsed_time(None)
+            .build();
+        Self(backoff)
     }
 
     pub fn next(&mut self) -> Duration {

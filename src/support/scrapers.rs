@@ -1,4 +1,5 @@
-//! Who may read metrics: the API server says whose a bearer token is, and whether that user may `get` the path.
+//! Who may read metrics: the API server says whose a bearer token is, and whether that user may
+//! `get` the path.
 
 use std::{
     collections::HashMap,
@@ -7,7 +8,7 @@ use std::{
 
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec},
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
     authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
 };
 use kube::{Api, Client, api::PostParams};
@@ -74,11 +75,8 @@ impl Scrapers {
         if admitted_within(FRESH) {
             return Ok(());
         }
-        let verdict = match timeout(REVIEW_LIMIT, self.review(token.trim()))
-            .await
-            .map_err(anyhow::Error::from)
-            .flatten()
-        {
+        let reviewed = timeout(REVIEW_LIMIT, self.review(token.trim())).await;
+        let verdict = match reviewed.map_err(anyhow::Error::from).flatten() {
             Ok(verdict) => verdict,
             Err(_) if admitted_within(STALE) => return Ok(()),
             Err(error) => {
@@ -96,51 +94,51 @@ impl Scrapers {
 
     async fn review(&self, token: &str) -> anyhow::Result<Result<(), Refusal>> {
         let _turn = self.reviewing.acquire().await?;
-        let (client, post) = (
-            self.client.get_or_try_init(kubernetes::client).await?,
-            PostParams::default(),
-        );
-        let spec = TokenReviewSpec {
-            token: Some(token.to_owned()),
-            audiences: None,
-        };
-        let review = Api::all(client.clone())
-            .create(
-                &post,
-                &TokenReview {
-                    spec,
-                    ..Default::default()
-                },
-            )
-            .await?;
-        let status = review
-            .status
-            .filter(|status| status.authenticated == Some(true));
-        let Some(user) = status.and_then(|status| status.user) else {
+        let client = self.client.get_or_try_init(kubernetes::client).await?;
+        let Some(user) = authenticate(client, token).await? else {
             return Ok(Err(UNKNOWN));
         };
+        if may_read_metrics(client, user).await? {
+            Ok(Ok(()))
+        } else {
+            Ok(Err(DENIED))
+        }
+    }
+}
 
-        let access = NonResourceAttributes {
-            path: Some(METRICS_PATH.into()),
-            verb: Some("get".into()),
-        };
-        let spec = SubjectAccessReviewSpec {
+async fn authenticate(client: &Client, token: &str) -> kube::Result<Option<UserInfo>> {
+    let review = TokenReview {
+        spec: TokenReviewSpec {
+            token: Some(token.to_owned()),
+            audiences: None,
+        },
+        ..Default::default()
+    };
+    let reviews = Api::all(client.clone());
+    let review = reviews.create(&PostParams::default(), &review).await?;
+    match review.status {
+        Some(status) if status.authenticated == Some(true) => Ok(status.user),
+        _ => Ok(None),
+    }
+}
+
+async fn may_read_metrics(client: &Client, user: UserInfo) -> kube::Result<bool> {
+    let access = NonResourceAttributes {
+        path: Some(METRICS_PATH.into()),
+        verb: Some("get".into()),
+    };
+    let review = SubjectAccessReview {
+        spec: SubjectAccessReviewSpec {
             user: user.username,
             uid: user.uid,
             groups: user.groups,
             extra: user.extra,
             non_resource_attributes: Some(access),
             resource_attributes: None,
-        };
-        let review = SubjectAccessReview {
-            spec,
-            ..Default::default()
-        };
-        let review = Api::all(client.clone()).create(&post, &review).await?;
-        Ok(if review.status.is_some_and(|status| status.allowed) {
-            Ok(())
-        } else {
-            Err(DENIED)
-        })
-    }
+        },
+        ..Default::default()
+    };
+    let reviews = Api::all(client.clone());
+    let review = reviews.create(&PostParams::default(), &review).await?;
+    Ok(review.status.is_some_and(|status| status.allowed))
 }

@@ -8,9 +8,17 @@ pub fn object<K: DeserializeOwned + kube::Resource<DynamicType = ()>>(
     name: &str,
     spec: Value,
 ) -> K {
-    let metadata = json!({
-        "name": name, "namespace": "ns", "uid": format!("{name}-uid"), "generation": 1, "resourceVersion": "1",
+    let object = json!({
+        "apiVersion": K::api_version(&()),
+        "kind": K::kind(&()),
+        "metadata": {
+            "name": name,
+            "namespace": "ns",
+            "uid": format!("{name}-uid"),
+            "generation": 1,
+            "resourceVersion": "1",
+        },
+        "spec": spec,
     });
-    let object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "spec": spec});
     serde_json::from_value(object).unwrap()
 }

@@ -26,18 +26,13 @@ pub fn client(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
 
 /// `identity` is a certificate and its key, in PEM.
 pub fn acceptor(identity: &[u8]) -> anyhow::Result<TlsAcceptor> {
-    let (certificate, key) = (
-        CertificateDer::from_pem_slice(identity)?,
-        PrivateKeyDer::from_pem_slice(identity)?,
-    );
-    let builder =
-        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(
-        builder
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)?,
-    )
-    .into())
+    let certificate = CertificateDer::from_pem_slice(identity)?;
+    let key = PrivateKeyDer::from_pem_slice(identity)?;
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
+    Ok(Arc::new(config).into())
 }
 
 /// With no `ca`, it trusts the public authorities. `identity` is a certificate and its key.
@@ -45,17 +40,13 @@ pub fn from_pem(
     ca: Option<&[u8]>,
     identity: Option<(&[u8], &[u8])>,
 ) -> anyhow::Result<ClientConfig> {
-    let certificates = |name: &str, pem| {
-        let found: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
-        anyhow::ensure!(!found.is_empty(), "{name} holds no certificate in PEM");
-        Ok(found)
-    };
     let mut roots = RootCertStore::empty();
     match ca {
-        Some(ca) => certificates("ca", ca)?
-            .into_iter()
-            .try_for_each(|root| roots.add(root))
-            .context("ca")?,
+        Some(ca) => {
+            for root in certificates("ca", ca)? {
+                roots.add(root).context("ca")?;
+            }
+        }
         None => roots.roots = webpki_roots::TLS_SERVER_ROOTS.to_vec(),
     }
     let Some((cert, key)) = identity else {
@@ -69,4 +60,11 @@ pub fn from_pem(
     Ok(builder
         .with_root_certificates(roots)
         .with_client_auth_cert(certificates("cert", cert)?, key)?)
+}
+
+/// `name` is what an error calls the PEM.
+fn certificates(name: &str, pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
+    anyhow::ensure!(!found.is_empty(), "{name} holds no certificate in PEM");
+    Ok(found)
 }

@@ -1,22 +1,23 @@
-//! The only use of `serde_yaml`, which is no longer maintained and so is kept away from network input.
+//! The only use of `serde_yaml`, which is no longer maintained and so is kept away from network
+//! input.
 
 use serde::Deserialize;
 use serde_json::Value;
 
 pub fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
-    let document = |document| {
+    let mut documents = Vec::new();
+    for document in serde_yaml::Deserializer::from_str(text) {
         let mut value = serde_yaml::Value::deserialize(document)?;
         value.apply_merge()?;
-        Ok(serde_json::to_value(value)?)
-    };
-    serde_yaml::Deserializer::from_str(text)
-        .map(document)
-        .collect()
+        documents.push(serde_json::to_value(value)?);
+    }
+    Ok(documents)
 }
 
 /// One YAML stream of several documents.
 pub fn documents(values: &[Value]) -> Result<String, serde_yaml::Error> {
-    // The crate cannot be told to quote, so a mark that occurs nowhere else stands in for the quotes.
+    // The crate cannot be told to quote, so a mark that occurs nowhere else stands in for the
+    // quotes.
     let mark = format!(
         "q{:.24}",
         super::sha256(Value::from(values).to_string().as_bytes())
@@ -30,7 +31,8 @@ pub fn documents(values: &[Value]) -> Result<String, serde_yaml::Error> {
         .replace(&mark, "'"))
 }
 
-/// Text that the crate leaves bare, and that kubectl, which reads YAML 1.1, would take for a boolean or a number.
+/// Text that the crate leaves bare, and that kubectl, which reads YAML 1.1, would take for a
+/// boolean or a number.
 fn is_ambiguous(text: &str) -> bool {
     let numeric = text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first))
         && text
@@ -46,21 +48,22 @@ fn is_ambiguous(text: &str) -> bool {
 }
 
 fn marked(value: &Value, mark: &str) -> Value {
-    let text = |text: &str| {
-        if is_ambiguous(text) {
-            format!("{mark}{text}{mark}")
-        } else {
-            text.to_owned()
-        }
-    };
     match value {
-        Value::String(string) => text(string).into(),
+        Value::String(string) => marked_text(string, mark).into(),
         Value::Array(items) => items.iter().map(|item| marked(item, mark)).collect(),
         Value::Object(fields) => fields
             .iter()
-            .map(|(key, field)| (text(key), marked(field, mark)))
+            .map(|(key, field)| (marked_text(key, mark), marked(field, mark)))
             .collect(),
         other => other.clone(),
+    }
+}
+
+fn marked_text(text: &str, mark: &str) -> String {
+    if is_ambiguous(text) {
+        format!("{mark}{text}{mark}")
+    } else {
+        text.to_owned()
     }
 }
 

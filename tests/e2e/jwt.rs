@@ -112,7 +112,7 @@ fn only_a_good_token_passes_and_without_keys_none_does() {
     let bundle = (curve.public_pem() + &edwards.public_pem()).replace('\n', "\r\n");
     ns.apply(&[secret(
         "keys",
-        json!({"secret": format!("{SHARED}\n"), "rsa.pub": rsa.public_pem(), "others.pem": bundle}),
+        json!({"secret": SHARED, "rsa.pub": rsa.public_pem(), "others.pem": bundle}),
     )]);
     ns.wait_ready("httptrigger/api");
     let replicas = Replicas::settled();

@@ -1,4 +1,5 @@
-//! Lays an image's layers over each other, keeping one folder of them. The limits are those of a zip.
+//! Lays an image's layers over each other, keeping one folder of them. The limits are those of a
+//! zip.
 
 use std::{
     collections::BTreeMap,
@@ -15,18 +16,21 @@ use crate::support::archive::{self, EXECUTABLE, Error, LIMITS, Limits, MAX_DEPTH
 
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..opq";
+/// What tar's headers and padding may add to the size of a layer's files.
+const MAX_TAR_OVERHEAD_BYTES: u64 = 256 << 20;
 
 pub struct Tree {
     root: PathBuf,
     sub_path: Vec<String>,
     /// Symbolic links are made last, so that nothing is written through one.
     links: BTreeMap<Vec<String>, PathBuf>,
-    room: Limits,
+    /// What is left of the limits.
+    remaining: Limits,
 }
 
 fn open(mut layer: &File, limit: u64) -> anyhow::Result<Archive<impl Read>> {
     layer.rewind()?;
-    let mut bytes = BufReader::with_capacity(64 << 10, layer);
+    let mut bytes = BufReader::with_capacity(archive::READ_BUFFER_BYTES, layer);
     let bytes: Box<dyn Read> = match bytes.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(bytes)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("a layer is compressed with zstd; push it with gzip"),
@@ -49,7 +53,7 @@ impl Tree {
             root,
             sub_path: parts(sub_path.as_bytes())?,
             links: BTreeMap::new(),
-            room: LIMITS,
+            remaining: LIMITS,
         })
     }
 
@@ -74,7 +78,9 @@ impl Tree {
             .take_while(|link| link.starts_with(inner))
             .cloned()
             .collect();
-        below.iter().for_each(|link| drop(self.links.remove(link)));
+        for link in &below {
+            self.links.remove(link);
+        }
         match self.path(inner) {
             root if inner.is_empty() => archive::empty_folder(&root),
             path if path.is_dir() => fs::remove_dir_all(path),
@@ -83,27 +89,31 @@ impl Tree {
         }
     }
 
-    /// A whiteout hides only what lower layers hold, wherever it stands in its own, so they all go first.
+    /// A whiteout hides only what lower layers hold, wherever it stands in its own, so they all go
+    /// first.
     pub fn apply(&mut self, layer: File) -> anyhow::Result<()> {
-        let limit = self.room.bytes + (256 << 20);
-        for entry in open(&layer, limit)?.entries()? {
+        let limit = self.remaining.bytes + MAX_TAR_OVERHEAD_BYTES;
+        self.apply_whiteouts(&layer, limit)?;
+        self.place_entries(&layer, limit)
+    }
+
+    /// This first pass also counts the layer against the limits, before any of it is written.
+    fn apply_whiteouts(&mut self, layer: &File, limit: u64) -> anyhow::Result<()> {
+        for entry in open(layer, limit)?.entries()? {
             let entry = entry.context("a layer is not a tar file")?;
-            self.room.bytes = self
-                .room
+            self.remaining.bytes = self
+                .remaining
                 .bytes
                 .checked_sub(entry.size())
                 .ok_or(Error::TooLarge(LIMITS.bytes))?;
-            self.room.entries = self
-                .room
+            self.remaining.entries = self
+                .remaining
                 .entries
                 .checked_sub(1)
                 .ok_or(Error::TooMany(LIMITS.entries))?;
             let mut name = parts(&entry.path_bytes())?;
-            match name
-                .pop()
-                .as_deref()
-                .and_then(|last| last.strip_prefix(WHITEOUT))
-            {
+            let last = name.pop().unwrap_or_default();
+            match last.strip_prefix(WHITEOUT) {
                 Some(OPAQUE) => {}
                 None | Some("" | "." | "..") => continue,
                 Some(hidden) => name.push(hidden.to_owned()),
@@ -112,14 +122,18 @@ impl Tree {
                 self.remove(name.get(self.sub_path.len()..).unwrap_or_default())?;
             }
         }
-        for entry in open(&layer, limit)?.entries()? {
+        Ok(())
+    }
+
+    fn place_entries(&mut self, layer: &File, limit: u64) -> anyhow::Result<()> {
+        for entry in open(layer, limit)?.entries()? {
             let mut entry = entry?;
             let name = parts(&entry.path_bytes())?;
-            match name.strip_prefix(&*self.sub_path) {
-                Some(inner @ [.., last]) if !last.starts_with(WHITEOUT) => self
-                    .place(inner, &mut entry)
-                    .with_context(|| format!("unpacking {:?}", name.join("/")))?,
-                _ => {}
+            if let Some(inner @ [.., last]) = name.strip_prefix(&*self.sub_path)
+                && !last.starts_with(WHITEOUT)
+            {
+                self.place(inner, &mut entry)
+                    .with_context(|| format!("unpacking {:?}", name.join("/")))?;
             }
         }
         Ok(())
@@ -131,7 +145,9 @@ impl Tree {
             self.remove(inner)?;
         }
         match kind {
-            EntryType::Directory => _ = self.folders(inner)?,
+            EntryType::Directory => {
+                self.folders(inner)?;
+            }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let mode = if entry.header().mode()? & 0o111 == 0 {
                     READABLE
@@ -144,10 +160,8 @@ impl Tree {
                 )?;
             }
             EntryType::Symlink => {
-                _ = self.links.insert(
-                    inner.to_vec(),
-                    entry.link_name()?.unwrap_or_default().into(),
-                )
+                let target = entry.link_name()?.unwrap_or_default();
+                self.links.insert(inner.to_vec(), target.into());
             }
             EntryType::Link => {
                 let original = parts(&entry.link_name_bytes().unwrap_or_default())?;
@@ -164,9 +178,9 @@ impl Tree {
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
-        self.links
-            .keys()
-            .try_for_each(|link| self.folders(&link[..link.len() - 1]).map(drop))?;
+        for link in self.links.keys() {
+            self.folders(&link[..link.len() - 1])?;
+        }
         for (link, target) in &self.links {
             std::os::unix::fs::symlink(target, self.path(link))
                 .with_context(|| format!("linking {:?}", link.join("/")))?;
@@ -188,10 +202,8 @@ mod tests {
     fn layer(entries: &[&str]) -> File {
         let mut tar = tar::Builder::new(tempfile::tempfile().unwrap());
         for entry in entries {
-            let (mut header, (name, target)) = (
-                tar::Header::new_old(),
-                entry.split_once("->").unwrap_or((entry, "")),
-            );
+            let (name, target) = entry.split_once("->").unwrap_or((entry, ""));
+            let mut header = tar::Header::new_old();
             header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
             header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
             let (kind, content) = match name {
@@ -215,9 +227,9 @@ mod tests {
     ) -> anyhow::Result<Vec<String>> {
         let root = folder.path().join("out");
         let mut tree = Tree::create(root.clone(), sub_path)?;
-        layers
-            .iter()
-            .try_for_each(|entries| tree.apply(layer(entries)))?;
+        for entries in layers {
+            tree.apply(layer(entries))?;
+        }
         tree.finish()?;
         let found = glob::glob(&format!("{}/**/*", root.display()))?
             .flatten()
@@ -260,10 +272,8 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join("safe"), "").unwrap();
             let _ = unpack(&folder, "", &[entries, entries]);
-            assert!(
-                folder.path().join("safe").exists() && fs::read_dir(&folder).unwrap().count() == 2,
-                "{entries:?}"
-            );
+            assert!(folder.path().join("safe").exists(), "{entries:?}");
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 2, "{entries:?}");
         }
     }
 

@@ -18,29 +18,27 @@ pub enum Challenge {
 
 impl Challenge {
     pub fn parse(header: &str) -> Self {
-        let Some((_, fields)) = header
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
-            return Self::Basic;
-        };
-        let field = |name: &str| {
-            let mut pairs = fields
-                .split(',')
-                .filter_map(|pair| pair.trim().split_once('='));
-            pairs
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map_or("", |(_, value)| value.trim_matches('"'))
-                .to_owned()
-        };
-        Self::Bearer {
-            realm: field("realm"),
-            service: field("service"),
+        match header.split_once(' ') {
+            Some((scheme, fields)) if scheme.eq_ignore_ascii_case("bearer") => Self::Bearer {
+                realm: field(fields, "realm").to_owned(),
+                service: field(fields, "service").to_owned(),
+            },
+            _ => Self::Basic,
         }
     }
 }
 
-/// As the kubelet reads them, a key may have a scheme, a `*` for one part of its host, and a path that narrows it.
+/// `fields` is like `a="1",b="2"`. A missing one is empty.
+fn field<'a>(fields: &'a str, name: &str) -> &'a str {
+    fields
+        .split(',')
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map_or("", |(_, value)| value.trim_matches('"'))
+}
+
+/// As the kubelet reads them, a key may have a scheme, a `*` for one part of its host, and a path
+/// that narrows it.
 fn covers(key: &str, image: &Image) -> bool {
     let key = key
         .rsplit("://")
@@ -54,10 +52,8 @@ fn covers(key: &str, image: &Image) -> bool {
     } else {
         &host
     };
-    let (given, own): (Vec<_>, Vec<_>) = (
-        host.split('.').collect(),
-        image.registry.split('.').collect(),
-    );
+    let given: Vec<_> = host.split('.').collect();
+    let own: Vec<_> = image.registry.split('.').collect();
     let same_host = given.len() == own.len()
         && given
             .iter()
@@ -80,26 +76,26 @@ pub fn matching(logins: &[Login], image: &Image) -> anyhow::Result<Vec<HeaderVal
         let config: Value = serde_json::from_slice(&text)
             .ok()
             .context("a pull secret is not JSON")?;
-        let entries = config
-            .get("auths")
-            .unwrap_or(&config)
-            .as_object()
-            .into_iter()
-            .flatten();
-        for (_, entry) in entries.filter(|(key, _)| covers(key, image)) {
-            let text = |field: &str| entry[field].as_str().unwrap_or_default().trim();
-            let encoded = match text("auth") {
-                "" => BASE64_STANDARD.encode(format!("{}:{}", text("username"), text("password"))),
-                auth => auth.to_owned(),
-            };
-            found.push(
-                format!("Basic {encoded}")
-                    .parse()
-                    .context("a pull secret's auth is not base64")?,
-            );
+        let Some(entries) = config.get("auths").unwrap_or(&config).as_object() else {
+            continue;
+        };
+        for (key, entry) in entries {
+            if covers(key, image) {
+                found.push(basic_authorization(entry)?);
+            }
         }
     }
     Ok(found)
+}
+
+fn basic_authorization(entry: &Value) -> anyhow::Result<HeaderValue> {
+    let text = |field: &str| entry[field].as_str().unwrap_or_default().trim();
+    let encoded = match text("auth") {
+        "" => BASE64_STANDARD.encode(format!("{}:{}", text("username"), text("password"))),
+        auth => auth.to_owned(),
+    };
+    let header = format!("Basic {encoded}").parse();
+    header.context("a pull secret's auth is not base64")
 }
 
 #[cfg(test)]
@@ -139,17 +135,15 @@ mod tests {
 
     #[test]
     fn a_bearer_challenge_names_its_token_service() {
-        let header = r#"Bearer realm="https://a.example/token?x=1",service="r",scope="repository:a:pull,push""#;
+        let header = concat!(
+            r#"Bearer realm="https://a.example/token?x=1","#,
+            r#"service="r",scope="repository:a:pull,push""#
+        );
         let expected = Challenge::Bearer {
             realm: "https://a.example/token?x=1".into(),
             service: "r".into(),
         };
-        assert_eq!(
-            (
-                Challenge::parse(header),
-                Challenge::parse("Basic realm=\"r\"")
-            ),
-            (expected, Challenge::Basic)
-        );
+        assert_eq!(Challenge::parse(header), expected);
+        assert_eq!(Challenge::parse("Basic realm=\"r\""), Challenge::Basic);
     }
 }

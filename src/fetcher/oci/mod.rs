@@ -1,6 +1,8 @@
 //! Pulls the files of an OCI package. Every manifest and layer is checked against its digest.
 //!
-//! The `oci-client` crate panics where the system has no CA certificates, as in Fissile's image.
+//! The `oci-client` crate does not fit. It builds its own HTTP client, which panics where the
+//! system has no CA certificates, as in Fissile's image. It also reads manifests and tokens with no
+//! limit on their size, and sends a login to a token service that is not HTTPS.
 
 mod layers;
 mod login;
@@ -9,6 +11,7 @@ use std::{
     fs::File,
     io::Seek,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -24,13 +27,15 @@ use crate::{
     api::archive::{DEFAULT_REGISTRY, Image},
     protocol::fetcher::Login,
     support::{
-        download::{fetch, get, persist, succeeded},
+        download::{Download, get, persist, succeeded},
         web::{self, Client},
     },
 };
 
-const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
-    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
+const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json";
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const MAX_LAYERS: usize = 256;
 
@@ -75,31 +80,48 @@ pub async fn pull(
 ) -> anyhow::Result<()> {
     let pulled = async {
         let repository = Repository::open(image, plain_http, logins).await?;
-        let scratch = || tempfile::tempfile_in(into.parent().unwrap_or(Path::new("/")));
-        let mut manifest = repository.manifest(&image.sha256, &scratch()?).await?;
-        if !manifest.manifests.is_empty() {
-            manifest = repository
-                .manifest(for_this_node(&manifest.manifests)?.sha256()?, &scratch()?)
-                .await?;
-        }
-        ensure!(
-            manifest.layers.len() <= MAX_LAYERS,
-            "it has more than {MAX_LAYERS} layers"
-        );
-        let mut tree = Tree::create(into.clone(), sub_path)?;
-        for layer in &manifest.layers {
-            let file = scratch()?;
-            repository.read("blobs", layer.sha256()?, &file).await?;
-            tree = tokio::task::spawn_blocking(move || tree.apply(file).map(|()| tree)).await??;
-        }
-        tree.finish()
+        unpack(&repository, &image.sha256, sub_path, &into).await
     };
     pulled
         .await
         .with_context(|| format!("pulling {}/{}", image.registry, image.repository))
 }
 
-/// Code often suits any processor, so an index's only image is taken whatever it says. Attestations are no images.
+async fn unpack(
+    repository: &Repository,
+    sha256: &str,
+    sub_path: &str,
+    into: &Path,
+) -> anyhow::Result<()> {
+    let mut manifest = repository.manifest(sha256, &scratch_file(into)?).await?;
+    if !manifest.manifests.is_empty() {
+        let sha256 = for_this_node(&manifest.manifests)?.sha256()?;
+        manifest = repository.manifest(sha256, &scratch_file(into)?).await?;
+    }
+    ensure!(
+        manifest.layers.len() <= MAX_LAYERS,
+        "it has more than {MAX_LAYERS} layers"
+    );
+    let mut tree = Tree::create(into.to_owned(), sub_path)?;
+    for layer in &manifest.layers {
+        let file = scratch_file(into)?;
+        repository.read("blobs", layer.sha256()?, &file).await?;
+        tree = tokio::task::spawn_blocking(move || {
+            tree.apply(file)?;
+            anyhow::Ok(tree)
+        })
+        .await??;
+    }
+    tree.finish()
+}
+
+/// A nameless file on the same volume as `beside`.
+fn scratch_file(beside: &Path) -> std::io::Result<File> {
+    tempfile::tempfile_in(beside.parent().unwrap_or(Path::new("/")))
+}
+
+/// Code often suits any processor, so an index's only image is taken whatever it says. Attestations
+/// are no images.
 fn for_this_node(index: &[Descriptor]) -> anyhow::Result<&Descriptor> {
     let own = match std::env::consts::ARCH {
         "x86_64" => "amd64",
@@ -130,11 +152,8 @@ impl Repository {
         } else {
             image.registry.clone()
         };
-        let base = Url::parse(&format!(
-            "{}://{host}/v2/{}/",
-            if plain_http { "http" } else { "https" },
-            image.repository
-        ))?;
+        let scheme = if plain_http { "http" } else { "https" };
+        let base = Url::parse(&format!("{scheme}://{host}/v2/{}/", image.repository))?;
         let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFESTS))]);
         let mut repository = Self {
             client: web::client()?,
@@ -146,8 +165,8 @@ impl Repository {
         };
         let logins = login::matching(logins, image)?;
         for login in logins.iter().map(Some).chain([None]) {
-            if let Some(proof) = repository.answer(&challenge, login, image).await? {
-                repository.headers.insert(AUTHORIZATION, proof);
+            if let Some(authorization) = repository.authorization(&challenge, login, image).await? {
+                repository.headers.insert(AUTHORIZATION, authorization);
                 if repository.challenge(image).await?.is_none() {
                     return Ok(repository);
                 }
@@ -166,23 +185,24 @@ impl Repository {
         let url = self
             .base
             .join(&format!("manifests/sha256:{}", image.sha256))?;
-        let response = persist(Default::default(), || {
+        let response = persist(Duration::ZERO, || {
             get(&self.client, url.clone(), self.headers.clone())
         })
         .await?;
+        let refusals = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN];
+        if !refusals.contains(&response.status()) {
+            return Ok(None);
+        }
         let asked = response
             .headers()
             .get(WWW_AUTHENTICATE)
             .and_then(|value| value.to_str().ok())
             .unwrap_or_default();
-        Ok(matches!(
-            response.status(),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-        )
-        .then(|| Challenge::parse(asked)))
+        Ok(Some(Challenge::parse(asked)))
     }
 
-    async fn answer(
+    /// The header that meets the challenge, if this login gets one.
+    async fn authorization(
         &self,
         challenge: &Challenge,
         login: Option<&HeaderValue>,
@@ -199,20 +219,16 @@ impl Repository {
         url.query_pairs_mut()
             .append_pair("scope", &format!("repository:{}:pull", image.repository))
             .append_pair("service", service);
-        let response = get(
-            &self.client,
-            url,
-            login
-                .map(|login| (AUTHORIZATION, login.clone()))
-                .into_iter()
-                .collect(),
-        )
-        .await?;
+        let mut headers = HeaderMap::new();
+        if let Some(login) = login {
+            headers.insert(AUTHORIZATION, login.clone());
+        }
+        let response = get(&self.client, url, headers).await?;
         if response.status().is_client_error() {
             return Ok(None);
         }
-        let body: serde_json::Value =
-            serde_json::from_slice(&web::collect(succeeded(response)?, MAX_DOCUMENT_BYTES).await?)?;
+        let body = web::collect(succeeded(response)?, MAX_DOCUMENT_BYTES).await?;
+        let body: serde_json::Value = serde_json::from_slice(&body)?;
         let token = body["token"]
             .as_str()
             .or(body["access_token"].as_str())
@@ -221,8 +237,13 @@ impl Repository {
     }
 
     async fn read(&self, kind: &str, sha256: &str, mut file: &File) -> anyhow::Result<()> {
-        let url = self.base.join(&format!("{kind}/sha256:{sha256}"))?;
-        fetch(&self.client, &url, &self.headers, Some(sha256), file).await?;
+        let download = Download {
+            url: self.base.join(&format!("{kind}/sha256:{sha256}"))?,
+            headers: self.headers.clone(),
+            sha256: Some(sha256),
+            patience: Duration::ZERO,
+        };
+        download.to_file(&self.client, file).await?;
         Ok(file.rewind()?)
     }
 

@@ -139,7 +139,7 @@ mod tests {
         )?;
         Ok((
             all.iter()
-                .map(|(name, value)| (name.clone(), value.text()))
+                .map(|(name, value)| (name.clone(), value.text().unwrap()))
                 .collect(),
             need_a_new_process(&function, &all),
         ))

@@ -114,11 +114,7 @@ pub fn refresh(hub: Arc<Hub>, url: String) {
 }
 
 async fn fetch(url: &str) -> anyhow::Result<Blob> {
-    let request = http::Request::get(url)
-        .header(http::header::USER_AGENT, "fissile")
-        .body(Default::default())?;
-    let client: web::Client = web::client()?;
-    let response = client.request(request).await?;
+    let response = web::send(web::client()?.get(url)).await?;
     ensure!(
         response.status() == http::StatusCode::OK,
         "it answered {}",

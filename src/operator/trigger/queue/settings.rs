@@ -521,7 +521,7 @@ mod tests {
         .unwrap();
         assert_eq!(found.servers, ["nats://host:4222"]);
         assert!(
-            matches!(found.login, Some(Login::Password { password, .. }) if password.text() == "p@ss")
+            matches!(found.login, Some(Login::Password { password, .. }) if password.text() == Ok("p@ss"))
         );
     }
 

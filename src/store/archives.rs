@@ -1,11 +1,11 @@
-//! The archives themselves. Format 1: the object `v1/SHA256/HOLDER` holds the bytes as they were uploaded.
+//! The archives themselves. Format 1: the object `v1/SHA256/HOLDER` holds the bytes as they were
+//! uploaded.
 
 use std::{
     collections::{HashMap, HashSet},
     io,
-    pin::pin,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,16 +14,20 @@ use jiff::Timestamp;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, WriteMultipart, path::Path};
 use parking_lot::Mutex;
 use prometheus::{IntGauge, Registry};
-use ring::{digest, rand};
+use ring::rand;
 use tokio::{
     sync::{RwLock, Semaphore},
     time::timeout,
 };
 
-use super::collector::{Collector, Room, Unwanted};
+use super::{
+    collector::{Collector, Limits, Unwanted},
+    error::Error,
+    upload::{self, Received},
+};
 use crate::{
     api::archive::ArchiveId,
-    protocol::store::{MAX_ARCHIVE_BYTES, Sweep},
+    protocol::store::Sweep,
     support::{admin::register, seconds, shares::Shares, web},
 };
 
@@ -35,58 +39,27 @@ pub const INCOMING: &str = "incoming";
 /// The least that S3 takes. An upload holds about three of them in memory.
 const PART_BYTES: usize = 5 << 20;
 const UPLOADS: usize = 4;
-/// So that one tenant's slow uploads leave turns for the others.
+/// So that one tenant's slow uploads leave slots for the others.
 const UPLOADS_PER_HOLDER: usize = 2;
 const UPLOAD_WAIT: Duration = Duration::from_secs(30);
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-/// After a minute's start, an upload must have averaged this many bytes a second, or it would hold its turn for ever.
-const SLOWEST: u64 = 16 << 10;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("there is no such archive")]
-    NotFound,
-    #[error("the archive is over the limit of {MAX_ARCHIVE_BYTES} bytes")]
-    TooLarge,
-    #[error(
-        "the namespace's archives would exceed its quota of {0} bytes; delete Packages and wait an hour, or raise the Platform's store.namespaceQuota"
-    )]
-    OverQuota(u64),
-    #[error("the upload did not arrive whole: {0}")]
-    Broken(String),
-    #[error("the upload has SHA-256 {0}, not the one announced")]
-    WrongDigest(String),
-    #[error("too many uploads are under way; try again")]
-    Busy,
-    #[error("{0}")]
-    Storage(object_store::Error),
-}
-
-impl From<object_store::Error> for Error {
-    fn from(error: object_store::Error) -> Self {
-        if matches!(error, object_store::Error::NotFound { .. }) {
-            Self::NotFound
-        } else {
-            Self::Storage(error)
-        }
-    }
-}
 
 /// Whose an upload is to be.
 pub enum Destination<'a> {
     Exactly(&'a ArchiveId),
     Holder(&'a str),
+    /// No namespace's: Fission's CLI names none, so whoever knows the random id may use it.
     Bearer,
 }
 
-pub struct Shelf {
+pub struct Archives {
     objects: Arc<dyn ObjectStore>,
-    turns: Semaphore,
-    shares: Shares<String>,
+    upload_slots: Semaphore,
+    holder_slots: Shares<String>,
     collector: Mutex<Collector>,
     /// What [`UNWANTED`] holds.
     saved: Mutex<Unwanted>,
-    /// Held for writing while an archive is collected, so that none goes just after its upload was acknowledged.
+    /// Held for writing while an archive is collected, so that none goes just after its upload was
+    /// acknowledged.
     removal: RwLock<()>,
     count: IntGauge,
     bytes: IntGauge,
@@ -96,28 +69,33 @@ fn path(id: &ArchiveId) -> Path {
     Path::from_iter([FORMAT, &id.sha256, &id.holder])
 }
 
-fn random() -> Result<String, Error> {
-    let bytes = rand::generate::<[u8; 16]>(&rand::SystemRandom::new());
-    Ok(hex::encode(
-        bytes
-            .map_err(|_| Error::Broken("no source of randomness".into()))?
-            .expose(),
-    ))
+/// The inverse of [`path`]. `None` for an object that is no archive.
+fn archive_at(path: &Path) -> Option<ArchiveId> {
+    let name = path.as_ref().strip_prefix(FORMAT)?.strip_prefix('/')?;
+    let (sha256, holder) = name.split_once('/')?;
+    ArchiveId::new(sha256, holder)
 }
 
-impl Shelf {
+/// 128 bits, in hex.
+fn random() -> Result<String, Error> {
+    let bytes = rand::generate::<[u8; 16]>(&rand::SystemRandom::new())
+        .map_err(|_| Error::Broken("no source of randomness".into()))?;
+    Ok(hex::encode(bytes.expose()))
+}
+
+impl Archives {
     pub fn new(
         objects: Arc<dyn ObjectStore>,
-        room: Room,
+        limits: Limits,
         registry: &Registry,
     ) -> prometheus::Result<Self> {
         let gauge = |name: &str, help: &str| register(registry, IntGauge::new(name, help)?);
         Ok(Self {
             objects,
-            turns: Semaphore::new(UPLOADS),
-            shares: Shares::new(UPLOADS_PER_HOLDER),
+            upload_slots: Semaphore::new(UPLOADS),
+            holder_slots: Shares::new(UPLOADS_PER_HOLDER),
             collector: Mutex::new(Collector {
-                room,
+                limits,
                 held: HashMap::new(),
                 unwanted: Unwanted::new(),
             }),
@@ -131,7 +109,8 @@ impl Shelf {
         })
     }
 
-    /// Fails on a wrong bucket, key or owner. A full volume can still be read and swept, so nothing is put in the file.
+    /// Fails on a wrong bucket, key or owner. A full volume can still be read and swept, so nothing
+    /// is put in the file.
     pub async fn check(&self) -> object_store::Result<()> {
         let probe = Path::from_iter([INCOMING, "probe"]);
         self.objects.put(&probe, Bytes::new().into()).await?;
@@ -140,12 +119,11 @@ impl Shelf {
             .list(Some(&INCOMING.into()))
             .try_collect()
             .await?;
-        futures::future::try_join_all(
-            left.iter()
-                .map(|object| self.objects.delete(&object.location)),
-        )
-        .await
-        .map(drop)
+        let deletes = left
+            .iter()
+            .map(|object| self.objects.delete(&object.location));
+        futures::future::try_join_all(deletes).await?;
+        Ok(())
     }
 
     /// Reads what an earlier run has left.
@@ -158,7 +136,8 @@ impl Shelf {
         };
         self.saved.lock().clone_from(&unwanted);
         let mut collector = self.collector.lock();
-        (collector.held, collector.unwanted) = (held, unwanted);
+        collector.held = held;
+        collector.unwanted = unwanted;
         Ok(())
     }
 
@@ -173,29 +152,17 @@ impl Shelf {
             Destination::Holder(holder) => holder,
             Destination::Bearer => "_",
         };
-        let turn = async {
-            (
-                self.shares.take(holder.to_owned()).await,
-                self.turns.acquire().await,
-            )
+        let slots = async {
+            let of_holder = self.holder_slots.take(holder.to_owned()).await;
+            let of_store = self.upload_slots.acquire().await;
+            (of_holder, of_store)
         };
-        let _turn = timeout(UPLOAD_WAIT, turn).await.map_err(|_| Error::Busy)?;
+        let _slots = timeout(UPLOAD_WAIT, slots).await.map_err(|_| Error::Busy)?;
         let staged = Path::from_iter([INCOMING, &random()?]);
-        let mut writer = WriteMultipart::new_with_chunk_size(
-            self.objects.put_multipart(&staged).await?,
-            PART_BYTES,
-        );
-        let named = async {
-            let (sha256, bytes) = receive(chunks, &mut writer).await?;
-            let id = self.name(to, &sha256).await?;
-            let collector = self.collector.lock();
-            if !collector.has_room_for(&id, bytes, Timestamp::now()) {
-                return Err(Error::OverQuota(collector.room.namespace_quota));
-            }
-            Ok((id, bytes))
-        };
-        let (id, bytes) = match named.await {
-            Ok(named) => named,
+        let parts = self.objects.put_multipart(&staged).await?;
+        let mut writer = WriteMultipart::new_with_chunk_size(parts, PART_BYTES);
+        let (id, bytes) = match self.accept(to, chunks, &mut writer).await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 let _ = writer.abort().await;
                 return Err(error);
@@ -206,23 +173,38 @@ impl Shelf {
         self.collector.lock().add(&id, bytes);
         if let Err(error) = self.objects.rename(&staged, &path(&id)).await {
             let _ = self.objects.delete(&staged).await;
-            return Err(Error::Storage(error));
+            return Err(Error::storage(error));
         }
         Ok(id)
     }
 
+    /// Reads an upload, and returns its id and size if it may stay.
+    async fn accept(
+        &self,
+        to: Destination<'_>,
+        chunks: impl Stream<Item = io::Result<Bytes>>,
+        writer: &mut WriteMultipart,
+    ) -> Result<(ArchiveId, u64), Error> {
+        let Received { sha256, bytes } = upload::receive(chunks, writer).await?;
+        let id = self.name(to, &sha256).await?;
+        let collector = self.collector.lock();
+        if !collector.has_room_for(&id, bytes, Timestamp::now()) {
+            return Err(Error::OverQuota(collector.limits.namespace_quota));
+        }
+        Ok((id, bytes))
+    }
+
     async fn name(&self, to: Destination<'_>, sha256: &str) -> Result<ArchiveId, Error> {
         let id = match to {
-            Destination::Exactly(id) => Some(id.clone()).filter(|id| id.sha256 == sha256),
+            Destination::Exactly(id) => (id.sha256 == sha256).then(|| id.clone()),
             Destination::Holder(holder) => ArchiveId::new(sha256, holder),
             // Whoever has the bytes may as well share the copy.
             Destination::Bearer => {
-                let twin = self
-                    .list_under(Path::from_iter([FORMAT, sha256]))
-                    .await?
-                    .into_keys()
-                    .find(|id| !id.has_namespace());
-                twin.or(ArchiveId::new(sha256, &format!("_{}", random()?)))
+                let copies = self.list_under(Path::from_iter([FORMAT, sha256])).await?;
+                match copies.into_keys().find(|id| !id.has_namespace()) {
+                    Some(shared) => Some(shared),
+                    None => ArchiveId::new(sha256, &format!("_{}", random()?)),
+                }
             }
         };
         id.ok_or_else(|| Error::WrongDigest(sha256.to_owned()))
@@ -256,36 +238,24 @@ impl Shelf {
     }
 
     async fn list_under(&self, folder: Path) -> Result<HashMap<ArchiveId, u64>, Error> {
-        let archive = |object: object_store::ObjectMeta| {
-            let name = object
-                .location
-                .as_ref()
-                .strip_prefix(FORMAT)
-                .and_then(|name| name.get(1..)?.split_once('/'));
-            let id = name.and_then(|(sha256, holder)| ArchiveId::new(sha256, holder));
-            std::future::ready(Ok(id.map(|id| (id, object.size))))
-        };
-        self.objects
-            .list(Some(&folder))
-            .try_filter_map(archive)
-            .try_collect()
-            .await
-            .map_err(Error::Storage)
+        let mut found = HashMap::new();
+        let mut objects = self.objects.list(Some(&folder));
+        while let Some(object) = objects.try_next().await.map_err(Error::storage)? {
+            if let Some(id) = archive_at(&object.location) {
+                found.insert(id, object.size);
+            }
+        }
+        Ok(found)
     }
 
     /// Collects what is due, and returns what should be here and is not.
-    pub async fn sweep(
-        &self,
-        Sweep {
-            keep,
-            grace_seconds,
-        }: Sweep,
-    ) -> Result<Vec<ArchiveId>, Error> {
-        let (mut held, keep) = (self.list().await?, HashSet::from_iter(keep));
+    pub async fn sweep(&self, sweep: Sweep) -> Result<Vec<ArchiveId>, Error> {
+        let mut held = self.list().await?;
+        let keep = HashSet::from_iter(sweep.keep);
         let due = {
             let mut collector = self.collector.lock();
             collector.observe(held.clone(), &keep, Timestamp::now());
-            collector.due(seconds(grace_seconds), Timestamp::now())
+            collector.due(seconds(sweep.grace_seconds), Timestamp::now())
         };
         for id in due {
             let _alone = self.removal.write().await;
@@ -298,16 +268,7 @@ impl Shelf {
                 held.remove(&id);
             }
         }
-        let unwanted = self.collector.lock().unwanted.clone();
-        if unwanted != *self.saved.lock() {
-            self.objects
-                .put(
-                    &UNWANTED.into(),
-                    serde_json::json!(unwanted).to_string().into(),
-                )
-                .await?;
-            *self.saved.lock() = unwanted;
-        }
+        self.save_unwanted().await?;
         self.count.set(held.len().try_into().unwrap_or(i64::MAX));
         self.bytes
             .set(held.values().sum::<u64>().try_into().unwrap_or(i64::MAX));
@@ -316,35 +277,16 @@ impl Shelf {
             .filter(|id| !held.contains_key(id))
             .collect())
     }
-}
 
-/// Returns the SHA-256 and the size of what it wrote.
-async fn receive(
-    chunks: impl Stream<Item = io::Result<Bytes>>,
-    writer: &mut WriteMultipart,
-) -> Result<(String, u64), Error> {
-    let (mut chunks, mut hash, mut bytes) =
-        (pin!(chunks), digest::Context::new(&digest::SHA256), 0);
-    let (began, too_slow) = (Instant::now(), || Error::Broken("it was too slow".into()));
-    while let Some(chunk) = timeout(SILENCE_LIMIT, chunks.next())
-        .await
-        .map_err(|_| too_slow())?
-    {
-        let chunk = chunk.map_err(|error| Error::Broken(error.to_string()))?;
-        bytes += chunk.len() as u64;
-        if bytes > MAX_ARCHIVE_BYTES {
-            return Err(Error::TooLarge);
+    async fn save_unwanted(&self) -> Result<(), Error> {
+        let unwanted = self.collector.lock().unwanted.clone();
+        if unwanted != *self.saved.lock() {
+            let text = serde_json::json!(unwanted).to_string();
+            self.objects.put(&UNWANTED.into(), text.into()).await?;
+            *self.saved.lock() = unwanted;
         }
-        if began.elapsed().as_secs() > 60 + bytes / SLOWEST {
-            return Err(too_slow());
-        }
-        hash.update(&chunk);
-        writer.wait_for_capacity(2).await?;
-        writer.write(&chunk);
-        // A source that is always ready would otherwise be read far ahead of the disk.
-        tokio::task::consume_budget().await;
+        Ok(())
     }
-    Ok((hex::encode(hash.finish()), bytes))
 }
 
 #[cfg(test)]
@@ -355,14 +297,14 @@ mod tests {
 
     const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
 
-    fn shelf(folder: &tempfile::TempDir) -> Shelf {
-        let room = Room {
+    fn archives_in(folder: &tempfile::TempDir) -> Archives {
+        let limits = Limits {
             namespace_quota: 8,
             capacity: u64::MAX,
         };
-        Shelf::new(
+        Archives::new(
             Arc::new(LocalFileSystem::new_with_prefix(folder).unwrap()),
-            room,
+            limits,
             &Registry::new(),
         )
         .unwrap()
@@ -377,32 +319,34 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(folder.path().join("v1").join(HELLO)).unwrap();
         std::fs::write(folder.path().join(format!("v1/{HELLO}/team")), "hello").unwrap();
-        let (size, chunks) = shelf(&folder)
+        let (size, chunks) = archives_in(&folder)
             .get(&ArchiveId::parse(&format!("{HELLO}.team")).unwrap())
             .await
             .unwrap();
+        assert_eq!(size, 5);
         assert_eq!(
-            (size, chunks.try_collect::<Vec<_>>().await.unwrap().concat()),
-            (5, b"hello".into())
+            chunks.try_collect::<Vec<_>>().await.unwrap().concat(),
+            b"hello"
         );
     }
 
     #[tokio::test]
     async fn wrong_or_broken_bytes_leave_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let (shelf, id) = (shelf(&folder), ArchiveId::new(HELLO, "ns").unwrap());
+        let archives = archives_in(&folder);
+        let id = ArchiveId::new(HELLO, "ns").unwrap();
         assert!(matches!(
-            shelf.put(Destination::Exactly(&id), body("other")).await,
+            archives.put(Destination::Exactly(&id), body("other")).await,
             Err(Error::WrongDigest(_))
         ));
         let cut = body("hello").chain(futures::stream::iter([Err(
             io::ErrorKind::UnexpectedEof.into()
         )]));
         assert!(matches!(
-            shelf.put(Destination::Holder("ns"), cut).await,
+            archives.put(Destination::Holder("ns"), cut).await,
             Err(Error::Broken(_))
         ));
-        assert!(shelf.list().await.unwrap().is_empty());
+        assert!(archives.list().await.unwrap().is_empty());
         assert_eq!(
             std::fs::read_dir(folder.path().join(INCOMING))
                 .unwrap()
@@ -415,7 +359,8 @@ mod tests {
     async fn a_restart_forgets_neither_a_namespaces_use_nor_how_long_an_archive_has_been_unwanted()
     {
         let folder = tempfile::tempdir().unwrap();
-        let (before, after) = (shelf(&folder), shelf(&folder));
+        let before = archives_in(&folder);
+        let after = archives_in(&folder);
         let id = before
             .put(Destination::Holder("ns"), body("hello"))
             .await
@@ -452,40 +397,42 @@ mod tests {
     #[tokio::test]
     async fn one_holders_stalled_uploads_do_not_hold_up_anothers() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = shelf(&folder);
+        let archives = archives_in(&folder);
         let stalled = (0..UPLOADS)
-            .map(|_| shelf.put(Destination::Holder("slow"), futures::stream::pending()));
+            .map(|_| archives.put(Destination::Holder("slow"), futures::stream::pending()));
+        let other = archives.put(Destination::Holder("other"), body("hello"));
         tokio::select! {
             biased;
             _ = futures::future::join_all(stalled) => panic!("the other upload waited for them"),
-            stored = shelf.put(Destination::Holder("other"), body("hello")) => assert_eq!(stored.unwrap().sha256, HELLO),
+            stored = other => assert_eq!(stored.unwrap().sha256, HELLO),
         }
     }
 
     #[tokio::test]
     async fn holders_have_their_own_copies_and_a_sweep_keeps_only_those_referred_to() {
         let folder = tempfile::tempdir().unwrap();
-        let (shelf, lost) = (shelf(&folder), ArchiveId::new(HELLO, "other").unwrap());
-        let own = shelf
+        let archives = archives_in(&folder);
+        let lost = ArchiveId::new(HELLO, "other").unwrap();
+        let own = archives
             .put(Destination::Holder("ns"), body("hello"))
             .await
             .unwrap();
-        let bearer = shelf.put(Destination::Bearer, body("hello")).await.unwrap();
-        assert!(
-            !bearer.has_namespace()
-                && bearer == shelf.put(Destination::Bearer, body("hello")).await.unwrap()
-        );
-        assert!(matches!(shelf.size(&lost).await, Err(Error::NotFound)));
-        let missing = shelf
+        let bearer = archives
+            .put(Destination::Bearer, body("hello"))
+            .await
+            .unwrap();
+        assert!(!bearer.has_namespace());
+        let again = archives.put(Destination::Bearer, body("hello")).await;
+        assert_eq!(again.unwrap(), bearer);
+        assert!(matches!(archives.size(&lost).await, Err(Error::NotFound)));
+        let missing = archives
             .sweep(Sweep {
                 keep: vec![own.clone(), lost.clone()],
                 grace_seconds: 0,
             })
             .await
             .unwrap();
-        assert_eq!(
-            (missing, shelf.list().await.unwrap()),
-            (vec![lost], [(own, 5)].into())
-        );
+        assert_eq!(missing, [lost]);
+        assert_eq!(archives.list().await.unwrap(), [(own, 5)].into());
     }
 }
