@@ -60,9 +60,10 @@ use crate::{
     support::{Backoff, admin, kubernetes, net::Listener, seconds, shutdown},
 };
 
-/// The names of the Services and Deployments of the two roles.
+pub use crate::protocol::router::ROUTER;
+
+/// The name of its Deployment and Service.
 pub const OPERATOR: &str = "operator";
-pub const ROUTER: &str = "router";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Uid, fetcher::Blob};
 use crate::{api::function::Executor, support::jwt::Format};
 
+/// The name of its Deployment and Service.
+pub const ROUTER: &str = "router";
 /// The port that callers reach.
 pub const PUBLIC_PORT: u16 = 8888;
 /// Calls any function by name, as Fission's internal port does. It listens on loopback, so only a

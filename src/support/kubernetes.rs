@@ -7,6 +7,7 @@ use futures::StreamExt;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use hyper_util::{client::legacy, rt::TokioExecutor};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, Config, Resource,
     api::ObjectMeta,
@@ -90,6 +91,14 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 pub fn uid(meta: &ObjectMeta) -> &str {

@@ -9,6 +9,7 @@ use k8s_openapi::{
 };
 
 use super::template::FETCHER;
+pub use crate::support::kubernetes::is_ready;
 use crate::{
     api::{
         common::{Problem, memory_limit},
@@ -72,14 +73,6 @@ pub struct PodFacts {
     pub memory_limit: Option<u64>,
     /// Why its node does not give it the resources that it now asks for.
     pub resize_refused: Option<String>,
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 impl PodFacts {
