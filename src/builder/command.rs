@@ -15,7 +15,12 @@ use tokio::process::Command;
 
 use crate::protocol::build::WORK_DIR;
 
+/// The report is the container's termination message, which can hold no more.
 const TAIL_BYTES: usize = 4096;
+const READ_BUFFER_BYTES: usize = 8192;
+/// How long the output is still read once the command has exited. A daemon that the build has left
+/// may hold the pipe open for ever.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The end of the command's output.
 #[derive(Clone, Default)]
@@ -28,7 +33,7 @@ impl Tail {
 
     /// All of it also goes to the pod's log.
     fn follow(&self, mut output: impl Read) {
-        let mut buffer = [0; 8192];
+        let mut buffer = [0; READ_BUFFER_BYTES];
         while let Ok(count @ 1..) = output.read(&mut buffer) {
             let _ = io::stdout().write_all(&buffer[..count]);
             let mut kept = self.0.lock();
@@ -39,7 +44,8 @@ impl Tail {
     }
 }
 
-/// Leads pip and npm to the files of the Package's `buildSecret`, whichever script or image runs them.
+/// Leads pip and npm to the files of the Package's `buildSecret`, whichever script or image runs
+/// them.
 fn settings_variables(folder: &Path) -> Vec<(&'static str, PathBuf)> {
     let files = [
         ("PIP_CONFIG_FILE", "pip.conf"),
@@ -52,21 +58,36 @@ fn settings_variables(folder: &Path) -> Vec<(&'static str, PathBuf)> {
     paths.filter(|(_, path)| path.is_file()).collect()
 }
 
+/// Fission's default is `/build`, but its own builder images have only `build`.
+fn default_command() -> &'static str {
+    if Path::new("/build").is_file() {
+        "/build"
+    } else {
+        "build"
+    }
+}
+
+/// The remedy for a command that does not start, if one is known.
+fn start_hint(error: &io::Error, program: &Path) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::NotFound if program.is_file() => {
+            "; its #! line names no program, or ends in CRLF"
+        }
+        io::ErrorKind::PermissionDenied => "; make it executable, or run it as `sh FILE`",
+        _ => "",
+    }
+}
+
 pub async fn run(
     words: &[String],
     source: &Path,
     output: &Path,
     tail: &Tail,
 ) -> anyhow::Result<()> {
-    // Fission's default is `/build`, but its own builder images have only `build`.
-    let default = if Path::new("/build").is_file() {
-        "/build"
-    } else {
-        "build"
+    let (name, arguments) = match words.split_first() {
+        Some((name, arguments)) => (name.as_str(), arguments),
+        None => (default_command(), words),
     };
-    let (name, arguments) = words
-        .split_first()
-        .map_or((default, words), |(name, rest)| (name, rest));
     let folder = if source.is_dir() {
         source
     } else {
@@ -84,30 +105,24 @@ pub async fn run(
         .current_dir(folder)
         .env("SRC_PKG", source)
         .env("DEPLOY_PKG", output);
-    let settings =
-        std::env::var_os("BUILD_SETTINGS").map(|folder| settings_variables(folder.as_ref()));
-    command.envs(settings.into_iter().flatten());
+    if let Some(settings) = std::env::var_os("BUILD_SETTINGS") {
+        command.envs(settings_variables(settings.as_ref()));
+    }
     command
         .stdin(Stdio::null())
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| {
-        let hint = match error.kind() {
-            io::ErrorKind::NotFound if program.is_file() => {
-                "; its #! line names no program, or ends in CRLF"
-            }
-            io::ErrorKind::PermissionDenied => "; make it executable, or run it as `sh FILE`",
-            _ => "",
-        };
+        let hint = start_hint(&error, &program);
         anyhow!("cannot run the build command {name:?}: {error}{hint}")
     })?;
+    // It holds the pipe's writing end, which would keep the reader from seeing the end.
     drop(command);
     let follower = tail.clone();
     let following = tokio::task::spawn_blocking(move || follower.follow(reader));
     let status = child.wait().await?;
-    // A daemon that the build has left may hold the pipe open.
-    let _ = tokio::time::timeout(Duration::from_millis(500), following).await;
+    let _ = tokio::time::timeout(LAST_OUTPUT_TIMEOUT, following).await;
     ensure!(
         status.success(),
         "the build command {name:?} failed ({status})"

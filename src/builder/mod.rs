@@ -1,6 +1,7 @@
 //! Runs one build inside the Environment's builder image, under Fission's contract.
 //!
-//! Fetching, building and uploading share a container, so every file has one owner whatever UID the image runs as.
+//! Fetching, building and uploading share a container, so every file has one owner whatever UID the
+//! image runs as.
 
 mod command;
 
@@ -29,6 +30,13 @@ use crate::{
     },
 };
 
+/// Installed dependencies are large, and a build waits for the zip, so speed counts for more than
+/// size.
+const ZIP_LEVEL: i64 = 2;
+
+/// The store answers with a receipt, or with one line of error.
+const MAX_ANSWER_BYTES: usize = 4096;
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Task {
     /// Copy this binary to where the builder's container finds it.
@@ -42,36 +50,47 @@ pub enum Task {
 }
 
 pub async fn run(task: Task) -> anyhow::Result<()> {
-    let Task::Run { order } = task else {
-        return Ok(fs::copy(
-            std::env::current_exe()?,
-            Path::new(TOOL_DIR).join("fissile"),
-        )
-        .map(drop)?);
+    match task {
+        Task::Install => install(),
+        Task::Run { order } => build_and_report(&order).await,
+    }
+}
+
+fn install() -> anyhow::Result<()> {
+    fs::copy(
+        std::env::current_exe()?,
+        Path::new(TOOL_DIR).join("fissile"),
+    )?;
+    Ok(())
+}
+
+async fn build_and_report(order: &Order) -> anyhow::Result<()> {
+    let tail = Tail::default();
+    let limit = order.timeout_seconds;
+    let result = match tokio::time::timeout(seconds(limit), build(order, &tail)).await {
+        Ok(result) => result,
+        Err(_) => Err(Problem::new(
+            "BuildTimeout",
+            format!("the build took more than builder.timeoutSeconds ({limit} s)"),
+        )),
     };
-    let (tail, limit) = (Tail::default(), order.timeout_seconds);
-    let result = tokio::time::timeout(seconds(limit), build(&order, &tail))
-        .await
-        .unwrap_or_else(|_| {
-            Err(Problem::new(
-                "BuildTimeout",
-                format!("the build took more than builder.timeoutSeconds ({limit} s)"),
-            ))
-        });
     let report = Report {
         result,
         log: tail.text(),
     };
     fs::write(REPORT_FILE, report.render()).context("writing the report")?;
-    Ok(report.result.map(drop)?)
+    report.result?;
+    Ok(())
+}
+
+/// Turns an error into a Problem with this reason.
+fn failed(reason: &'static str) -> impl Fn(anyhow::Error) -> Problem {
+    move |error| Problem::new(reason, format!("{error:#}"))
 }
 
 async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
-    let failed = |reason| move |error: anyhow::Error| Problem::new(reason, format!("{error:#}"));
-    let (source, output) = (
-        Path::new(WORK_DIR).join("source"),
-        Path::new(WORK_DIR).join("deploy"),
-    );
+    let source = Path::new(WORK_DIR).join("source");
+    let output = Path::new(WORK_DIR).join("deploy");
     obtain(&order.source, &order.store_ca, &source, false)
         .await
         .map_err(failed("FetchFailed"))?;
@@ -93,10 +112,11 @@ fn one_file(output: PathBuf) -> anyhow::Result<File> {
         "the build command succeeded, but wrote nothing to $DEPLOY_PKG"
     );
     let file = if output.is_dir() {
-        let (mut listing, file) = (Listing::default(), tempfile::tempfile_in(WORK_DIR)?);
+        let file = tempfile::tempfile_in(WORK_DIR)?;
+        let mut listing = Listing::default();
         listing
             .add(&output, "", &Gitignore::empty())
-            .and_then(|()| listing.zip(&file, 2))
+            .and_then(|()| listing.zip(&file, ZIP_LEVEL))
             .context("zipping $DEPLOY_PKG")?;
         file
     } else {
@@ -111,14 +131,14 @@ fn one_file(output: PathBuf) -> anyhow::Result<File> {
 
 async fn deposit(order: &Order, mut archive: &File) -> anyhow::Result<ArchiveId> {
     archive.rewind()?;
+    let body = reqwest::Body::wrap_stream(web::chunks(archive.try_clone()?));
     let request = web::client_trusting(&order.store_ca)?
         .put(&order.deposit)
         .header(CONTENT_LENGTH, archive.metadata()?.len())
-        .body(reqwest::Body::wrap_stream(web::chunks(
-            archive.try_clone()?,
-        )));
+        .body(body);
     let response = web::send(request).await?;
-    let (status, body) = (response.status(), web::collect(response, 4096).await?);
+    let status = response.status();
+    let body = web::collect(response, MAX_ANSWER_BYTES).await?;
     let answer = format!(
         "it answered {status}: {}",
         String::from_utf8_lossy(&body).trim()

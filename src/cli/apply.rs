@@ -6,23 +6,17 @@ use serde_json::{Value, json};
 
 use super::{
     build_secret,
-    cluster::{self, Cluster, text},
+    cluster::{self, Cluster, DryRun, Written},
+    deadline::Deadline,
     exit::{Code, bad_input, explain},
-    output::{name, note, print, print_manifests, print_objects},
-    rollout::{has_moved, outdate_status, put_package},
+    object::text,
+    output::{Format, name, note, print, print_manifests, print_objects},
+    rollout::{has_changed, outdate_status, put_package},
     route_check,
     specs::Specs,
-    wait::{Deadline, wait},
+    wait::wait,
 };
 use crate::api::{function::VERIFY, unsupported::KINDS};
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum DryRun {
-    /// Print manifests that hold the code.
-    Client,
-    /// Have the cluster check each object.
-    Server,
-}
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -45,81 +39,88 @@ pub struct Options {
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let mut specs = Specs::read(&options.folder).map_err(bad_input)?;
-    specs
-        .warnings
-        .iter()
-        .for_each(|warning| note(format!("warning: {warning}")));
+    for warning in &specs.warnings {
+        note(format!("warning: {warning}"));
+    }
     if let Some(namespace) = &common.namespace {
-        let elsewhere =
-            |object: &&Value| !["", namespace].contains(&text(object, "/metadata/namespace"));
-        if let Some(object) = specs
-            .objects
-            .iter()
-            .find(elsewhere)
-            .filter(|_| !options.force_namespace)
-        {
-            let own = text(object, "/metadata/namespace");
-            return Err(bad_input(format!(
-                "{} is in namespace {own:?}; --force-namespace moves it to {namespace:?}",
-                name(object)
-            )));
+        if !options.force_namespace {
+            refuse_other_namespaces(&specs, namespace)?;
         }
         specs.move_to(namespace);
     }
-    specs.objects.iter_mut().for_each(ask_to_load);
-    if options.dry_run == Some(DryRun::Client) {
-        for ((name, _), packed) in &specs.archives {
-            packed
-                .code
-                .require_literal(&format!("archive {name:?}"))
-                .map_err(bad_input)?;
-        }
-        for object in &specs.objects {
-            build_secret::say_it_is_needed(object, &specs.settings_of(object));
-        }
-        return print_manifests(specs.objects, common.output);
+    for object in &mut specs.objects {
+        ask_to_load(object);
     }
-    let (mut cluster, deadline) = (
-        Cluster::connect(&common).await?,
-        Deadline::after(options.timeout),
-    );
+    if options.dry_run == Some(DryRun::Client) {
+        return export(specs, common.output);
+    }
+
+    let mut cluster = Cluster::connect(&common).await?;
+    let deadline = Deadline::after(options.timeout);
     // Every object is checked first, so that one mistake does not leave the folder half applied.
     cluster.dry_run = true;
     let before = check(&cluster, &specs).await?;
     cluster.dry_run = options.dry_run.is_some();
     if !cluster.dry_run {
-        let routes = specs
+        let routes: Vec<_> = specs
             .objects
             .iter()
             .zip(&before)
-            .filter(|(object, _)| object["kind"] == "HTTPTrigger");
-        route_check::check_all(&cluster, &routes.collect::<Vec<_>>(), &deadline).await?;
+            .filter(|(object, _)| object["kind"] == "HTTPTrigger")
+            .collect();
+        route_check::check_all(&cluster, &routes, &deadline).await?;
     }
+
+    let suffix = if cluster.dry_run {
+        " (server dry run)"
+    } else {
+        ""
+    };
     let mut stored = Vec::new();
     for object in &specs.objects {
-        let (object, done) = write(&cluster, object.clone(), &specs, &stored, &deadline).await?;
-        let line = format!(
-            "{} {done}{}",
-            name(&object),
-            if cluster.dry_run {
-                " (server dry run)"
-            } else {
-                ""
-            }
-        );
+        let written = write(&cluster, object.clone(), &specs, &stored, &deadline).await?;
+        let line = format!("{} {}{suffix}", name(&written.stored), written.outcome);
         if common.output.is_some() {
-            note(line)
+            note(line);
         } else {
-            print(line + "\n")?
+            print(line + "\n")?;
         }
-        stored.push(object);
+        stored.push(written.stored);
     }
     if !cluster.dry_run && !options.no_wait {
         wait_for_all(&cluster, &mut stored, &before, &deadline).await?;
     }
-    common
-        .output
-        .map_or(Ok(()), |format| print_objects(&stored, format))
+    if let Some(format) = common.output {
+        print_objects(&stored, format)?;
+    }
+    Ok(())
+}
+
+fn refuse_other_namespaces(specs: &Specs, namespace: &str) -> anyhow::Result<()> {
+    for object in &specs.objects {
+        let own = text(object, "/metadata/namespace");
+        if !own.is_empty() && own != namespace {
+            return Err(bad_input(format!(
+                "{} is in namespace {own:?}; --force-namespace moves it to {namespace:?}",
+                name(object)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Prints manifests that hold the code.
+fn export(specs: Specs, format: Option<Format>) -> anyhow::Result<()> {
+    for ((name, _), packed) in &specs.archives {
+        packed
+            .code
+            .require_literal(&format!("archive {name:?}"))
+            .map_err(bad_input)?;
+    }
+    for object in &specs.objects {
+        build_secret::say_it_is_needed(object, &specs.settings_of(object));
+    }
+    print_manifests(specs.objects, format)
 }
 
 /// A container function has no code to load, and a spec may say otherwise itself.
@@ -141,7 +142,8 @@ fn ask_to_load(object: &mut Value) {
 
 /// Returns each object as it is stored now, or null.
 async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<Vec<Value>> {
-    let (mut before, mut refused) = (Vec::new(), 0);
+    let mut before = Vec::new();
+    let mut refused = 0;
     for object in &specs.objects {
         let live = cluster.refresh(object).await?;
         let secret = build_secret::write(cluster, object, &live, &specs.settings_of(object)).await;
@@ -149,10 +151,11 @@ async fn check(cluster: &Cluster, specs: &Specs) -> anyhow::Result<Vec<Value>> {
         let Err(error) = cluster.put(object).await.and(secret) else {
             continue;
         };
-        match explain(&error) {
-            (code, cause) if code == Code::BadInput as u8 => note(cause),
-            _ => return Err(error),
+        let (code, cause) = explain(&error);
+        if code != Code::BadInput {
+            return Err(error);
         }
+        note(cause);
         refused += 1;
     }
     anyhow::ensure!(
@@ -170,26 +173,15 @@ async fn write(
     specs: &Specs,
     earlier: &[Value],
     deadline: &Deadline,
-) -> anyhow::Result<(Value, &'static str)> {
+) -> anyhow::Result<Written> {
     if object["kind"] == "Package" {
-        return put_package(
-            cluster,
-            &object,
-            &specs.code_of(&object),
-            &specs.settings_of(&object),
-            deadline,
-        )
-        .await;
+        let code = specs.code_of(&object);
+        let settings = specs.settings_of(&object);
+        return put_package(cluster, &object, &code, &settings, deadline).await;
     }
-    let wanted = cluster
-        .key_of(&object)
-        .sibling(text(&object, "/spec/package/packageref/name"));
     // The stamp gives new code a new generation, and so a Ready of its own to wait for.
-    if let Some(package) = earlier
-        .iter()
-        .find(|it| it["kind"] == "Package" && cluster.key_of(it) == wanted)
-    {
-        let stamp = package["metadata"]["generation"].to_string();
+    if let Some(index) = find_package(cluster, &object, earlier) {
+        let stamp = earlier[index]["metadata"]["generation"].to_string();
         json_patch::merge(
             &mut object,
             &json!({"spec": {"package": {"packageref": {"resourceversion": stamp}}}}),
@@ -198,7 +190,26 @@ async fn write(
     cluster.put(&object).await
 }
 
-/// `objects` come in an order in which each follows what it refers to, and `before` has what each one replaced.
+/// The index in `among` of the Package that a Function names.
+fn find_package(cluster: &Cluster, function: &Value, among: &[Value]) -> Option<usize> {
+    let name = text(function, "/spec/package/packageref/name");
+    let wanted = cluster.key_of(function).sibling(name);
+    among
+        .iter()
+        .position(|it| it["kind"] == "Package" && cluster.key_of(it) == wanted)
+}
+
+/// The index in `among` of the Environment that an object names.
+fn find_environment(cluster: &Cluster, object: &Value, among: &[Value]) -> Option<usize> {
+    let name = text(object, "/spec/environment/name");
+    let wanted = cluster.key_of(object).sibling(name);
+    among
+        .iter()
+        .position(|it| it["kind"] == "Environment" && cluster.key_of(it) == wanted)
+}
+
+/// `objects` come in an order in which each follows what it refers to, and `before` has what each
+/// one replaced.
 async fn wait_for_all(
     cluster: &Cluster,
     objects: &mut [Value],
@@ -206,9 +217,8 @@ async fn wait_for_all(
     deadline: &Deadline,
 ) -> anyhow::Result<()> {
     for index in 0..objects.len() {
-        let (earlier, [object, ..]) = objects.split_at_mut(index) else {
-            break;
-        };
+        let earlier = &objects[..index];
+        let object = &objects[index];
         if KINDS.iter().any(|kind| object["kind"] == kind.name) {
             note(format!(
                 "warning: {} is stored, but Fissile does not run its kind",
@@ -216,28 +226,20 @@ async fn wait_for_all(
             ));
             continue;
         }
-        // It is Ready only when it has run its course, which takes traffic.
+        // It is Ready only when it has finished, which takes traffic.
         if object["kind"] == "CanaryConfig" {
             continue;
         }
-        let find = |kind: &str, pointer| {
-            let wanted = cluster.key_of(object).sibling(text(object, pointer));
-            let is_it = |(ready, _): &(&Value, &Value)| {
-                ready["kind"] == kind && cluster.key_of(ready) == wanted
-            };
-            earlier.iter().zip(before).find(is_it)
-        };
-        let package = find("Package", "/spec/package/packageref/name");
-        let needs = [package, find("Environment", "/spec/environment/name")];
-        let has_news = needs
-            .into_iter()
-            .flatten()
-            .any(|(ready, before)| has_moved(before, ready))
+        let package = find_package(cluster, object, earlier);
+        let environment = find_environment(cluster, object, earlier);
+        let changed = |at: usize| has_changed(&before[at], &earlier[at]);
+        let status_may_be_stale = package.is_some_and(changed)
+            || environment.is_some_and(changed)
             || object["metadata"]["annotations"] != before[index]["metadata"]["annotations"];
-        if object["kind"] == "Function" && has_news {
+        if object["kind"] == "Function" && status_may_be_stale {
             outdate_status(cluster, object).await?;
         }
-        *object = wait(cluster, object, package.map(|(ready, _)| ready), deadline).await?;
+        objects[index] = wait(cluster, object, package.map(|at| &earlier[at]), deadline).await?;
     }
     Ok(())
 }

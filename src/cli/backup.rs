@@ -1,4 +1,5 @@
-//! `fissile backup`: a namespace's objects and uploads, as a spec folder that `fissile apply` restores anywhere.
+//! `fissile backup`: a namespace's objects and uploads, as a spec folder that `fissile apply`
+//! restores anywhere.
 
 use std::{
     collections::BTreeSet,
@@ -16,11 +17,11 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    cluster::{self, Cluster, items, text},
+    cluster::{self, Cluster},
     exit::{Code, bad_input, explain},
-    forward::Home,
+    forward::Installation,
+    object::{is_route_check, items, own_metadata, text},
     output::{note, print},
-    route_check::is_check,
     specs::{ARCHIVE_SCHEME, replace_namespace},
 };
 use crate::{
@@ -31,107 +32,111 @@ use crate::{
 };
 
 /// How long the store may send nothing.
-const SILENCE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// A new or empty folder.
     folder: PathBuf,
     #[command(flatten)]
-    home: Home,
+    installation: Installation,
 }
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let folder = &options.folder;
-    ensure!(
-        !folder.exists() || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()),
-        bad_input(format!(
-            "{} is not an empty folder; give a new one",
-            folder.display()
-        ))
-    );
-    let cluster = Cluster::connect(&common).await?;
-    let mut objects = Vec::new();
-    for crd in crds::all()
-        .iter()
-        .filter(|crd| crd["spec"]["scope"] == "Namespaced")
-    {
-        let kind = text(crd, "/spec/names/kind");
-        let found = if kind == "FunctionServiceRecord" {
-            Vec::new()
-        } else {
-            cluster.list(kind).await?
-        };
-        objects.extend(
-            found
-                .iter()
-                .filter(|object| !is_temporary(object))
-                .map(|object| portable(kind, object)),
-        );
+    let shown = folder.display();
+    let is_empty = fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
+    if folder.exists() && !is_empty {
+        return Err(bad_input(format!(
+            "{shown} is not an empty folder; give a new one"
+        )));
     }
-    ensure!(
-        !objects.is_empty(),
-        bad_input(format!(
+    let cluster = Cluster::connect(&common).await?;
+    let mut objects = read_objects(&cluster).await?;
+    if objects.is_empty() {
+        return Err(bad_input(format!(
             "namespace {:?} has nothing to back up",
             cluster.namespace
-        ))
-    );
+        )));
+    }
     let archives = name_archives(&mut objects, &cluster.namespace);
-    let uploads: BTreeSet<_> = archives.iter().map(|id| &id.sha256).collect();
-    let upload_spec = |sha256: &&String| json!({"kind": "ArchiveUploadSpec", "name": sha256, "include": [format!("archives/{sha256}")]});
-    let documents: Vec<_> = uploads
-        .iter()
-        .map(upload_spec)
-        .chain(objects.iter().cloned())
-        .collect();
+    let digests: BTreeSet<_> = archives.iter().map(|id| id.sha256.as_str()).collect();
+    let mut documents: Vec<_> = digests.iter().copied().map(upload_spec).collect();
+    documents.extend_from_slice(&objects);
+
     for part in ["archives", "specs"] {
         fs::create_dir_all(folder.join(part))
-            .with_context(|| format!("making {}", folder.display()))
+            .with_context(|| format!("making {shown}"))
             .map_err(bad_input)?;
     }
-    // One archive that is lost must not keep the others from being saved.
+    let lost = download_all(&cluster, &options, &archives).await?;
+    let manifests = yaml::documents(&documents)?;
+    fs::write(folder.join("specs/objects.yaml"), manifests).context("writing the objects")?;
+    note_references(&objects);
+    ensure!(lost == 0, "{lost} of the archives are missing from {shown}");
+    print(format!(
+        "saved {} objects and {} archives in {shown}\n",
+        objects.len(),
+        digests.len()
+    ))
+}
+
+/// The namespace's objects, of the kinds that people write.
+async fn read_objects(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for crd in crds::all() {
+        let kind = text(&crd, "/spec/names/kind");
+        if crd["spec"]["scope"] != "Namespaced" || kind == "FunctionServiceRecord" {
+            continue;
+        }
+        for object in cluster.list(kind).await? {
+            if !is_temporary(&object) {
+                objects.push(portable(kind, &object));
+            }
+        }
+    }
+    Ok(objects)
+}
+
+fn upload_spec(sha256: &str) -> Value {
+    json!({"kind": "ArchiveUploadSpec", "name": sha256, "include": [format!("archives/{sha256}")]})
+}
+
+/// Returns how many archives are lost. One that is must not keep the others from being saved.
+async fn download_all(
+    cluster: &Cluster,
+    options: &Options,
+    archives: &BTreeSet<ArchiveId>,
+) -> anyhow::Result<usize> {
+    let folder = options.folder.join("archives");
     let mut lost = 0;
-    for id in &archives {
-        if let Err(error) = download(&cluster, &options.home, id, &folder.join("archives")).await {
+    for id in archives {
+        if let Err(error) = download(cluster, &options.installation, id, &folder).await {
             let (code, cause) = explain(&error);
-            if code == Code::Cluster as u8 {
+            if code == Code::Cluster {
                 return Err(error);
             }
             note(format!("archive {}: {cause}", id.sha256));
             lost += 1;
         }
     }
-    fs::write(
-        folder.join("specs/objects.yaml"),
-        yaml::documents(&documents)?,
-    )
-    .context("writing the objects")?;
+    Ok(lost)
+}
+
+fn note_references(objects: &[Value]) {
     let mut needed = BTreeSet::new();
-    objects
-        .iter()
-        .for_each(|object| references(&object["spec"], &mut needed));
-    if !needed.is_empty() {
-        note(format!(
-            "not included, and needed by a restore: {}",
-            Vec::from_iter(needed).join(", ")
-        ));
+    for object in objects {
+        references(&object["spec"], &mut needed);
     }
-    ensure!(
-        lost == 0,
-        "{lost} of the archives are missing from {}",
-        folder.display()
-    );
-    print(format!(
-        "saved {} objects and {} archives in {}\n",
-        objects.len(),
-        uploads.len(),
-        folder.display()
-    ))
+    if !needed.is_empty() {
+        let names = Vec::from_iter(needed).join(", ");
+        note(format!("not included, and needed by a restore: {names}"));
+    }
 }
 
 /// What a deploy that is under way has made for itself.
 fn is_temporary(object: &Value) -> bool {
-    is_check(object)
+    is_route_check(object)
         || items(object, "/metadata/ownerReferences")
             .iter()
             .any(|owner| owner["kind"] == "Package")
@@ -139,7 +144,7 @@ fn is_temporary(object: &Value) -> bool {
 
 /// The object without what ties it to this namespace or cluster.
 fn portable(kind: &str, object: &Value) -> Value {
-    let mut metadata = cluster::own_metadata(object);
+    let mut metadata = own_metadata(object);
     metadata["name"] = object["metadata"]["name"].clone();
     let mut spec = json!({});
     json_patch::merge(&mut spec, object.get("spec").unwrap_or(&json!({})));
@@ -158,9 +163,8 @@ fn name_archives(objects: &mut [Value], namespace: &str) -> BTreeSet<ArchiveId> 
             let archive: Archive =
                 serde_json::from_value(package["spec"][field].clone()).unwrap_or_default();
             // Naming another namespace's archive must not be a way to get a copy of it.
-            if let Some(id) = archive
-                .stored(namespace)
-                .filter(|id| !id.has_namespace() || id.holder == namespace)
+            if let Some(id) = archive.stored(namespace)
+                && (!id.has_namespace() || id.holder == namespace)
             {
                 package["spec"][field] = json!({"url": format!("{ARCHIVE_SCHEME}{}", id.sha256)});
                 archives.insert(id);
@@ -170,32 +174,46 @@ fn name_archives(objects: &mut [Value], namespace: &str) -> BTreeSet<ArchiveId> 
     archives
 }
 
-/// Adds the Secrets and ConfigMaps that a spec names. Every field that does has the word in its own name.
+/// Adds the Secrets and ConfigMaps that a spec names. Every field that does has the word in its own
+/// name.
 fn references(value: &Value, found: &mut BTreeSet<String>) {
-    for item in value.as_array().into_iter().flatten() {
-        references(item, found);
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                references(item, found);
+            }
+        }
+        Value::Object(fields) => {
+            for (field, inner) in fields {
+                let field = field.to_ascii_lowercase();
+                match ["secret", "configmap"]
+                    .iter()
+                    .find(|kind| field.contains(**kind))
+                {
+                    Some(kind) => add_names(kind, inner, found),
+                    None => references(inner, found),
+                }
+            }
+        }
+        _ => {}
     }
-    for (field, inner) in value.as_object().into_iter().flatten() {
-        let field = field.to_ascii_lowercase();
-        let Some(kind) = ["secret", "configmap"]
-            .into_iter()
-            .find(|kind| field.contains(kind))
-        else {
-            references(inner, found);
-            continue;
-        };
-        for named in inner
-            .as_array()
-            .map_or(std::slice::from_ref(inner), Vec::as_slice)
+}
+
+/// `field` holds a name, an object with a name, or a list of those.
+fn add_names(kind: &str, field: &Value, found: &mut BTreeSet<String>) {
+    let entries = match field {
+        Value::Array(entries) => entries,
+        single => std::slice::from_ref(single),
+    };
+    for entry in entries {
+        let name = entry
+            .as_str()
+            .or(entry["name"].as_str())
+            .or(entry["secretName"].as_str());
+        if let Some(name) = name
+            && !name.is_empty()
         {
-            let name = named
-                .as_str()
-                .or(named["name"].as_str())
-                .or(named["secretName"].as_str());
-            found.extend(
-                name.filter(|name| !name.is_empty())
-                    .map(|name| format!("{kind}/{name}")),
-            );
+            found.insert(format!("{kind}/{name}"));
         }
     }
 }
@@ -203,15 +221,15 @@ fn references(value: &Value, found: &mut BTreeSet<String>) {
 /// The file gets its name, the digest, only once it is whole.
 async fn download(
     cluster: &Cluster,
-    home: &Home,
+    installation: &Installation,
     id: &ArchiveId,
     folder: &Path,
 ) -> anyhow::Result<()> {
-    let mut store = home.connect(cluster, STORE, FORWARDED_PORT).await?;
+    let mut store = installation.connect(cluster, STORE, FORWARDED_PORT).await?;
     let request = Request::get(format!("{STORE_PATH}?id={id}"))
         .header(HOST, "localhost")
         .body(Full::default())?;
-    let response = timeout(SILENCE, store.send_request(request))
+    let response = timeout(IDLE_TIMEOUT, store.send_request(request))
         .await
         .context("the store does not answer")??;
     match response.status().as_u16() {
@@ -222,7 +240,7 @@ async fn download(
     let mut body = response.into_body();
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     let mut hash = digest::Context::new(&digest::SHA256);
-    while let Some(frame) = timeout(SILENCE, body.frame())
+    while let Some(frame) = timeout(IDLE_TIMEOUT, body.frame())
         .await
         .context("the store has stopped sending it")?
     {
@@ -248,14 +266,15 @@ mod tests {
 
     #[test]
     fn every_secret_and_config_map_that_a_spec_names_is_listed() {
-        let (spec, mut found) = (
-            json!({
-                "secrets": [{"name": "a"}], "configmaps": [{"name": "b"}], "buildSecret": "c", "imagepullsecret": "",
-                "env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "d", "key": "k"}}}],
-                "podspec": {"volumes": [{"name": "v", "secret": {"secretName": "e"}}]},
-            }),
-            BTreeSet::new(),
-        );
+        let spec = json!({
+            "secrets": [{"name": "a"}],
+            "configmaps": [{"name": "b"}],
+            "buildSecret": "c",
+            "imagepullsecret": "",
+            "env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "d", "key": "k"}}}],
+            "podspec": {"volumes": [{"name": "v", "secret": {"secretName": "e"}}]},
+        });
+        let mut found = BTreeSet::new();
         references(&spec, &mut found);
         assert_eq!(
             Vec::from_iter(found),

@@ -13,15 +13,26 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    exit::{Code, bad_input},
+    exit::{Code, bad_input, is_missing_object},
+    object::{is_route_check, text},
     output::{Format, name},
-    route_check::is_check,
 };
 use crate::{
-    api::{HTTPTrigger, package::UPLOAD, unsupported::KINDS},
+    api::{HTTPTrigger, unsupported::KINDS},
     manifests,
     support::kubernetes::Key,
 };
+
+/// A cluster that is down is reported well before a person gives up.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum DryRun {
+    /// Print manifests that hold the code.
+    Client,
+    /// Have the cluster check each object.
+    Server,
+}
 
 #[derive(Debug, clap::Args)]
 #[group(id = "common")]
@@ -44,22 +55,54 @@ pub struct Options {
 impl Options {
     /// Whether a cluster is configured at all, be it usable or not.
     pub fn name_a_cluster(&self) -> bool {
-        let listed = std::env::var_os("KUBECONFIG").filter(|files| !files.is_empty());
-        let files: Vec<PathBuf> = match listed {
-            Some(files) => std::env::split_paths(&files).collect(),
-            None => std::env::home_dir()
-                .map(|home| home.join(".kube/config"))
-                .into_iter()
-                .collect(),
-        };
-        let has_file = files
+        let has_file = default_kubeconfigs()
             .iter()
-            .any(|file| file.metadata().is_ok_and(|facts| facts.len() > 0));
+            .any(|file| file.metadata().is_ok_and(|metadata| metadata.len() > 0));
         self.context.is_some()
             || self.kubeconfig.is_some()
             || has_file
             || Config::incluster().is_ok()
     }
+
+    async fn config(&self) -> anyhow::Result<Config> {
+        let chosen = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
+        if let Some(file) = &self.kubeconfig {
+            let kubeconfig = Kubeconfig::read_from(file)?;
+            return Ok(Config::from_custom_kubeconfig(kubeconfig, &chosen).await?);
+        }
+        match Config::from_kubeconfig(&chosen).await {
+            Err(error) if self.context.is_none() => Config::incluster().map_err(|_| error.into()),
+            config => Ok(config?),
+        }
+    }
+}
+
+fn default_kubeconfigs() -> Vec<PathBuf> {
+    if let Some(files) = std::env::var_os("KUBECONFIG")
+        && !files.is_empty()
+    {
+        return std::env::split_paths(&files).collect();
+    }
+    match std::env::home_dir() {
+        Some(home) => vec![home.join(".kube/config")],
+        None => Vec::new(),
+    }
+}
+
+fn no_cluster(cause: impl std::fmt::Display) -> anyhow::Error {
+    Code::Cluster.because(format!(
+        "no cluster to use ({cause}); check --kubeconfig and --context"
+    ))
+}
+
+/// The result of a write.
+pub struct Written {
+    pub stored: Value,
+    /// As kubectl says it: `created`, `configured` or `unchanged`.
+    pub outcome: &'static str,
 }
 
 pub struct Cluster {
@@ -70,83 +113,43 @@ pub struct Cluster {
     pub dry_run: bool,
 }
 
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
-}
-
-pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_array)
-        .map_or(&[], Vec::as_slice)
-}
-
-/// The labels and annotations of a stored object that belong in a manifest of it.
-pub fn own_metadata(object: &Value) -> Value {
-    let mut metadata = json!({});
-    for part in ["labels", "annotations"] {
-        let mut entries = object["metadata"][part]
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
-        entries.retain(|key, _| {
-            key != UPLOAD && key != "kubectl.kubernetes.io/last-applied-configuration"
-        });
-        if !entries.is_empty() {
-            metadata[part] = entries.into();
-        }
-    }
-    metadata
-}
-
 /// A merge patch that leaves `old` equal to `new`.
 fn replacing(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {
         return new.clone();
     };
-    let names = old.keys().chain(new.keys());
-    let part = |name: &String| {
-        replacing(
-            old.get(name).unwrap_or(&Value::Null),
-            new.get(name).unwrap_or(&Value::Null),
-        )
+    let mut patch = serde_json::Map::new();
+    for name in old.keys().chain(new.keys()) {
+        let old_field = old.get(name).unwrap_or(&Value::Null);
+        let new_field = new.get(name).unwrap_or(&Value::Null);
+        patch.insert(name.clone(), replacing(old_field, new_field));
+    }
+    patch.into()
+}
+
+fn sends_calls_to(route: &Value, function: &str) -> bool {
+    let Ok(route) = serde_json::from_value::<HTTPTrigger>(route.clone()) else {
+        return false;
     };
-    names.map(|name| (name.clone(), part(name))).collect()
+    route
+        .live_weights()
+        .get(function)
+        .is_some_and(|weight| *weight > 0)
 }
 
 impl Cluster {
     pub async fn connect(options: &Options) -> anyhow::Result<Self> {
-        let chosen = KubeConfigOptions {
-            context: options.context.clone(),
-            ..Default::default()
-        };
-        let config = async {
-            anyhow::Ok(match (&options.kubeconfig, &options.context) {
-                (Some(file), _) => {
-                    Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &chosen).await?
-                }
-                (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
-                (None, None) => Config::from_kubeconfig(&chosen)
-                    .await
-                    .or_else(|error| Config::incluster().map_err(|_| error))?,
-            })
-        };
-        let unusable = |error: anyhow::Error| {
-            Code::Cluster.because(format!(
-                "no cluster to use ({error}); check --kubeconfig and --context"
-            ))
-        };
-        let mut config = config.await.map_err(unusable)?;
-        (config.connect_timeout, config.read_timeout) = (Some(Duration::from_secs(10)), None);
+        let mut config = options.config().await.map_err(no_cluster)?;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // A log that is followed may be silent for any length of time.
+        config.read_timeout = None;
         let namespace = options
             .namespace
             .clone()
             .unwrap_or(config.default_namespace.clone());
+        let client = Client::try_from(config.clone()).map_err(no_cluster)?;
         Ok(Self {
-            client: Client::try_from(config.clone()).map_err(|error| unusable(error.into()))?,
+            client,
             config,
             namespace,
             dry_run: false,
@@ -156,21 +159,17 @@ impl Cluster {
     /// A name from the command line, which goes into a URL.
     pub fn key(&self, name: &str) -> anyhow::Result<Key> {
         let name = name.strip_prefix("function/").unwrap_or(name);
-        Ok(Key::new(
-            &self.namespace,
-            &manifests::object_name(name).map_err(|rule| bad_input(format!("{name:?}: {rule}")))?,
-        ))
+        let valid =
+            manifests::object_name(name).map_err(|rule| bad_input(format!("{name:?}: {rule}")))?;
+        Ok(Key::new(&self.namespace, &valid))
     }
 
     /// `kind` is one of `fission.io/v1`.
     pub fn api(&self, kind: &str, namespace: &str) -> Api<DynamicObject> {
-        let known = KINDS
-            .iter()
-            .find(|known| known.name == kind)
-            .map(|known| known.resource());
-        let resource = known.unwrap_or_else(|| {
-            ApiResource::from_gvk(&GroupVersionKind::gvk("fission.io", "v1", kind))
-        });
+        let resource = match KINDS.iter().find(|known| known.name == kind) {
+            Some(known) => known.resource(),
+            None => ApiResource::from_gvk(&GroupVersionKind::gvk("fission.io", "v1", kind)),
+        };
         Api::namespaced_with(self.client.clone(), namespace, &resource)
     }
 
@@ -187,18 +186,9 @@ impl Cluster {
             return Ok(Value::Null);
         }
         match self.api(kind, &key.namespace).get(&key.name).await {
-            Err(kube::Error::Api(status))
-                if status.code == 404
-                    && status
-                        .details
-                        .as_ref()
-                        .is_some_and(|it| !it.name.is_empty()) =>
-            {
-                Ok(Value::Null)
-            }
-            found => Ok(json!(
-                found.with_context(|| format!("reading {kind} {key}"))?
-            )),
+            Ok(found) => Ok(json!(found)),
+            Err(kube::Error::Api(status)) if is_missing_object(&status) => Ok(Value::Null),
+            Err(error) => Err(error).context(format!("reading {kind} {key}")),
         }
     }
 
@@ -217,98 +207,82 @@ impl Cluster {
     }
 
     pub async fn list(&self, kind: &str) -> anyhow::Result<Vec<Value>> {
-        let found = self
-            .api(kind, &self.namespace)
+        let api = self.api(kind, &self.namespace);
+        let found = api
             .list(&ListParams::default())
-            .await;
-        Ok(found
-            .with_context(|| format!("listing {kind}s"))?
-            .iter()
-            .map(|object| json!(object))
-            .collect())
+            .await
+            .with_context(|| format!("listing {kind}s"))?;
+        Ok(found.iter().map(|object| json!(object)).collect())
     }
 
     pub async fn routes_to(&self, function: &str) -> anyhow::Result<Vec<Value>> {
-        let all = self.list("HTTPTrigger").await?;
-        let calls = |route: &HTTPTrigger| {
-            route
-                .live_weights()
-                .get(function)
-                .is_some_and(|weight| *weight > 0)
-        };
-        Ok(all
-            .into_iter()
-            .filter(|route| !is_check(route))
-            .filter(|route| serde_json::from_value(route.clone()).is_ok_and(|route| calls(&route)))
-            .collect())
+        let mut routes = self.list("HTTPTrigger").await?;
+        routes.retain(|route| !is_route_check(route) && sends_calls_to(route, function));
+        Ok(routes)
     }
 
     pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
         let key = self.key_of(object);
-        let deleted = self
-            .api(text(object, "/kind"), &key.namespace)
-            .delete(&key.name, &Default::default())
-            .await;
-        match deleted {
+        let api = self.api(text(object, "/kind"), &key.namespace);
+        match api.delete(&key.name, &Default::default()).await {
+            Ok(_) => Ok(()),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            deleted => deleted
-                .map(drop)
-                .with_context(|| format!("deleting {}", name(object))),
+            Err(error) => Err(error).context(format!("deleting {}", name(object))),
         }
     }
 
     /// Lays `patch` over the object that `object` names.
     pub async fn patch(&self, object: &Value, patch: Value) -> anyhow::Result<Value> {
-        let (key, params) = (
-            self.key_of(object),
-            PatchParams {
-                dry_run: self.dry_run,
-                ..Default::default()
-            },
-        );
-        let patched = self
-            .api(text(object, "/kind"), &key.namespace)
+        let key = self.key_of(object);
+        let api = self.api(text(object, "/kind"), &key.namespace);
+        let params = PatchParams {
+            dry_run: self.dry_run,
+            ..Default::default()
+        };
+        let patched = api
             .patch(&key.name, &params, &Patch::Merge(patch))
-            .await;
-        Ok(json!(
-            patched.with_context(|| format!("changing {}", name(object)))?
-        ))
+            .await
+            .with_context(|| format!("changing {}", name(object)))?;
+        Ok(json!(patched))
     }
 
-    /// Creates the object, or gives it this spec. Others' labels and annotations stay. Says which it did.
-    pub async fn put(&self, object: &Value) -> anyhow::Result<(Value, &'static str)> {
+    /// `None` if someone else has just created it.
+    async fn create(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+        let api = self.api(text(object, "/kind"), &self.key_of(object).namespace);
+        let params = PostParams {
+            dry_run: self.dry_run,
+            ..Default::default()
+        };
+        let manifest = serde_json::from_value(object.clone())
+            .map_err(|error| bad_input(format!("{}: {error}", name(object))))?;
+        match api.create(&params, &manifest).await {
+            Ok(created) => Ok(Some(json!(created))),
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+            Err(error) => Err(error).context(format!("creating {}", name(object))),
+        }
+    }
+
+    /// Creates the object, or gives it this spec. Others' labels and annotations stay.
+    pub async fn put(&self, object: &Value) -> anyhow::Result<Written> {
         let mut live = self.refresh(object).await?;
         if live.is_null() {
-            let (api, params) = (
-                self.api(text(object, "/kind"), &self.key_of(object).namespace),
-                PostParams {
-                    dry_run: self.dry_run,
-                    ..Default::default()
-                },
-            );
-            let manifest = serde_json::from_value(object.clone())
-                .map_err(|error| bad_input(format!("{}: {error}", name(object))))?;
-            match api.create(&params, &manifest).await {
-                // Someone else has just created it.
-                Err(kube::Error::Api(status)) if status.code == 409 => {
-                    live = self.refresh(object).await?
-                }
-                created => {
-                    return Ok((
-                        json!(created.with_context(|| format!("creating {}", name(object)))?),
-                        "created",
-                    ));
-                }
+            if let Some(stored) = self.create(object).await? {
+                return Ok(Written {
+                    stored,
+                    outcome: "created",
+                });
             }
+            live = self.refresh(object).await?;
         }
-        let stored = self
-            .patch(object, json!({"metadata": object["metadata"], "spec": replacing(&live["spec"], &object["spec"])}))
-            .await?;
+        let spec = replacing(&live["spec"], &object["spec"]);
+        let patch = json!({"metadata": object["metadata"], "spec": spec});
+        let stored = self.patch(object, patch).await?;
         let parts = ["/spec", "/metadata/labels", "/metadata/annotations"];
-        let same = parts
+        let is_same = parts
             .iter()
             .all(|part| stored.pointer(part) == live.pointer(part));
-        Ok((stored, if same { "unchanged" } else { "configured" }))
+        let outcome = if is_same { "unchanged" } else { "configured" };
+        Ok(Written { stored, outcome })
     }
 }
 
@@ -318,10 +292,8 @@ mod tests {
 
     #[test]
     fn a_replacing_patch_removes_what_the_new_spec_lacks() {
-        let (old, new) = (
-            json!({"a": {"literal": "x", "list": [1]}, "b": 1}),
-            json!({"a": {"url": "y", "list": [2]}}),
-        );
+        let old = json!({"a": {"literal": "x", "list": [1]}, "b": 1});
+        let new = json!({"a": {"url": "y", "list": [2]}});
         assert_eq!(
             replacing(&old, &new),
             json!({"a": {"literal": null, "url": "y", "list": [2]}, "b": null})

@@ -11,11 +11,19 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::digest;
 use serde_json::{Value, json};
 
+use super::output::note;
 use crate::{
     api::archive::{MAX_LITERAL_BYTES, STORE_SCHEME},
     protocol::store::MAX_ARCHIVE_BYTES,
     support::{archive, pack::Listing},
 };
+
+/// zlib's default: an upload is slower than compressing.
+const ZIP_LEVEL: i64 = 6;
+const READ_BUFFER_BYTES: usize = 256 << 10;
+/// `kubectl apply` copies a manifest into an annotation. Those hold 256 KiB, and base64 adds a
+/// third.
+const MAX_CLIENT_SIDE_APPLY_BYTES: u64 = 190_000;
 
 pub struct Code {
     pub file: File,
@@ -28,28 +36,29 @@ pub struct Code {
 impl Code {
     /// A zip that a pod would refuse to unpack is refused here.
     pub fn of_file(path: &Path) -> anyhow::Result<Self> {
-        let read = || {
-            ensure!(
-                path.metadata()?.is_file(),
-                "it is neither a file nor a folder"
-            );
-            if archive::is_zip(path)? {
-                archive::check(File::open(path)?, archive::LIMITS)?;
-            }
-            Self::read(File::open(path)?)
-        };
-        read().with_context(|| format!("reading {}", path.display()))
+        Self::open(path).with_context(|| format!("reading {}", path.display()))
+    }
+
+    fn open(path: &Path) -> anyhow::Result<Self> {
+        ensure!(
+            path.metadata()?.is_file(),
+            "it is neither a file nor a folder"
+        );
+        if archive::is_zip(path)? {
+            archive::check(File::open(path)?, archive::LIMITS)?;
+        }
+        Self::read(File::open(path)?)
     }
 
     pub fn of_files(listing: &Listing) -> anyhow::Result<Self> {
         if let Some(size) = listing.estimate_over(MAX_ARCHIVE_BYTES)? {
             bail!(
-                "the files would zip to about {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}; list some in \
-                 .fissileignore"
+                "the files would zip to about {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}; \
+                 list some in .fissileignore"
             );
         }
         let file = tempfile::tempfile().context("making a temporary file")?;
-        listing.zip(&file, 6)?;
+        listing.zip(&file, ZIP_LEVEL)?;
         Self::read(file).context("the zip of the files")
     }
 
@@ -60,13 +69,14 @@ impl Code {
             size <= MAX_ARCHIVE_BYTES,
             "it takes {size} bytes, over the limit of {MAX_ARCHIVE_BYTES}"
         );
-        let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
+        let mut hash = digest::Context::new(&digest::SHA256);
+        let mut buffer = vec![0; READ_BUFFER_BYTES];
         let mut literal = (size <= MAX_LITERAL_BYTES as u64).then(Vec::new);
         while let count @ 1.. = file.read(&mut buffer)? {
             hash.update(&buffer[..count]);
-            literal
-                .iter_mut()
-                .for_each(|literal| literal.extend(&buffer[..count]));
+            if let Some(literal) = &mut literal {
+                literal.extend(&buffer[..count]);
+            }
         }
         file.rewind()?;
         Ok(Self {
@@ -84,17 +94,18 @@ impl Code {
         }
     }
 
-    /// A manifest that named a stored archive would not work in another cluster, nor once the store has collected it.
+    /// A manifest that named a stored archive would not work in another cluster, nor once the store
+    /// has collected it.
     pub fn require_literal(&self, what: &str) -> anyhow::Result<()> {
         ensure!(
             self.literal.is_some(),
-            "{what} takes {} bytes, and a manifest holds {MAX_LITERAL_BYTES}; leave dependencies to the builder, \
-             or publish the code as an OCI image or at a URL and name that in a Package",
+            "{what} takes {} bytes, and a manifest holds {MAX_LITERAL_BYTES}; leave dependencies \
+             to the builder, or publish the code as an OCI image or at a URL and name that in a \
+             Package",
             self.size
         );
-        // kubectl would copy it into an annotation, and those hold less.
-        if self.size > 190_000 {
-            super::output::note(format!(
+        if self.size > MAX_CLIENT_SIDE_APPLY_BYTES {
+            note(format!(
                 "warning: {what} is large; apply it with `kubectl apply --server-side`"
             ));
         }

@@ -9,16 +9,24 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
 
 use super::{cluster::Cluster, exit::Code};
-use crate::{api::labels, operator::pod::facts::is_ready, support::kubernetes::Key};
+use crate::{
+    api::labels,
+    support::kubernetes::{Key, is_ready},
+};
 
 #[derive(Debug, clap::Args)]
-pub struct Home {
+pub struct Installation {
     /// The namespace that Fissile is installed in.
-    #[arg(long, env = "FISSILE_NAMESPACE", default_value = "fissile-system", value_parser = crate::manifests::namespace)]
+    #[arg(
+        long,
+        env = "FISSILE_NAMESPACE",
+        default_value = "fissile-system",
+        value_parser = crate::manifests::namespace
+    )]
     fissile_namespace: String,
 }
 
-impl Home {
+impl Installation {
     /// A connection to a Ready pod of this role.
     pub async fn connect(
         &self,
@@ -26,31 +34,32 @@ impl Home {
         role: &str,
         port: u16,
     ) -> anyhow::Result<SendRequest<Full<Bytes>>> {
-        let home = &self.fissile_namespace;
-        let pods = Api::<Pod>::namespaced(cluster.client.clone(), home);
-        let remedy = || {
-            format!(
-                "reaching the {role} (it takes list on pods and get on pods/portforward in {home:?})"
-            )
-        };
+        let namespace = &self.fissile_namespace;
+        let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
+        let remedy = format!(
+            "reaching the {role} (it takes list on pods and get on pods/portforward in \
+             {namespace:?})"
+        );
         let of_role = ListParams::default().labels(&format!("{}={role}", labels::ROLE));
-        let found = pods.list(&of_role).await.with_context(remedy)?;
-        let pod = found
+        let found = pods.list(&of_role).await.context(remedy.clone())?;
+        let ready = found
             .into_iter()
             .find(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
-        let missing = || {
-            Code::Cluster.because(format!(
-                "namespace {home:?} has no Ready {role}; if Fissile is elsewhere, give --fissile-namespace"
-            ))
+        let Some(pod) = ready else {
+            return Err(Code::Cluster.because(format!(
+                "namespace {namespace:?} has no Ready {role}; if Fissile is elsewhere, give \
+                 --fissile-namespace"
+            )));
         };
-        let pod = Key::of(&pod.ok_or_else(missing)?.metadata).name;
-        let mut tunnel = pods.portforward(&pod, &[port]).await.with_context(remedy)?;
+        let pod = Key::of(&pod.metadata).name;
+        let mut tunnel = pods.portforward(&pod, &[port]).await.context(remedy)?;
         let stream = tunnel
             .take_stream(port)
             .context("the port-forward has no stream")?;
         let (sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(async move {
             let _ = connection.await;
+            // The tunnel must stay open for as long as the connection.
             drop(tunnel);
         });
         Ok(sender)

@@ -1,5 +1,5 @@
-//! What can be learnt of the Git repository around a path. Where the `git` command is missing or fails, as in many CI
-//! images, only what its files say plainly is known.
+//! What can be learnt of the Git repository around a path. Where the `git` command is missing or
+//! fails, as in many CI images, only what its files say plainly is known.
 
 use std::{
     ffi::OsStr,
@@ -24,7 +24,8 @@ impl Repository {
             })
     }
 
-    /// One of Git's own files. In a submodule or a linked worktree, `.git` is a file that says where they are.
+    /// One of Git's own files. In a submodule or a linked worktree, `.git` is a file that says
+    /// where they are.
     pub fn own_file(&self, name: &str) -> PathBuf {
         let mut folder = self.top.join(".git");
         if let Ok(pointer) = fs::read_to_string(&folder) {
@@ -39,7 +40,8 @@ impl Repository {
     /// The address of each remote.
     pub fn remotes(&self) -> Vec<String> {
         let config = fs::read_to_string(self.own_file("config")).unwrap_or_default();
-        let (mut addresses, mut in_remote) = (Vec::new(), false);
+        let mut addresses = Vec::new();
+        let mut in_remote = false;
         for line in config.lines().map(str::trim) {
             if line.starts_with('[') {
                 in_remote = line.starts_with("[remote ");

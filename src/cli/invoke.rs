@@ -4,23 +4,25 @@ use std::{io::Read, time::Instant};
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Method, Request, header::HOST};
+use http::{HeaderName, HeaderValue, Method, Request, Response, header::HOST};
 use http_body_util::{BodyExt, Full};
+use hyper::{body::Incoming, client::conn::http1::SendRequest};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
 use super::{
     cluster::{self, Cluster},
     exit::{Code, bad_input},
-    forward::Home,
+    forward::Installation,
     output::{Format, note, print, print_value},
 };
 use crate::{
-    operator::ROUTER,
-    protocol::router::{COLD_START_HEADER, DIRECT_PATH, DIRECT_PORT},
+    protocol::router::{COLD_START_HEADER, COMPONENT_HEADER, DIRECT_PATH, DIRECT_PORT, ROUTER},
     support::{kubernetes::Key, web},
 };
 
+/// With `--output`, the whole answer is held in memory.
+const MAX_PRINTED_BODY_BYTES: usize = 64 << 20;
 const NOT_IN_A_URL: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'#')
@@ -34,7 +36,7 @@ pub struct Options {
     /// The Function.
     name: String,
     /// Default: POST with --data, else GET.
-    #[arg(long, short = 'X', value_parser = |text: &str| Method::from_bytes(text.to_uppercase().as_bytes()))]
+    #[arg(long, short = 'X', value_parser = method)]
     method: Option<Method>,
     /// The body: text, @FILE, or @- for standard input.
     #[arg(long, short)]
@@ -46,7 +48,11 @@ pub struct Options {
     #[arg(long, default_value = "/")]
     path: String,
     #[command(flatten)]
-    home: Home,
+    installation: Installation,
+}
+
+fn method(text: &str) -> Result<Method, http::method::InvalidMethod> {
+    Method::from_bytes(text.to_uppercase().as_bytes())
 }
 
 fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
@@ -57,36 +63,37 @@ fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     ))
 }
 
-fn request(options: &Options, function: &Key) -> anyhow::Result<Request<Full<Bytes>>> {
-    let mut body = Vec::new();
-    match options
-        .data
-        .as_deref()
-        .map(|data| (data, data.strip_prefix('@')))
-    {
-        Some((_, Some("-"))) => _ = std::io::stdin().read_to_end(&mut body)?,
-        Some((_, Some(file))) => {
-            body = std::fs::read(file).with_context(|| format!("reading {file}"))?
+/// The body that `--data` stands for.
+fn read_body(data: &str) -> anyhow::Result<Vec<u8>> {
+    match data.strip_prefix('@') {
+        None => Ok(data.into()),
+        Some("-") => {
+            let mut body = Vec::new();
+            std::io::stdin().read_to_end(&mut body)?;
+            Ok(body)
         }
-        Some((text, None)) => body = text.into(),
-        None => {}
+        Some(file) => std::fs::read(file).with_context(|| format!("reading {file}")),
     }
-    let method = options.method.clone().unwrap_or(if options.data.is_some() {
-        Method::POST
-    } else {
-        Method::GET
-    });
+}
+
+fn request(options: &Options, function: &Key) -> anyhow::Result<Request<Full<Bytes>>> {
+    let body = read_body(options.data.as_deref().unwrap_or_default())?;
+    let method = match &options.method {
+        Some(method) => method.clone(),
+        None if options.data.is_some() => Method::POST,
+        None => Method::GET,
+    };
     let path = utf8_percent_encode(options.path.trim_start_matches('/'), NOT_IN_A_URL);
-    let request = Request::builder()
+    let mut request = Request::builder()
         .method(method)
-        .uri(format!("{DIRECT_PATH}{function}/{path}"));
-    let mut request = request.body(Full::from(body)).context("--path")?;
-    options
-        .header
-        .iter()
-        .for_each(|(name, value)| _ = request.headers_mut().append(name, value.clone()));
-    request
-        .headers_mut()
+        .uri(format!("{DIRECT_PATH}{function}/{path}"))
+        .body(Full::from(body))
+        .context("--path")?;
+    let headers = request.headers_mut();
+    for (name, value) in &options.header {
+        headers.append(name, value.clone());
+    }
+    headers
         .entry(HOST)
         .or_insert(HeaderValue::from_static("localhost"));
     Ok(request)
@@ -96,69 +103,87 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let cluster = Cluster::connect(&common).await?;
     let request = request(&options, &cluster.key(&options.name)?).map_err(bad_input)?;
     cluster.function(&options.name).await?;
-    let mut sender = options.home.connect(&cluster, ROUTER, DIRECT_PORT).await?;
-    // The tunnel reaches the pod only with its first bytes, which is no part of the call.
-    let greeting = sender
-        .send_request(
-            Request::head("/readyz")
-                .header(HOST, "localhost")
-                .body(Full::default())?,
-        )
-        .await;
-    greeting.map_err(|error| {
-        Code::Cluster.because(format!("the port-forward to the router failed: {error}"))
-    })?;
-    sender.ready().await?;
+    let mut sender = options
+        .installation
+        .connect(&cluster, ROUTER, DIRECT_PORT)
+        .await?;
+    warm_up(&mut sender).await?;
 
     let began = Instant::now();
-    let (head, mut body) = sender
+    let response = sender
         .send_request(request)
         .await
-        .context("the call was cut off")?
-        .into_parts();
+        .context("the call was cut off")?;
     let milliseconds = (began.elapsed().as_secs_f64() * 10_000.0).round() / 10.0;
-    let stages = head
-        .headers
-        .get(COLD_START_HEADER)
-        .and_then(|stages| stages.to_str().ok());
-    let from_platform = head.headers.contains_key("x-fission-component");
-    if let Some(format @ (Format::Json | Format::Yaml)) = common.output {
-        let body = String::from_utf8_lossy(&web::collect(body, 64 << 20).await?).into_owned();
-        let status = head.status.as_u16();
-        print_value(
-            &json!({"status": status, "cold": stages.is_some(), "milliseconds": milliseconds, "body": body}),
-            format,
-        )?;
-    } else {
-        let mut last = b'\n';
-        while let Some(frame) = body.frame().await {
-            let data = frame
-                .context("the answer was cut off")?
-                .into_data()
-                .unwrap_or_default();
-            last = data.last().copied().unwrap_or(last);
-            print(data)?;
+    let has_failed = response.status().as_u16() >= 400;
+    let is_from_platform = response.headers().contains_key(COMPONENT_HEADER);
+    match common.output {
+        Some(format @ (Format::Json | Format::Yaml)) => {
+            print_summary(response, milliseconds, format).await?
         }
-        let start = stages.map_or(
-            if from_platform {
-                "from the platform"
-            } else {
-                "warm"
-            }
-            .into(),
-            |stages| format!("cold ({stages})"),
-        );
-        note(format!(
-            "{}{}, {start}, {milliseconds} ms",
-            if last == b'\n' { "" } else { "\n" },
-            head.status
-        ));
+        _ => print_answer(response, milliseconds).await?,
     }
-    let (name, namespace) = (&options.name, &cluster.namespace);
-    let next = if from_platform { "status" } else { "logs" };
+    let command = if is_from_platform { "status" } else { "logs" };
     anyhow::ensure!(
-        head.status.as_u16() < 400,
-        "the call failed; see `fissile {next} {name} -n {namespace}`"
+        !has_failed,
+        "the call failed; see `fissile {command} {} -n {}`",
+        options.name,
+        cluster.namespace
     );
+    Ok(())
+}
+
+/// The tunnel reaches the pod only with its first bytes, which is no part of the call's time.
+async fn warm_up(sender: &mut SendRequest<Full<Bytes>>) -> anyhow::Result<()> {
+    let probe = Request::head("/readyz")
+        .header(HOST, "localhost")
+        .body(Full::default())?;
+    sender.send_request(probe).await.map_err(|error| {
+        Code::Cluster.because(format!("the port-forward to the router failed: {error}"))
+    })?;
+    Ok(sender.ready().await?)
+}
+
+fn cold_start_stages(response: &Response<Incoming>) -> Option<&str> {
+    response.headers().get(COLD_START_HEADER)?.to_str().ok()
+}
+
+async fn print_summary(
+    response: Response<Incoming>,
+    milliseconds: f64,
+    format: Format,
+) -> anyhow::Result<()> {
+    let status = response.status().as_u16();
+    let is_cold = cold_start_stages(&response).is_some();
+    let body = web::collect(response.into_body(), MAX_PRINTED_BODY_BYTES).await?;
+    let summary = json!({
+        "status": status,
+        "cold": is_cold,
+        "milliseconds": milliseconds,
+        "body": String::from_utf8_lossy(&body),
+    });
+    print_value(&summary, format)
+}
+
+/// Prints the body as it arrives, and then notes how the call went.
+async fn print_answer(response: Response<Incoming>, milliseconds: f64) -> anyhow::Result<()> {
+    let status = response.status();
+    let start = match cold_start_stages(&response) {
+        Some(stages) => format!("cold ({stages})"),
+        None if response.headers().contains_key(COMPONENT_HEADER) => "from the platform".into(),
+        None => "warm".into(),
+    };
+    let mut body = response.into_body();
+    let mut last_byte = b'\n';
+    while let Some(frame) = body.frame().await {
+        let data = frame
+            .context("the answer was cut off")?
+            .into_data()
+            .unwrap_or_default();
+        last_byte = data.last().copied().unwrap_or(last_byte);
+        print(data)?;
+    }
+    let line_break = if last_byte == b'\n' { "" } else { "\n" };
+    note(format!("{line_break}{status}, {start}, {milliseconds} ms"));
     Ok(())
 }

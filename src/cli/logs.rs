@@ -11,11 +11,15 @@ use kube::{
 };
 
 use super::{
-    cluster::{self, Cluster, text},
-    exit::bad_input,
+    cluster::{self, Cluster},
+    exit::{bad_input, explain},
+    object::text,
     output::{note, print},
 };
 use crate::{api::labels, support::kubernetes::Key};
+
+/// How soon `--follow` finds a new pod.
+const LIST_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -30,39 +34,29 @@ pub struct Options {
 }
 
 /// The function's own container, and the id of its present run, once it has one.
-fn run_of(pod: &Pod) -> Option<(String, String)> {
+fn current_run(pod: &Pod) -> Option<(String, String)> {
     let name = &pod.spec.as_ref()?.containers.first()?.name;
-    let status = pod
-        .status
-        .as_ref()?
-        .container_statuses
-        .as_ref()?
-        .iter()
-        .find(|status| status.name == *name)?;
+    let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
+    let status = statuses.iter().find(|status| status.name == *name)?;
     Some((name.clone(), status.container_id.clone()?))
 }
 
-async fn copy(pods: Api<Pod>, pod: String, params: LogParams) {
-    let copied = async {
-        let (mut log, mut line) = (pods.log_stream(&pod, &params).await?, Vec::new());
-        while log.read_until(b'\n', &mut line).await? > 0 {
-            print(
-                [
-                    format!("[{pod}] ").as_bytes(),
-                    line.strip_suffix(b"\n").unwrap_or(&line),
-                    b"\n",
-                ]
-                .concat(),
-            )?;
-            line.clear();
-        }
-        anyhow::Ok(())
-    };
-    if let Err(error) = copied.await {
-        note(format!(
-            "warning: the log of {pod} is not whole: {}",
-            super::exit::explain(&error).1
-        ));
+async fn print_log(pods: &Api<Pod>, pod: &str, params: &LogParams) -> anyhow::Result<()> {
+    let prefix = format!("[{pod}] ");
+    let mut log = pods.log_stream(pod, params).await?;
+    let mut line = Vec::new();
+    while log.read_until(b'\n', &mut line).await? > 0 {
+        let content = line.strip_suffix(b"\n").unwrap_or(&line);
+        print([prefix.as_bytes(), content, b"\n"].concat())?;
+        line.clear();
+    }
+    Ok(())
+}
+
+async fn print_log_or_warn(pods: Api<Pod>, pod: String, params: LogParams) {
+    if let Err(error) = print_log(&pods, &pod, &params).await {
+        let (_, cause) = explain(&error);
+        note(format!("warning: the log of {pod} is not whole: {cause}"));
     }
 }
 
@@ -74,41 +68,48 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let cluster = Cluster::connect(&common).await?;
     let function = cluster.function(&options.name).await?;
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
-    let own = ListParams::default().labels(&format!(
-        "{}={}",
-        labels::FUNCTION_UID,
-        text(&function, "/metadata/uid")
-    ));
-    let (mut seen, mut first) = (HashSet::new(), true);
+    let uid = text(&function, "/metadata/uid");
+    let of_function = ListParams::default().labels(&format!("{}={uid}", labels::FUNCTION_UID));
+    let mut seen_runs = HashSet::new();
+    let mut first = true;
     loop {
-        let found = pods.list(&own).await.context("listing its pods")?;
+        let found = pods.list(&of_function).await.context("listing its pods")?;
         if first && found.items.is_empty() {
             note(format!(
-                "{0} has no pod now; `fissile status {0}` shows the last words of those that failed",
+                "{0} has no pod now; `fissile status {0}` shows the last words of those that \
+                 failed",
                 options.name
             ));
         }
-        for (pod, (container, run)) in found
-            .iter()
-            .filter_map(|pod| Some((Key::of(&pod.metadata).name, run_of(pod)?)))
-        {
-            let tail_lines = options.tail.filter(|_| first).map(i64::from);
+        for pod in &found {
+            let Some((container, run)) = current_run(pod) else {
+                continue;
+            };
+            if !seen_runs.insert(run) {
+                continue;
+            }
+            let tail_lines = if first {
+                options.tail.map(i64::from)
+            } else {
+                None
+            };
             let params = LogParams {
                 container: Some(container),
                 follow: options.follow,
                 tail_lines,
                 ..Default::default()
             };
-            match seen.insert(run) {
-                true if options.follow => drop(tokio::spawn(copy(pods.clone(), pod, params))),
-                true => copy(pods.clone(), pod, params).await,
-                false => {}
+            let printing = print_log_or_warn(pods.clone(), Key::of(&pod.metadata).name, params);
+            if options.follow {
+                tokio::spawn(printing);
+            } else {
+                printing.await;
             }
         }
         if !options.follow {
             return Ok(());
         }
         first = false;
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::time::sleep(LIST_PERIOD).await;
     }
 }

@@ -5,6 +5,7 @@ mod backup;
 mod build_secret;
 mod cluster;
 mod code;
+mod deadline;
 mod deploy;
 mod exit;
 mod files;
@@ -12,10 +13,12 @@ mod forward;
 mod git;
 mod invoke;
 mod logs;
+mod object;
 mod output;
 mod rollout;
 mod route_check;
 mod specs;
+mod state;
 mod status;
 #[cfg(test)]
 mod testing;
@@ -91,18 +94,19 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    run(Cli::parse()).map_or_else(
-        |error| {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             let (code, message) = exit::explain(&error);
             note(format!("fissile: {message}"));
-            code.into()
-        },
-        |()| ExitCode::SUCCESS,
-    )
+            ExitCode::from(code as u8)
+        }
+    }
 }
 
 fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
-    let (one_thread, threads) = (Builder::new_current_thread, Builder::new_multi_thread);
+    let one_thread = Builder::new_current_thread;
+    let threads = Builder::new_multi_thread;
     match command {
         Command::Deploy(options) => block_on(one_thread(), deploy::run(options, common)),
         Command::Apply(options) => block_on(one_thread(), apply::run(options, common)),
@@ -110,17 +114,7 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Invoke(options) => block_on(one_thread(), invoke::run(options, common)),
         Command::Logs(options) => block_on(one_thread(), logs::run(options, common)),
         Command::Status(options) => block_on(one_thread(), status::run(options, common)),
-        Command::Completions { shell } => {
-            let (all, mut script) = (Cli::command(), Vec::new());
-            let shown = all
-                .get_subcommands()
-                .filter(|command| !command.is_hide_set());
-            let mut shown = clap::Command::new("fissile")
-                .args(all.get_arguments())
-                .subcommands(shown);
-            clap_complete::generate(shell, &mut shown, "fissile", &mut script);
-            print(script)
-        }
+        Command::Completions { shell } => print(completion_script(shell)),
         Command::Manifests(install) => print(manifests::render(&install)?),
         Command::Generate {
             root,
@@ -142,6 +136,20 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Consumer(options) => role(one_thread(), consumer::run(options)),
         Command::Build(task) => block_on(one_thread(), builder::run(task)),
     }
+}
+
+/// Leaves out the hidden commands, which clap's generator would offer too.
+fn completion_script(shell: clap_complete::Shell) -> Vec<u8> {
+    let all = Cli::command();
+    let subcommands = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
+    let mut visible = clap::Command::new("fissile")
+        .args(all.get_arguments())
+        .subcommands(subcommands);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut visible, "fissile", &mut script);
+    script
 }
 
 fn role(builder: Builder, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
@@ -180,13 +188,8 @@ mod tests {
             "fissile -n team status f",
             "fissile status f --namespace team",
         ] {
-            assert_eq!(
-                Cli::parse_from(words.split(' '))
-                    .common
-                    .namespace
-                    .as_deref(),
-                Some("team")
-            );
+            let cli = Cli::parse_from(words.split(' '));
+            assert_eq!(cli.common.namespace.as_deref(), Some("team"));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::object::text;
 use crate::support::yaml;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -26,46 +27,44 @@ pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", line.as_ref());
 }
 
-/// The lines of a log, set off from the command's own. A function's words must not drive the terminal.
+/// The lines of a log, set off from the command's own. A function's words must not drive the
+/// terminal.
 pub fn quoted(log: &str) -> impl Iterator<Item = String> {
     log.trim_end().lines().map(|line| {
-        format!(
-            "  | {}",
-            line.replace(|it: char| it.is_control() && it != '\t', "")
-        )
+        let printable = line.replace(|it: char| it.is_control() && it != '\t', "");
+        format!("  | {printable}")
     })
+}
+
+pub fn note_log(log: &str) {
+    for line in quoted(log) {
+        note(line);
+    }
 }
 
 /// As kubectl names it: `function/hello`.
 pub fn name(object: &Value) -> String {
-    let text = |pointer| {
-        object
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-    };
-    format!(
-        "{}/{}",
-        text("/kind").to_lowercase(),
-        text("/metadata/name")
-    )
+    let kind = text(object, "/kind").to_lowercase();
+    format!("{kind}/{}", text(object, "/metadata/name"))
 }
 
 pub fn print_value(value: &Value, format: Format) -> anyhow::Result<()> {
-    print(if format == Format::Json {
-        format!("{value:#}\n")
+    if format == Format::Json {
+        print(format!("{value:#}\n"))
     } else {
-        yaml::documents(std::slice::from_ref(value))?
-    })
+        print(yaml::documents(std::slice::from_ref(value))?)
+    }
 }
 
-/// For kubectl, which leaves alone the fields that `fissile` wrote. So the other ways to give code are spelt out as empty.
+/// For kubectl, which leaves alone the fields that `fissile` wrote. So the other ways to give code
+/// are spelt out as empty.
 pub fn print_manifests(mut objects: Vec<Value>, format: Option<Format>) -> anyhow::Result<()> {
     for object in &mut objects {
         let mut spec = match object["kind"].as_str() {
-            Some("Package") => {
-                json!({"source": {"literal": "", "url": ""}, "deployment": {"literal": "", "url": ""}})
-            }
+            Some("Package") => json!({
+                "source": {"literal": "", "url": ""},
+                "deployment": {"literal": "", "url": ""},
+            }),
             Some("Function") => json!({"code": "", "package": {"packageref": {"name": ""}}}),
             _ => continue,
         };
@@ -76,12 +75,13 @@ pub fn print_manifests(mut objects: Vec<Value>, format: Option<Format>) -> anyho
 }
 
 pub fn print_objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
-    print(match format {
+    let printed = match format {
         Format::Yaml => yaml::documents(objects)?,
-        Format::Json => format!(
-            "{:#}\n",
-            json!({"apiVersion": "v1", "kind": "List", "items": objects})
-        ),
+        Format::Json => {
+            let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+            format!("{list:#}\n")
+        }
         Format::Name => objects.iter().map(|object| name(object) + "\n").collect(),
-    })
+    };
+    print(printed)
 }

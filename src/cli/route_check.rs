@@ -1,4 +1,5 @@
-//! Asks the operator whether a route would be served, before anything is changed. Only it sees every namespace.
+//! Asks the operator whether a route would be served, before anything is changed. Only it sees
+//! every namespace.
 
 use std::time::{Duration, Instant};
 
@@ -7,10 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    cluster::{Cluster, text},
+    cluster::Cluster,
+    deadline::Deadline,
     exit::{Code, bad_input},
+    object::{is_route_check, text},
     output::name,
-    wait::{Deadline, State, condition_state},
+    state::{State, condition_state},
 };
 use crate::api::{
     http_trigger::{HTTPTriggerSpec, REFUSED, ROUTE_ADMITTED},
@@ -18,28 +21,25 @@ use crate::api::{
 };
 
 /// Long enough for a new leader to take over.
-const PATIENCE: Duration = Duration::from_secs(60);
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
 /// No deploy waits for a check of this age.
-const LEFT_OVER: SignedDuration = SignedDuration::from_mins(10);
+const LEFTOVER_AGE: SignedDuration = SignedDuration::from_mins(10);
+/// Keeps a folder of many routes quick without flooding the API server.
 const CHECKS_AT_ONCE: usize = 8;
+/// With its suffix, a check's name stays within the 63 characters of a DNS label.
+const NAME_PREFIX_LENGTH: usize = 40;
 
-pub fn is_check(object: &Value) -> bool {
-    !object["metadata"]["annotations"][CHECK_ROUTE].is_null()
+fn is_leftover(check: &Value) -> bool {
+    let created = text(check, "/metadata/creationTimestamp").parse::<Timestamp>();
+    created.is_ok_and(|created| Timestamp::now().duration_since(created) > LEFTOVER_AGE)
 }
 
 /// Deletes the checks of deploys that were interrupted.
 async fn remove_leftovers(cluster: &Cluster) -> anyhow::Result<()> {
-    let is_old = |check: &Value| {
-        let created = text(check, "/metadata/creationTimestamp").parse::<Timestamp>();
-        created.is_ok_and(|created| Timestamp::now().duration_since(created) > LEFT_OVER)
-    };
-    for check in cluster
-        .list("HTTPTrigger")
-        .await?
-        .iter()
-        .filter(|it| is_check(it) && is_old(it))
-    {
-        cluster.delete(check).await?;
+    for route in cluster.list("HTTPTrigger").await? {
+        if is_route_check(&route) && is_leftover(&route) {
+            cluster.delete(&route).await?;
+        }
     }
     Ok(())
 }
@@ -51,11 +51,12 @@ pub async fn check(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
         return Ok(());
     }
     let key = cluster.key_of(route);
+    let prefix = dns_label(&key.name, NAME_PREFIX_LENGTH);
     let trial = json!({
         "apiVersion": route["apiVersion"],
         "kind": route["kind"],
         "metadata": {
-            "name": format!("{}-check-{:08x}", dns_label(&key.name, 40), fastrand::u32(..)),
+            "name": format!("{prefix}-check-{:08x}", fastrand::u32(..)),
             "namespace": key.namespace,
             "annotations": {CHECK_ROUTE: key.name},
         },
@@ -63,10 +64,11 @@ pub async fn check(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
     });
     remove_leftovers(cluster).await?;
     cluster.put(&trial).await?;
-    let verdict = verdict(cluster, &trial, deadline).await;
+    let refusal = refusal(cluster, &trial, deadline).await;
     cluster.delete(&trial).await?;
-    match verdict? {
-        // A route that uses what Fissile lacks takes nobody's calls, and is stored like any other such object.
+    match refusal? {
+        // A route that uses what Fissile lacks takes nobody's calls, and is stored like any other
+        // such object.
         Some(cause) if !cause.starts_with("Unsupported") => Err(Code::Failed.because(format!(
             "{} would not be served, so nothing was changed. {cause}",
             name(route)
@@ -76,10 +78,8 @@ pub async fn check(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
 }
 
 /// Whether two routes of one namespace are for the same calls.
-fn are_rivals(a: &Value, b: &Value) -> bool {
-    let [Ok(a), Ok(b)] =
-        [a, b].map(|route| serde_json::from_value::<HTTPTriggerSpec>(route["spec"].clone()))
-    else {
+fn conflict(a: &Value, b: &Value) -> bool {
+    let (Some(a), Some(b)) = (route_spec(a), route_spec(b)) else {
         return false;
     };
     a.place() == b.place()
@@ -88,8 +88,12 @@ fn are_rivals(a: &Value, b: &Value) -> bool {
             .any(|method| b.all_methods().contains(method))
 }
 
-/// As [`check`], for routes that are written together, each given with what it replaces. The operator knows only
-/// those that exist, so they are compared with each other here.
+fn route_spec(route: &Value) -> Option<HTTPTriggerSpec> {
+    serde_json::from_value(route["spec"].clone()).ok()
+}
+
+/// As [`check`], for routes that are written together, each given with what it replaces. The
+/// operator knows only those that exist, so they are compared with each other here.
 pub async fn check_all(
     cluster: &Cluster,
     routes: &[(&Value, &Value)],
@@ -100,36 +104,33 @@ pub async fn check_all(
         .iter()
         .filter(|(route, _)| route["metadata"]["annotations"][REFUSED].is_null())
         .collect();
-    let mut unsure = Vec::new();
+    let mut to_check = Vec::new();
     for (route, _) in &routes {
         let own = cluster.key_of(route);
         let mut others = routes.iter().filter(|(other, _)| {
             let key = cluster.key_of(other);
             key.namespace == own.namespace && key.name != own.name
         });
-        if let Some((twin, _)) = others.clone().find(|(other, _)| are_rivals(route, other)) {
-            let (route, twin) = (name(route), name(twin));
+        if let Some((other, _)) = others.clone().find(|(other, _)| conflict(route, other)) {
             return Err(bad_input(format!(
-                "{route} and {twin} are for the same calls, so nothing was changed"
+                "{} and {} are for the same calls, so nothing was changed",
+                name(route),
+                name(other)
             )));
         }
-        // A place that another of them is about to leave would seem taken.
-        if !others.any(|(_, live)| are_rivals(route, live)) {
-            unsure.push(route);
+        // A host and path that another of them is about to give up would seem taken.
+        if !others.any(|(_, live)| conflict(route, live)) {
+            to_check.push(route);
         }
     }
     // Each check runs to its end, since it has an object to delete.
-    let checks = stream::iter(unsure).map(|route| check(cluster, route, deadline));
-    checks
-        .buffered(CHECKS_AT_ONCE)
-        .collect::<Vec<_>>()
-        .await
-        .into_iter()
-        .collect()
+    let checks = stream::iter(to_check).map(|route| check(cluster, route, deadline));
+    let results: Vec<_> = checks.buffered(CHECKS_AT_ONCE).collect().await;
+    results.into_iter().collect()
 }
 
 /// Why it is refused, if it is.
-async fn verdict(
+async fn refusal(
     cluster: &Cluster,
     trial: &Value,
     deadline: &Deadline,
@@ -143,10 +144,10 @@ async fn verdict(
         match condition_state(&cluster.refresh(trial).await?, ROUTE_ADMITTED) {
             State::Ready => return Ok(None),
             State::Stuck(cause) => return Ok(Some(cause)),
-            State::Underway(cause) if began.elapsed() > PATIENCE => {
+            State::InProgress(cause) if began.elapsed() > OPERATOR_TIMEOUT => {
                 return Err(Code::Cluster.because(format!("a route cannot be checked: {cause}")));
             }
-            State::Underway(_) => deadline.pause(&awaited).await?,
+            State::InProgress(_) => deadline.pause(&awaited).await?,
         }
     }
 }

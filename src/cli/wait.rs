@@ -9,22 +9,20 @@ use kube::{
     api::{ListParams, LogParams},
 };
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use super::{
-    cluster::{Cluster, items, text},
-    exit,
-    output::{name, note, quoted},
+    cluster::Cluster,
+    deadline::{Deadline, POLL_PERIOD},
+    exit::Code,
+    object::text,
+    output::{name, note, note_log},
+    state::{State, false_conditions, last_failure, state},
 };
 use crate::{
-    api::{
-        common::{FIELDS_SUPPORTED, READY, is_transient},
-        function::VERIFY,
-        http_trigger::UNSHADOWED,
-        labels,
-    },
+    api::{common::FIELDS_SUPPORTED, function::VERIFY, http_trigger::UNSHADOWED, labels},
     protocol::build::BUILDER,
-    support::{kubernetes::Key, seconds},
+    support::kubernetes::Key,
 };
 
 /// Objects that refer to each other are briefly wrong while the operator learns of them one by one.
@@ -32,85 +30,29 @@ const SETTLE: Duration = Duration::from_secs(3);
 /// After this long, a wait says what it is for.
 const QUIET: Duration = Duration::from_secs(10);
 
-pub struct Deadline(Instant, u32);
-
-impl Deadline {
-    pub fn after(limit: u32) -> Self {
-        Self(Instant::now() + seconds(limit), limit)
-    }
-
-    pub async fn bound<T>(
-        &self,
-        awaited: &str,
-        work: impl Future<Output = T>,
-    ) -> anyhow::Result<T> {
-        let late = || {
-            exit::Code::TimedOut.because(format!(
-                "gave up after {} s (--timeout) waiting for {awaited}",
-                self.1
-            ))
-        };
-        timeout_at(self.0, work).await.map_err(|_| late())
-    }
-
-    pub async fn pause(&self, awaited: &str) -> anyhow::Result<()> {
-        self.bound(awaited, tokio::time::sleep(Duration::from_millis(150)))
-            .await
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum State {
-    Ready,
-    Underway(String),
-    Stuck(String),
-}
-
-/// What a condition says of the object's present spec.
-pub fn condition_state(object: &Value, type_: &str) -> State {
-    let current = |found: &&Value| {
-        found["type"] == type_ && found["observedGeneration"] == object["metadata"]["generation"]
-    };
-    let Some(found) = items(object, "/status/conditions").iter().find(current) else {
-        return State::Underway("the operator has not looked at it; is it running?".into());
-    };
-    let cause = format!("{}: {}", text(found, "/reason"), text(found, "/message"));
-    match text(found, "/status") {
-        "True" => State::Ready,
-        _ if is_transient(text(found, "/reason")) => State::Underway(cause),
-        _ => State::Stuck(cause),
-    }
-}
-
-pub fn state(object: &Value) -> State {
-    condition_state(object, READY)
-}
-
 /// As [`state`], but a Function that asks for its code to be loaded must show that it has been.
-fn proven_state(object: &Value) -> State {
+fn verified_state(object: &Value) -> State {
     let must_load =
         object["kind"] == "Function" && object["metadata"]["annotations"][VERIFY] == "true";
+    let has_loaded = object["status"]["loadedRevision"] == object["status"]["revision"];
     match state(object) {
-        State::Ready
-            if must_load && object["status"]["loadedRevision"] != object["status"]["revision"] =>
-        {
-            State::Stuck(
-                "the operator has not loaded its code; is the operator older than this command?"
-                    .into(),
-            )
-        }
+        State::Ready if must_load && !has_loaded => State::Stuck(
+            "the operator has not loaded its code; is the operator older than this command?".into(),
+        ),
         state => state,
     }
 }
 
 pub fn overtaken(object: &Value) -> anyhow::Error {
-    exit::Code::Failed.because(format!(
-        "another deploy or edit has changed {} meanwhile, and takes the place of this one; deploy again to override it",
+    Code::Failed.because(format!(
+        "another deploy or edit has changed {} meanwhile, and takes the place of this one; deploy \
+         again to override it",
         name(object)
     ))
 }
 
-/// Fails if `live` no longer has the code or route that was `written`: its status would be about someone else's.
+/// Fails if `live` no longer has the code or route that was `written`: its status would be about
+/// someone else's.
 fn still_ours(written: &Value, live: &Value) -> anyhow::Result<()> {
     anyhow::ensure!(!live.is_null(), "{} has been deleted", name(written));
     let fields: &[&str] = match text(written, "/kind") {
@@ -133,15 +75,16 @@ fn still_ours(written: &Value, live: &Value) -> anyhow::Result<()> {
     }
 }
 
-/// Returns the object once it is Ready. For a Package, it shows the build's log meanwhile. `package` is the code that
-/// was written for a Function.
+/// Returns the object once it is Ready. For a Package, it shows the build's log meanwhile.
+/// `package` is the code that was written for a Function.
 pub async fn wait(
     cluster: &Cluster,
     object: &Value,
     package: Option<&Value>,
     deadline: &Deadline,
 ) -> anyhow::Result<Value> {
-    let (mut built, mut shown) = (false, false);
+    let mut saw_build = false;
+    let mut showed_log = false;
     let mut stuck_since = None;
     let mut quiet_since = Instant::now();
     let mut said = String::new();
@@ -151,41 +94,44 @@ pub async fn wait(
         if let Some(package) = package {
             still_ours(package, &cluster.refresh(package).await?)?;
         }
-        let (state, phase) = (proven_state(&live), text(&live, "/status/buildstatus"));
-        built |= phase == "running";
-        if phase == "running" && !shown {
-            let (key, build) = (cluster.key_of(object), text(&live, "/status/contentHash"));
-            shown = deadline
-                .bound("the build", follow_build(cluster, &key, build))
+
+        let build_status = text(&live, "/status/buildstatus");
+        saw_build |= build_status == "running";
+        if build_status == "running" && !showed_log {
+            let key = cluster.key_of(object);
+            let following = follow_build(cluster, &key, text(&live, "/status/contentHash"));
+            showed_log = deadline
+                .bound("the build", following)
                 .await?
-                .is_some();
-            if shown {
+                .unwrap_or(false);
+            if showed_log {
                 quiet_since = Instant::now();
             }
         }
-        stuck_since =
-            matches!(state, State::Stuck(_)).then(|| stuck_since.unwrap_or_else(Instant::now));
-        let over =
+
+        let state = verified_state(&live);
+        stuck_since = match state {
+            State::Stuck(_) => stuck_since.or(Some(Instant::now())),
+            _ => None,
+        };
+        let is_over =
             state == State::Ready || stuck_since.is_some_and(|since| since.elapsed() > SETTLE);
-        if over
-            && !shown
-            && (built || phase == "failed")
-            && !live["status"]["contentHash"].is_null()
-        {
-            quoted(text(&live, "/status/buildlog")).for_each(note);
+        let has_log =
+            (saw_build || build_status == "failed") && !live["status"]["contentHash"].is_null();
+        if is_over && has_log && !showed_log {
+            note_log(text(&live, "/status/buildlog"));
         }
+
         let awaited = match state {
             State::Ready => {
                 warn_of_limits(&live);
                 return Ok(live);
             }
-            State::Stuck(cause) if over => {
+            State::Stuck(cause) if is_over => {
                 show_trace(cluster, &live).await?;
-                return Err(
-                    exit::Code::Failed.because(format!("{} is not Ready: {cause}", name(object)))
-                );
+                return Err(Code::Failed.because(format!("{} is not Ready: {cause}", name(object))));
             }
-            State::Stuck(cause) | State::Underway(cause) => format!("{} ({cause})", name(object)),
+            State::Stuck(cause) | State::InProgress(cause) => format!("{} ({cause})", name(object)),
         };
         if quiet_since.elapsed() > QUIET && awaited != said {
             note(format!("waiting for {awaited}"));
@@ -198,71 +144,56 @@ pub async fn wait(
 
 /// A Ready object may still not do all that its spec asks.
 fn warn_of_limits(object: &Value) {
-    for condition in items(object, "/status/conditions") {
-        if [FIELDS_SUPPORTED, UNSHADOWED].contains(&text(condition, "/type"))
-            && condition["status"] == "False"
-        {
-            note(format!(
-                "warning: {}: {}",
-                name(object),
-                text(condition, "/message")
-            ));
+    for condition in false_conditions(object) {
+        if [FIELDS_SUPPORTED, UNSHADOWED].contains(&text(condition, "/type")) {
+            let message = text(condition, "/message");
+            note(format!("warning: {}: {message}", name(object)));
         }
     }
 }
 
-/// The last failure of a pod that had the Function's present revision.
-pub fn last_failure<'a>(function: &Value, record: &'a Value) -> Option<&'a Value> {
-    items(record, "/status/failures")
-        .iter()
-        .rfind(|failure| failure["revision"] == function["status"]["revision"])
-}
-
-/// Prints the end of the log of a pod in which the Function's code did not load. The record can get it a moment late.
+/// Prints the end of the log of a pod in which the Function's code did not load. The record can get
+/// it a moment late.
 async fn show_trace(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
+    if object["kind"] != "Function" || object["status"]["phase"] != "Failed" {
+        return Ok(());
+    }
+    let key = cluster.key_of(object);
     let began = Instant::now();
-    while object["kind"] == "Function"
-        && object["status"]["phase"] == "Failed"
-        && began.elapsed() < SETTLE
-    {
-        let record = cluster
-            .get("FunctionServiceRecord", &cluster.key_of(object))
-            .await?;
-        if let Some(trace) = last_failure(object, &record)
-            .map(|it| text(it, "/logTail"))
-            .filter(|it| !it.is_empty())
-        {
-            quoted(trace).for_each(note);
+    while began.elapsed() < SETTLE {
+        let record = cluster.get("FunctionServiceRecord", &key).await?;
+        let trace = last_failure(object, &record).map_or("", |failure| text(failure, "/logTail"));
+        if !trace.is_empty() {
+            note_log(trace);
             break;
         }
-        tokio::time::sleep(Duration::from_millis(150)).await;
+        sleep(POLL_PERIOD).await;
     }
     Ok(())
 }
 
-/// `None` if there is no log to read: its pod has not started, has gone, or is closed to this user.
-async fn follow_build(cluster: &Cluster, package: &Key, build: &str) -> Option<()> {
+/// Prints a build's log as it is written, and says whether it had any line. `None` if it cannot be
+/// read to its end: its pod has not started, has gone, or is closed to this user.
+async fn follow_build(cluster: &Cluster, package: &Key, build: &str) -> Option<bool> {
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &package.namespace);
-    let found = pods
-        .list_metadata(&ListParams::default().labels(&format!("{}={build}", labels::BUILD)))
-        .await
-        .ok()?;
+    let of_build = ListParams::default().labels(&format!("{}={build}", labels::BUILD));
+    let found = pods.list_metadata(&of_build).await.ok()?;
     let pod = found
         .into_iter()
-        .find(|pod| pod.metadata.deletion_timestamp.is_none())?
-        .metadata
-        .name?;
+        .find(|pod| pod.metadata.deletion_timestamp.is_none())?;
     let params = LogParams {
         container: Some(BUILDER.into()),
         follow: true,
         ..Default::default()
     };
-    let (mut lines, mut seen) = (pods.log_stream(&pod, &params).await.ok()?.lines(), None);
+    let log = pods.log_stream(&pod.metadata.name?, &params).await.ok()?;
+    let mut lines = log.lines();
+    let mut has_lines = false;
     while let Some(line) = lines.try_next().await.ok()? {
         note(format!("  | {line}"));
-        seen = Some(());
+        has_lines = true;
     }
-    seen
+    Some(has_lines)
 }
 
 #[cfg(test)]
@@ -270,6 +201,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::common::READY;
 
     #[test]
     fn only_a_load_of_the_present_spec_is_success() {
@@ -281,12 +213,15 @@ mod tests {
                 "status": {"revision": "new", "loadedRevision": loaded, "conditions": [ready]},
             })
         };
-        assert_eq!(proven_state(&function(2, "new")), State::Ready);
+        assert_eq!(verified_state(&function(2, "new")), State::Ready);
         assert!(matches!(
-            proven_state(&function(1, "new")),
-            State::Underway(_)
+            verified_state(&function(1, "new")),
+            State::InProgress(_)
         ));
-        assert!(matches!(proven_state(&function(2, "old")), State::Stuck(_)));
+        assert!(matches!(
+            verified_state(&function(2, "old")),
+            State::Stuck(_)
+        ));
     }
 
     #[test]
@@ -294,11 +229,7 @@ mod tests {
         let function =
             |code, limit| json!({"kind": "Function", "spec": {"code": code, "concurrency": limit}});
         still_ours(&function("a", 1), &function("a", 2)).unwrap();
-        assert!(
-            still_ours(&function("a", 1), &function("b", 1))
-                .unwrap_err()
-                .to_string()
-                .contains("another deploy")
-        );
+        let error = still_ours(&function("a", 1), &function("b", 1)).unwrap_err();
+        assert!(error.to_string().contains("another deploy"));
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde_json::Value;
 
-use crate::support::text;
+use crate::{cli::object::items, support::text};
 
 const PYTHON: &[&str] = &["python"];
 const NODE: &[&str] = &["node", "nodejs"];
@@ -28,11 +28,11 @@ pub const MANIFESTS: [(&str, &[&str]); 12] = [
 
 pub fn are_listed_in(folder: &Path) -> anyhow::Result<bool> {
     let mut listed = false;
-    for (name, _) in MANIFESTS
-        .iter()
-        .filter(|(name, _)| folder.join(name).is_file())
-    {
-        listed |= lists_something(name, &folder.join(name))?;
+    for (name, _) in MANIFESTS {
+        let file = folder.join(name);
+        if file.is_file() {
+            listed |= lists_something(name, &file)?;
+        }
     }
     Ok(listed)
 }
@@ -45,32 +45,45 @@ fn has_entries(value: &Value) -> bool {
 /// One that lists nothing needs no builder and no store.
 fn lists_something(name: &str, file: &Path) -> anyhow::Result<bool> {
     let invalid = || format!("{} is not valid", file.display());
-    Ok(match name {
-        "requirements.txt" => text::read(file)?
-            .split(['\r', '\n'])
-            .map(str::trim)
-            .any(|line| !line.is_empty() && !line.starts_with('#')),
+    match name {
+        "requirements.txt" => Ok(has_requirements(&text::read(file)?)),
         "pyproject.toml" => {
-            let about: Value = toml::from_str(&text::read(file)?).with_context(invalid)?;
-            let mut for_poetry = about["tool"]["poetry"]["dependencies"]
-                .as_object()
-                .into_iter()
-                .flatten();
-            let mut dynamic = about["project"]["dynamic"].as_array().into_iter().flatten();
-            has_entries(&about["project"]["dependencies"])
-                || for_poetry.any(|(name, _)| name != "python")
-                || (about["tool"]["poetry"].is_null()
-                    && dynamic.any(|field| field == "dependencies"))
+            let project = toml::from_str(&text::read(file)?).with_context(invalid)?;
+            Ok(pyproject_needs_build(&project))
         }
         "package.json" => {
-            let about: Value = serde_json::from_str(&text::read(file)?).with_context(invalid)?;
-            ["dependencies", "optionalDependencies", "workspaces"]
-                .iter()
-                .any(|field| has_entries(&about[field]))
-                || about["scripts"]["build"].is_string()
+            let package = serde_json::from_str(&text::read(file)?).with_context(invalid)?;
+            Ok(package_json_needs_build(&package))
         }
-        _ => true,
-    })
+        _ => Ok(true),
+    }
+}
+
+fn has_requirements(content: &str) -> bool {
+    content
+        .split(['\r', '\n'])
+        .map(str::trim)
+        .any(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn pyproject_needs_build(project: &Value) -> bool {
+    if has_entries(&project["project"]["dependencies"]) {
+        return true;
+    }
+    let poetry = &project["tool"]["poetry"];
+    if poetry.is_null() {
+        return items(project, "/project/dynamic")
+            .iter()
+            .any(|field| field == "dependencies");
+    }
+    poetry["dependencies"]
+        .as_object()
+        .is_some_and(|listed| listed.keys().any(|name| name != "python"))
+}
+
+fn package_json_needs_build(package: &Value) -> bool {
+    let lists = ["dependencies", "optionalDependencies", "workspaces"];
+    lists.iter().any(|list| has_entries(&package[list])) || package["scripts"]["build"].is_string()
 }
 
 #[cfg(test)]

@@ -2,114 +2,49 @@
 
 mod checks;
 mod dependencies;
+mod options;
 mod origin;
 mod plan;
 mod source;
 mod write;
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use serde_json::Value;
 
+pub use self::options::Options;
 use self::{
     origin::{ORIGIN, Origin},
     plan::{Live, Plan, chosen_entry_point},
     source::Source,
 };
 use super::{
-    apply::DryRun,
     build_secret,
-    cluster::{self, Cluster, own_metadata, text},
+    cluster::{self, Cluster},
+    deadline::Deadline,
     exit::{Code, bad_input, explain},
+    object::{own_metadata, text},
     output::{Format, name, note, print, print_manifests, print_objects},
     route_check,
-    wait::Deadline,
 };
 use crate::{
     api::{canary::OUTCOME, http_trigger::REFUSED},
     manifests::object_name,
 };
 
-#[derive(Debug, clap::Args)]
-pub struct Options {
-    /// One source file, a zip, or a folder. From a folder, credentials and what .gitignore or .fissileignore lists are left out.
-    path: PathBuf,
-    /// The name of the Function, its Package and its route. Default: from the path.
-    #[arg(long, value_parser = object_name)]
-    name: Option<String>,
-    /// The Environment. Default: the function's present one, or the one named after the language.
-    #[arg(long, value_parser = object_name)]
-    env: Option<String>,
-    /// Also write the Environment, with this image as its runtime and its builder.
-    #[arg(long)]
-    image: Option<String>,
-    /// The handler, in the runtime's spelling, such as app.handler.
-    #[arg(long)]
-    entrypoint: Option<String>,
-    /// The route: this path and all below it. Default, for a new function: /NAME.
-    #[arg(long)]
-    route: Option<String>,
-    /// All of the route's methods. Default, for a new route: GET and POST.
-    #[arg(long, value_delimiter = ',')]
-    method: Vec<String>,
-    /// Match only this Host header.
-    #[arg(long, value_parser = host)]
-    host: Option<String>,
-    /// Make no route, and delete the one that an earlier deploy made.
-    #[arg(long, conflicts_with_all = ["route", "method", "host"])]
-    no_route: bool,
-    /// A Secret for the function to read, besides those that it has. Repeat it for several.
-    #[arg(long, value_parser = object_name)]
-    secret: Vec<String>,
-    /// A ConfigMap for the function to read, besides those that it has. Repeat it for several.
-    #[arg(long, value_parser = object_name)]
-    configmap: Vec<String>,
-    /// A Secret that the function is no longer to read.
-    #[arg(long, value_parser = object_name)]
-    remove_secret: Vec<String>,
-    /// A ConfigMap that the function is no longer to read.
-    #[arg(long, value_parser = object_name)]
-    remove_configmap: Vec<String>,
-    /// Build it in the cluster. Default: if it lists dependencies.
-    #[arg(long)]
-    build: bool,
-    /// Run it as it is.
-    #[arg(long, conflicts_with_all = ["build", "buildcmd"])]
-    no_build: bool,
-    /// Build it with this command rather than the Environment's.
-    #[arg(long)]
-    buildcmd: Option<String>,
-    /// Change nothing.
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client")]
-    dry_run: Option<DryRun>,
-    /// With --dry-run: do not read the cluster, and print what a first deploy would leave.
-    #[arg(long, requires = "dry_run")]
-    offline: bool,
-    /// Seconds to wait for the upload, the build and the loading of the code.
-    #[arg(long, default_value_t = 1200)]
-    timeout: u32,
-}
-
-fn host(text: &str) -> Result<String, &'static str> {
-    if text.contains('/') {
-        return Err("give the host alone, such as shop.example.com, and any path with --route");
-    }
-    Ok(text.to_owned())
-}
-
 /// A valid name as like the path's as can be.
-fn derived_name(path: &std::path::Path) -> Option<String> {
-    let whole = std::fs::canonicalize(path)
-        .ok()
-        .filter(|_| path.file_name().is_none())
-        .unwrap_or(path.to_owned());
-    let stem = if whole.is_dir() {
-        whole.file_name()
+fn derived_name(path: &Path) -> Option<String> {
+    let path = match path.file_name() {
+        Some(_) => path.to_owned(),
+        // Such as `.`, which has a name only once it is resolved.
+        None => path.canonicalize().ok()?,
+    };
+    let stem = if path.is_dir() {
+        path.file_name()?
     } else {
-        whole.file_stem()
-    }?
-    .to_string_lossy()
-    .to_lowercase();
+        path.file_stem()?
+    };
+    let stem = stem.to_string_lossy().to_lowercase();
     let words: Vec<_> = stem
         .split(|it: char| !it.is_alphanumeric())
         .filter(|word| !word.is_empty())
@@ -119,85 +54,107 @@ fn derived_name(path: &std::path::Path) -> Option<String> {
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let origin = Origin::of(&options.path).map_err(bad_input)?;
-    let own = options.name.clone().or_else(|| derived_name(&options.path));
-    let own =
-        own.ok_or_else(|| bad_input("no valid name can be made from this path; give --name"))?;
-    let is_export = options.dry_run == Some(DryRun::Client);
-    anyhow::ensure!(
-        is_export || !options.offline,
-        bad_input("--dry-run=server needs the cluster; drop --offline")
-    );
-    if is_export && (options.offline || !common.name_a_cluster()) {
+    let Some(name) = options.name.clone().or_else(|| derived_name(&options.path)) else {
+        return Err(bad_input(
+            "no valid name can be made from this path; give --name",
+        ));
+    };
+    if options.offline && !options.is_export() {
+        return Err(bad_input(
+            "--dry-run=server needs the cluster; drop --offline",
+        ));
+    }
+    if options.is_export() && (options.offline || !common.name_a_cluster()) {
         if !options.offline {
             note("there is no kubeconfig, so this is what a first deploy would leave");
         }
-        return export(
-            &plan(&options, &common, own, origin, Live::default())?,
-            common.output,
-        );
-    }
-    let (mut cluster, live) = read_cluster(&common, &own).await.map_err(|error| match explain(&error) {
-        (_, cause) if is_export => Code::Cluster.because(format!(
-            "{cause}. An export keeps the settings that the function has there; --offline prints a first deploy"
-        )),
-        _ => error,
-    })?;
-    checks::same_origin(&options, &origin, &live.function)?;
-    let mut plan = plan(&options, &common, own, origin, live)?;
-    plan.environment = checks::choose_environment(&cluster, &plan).await?;
-    plan.live.environment = cluster
-        .get("Environment", &cluster.key(&plan.environment)?)
-        .await?;
-    if plan.source.needs_build && plan.build_secret.is_none() {
-        plan.build_secret = build_secret::inherited(&cluster, &plan.live.package).await;
-        if let Some(secret) = &plan.build_secret {
-            note(format!(
-                "the build keeps the registry settings in Secret {secret:?}; delete it to do without"
-            ));
-        }
-    }
-    checks::spare_others(&cluster, &plan).await?;
-    checks::say_what_changes(&plan);
-    if is_export {
+        let plan = plan(&options, &common, name, origin, Live::default())?;
         return export(&plan, common.output);
     }
-    // Every object is checked first, so that one mistake does not leave it half deployed.
-    cluster.dry_run = true;
-    let checked = write::rehearse(&cluster, &plan).await?;
-    if options.dry_run.is_some() {
-        if plan
-            .route()
-            .is_some_and(|route| route["spec"] != plan.live.route["spec"])
-        {
-            note(
-                "a dry run does not check whether another route holds this host and path; a deploy does",
-            );
-        }
-        return print_objects(&checked, common.output.unwrap_or(Format::Name));
-    }
-    cluster.dry_run = false;
-    let deadline = Deadline::after(options.timeout);
-    if let Some(route) = plan.route() {
-        route_check::check(&cluster, &route, &deadline).await?;
-    }
-    let ready = write::roll_out(&cluster, &plan, &deadline).await?;
-    if plan.package().is_none()
-        && text(&plan.live.function, "/spec/package/packageref/name") == plan.name
-    {
-        note(format!(
-            "package/{} is not this function's code any more; delete it if nothing else uses it",
-            plan.name
-        ));
-    }
-    match common.output {
-        Some(format) => print_objects(&ready, format),
-        None => conclude(&cluster, &plan.name).await,
+
+    let (cluster, live) = match read_cluster(&common, &name).await {
+        Err(error) if options.is_export() => return Err(suggest_offline(&error)),
+        read => read?,
+    };
+    checks::same_origin(&options, &origin, &live.function)?;
+    let mut plan = plan(&options, &common, name, origin, live)?;
+    fit_to_cluster(&cluster, &mut plan).await?;
+    checks::spare_others(&cluster, &plan).await?;
+    checks::say_what_changes(&plan);
+    if options.is_export() {
+        export(&plan, common.output)
+    } else {
+        deploy(cluster, &plan, common.output).await
     }
 }
 
-async fn read_cluster(common: &cluster::Options, own: &str) -> anyhow::Result<(Cluster, Live)> {
+fn suggest_offline(error: &anyhow::Error) -> anyhow::Error {
+    let (_, cause) = explain(error);
+    Code::Cluster.because(format!(
+        "{cause}. An export keeps the settings that the function has there; --offline prints a \
+         first deploy"
+    ))
+}
+
+/// Settles the parts of the plan that depend on what else the namespace has.
+async fn fit_to_cluster(cluster: &Cluster, plan: &mut Plan<'_>) -> anyhow::Result<()> {
+    plan.environment = checks::choose_environment(cluster, plan).await?;
+    let key = cluster.key(&plan.environment)?;
+    plan.live.environment = cluster.get("Environment", &key).await?;
+    if plan.source.needs_build && plan.build_secret.is_none() {
+        plan.build_secret = build_secret::inherited(cluster, &plan.live.package).await;
+        if let Some(secret) = &plan.build_secret {
+            note(format!(
+                "the build keeps the registry settings in Secret {secret:?}; delete it to do \
+                 without"
+            ));
+        }
+    }
+    Ok(())
+}
+
+async fn deploy(
+    mut cluster: Cluster,
+    plan: &Plan<'_>,
+    format: Option<Format>,
+) -> anyhow::Result<()> {
+    // Every object is checked first, so that one mistake does not leave it half deployed.
+    cluster.dry_run = true;
+    let checked = write::dry_run(&cluster, plan).await?;
+    if plan.options.dry_run.is_some() {
+        if let Some(route) = plan.route()
+            && route["spec"] != plan.live.route["spec"]
+        {
+            note(
+                "a dry run does not check whether another route holds this host and path; a deploy \
+                 does",
+            );
+        }
+        return print_objects(&checked, format.unwrap_or(Format::Name));
+    }
+
+    cluster.dry_run = false;
+    let deadline = Deadline::after(plan.options.timeout);
+    if let Some(route) = plan.route() {
+        route_check::check(&cluster, &route, &deadline).await?;
+    }
+    let ready = write::roll_out(&cluster, plan, &deadline).await?;
+    let former_package = text(&plan.live.function, "/spec/package/packageref/name");
+    if plan.package().is_none() && former_package == plan.name {
+        note(format!(
+            "package/{former_package} is not this function's code any more; delete it if nothing \
+             else uses it"
+        ));
+    }
+    match format {
+        Some(format) => print_objects(&ready, format),
+        None => print_routes(&cluster, &plan.name).await,
+    }
+}
+
+async fn read_cluster(common: &cluster::Options, name: &str) -> anyhow::Result<(Cluster, Live)> {
     let cluster = Cluster::connect(common).await?;
-    let key = cluster.key(own)?;
+    let key = cluster.key(name)?;
     let live = Live {
         function: cluster.get("Function", &key).await?,
         package: cluster.get("Package", &key).await?,
@@ -215,18 +172,12 @@ fn plan<'a>(
     origin: Origin,
     live: Live,
 ) -> anyhow::Result<Plan<'a>> {
-    let build = (options.build || options.buildcmd.is_some())
-        .then_some(true)
-        .or(options.no_build.then_some(false));
     let entry_point = chosen_entry_point(options, &live.function).unwrap_or_default();
-    let source = Source::read(&options.path, build, entry_point).map_err(bad_input)?;
+    let source =
+        Source::read(&options.path, options.wants_build(), entry_point).map_err(bad_input)?;
+    let suggested = source.environments.first().copied().unwrap_or_default();
     Ok(Plan {
-        environment: options
-            .env
-            .as_deref()
-            .or(source.environments.first().copied())
-            .unwrap_or_default()
-            .to_owned(),
+        environment: options.env.as_deref().unwrap_or(suggested).to_owned(),
         build_secret: (!source.settings.is_empty()).then(|| build_secret::name_for(&name)),
         namespace: common.namespace.clone(),
         options,
@@ -277,7 +228,7 @@ fn export(plan: &Plan, format: Option<Format>) -> anyhow::Result<()> {
     print_manifests(manifests, format)
 }
 
-async fn conclude(cluster: &Cluster, function: &str) -> anyhow::Result<()> {
+async fn print_routes(cluster: &Cluster, function: &str) -> anyhow::Result<()> {
     let routes = cluster.routes_to(function).await?;
     let routes: Vec<_> = routes
         .iter()

@@ -1,5 +1,5 @@
-//! Where a function's code came from, in terms that hold for every checkout of a project. It keeps `orders/src` from
-//! replacing the function of `billing/src`.
+//! Where a function's code came from, in terms that hold for every checkout of a project. It keeps
+//! `orders/src` from replacing the function of `billing/src`.
 
 use std::path::{Path, PathBuf};
 
@@ -28,9 +28,11 @@ const COMMON_FOLDERS: [&str; 10] = [
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
-    /// Its own name, and those of the folders above it as far as the first that is not a common one.
+    /// Its own name, and those of the folders above it as far as the first that is not a common
+    /// one.
     pub place: String,
-    /// Hashes by which to know its Git repository. Two checkouts of one have at least one in common.
+    /// Hashes by which to know its Git repository. Two checkouts of one have at least one in
+    /// common.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     repository: Vec<String>,
     /// Its path in that repository.
@@ -51,17 +53,32 @@ fn repository_name(address: &str) -> String {
     format!("{}/{name}", parts.next().unwrap_or_default())
 }
 
-fn marks(repository: &Repository) -> Vec<String> {
-    let (mut addresses, first_commit) = (repository.remotes(), repository.first_commit());
+fn fingerprints(repository: &Repository) -> Vec<String> {
+    let mut addresses = repository.remotes();
+    let first_commit = repository.first_commit();
     if addresses.is_empty() && first_commit.is_some() {
         // Its clones have this for their remote.
         addresses.push(repository.top.to_string_lossy().into_owned());
     }
-    let marks = addresses
+    let names = addresses
         .iter()
         .map(|address| repository_name(address))
         .chain(first_commit);
-    marks.map(|mark| short_hash(mark.as_bytes())).collect()
+    names.map(|name| short_hash(name.as_bytes())).collect()
+}
+
+/// See [`Origin::place`].
+fn place_of(path: &Path) -> String {
+    let mut names = Vec::new();
+    for name in path.ancestors().filter_map(Path::file_name) {
+        let name = name.to_string_lossy();
+        let is_last = !names.is_empty() && !COMMON_FOLDERS.contains(&&*name);
+        names.insert(0, name);
+        if is_last {
+            break;
+        }
+    }
+    names.join("/")
 }
 
 impl Origin {
@@ -74,28 +91,17 @@ impl Origin {
             // So `greeter.py` may grow into the folder `greeter`.
             whole.set_extension("");
         }
-        let mut names = Vec::new();
-        for name in whole
-            .ancestors()
-            .filter_map(Path::file_name)
-            .map(|name| name.to_string_lossy())
-        {
-            let is_last = !names.is_empty() && !COMMON_FOLDERS.contains(&&*name);
-            names.insert(0, name);
-            if is_last {
-                break;
+        let mut origin = Self {
+            place: place_of(&whole),
+            ..Self::default()
+        };
+        if let Some(repository) = repository {
+            origin.repository = fingerprints(&repository);
+            if let Ok(within) = whole.strip_prefix(&repository.top) {
+                origin.path = within.to_string_lossy().into_owned();
             }
         }
-        let within = repository
-            .as_ref()
-            .and_then(|repository| whole.strip_prefix(&repository.top).ok());
-        Ok(Self {
-            place: names.join("/"),
-            repository: repository.as_ref().map(marks).unwrap_or_default(),
-            path: within
-                .map(|path| path.to_string_lossy().into_owned())
-                .unwrap_or_default(),
-        })
+        Ok(origin)
     }
 
     pub fn recorded(function: &Value) -> Option<Self> {
@@ -118,13 +124,16 @@ impl Origin {
             && self
                 .repository
                 .iter()
-                .any(|mark| other.repository.contains(mark))
+                .any(|fingerprint| other.repository.contains(fingerprint))
     }
 
-    /// What to record in place of `old`. Deploys from different checkouts do not rewrite it in turn.
-    pub fn succeeding(&self, old: Option<Self>) -> Self {
-        old.filter(|old| self.is_same(old) && old.repository.len() >= self.repository.len())
-            .unwrap_or(self.clone())
+    /// What to record in place of `old`. Deploys from different checkouts do not rewrite it in
+    /// turn.
+    pub fn to_record(&self, old: Option<Self>) -> Self {
+        match old {
+            Some(old) if self.is_same(&old) && old.repository.len() >= self.repository.len() => old,
+            _ => self.clone(),
+        }
     }
 }
 
@@ -134,7 +143,8 @@ mod tests {
     use crate::cli::testing::Tree;
 
     fn same(tree: &Tree, a: &str, b: &str) -> bool {
-        let [a, b] = [a, b].map(|name| Origin::of(&tree.path(name)).unwrap());
+        let a = Origin::of(&tree.path(a)).unwrap();
+        let b = Origin::of(&tree.path(b)).unwrap();
         assert_eq!(a.is_same(&b), b.is_same(&a));
         a.is_same(&b)
     }

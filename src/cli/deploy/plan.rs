@@ -3,17 +3,21 @@
 use serde_json::{Value, json};
 
 use super::{
-    Options,
+    options::Options,
     origin::{ORIGIN, Origin},
     source::Source,
 };
 use crate::{
     api::{function::VERIFY, http_trigger::HTTPTriggerSpec},
-    cli::cluster::{items, text},
+    cli::object::{items, text},
 };
 
-/// An annotation: the entry point, if it was taken from the files rather than given. Such a one follows the files.
+/// An annotation: the entry point, if it was taken from the files rather than given. Such a one
+/// follows the files.
 const INFERRED: &str = "fissile.io/inferred-entry-point";
+
+/// Enough of the code's digest to tell it from the code before.
+const STAMP_LENGTH: usize = 12;
 
 /// What the cluster has under a deploy's names. Null stands for what does not exist.
 #[derive(Default)]
@@ -38,13 +42,12 @@ pub struct Plan<'a> {
 
 /// The entry point that the user has chosen, now or earlier.
 pub fn chosen_entry_point<'a>(options: &'a Options, function: &'a Value) -> Option<&'a str> {
+    if let Some(given) = &options.entrypoint {
+        return Some(given);
+    }
     let present = text(function, "/spec/package/functionName");
-    let was_chosen =
-        !present.is_empty() && function["metadata"]["annotations"][INFERRED] != present;
-    options
-        .entrypoint
-        .as_deref()
-        .or(was_chosen.then_some(present))
+    let was_inferred = function["metadata"]["annotations"][INFERRED] == present;
+    (!present.is_empty() && !was_inferred).then_some(present)
 }
 
 pub fn methods(route: &Value) -> Vec<&'static str> {
@@ -75,21 +78,19 @@ impl Plan<'_> {
 
     /// In the order of writing, each with what it replaces.
     pub fn objects(&self) -> Vec<(Value, &Value)> {
-        let Live {
-            environment,
-            package,
-            function,
-            route,
-        } = &self.live;
-        let all = [
-            (self.environment(), environment),
-            (self.package(), package),
-            (Some(self.function(function)), function),
-            (self.route(), route),
-        ];
-        all.into_iter()
-            .filter_map(|(object, live)| Some((object?, live)))
-            .collect()
+        let live = &self.live;
+        let mut objects = Vec::new();
+        if let Some(environment) = self.environment() {
+            objects.push((environment, &live.environment));
+        }
+        if let Some(package) = self.package() {
+            objects.push((package, &live.package));
+        }
+        objects.push((self.function(&live.function), &live.function));
+        if let Some(route) = self.route() {
+            objects.push((route, &live.route));
+        }
+        objects
     }
 
     pub fn environment(&self) -> Option<Value> {
@@ -103,7 +104,11 @@ impl Plan<'_> {
         ))
     }
 
+    /// Code that stands in the Function itself needs none.
     pub fn package(&self) -> Option<Value> {
+        if self.source.text.is_some() {
+            return None;
+        }
         let field = if self.source.needs_build {
             "source"
         } else {
@@ -115,23 +120,28 @@ impl Plan<'_> {
             "buildcmd": self.options.buildcmd,
             "buildSecret": self.build_secret,
         });
-        self.source
-            .text
-            .is_none()
-            .then(|| self.object("Package", &self.name, &Value::Null, &spec))
+        Some(self.object("Package", &self.name, &Value::Null, &spec))
     }
 
     pub fn function(&self, live: &Value) -> Value {
-        let (options, source) = (self.options, &self.source);
+        let options = self.options;
+        let source = &self.source;
         // The stamp gives new code a new generation, and so a Ready of its own to wait for.
-        let package = source
-            .text
-            .is_none()
-            .then(|| json!({"name": self.name, "resourceversion": source.code.sha256[..12]}));
-        let mut changes = json!({"environment": {"name": self.environment}, "code": source.text, "package": {"packageref": package}});
+        let stamp = &source.code.sha256[..STAMP_LENGTH];
+        let package = match source.text {
+            Some(_) => Value::Null,
+            None => json!({"name": self.name, "resourceversion": stamp}),
+        };
         let chosen = chosen_entry_point(options, live);
-        let inferred = source.entry_point.as_deref().filter(|_| chosen.is_none());
-        changes["package"]["functionName"] = json!(chosen.or(inferred));
+        let inferred = match chosen {
+            Some(_) => None,
+            None => source.entry_point.as_deref(),
+        };
+        let mut changes = json!({
+            "environment": {"name": self.environment},
+            "code": source.text,
+            "package": {"packageref": package, "functionName": chosen.or(inferred)},
+        });
         for (field, added, removed) in [
             ("secrets", &options.secret, &options.remove_secret),
             ("configmaps", &options.configmap, &options.remove_configmap),
@@ -142,7 +152,7 @@ impl Plan<'_> {
             }
         }
         let mut function = self.object("Function", &self.name, live, &changes);
-        let origin = json!(self.origin.succeeding(Origin::recorded(live))).to_string();
+        let origin = json!(self.origin.to_record(Origin::recorded(live))).to_string();
         function["metadata"]["annotations"] = json!({VERIFY: "true", ORIGIN: origin});
         if inferred.is_some() || !live["metadata"]["annotations"][INFERRED].is_null() {
             function["metadata"]["annotations"][INFERRED] = json!(inferred);
@@ -154,18 +164,22 @@ impl Plan<'_> {
     }
 
     pub fn dropped_route(&self) -> Option<&Value> {
-        Some(&self.live.route).filter(|route| {
-            self.options.no_route && route["spec"]["functionref"]["name"] == *self.name
-        })
+        let route = &self.live.route;
+        let is_ours = route["spec"]["functionref"]["name"] == *self.name;
+        (self.options.no_route && is_ours).then_some(route)
     }
 
     /// A function that has been left with no route gets one only on request.
     pub fn route(&self) -> Option<Value> {
-        let (options, live) = (self.options, &self.live.route);
+        let options = self.options;
+        let live = &self.live.route;
+        let is_asked_for =
+            options.route.is_some() || options.host.is_some() || !options.method.is_empty();
+        let was_left_without = !self.live.function.is_null() && live.is_null();
+        if options.no_route || (was_left_without && !is_asked_for) {
+            return None;
+        }
         let mut changes = json!({"functionref": {"name": self.name}});
-        let asked = options.route.is_some() || options.host.is_some() || !options.method.is_empty();
-        let wanted =
-            !options.no_route && (self.live.function.is_null() || asked || !live.is_null());
         if live.is_null() || options.route.is_some() {
             let path = options
                 .route
@@ -191,7 +205,7 @@ impl Plan<'_> {
         if let Some(host) = &options.host {
             changes["host"] = json!(host);
         }
-        wanted.then(|| self.object("HTTPTrigger", &self.name, live, &changes))
+        Some(self.object("HTTPTrigger", &self.name, live, &changes))
     }
 }
 

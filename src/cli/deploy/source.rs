@@ -51,12 +51,50 @@ pub fn names_a_language(environment: &str) -> bool {
 fn sole(
     languages: impl Iterator<Item = &'static [&'static str]>,
 ) -> Option<&'static [&'static str]> {
-    let mut languages = languages.collect::<BTreeSet<_>>().into_iter();
-    languages.next().filter(|_| languages.next().is_none())
+    let distinct: BTreeSet<_> = languages.collect();
+    if distinct.len() == 1 {
+        distinct.first().copied()
+    } else {
+        None
+    }
+}
+
+/// From a folder's lists of dependencies, or else from its source files.
+fn folder_environments(top_files: &[&str]) -> &'static [&'static str] {
+    let by_manifest = MANIFESTS
+        .iter()
+        .filter(|(name, _)| top_files.contains(name))
+        .map(|(_, names)| *names);
+    let by_extension = top_files.iter().copied().filter_map(environments);
+    sole(by_manifest)
+        .or_else(|| sole(by_extension))
+        .unwrap_or_default()
+}
+
+/// The Python runtime looks only in `main.py`, so a sole module of another name must be named.
+fn python_entry_point(top_files: &[&str]) -> Option<String> {
+    let modules: Vec<_> = top_files
+        .iter()
+        .filter_map(|name| name.strip_suffix(".py"))
+        .collect();
+    match modules[..] {
+        [only] if only != "main" => Some(format!("{only}.main")),
+        _ => None,
+    }
+}
+
+/// The code as text, if it is text and is small enough to stand in a Function.
+fn inline_text(code: &Code) -> Option<String> {
+    let bytes = code.literal.as_ref()?;
+    if bytes.len() > MAX_TEXT_BYTES || bytes.contains(&0) {
+        return None;
+    }
+    String::from_utf8(bytes.clone()).ok()
 }
 
 impl Source {
-    /// `build` overrules what the files suggest. `entry_point` is the one that the user has chosen, or empty.
+    /// `build` overrules what the files suggest. `entry_point` is the one that the user has chosen,
+    /// or empty.
     pub fn read(path: &Path, build: Option<bool>, entry_point: &str) -> anyhow::Result<Self> {
         if path.is_dir() {
             Self::of_folder(path, build, entry_point)
@@ -66,21 +104,17 @@ impl Source {
     }
 
     fn of_file(path: &Path, build: Option<bool>) -> anyhow::Result<Self> {
-        let (code, name) = (
-            Code::of_file(path)?,
-            path.file_name().unwrap_or_default().to_string_lossy(),
-        );
+        let code = Code::of_file(path)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let needs_build = build.unwrap_or(name.ends_with(".go"));
         if build.is_none() && name.ends_with(".zip") {
             note("a zip runs as it is; --build installs its dependencies");
         }
-        let small = code
-            .literal
-            .clone()
-            .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES && !needs_build);
-        let text = small
-            .filter(|bytes| !bytes.contains(&0))
-            .and_then(|bytes| String::from_utf8(bytes).ok());
+        let text = if needs_build {
+            None
+        } else {
+            inline_text(&code)
+        };
         let environments = environments(&name).unwrap_or_default();
         Ok(Self {
             code,
@@ -96,51 +130,47 @@ impl Source {
         let root = path
             .canonicalize()
             .with_context(|| format!("reading {}", path.display()))?;
-        let needs_build = build.map_or_else(|| dependencies::are_listed_in(path), Ok)?;
+        let needs_build = match build {
+            Some(chosen) => chosen,
+            None => dependencies::are_listed_in(path)?,
+        };
         let purpose = match build {
             _ if needs_build => Use::Built,
             // Its package.json has no dependencies, so whatever is installed is for development.
             None if root.join("package.json").exists() => Use::Plain,
             _ => Use::Bundled,
         };
-        let (tops, entry_points) = (files::contents(&root)?, &[entry_point.to_owned()]);
+        let request = Request {
+            root: &root,
+            tops: files::contents(&root)?,
+            excluded: &[],
+            entry_points: &[entry_point.to_owned()],
+            purpose,
+        };
         let Gathered {
             listing,
             settings,
             notes,
-        } = files::gather(&Request {
-            root: &root,
-            tops,
-            excluded: &[],
-            entry_points,
-            purpose,
-        })?;
-        notes.iter().for_each(note);
+        } = files::gather(&request)?;
+        for line in notes {
+            note(line);
+        }
         ensure!(
             listing.paths.keys().any(|name| !name.ends_with('/')),
             "{} has no file to deploy",
             path.display()
         );
-        let top: Vec<_> = listing
+        let top_files: Vec<_> = listing
             .paths
             .keys()
             .map(String::as_str)
             .filter(|name| !name.contains('/'))
             .collect();
-        let manifests = MANIFESTS
-            .iter()
-            .filter(|(name, _)| top.contains(name))
-            .map(|(_, names)| *names);
-        let environments =
-            sole(manifests).or_else(|| sole(top.iter().copied().filter_map(environments)));
-        let environments = environments.unwrap_or_default();
-        let entry_point = match top
-            .iter()
-            .filter_map(|name| name.strip_suffix(".py"))
-            .collect::<Vec<_>>()[..]
-        {
-            [only] if only != "main" && environments == ["python"] => Some(format!("{only}.main")),
-            _ => None,
+        let environments = folder_environments(&top_files);
+        let entry_point = if environments == ["python"] {
+            python_entry_point(&top_files)
+        } else {
+            None
         };
         Ok(Self {
             code: Code::of_files(&listing)?,
@@ -156,7 +186,7 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::{files::IGNORE_FILE, testing::Tree};
+    use crate::cli::testing::Tree;
 
     fn read(files: &[(&str, &str)]) -> Source {
         Source::read(&Tree::of(files).path(""), None, "").unwrap()
@@ -170,13 +200,12 @@ mod tests {
             (".hg/HEAD", "h"),
             ("__pycache__/a.pyc", "c"),
             ("notes.md", "n"),
+            (".fissileignore", "\u{feff}*.md\r\n"),
         ];
-        let messy = read(&[&messy[..], &[(IGNORE_FILE, "\u{feff}*.md\r\n")]].concat());
+        let messy = read(&messy);
         assert_eq!(messy.code.sha256, read(&[("app.py", "x")]).code.sha256);
-        assert_eq!(
-            (messy.entry_point.as_deref(), messy.environments),
-            (Some("app.main"), &["python"][..])
-        );
+        assert_eq!(messy.entry_point.as_deref(), Some("app.main"));
+        assert_eq!(messy.environments, ["python"]);
     }
 
     #[test]

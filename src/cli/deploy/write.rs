@@ -5,17 +5,18 @@ use serde_json::Value;
 use super::{checks::same_origin, plan::Plan};
 use crate::cli::{
     build_secret,
-    cluster::Cluster,
+    cluster::{Cluster, Written},
+    deadline::Deadline,
     output::{name, note},
-    rollout::{has_moved, outdate_status, put_package},
-    wait::{Deadline, wait},
+    rollout::{has_changed, outdate_status, put_package},
+    wait::wait,
 };
 
 /// For a cluster that only checks writes. Returns what it would store.
-pub async fn rehearse(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Vec<Value>> {
+pub async fn dry_run(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Vec<Value>> {
     let mut checked = Vec::new();
     for (object, _) in plan.objects() {
-        checked.push(cluster.put(&object).await?.0);
+        checked.push(cluster.put(&object).await?.stored);
     }
     if let Some(package) = plan.package() {
         build_secret::write(cluster, &package, &plan.live.package, &plan.source.settings).await?;
@@ -23,9 +24,9 @@ pub async fn rehearse(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Vec<
     Ok(checked)
 }
 
-fn announce((stored, done): (Value, &str)) -> Value {
-    note(format!("{} {done}", name(&stored)));
-    stored
+fn announce(written: Written) -> Value {
+    note(format!("{} {}", name(&written.stored), written.outcome));
+    written.stored
 }
 
 async fn put_route(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Option<Value>> {
@@ -35,7 +36,8 @@ async fn put_route(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<Option<
     Ok(Some(announce(cluster.put(&route).await?)))
 }
 
-/// Each object waits for the one before, so a failed build leaves the Function as it was. Returns them once Ready.
+/// Each object waits for the one before, so a failed build leaves the Function as it was. Returns
+/// them once Ready.
 pub async fn roll_out(
     cluster: &Cluster,
     plan: &Plan<'_>,
@@ -45,45 +47,40 @@ pub async fn roll_out(
         cluster.delete(route).await?;
         note(format!("{} deleted", name(route)));
     }
-    let (mut environment, mut package) = (None, None);
+    // Whether the Function's status may be about an earlier state of what it depends on.
+    let mut status_may_be_stale = false;
+    let mut environment = None;
     if let Some(object) = plan.environment() {
-        environment = Some(
-            wait(
-                cluster,
-                &announce(cluster.put(&object).await?),
-                None,
-                deadline,
-            )
-            .await?,
-        );
+        let stored = announce(cluster.put(&object).await?);
+        let ready = wait(cluster, &stored, None, deadline).await?;
+        status_may_be_stale |= has_changed(&plan.live.environment, &ready);
+        environment = Some(ready);
     }
+    let mut package = None;
     if let Some(object) = plan.package() {
+        let source = &plan.source;
         let written = put_package(
             cluster,
             &object,
-            &[&plan.source.code],
-            &plan.source.settings,
+            &[&source.code],
+            &source.settings,
             deadline,
         )
         .await?;
-        package = Some(wait(cluster, &announce(written), None, deadline).await?);
+        let ready = wait(cluster, &announce(written), None, deadline).await?;
+        status_may_be_stale |= has_changed(&plan.live.package, &ready);
+        package = Some(ready);
     }
     // A build takes minutes, and what was done to the Function meanwhile must not be undone.
     let live = cluster.get("Function", &cluster.key(&plan.name)?).await?;
     same_origin(plan.options, &plan.origin, &live)?;
     let function = announce(cluster.put(&plan.function(&live)).await?);
-    let has_news = environment
-        .as_ref()
-        .is_some_and(|ready| has_moved(&plan.live.environment, ready))
-        || package
-            .as_ref()
-            .is_some_and(|ready| has_moved(&plan.live.package, ready))
-        || function["metadata"]["annotations"] != live["metadata"]["annotations"];
-    if has_news && function["metadata"]["generation"] == live["metadata"]["generation"] {
+    status_may_be_stale |= function["metadata"]["annotations"] != live["metadata"]["annotations"];
+    if status_may_be_stale && function["metadata"]["generation"] == live["metadata"]["generation"] {
         outdate_status(cluster, &function).await?;
     }
-    // A new function gets its route even if it turns out to fail, or the next deploy would leave it with none. Any
-    // other keeps the route that it has until the new code has loaded.
+    // A new function gets its route even if it turns out to fail, or the next deploy would leave it
+    // with none. Any other keeps the route that it has until the new code has loaded.
     let mut route = None;
     if live.is_null() {
         route = put_route(cluster, plan).await?;

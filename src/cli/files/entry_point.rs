@@ -28,33 +28,32 @@ pub fn declared(entry_point: &str, package_json: Option<&Path>) -> Vec<String> {
         let stem = entry_point.split('.').next().unwrap_or_default();
         return script(stem).chain(python_module(module)).collect();
     }
-    let about =
-        package_json.and_then(|file| serde_json::from_str::<Value>(&text::read(file).ok()?).ok());
-    let Some(main) = about.as_ref().and_then(|about| about["main"].as_str()) else {
+    let Some(main) = package_json.and_then(main_of) else {
         return Vec::new();
     };
-    [main.to_owned()]
-        .into_iter()
-        .chain(script(main))
-        .chain(script(&format!("{main}/index")))
-        .collect()
+    let mut files = vec![main.clone()];
+    files.extend(script(&main));
+    files.extend(script(&format!("{main}/index")));
+    files
+}
+
+fn main_of(package_json: &Path) -> Option<String> {
+    let package: Value = serde_json::from_str(&text::read(package_json).ok()?).ok()?;
+    package["main"].as_str().map(str::to_owned)
+}
+
+fn is_source(name: &str) -> bool {
+    name.ends_with(".py") || SCRIPT_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// Where the handler may be if nothing names it. `top` has the names at the top of the archive.
 pub fn usual<'a>(top: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let is_source = |name: &&str| {
-        name.ends_with(".py") || SCRIPT_ENDINGS.iter().any(|ending| name.ends_with(ending))
-    };
-    let sources: Vec<_> = top.filter(is_source).map(str::to_owned).collect();
-    let sole = if sources.len() == 1 {
-        sources
-    } else {
-        Vec::new()
-    };
-    python_module("main")
-        .into_iter()
-        .chain(script("index"))
-        .chain(script("main"))
-        .chain(sole)
-        .collect()
+    let mut files = python_module("main").to_vec();
+    files.extend(script("index"));
+    files.extend(script("main"));
+    let sources: Vec<_> = top.filter(|name| is_source(name)).collect();
+    if let [only] = sources[..] {
+        files.push(only.to_owned());
+    }
+    files
 }

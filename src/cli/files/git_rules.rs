@@ -44,7 +44,8 @@ pub struct GitRules {
     by_folder: HashMap<PathBuf, Vec<Rc<Gitignore>>>,
 }
 
-/// The lines of an ignore file; none if there is no such file. As in Git, a comment need not be UTF-8.
+/// The lines of an ignore file; none if there is no such file. As in Git, a comment need not be
+/// UTF-8.
 pub fn lines_of(file: &Path) -> anyhow::Result<Vec<String>> {
     if !file.is_file() {
         return Ok(Vec::new());
@@ -81,11 +82,10 @@ impl GitRules {
                 Match::None => {}
                 Match::Whitelist(_) => break,
                 Match::Ignore(glob) => {
-                    let (folder, line) = (rules.path().to_owned(), glob.original().to_owned());
                     return Ok(glob.from().map(|file| Rule {
                         file: file.to_owned(),
-                        folder,
-                        line,
+                        folder: rules.path().to_owned(),
+                        line: glob.original().to_owned(),
                     }));
                 }
             }
@@ -97,7 +97,8 @@ impl GitRules {
         if let Some(known) = self.by_folder.get(folder) {
             return Ok(known.clone());
         }
-        let (mut applying, mut files) = (Vec::new(), Vec::new());
+        let mut applying = Vec::new();
+        let mut files = Vec::new();
         match (Repository::around(folder), folder.parent()) {
             (Some(repository), _) if repository.top == folder => {
                 files.extend(gitconfig_excludes_path());
@@ -121,11 +122,11 @@ impl GitRules {
     fn read(&self, folder: &Path, file: &Path) -> anyhow::Result<Gitignore> {
         let mut rules = GitignoreBuilder::new(folder);
         for line in lines_of(file)? {
-            if !self
+            let is_disregarded = self
                 .disregarded
                 .iter()
-                .any(|rule| rule.file == file && rule.line.trim_end() == line.trim_end())
-            {
+                .any(|rule| rule.file == file && rule.line.trim_end() == line.trim_end());
+            if !is_disregarded {
                 // As in Git, a line that is no valid pattern matches nothing.
                 let _ = rules.add_line(Some(file.to_owned()), &line);
             }

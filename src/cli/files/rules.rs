@@ -1,5 +1,5 @@
-//! Whether one file or folder goes into an archive. The user's `.fissileignore` has the first word, then the names that
-//! are never code, then Git's rules.
+//! Whether one file or folder goes into an archive. The user's `.fissileignore` counts first, then
+//! the names that are never code, then Git's rules.
 
 use std::{
     collections::HashSet,
@@ -12,15 +12,15 @@ use ignore::{
     gitignore::{Gitignore, GitignoreBuilder},
 };
 
-use super::{
-    IGNORE_FILE,
-    git_rules::{GitRules, lines_of},
-};
+use super::git_rules::{GitRules, lines_of};
 use crate::cli::git::Repository;
 
-const CLUTTER: &str = ".git .hg .svn __pycache__ .mypy_cache .pytest_cache .ruff_cache .DS_Store ._* Thumbs.db .fissileignore";
-const CREDENTIALS: &str = ".env .env.* *.env .envrc .npmrc .yarnrc .yarnrc.yml pip.conf pip.ini .netrc _netrc .pypirc \
-    .git-credentials .aws .ssh .kube .gnupg id_rsa id_dsa id_ecdsa id_ed25519";
+pub const IGNORE_FILE: &str = ".fissileignore";
+const CLUTTER: &str = ".git .hg .svn __pycache__ .mypy_cache .pytest_cache .ruff_cache .DS_Store \
+    ._* Thumbs.db .fissileignore";
+const CREDENTIALS: &str = ".env .env.* *.env .envrc .npmrc .yarnrc .yarnrc.yml pip.conf pip.ini \
+    .netrc _netrc .pypirc .git-credentials .aws .ssh .kube .gnupg id_rsa id_dsa id_ecdsa \
+    id_ed25519";
 
 /// Why something is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,9 +54,13 @@ pub enum Git {
     Applies,
     /// Git ignores the folder, which is entered only for the exceptions in it.
     IgnoresAll,
-    /// The folder is wanted whole. Rules such as `dist/` would tear packages in `node_modules` apart.
+    /// The folder is wanted whole. Rules such as `dist/` would tear packages in `node_modules`
+    /// apart.
     Overruled,
 }
+
+/// Either the path goes in, with what Git's rules mean below it, or it is left out.
+pub type Decision = Result<Git, Reason>;
 
 pub struct Rules {
     own: Gitignore,
@@ -68,7 +72,8 @@ pub struct Rules {
     /// Without the rules that would leave out the code itself. It holds within `lenient_in`.
     lenient: GitRules,
     lenient_in: Vec<PathBuf>,
-    /// Files that Git tracks or `.fissileignore` keeps by their whole path, and the folders above them.
+    /// Files that Git tracks or `.fissileignore` keeps by their whole path, and the folders above
+    /// them.
     exceptions: HashSet<PathBuf>,
 }
 
@@ -95,11 +100,9 @@ impl Rules {
         let mut exceptions: Vec<_> = kept
             .map(|line| root.join(line.trim().trim_matches('/')))
             .collect();
-        exceptions.extend(
-            Repository::around(root)
-                .iter()
-                .flat_map(Repository::tracked_despite_rules),
-        );
+        if let Some(repository) = Repository::around(root) {
+            exceptions.extend(repository.tracked_despite_rules());
+        }
         Ok(Self {
             own: matcher(root, own.clone())?,
             own_exclusions: matcher(root, own.filter(|line| !line.starts_with('!')))?,
@@ -116,7 +119,8 @@ impl Rules {
         })
     }
 
-    /// Whether `.fissileignore` asks for it. After `*`, a `!*.py` only takes back that rule, and asks for no secret.
+    /// Whether `.fissileignore` asks for it. After `*`, a `!*.py` only takes back that rule, and
+    /// asks for no secret.
     pub fn is_asked_for(&self, path: &Path, is_folder: bool) -> bool {
         let Match::Whitelist(glob) = self.own.matched(path, is_folder) else {
             return false;
@@ -138,18 +142,18 @@ impl Rules {
     }
 
     /// `within` is the answer for the folder that holds it.
-    pub fn judge(
+    pub fn decide(
         &mut self,
         path: &Path,
         is_folder: bool,
         within: Git,
-    ) -> anyhow::Result<Result<Git, Reason>> {
+    ) -> anyhow::Result<Decision> {
         let is_ignored = match within {
             Git::Applies => self.is_git_ignored(path, is_folder)?,
             Git::IgnoresAll => true,
             Git::Overruled => false,
         };
-        Ok(if self.is_asked_for(path, is_folder) {
+        let decision = if self.is_asked_for(path, is_folder) {
             Ok(if is_ignored { Git::Overruled } else { within })
         } else if self.own.matched(path, is_folder).is_ignore() {
             Err(Reason::Listed)
@@ -163,14 +167,19 @@ impl Rules {
             Ok(Git::IgnoresAll)
         } else {
             Err(Reason::GitIgnored)
-        })
+        };
+        Ok(decision)
     }
 
     /// The first reason to leave out `path`, or a folder between `base` and it.
-    pub fn objection(&mut self, base: &Path, path: &Path) -> anyhow::Result<Option<Reason>> {
+    pub fn reason_to_leave_out(
+        &mut self,
+        base: &Path,
+        path: &Path,
+    ) -> anyhow::Result<Option<Reason>> {
         let mut within = Git::Applies;
         for step in steps(base, path) {
-            match self.judge(step, step.is_dir(), within)? {
+            match self.decide(step, step.is_dir(), within)? {
                 Ok(git) => within = git,
                 Err(reason) => return Ok(Some(reason)),
             }
@@ -178,9 +187,10 @@ impl Rules {
         Ok(None)
     }
 
-    /// Sets aside each of Git's rules that hides this piece of the code, for all that the rule hides beside it: the rest
-    /// of `dist/`, or the other `*.js`. Other rules still hold there. Returns the lines that it set aside.
-    pub fn reveal(&mut self, base: &Path, code: &Path) -> anyhow::Result<Vec<String>> {
+    /// Sets aside each of Git's rules that hides this piece of the code, for all that the rule
+    /// hides beside it: the rest of `dist/`, or the other `*.js`. Other rules still hold there.
+    /// Returns the lines that it set aside.
+    pub fn unignore(&mut self, base: &Path, code: &Path) -> anyhow::Result<Vec<String>> {
         let mut lines = Vec::new();
         if self.exceptions.contains(code) {
             return Ok(lines);
@@ -189,8 +199,11 @@ impl Rules {
             let Some(first) = self.git.ignoring(step, step.is_dir())? else {
                 continue;
             };
-            let beside = step.parent().filter(|_| has_wildcard(&first.line));
-            self.lenient_in.push(beside.unwrap_or(step).to_owned());
+            let scope = match step.parent() {
+                Some(parent) if has_wildcard(&first.line) => parent,
+                _ => step,
+            };
+            self.lenient_in.push(scope.to_owned());
             while let Some(rule) = self.lenient.ignoring(step, step.is_dir())? {
                 lines.push(rule.line.clone());
                 self.lenient.disregard(rule);
@@ -199,8 +212,8 @@ impl Rules {
         Ok(lines)
     }
 
-    /// As [`Self::reveal`], for each rule that hides every one of these paths.
-    pub fn reveal_all(&mut self, paths: &[&Path]) -> anyhow::Result<Vec<String>> {
+    /// As [`Self::unignore`], for each rule that hides every one of these paths.
+    pub fn unignore_all(&mut self, paths: &[&Path]) -> anyhow::Result<Vec<String>> {
         let mut lines = Vec::new();
         for path in paths {
             let Some(rule) = self.lenient.ignoring(path, path.is_dir())? else {

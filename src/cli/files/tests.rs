@@ -47,8 +47,8 @@ fn empty(names: &'static str) -> Vec<(&'static str, &'static str)> {
 #[test]
 fn what_git_ignores_is_left_out_wherever_the_rule_stands() {
     let tree = Tree::of(&empty(
-        "repo/fn/main.py repo/fn/a.pem repo/fn/public.pem repo/fn/local.json repo/fn/mine repo/fn/lib/b.key
-         repo/fn/lib/local.json repo/fn/conf/default.json repo/fn/conf/prod.json",
+        "repo/fn/main.py repo/fn/a.pem repo/fn/public.pem repo/fn/local.json repo/fn/mine
+         repo/fn/lib/b.key repo/fn/lib/local.json repo/fn/conf/default.json repo/fn/conf/prod.json",
     ));
     tree.write(".gitignore", "*.py\n");
     tree.write(
@@ -295,18 +295,17 @@ fn registry_settings_go_to_the_build_alone() {
     assert_eq!(setting("pip.conf"), "[global]");
     assert_eq!(
         setting(".netrc"),
-        "machine index.example login me password \"p@ss word\"\nmachine git.example login t0ken password \"\"\n\
+        "machine index.example login me password \"p@ss word\"\n\
+         machine git.example login t0ken password \"\"\n\
          machine npm.example login me password pw\n"
     );
 
     let unbuilt = plain(&tree, "");
     assert_eq!(
-        (
-            Code::of_files(&unbuilt.listing).unwrap().sha256,
-            unbuilt.settings
-        ),
-        (code.sha256, Settings::new())
+        Code::of_files(&unbuilt.listing).unwrap().sha256,
+        code.sha256
     );
+    assert_eq!(unbuilt.settings, Settings::new());
 }
 
 #[test]

@@ -9,17 +9,19 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    Gathered, IGNORE_FILE, Request, Top, Use, contents, entry_point,
+    entry_point,
     logins::{self, SETTINGS_FILES},
-    rules::{Git, Reason, Rules},
+    request::{Gathered, Request, Top, Use, contents},
+    rules::{Decision, Git, IGNORE_FILE, Reason, Rules},
 };
 use crate::support::text;
 
 /// How many of the files that are left out are named.
-const NAMED: usize = 12;
-/// Some projects generate these and have Git ignore them. Without them, a build would install something else.
-const DEPENDENCY_LISTS: &str = "requirements.txt poetry.lock uv.lock package.json package-lock.json pnpm-lock.yaml \
-    yarn.lock go.sum Cargo.lock Gemfile.lock composer.lock";
+const MAX_NAMED: usize = 12;
+/// Some projects generate these and have Git ignore them. Without them, a build would install
+/// something else.
+const DEPENDENCY_LISTS: &str = "requirements.txt poetry.lock uv.lock package.json \
+    package-lock.json pnpm-lock.yaml yarn.lock go.sum Cargo.lock Gemfile.lock composer.lock";
 
 pub fn gather(request: &Request) -> anyhow::Result<Gathered> {
     let named: BTreeSet<_> = request.tops.iter().map(|top| top.base.as_path()).collect();
@@ -36,17 +38,15 @@ pub fn gather(request: &Request) -> anyhow::Result<Gathered> {
         left_out: Vec::new(),
         gathered: Gathered::default(),
     };
-    walk.reveal_wholly_ignored()?;
-    let entry_files = walk.reveal_entry_files()?;
+    walk.unignore_wholly_ignored()?;
+    let entry_files = walk.unignore_entry_files()?;
     for top in &request.tops {
-        walk.visit(
-            &top.path,
-            Path::new(top.path.file_name().unwrap_or_default()),
-            Git::Applies,
-            false,
-        )?;
+        let name = Path::new(top.path.file_name().unwrap_or_default());
+        walk.visit(&top.path, name, Git::Applies, false)?;
     }
-    entry_files.iter().try_for_each(|file| walk.require(file))?;
+    for file in &entry_files {
+        walk.require(file)?;
+    }
     walk.finish()
 }
 
@@ -82,8 +82,8 @@ impl<'a> Walk<'a> {
         (path.is_file() && !name.contains("..")).then_some((top, path))
     }
 
-    fn reveal(&mut self, top: &Top, code: &Path) -> anyhow::Result<()> {
-        for line in self.rules.reveal(&top.base, code)? {
+    fn unignore(&mut self, top: &Top, code: &Path) -> anyhow::Result<()> {
+        for line in self.rules.unignore(&top.base, code)? {
             let note = format!(
                 "keeping what Git ignores by `{line}`, since {} is the code",
                 self.shown(code)
@@ -93,21 +93,12 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// If one rule of Git's hides all there is, such as `dist/*` or `*.jar`, this is the output of a build.
-    fn reveal_wholly_ignored(&mut self) -> anyhow::Result<()> {
-        let visible = |top: &&Top| {
-            top.path
-                .file_name()
-                .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
-        };
-        let paths: Vec<_> = self
-            .request
-            .tops
-            .iter()
-            .filter(visible)
-            .map(|top| top.path.as_path())
-            .collect();
-        for line in self.rules.reveal_all(&paths)? {
+    /// If one rule of Git's hides all there is, such as `dist/*` or `*.jar`, this is the output of
+    /// a build.
+    fn unignore_wholly_ignored(&mut self) -> anyhow::Result<()> {
+        let tops = self.request.tops.iter().map(|top| top.path.as_path());
+        let paths: Vec<_> = tops.filter(|path| is_visible(path)).collect();
+        for line in self.rules.unignore_all(&paths)? {
             self.gathered.notes.push(format!(
                 "keeping what Git ignores by `{line}`, since that is all the code"
             ));
@@ -115,15 +106,17 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Returns the files that hold the handlers, as far as they exist: a build may be about to make them.
-    fn reveal_entry_files(&mut self) -> anyhow::Result<Vec<PathBuf>> {
+    /// Returns the files that hold the handlers, as far as they exist: a build may be about to make
+    /// them.
+    fn unignore_entry_files(&mut self) -> anyhow::Result<Vec<PathBuf>> {
         let package_json = self.find("package.json").map(|(_, path)| path);
         let top_names = self
             .request
             .tops
             .iter()
             .filter_map(|top| top.path.file_name()?.to_str());
-        let (usual, mut files) = (entry_point::usual(top_names), Vec::new());
+        let usual = entry_point::usual(top_names);
+        let mut files = Vec::new();
         for entry_point in self.request.entry_points {
             let declared = entry_point::declared(entry_point, package_json.as_deref());
             let mut found: Vec<_> = declared
@@ -137,12 +130,12 @@ impl<'a> Walk<'a> {
             // Of several usual files, one that goes in anyway is enough.
             let mut chosen = found.first();
             for candidate @ (top, path) in found.iter().rev() {
-                if self.rules.objection(&top.base, path)?.is_none() {
+                if self.rules.reason_to_leave_out(&top.base, path)?.is_none() {
                     chosen = Some(candidate);
                 }
             }
             if let Some((top, path)) = chosen {
-                self.reveal(top, path)?;
+                self.unignore(top, path)?;
                 files.push(path.clone());
             }
         }
@@ -158,27 +151,28 @@ impl<'a> Walk<'a> {
             return Ok(());
         };
         bail!(
-            "the entry point is in {1}, {2}; `!/{1}` in {IGNORE_FILE} keeps it. If {0} is not the code, name the entry \
-             point",
+            "the entry point is in {1}, {2}; `!/{1}` in {IGNORE_FILE} keeps it. If {0} is not the \
+             code, name the entry point",
             self.shown(entry_file),
             self.shown(path),
             reason.clause()
         )
     }
 
-    fn judge(
+    fn decide(
         &mut self,
         path: &Path,
         name: &Path,
         within: Git,
         linked: bool,
-    ) -> anyhow::Result<Result<Git, Reason>> {
-        let (is_folder, purpose) = (path.is_dir(), self.request.purpose);
+    ) -> anyhow::Result<Decision> {
+        let is_folder = path.is_dir();
+        let purpose = self.request.purpose;
         let is_asked_for = self.rules.is_asked_for(path, is_folder);
         let is_named = self.named.contains(path);
         let is_installed =
             name == ".venv" || name == "venv" || (name == "node_modules" && purpose == Use::Built);
-        let verdict = match self.rules.judge(path, is_folder, within)? {
+        let decision = match self.rules.decide(path, is_folder, within)? {
             Err(Reason::Listed) => Err(Reason::Listed),
             Err(Reason::Credentials) if purpose == Use::Built && settings_key(name).is_some() => {
                 Err(Reason::Credentials)
@@ -193,47 +187,49 @@ impl<'a> Walk<'a> {
                 Ok(within)
             }
             Err(_) if is_named => Ok(Git::Applies),
-            verdict => verdict,
+            decision => decision,
         };
-        if verdict.is_err() || !linked {
-            return Ok(verdict);
+        if decision.is_err() || !linked {
+            return Ok(decision);
         }
+        self.decide_link(path, is_asked_for, decision)
+    }
+
+    /// For a path that is reached through a link, and whose own name lets it in.
+    fn decide_link(
+        &mut self,
+        path: &Path,
+        is_asked_for: bool,
+        decision: Decision,
+    ) -> anyhow::Result<Decision> {
         let real = path
             .canonicalize()
             .with_context(|| format!("following the link {}", path.display()))?;
         if is_asked_for && path.is_symlink() {
             self.bounds.push(real);
-            return Ok(verdict);
+            return Ok(decision);
         }
-        let Some(bound) = self
-            .bounds
-            .iter()
-            .filter(|bound| real.starts_with(bound))
-            .max()
-        else {
+        let around = self.bounds.iter().filter(|bound| real.starts_with(bound));
+        let Some(bound) = around.max() else {
             return Ok(Err(Reason::LeadsOutside));
         };
         // Another name must not let out what its own name holds back.
-        Ok(match self.rules.objection(bound, &real)? {
-            Some(Reason::GitIgnored) if verdict == Ok(Git::Overruled) => verdict,
-            None | Some(Reason::Listed) => verdict,
-            Some(_) if is_asked_for => verdict,
+        Ok(match self.rules.reason_to_leave_out(bound, &real)? {
+            Some(Reason::GitIgnored) if decision == Ok(Git::Overruled) => decision,
+            None | Some(Reason::Listed) => decision,
+            Some(_) if is_asked_for => decision,
             Some(_) => Err(Reason::LeadsToLeftOut),
         })
     }
 
     /// `linked` says that the way to it has led through a link.
     fn visit(&mut self, path: &Path, name: &Path, within: Git, linked: bool) -> anyhow::Result<()> {
-        if self
-            .request
-            .excluded
-            .iter()
-            .any(|excluded| path.starts_with(excluded))
-        {
+        let excluded = self.request.excluded;
+        if excluded.iter().any(|it| path.starts_with(it)) {
             return Ok(());
         }
         let linked = linked || path.is_symlink();
-        let git = match self.judge(path, name, within, linked)? {
+        let git = match self.decide(path, name, within, linked)? {
             Ok(git) => git,
             Err(reason) => return self.leave_out(path, name, reason),
         };
@@ -253,13 +249,9 @@ impl<'a> Walk<'a> {
                 path.display()
             );
         }
-        for Top { path, .. } in contents(path)? {
-            self.visit(
-                &path,
-                &name.join(path.file_name().unwrap_or_default()),
-                git,
-                linked,
-            )?;
+        for entry in contents(path)? {
+            let name = name.join(entry.path.file_name().unwrap_or_default());
+            self.visit(&entry.path, &name, git, linked)?;
         }
         Ok(())
     }
@@ -267,16 +259,12 @@ impl<'a> Walk<'a> {
     fn leave_out(&mut self, path: &Path, name: &Path, mut reason: Reason) -> anyhow::Result<()> {
         let is_for_build =
             reason == Reason::Credentials && self.request.purpose == Use::Built && path.is_file();
-        if let Some(key) = settings_key(name).filter(|_| is_for_build) {
+        if is_for_build && let Some(key) = settings_key(name) {
             let real = path.canonicalize()?;
             if self.bounds.iter().any(|bound| real.starts_with(bound)) {
-                let bytes =
-                    fs::read(path).with_context(|| format!("reading {}", path.display()))?;
-                let text =
-                    text::decode(&bytes).map(|text| text.replace("\r\n", "\n").replace('\r', "\n"));
                 self.gathered
                     .settings
-                    .insert(key.into(), text.map_or(bytes, String::into_bytes));
+                    .insert(key.into(), read_settings(path)?);
                 self.gathered.notes.push(format!(
                     "leaving out {}; only the build gets it",
                     self.shown(path)
@@ -293,16 +281,18 @@ impl<'a> Walk<'a> {
         self.left_out
             .retain(|(reason, _)| ![Reason::Listed, Reason::Clutter].contains(reason));
         self.left_out.sort();
-        for (reason, path) in self.left_out.iter().take(NAMED) {
-            let (shown, clause) = (self.shown(path), reason.clause());
+        for (reason, path) in self.left_out.iter().take(MAX_NAMED) {
+            let shown = self.shown(path);
+            let clause = reason.clause();
             self.gathered.notes.push(format!(
                 "leaving out {shown}, {clause}; `!/{shown}` in {IGNORE_FILE} keeps it"
             ));
         }
-        if self.left_out.len() > NAMED {
-            self.gathered
-                .notes
-                .push(format!("leaving out {} more", self.left_out.len() - NAMED));
+        if self.left_out.len() > MAX_NAMED {
+            self.gathered.notes.push(format!(
+                "leaving out {} more",
+                self.left_out.len() - MAX_NAMED
+            ));
         }
         let Gathered {
             listing,
@@ -324,7 +314,22 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Its key in the build's Secret, if this name in the archive is that of a file of registry settings.
+fn is_visible(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// With Unix line ends, and in UTF-8 if it is text.
+fn read_settings(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+    match text::decode(&bytes) {
+        Some(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n").into_bytes()),
+        None => Ok(bytes),
+    }
+}
+
+/// Its key in the build's Secret, if this name in the archive is that of a file of registry
+/// settings.
 fn settings_key(name: &Path) -> Option<&'static str> {
     SETTINGS_FILES
         .iter()

@@ -41,11 +41,14 @@ fn matches(root: &Path, pattern: &str) -> anyhow::Result<Vec<Top>> {
     let mut tops = Vec::new();
     for path in found {
         let path = path?;
-        match path.strip_prefix(&named) {
-            _ if !has_wildcard(&pattern) => tops.push(Top {
+        if !has_wildcard(&pattern) {
+            tops.push(Top {
                 path: resolved(&path),
                 base: resolved(&path),
-            }),
+            });
+            continue;
+        }
+        match path.strip_prefix(&named) {
             // `.*` also matches `.` and `..`.
             Ok(below) if below.file_name().is_none() => {}
             Ok(below) => tops.push(Top {
@@ -71,7 +74,8 @@ fn resolved(path: &Path) -> PathBuf {
 }
 
 impl UploadSpec {
-    /// As in Fission: one file stays as it is, and anything else is zipped with each match at the top.
+    /// As in Fission: one file stays as it is, and anything else is zipped with each match at the
+    /// top.
     pub fn pack(
         &self,
         parent: &Path,
@@ -80,24 +84,22 @@ impl UploadSpec {
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<Packed> {
         let root = parent.join(&self.rootdir);
-        let (mut tops, mut excluded) = (Vec::new(), Vec::new());
+        let mut excluded = Vec::new();
         for pattern in &self.exclude {
             excluded.extend(matches(&root, pattern)?.into_iter().map(|top| top.path));
         }
-        let is_kept = |top: &Top| {
-            !excluded
-                .iter()
-                .any(|excluded| top.path.starts_with(excluded))
-        };
+        let mut tops = Vec::new();
         for pattern in &self.include {
             let found = matches(&root, pattern)?;
-            warnings.extend(
-                found
-                    .is_empty()
-                    .then(|| format!("archive {:?}: nothing matches {pattern:?}", self.name)),
-            );
-            tops.extend(found.into_iter().filter(is_kept));
+            if found.is_empty() {
+                warnings.push(format!(
+                    "archive {:?}: nothing matches {pattern:?}",
+                    self.name
+                ));
+            }
+            tops.extend(found);
         }
+        tops.retain(|top| !excluded.iter().any(|path| top.path.starts_with(path)));
         // Of several patterns that match a path, the one that names it most closely counts.
         tops.sort_by(|a, b| a.path.cmp(&b.path).then(b.base.cmp(&a.base)));
         tops.dedup_by(|a, b| a.path == b.path);
@@ -107,29 +109,31 @@ impl UploadSpec {
             root.display(),
             self.include
         );
-        let only = Some(tops[0].path.clone()).filter(|path| tops.len() == 1 && path.is_file());
-        let Gathered {
-            listing,
-            settings,
-            notes,
-        } = files::gather(&Request {
+        let only_file = match &tops[..] {
+            [top] if top.path.is_file() => Some(top.path.clone()),
+            _ => None,
+        };
+        let request = Request {
             root: parent,
             tops,
             excluded: &excluded,
             entry_points,
             purpose,
-        })?;
+        };
+        let Gathered {
+            listing,
+            settings,
+            notes,
+        } = files::gather(&request)?;
         ensure!(
             !listing.paths.is_empty(),
             "no file is left: {}",
             notes.join("; ")
         );
-        warnings.extend(
-            notes
-                .iter()
-                .map(|note| format!("archive {:?}: {note}", self.name)),
-        );
-        let code = match only {
+        for note in notes {
+            warnings.push(format!("archive {:?}: {note}", self.name));
+        }
+        let code = match only_file {
             Some(file) if listing.rewritten.is_empty() => Code::of_file(&file)?,
             _ => Code::of_files(&listing)?,
         };

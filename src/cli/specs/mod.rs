@@ -20,9 +20,9 @@ use self::{
 };
 use super::{
     build_secret,
-    cluster::text,
     code::Code,
     files::{Settings, Use, lines_of},
+    object::text,
     output::name,
 };
 use crate::{
@@ -33,6 +33,10 @@ use crate::{
 pub const ARCHIVE_SCHEME: &str = "archive://";
 const IGNORE_FILE: &str = ".specignore";
 
+/// Each of these is written before the next, which may refer to it. All other kinds come after
+/// them.
+const KIND_ORDER: [&str; 3] = ["Environment", "Package", "Function"];
+
 #[derive(Default)]
 pub struct Specs {
     /// In an order in which each follows what it refers to.
@@ -42,28 +46,34 @@ pub struct Specs {
     pub warnings: Vec<String>,
 }
 
-fn files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let (mut rules, mut listing) = (GitignoreBuilder::new(folder), Listing::default());
-    let own = lines_of(&folder.join(IGNORE_FILE))?;
-    // Editors and file managers leave hidden twins, and tools that merge or unzip leave folders of them.
-    for line in [".*", "__MACOSX", "node_modules"]
+fn yaml_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let own_rules = lines_of(&folder.join(IGNORE_FILE))?;
+    // Editors and file managers leave hidden copies, and tools that merge or unzip leave folders of
+    // them.
+    let default_rules = [".*", "__MACOSX", "node_modules"];
+    let mut rules = GitignoreBuilder::new(folder);
+    for line in default_rules
         .into_iter()
-        .chain(own.iter().map(String::as_str))
+        .chain(own_rules.iter().map(String::as_str))
     {
         rules.add_line(None, line).context(IGNORE_FILE)?;
     }
+    let mut listing = Listing::default();
     listing.add(folder, "", &rules.build()?)?;
-    let is_yaml = |name: &str| {
-        [".yaml", ".yml"]
-            .iter()
-            .any(|ending| name.to_ascii_lowercase().ends_with(ending))
-    };
-    Ok(listing
-        .paths
-        .into_iter()
-        .filter(|(name, _)| is_yaml(name))
-        .map(|(_, path)| path)
-        .collect())
+    listing.paths.retain(|name, _| is_yaml(name));
+    Ok(listing.paths.into_values().collect())
+}
+
+fn is_yaml(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.ends_with(".yaml") || name.ends_with(".yml")
+}
+
+fn write_order(object: &Value) -> usize {
+    KIND_ORDER
+        .iter()
+        .position(|kind| object["kind"] == *kind)
+        .unwrap_or(KIND_ORDER.len())
 }
 
 impl Specs {
@@ -81,8 +91,12 @@ impl Specs {
         } else {
             folder
         };
-        let (mut specs, schemas, mut own) = (Self::default(), Schemas::new(), Vec::new());
-        for file in files(&folder)? {
+        let schemas = Schemas::new();
+        let mut specs = Self::default();
+        // Documents of the kinds that exist only in spec folders.
+        let mut uploads = Vec::new();
+        let mut configs = Vec::new();
+        for file in yaml_files(&folder)? {
             let shown = file
                 .strip_prefix(&folder)
                 .unwrap_or(&file)
@@ -90,14 +104,16 @@ impl Specs {
                 .to_string();
             for document in yaml::parse(&support::text::read(&file)?).context(shown.clone())? {
                 let mut warn = |warning| specs.warnings.push(format!("{shown}: {warning}"));
-                match schemas
+                let Some(object) = schemas
                     .normalize(document, &mut warn)
                     .context(shown.clone())?
-                {
-                    Some(object) if object.get("metadata").is_some() => {
-                        specs.add(object).context(shown.clone())?
-                    }
-                    other => own.extend(other),
+                else {
+                    continue;
+                };
+                match text(&object, "/kind") {
+                    "ArchiveUploadSpec" => uploads.push(object),
+                    "DeploymentConfig" => configs.push(object),
+                    _ => specs.add(object).context(shown.clone())?,
                 }
             }
         }
@@ -106,22 +122,9 @@ impl Specs {
             "{} has no .yaml or .yml file with an object of Fission's",
             folder.display()
         );
-        let rank = |object: &Value| {
-            ["Environment", "Package", "Function"]
-                .iter()
-                .position(|kind| object["kind"] == *kind)
-                .unwrap_or(3)
-        };
-        specs.objects.sort_by_key(rank);
-        let (uploads, configs): (Vec<_>, Vec<_>) = own
-            .into_iter()
-            .partition(|object| object["kind"] == "ArchiveUploadSpec");
-        // With these, Fission's CLI takes the objects for its own.
-        for (config, object) in configs.first().into_iter().cycle().zip(&mut specs.objects) {
-            json_patch::merge(
-                object,
-                &json!({"metadata": {"annotations": {"fission-name": config["name"], "fission-uid": config["uid"]}}}),
-            );
+        specs.objects.sort_by_key(write_order);
+        if let Some(config) = configs.first() {
+            specs.annotate_for_fission(config);
         }
         let uploads: Vec<UploadSpec> =
             serde_json::from_value(uploads.into()).context("an ArchiveUploadSpec")?;
@@ -129,15 +132,23 @@ impl Specs {
         Ok(specs)
     }
 
+    /// With these annotations, Fission's CLI takes the objects for its own.
+    fn annotate_for_fission(&mut self, config: &Value) {
+        let annotations = json!({"fission-name": config["name"], "fission-uid": config["uid"]});
+        let patch = json!({"metadata": {"annotations": annotations}});
+        for object in &mut self.objects {
+            json_patch::merge(object, &patch);
+        }
+    }
+
     fn add(&mut self, object: Value) -> anyhow::Result<()> {
         object_name(text(&object, "/metadata/name"))
             .map_err(|rule| anyhow::anyhow!("the name of {}: {rule}", name(&object)))?;
-        let namespace = |object: &Value| text(object, "/metadata/namespace").to_owned();
-        match self
-            .objects
-            .iter()
-            .find(|other| name(other) == name(&object) && namespace(other) == namespace(&object))
-        {
+        let namespace = text(&object, "/metadata/namespace");
+        let same_name = self.objects.iter().find(|other| {
+            name(other) == name(&object) && text(other, "/metadata/namespace") == namespace
+        });
+        match same_name {
             Some(other) if *other == object => {}
             Some(_) => bail!("{} is given twice, differently; remove one", name(&object)),
             None => self.objects.push(object),
@@ -157,36 +168,31 @@ impl Specs {
             .collect()
     }
 
-    /// Puts an Archive in the place of each `archive://NAME`.
-    fn pack(&mut self, uploads: &[UploadSpec], root: &Path) -> anyhow::Result<()> {
+    /// For each key of [`Self::archives`], the indices of the Packages that name it.
+    fn archive_users(&self) -> BTreeMap<(String, &'static str), Vec<usize>> {
         let mut users: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (index, package) in self
-            .objects
-            .iter()
-            .enumerate()
-            .filter(|(_, object)| object["kind"] == "Package")
-        {
+        for (index, object) in self.objects.iter().enumerate() {
+            if object["kind"] != "Package" {
+                continue;
+            }
             for field in ["source", "deployment"] {
-                if let Some(wanted) =
-                    text(package, &format!("/spec/{field}/url")).strip_prefix(ARCHIVE_SCHEME)
-                {
-                    users
-                        .entry((wanted.to_owned(), field))
-                        .or_default()
-                        .push(index);
+                let url = text(object, &format!("/spec/{field}/url"));
+                if let Some(archive) = url.strip_prefix(ARCHIVE_SCHEME) {
+                    let key = (archive.to_owned(), field);
+                    users.entry(key).or_default().push(index);
                 }
             }
         }
-        for ((wanted, field), packages) in users {
-            let upload = uploads
-                .iter()
-                .rfind(|upload| upload.name == wanted)
-                .with_context(|| {
-                    format!(
-                        "{} names archive {wanted:?}, and no ArchiveUploadSpec does",
-                        name(&self.objects[packages[0]])
-                    )
-                })?;
+        users
+    }
+
+    /// Puts an Archive in the place of each `archive://NAME`.
+    fn pack(&mut self, uploads: &[UploadSpec], root: &Path) -> anyhow::Result<()> {
+        for ((wanted, field), packages) in self.archive_users() {
+            let Some(upload) = uploads.iter().rfind(|upload| upload.name == wanted) else {
+                let package = name(&self.objects[packages[0]]);
+                bail!("{package} names archive {wanted:?}, and no ArchiveUploadSpec does");
+            };
             let entry_points: Vec<_> = packages
                 .iter()
                 .flat_map(|at| self.entry_points(&self.objects[*at]))
@@ -201,8 +207,10 @@ impl Specs {
             for index in packages {
                 let package = &mut self.objects[index];
                 package["spec"][field] = packed.code.archive();
+                if packed.settings.is_empty() {
+                    continue;
+                }
                 match text(package, "/spec/buildSecret") {
-                    _ if packed.settings.is_empty() => {}
                     "" => {
                         package["spec"]["buildSecret"] =
                             build_secret::name_for(text(package, "/metadata/name")).into()
@@ -227,18 +235,19 @@ impl Specs {
         named.map(|(_, packed)| &packed.code).collect()
     }
 
-    /// The registry settings that lay beside a Package's source, unless it names a Secret of the user's.
+    /// The registry settings that lay beside a Package's source, unless it names a Secret of the
+    /// user's.
     pub fn settings_of(&self, package: &Value) -> Settings {
-        let is_ours = text(package, "/spec/buildSecret")
-            == build_secret::name_for(text(package, "/metadata/name"));
-        let mut sources = self
-            .archives
-            .iter()
-            .filter(|((_, field), _)| is_ours && *field == "source");
-        let found = sources.find(|(_, packed)| package["spec"]["source"] == packed.code.archive());
-        found
-            .map(|(_, packed)| packed.settings.clone())
-            .unwrap_or_default()
+        let our_secret = build_secret::name_for(text(package, "/metadata/name"));
+        if text(package, "/spec/buildSecret") != our_secret {
+            return Settings::new();
+        }
+        for ((_, field), packed) in &self.archives {
+            if *field == "source" && package["spec"]["source"] == packed.code.archive() {
+                return packed.settings.clone();
+            }
+        }
+        Settings::new()
     }
 
     /// Moves every object to `namespace`, with the references that named its own.
@@ -256,16 +265,23 @@ impl Specs {
 
 /// Makes the references in a spec that name the namespace `old` name `new`.
 pub fn replace_namespace(value: &mut Value, old: &str, new: &str) {
-    for item in value.as_array_mut().into_iter().flatten() {
-        replace_namespace(item, old, new);
-    }
-    for (name, field) in value.as_object_mut().into_iter().flatten() {
-        match name.as_str() {
-            "namespace" if field == old => *field = new.into(),
-            "environment" | "package" | "packageref" | "secrets" | "configmaps" => {
-                replace_namespace(field, old, new)
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                replace_namespace(item, old, new);
             }
-            _ => {}
         }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match name.as_str() {
+                    "namespace" if field == old => *field = new.into(),
+                    "environment" | "package" | "packageref" | "secrets" | "configmaps" => {
+                        replace_namespace(field, old, new)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
     }
 }

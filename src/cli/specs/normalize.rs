@@ -1,11 +1,12 @@
-//! Reads a document as Fission's CLI does: keys in any case, a number where text is meant, and null for "not set".
+//! Reads a document as Fission's CLI does: keys in any case, a number where text is meant, and null
+//! for "not set".
 
 use anyhow::bail;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use crate::manifests::crds;
+use crate::{cli::object::text, manifests::crds};
 
 /// What the API server writes, which a manifest that was saved from a cluster still has.
 const GENERATED: [&str; 7] = [
@@ -45,54 +46,67 @@ fn find<'a>(fields: &'a Map<String, Value>, name: &str) -> Option<(&'a String, &
     })
 }
 
-/// Whether a slip of the hand would turn the one into the other.
+/// Removes a field, in whatever case it is written. Null if there is none.
+fn take(fields: &mut Map<String, Value>, name: &str) -> Value {
+    let Some((key, _)) = find(fields, name) else {
+        return Value::Null;
+    };
+    let key = key.clone();
+    fields.remove(&key).unwrap_or_default()
+}
+
+/// Whether `given` is likely a typo for `known`. A longer word may have more of them.
 fn is_near(known: &str, given: &str) -> bool {
-    let slips = match known.len() {
+    let typos = match known.len() {
         ..4 => 0,
         4..8 => 1,
         _ => 2,
     };
-    strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &given.to_ascii_lowercase()) <= slips
+    strsim::damerau_levenshtein(&known.to_ascii_lowercase(), &given.to_ascii_lowercase()) <= typos
+}
+
+/// Fails if the field looks like a typo: left out, a mistyped `auth` would open a route.
+fn skip_unknown_field(
+    properties: &Map<String, Value>,
+    path: &str,
+    key: &str,
+    warn: &mut dyn FnMut(String),
+) -> anyhow::Result<()> {
+    if path == "metadata." && GENERATED.contains(&key) {
+        return Ok(());
+    }
+    if let Some(meant) = properties.keys().find(|known| is_near(known, key)) {
+        bail!("{path}{key} is not a known field; did you mean {meant}?");
+    }
+    warn(format!("{path}{key} is not a known field, and is left out"));
+    Ok(())
 }
 
 impl Schemas {
     pub fn new() -> Self {
-        let (text, list) = (
-            json!({"type": "string"}),
-            json!({"items": {"type": "string"}}),
-        );
-        let strings = json!({"additionalProperties": text});
-        let metadata = json!({"properties": {"name": text, "namespace": text, "labels": strings, "annotations": strings}});
-        let namespaced = crds::all()
-            .into_iter()
-            .filter(|crd| crd["spec"]["scope"] == "Namespaced");
-        let kinds = namespaced.map(|crd| {
-            let spec =
-                &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
-            (
-                crd["spec"]["names"]["kind"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned(),
-                json!({"metadata": metadata, "spec": spec}),
-            )
+        let string = json!({"type": "string"});
+        let list = json!({"items": string});
+        let map = json!({"additionalProperties": string});
+        let metadata = json!({
+            "properties": {"name": string, "namespace": string, "labels": map, "annotations": map},
         });
+        let mut kinds = Vec::new();
+        for crd in crds::all() {
+            if crd["spec"]["scope"] != "Namespaced" {
+                continue;
+            }
+            let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            let fields = json!({"metadata": metadata, "spec": root["properties"]["spec"]});
+            let kind = text(&crd, "/spec/names/kind");
+            kinds.push((kind.to_owned(), json!({"properties": fields})));
+        }
         // These two exist only in spec folders, and have no metadata.
-        let own = [
-            (
-                "ArchiveUploadSpec".into(),
-                json!({"name": text, "include": list, "exclude": list, "rootdir": text}),
-            ),
-            (
-                "DeploymentConfig".into(),
-                json!({"name": text, "uid": text}),
-            ),
-        ];
-        let kinds = kinds
-            .chain(own)
-            .map(|(kind, fields)| (kind, json!({"properties": fields})));
+        let upload = json!({"name": string, "include": list, "exclude": list, "rootdir": string});
+        kinds.push(("ArchiveUploadSpec".into(), json!({"properties": upload})));
+        let config = json!({"name": string, "uid": string});
+        kinds.push(("DeploymentConfig".into(), json!({"properties": config})));
         Self {
-            kinds: kinds.collect(),
+            kinds,
             podspec: schema_of::<PodSpec>(),
             container: schema_of::<Container>(),
         }
@@ -109,25 +123,20 @@ impl Schemas {
             Value::Object(fields) => fields,
             _ => bail!("a document is not a mapping of keys to values"),
         };
-        let mut take = |name| {
-            find(&fields, name)
-                .map(|(key, _)| key.clone())
-                .and_then(|key| fields.remove(&key))
-                .unwrap_or_default()
-        };
-        let (kind, version, _) = (take("kind"), take("apiVersion"), take("status"));
-        let (kind, group) = (
-            kind.as_str().unwrap_or_default().trim(),
-            version.as_str().and_then(|it| it.split_once('/')),
-        );
+        let kind = take(&mut fields, "kind");
+        let version = take(&mut fields, "apiVersion");
+        take(&mut fields, "status");
+        let kind = kind.as_str().unwrap_or_default().trim();
+        let group = version
+            .as_str()
+            .and_then(|version| version.split_once('/'))
+            .map(|(group, _)| group);
+        let may_be_fissions = group.is_none_or(|group| group.contains("fission"));
         let known = self
             .kinds
             .iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(kind));
-        let group = group.map(|(group, _)| group);
-        let Some((kind, schema)) =
-            known.filter(|_| group.is_none_or(|group| group.contains("fission")))
-        else {
+            .find(|(known, _)| may_be_fissions && known.eq_ignore_ascii_case(kind));
+        let Some((kind, schema)) = known else {
             self.refuse_mistyped(kind, group, version.is_null())?;
             warn(format!(
                 "skipped a document of kind {kind:?}, which is not Fission's; apply it with kubectl"
@@ -156,10 +165,12 @@ impl Schemas {
         group: Option<&str>,
         has_no_version: bool,
     ) -> anyhow::Result<()> {
-        let kinds = || self.kinds.iter().map(|(known, _)| known.as_str());
+        if CLUSTER_KINDS.contains(&kind) {
+            return Ok(());
+        }
+        let kinds: Vec<_> = self.kinds.iter().map(|(known, _)| known.as_str()).collect();
         let is_ours = group.is_some_and(|group| is_near(GROUP, group));
-        match kinds().find(|known| is_near(known, kind)) {
-            _ if CLUSTER_KINDS.contains(&kind) => Ok(()),
+        match kinds.iter().find(|known| is_near(known, kind)) {
             Some(meant) if is_ours && meant.eq_ignore_ascii_case(kind) => {
                 bail!(
                     "a {kind} is of the group {:?}; write apiVersion: {GROUP}/v1",
@@ -170,10 +181,7 @@ impl Schemas {
                 bail!("there is no kind {kind:?}; did you mean {meant}?")
             }
             None if is_ours && kind.is_empty() => bail!("a document of {GROUP} has no kind"),
-            None if is_ours => bail!(
-                "{GROUP} has no kind {kind:?}; it has {}",
-                Vec::from_iter(kinds()).join(", ")
-            ),
+            None if is_ours => bail!("{GROUP} has no kind {kind:?}; it has {}", kinds.join(", ")),
             _ => Ok(()),
         }
     }
@@ -185,17 +193,20 @@ impl Schemas {
         path: &str,
         warn: &mut dyn FnMut(String),
     ) -> anyhow::Result<Value> {
-        let is_either = schema["x-kubernetes-int-or-string"] == true;
+        let is_int_or_string = schema["x-kubernetes-int-or-string"] == true;
         Ok(match (value, schema["type"].as_str()) {
             (Value::Object(fields), _) => self.conform_fields(fields, schema, path, warn)?.into(),
             (Value::Array(items), _) => {
-                let items = items.into_iter().filter(|item| !item.is_null());
-                items
-                    .map(|item| self.conform(item, &schema["items"], path, warn))
-                    .collect::<anyhow::Result<_>>()?
+                let mut conformed = Vec::new();
+                for item in items.into_iter().filter(|item| !item.is_null()) {
+                    conformed.push(self.conform(item, &schema["items"], path, warn)?);
+                }
+                conformed.into()
             }
-            (Value::Number(number), _) if is_either && number.is_f64() => number.to_string().into(),
-            (scalar @ (Value::Number(_) | Value::Bool(_)), Some("string")) if !is_either => {
+            (Value::Number(number), _) if is_int_or_string && number.is_f64() => {
+                number.to_string().into()
+            }
+            (scalar @ (Value::Number(_) | Value::Bool(_)), Some("string")) if !is_int_or_string => {
                 scalar.to_string().into()
             }
             (Value::String(digits), Some("integer")) => digits
@@ -212,6 +223,17 @@ impl Schemas {
         })
     }
 
+    /// The schema of a field for which the CRD has none.
+    fn schema_left_open(&self, path: &str, field: &str) -> Option<&Value> {
+        match field {
+            "podspec" => Some(&self.podspec),
+            "container" if path.starts_with("spec.") && !path.contains("podspec") => {
+                Some(&self.container)
+            }
+            _ => None,
+        }
+    }
+
     fn conform_fields(
         &self,
         given: Map<String, Value>,
@@ -221,29 +243,17 @@ impl Schemas {
     ) -> anyhow::Result<Map<String, Value>> {
         let mut fields = Map::new();
         for (key, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
-            let (key, inner) = match schema["properties"]
-                .as_object()
-                .map(|known| find(known, &key))
-            {
+            let (key, inner) = match schema["properties"].as_object() {
                 None => (key, &schema["additionalProperties"]),
-                Some(Some((known, _))) if known == "podspec" => (known.clone(), &self.podspec),
-                Some(Some((known, _)))
-                    if known == "container"
-                        && path.starts_with("spec.")
-                        && !path.contains("podspec") =>
-                {
-                    (known.clone(), &self.container)
-                }
-                Some(Some((known, inner))) => (known.clone(), inner),
-                Some(None) if path == "metadata." && GENERATED.contains(&key.as_str()) => continue,
-                Some(None) => {
-                    // Left out, a mistyped `auth` would open a route.
-                    let mut known = schema["properties"].as_object().into_iter().flatten();
-                    if let Some((meant, _)) = known.find(|(known, _)| is_near(known, &key)) {
-                        bail!("{path}{key} is not a known field; did you mean {meant}?");
-                    }
-                    warn(format!("{path}{key} is not a known field, and is left out"));
-                    continue;
+                Some(properties) => {
+                    let Some((known, inner)) = find(properties, &key) else {
+                        skip_unknown_field(properties, path, &key, warn)?;
+                        continue;
+                    };
+                    (
+                        known.clone(),
+                        self.schema_left_open(path, known).unwrap_or(inner),
+                    )
                 }
             };
             let value = self.conform(value, inner, &format!("{path}{key}."), warn)?;

@@ -1,4 +1,4 @@
-use std::{fs, io::Cursor};
+use std::io::Cursor;
 
 use super::*;
 use crate::cli::testing::{Tree, zipped_names};
@@ -35,21 +35,14 @@ spec:
 ";
 
 fn read(files: &[(&str, &[u8])]) -> anyhow::Result<Specs> {
-    let top = tempfile::tempdir().unwrap();
-    let (root, code) = (
-        top.path().join("my [app]"),
-        ["main.py", "README.md", "lib/a.py", "lib/secret"],
-    );
-    let code = code.map(|name| (format!("src/{name}"), &b"code"[..]));
-    for (name, content) in files
-        .iter()
-        .map(|(name, content)| (format!("specs/{name}"), *content))
-        .chain(code)
-    {
-        fs::create_dir_all(root.join(&name).parent().unwrap()).unwrap();
-        fs::write(root.join(name), content).unwrap();
+    let tree = Tree::of(&[]);
+    for name in ["main.py", "README.md", "lib/a.py", "lib/secret"] {
+        tree.write(&format!("my [app]/src/{name}"), "code");
     }
-    Specs::read(&root)
+    for (name, content) in files {
+        tree.write(&format!("my [app]/specs/{name}"), content);
+    }
+    Specs::read(&tree.path("my [app]"))
 }
 
 fn clean() -> Specs {
@@ -119,10 +112,8 @@ fn a_folder_as_people_save_it_gives_the_same_objects() {
             ("README", junk),
         ];
         let specs = read(&files).unwrap();
-        assert_eq!(
-            (specs.objects, specs.warnings),
-            (clean().objects, Vec::new())
-        );
+        assert_eq!(specs.objects, clean().objects);
+        assert_eq!(specs.warnings, [""; 0]);
     }
 }
 
@@ -218,19 +209,27 @@ fn moving_takes_references_along() {
 
 #[test]
 fn other_programs_documents_are_only_skipped() {
-    let others = "{apiVersion: pkg.example.io/v1, kind: Function}\n---\n{kind: Kustomization}\n---\n{replicas: 1}\n---\n\
-        {apiVersion: fission.io/v1, kind: Platform}";
+    let others = "\
+{apiVersion: pkg.example.io/v1, kind: Function}
+---
+{kind: Kustomization}
+---
+{replicas: 1}
+---
+{apiVersion: fission.io/v1, kind: Platform}";
     let specs = read(&[
         ("all.yaml", CLEAN.as_bytes()),
         ("others.yaml", others.as_bytes()),
     ])
     .unwrap();
-    assert_eq!((specs.objects, specs.warnings.len()), (clean().objects, 4));
+    assert_eq!(specs.objects, clean().objects);
+    assert_eq!(specs.warnings.len(), 4);
 }
 
 #[test]
 fn an_archive_holds_no_secret_that_it_does_not_name() {
-    let names = "src/main.py src/.env src/.npmrc src/tls.pem dist/app.js dist/tls.pem target/a.jar target/b.jar";
+    let names = "src/main.py src/.env src/.npmrc src/tls.pem dist/app.js dist/tls.pem target/a.jar \
+        target/b.jar";
     let tree = Tree::of(&names.split(' ').map(|name| (name, "x")).collect::<Vec<_>>());
     tree.write(".gitignore", "*.pem\ndist/*\n*.jar");
     let outside = Tree::of(&[("key", "x")]);

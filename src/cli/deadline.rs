@@ -1,0 +1,44 @@
+//! The `--timeout` of a command, which all its waits share.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::exit::Code;
+use crate::support::seconds;
+
+/// Between two reads of an object: too short for a person to notice.
+pub const POLL_PERIOD: Duration = Duration::from_millis(150);
+
+pub struct Deadline {
+    end: Instant,
+    limit_seconds: u32,
+}
+
+impl Deadline {
+    pub fn after(limit_seconds: u32) -> Self {
+        Self {
+            end: Instant::now() + seconds(limit_seconds),
+            limit_seconds,
+        }
+    }
+
+    /// Runs `work` until the deadline. `awaited` names it in the error.
+    pub async fn bound<T>(
+        &self,
+        awaited: &str,
+        work: impl Future<Output = T>,
+    ) -> anyhow::Result<T> {
+        timeout_at(self.end, work).await.map_err(|_| {
+            let limit = self.limit_seconds;
+            Code::TimedOut.because(format!(
+                "gave up after {limit} s (--timeout) waiting for {awaited}"
+            ))
+        })
+    }
+
+    /// Sleeps until the next poll.
+    pub async fn pause(&self, awaited: &str) -> anyhow::Result<()> {
+        self.bound(awaited, sleep(POLL_PERIOD)).await
+    }
+}

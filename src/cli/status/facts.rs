@@ -1,0 +1,100 @@
+//! The objects that tell how a function is doing, and what is wrong with them.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    api::{function::ANSWERING, trigger::DELIVERING},
+    cli::{
+        cluster::Cluster,
+        object::text,
+        output::name,
+        state::{State, cause_of, false_conditions, state},
+    },
+};
+
+const TRIGGER_KINDS: [&str; 3] = [
+    "TimeTrigger",
+    "KubernetesWatchTrigger",
+    "MessageQueueTrigger",
+];
+
+/// Null stands for what does not exist.
+#[derive(Default, Serialize)]
+pub struct Facts {
+    pub function: Value,
+    pub environment: Value,
+    pub package: Value,
+    pub record: Value,
+    pub routes: Vec<Value>,
+    /// Timers, watches and queues.
+    pub triggers: Vec<Value>,
+}
+
+impl Facts {
+    pub async fn read(cluster: &Cluster, name: &str) -> anyhow::Result<Self> {
+        let function = cluster.function(name).await?;
+        let key = cluster.key_of(&function);
+        let routes = cluster.routes_to(&key.name).await?;
+        let mut triggers = Vec::new();
+        for kind in TRIGGER_KINDS {
+            for mut trigger in cluster.list(kind).await? {
+                if trigger["spec"]["functionref"]["name"] == *key.name {
+                    trigger["kind"] = kind.into();
+                    triggers.push(trigger);
+                }
+            }
+        }
+        let environment = key.sibling(text(&function, "/spec/environment/name"));
+        let package = key.sibling(text(&function, "/spec/package/packageref/name"));
+        Ok(Self {
+            environment: cluster.get("Environment", &environment).await?,
+            package: cluster.get("Package", &package).await?,
+            record: cluster.get("FunctionServiceRecord", &key).await?,
+            function,
+            routes,
+            triggers,
+        })
+    }
+
+    pub fn serving_pods(&self) -> u64 {
+        self.record["status"]["servingPods"]
+            .as_u64()
+            .unwrap_or_default()
+    }
+
+    /// What is wrong although the Function is Ready. Its own condition sums up its Environment and
+    /// its Package.
+    pub fn fault(&self) -> Option<String> {
+        if let Some(cause) = why_false(&self.function, ANSWERING) {
+            return Some(format!("its calls fail. {cause}"));
+        }
+        if let Some(cause) = self.routes.iter().find_map(why_not_ready) {
+            return Some(format!("a route is not. {cause}"));
+        }
+        for trigger in &self.triggers {
+            if let Some(cause) = why_trigger_fails(trigger) {
+                return Some(format!("{} is failing. {cause}", name(trigger)));
+            }
+        }
+        None
+    }
+}
+
+pub fn why_not_ready(object: &Value) -> Option<String> {
+    match state(object) {
+        State::Ready => None,
+        State::InProgress(cause) | State::Stuck(cause) => Some(cause),
+    }
+}
+
+pub fn why_trigger_fails(trigger: &Value) -> Option<String> {
+    why_not_ready(trigger).or_else(|| why_false(trigger, DELIVERING))
+}
+
+/// The cause, if the object has this condition and it is false.
+fn why_false(object: &Value, type_: &str) -> Option<String> {
+    false_conditions(object)
+        .find(|condition| condition["type"] == type_)
+        .map(cause_of)
+}

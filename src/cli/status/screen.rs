@@ -1,0 +1,277 @@
+//! Lays out a function's status for a terminal.
+
+use serde_json::Value;
+
+use super::facts::{Facts, why_not_ready, why_trigger_fails};
+use crate::{
+    api::common::READY,
+    cli::{
+        object::text,
+        output::{name, quoted},
+        state::{cause_of, false_conditions, last_failure},
+    },
+};
+
+// These keep the status to one screen.
+const MAX_LOG_LINES: usize = 8;
+/// Of routes, and of other triggers.
+const MAX_LISTED: usize = 5;
+const MAX_MESSAGE_CHARS: usize = 200;
+/// A message, and the margin that [`quoted`] gives it.
+const MAX_LOG_LINE_CHARS: usize = MAX_MESSAGE_CHARS + 4;
+
+/// The longest label, and a space.
+const LABEL_WIDTH: usize = 13;
+
+pub fn render(facts: &Facts) -> String {
+    let mut screen = Screen::default();
+    screen.line(&format!("{} {}\n", name(&facts.function), headline(facts)));
+    screen.function(&facts.function);
+    screen.environment(facts);
+    screen.package(facts);
+    screen.routes(facts);
+    screen.list("Trigger", &facts.triggers, describe_trigger);
+    screen.row("Pods", &format!("{} serving", facts.serving_pods()));
+    if let Some(failure) = last_failure(&facts.function, &facts.record) {
+        let time = text(failure, "/time");
+        screen.row("Last failure", &format!("{time} {}", cause_of(failure)));
+        screen.log_tail(text(failure, "/logTail"));
+    }
+    screen.text
+}
+
+fn headline(facts: &Facts) -> String {
+    let status = &facts.function["status"];
+    let has_pods = facts.serving_pods() > 0;
+    let Some(cause) = why_not_ready(&facts.function) else {
+        return match facts.fault() {
+            Some(fault) => format!("is Ready, but {fault}"),
+            None if has_pods => "is serving".into(),
+            None => "is Ready, and cold: its next call gets a pod".into(),
+        };
+    };
+    let has_fallback = !text(status, "/loadedRevision").is_empty()
+        && status["loadedRevision"] != status["revision"];
+    let cannot_load = facts.record["status"]["loadFailure"].is_object() && !has_fallback;
+    if !has_pods && (status["revision"] == "" || cannot_load) {
+        format!("is not serving. {cause}")
+    } else {
+        format!("is not Ready; what it ran before, if anything, still answers. {cause}")
+    }
+}
+
+/// One word for a cause, or for the lack of one.
+fn reason(cause: Option<String>) -> String {
+    match cause {
+        Some(cause) => cause.split(':').next().unwrap_or_default().to_owned(),
+        None => "Ready".into(),
+    }
+}
+
+fn describe_route(route: &Value) -> String {
+    format!(
+        "{}: {}",
+        text(route, "/status/route"),
+        reason(why_not_ready(route))
+    )
+}
+
+fn describe_trigger(trigger: &Value) -> String {
+    let summary = format!("{}: {}", name(trigger), reason(why_trigger_fails(trigger)));
+    for field in ["lastRun", "lastDelivery"] {
+        let last = &trigger["status"][field];
+        if last["result"] == "Failed" {
+            let time = text(last, "/time");
+            let message = text(last, "/message");
+            return format!("{summary} at {time}: {message:.MAX_MESSAGE_CHARS$?}");
+        }
+    }
+    summary
+}
+
+#[derive(Default)]
+struct Screen {
+    text: String,
+}
+
+impl Screen {
+    fn line(&mut self, line: &str) {
+        self.text.push_str(line);
+        self.text.push('\n');
+    }
+
+    fn row(&mut self, label: &str, content: &str) {
+        self.line(&format!("{label:<LABEL_WIDTH$}{content}"));
+    }
+
+    fn list(&mut self, label: &str, objects: &[Value], describe: fn(&Value) -> String) {
+        for object in objects.iter().take(MAX_LISTED) {
+            self.row(label, &describe(object));
+        }
+        if objects.len() > MAX_LISTED {
+            self.row("", &format!("and {} more", objects.len() - MAX_LISTED));
+        }
+    }
+
+    fn log_tail(&mut self, log: &str) {
+        let earlier = quoted(log).count().saturating_sub(MAX_LOG_LINES);
+        for line in quoted(log).skip(earlier) {
+            self.line(&format!("{line:.MAX_LOG_LINE_CHARS$}"));
+        }
+    }
+
+    /// The conditions other than Ready that are false.
+    fn warnings(&mut self, object: &Value) {
+        for condition in false_conditions(object) {
+            if condition["type"] != READY {
+                self.row("", &cause_of(condition));
+            }
+        }
+    }
+
+    fn function(&mut self, function: &Value) {
+        let summary = ["/status/phase", "/status/executor", "/status/revision"]
+            .map(|field| text(function, field));
+        self.row("Function", &summary.join(" ").trim().replace(' ', ", "));
+        self.warnings(function);
+        if let Some(decisions) = function["status"]["decisions"].as_object() {
+            for (topic, decision) in decisions {
+                let decision = decision.as_str().unwrap_or_default();
+                self.row("", &format!("{topic}: {decision}"));
+            }
+        }
+    }
+
+    fn environment(&mut self, facts: &Facts) {
+        let name = text(&facts.function, "/spec/environment/name");
+        let pool = &facts.environment["status"];
+        let detail = format!("{} of {} pods warm", pool["readyPods"], pool["wantedPods"]);
+        self.dependency("Environment", name, &facts.environment, &detail);
+    }
+
+    fn package(&mut self, facts: &Facts) {
+        let name = text(&facts.function, "/spec/package/packageref/name");
+        let build_status = text(&facts.package, "/status/buildstatus");
+        self.dependency(
+            "Package",
+            name,
+            &facts.package,
+            &format!("build: {build_status}"),
+        );
+        if build_status == "failed" {
+            self.log_tail(text(&facts.package, "/status/buildlog"));
+        }
+    }
+
+    /// `name` is empty if the Function needs no object of this kind.
+    fn dependency(&mut self, kind: &str, name: &str, object: &Value, detail: &str) {
+        if name.is_empty() {
+            return;
+        }
+        if object.is_null() {
+            self.row(kind, &format!("{name}: does not exist"));
+            return;
+        }
+        let health = reason(why_not_ready(object));
+        self.row(kind, &format!("{name}: {health}, {detail}"));
+        self.warnings(object);
+    }
+
+    fn routes(&mut self, facts: &Facts) {
+        self.list("Route", &facts.routes, describe_route);
+        for route in facts.routes.iter().take(MAX_LISTED) {
+            if why_not_ready(route).is_none() {
+                self.warnings(route);
+            }
+        }
+        if facts.routes.is_empty() && facts.triggers.is_empty() {
+            self.row("Route", "none: only `fissile invoke` reaches it");
+        } else if facts.routes.is_empty() {
+            self.row("Route", "none");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{function::ANSWERING, trigger::DELIVERING};
+
+    fn condition(type_: &str, status: &str, reason: &str) -> Value {
+        json!({"type": type_, "status": status, "reason": reason, "observedGeneration": 1})
+    }
+
+    /// A Ready object with one more condition.
+    fn ready(kind: &str, type_: &str, status: &str, reason: &str) -> Value {
+        let conditions = [
+            condition(READY, "True", reason),
+            condition(type_, status, reason),
+        ];
+        json!({
+            "kind": kind,
+            "metadata": {"name": "f", "generation": 1},
+            "status": {"revision": "new", "conditions": conditions},
+        })
+    }
+
+    fn serving() -> Facts {
+        let record = json!({"status": {"servingPods": 1}});
+        Facts {
+            function: ready("Function", ANSWERING, "True", ""),
+            record,
+            ..Facts::default()
+        }
+    }
+
+    #[test]
+    fn a_function_whose_calls_all_fail_is_not_serving() {
+        assert!(serving().fault().is_none());
+        assert!(render(&serving()).starts_with("function/f is serving"));
+        let cold = Facts {
+            record: Value::Null,
+            ..serving()
+        };
+        assert!(render(&cold).starts_with("function/f is Ready, and cold"));
+        let facts = Facts {
+            function: ready("Function", ANSWERING, "False", "CallsFailing"),
+            ..serving()
+        };
+        assert!(facts.fault().is_some());
+        assert!(
+            render(&facts).starts_with("function/f is Ready, but its calls fail. CallsFailing")
+        );
+    }
+
+    #[test]
+    fn a_trigger_that_fails_is_a_fault() {
+        let mut timer = ready("TimeTrigger", DELIVERING, "False", "CallFailed");
+        timer["status"]["lastRun"] =
+            json!({"result": "Failed", "time": "noon", "message": "answered 500"});
+        let facts = Facts {
+            triggers: vec![ready("TimeTrigger", DELIVERING, "True", ""), timer],
+            ..serving()
+        };
+        let screen = render(&facts);
+        assert!(
+            facts.fault().is_some()
+                && screen.starts_with("function/f is Ready, but timetrigger/f is failing")
+        );
+        assert!(
+            screen.contains("timetrigger/f: CallFailed at noon: \"answered 500\""),
+            "{screen}"
+        );
+    }
+
+    #[test]
+    fn an_earlier_releases_failure_is_not_shown() {
+        let mut facts = serving();
+        let old = json!({"revision": "old", "logTail": "old trace"});
+        let new = json!({"revision": "new", "logTail": "new trace"});
+        facts.record["status"]["failures"] = json!([old]);
+        assert!(!render(&facts).contains("Last failure"));
+        facts.record["status"]["failures"] = json!([new, old]);
+        assert!(render(&facts).ends_with("  | new trace\n"));
+    }
+}
