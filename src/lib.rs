@@ -1,20 +1,22 @@
-//! Functions as a service for Kubernetes. One binary plays every role; `docs/architecture.md` shows how they fit.
-//!
-//! The roles (`operator`, `router`, `fetcher`, `store`, `builder`) depend on `api`, `protocol` and `support`, never
-//! on each other.
+//! Functions as a service for Kubernetes. One binary plays every role; `docs/architecture.md` shows
+//! how they fit, and which module may use which.
 
 pub mod api;
 mod builder;
 pub mod cli;
 mod consumer;
+mod controllers;
 mod delivery;
+mod engine;
 mod fetcher;
 mod manifests;
 mod operator;
 mod protocol;
+mod queries;
 mod router;
+mod scheduler;
 mod store;
 mod support;
-mod watching;
+mod workload;
 
-pub use operator::Forecast;
+pub use scheduler::Forecast;

@@ -21,6 +21,7 @@ pub mod http_edge;
 pub mod http_trigger;
 mod kind;
 pub mod labels;
+pub mod owned;
 pub mod package;
 pub mod path_pattern;
 pub mod platform;

@@ -6,7 +6,7 @@ use super::{
     names::{image, namespace},
     rbac,
 };
-use crate::operator::{
+use crate::workload::{
     OPERATOR,
     platform::builders::{deployment_spec, role_labels},
     pod::template::field_variable,

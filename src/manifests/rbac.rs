@@ -14,9 +14,8 @@ use serde_json::{Value, json};
 use super::rights::{self, Scope};
 use crate::{
     api::catalog::{Category, GROUP, Kind},
-    operator::{OPERATOR, platform::builders::qualified},
-    protocol::store::PROXY_NAME,
     support::scrapers::METRICS_PATH,
+    workload::{OPERATOR, PROXY_NAME, platform::builders::qualified},
 };
 
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";

@@ -7,8 +7,9 @@ use crate::{
         catalog::{self, Category, GROUP, Kind},
         unsupported,
     },
-    operator::{FISSION_WEBHOOKS, KEYS_SECRET, OPERATOR, ROUTER, platform::store::CLAIM_OWNER},
-    protocol::store::STORE,
+    workload::{
+        FISSION_WEBHOOKS, KEYS_SECRET, OPERATOR, ROUTER, STORE, platform::store::CLAIM_OWNER,
+    },
 };
 
 /// Making and repairing. Setting an owner on an existing object takes `delete`.

@@ -1,4 +1,5 @@
-//! Keeps the operator idle while Fission runs. Both would act on the same objects, and take each other's pods.
+//! Keeps the operator idle while Fission runs. Both would act on the same objects, and take each
+//! other's pods.
 
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::ListParams};
 use tokio::time::{sleep, timeout};
 
-use super::{KEYS_SECRET, patiently};
-use crate::support::kubernetes::{Key, scoped};
+use super::patience::patiently;
+use crate::{
+    support::kubernetes::{Key, scoped},
+    workload::{FISSION_WEBHOOKS as WEBHOOKS, KEYS_SECRET},
+};
 
-/// Fission's chart makes this, and only an administrator can.
-pub const WEBHOOKS: &str = "fission-validating-webhooks";
-/// Its executor's label and program.
-const EXECUTOR: (&str, &str) = ("svc=executor", "/fission-bundle");
+const EXECUTOR_LABEL: &str = "svc=executor";
+const EXECUTOR_PROGRAM: &str = "/fission-bundle";
 const PERIOD: Duration = Duration::from_secs(2);
 
 async fn webhooks(client: &Client) -> anyhow::Result<Option<String>> {
@@ -39,12 +41,12 @@ fn is_running_executor(deployment: &Deployment) -> bool {
             .command
             .iter()
             .flatten()
-            .any(|word| word == EXECUTOR.1)
+            .any(|word| word == EXECUTOR_PROGRAM)
     })
 }
 
-/// What shows that Fission is there. Any tenant could make a Deployment like its executor, so that counts only before
-/// Fissile's first start.
+/// What shows that Fission is there. Any tenant could make a Deployment like its executor,
+/// so that counts only before Fissile's first start.
 async fn evidence(
     client: &Client,
     secrets: &Api<Secret>,
@@ -55,7 +57,7 @@ async fn evidence(
         return Ok(found);
     }
     let labelled = scoped::<Deployment>(client, scope)
-        .list(&ListParams::default().labels(EXECUTOR.0))
+        .list(&ListParams::default().labels(EXECUTOR_LABEL))
         .await?;
     Ok(labelled
         .iter()

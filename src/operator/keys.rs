@@ -1,34 +1,28 @@
-//! The operator's secrets: its CAs, the key that keeps a revision from revealing a Secret, the one that signs
-//! the store's grants, and what the store and the routers mount of them.
+//! The operator's secrets: its CAs, the key that keeps a revision from revealing a Secret, the one
+//! that signs the store's grants, and what the store and the routers mount of them.
 //!
-//! A new CA is made every period. It is published for half a period before it signs, so that every pod has it by
-//! then, and is dropped two periods later. The two keys never change.
+//! A new CA is made every period. It is published for half a period before it signs, so that every
+//! pod has it by then, and is dropped two periods later. The two keys never change.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{
-    Api,
-    api::{ObjectMeta, PostParams},
-};
+use kube::{Api, api::PostParams};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use ring::{hmac, rand};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
-use super::action::age;
 use crate::{
-    protocol::{SERVER_NAME, store},
-    support::tls,
+    protocol::{SERVER_NAME, call::routers_secret, store},
+    support::{clock::age, tls},
+    workload::{KEYS_SECRET, ROUTERS_KEY},
 };
 
-pub const KEYS_SECRET: &str = "fissile-keys";
 const AUTHORITIES: &str = "authorities.json";
 const REVISION_KEY: &str = "revision.key";
-/// The entry that routers mount.
-pub const ROUTERS_KEY: &str = "routers.key";
 /// The name and the CA for which the store's certificate was made.
 const STORE_TERMS: &str = "store.issued";
 
@@ -62,10 +56,8 @@ impl Authority {
 
     /// A new key and its certificate for this name, in PEM.
     fn issue(&self, name: &str) -> anyhow::Result<String> {
-        let (issuer, key) = (
-            Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?),
-            KeyPair::generate()?,
-        );
+        let issuer = Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?);
+        let key = KeyPair::generate()?;
         let certificate = CertificateParams::new([name.to_owned()])?.signed_by(&key, &issuer)?;
         Ok(certificate.pem() + &key.serialize_pem())
     }
@@ -88,11 +80,6 @@ impl Authority {
         }
         Ok(())
     }
-}
-
-/// By this routers know each other and the grants of triggers, and from it they derive the tokens of calls.
-pub fn routers_secret(revision_key: &hmac::Key) -> hmac::Tag {
-    hmac::sign(revision_key, b"routers")
 }
 
 /// The CAs to keep, oldest first: the last two, with a new one if it is due.
@@ -136,86 +123,72 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Reads the keys, first making or rotating what is due. Of two replicas that race, one fails and tries again.
-    /// A Secret that has been deleted is made again from `remembered`.
+    /// Reads the keys, first making or rotating what is due. Of two replicas that race, one fails
+    /// and tries again. A Secret that has been deleted is made again from `remembered`.
     pub async fn refresh(
         secrets: &Api<Secret>,
         namespace: &str,
         period: Duration,
         remembered: &Stored,
     ) -> anyhow::Result<Self> {
-        let (stored, now) = (secrets.get_opt(KEYS_SECRET).await?, Timestamp::now());
-        let mut data = stored
-            .as_ref()
-            .and_then(|secret| secret.data.clone())
-            .unwrap_or_else(|| remembered.clone());
-        let known = data
-            .get(AUTHORITIES)
-            .map(|json| serde_json::from_slice(&json.0))
-            .transpose()
-            .context(AUTHORITIES)?;
-        let authorities = rotate(known.unwrap_or_default(), period, now)?;
-        data.insert(
-            AUTHORITIES.into(),
-            ByteString(serde_json::to_vec(&authorities)?),
-        );
-        let mut key = |name: &str| {
-            let fresh: [u8; 32] = rand::generate(&rand::SystemRandom::new())
-                .ok()
-                .context("no source of randomness")?
-                .expose();
-            anyhow::Ok(hmac::Key::new(
-                hmac::HMAC_SHA256,
-                &data
-                    .entry(name.into())
-                    .or_insert(ByteString(fresh.into()))
-                    .0,
-            ))
-        };
-        let (revision, store) = (key(REVISION_KEY)?, key(store::KEY.0)?);
-        data.insert(
-            ROUTERS_KEY.into(),
-            ByteString(routers_secret(&revision).as_ref().into()),
-        );
-        let signer = signer(&authorities, period, now).context("there is no CA")?;
-        signer.certify_store(&mut data, namespace)?;
-        let (content, data, post) = (data.clone(), Some(data), PostParams::default());
-        match stored {
+        let secret = secrets.get_opt(KEYS_SECRET).await?;
+        let data = secret.as_ref().and_then(|secret| secret.data.as_ref());
+        let data = data.unwrap_or(remembered).clone();
+        let keys = Self::complete(data, namespace, period, Timestamp::now())?;
+        let data = Some(keys.stored.clone());
+        let params = PostParams::default();
+        match secret {
             Some(secret) if secret.data == data => {}
             Some(secret) => {
-                _ = secrets
-                    .replace(KEYS_SECRET, &post, &Secret { data, ..secret })
-                    .await?
+                let secret = Secret { data, ..secret };
+                secrets.replace(KEYS_SECRET, &params, &secret).await?;
             }
             None => {
-                let metadata = ObjectMeta {
-                    name: Some(KEYS_SECRET.into()),
-                    ..Default::default()
-                };
-                secrets
-                    .create(
-                        &post,
-                        &Secret {
-                            metadata,
-                            data,
-                            ..Default::default()
-                        },
-                    )
-                    .await?;
+                let mut secret = Secret::default();
+                secret.metadata.name = Some(KEYS_SECRET.into());
+                secret.data = data;
+                secrets.create(&params, &secret).await?;
             }
         }
-        let acceptor = signer.acceptor()?;
+        Ok(keys)
+    }
+
+    /// Adds what is missing from the Secret's content, or is due.
+    fn complete(
+        mut data: Stored,
+        namespace: &str,
+        period: Duration,
+        now: Timestamp,
+    ) -> anyhow::Result<Self> {
+        let known = match data.get(AUTHORITIES) {
+            Some(json) => serde_json::from_slice(&json.0).context(AUTHORITIES)?,
+            None => Vec::new(),
+        };
+        let authorities = rotate(known, period, now)?;
+        let json = serde_json::to_vec(&authorities)?;
+        data.insert(AUTHORITIES.into(), ByteString(json));
+        let revision = lasting_key(&mut data, REVISION_KEY)?;
+        let store = lasting_key(&mut data, store::KEY.0)?;
+        let for_routers = routers_secret(&revision).as_ref().to_vec();
+        data.insert(ROUTERS_KEY.into(), ByteString(for_routers));
+        let signer = signer(&authorities, period, now).context("there is no CA")?;
+        signer.certify_store(&mut data, namespace)?;
         Ok(Self {
-            stored: content,
-            bundle: authorities
-                .into_iter()
-                .map(|authority| authority.certificate)
-                .collect(),
+            acceptor: signer.acceptor()?,
+            bundle: authorities.into_iter().map(|it| it.certificate).collect(),
+            stored: data,
             revision,
             store,
-            acceptor,
         })
     }
+}
+
+/// The entry, made if it is missing.
+fn lasting_key(data: &mut Stored, name: &str) -> anyhow::Result<hmac::Key> {
+    let random = rand::generate(&rand::SystemRandom::new()).ok();
+    let fresh: [u8; 32] = random.context("no source of randomness")?.expose();
+    let bytes = data.entry(name.into()).or_insert(ByteString(fresh.into()));
+    Ok(hmac::Key::new(hmac::HMAC_SHA256, &bytes.0))
 }
 
 #[cfg(test)]
@@ -224,7 +197,8 @@ mod tests {
 
     #[test]
     fn whatever_signs_was_published_long_before_and_old_keys_go() {
-        let (period, mut now) = (Duration::from_secs(100), Timestamp::UNIX_EPOCH);
+        let period = Duration::from_secs(100);
+        let mut now = Timestamp::UNIX_EPOCH;
         let mut history = vec![rotate(Vec::new(), period, now).unwrap()];
         // The long gap is an operator that was down.
         for seconds in [[10; 25].as_slice(), &[5000], &[10; 25]].concat() {

@@ -28,3 +28,9 @@ pub fn token(routers_key: &hmac::Key, function: &str) -> String {
 pub fn token_digest(token: &str) -> String {
     sha256(token.as_bytes())
 }
+
+/// By this routers know each other and the grants of triggers, and from it they derive the tokens
+/// of calls.
+pub fn routers_secret(revision_key: &hmac::Key) -> hmac::Tag {
+    hmac::sign(revision_key, b"routers")
+}

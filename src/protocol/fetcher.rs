@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use super::Uid;
 use crate::api::{archive::Image, common::Problem};
 
+/// The name of its container.
+pub const FETCHER: &str = "fetcher";
 pub const RUNTIME_PORT: u16 = 8888;
 /// The fetcher's HTTP port. Nothing on it assigns the pod or reveals code.
 pub const FETCHER_PORT: u16 = 8000;

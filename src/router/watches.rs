@@ -80,7 +80,7 @@ async fn watch_platform(
     let reserve = |reservations| directory.table.write().reservations = reservations;
     watch(api, watcher::Config::default(), |change| match change {
         Change::Applied(platform) => reserve(Reservations::of(Some(&platform))),
-        Change::Deleted(_) => reserve(Reservations::default()),
+        Change::Deleted(_) | Change::Unreadable(_) => reserve(Reservations::default()),
         Change::Listed(present) => {
             if present.is_empty() {
                 reserve(Reservations::default());
@@ -120,7 +120,7 @@ fn feed<K: Watched>(
     };
     match change {
         Change::Applied(object) => apply(&Key::of(object.meta()), Some(&object)),
-        Change::Deleted(meta) => apply(&Key::of(&meta), None),
+        Change::Deleted(meta) | Change::Unreadable(meta) => apply(&Key::of(&meta), None),
         Change::Listed(present) => {
             for key in directory.keys(feed) {
                 if !present.contains(&key) {

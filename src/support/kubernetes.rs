@@ -151,13 +151,14 @@ where
 
 pub enum Change<K> {
     Applied(K),
+    /// It exists, but does not fit its type.
+    Unreadable(Box<ObjectMeta>),
     Deleted(Box<ObjectMeta>),
     /// A full listing has ended. Objects that are not among these went while the watch was down.
     Listed(HashSet<Key>),
 }
 
-/// Reports changes for ever. An object that cannot be read counts as deleted, so that it harms only
-/// itself.
+/// Reports changes for ever. An object that cannot be read harms only itself.
 pub async fn watch<K: Watched>(
     api: Api<DeserializeGuard<K>>,
     config: watcher::Config,
@@ -219,7 +220,7 @@ async fn follow<W: Watched, K: Watched>(
             Err(invalid) => {
                 let object = Key::of(&invalid.metadata);
                 tracing::warn!(kind = %K::kind(&()), %object, "unreadable: {}", invalid.error);
-                on(Change::Deleted(Box::new(invalid.metadata)));
+                on(Change::Unreadable(Box::new(invalid.metadata)));
             }
         }
     }

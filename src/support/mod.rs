@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod archive;
+pub mod clock;
 pub mod download;
 pub mod jwt;
 pub mod kubernetes;
@@ -11,7 +12,9 @@ mod retry;
 pub mod scrapers;
 pub mod shares;
 pub mod shutdown;
+pub mod signal;
 pub mod tasks;
+pub mod term;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

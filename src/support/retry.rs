@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
 
+const JITTER: f64 = 0.2;
+
 /// Delays that double from `first` to `most`, a fifth either way, and never give up.
 #[derive(Debug)]
 pub struct Backoff(ExponentialBackoff);
@@ -16,14 +18,16 @@ impl Backoff {
             .with_initial_interval(first)
             .with_max_interval(most)
             .with_multiplier(2.0)
-            .with_randomization_factor(0.2)
+            .with_randomization_factor(0.0)
             .with_max_elapsed_time(None)
             .build();
         Self(backoff)
     }
 
     pub fn next(&mut self) -> Duration {
-        self.0.next_backoff().unwrap_or(self.0.max_interval)
+        let delay = self.0.next_backoff().unwrap_or(self.0.max_interval);
+        // The crate's own jitter cannot be seeded.
+        delay.mul_f64(1.0 + JITTER * (2.0 * fastrand::f64() - 1.0))
     }
 
     pub fn reset(&mut self) {

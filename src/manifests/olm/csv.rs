@@ -11,12 +11,11 @@ use crate::{
         unsupported,
     },
     manifests::{crds, install::Install, rbac::rules, rights::Scope},
-    operator::{
-        OPERATOR, ROUTER,
+    support::yaml,
+    workload::{
+        OPERATOR, ROUTER, STORE,
         platform::builders::{qualified, role_labels},
     },
-    protocol::store::STORE,
-    support::yaml,
 };
 
 const DESCRIPTION: &str = "\

@@ -1,0 +1,139 @@
+//! One step of an Environment.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use serde_json::json;
+
+use super::{
+    builders,
+    effect::Effect,
+    health::Pool,
+    size, sizing,
+    status::{self, Findings},
+    view::View,
+};
+use crate::{
+    api::Environment,
+    engine::{Context, Step, Target, Write},
+    scheduler::{PoolView, Stage},
+    support::kubernetes::{Key, uid},
+    workload::pod::{claimed_metadata, template::Template},
+};
+
+/// About as long as the Function controller takes to make a record.
+const RECORD_WAIT: Duration = Duration::from_millis(100);
+
+pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<Effect> {
+    let mut step = Step::default();
+    let now = context.now;
+    let scheduled = view.scheduler.read().pool(uid(&environment.metadata), now);
+    hand_over(&mut step, &scheduled, view);
+    let sets = keep_allowed_pools(&mut step, environment, view);
+
+    // The last good pool needs these whatever the spec is now.
+    let site = view.sites.of(&Key::of(&environment.metadata).namespace);
+    step.ensure(
+        &view.config_maps,
+        builders::ca_config_map(environment, &view.settings.ca()),
+    );
+    step.ensure(
+        &view.network_policies,
+        builders::network_policy(environment, &site.home),
+    );
+
+    let template = Template::of(environment, &site);
+    if let Ok(template) = &template {
+        step.ensure(
+            &view.replica_sets,
+            builders::replica_set(environment, template, &sets),
+        );
+        update_metadata(&mut step, &scheduled, template, view);
+    }
+    let newest = template.map(|template| builders::pool_name(environment, &template));
+
+    let mut pools = Vec::new();
+    for set in sets {
+        pools.push(Pool::observe(&mut step, set, &scheduled, now));
+    }
+    let current = pools.first().map_or(0, |active| active.replicas);
+    let size = size::choose(&mut step, environment, current, &scheduled, view, now);
+    let pods = sizing::resize(
+        &mut step,
+        environment,
+        size.pods,
+        &pools,
+        newest.as_deref().ok(),
+        &scheduled,
+        now,
+    );
+    let findings = Findings {
+        pools,
+        newest,
+        wanted: size.explain(environment, pods),
+        default_limits: site.default_limits(environment),
+    };
+    status::write(&mut step, environment, findings, context);
+    step
+}
+
+/// The last good pool outlives a bad spec, but not the right to its ServiceAccount. Returns the
+/// pools that stay.
+fn keep_allowed_pools(
+    step: &mut Step<Effect>,
+    environment: &Environment,
+    view: &View,
+) -> Vec<Arc<ReplicaSet>> {
+    let namespace = Key::of(&environment.metadata).namespace;
+    let mut allowed = Vec::new();
+    for set in view.pools.all(environment) {
+        let template = set.spec.as_ref().and_then(|spec| spec.template.as_ref());
+        if view.sites.allows(&namespace, template) {
+            allowed.push(set);
+        } else {
+            step.delete(&*set);
+        }
+    }
+    allowed
+}
+
+/// Relabels each claimed pod out of its ReplicaSet, which then replaces it.
+fn hand_over(step: &mut Step<Effect>, scheduled: &PoolView, view: &View) {
+    for (pod, function) in &scheduled.pods {
+        if pod.stage == Stage::Unclaimed || pod.facts.terminating {
+            continue;
+        }
+        let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);
+        let Some(function) = function else {
+            step.write(Write::Delete(target));
+            continue;
+        };
+        let record = view.records.get(&pod.facts.key.sibling(function));
+        match record.filter(|record| *record.spec.function_uid == *pod.function) {
+            Some(record) => {
+                let patch = json!({"metadata": claimed_metadata(&record, &pod.revision)});
+                step.write(Write::Patch(target, patch));
+            }
+            None => step.again_in(RECORD_WAIT),
+        }
+    }
+}
+
+/// Brings new labels and annotations to generic pods in place: an edit to metadata replaces no pod.
+fn update_metadata(
+    step: &mut Step<Effect>,
+    scheduled: &PoolView,
+    template: &Template,
+    view: &View,
+) {
+    for (member, _) in &scheduled.pods {
+        if member.stage != Stage::Unclaimed || member.facts.terminating {
+            continue;
+        }
+        if let Some(pod) = view.pods.get(&member.facts.key)
+            && let Some(patch) = builders::metadata_patch(&pod.metadata, template)
+        {
+            step.write(Write::Patch(Target::of(&*pod), patch));
+        }
+    }
+}

@@ -1,0 +1,152 @@
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use serde_json::{Value, from_value, json};
+
+use super::{effect::Effect, step::step, view::View};
+use crate::{
+    api::{Environment, common::Problem, environment::EnvironmentPhase},
+    engine::{Action, Write, deleted},
+    protocol::fetcher::PodState,
+    queries::{testing::Scene, watched},
+    scheduler::{PodFacts, testing::generic},
+    support::testing::object,
+};
+
+fn environment(image: &str, poolsize: u32) -> Environment {
+    object(
+        "env",
+        json!({"runtime": {"image": image}, "poolsize": poolsize}),
+    )
+}
+
+/// Runs a step, obeys its commands to the scheduler, and returns its other actions.
+fn run(scene: &Scene, environment: &Environment) -> Vec<Action<Effect>> {
+    let view = View::new(&scene.shared);
+    let mut others = Vec::new();
+    for action in step(environment, &view, &scene.context()).actions {
+        match action {
+            Action::Effect(Effect::Scheduler(command)) => scene.obey(command),
+            other => others.push(other),
+        }
+    }
+    others
+}
+
+fn ensured<'a>(actions: &'a [Action<Effect>], kind: &str) -> Option<&'a Value> {
+    actions.iter().find_map(|action| match action {
+        Action::Write(Write::Ensure { manifest, .. }) if manifest["kind"] == kind => Some(manifest),
+        _ => None,
+    })
+}
+
+/// Makes the pool that the step asks for, and returns its name.
+fn create_pool(scene: &Scene, environment: &Environment) -> String {
+    let actions = run(scene, environment);
+    let set: ReplicaSet = from_value(ensured(&actions, "ReplicaSet").unwrap().clone()).unwrap();
+    watched::replica_sets(&scene.shared.caches).put(set.clone());
+    set.metadata.name.unwrap()
+}
+
+fn patches(actions: &[Action<Effect>], pointer: &str) -> Vec<Value> {
+    actions
+        .iter()
+        .filter_map(|action| match action {
+            Action::Write(Write::Patch(_, patch)) => patch.pointer(pointer).cloned(),
+            _ => None,
+        })
+        .collect()
+}
+
+fn phase(actions: &[Action<Effect>]) -> Option<EnvironmentPhase> {
+    actions.iter().find_map(|action| match action {
+        Action::Write(Write::Status { status, .. }) => from_value(status["phase"].clone()).ok(),
+        _ => None,
+    })
+}
+
+#[test]
+fn the_last_good_pool_of_an_invalid_environment_still_gets_each_ca() {
+    let invalid: Environment = object(
+        "env",
+        json!({"runtime": {"image": "a", "podspec": {"tolerationz": []}}}),
+    );
+    let actions = run(&Scene::new(), &invalid);
+    assert_eq!(phase(&actions), Some(EnvironmentPhase::Invalid));
+    let config_map = ensured(&actions, "ConfigMap").unwrap();
+    assert!(config_map["data"]["ca.crt"].is_string());
+}
+
+#[test]
+fn an_empty_pool_grows_for_waiting_calls() {
+    let scene = Scene::new();
+    let environment = environment("a", 0);
+    create_pool(&scene, &environment);
+    for function in ["f", "g"] {
+        scene.plan(function, "1", 5);
+        scene.want(function, 1);
+    }
+    assert_eq!(patches(&run(&scene, &environment), "/spec/replicas"), [2]);
+}
+
+#[test]
+fn a_pool_shrinks_only_after_claims_are_paused_and_relabels_have_settled() {
+    let mut scene = Scene::new();
+    let pool = create_pool(&scene, &environment("a", 3));
+    for pod in ["a", "b", "c"] {
+        scene.add(generic(pod, &pool), PodState::Generic);
+    }
+    scene.plan("f", "1", 5);
+    scene.want("f", 1);
+    let scaled = |scene: &Scene| patches(&run(scene, &environment("a", 1)), "/spec/replicas");
+    assert!(scaled(&scene).is_empty());
+    scene.pass(1000);
+    assert!(
+        scaled(&scene).is_empty(),
+        "pod a is claimed and not relabelled"
+    );
+    scene.ledger().pod_gone(&"a".into(), scene.now);
+    scene.want("f", 0);
+    scene.pass(6000);
+    assert_eq!(scaled(&scene), [1]);
+    assert_eq!(scene.assigned(), ["a=f"], "nothing is claimed while paused");
+}
+
+#[test]
+fn the_old_pool_goes_only_when_the_new_one_is_full() {
+    let scene = Scene::new();
+    let new = environment("b", 1);
+    let old = create_pool(&scene, &environment("a", 1));
+    scene.add(generic("a", &old), PodState::Generic);
+    let pool = create_pool(&scene, &new);
+    let obstacle = Some(Problem::new("ImagePullFailed", ""));
+    scene.add(
+        PodFacts {
+            obstacle,
+            ..generic("b", &pool)
+        },
+        PodState::Starting,
+    );
+    for _ in 0..2 {
+        let actions = run(&scene, &new);
+        assert!(deleted(&actions).is_empty());
+        assert_eq!(phase(&actions), Some(EnvironmentPhase::Degraded));
+    }
+    scene.add(generic("b", &pool), PodState::Generic);
+    assert!(
+        deleted(&run(&scene, &new)).is_empty(),
+        "claims are paused first"
+    );
+    assert_eq!(deleted(&run(&scene, &new)), [old]);
+}
+
+#[test]
+fn even_a_pool_of_zero_is_replaced_only_by_one_that_has_shown_a_working_pod() {
+    let scene = Scene::new();
+    let new = environment("typo", 0);
+    create_pool(&scene, &environment("a", 0));
+    create_pool(&scene, &new);
+    for _ in 0..2 {
+        let actions = run(&scene, &new);
+        assert!(deleted(&actions).is_empty());
+        assert_eq!(patches(&actions, "/spec/replicas"), vec![json!(1)]);
+    }
+}

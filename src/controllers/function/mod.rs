@@ -1,0 +1,43 @@
+//! The controllers of a Function and of its FunctionServiceRecord.
+//!
+//! A Function's step ([`step`]) follows its references to a revision ([`resolve`]), chooses the
+//! release to run ([`rollout`]), has an executor supply the pods ([`pooled`], [`deployed`] or
+//! [`hybrid`]), and writes the record and the status.
+
+mod contents;
+mod controller;
+mod deployed;
+mod effect;
+mod fit;
+mod hybrid;
+mod identity;
+mod idle;
+mod last_good;
+mod manifests;
+mod memo;
+mod observed;
+mod outlook;
+mod package_edits;
+mod per_function;
+mod pooled;
+mod prune;
+mod record;
+mod references;
+mod release;
+mod replicas;
+mod resolution;
+mod resolve;
+mod revision;
+mod revocation;
+mod rollout;
+mod scaling;
+mod status;
+mod step;
+mod supply;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod view;
+mod watches;
+
+pub use self::{controller::FunctionController, record::RecordController};

@@ -1,0 +1,103 @@
+//! A release: the part of a Function's spec that decides what its pods run.
+
+use k8s_openapi::api::core::v1::EnvFromSource;
+use serde::{Deserialize, Serialize};
+
+use super::references;
+use crate::{
+    api::{
+        Function,
+        archive::Payload,
+        common::{Opaque, Reference, Resources},
+        function::{Executor, FunctionPackage, Mount, Variable},
+    },
+    queries::sources::Source,
+};
+
+/// What a user has said of a function's pods. It names Secrets and ConfigMaps, and holds none of
+/// their content.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Release {
+    /// `None` for a container function.
+    pub payload: Option<Payload>,
+    environment: Reference,
+    package: FunctionPackage,
+    secrets: Option<Vec<Mount>>,
+    configmaps: Option<Vec<Mount>>,
+    env: Option<Vec<Variable>>,
+    env_from: Option<Vec<EnvFromSource>>,
+    resources: Resources,
+    podspec: Option<Opaque>,
+}
+
+impl Release {
+    pub fn of(Function { spec, .. }: &Function, payload: Option<Payload>) -> Self {
+        let mut package = spec.package.clone();
+        package.packageref.resourceversion.clear();
+        Self {
+            payload,
+            environment: spec.environment.clone(),
+            package,
+            secrets: spec.secrets.clone(),
+            configmaps: spec.configmaps.clone(),
+            env: spec.env.clone(),
+            env_from: spec.env_from.clone(),
+            resources: spec.resources.clone(),
+            podspec: spec.podspec.clone(),
+        }
+    }
+
+    /// The function as it would be with this release, if its executor can run that. Its scale
+    /// stays.
+    pub fn laid_over(&self, function: &Function) -> Option<Function> {
+        if self.payload.is_none() != (function.spec.executor() == Executor::Container) {
+            return None;
+        }
+        let mut earlier = function.clone();
+        earlier.spec.environment = self.environment.clone();
+        earlier.spec.package = self.package.clone();
+        earlier.spec.secrets.clone_from(&self.secrets);
+        earlier.spec.configmaps.clone_from(&self.configmaps);
+        earlier.spec.env.clone_from(&self.env);
+        earlier.spec.env_from.clone_from(&self.env_from);
+        earlier.spec.resources = self.resources.clone();
+        earlier.spec.podspec.clone_from(&self.podspec);
+        Some(earlier)
+    }
+
+    /// Without the Secrets that `function` no longer names.
+    pub fn less_withdrawn_secrets(&self, function: &Function) -> Self {
+        let named = references::sources(function);
+        let stays = |name: &str| {
+            Source::secret(&function.metadata, name).is_some_and(|secret| named.contains(&secret))
+        };
+        let mut release = self.clone();
+        if let Some(mounts) = &mut release.secrets {
+            mounts.retain(|mount| stays(&mount.name));
+        }
+        if let Some(variables) = &mut release.env {
+            variables.retain(|variable| {
+                let from = variable.value_from.as_ref();
+                let secret = from.and_then(|from| from.secret_key_ref.as_ref());
+                secret.is_none_or(|secret| stays(&secret.name))
+            });
+        }
+        if let Some(sources) = &mut release.env_from {
+            sources.retain(|from| from.secret_ref.as_ref().is_none_or(|it| stays(&it.name)));
+        }
+        release
+    }
+
+    pub fn package(&self) -> &str {
+        &self.package.packageref.name
+    }
+}
+
+/// The release of a function that has never loaded.
+#[derive(Debug, PartialEq)]
+pub struct Untried {
+    pub release: Release,
+    /// Names the version of the object that its code came from.
+    pub code_version: String,
+}

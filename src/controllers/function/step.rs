@@ -1,0 +1,152 @@
+//! One step of a Function: it resolves it to a revision, owns its record, and sums up its health.
+
+use serde_json::{Value, json};
+
+use super::{
+    deployed::Deployed,
+    effect::{Effect, Step},
+    identity,
+    last_good::LastGood,
+    observed::Observed,
+    outlook::Outlook,
+    prune,
+    resolution::Unresolved,
+    revocation,
+    rollout::Rollout,
+    status,
+    view::View,
+};
+use crate::{
+    api::{Function, function::Executor, owned::owned_metadata, record::FunctionServiceRecordSpec},
+    engine::{Action, Context, Verdict},
+    scheduler::{Command, Plan},
+    support::kubernetes::{Key, uid},
+};
+
+pub fn step(function: &Function, view: &View, context: &Context) -> Step {
+    let mut step = Step::default();
+    let id = uid(&function.metadata);
+    let record = view.records.get(&Key::of(&function.metadata));
+    if let Some(record) = record.as_deref()
+        && record.spec.function_uid != id
+    {
+        // It belongs to an earlier Function of this name, and so do its pods.
+        step.delete(record);
+        return step;
+    }
+    let Some(state) = view.scheduler.read().function(id, context.now) else {
+        return step;
+    };
+    let observed = Observed {
+        function,
+        state: &state,
+        record: record.as_deref(),
+        untried: view.untried.visit(id, |held| held.clone()).flatten(),
+        refusal: context.refusal.as_ref(),
+        view,
+        now: context.now,
+    };
+    identity::revoke(&mut step, &observed);
+
+    let last_good = LastGood::find(&observed);
+    let rollout = Rollout {
+        observed: &observed,
+        last_good: last_good.as_ref(),
+    };
+    let outlook = match rollout.run(&mut step) {
+        Ok(outlook) => outlook,
+        Err(Unresolved::Unread(sources)) => {
+            for source in sources {
+                step.effect(Effect::Read(source));
+            }
+            return step;
+        }
+        Err(Unresolved::Pending(problem)) => {
+            unresolved(&observed, Plan::Unknown, Verdict::Pending(problem))
+        }
+        Err(Unresolved::Blocked(problem)) => {
+            let plan = Plan::Blocked(problem.reason.clone());
+            unresolved(&observed, plan, Verdict::Bad(problem))
+        }
+    };
+    // First, so that a Deployment's pods find the plan in place.
+    let plan = Command::Plan(id.into(), outlook.plan.clone());
+    step.actions.insert(0, Action::Effect(plan.into()));
+
+    revocation::run(&mut step, &observed, last_good.as_ref(), &outlook);
+    if outlook.revision.is_empty() {
+        Deployed::new(&observed).wind_down(&mut step);
+    } else {
+        prune::run(&mut step, &observed, &outlook);
+    }
+    let record_is_settled = step.ensure(&view.records, record_manifest(&observed, &outlook));
+    status::write(&mut step, &observed, outlook, record_is_settled);
+    step
+}
+
+fn unresolved(observed: &Observed, plan: Plan, supply: Verdict) -> Outlook {
+    let spec = &observed.function.spec;
+    let executor = match observed.record {
+        // A hybrid function stays where it is.
+        Some(record) if record.spec.hybrid && spec.is_hybrid() => record.spec.executor,
+        _ => spec.executor(),
+    };
+    Outlook::new(executor, plan, String::new(), supply)
+}
+
+fn record_manifest(observed: &Observed, outlook: &Outlook) -> Value {
+    let Observed {
+        function,
+        record,
+        refusal,
+        ..
+    } = *observed;
+    let Function {
+        metadata: meta,
+        spec,
+        ..
+    } = function;
+    let pooled = outlook.executor == Executor::Poolmgr;
+    let function_generation = meta.generation.unwrap_or_default();
+    // The Function's resource version changes with its status, so following it would never settle.
+    let function_resource_version = match record {
+        Some(record) if record.spec.function_generation == function_generation => {
+            record.spec.function_resource_version.clone()
+        }
+        _ => meta.resource_version.clone().unwrap_or_default(),
+    };
+    let spec = FunctionServiceRecordSpec {
+        function_uid: uid(meta).to_owned(),
+        function_generation,
+        function_resource_version,
+        executor: outlook.executor,
+        hybrid: spec.is_hybrid(),
+        revision: outlook.revision.clone(),
+        obstacle: match &outlook.supply {
+            _ if outlook.has_fallback && pooled => String::new(),
+            Verdict::Bad(problem) => problem.reason.clone(),
+            _ => refusal.map(|it| it.reason.clone()).unwrap_or_default(),
+        },
+        via_service: match &outlook.plan {
+            Plan::Deployed(plan) => plan.via_service,
+            Plan::Pool(_) => false,
+            Plan::Unknown | Plan::Blocked(_) => {
+                !pooled && record.is_some_and(|record| record.spec.via_service)
+            }
+        },
+        requests_per_pod: if pooled || spec.is_hybrid() {
+            spec.slots_per_pod()
+        } else {
+            0
+        },
+        concurrency: spec.max_pods(),
+        once_only: pooled && spec.once_only,
+        min_pods: spec.provisioned(),
+        retain_pods: spec.retain_pods,
+        function_timeout: spec.timeout_seconds(),
+        specialization_timeout: spec.specialization_seconds(),
+        idle_timeout: spec.idle_seconds(),
+        streaming: spec.streaming.clone(),
+    };
+    json!({"metadata": owned_metadata(function, &Key::of(meta).name, json!({})), "spec": spec})
+}

@@ -1,0 +1,40 @@
+//! Whether an Environment can supply a pod, in the words of its functions' status.
+
+use crate::{
+    api::{
+        Environment,
+        common::{Problem, condition},
+        environment::{EnvironmentPhase, SUPPLYING},
+    },
+    engine::Verdict,
+    support::kubernetes::Key,
+};
+
+pub fn of(environment: &Environment) -> Verdict {
+    let Some(status) = &environment.status else {
+        return Verdict::Pending(filling(environment));
+    };
+    match condition(&status.conditions, SUPPLYING) {
+        Some(supplying) if supplying.status == "True" => Verdict::Good,
+        Some(stuck) if stuck.reason != "Filling" => {
+            let reason = match status.phase {
+                Some(EnvironmentPhase::Invalid) => "EnvironmentInvalid",
+                _ => &stuck.reason,
+            };
+            let name = Key::of(&environment.metadata).name;
+            Verdict::Bad(Problem::new(
+                reason,
+                format!("Environment {name:?}: {}", stuck.message),
+            ))
+        }
+        _ => Verdict::Pending(filling(environment)),
+    }
+}
+
+pub fn filling(environment: &Environment) -> Problem {
+    let name = Key::of(&environment.metadata).name;
+    Problem::new(
+        "EnvironmentFilling",
+        format!("waiting for Environment {name:?} to have a pod"),
+    )
+}

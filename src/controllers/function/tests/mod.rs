@@ -1,0 +1,5 @@
+mod case;
+mod hashing;
+mod hybrid;
+mod revocation;
+mod unreadable;

@@ -1,0 +1,88 @@
+//! All that a Function's step reads.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    autoscaling::v2::HorizontalPodAutoscaler,
+    core::v1::{ConfigMap, Service},
+    networking::v1::NetworkPolicy,
+};
+
+use super::{
+    memo::Memo, package_edits::PackageEdits, per_function::PerFunction, references,
+    release::Untried,
+};
+use crate::{
+    api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform},
+    engine::{Cache, Selection, by_namespace, by_owner},
+    queries::{
+        Settings, Shared, Sites, Sources, package_supply::Packages, pools::Pools, routes, watched,
+    },
+    scheduler::Scheduler,
+};
+
+pub struct View {
+    pub settings: Arc<Settings>,
+    pub scheduler: Scheduler,
+    pub sites: Sites,
+    pub sources: Sources,
+    pub pools: Pools,
+    pub package_supply: Packages,
+
+    pub functions: Cache<Function>,
+    pub records: Cache<FunctionServiceRecord>,
+    pub environments: Cache<Environment>,
+    pub packages: Cache<Package>,
+    pub routes: Cache<HTTPTrigger>,
+    pub platforms: Cache<Platform>,
+
+    pub deployments: Cache<Deployment>,
+    pub services: Cache<Service>,
+    pub autoscalers: Cache<HorizontalPodAutoscaler>,
+    pub config_maps: Cache<ConfigMap>,
+    pub network_policies: Cache<NetworkPolicy>,
+
+    pub package_edits: PackageEdits,
+    pub untried: PerFunction<Option<Arc<Untried>>>,
+    /// Hashes of code and Secrets.
+    pub hashes: Memo<String>,
+    /// The ConfigMaps with code in them that have been found to be as they should.
+    pub settled: Memo<()>,
+}
+
+impl View {
+    pub fn new(shared: &Shared) -> Self {
+        let caches = &shared.caches;
+        let functions = watched::functions(caches)
+            .indexed(references::terms)
+            .indexed(by_namespace);
+        let packages = watched::packages(caches);
+        shared.sources.used_by(&functions, references::sources);
+        // It listens before anything that wakes a function, so that the step sees the edit.
+        let package_edits = PackageEdits::new(&packages, shared.clock.clone());
+        Self {
+            settings: shared.settings.clone(),
+            scheduler: shared.scheduler.clone(),
+            sites: shared.sites.clone(),
+            sources: shared.sources.clone(),
+            pools: Pools::new(shared),
+            package_supply: Packages::new(shared),
+            records: watched::records(caches),
+            environments: watched::environments(caches),
+            routes: watched::routes(caches).indexed(routes::calling),
+            platforms: watched::platforms(caches),
+            deployments: watched::deployments(caches),
+            services: watched::services(caches),
+            autoscalers: caches.of(Selection::made()).indexed(by_owner),
+            config_maps: watched::config_maps(caches),
+            network_policies: watched::network_policies(caches),
+            package_edits,
+            untried: PerFunction::new(&functions),
+            hashes: Memo::new(&functions),
+            settled: Memo::new(&functions),
+            functions,
+            packages,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Tells the store, a few times per grace period, what to keep. With no leader, nothing is
+//! collected.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
+use kube::api::ObjectMeta;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::upload::announced;
+use crate::{
+    api::{Package, archive::ArchiveId, labels},
+    engine::{Cache, Writer},
+    queries::{
+        Archives, Shared, build_outcome::Outcomes, package_supply::named_archives, store::Store,
+        watched,
+    },
+    support::{kubernetes::annotation, seconds},
+};
+
+/// How soon a shorter grace period is noticed.
+const TICK: Duration = Duration::from_secs(1);
+const SWEEPS_PER_GRACE_PERIOD: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The store may have to list a large bucket.
+const DEADLINE: Duration = Duration::from_secs(300);
+
+pub struct Sweeper {
+    packages: Cache<Package>,
+    pods: Cache<Pod>,
+    deployments: Cache<Deployment>,
+    config_maps: Cache<ConfigMap>,
+    outcomes: Outcomes,
+    archives: Archives,
+    store: Store,
+}
+
+impl Sweeper {
+    pub fn new(shared: &Shared) -> Self {
+        let caches = &shared.caches;
+        Self {
+            packages: watched::packages(caches),
+            pods: watched::pods(caches),
+            deployments: watched::deployments(caches),
+            config_maps: watched::config_maps(caches),
+            outcomes: Outcomes::new(shared),
+            archives: shared.archives.clone(),
+            store: Store::new(shared),
+        }
+    }
+
+    /// Never returns.
+    pub async fn keep_sweeping(&self, writer: &Writer) {
+        let mut last = Instant::now();
+        loop {
+            sleep(TICK).await;
+            let grace = self.store.settings().grace();
+            let pause = seconds(grace / SWEEPS_PER_GRACE_PERIOD).min(LONGEST_PAUSE);
+            if last.elapsed() < pause || !writer.leads() || self.store.problem().is_some() {
+                continue;
+            }
+            last = Instant::now();
+            if let Err(error) = self.sweep(grace).await {
+                tracing::warn!("cannot sweep the store: {error:#}");
+            }
+        }
+    }
+
+    async fn sweep(&self, grace_seconds: u32) -> anyhow::Result<()> {
+        let keep = self.referenced()?;
+        timeout(DEADLINE, self.archives.sweep(keep, grace_seconds)).await?
+    }
+
+    /// What Packages name or have built, and what a function's pod may still have to load. It fails
+    /// while a Package cannot be read, since that one may need any archive.
+    pub fn referenced(&self) -> anyhow::Result<BTreeSet<ArchiveId>> {
+        let mut keep = BTreeSet::new();
+        for key in self.packages.identities().keys() {
+            match self.packages.get(key) {
+                Some(package) => keep.extend(self.needed_by(&package)),
+                None if self.packages.uid_of(key).is_some() => {
+                    anyhow::bail!("Package {key} cannot be read; correct or delete it")
+                }
+                // It has just been deleted.
+                None => {}
+            }
+        }
+        for pod in self.pods.all() {
+            keep.extend(loaded_by(&pod.metadata));
+        }
+        for deployment in self.deployments.all() {
+            let template = deployment
+                .spec
+                .as_ref()
+                .and_then(|it| it.template.metadata.as_ref());
+            keep.extend(template.and_then(loaded_by));
+        }
+        for release in self.config_maps.all() {
+            keep.extend(loaded_by(&release.metadata));
+        }
+        Ok(keep)
+    }
+
+    /// Every stored archive that the Package needs, or would after a revert.
+    pub fn needed_by(&self, package: &Package) -> Vec<ArchiveId> {
+        let mut archives = named_archives(package);
+        archives.extend(announced(package));
+        for outcome in self.outcomes.of(package) {
+            archives.extend(outcome.archive().cloned());
+        }
+        archives
+    }
+}
+
+fn loaded_by(object: &ObjectMeta) -> Option<ArchiveId> {
+    ArchiveId::parse(annotation(object, labels::ARCHIVE))
+}

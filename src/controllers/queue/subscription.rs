@@ -1,0 +1,290 @@
+//! Reads a trigger's spec and Secret into a subscription.
+
+use std::collections::BTreeMap;
+
+use super::{jetstream, kafka, settings::Settings};
+use crate::{
+    api::{MessageQueueTrigger, common::Problem, labels::dns_label},
+    protocol::{
+        fetcher::Blob,
+        trigger::{Broker, Subscription},
+    },
+    support::kubernetes::Key,
+};
+
+/// With the rest of its name, a topic for failed messages then stays within what both brokers take.
+const MAX_NAME_IN_TOPIC: usize = 120;
+/// Fission's defaults, which its CLI writes into every trigger.
+const DEFAULT_MAX_REPLICAS: u32 = 100;
+const DEFAULT_POLLING_SECONDS: u32 = 30;
+const DEFAULT_COOLDOWN_SECONDS: u32 = 300;
+
+/// Also gives the fields in use that have no effect. No error quotes a setting's value, which may
+/// be a Secret's.
+pub fn read(
+    trigger: &MessageQueueTrigger,
+    secret: &BTreeMap<String, Blob>,
+) -> Result<(Subscription, Vec<String>), Problem> {
+    let spec = &trigger.spec;
+    spec.functionref.single()?;
+    let mut settings = Settings::new(spec.metadata.as_ref(), secret);
+    let keeps_failed = settings.choose("failedMessages", &[("keep", true), ("drop", false)]);
+    let keeps_failed = keeps_failed.map_err(invalid)?.unwrap_or(true);
+    let mut subscription = from_spec(trigger, keeps_failed);
+    let has_concurrent = settings.has("concurrent");
+    let outcome = match spec.message_queue_type.as_str() {
+        "" | "kafka" => kafka::configure(&mut settings, &mut subscription),
+        "nats-jetstream" => jetstream::configure(&mut settings, &mut subscription),
+        other => {
+            let message = format!(
+                "messageQueueType {other:?} is not supported; kafka and nats-jetstream are"
+            );
+            return Err(Problem::new("Unsupported", message));
+        }
+    };
+    // This comes first, since it may be why a setting seemed to be missing.
+    if let Some(key) = settings.unreadable() {
+        let secret = &spec.secret;
+        return Err(invalid(format!(
+            "{key} in Secret {secret:?} is not text; save it as UTF-8, or a certificate as PEM"
+        )));
+    }
+    outcome.map_err(invalid)?;
+    let uses_max_replicas = matches!(subscription.broker, Broker::Kafka { .. }) && !has_concurrent;
+    Ok((subscription, ignored(trigger, &settings, uses_max_replicas)))
+}
+
+fn invalid(cause: String) -> Problem {
+    Problem::new("InvalidSettings", cause)
+}
+
+/// The subscription before any setting is applied.
+fn from_spec(trigger: &MessageQueueTrigger, keeps_failed: bool) -> Subscription {
+    let spec = &trigger.spec;
+    let Key { namespace, name } = Key::of(&trigger.metadata);
+    let failed_topic = if keeps_failed && spec.error_topic.is_empty() {
+        let name = dns_label(&name, MAX_NAME_IN_TOPIC);
+        format!("fissile-failed.{namespace}.{name}")
+    } else {
+        String::new()
+    };
+    let content_type = match spec.content_type.as_str() {
+        "" => "application/json",
+        given => given,
+    };
+    let parallel = match spec.max_replica_count {
+        None | Some(0) => DEFAULT_MAX_REPLICAS,
+        Some(count) => count,
+    };
+    let created = trigger.metadata.creation_timestamp.as_ref();
+    Subscription {
+        topic: spec.topic.clone(),
+        response_topic: spec.resp_topic.clone(),
+        error_topic: spec.error_topic.clone(),
+        failed_topic,
+        content_type: content_type.to_owned(),
+        retries: spec.max_retries,
+        parallel: parallel as usize,
+        servers: Vec::new(),
+        group: format!("fissile_{namespace}_{}", name.replace('.', "_")),
+        login: None,
+        tls: None,
+        broker: Broker::Kafka {
+            since: created.map(|time| time.0.as_millisecond()),
+        },
+        name,
+        namespace,
+    }
+}
+
+fn ignored(
+    trigger: &MessageQueueTrigger,
+    settings: &Settings,
+    uses_max_replicas: bool,
+) -> Vec<String> {
+    let spec = &trigger.spec;
+    let mut ignored = Vec::new();
+    if !matches!(
+        spec.polling_interval,
+        None | Some(0 | DEFAULT_POLLING_SECONDS)
+    ) {
+        ignored.push("pollingInterval".to_owned());
+    }
+    if !matches!(
+        spec.cooldown_period,
+        None | Some(0 | DEFAULT_COOLDOWN_SECONDS)
+    ) {
+        ignored.push("cooldownPeriod".to_owned());
+    }
+    if !matches!(spec.min_replica_count, None | Some(0 | 1)) {
+        ignored.push("minReplicaCount".to_owned());
+    }
+    if !uses_max_replicas
+        && !matches!(
+            spec.max_replica_count,
+            None | Some(0 | 1 | DEFAULT_MAX_REPLICAS)
+        )
+    {
+        ignored.push("maxReplicaCount".to_owned());
+    }
+    for name in spec.metadata.iter().flat_map(BTreeMap::keys) {
+        if settings.is_ignored(name) {
+            ignored.push(format!("metadata.{name}"));
+        }
+    }
+    for key in settings.not_text() {
+        ignored.push(format!("the Secret's {key}, which is not text"));
+    }
+    ignored
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{super::settings::blob, *};
+    use crate::{
+        protocol::trigger::{Login, Mechanism},
+        support::testing::object,
+    };
+
+    fn parsed(
+        changes: Value,
+        secret: &[(&str, &str)],
+    ) -> Result<(Subscription, Vec<String>), Problem> {
+        let mut spec = json!({
+            "topic": "in", "functionref": {"name": "f"},
+            "metadata": {"bootstrapServers": "a:1, b:1"},
+        });
+        json_patch::merge(&mut spec, &changes);
+        read(
+            &object("t", spec),
+            &secret
+                .iter()
+                .map(|(name, value)| ((*name).into(), blob((*value).into())))
+                .collect(),
+        )
+    }
+
+    fn nats(metadata: Value) -> Value {
+        let mut spec = json!({
+            "messageQueueType": "nats-jetstream",
+            "metadata": {"bootstrapServers": null, "natsServer": "n"},
+        });
+        json_patch::merge(&mut spec["metadata"], &metadata);
+        spec
+    }
+
+    #[test]
+    fn a_secret_as_editors_save_it_wins_under_any_spelling() {
+        let secret = [
+            ("SASL", "scram_sha512\r\n"),
+            ("username", "\u{feff}me\n"),
+            ("password", "pass word\n"),
+            ("CONSUMER_GROUP", "g"),
+        ];
+        let metadata = json!({
+            "consumerGroup": "other", "topic": "in", "lagThreshold": "5", "consumerGrop": "x",
+        });
+        let (found, unused) = parsed(
+            json!({"metadata": metadata, "maxReplicaCount": 3, "cooldownPeriod": 5}),
+            &secret,
+        )
+        .unwrap();
+        let login = Login::Password {
+            mechanism: Mechanism::ScramSha512,
+            user: "me".into(),
+            password: blob("pass word".into()),
+        };
+        assert_eq!(found.login, Some(login));
+        assert_eq!(found.group, "g");
+        assert_eq!(found.servers.len(), 2);
+        assert_eq!(found.parallel, 3);
+        assert_eq!(unused, ["cooldownPeriod", "metadata.consumerGrop"]);
+    }
+
+    #[test]
+    fn a_secrets_value_that_is_not_text_is_named() {
+        let spec = json!({
+            "topic": "in", "functionref": {"name": "f"},
+            "metadata": {"bootstrapServers": "a:1"},
+        });
+        let with = |key: &str| {
+            read(
+                &object("t", spec.clone()),
+                &[(key.into(), Blob(vec![0x30, 0x82].into()))].into(),
+            )
+        };
+        for key in ["ca.crt", "CONSUMER_GROUP", "bootstrapServers"] {
+            let problem = with(key).unwrap_err();
+            assert!(
+                problem.message.starts_with(key) && problem.message.contains("is not text"),
+                "{problem}"
+            );
+        }
+        assert_eq!(
+            with("keystore.jks").unwrap().1,
+            ["the Secret's keystore.jks, which is not text"]
+        );
+    }
+
+    #[test]
+    fn failed_messages_are_kept_unless_the_trigger_says_otherwise() {
+        let failed_topic = |changes| parsed(changes, &[]).unwrap().0.failed_topic;
+        let cases = [
+            json!({}),
+            json!({"errorTopic": "bad"}),
+            json!({"metadata": {"failedMessages": "drop"}}),
+        ];
+        assert_eq!(cases.map(failed_topic), ["fissile-failed.ns.t", "", ""]);
+    }
+
+    #[test]
+    fn a_login_in_an_address_is_taken_out_of_it() {
+        let (found, _) = parsed(
+            nats(json!({"natsServer": "nats://me:p%40ss@host:4222"})),
+            &[],
+        )
+        .unwrap();
+        assert_eq!(found.servers, ["nats://host:4222"]);
+        let login = Login::Password {
+            mechanism: Mechanism::Plain,
+            user: "me".into(),
+            password: blob("p@ss".into()),
+        };
+        assert_eq!(found.login, Some(login));
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        let mut looping = nats(json!({}));
+        json_patch::merge(
+            &mut looping,
+            &json!({"topic": "a.>", "errorTopic": "a.b.c"}),
+        );
+        for (changes, cause) in [
+            (json!({"messageQueueType": "rabbitmq"}), "not supported"),
+            (json!({"metadata": null}), "bootstrapServers is required"),
+            (json!({"topic": "a b"}), "not a valid name"),
+            (json!({"respTopic": "in"}), "for ever"),
+            (looping, "for ever"),
+            (
+                json!({"metadata": {"sasl": "gssapi"}}),
+                "sasl must be one of",
+            ),
+            (
+                json!({"metadata": {"sasl": "plaintext"}}),
+                "needs a username",
+            ),
+            (json!({"metadata": {"ca": "text"}}), "no certificate"),
+            (json!({"metadata": {"cert": "text"}}), "both cert and key"),
+            (nats(json!({"concurrent": "0"})), "from 1 to 256"),
+            (nats(json!({"ackwait": "30"})), "ackwait"),
+            (nats(json!({"stream": "a.b"})), "stream cannot"),
+            (nats(json!({"natsServer": "http://n"})), "natsServer must"),
+        ] {
+            let problem = parsed(changes, &[]).unwrap_err();
+            assert!(problem.message.contains(cause), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! A route's Ingress or HTTPRoute. Both are made in the trigger's namespace, so that the trigger
+//! owns them and they reach only that namespace's Secrets.
+
+use serde_json::{Value, json};
+
+use super::{
+    admission::host_reserved,
+    effect::Effect,
+    exposure_spec::{ExposureSpec, Provider},
+    gateway::Availability,
+    router_service::{SERVICE, SERVICE_PORT},
+    view::View,
+};
+use crate::{
+    api::{HTTPTrigger, common::Problem, http_trigger::EXPOSED, labels, owned::owned_metadata},
+    engine::{Conditions, Context, Step, Verdict, owned_by},
+    support::kubernetes::Key,
+    workload::pod::policy::keep_keys_private,
+};
+
+/// The verdict is there if the spec asks for either. A route that is not served gets neither.
+pub fn expose(
+    step: &mut Step<Effect>,
+    trigger: &HTTPTrigger,
+    is_served: bool,
+    conditions: &Conditions,
+    view: &View,
+    context: &Context,
+) -> Option<Verdict> {
+    let Some(spec) = ExposureSpec::of(trigger) else {
+        delete_all_but(step, None, trigger, view);
+        return None;
+    };
+    let manifest = match manifest(trigger, &spec, is_served, view) {
+        Ok(manifest) => manifest,
+        Err(problem) => {
+            delete_all_but(step, None, trigger, view);
+            return Some(Verdict::Bad(problem));
+        }
+    };
+    delete_all_but(step, Some(spec.provider), trigger, view);
+    let verdict = match spec.provider {
+        Provider::Ingress => ensure_ingress(step, manifest, view),
+        Provider::Gateway if view.gateway.availability() == Availability::Unknown => {
+            last_verdict(conditions)
+        }
+        Provider::Gateway => ensure_http_route(step, manifest, trigger, view),
+    };
+    Some(context.refusal.clone().map_or(verdict, Verdict::Bad))
+}
+
+fn delete_all_but(
+    step: &mut Step<Effect>,
+    kept: Option<Provider>,
+    trigger: &HTTPTrigger,
+    view: &View,
+) {
+    let owned = owned_by(&trigger.metadata);
+    if kept != Some(Provider::Ingress) {
+        for ingress in view.ingresses.find(&owned) {
+            step.delete(&*ingress);
+        }
+    }
+    if kept != Some(Provider::Gateway) {
+        for route in view.gateway.http_routes.find(&owned) {
+            step.delete(&*route);
+        }
+    }
+}
+
+fn ensure_ingress(step: &mut Step<Effect>, manifest: Value, view: &View) -> Verdict {
+    if step.ensure(&view.ingresses, manifest) {
+        Verdict::Good
+    } else {
+        deploying()
+    }
+}
+
+fn ensure_http_route(
+    step: &mut Step<Effect>,
+    manifest: Value,
+    trigger: &HTTPTrigger,
+    view: &View,
+) -> Verdict {
+    let http_routes = &view.gateway.http_routes;
+    if !step.ensure(http_routes, manifest) {
+        return deploying();
+    }
+    let made = http_routes.find(&owned_by(&trigger.metadata));
+    made.first().map_or(Verdict::Good, |route| route.verdict())
+}
+
+/// A new leader has yet to list the HTTPRoutes. What the last one found stands meanwhile.
+fn last_verdict(conditions: &Conditions) -> Verdict {
+    if conditions.held(EXPOSED) {
+        return Verdict::Good;
+    }
+    match conditions.failure(EXPOSED) {
+        Some(problem) if problem.reason.starts_with("Gateway") => Verdict::Pending(problem),
+        _ => deploying(),
+    }
+}
+
+fn deploying() -> Verdict {
+    Verdict::pending("Deploying", "it is being made")
+}
+
+fn manifest(
+    trigger: &HTTPTrigger,
+    spec: &ExposureSpec,
+    is_served: bool,
+    view: &View,
+) -> Result<Value, Problem> {
+    if !is_served {
+        let message = "the route is not served, so nothing leads to it";
+        return Err(Problem::new("RouteNotAdmitted", message));
+    }
+    let reservations = view.reservations();
+    let namespace = Key::of(&trigger.metadata).namespace;
+    for host in &spec.hosts {
+        if !reservations.allow(host, &namespace) {
+            return Err(host_reserved(host));
+        }
+    }
+    match spec.provider {
+        Provider::Ingress => ingress(trigger, spec, &view.settings.namespace),
+        Provider::Gateway => http_route(trigger, spec, view.gateway.availability()),
+    }
+}
+
+/// The path to send to the router, and whether it is a prefix. A template is covered by the folder
+/// that it is in.
+fn own_path(trigger: &HTTPTrigger) -> (&str, bool) {
+    let (path, is_prefix) = trigger.spec.path();
+    match path.split_once('{') {
+        Some((stem, _)) => (stem.rfind('/').map_or("/", |slash| &stem[..=slash]), true),
+        None => (path, is_prefix),
+    }
+}
+
+/// The path that the spec gives, unless it is the route's own, which Fission's CLI copies there.
+fn other_path<'a>(trigger: &HTTPTrigger, spec: &ExposureSpec<'a>) -> Option<&'a str> {
+    let (own, _) = trigger.spec.path();
+    (!spec.path.is_empty() && spec.path != own).then_some(spec.path)
+}
+
+fn metadata(trigger: &HTTPTrigger, spec: &ExposureSpec) -> Result<Value, Problem> {
+    let annotations = spec.annotations.cloned().unwrap_or_default();
+    for name in annotations.keys() {
+        // A snippet is configuration that runs inside the ingress controller, with its access to
+        // every Secret.
+        if name.contains("snippet") || name.starts_with("fissile.io/") {
+            let message = format!("annotation {name} is not allowed; remove it");
+            return Err(Problem::new("InvalidAnnotation", message));
+        }
+    }
+    let name = Key::of(&trigger.metadata).name;
+    let labels = json!({labels::TRIGGER_NAME: labels::label_value(&name)});
+    let mut metadata = owned_metadata(trigger, &name, labels);
+    metadata["annotations"] = json!(annotations);
+    Ok(metadata)
+}
+
+fn ingress(trigger: &HTTPTrigger, spec: &ExposureSpec, home: &str) -> Result<Value, Problem> {
+    let namespace = Key::of(&trigger.metadata).namespace;
+    keep_keys_private(&json!(spec.tls), &namespace, home)?;
+    let (path, type_) = match (other_path(trigger, spec), own_path(trigger)) {
+        // It may be in the ingress controller's own dialect.
+        (Some(path), _) => (path, "ImplementationSpecific"),
+        (None, (path, true)) => (path, "Prefix"),
+        (None, (path, false)) => (path, "Exact"),
+    };
+    let backend = json!({"service": {"name": SERVICE, "port": {"number": SERVICE_PORT}}});
+    let http = json!({"paths": [{"path": path, "pathType": type_, "backend": backend}]});
+    let mut rules = Vec::new();
+    for host in &spec.hosts {
+        rules.push(json!({"host": host, "http": http}));
+    }
+    if rules.is_empty() {
+        rules.push(json!({"http": http}));
+    }
+    let mut ingress = json!({"metadata": metadata(trigger, spec)?, "spec": {"rules": rules}});
+    if !spec.tls.is_empty() {
+        ingress["spec"]["tls"] = json!([{"hosts": spec.hosts, "secretName": spec.tls}]);
+    }
+    Ok(ingress)
+}
+
+fn http_route(
+    trigger: &HTTPTrigger,
+    spec: &ExposureSpec,
+    availability: Availability,
+) -> Result<Value, Problem> {
+    let Some(parents) = parent_references(trigger) else {
+        let message = "name a Gateway in routeConfig.gateway.parentRefs";
+        return Err(Problem::new("InvalidRouteConfig", message));
+    };
+    if availability == Availability::Missing {
+        let message = "this cluster does not serve the Gateway API's HTTPRoute; install it";
+        return Err(Problem::new("GatewayAPIMissing", message));
+    }
+    let (path, is_prefix) = match other_path(trigger, spec) {
+        Some(path) => (path, true),
+        None => own_path(trigger),
+    };
+    let type_ = if is_prefix { "PathPrefix" } else { "Exact" };
+    let rule = json!({
+        "matches": [{"path": {"type": type_, "value": path}}],
+        "backendRefs": [{"name": SERVICE, "port": SERVICE_PORT}],
+    });
+    Ok(json!({
+        "metadata": metadata(trigger, spec)?,
+        "spec": {"parentRefs": parents, "hostnames": spec.hosts, "rules": [rule]},
+    }))
+}
+
+/// Without their empty fields. `None` if the spec names no Gateway.
+fn parent_references(trigger: &HTTPTrigger) -> Option<Vec<Value>> {
+    let gateway = trigger.spec.route_config.as_ref()?.gateway.as_ref()?;
+    let mut references = Vec::new();
+    for parent in gateway.parent_refs.as_ref()? {
+        let mut reference = json!(parent);
+        if let Some(fields) = reference.as_object_mut() {
+            fields.retain(|_, value| ![Value::Null, json!(""), json!(0)].contains(value));
+        }
+        references.push(reference);
+    }
+    (!references.is_empty()).then_some(references)
+}

@@ -1,0 +1,148 @@
+//! The key sets at the addresses that the Platform allows. Redirects are not followed: they could
+//! lead anywhere.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::ensure;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::effect::Effect;
+use crate::{
+    api::common::Problem,
+    engine::{Step, Verdict},
+    protocol::fetcher::Blob,
+    support::{
+        clock::age,
+        jwt::{Format, KeySet},
+        web,
+    },
+};
+
+const REFRESH: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_BYTES: usize = 256 << 10;
+/// A set that cannot be refreshed is trusted this long. The end moves by whole hours, so that
+/// routers are seldom told.
+const TRUSTED_HOURS: i64 = 24;
+const HOUR: i64 = 3600;
+
+#[derive(Clone)]
+pub struct Trusted {
+    pub keys: Blob,
+    /// In Unix time.
+    pub until: i64,
+}
+
+/// What is known of one address.
+#[derive(Clone, Default)]
+struct Fetched {
+    asked: Timestamp,
+    /// The last good set.
+    set: Option<Trusted>,
+    failure: Option<String>,
+}
+
+struct Request {
+    url: String,
+    asked: Timestamp,
+}
+
+pub struct KeySets {
+    by_url: Mutex<HashMap<String, Fetched>>,
+    requests: mpsc::UnboundedSender<Request>,
+    queue: Mutex<mpsc::UnboundedReceiver<Request>>,
+}
+
+impl KeySets {
+    pub fn new() -> Self {
+        let (requests, queue) = mpsc::unbounded_channel();
+        Self {
+            by_url: Mutex::default(),
+            requests,
+            queue: Mutex::new(queue),
+        }
+    }
+
+    /// Has the set fetched when that is due.
+    pub fn current(
+        &self,
+        step: &mut Step<Effect>,
+        url: &str,
+        now: Timestamp,
+    ) -> Result<Trusted, Verdict> {
+        let known = self.by_url.lock().get(url).cloned().unwrap_or_default();
+        let is_well = known.set.is_some() && known.failure.is_none();
+        let period = if is_well { REFRESH } else { RETRY };
+        if step.elapsed(known.asked, period, now) {
+            step.effect(Effect::FetchKeys(url.to_owned()));
+            step.again_in(period);
+        }
+        if let Some(set) = known.set
+            && set.until >= now.as_second()
+        {
+            return Ok(set);
+        }
+        Err(match known.failure {
+            Some(cause) => Verdict::Bad(Problem::new("JwksUnavailable", format!("{url}: {cause}"))),
+            None => Verdict::pending("KeysPending", format!("fetching {url}")),
+        })
+    }
+
+    /// Leaves it to [`Self::keep_fetching`], so that a slow provider holds up no other route.
+    /// Routes that ask at once share one fetch.
+    pub fn refresh(&self, url: String, now: Timestamp) {
+        let mut by_url = self.by_url.lock();
+        let known = by_url.entry(url.clone()).or_default();
+        if age(known.asked, now) >= RETRY {
+            known.asked = now;
+            // It cannot fail: the other end is in `self` too.
+            let _ = self.requests.send(Request { url, asked: now });
+        }
+    }
+
+    /// Runs for ever. It calls `on_fetch` after each fetch, whether or not that worked.
+    pub async fn keep_fetching(&self, on_fetch: impl Fn() + Sync) -> anyhow::Result<()> {
+        let requests = stream::poll_fn(|context| self.queue.lock().poll_recv(context));
+        let serve = |request| async {
+            self.serve(request).await;
+            on_fetch();
+        };
+        requests.for_each_concurrent(None, serve).await;
+        anyhow::bail!("the fetching of key sets has stopped")
+    }
+
+    async fn serve(&self, Request { url, asked }: Request) {
+        let outcome = tokio::time::timeout(TIMEOUT, fetch(&url)).await;
+        let mut by_url = self.by_url.lock();
+        let known = by_url.entry(url.clone()).or_default();
+        match outcome.map_err(anyhow::Error::from).flatten() {
+            Ok(keys) => {
+                let until = (asked.as_second() / HOUR + TRUSTED_HOURS) * HOUR;
+                known.set = Some(Trusted { keys, until });
+                known.failure = None;
+            }
+            Err(error) => {
+                tracing::warn!(url, "cannot fetch a JWKS: {error:#}");
+                known.failure = Some(format!("{error:#}"));
+            }
+        }
+    }
+}
+
+async fn fetch(url: &str) -> anyhow::Result<Blob> {
+    let response = web::send(web::client()?.get(url)).await?;
+    ensure!(
+        response.status() == http::StatusCode::OK,
+        "it answered {}",
+        response.status()
+    );
+    let set = web::collect(response.into_body(), MAX_BYTES).await?;
+    KeySet::default()
+        .add(Format::Jwks, &set)
+        .map_err(anyhow::Error::msg)?;
+    Ok(Blob(set))
+}

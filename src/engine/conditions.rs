@@ -1,0 +1,119 @@
+//! Builds an object's conditions from its last ones, so that a settled status is not written again.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::api::ObjectMeta;
+
+use crate::{
+    api::common::{FIELDS_SUPPORTED, Problem, condition, holds},
+    support::clock::stamp,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Good,
+    /// False for now, and nobody's fault.
+    Pending(Problem),
+    /// False, and worth a Warning Event.
+    Bad(Problem),
+}
+
+impl Verdict {
+    pub fn pending(reason: &str, message: impl Into<String>) -> Self {
+        Self::Pending(Problem::new(reason, message))
+    }
+
+    pub fn routers_pending() -> Self {
+        Self::pending("RoutersPending", "waiting for the routers to learn of it")
+    }
+}
+
+pub struct Conditions<'a> {
+    previous: &'a [Condition],
+    generation: Option<i64>,
+    now: Time,
+    pub list: Vec<Condition>,
+    /// Problems that are new.
+    pub warnings: Vec<Problem>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn new(meta: &ObjectMeta, previous: Option<&'a [Condition]>, now: Timestamp) -> Self {
+        let previous = previous.unwrap_or_default();
+        Self {
+            previous,
+            generation: meta.generation,
+            now: stamp(now),
+            list: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Whether the condition was already true of this generation.
+    pub fn held(&self, type_: &str) -> bool {
+        holds(self.previous, type_, self.generation)
+    }
+
+    /// Why the condition was false, if it was.
+    pub fn failure(&self, type_: &str) -> Option<Problem> {
+        condition(self.previous, type_)
+            .filter(|old| old.status == "False")
+            .map(|old| Problem::new(&old.reason, &old.message))
+    }
+
+    /// The problem in the words already used for it. Kubernetes rewords some at every retry, or names another pod.
+    pub fn steady(&self, type_: &str, problem: Problem) -> Problem {
+        let same = |old: &&Condition| {
+            old.reason == problem.reason && old.observed_generation == self.generation
+        };
+        condition(self.previous, type_)
+            .filter(same)
+            .map_or(problem.clone(), |old| {
+                Problem::new(&old.reason, &old.message)
+            })
+    }
+
+    pub fn set(&mut self, type_: &str, verdict: Verdict) {
+        let old = condition(self.previous, type_);
+        let (status, problem) = match verdict {
+            Verdict::Good => ("True", Problem::new(type_, "")),
+            Verdict::Pending(problem) => ("False", problem),
+            Verdict::Bad(problem) => {
+                if old.is_none_or(|old| old.message != problem.message)
+                    && !self.warnings.contains(&problem)
+                {
+                    self.warnings.push(problem.clone());
+                }
+                ("False", problem)
+            }
+        };
+        let since = old
+            .filter(|old| old.status == status)
+            .map_or(&self.now, |old| &old.last_transition_time);
+        self.list.push(Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: problem.reason,
+            message: problem.message,
+            observed_generation: self.generation,
+            last_transition_time: since.clone(),
+        });
+    }
+
+    pub fn set_unsupported(&mut self, fields: &[&str]) {
+        let problem = || {
+            Problem::new(
+                "UnsupportedFields",
+                format!("stored, but without effect here: {}", fields.join(", ")),
+            )
+        };
+        self.set(
+            FIELDS_SUPPORTED,
+            if fields.is_empty() {
+                Verdict::Good
+            } else {
+                Verdict::Bad(problem())
+            },
+        );
+    }
+}

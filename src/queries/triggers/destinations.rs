@@ -1,0 +1,64 @@
+//! Where a trigger sends its calls, and its right to send them.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    api::Function,
+    engine::Cache,
+    protocol::{
+        fetcher::Blob,
+        router::{DIRECT_PATH, function_id},
+        trigger::{Destination, grant},
+    },
+    queries::settings::Settings,
+    support::{
+        kubernetes::{Key, uid},
+        seconds,
+    },
+    workload::ROUTER,
+};
+
+const HOUR: i64 = 3600;
+/// A grant lasts at least a day, and is renewed every hour.
+const GRANT_HOURS: i64 = 25;
+/// How long a trigger follows a stream that has no limit of its own.
+const LONGEST_STREAM_SECONDS: u32 = 3600;
+/// So that the router's own deadlines come first, and it can say which was missed.
+const MARGIN: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Destinations {
+    functions: Cache<Function>,
+    settings: Arc<Settings>,
+}
+
+impl Destinations {
+    pub fn new(functions: Cache<Function>, settings: Arc<Settings>) -> Self {
+        Self {
+            functions,
+            settings,
+        }
+    }
+
+    /// `None` while there is no such function.
+    pub fn of(&self, key: &Key, now: Timestamp) -> Option<Destination> {
+        let function = self.functions.get(key)?;
+        let spec = &function.spec;
+        let id = function_id(&key.namespace, uid(&function.metadata));
+        let until = (now.as_second() / HOUR + GRANT_HOURS) * HOUR;
+        let call = match &spec.streaming {
+            None => spec.timeout_seconds(),
+            Some(streaming) if streaming.max_duration_seconds == 0 => LONGEST_STREAM_SECONDS,
+            Some(streaming) => streaming.max_duration_seconds,
+        };
+        let wait = spec.timeout_seconds().max(spec.specialization_seconds());
+        let home = &self.settings.namespace;
+        Some(Destination {
+            url: format!("http://{ROUTER}.{home}.svc{DIRECT_PATH}{key}"),
+            grant: Blob(grant(&self.settings.routers_key(), &id, until).into()),
+            patience: seconds(wait) + seconds(call) + MARGIN,
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! The caches that more than one controller reads.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{
+    apps::v1::{Deployment, ReplicaSet},
+    batch::v1::Job,
+    core::v1::{ConfigMap, Pod, Service},
+    networking::v1::NetworkPolicy,
+};
+
+use crate::{
+    api::{
+        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform,
+        labels, platform,
+    },
+    engine::{Cache, Caches, Selection, by_owner},
+    support::kubernetes::Key,
+    workload::ROUTER,
+};
+
+pub fn environments(caches: &Caches) -> Cache<Environment> {
+    caches.of(Selection::served())
+}
+
+pub fn functions(caches: &Caches) -> Cache<Function> {
+    caches.of(Selection::served())
+}
+
+pub fn packages(caches: &Caches) -> Cache<Package> {
+    caches.of(Selection::served())
+}
+
+pub fn routes(caches: &Caches) -> Cache<HTTPTrigger> {
+    caches.of(Selection::served())
+}
+
+pub fn canaries(caches: &Caches) -> Cache<CanaryConfig> {
+    caches.of(Selection::served())
+}
+
+pub fn records(caches: &Caches) -> Cache<FunctionServiceRecord> {
+    caches.of(Selection::served())
+}
+
+pub fn platforms(caches: &Caches) -> Cache<Platform> {
+    caches.of(Selection::cluster())
+}
+
+/// The one that counts.
+pub fn platform(platforms: &Cache<Platform>) -> Option<Arc<Platform>> {
+    platforms.get(&Key::new("", platform::DEFAULT))
+}
+
+/// Those of pools and functions. Steps read them from the scheduler, which joins them with what
+/// their fetchers say.
+pub fn pods(caches: &Caches) -> Cache<Pod> {
+    caches.of(Selection::made().with_label(labels::EXECUTOR_TYPE))
+}
+
+pub fn router_pods(caches: &Caches) -> Cache<Pod> {
+    caches.of(Selection::home().labelled(labels::ROLE, ROUTER))
+}
+
+/// The pools.
+pub fn replica_sets(caches: &Caches) -> Cache<ReplicaSet> {
+    let pools = Selection::made().with_label(labels::POOL);
+    caches.of(pools).indexed(by_owner)
+}
+
+pub fn deployments(caches: &Caches) -> Cache<Deployment> {
+    caches.of(Selection::made()).indexed(by_owner)
+}
+
+pub fn services(caches: &Caches) -> Cache<Service> {
+    caches.of(Selection::made()).indexed(by_owner)
+}
+
+/// Fissile's own. For users', see [`super::sources`].
+pub fn config_maps(caches: &Caches) -> Cache<ConfigMap> {
+    caches.of(Selection::made()).indexed(by_owner)
+}
+
+pub fn network_policies(caches: &Caches) -> Cache<NetworkPolicy> {
+    caches.of(Selection::made()).indexed(by_owner)
+}
+
+pub fn jobs(caches: &Caches) -> Cache<Job> {
+    let builds = Selection::made().with_label(labels::BUILD);
+    caches.of(builds).indexed(by_owner)
+}
+
+pub fn build_pods(caches: &Caches) -> Cache<Pod> {
+    let builds = Selection::made().with_label(labels::BUILD);
+    caches.of(builds).indexed(by_owner)
+}

@@ -1,0 +1,276 @@
+//! A function pod, reduced to what decisions need.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Pod, PodStatus},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
+
+use crate::{
+    api::{
+        common::{Problem, memory_limit},
+        function::Executor,
+        labels,
+    },
+    protocol::{
+        Uid,
+        fetcher::{BACKGROUND_WORK_CUT, FETCHER, RUNTIME_EXITED, RUNTIME_PORT},
+    },
+    support::kubernetes::{Key, annotation, is_ready, label, uid},
+};
+
+/// Enough for a stack trace, and little enough to keep several in a status.
+const LOG_TAIL_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// Still in this pool ReplicaSet.
+    Pool { pool: String, runtime: String },
+    /// Relabelled out of its pool, or made by the function's own Deployment.
+    Claimed { function: Uid, revision: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exit {
+    pub reason: String,
+    pub at: Option<Time>,
+    pub code: Option<i32>,
+    pub log_tail: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub uid: Uid,
+    pub key: Key,
+    pub created: Timestamp,
+    pub environment: Uid,
+    pub executor: Executor,
+    pub origin: Origin,
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+    /// The opted-in ServiceAccount whose identity it holds, or empty.
+    pub account: String,
+    /// The runtime's container.
+    pub container: String,
+    /// Its status does not yet show that the runtime has started, so the kubelet has no log.
+    pub starting: bool,
+    pub ready: bool,
+    /// Its author gave it a readiness probe.
+    pub probed: bool,
+    pub terminating: bool,
+    /// The seconds that it was given when it was deleted.
+    pub grace_seconds: Option<i64>,
+    /// Evicted, or otherwise over for good.
+    pub finished: bool,
+    /// How its runtime last ended.
+    pub exit: Option<Exit>,
+    /// Why it cannot start.
+    pub obstacle: Option<Problem>,
+    /// It was made for one pool function.
+    pub tailored: bool,
+    /// The runtime's, in force, in bytes.
+    pub memory_limit: Option<u64>,
+    /// Why its node does not give it the resources that it now asks for.
+    pub resize_refused: Option<String>,
+}
+
+impl PodFacts {
+    /// Its runtime's exit, if that was at the end of the time for work that calls had left running.
+    pub fn cut_work(&self) -> Option<&Exit> {
+        let stopped = self.terminating && self.executor != Executor::Container;
+        self.exit
+            .as_ref()
+            .filter(|exit| stopped && exit.code == Some(BACKGROUND_WORK_CUT))
+    }
+
+    pub fn of(pod: &Pod) -> Self {
+        let meta = &pod.metadata;
+        let no_status = PodStatus::default();
+        let status = pod.status.as_ref().unwrap_or(&no_status);
+        let finished = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
+        let evicted = if finished { eviction(status) } else { None };
+        let container = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.containers.first())
+            .map(|it| it.name.clone());
+        let runtime = containers(status).find(|it| Some(&it.name) == container.as_ref());
+        Self {
+            uid: uid(meta).into(),
+            key: Key::of(meta),
+            created: meta
+                .creation_timestamp
+                .as_ref()
+                .map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            environment: label(meta, labels::ENVIRONMENT_UID).into(),
+            executor: Executor::parse(label(meta, labels::EXECUTOR_TYPE)),
+            origin: origin(meta),
+            ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
+            port: annotation(meta, labels::PORT)
+                .parse()
+                .unwrap_or(RUNTIME_PORT),
+            container: container.unwrap_or_default(),
+            account: annotation(meta, labels::ACCOUNT).to_owned(),
+            starting: runtime.is_none_or(is_yet_to_start),
+            ready: is_ready(pod),
+            probed: annotation(meta, labels::PROBED) == "true",
+            terminating: meta.deletion_timestamp.is_some(),
+            grace_seconds: meta.deletion_grace_period_seconds,
+            finished,
+            exit: evicted.or_else(|| {
+                containers(status)
+                    .filter(|it| it.name != FETCHER)
+                    .find_map(exit)
+            }),
+            obstacle: unschedulable(status).or_else(|| containers(status).find_map(start_problem)),
+            tailored: label(meta, labels::TAILORED) == "true",
+            memory_limit: runtime.and_then(|it| memory_limit(it.resources.as_ref()?)),
+            resize_refused: resize_refused(status),
+        }
+    }
+}
+
+fn origin(meta: &ObjectMeta) -> Origin {
+    if label(meta, labels::MANAGED) == "true" {
+        Origin::Pool {
+            pool: label(meta, labels::POOL).to_owned(),
+            runtime: label(meta, labels::RUNTIME).to_owned(),
+        }
+    } else {
+        Origin::Claimed {
+            function: label(meta, labels::FUNCTION_UID).into(),
+            revision: label(meta, labels::REVISION).to_owned(),
+        }
+    }
+}
+
+fn eviction(status: &PodStatus) -> Option<Exit> {
+    Some(Exit {
+        reason: status.reason.clone()?,
+        at: None,
+        code: None,
+        log_tail: status.message.clone().unwrap_or_default(),
+    })
+}
+
+fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status
+        .container_statuses
+        .iter()
+        .chain(&status.init_container_statuses)
+        .flatten()
+}
+
+fn is_yet_to_start(container: &ContainerStatus) -> bool {
+    container.restart_count == 0
+        && container
+            .state
+            .as_ref()
+            .is_some_and(|state| state.waiting.is_some())
+}
+
+fn exit(container: &ContainerStatus) -> Option<Exit> {
+    let ended = [&container.state, &container.last_state]
+        .into_iter()
+        .flatten()
+        .find_map(|state| state.terminated.as_ref())?;
+    // An init container that has done its work.
+    if container.ready && container.restart_count == 0 {
+        return None;
+    }
+    let log = ended.message.as_deref().unwrap_or_default();
+    Some(Exit {
+        reason: ended
+            .reason
+            .clone()
+            .filter(|reason| reason == "OOMKilled")
+            .unwrap_or_else(|| RUNTIME_EXITED.into()),
+        at: ended.finished_at.clone(),
+        code: Some(ended.exit_code),
+        log_tail: log_tail(log),
+    })
+}
+
+pub fn log_tail(log: &str) -> String {
+    let start = log.ceil_char_boundary(log.len().saturating_sub(LOG_TAIL_BYTES));
+    log[start..].to_owned()
+}
+
+fn unschedulable(status: &PodStatus) -> Option<Problem> {
+    let refused = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
+    Some(Problem::new(
+        "Unschedulable",
+        refused.message.clone().unwrap_or_default(),
+    ))
+}
+
+fn resize_refused(status: &PodStatus) -> Option<String> {
+    let mut conditions = status
+        .conditions
+        .iter()
+        .flatten()
+        .filter(|it| it.status == "True");
+    let refused = conditions.find(|it| {
+        it.type_ == "PodResizePending"
+            || (it.type_ == "PodResizeInProgress" && it.reason.as_deref() == Some("Error"))
+    })?;
+    Some(
+        refused
+            .message
+            .clone()
+            .or_else(|| refused.reason.clone())
+            .unwrap_or_default(),
+    )
+}
+
+fn start_problem(container: &ContainerStatus) -> Option<Problem> {
+    let waiting = container
+        .state
+        .as_ref()
+        .and_then(|state| state.waiting.as_ref());
+    let name = &container.name;
+    let image = &container.image;
+    let detail = waiting
+        .and_then(|waiting| waiting.message.as_deref())
+        .unwrap_or_default();
+    match waiting.and_then(|waiting| waiting.reason.as_deref()) {
+        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => {
+            Some(Problem::new(
+                "ImagePullFailed",
+                format!("image {image} cannot be pulled; check its name and pull secret: {detail}"),
+            ))
+        }
+        Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
+            Some(Problem::new(
+                "ContainerCannotStart",
+                format!("container {name} cannot start: {detail}"),
+            ))
+        }
+        _ => crash_loop(container),
+    }
+}
+
+fn crash_loop(container: &ContainerStatus) -> Option<Problem> {
+    let is_running = container
+        .state
+        .as_ref()
+        .is_some_and(|state| state.running.is_some());
+    if container.restart_count <= 0 || is_running || container.ready {
+        return None;
+    }
+    let exit = exit(container)?;
+    let name = &container.name;
+    let reason = &exit.reason;
+    let code = exit.code.unwrap_or_default();
+    let last_line = exit.log_tail.trim().lines().last().unwrap_or_default();
+    Some(Problem::new(
+        "ContainerCrashing",
+        format!("container {name} keeps exiting ({reason}, code {code}): {last_line}"),
+    ))
+}

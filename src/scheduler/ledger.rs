@@ -1,0 +1,92 @@
+//! The ledger's state. The files beside this one each add one part of its behaviour.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::{
+    effect::Effect, environment::EnvironmentEntry, function::FunctionEntry, member::Member,
+    roster::Roster,
+};
+use crate::{protocol::Uid, support::kubernetes::Key};
+
+/// Its maps are hashed, for the cold path's sake. Sort what you take from one before its order can
+/// reach an effect, or a seeded simulation will not repeat.
+#[derive(Default)]
+pub struct Ledger {
+    pub(super) active_since: Option<Timestamp>,
+    pub(super) pods: HashMap<Uid, Member>,
+    pub(super) functions: HashMap<Uid, FunctionEntry>,
+    pub(super) environments: HashMap<Uid, EnvironmentEntry>,
+    pub(super) routers: Roster,
+    pub(super) runtime_news: u64,
+    pub(super) effects: Vec<Effect>,
+}
+
+impl Ledger {
+    pub fn active_since(now: Timestamp) -> Self {
+        Self {
+            active_since: Some(now),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.active_since.is_some()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
+        self.functions
+            .entry(uid.into())
+            .or_insert_with(|| FunctionEntry::new(key, now));
+    }
+
+    pub fn remove_function(&mut self, uid: &str, now: Timestamp) {
+        let Some(function) = self.functions.remove(uid) else {
+            return;
+        };
+        for pod in &function.members {
+            self.settle(pod, now);
+        }
+    }
+
+    pub fn add_environment(&mut self, uid: &str, key: Key) {
+        self.environments
+            .entry(uid.into())
+            .or_insert_with(|| EnvironmentEntry::new(key));
+    }
+
+    pub fn remove_environment(&mut self, uid: &str) {
+        self.environments.remove(uid);
+    }
+
+    pub fn has_pod(&self, uid: &Uid) -> bool {
+        self.pods.contains_key(uid)
+    }
+
+    /// Labels and fetchers are in a tenant's hands, so a pod belongs only to a function of its own
+    /// namespace.
+    pub(super) fn function_of(&self, pod: &Member) -> Option<&FunctionEntry> {
+        self.functions
+            .get(&pod.function)
+            .filter(|function| function.key.namespace == pod.facts.key.namespace)
+    }
+
+    pub(super) fn members<'a>(
+        &'a self,
+        function: &'a FunctionEntry,
+    ) -> impl Iterator<Item = &'a Member> {
+        function.members.iter().filter_map(|pod| self.pods.get(pod))
+    }
+
+    /// The UID of the function that a router means, if it is in the namespace that the router says.
+    pub(super) fn named(&self, id: &str) -> Option<Uid> {
+        let (namespace, uid) = id.split_once('/')?;
+        let (uid, function) = self.functions.get_key_value(uid)?;
+        (function.key.namespace == namespace).then(|| uid.clone())
+    }
+}

@@ -1,0 +1,301 @@
+//! What Kubernetes, fetchers and records say of pods, turned into the events of a pod's life.
+
+use std::{net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{
+    effect::{Effect, Topic},
+    facts::{Origin, PodFacts},
+    ledger::Ledger,
+    life::{Event, Stage},
+    member::{Awaits, Member},
+};
+use crate::{
+    api::{
+        FunctionServiceRecord,
+        common::Problem,
+        record::{EndpointState, Failure},
+    },
+    protocol::{
+        Uid,
+        fetcher::{FetcherReport, PodState, RUNTIME_EXITED},
+    },
+    support::clock::{age, stamp},
+};
+
+/// What the newest news of a claimed pool pod amounts to.
+fn pooled_event(pod: &Member) -> Option<Event> {
+    let exited = || Event::Retired(Some(Problem::new(RUNTIME_EXITED, "the runtime exited")));
+    if pod.is_leaving() {
+        return Some(Event::Retired(None));
+    }
+    if pod.facts.finished {
+        return Some(exited());
+    }
+    match pod.state()? {
+        PodState::Failed(_, problem) => {
+            let problem = Problem::new(&problem.reason, &problem.message);
+            Some(Event::Retired(Some(problem)))
+        }
+        PodState::Lost(_) => Some(exited()),
+        PodState::Loaded(_) if pod.stage == Stage::Loading && pod.is_reachable() => {
+            Some(Event::Loaded)
+        }
+        _ => None,
+    }
+}
+
+impl Ledger {
+    pub fn pod_seen(&mut self, facts: PodFacts, now: Timestamp) {
+        let uid = facts.uid.clone();
+        let facts = Arc::new(facts);
+        if self.pods.get(&uid).is_some_and(|pod| pod.facts == facts) {
+            return;
+        }
+        self.note_cut(&facts, now);
+        let relabelled = matches!(facts.origin, Origin::Claimed { .. }).then_some(now);
+        self.leave_pool(&uid, relabelled);
+        // A new leader cannot tell how long the pods that it finds have taken to start.
+        let timed = self.active_since != Some(now);
+        let pod = self
+            .pods
+            .entry(uid.clone())
+            .or_insert_with(|| Member::unclaimed(facts.clone(), timed, now));
+        pod.facts = facts.clone();
+        match &facts.origin {
+            Origin::Pool { .. } => {
+                if let Some(environment) = self.environments.get_mut(&facts.environment)
+                    && environment.key.namespace == facts.key.namespace
+                {
+                    environment.pods.insert(uid.clone());
+                }
+            }
+            Origin::Claimed { function, revision } if pod.stage == Stage::Unclaimed => {
+                self.inherit(&uid, function, revision, now);
+                if facts.tailored
+                    && let Some(pod) = self.pods.get_mut(&uid)
+                {
+                    pod.awaits = Awaits::Readiness;
+                }
+            }
+            Origin::Claimed { .. } => {}
+        }
+        self.settle(&uid, now);
+    }
+
+    /// Counts a pod whose runtime has just said, by its exit code, that it cut work short.
+    fn note_cut(&mut self, facts: &PodFacts, now: Timestamp) {
+        let Some(exit) = facts.cut_work() else {
+            return;
+        };
+        let Some((pod, function)) = self.membership(&facts.uid) else {
+            return;
+        };
+        if pod.facts.cut_work().is_some() {
+            return;
+        }
+        let message = "work that a call left running did not end in time; \
+                       raise terminationGracePeriod";
+        function.cut = Some(Failure {
+            time: Some(stamp(now)),
+            pod: facts.key.name.clone(),
+            revision: pod.revision.clone(),
+            reason: "BackgroundWorkCut".into(),
+            message: message.into(),
+            exit_code: exit.code,
+            log_tail: exit.log_tail.clone(),
+        });
+        let key = function.key.clone();
+        self.effects.push(Effect::BackgroundWorkCut(key));
+    }
+
+    pub fn pod_gone(&mut self, uid: &Uid, now: Timestamp) {
+        self.retire(uid, None, now);
+        self.leave_pool(uid, None);
+        let Some(pod) = self.pods.remove(uid) else {
+            return;
+        };
+        let Some(function) = self.functions.get_mut(&pod.function) else {
+            return;
+        };
+        function.members.remove(uid);
+        self.effects
+            .push(Effect::Wake(Topic::Record, function.key.clone()));
+        let was_made_for_it = !pod.is_pooled() || pod.facts.tailored;
+        if was_made_for_it {
+            self.effects
+                .push(Effect::Wake(Topic::Function, function.key.clone()));
+        }
+        self.supply(&pod.function, now);
+    }
+
+    fn leave_pool(&mut self, uid: &Uid, relabelled: Option<Timestamp>) {
+        let Some(pod) = self.pods.get(uid) else {
+            return;
+        };
+        let Some(environment) = self.environments.get_mut(&pod.facts.environment) else {
+            return;
+        };
+        if environment.pods.remove(uid) {
+            environment.last_left = relabelled.or(environment.last_left);
+            self.effects
+                .push(Effect::Wake(Topic::Environment, environment.key.clone()));
+        }
+    }
+
+    /// Takes on a pod that this operator did not assign. Another may have given routers its
+    /// address, so it must drain.
+    fn inherit(&mut self, uid: &Uid, function: &Uid, revision: &str, now: Timestamp) {
+        self.give(uid, function, revision, now);
+        if let Some((pod, _)) = self.membership(uid)
+            && pod.is_pooled()
+        {
+            pod.published = true;
+        }
+    }
+
+    pub fn fetcher_said(&mut self, uid: &Uid, report: FetcherReport, peer: IpAddr, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        let has_just_connected = pod.report.is_none();
+        let claim = report.state.claim().cloned();
+        // The pod's status gives its address up to a second later than this.
+        pod.proven_ip = pod.proven_ip.or(report.ip.filter(|ip| *ip == peer));
+        pod.report = Some(report);
+        match claim {
+            Some(claim) if claim.function == pod.function && claim.revision == pod.revision => {
+                pod.awaits = Awaits::Nothing;
+            }
+            // The fetcher is the arbiter: an operator before this one got to it first.
+            Some(claim) => {
+                let can_change_hands = matches!(pod.facts.origin, Origin::Pool { .. })
+                    && matches!(pod.stage, Stage::Unclaimed | Stage::Loading);
+                if can_change_hands {
+                    let expected = pod.function.clone();
+                    self.inherit(uid, &claim.function, &claim.revision, now);
+                    self.supply(&expected, now);
+                } else {
+                    self.retire(uid, None, now);
+                }
+            }
+            None => {
+                let was_assigned = pod.stage != Stage::Unclaimed
+                    && pod.is_pooled()
+                    && pod.awaits == Awaits::Nothing;
+                // The assignment was lost with the last connection.
+                if has_just_connected && was_assigned {
+                    self.retire(uid, None, now);
+                }
+            }
+        }
+        self.note_runtime(uid);
+        self.settle(uid, now);
+    }
+
+    pub fn fetcher_left(&mut self, uid: &Uid, now: Timestamp) {
+        if let Some(pod) = self.pods.get_mut(uid)
+            && pod.is_linked()
+        {
+            pod.report = None;
+            self.settle(uid, now);
+        }
+    }
+
+    /// Takes the last leader's word for its pods until their fetchers reconnect, so that a handover
+    /// unpublishes none.
+    pub fn adopt(&mut self, record: &FunctionServiceRecord, now: Timestamp) {
+        let Some(status) = &record.status else {
+            return;
+        };
+        let function = Uid::from(record.spec.function_uid.as_str());
+        for endpoint in &status.endpoints {
+            let uid = Uid::from(endpoint.uid.as_str());
+            let Some(pod) = self.pods.get_mut(&uid) else {
+                continue;
+            };
+            if record.metadata.namespace.as_ref() != Some(&pod.facts.key.namespace) {
+                continue;
+            }
+            pod.published = true;
+            let is_pooled = pod.is_pooled();
+            if pod.stage == Stage::Unclaimed {
+                self.give(&uid, &function, &endpoint.revision, now);
+            }
+            match endpoint.state {
+                EndpointState::Serving if is_pooled => self.advance(&uid, Event::Adopted, now),
+                // A Deployment's pod shows by its own status whether it serves.
+                EndpointState::Serving => {}
+                EndpointState::Draining => self.retire(&uid, None, now),
+            }
+        }
+        if let Some(problem) = &status.load_failure
+            && record.metadata.generation == Some(status.observed_generation)
+        {
+            self.set_back(&function, &record.spec.revision, problem.clone(), now);
+        }
+    }
+
+    /// Whether it is still loading a revision that has been replaced, and so must never serve.
+    fn loads_replaced_revision(&self, pod: &Member) -> bool {
+        pod.stage == Stage::Loading
+            && self
+                .function_of(pod)
+                .is_some_and(|function| !function.may_run(&pod.revision))
+    }
+
+    /// Moves the pod on if its news calls for it, and wakes whoever cares.
+    pub(super) fn settle(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(pod) = self.pods.get(uid) else {
+            return;
+        };
+        let facts = pod.facts.clone();
+        let function = self.function_of(pod).map(|function| function.key.clone());
+        if pod.stage == Stage::Unclaimed {
+            self.time_replacement(uid, now);
+            self.dispatch(&facts.environment, now);
+        } else if let Some(function) = &function
+            && !pod.is_pooled()
+        {
+            self.settle_deployed(uid, now);
+            self.effects
+                .push(Effect::WakeSoon(Topic::Function, function.clone()));
+        } else if function.is_none() || self.loads_replaced_revision(pod) {
+            self.retire(uid, None, now);
+        } else if let Some(event) = pooled_event(pod) {
+            self.advance(uid, event, now);
+        } else {
+            self.prepare(uid, now);
+        }
+        if let Some(function) = function {
+            self.effects.push(Effect::WakeSoon(Topic::Record, function));
+        }
+        if matches!(facts.origin, Origin::Pool { .. })
+            && let Some(environment) = self.environments.get(&facts.environment)
+        {
+            self.effects.push(Effect::WakeSoon(
+                Topic::Environment,
+                environment.key.clone(),
+            ));
+        }
+    }
+
+    /// Tells the forecast how long a new generic pod has taken to become claimable.
+    fn time_replacement(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        if !pod.timed || !pod.is_claimable() {
+            return;
+        }
+        pod.timed = false;
+        if let Some(environment) = self.environments.get_mut(&pod.facts.environment)
+            && environment.pods.contains(uid)
+        {
+            environment
+                .forecast
+                .replaced(age(pod.since, now).as_secs_f64());
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Pod templates and their policy, and the platform's own objects. All of it is pure.
+
+mod names;
+pub mod platform;
+pub mod pod;
+
+pub use self::{
+    names::{FISSION_WEBHOOKS, KEYS_SECRET, OPERATOR, PROXY_NAME, ROUTER, ROUTERS_KEY, STORE},
+    pod::Site,
+};

@@ -1,0 +1,4 @@
+//! Fissile's own objects: the router, the store, and what surrounds the operator.
+
+pub mod builders;
+pub mod store;
