@@ -1,4 +1,5 @@
-//! A direct connection to the API server: kubectl would add its own start, and `kubectl proxy` a hop.
+//! A direct connection to the API server: kubectl would add its own start, and `kubectl proxy` a
+//! hop.
 
 use std::time::Instant;
 

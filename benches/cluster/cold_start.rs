@@ -1,4 +1,5 @@
-//! First calls to Python functions on a full pool: one at a time, twenty at once, and with a large archive.
+//! First calls to Python functions on a full pool: one at a time, twenty at once, and with a large
+//! archive.
 
 use std::time::Instant;
 
@@ -54,7 +55,9 @@ fn stage_totals() -> [[f64; 2]; 3] {
 }
 
 pub fn single(subjects: &[Subject]) -> Report {
-    let (names, ns, api) = (names("f", ROUNDS), &subjects[0].ns, ApiServer::connect());
+    let names = names("f", ROUNDS);
+    let ns = &subjects[0].ns;
+    let api = ApiServer::connect();
     ns.install(&[environment(
         "floor",
         json!({"poolsize": POOL, "terminationGracePeriod": 2}),
@@ -63,7 +66,8 @@ pub fn single(subjects: &[Subject]) -> Report {
         subject.fill(POOL, json!({}));
         subject.add(&names, &json!({}));
     }
-    let (mut cold, mut report) = (series(subjects, "first call"), Report::default());
+    let mut cold = series(subjects, "first call");
+    let mut report = Report::default();
     let [mut floor, mut patch] = [
         "floor: specialize and call directly, ms",
         "one pod PATCH, ms",
@@ -80,10 +84,8 @@ pub fn single(subjects: &[Subject]) -> Report {
         in_turn(round, subjects.len())
             .for_each(|turn| cold[turn].push(subjects[turn].cold_call(name, POOL)));
         if round % FLOOR_EVERY == 0 {
-            let (pod, label) = (
-                oldest(),
-                Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}})),
-            );
+            let pod = oldest();
+            let label = Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}}));
             floor.push(floor::time(ns, &pod));
             let request = ApiServer::pods(ns)
                 .patch(pod.name(), &PatchParams::default(), &label)
@@ -92,7 +94,8 @@ pub fn single(subjects: &[Subject]) -> Report {
             ns.kubectl(&["delete", "pod", pod.name()]);
         }
     }
-    let (median, least) = (cold[0].median(), floor.median());
+    let median = cold[0].median();
+    let least = floor.median();
     subjects
         .iter()
         .zip(&cold)
@@ -153,7 +156,8 @@ pub fn burst(subjects: &[Subject]) -> Report {
     at_most_half_the_peers(last)
 }
 
-/// 20 MB as downloaded, from a server on the node: 200 files of random letters, which deflate by a quarter.
+/// 20 MB as downloaded, from a server on the node: 200 files of random letters, which deflate by a
+/// quarter.
 pub fn archive(subjects: &[Subject]) -> Report {
     let letters = |_| {
         std::iter::repeat_with(fastrand::alphanumeric)
@@ -171,11 +175,9 @@ pub fn archive(subjects: &[Subject]) -> Report {
         .chain([("main.py", &*main)])
         .collect();
     let bytes = zip(&files);
-    let (megabytes, server, mut cold) = (
-        bytes.len() as f64 / 1e6,
-        FileServer::new(bytes),
-        series(subjects, "first call"),
-    );
+    let megabytes = bytes.len() as f64 / 1e6;
+    let server = FileServer::new(bytes);
+    let mut cold = series(subjects, "first call");
     for subject in subjects {
         subject.fill(POOL, json!({}));
         subject

@@ -1,5 +1,6 @@
-//! The least that a cold start could cost: specialize and a first call, with the code already in place and no network
-//! in between. Like a cold call, it opens one new connection, with the same client.
+//! The least that a cold start could cost: specialize and a first call, with the code already in
+//! place and no network in between. Like a cold call, it opens one new connection, with the same
+//! client.
 
 use std::{
     env,
@@ -15,7 +16,8 @@ use crate::{
 
 const CODE_PATH: &str = "/userfunc/deployarchive";
 
-/// The runtime accepts specialize from loopback only, so this program runs again in the pod's network namespace.
+/// The runtime accepts specialize from loopback only, so this program runs again in the pod's
+/// network namespace.
 pub fn time(ns: &Namespace, pod: &Value) -> Duration {
     let script = format!(r#"printf %s "$0" > {CODE_PATH}"#);
     ns.kubectl(&[
@@ -48,14 +50,16 @@ pub fn time(ns: &Namespace, pod: &Value) -> Duration {
 
 /// Prints the nanoseconds.
 pub fn print() {
-    let (runtime, connection) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 8888)), client());
+    let runtime = SocketAddr::from((Ipv4Addr::LOCALHOST, 8888));
+    let connection = client();
     let specialize = Call::new("POST", runtime, "/v2/specialize")
         .header("content-type", "application/json")
         .body(json!({"filepath": CODE_PATH, "functionName": ""}).to_string())
         .via(&connection);
     let call = Call::new("GET", runtime, "/").via(&connection);
     prepare_client();
-    let (specialized, reply) = (specialize.send(), call.send());
+    let specialized = specialize.send();
+    let reply = call.send();
     assert_eq!(specialized.status, 200, "{specialized:?}");
     assert_eq!(reply.text(), "floor");
     println!("{}", (specialized.elapsed + reply.elapsed).as_nanos());

@@ -1,4 +1,5 @@
-//! `hybrid` beside the executors that it is made of: poolmgr for a first call, and newdeploy under sustained load.
+//! `hybrid` beside the executors that it is made of: poolmgr for a first call, and newdeploy under
+//! sustained load.
 
 use crate::{
     harness::*,
@@ -19,7 +20,8 @@ fn executor(name: &str) -> Value {
 }
 
 pub fn run(subjects: &[Subject]) -> Report {
-    let (fissile, mut report) = (&subjects[0], Report::default());
+    let fissile = &subjects[0];
+    let mut report = Report::default();
     fissile.fill(POOL, json!({}));
     let kinds = ["hybrid", "poolmgr"];
     let mut first = kinds.map(|kind| Series::new(format!("first call, ms: {kind}")));

@@ -12,11 +12,9 @@ pub struct Closed {
 
 /// Each connection makes one call after another. All must succeed.
 pub fn wrk(address: SocketAddr, function: &str, connections: usize, seconds: u32) -> Closed {
-    let (url, size, time) = (
-        format!("http://{address}/{function}"),
-        format!("-c{connections}"),
-        format!("-d{seconds}"),
-    );
+    let url = format!("http://{address}/{function}");
+    let size = format!("-c{connections}");
+    let time = format!("-d{seconds}");
     let output = run(&[
         "wrk",
         "-t1",
@@ -59,8 +57,8 @@ function done(summary)
 end
 "#;
 
-/// Each connection pauses before each call, for a random time with this mean. Returns the calls by status, and under
-/// 0 those that got none, or took over 10 s.
+/// Each connection pauses before each call, for a random time with this mean. Returns the calls by
+/// status, and under 0 those that got none, or took over 10 s.
 pub fn paced(
     address: SocketAddr,
     function: &str,
@@ -70,15 +68,11 @@ pub fn paced(
 ) -> BTreeMap<u16, f64> {
     let script = tempfile::NamedTempFile::new().unwrap();
     fs::write(&script, PACING).unwrap();
-    let (url, size, time) = (
-        format!("http://{address}/{function}"),
-        format!("-c{connections}"),
-        format!("-d{seconds}"),
-    );
-    let (script, pause) = (
-        format!("--script={}", script.path().display()),
-        pause.as_millis().to_string(),
-    );
+    let url = format!("http://{address}/{function}");
+    let size = format!("-c{connections}");
+    let time = format!("-d{seconds}");
+    let script = format!("--script={}", script.path().display());
+    let pause = pause.as_millis().to_string();
     let output = run(&[
         "prlimit",
         "--nofile=4096",

@@ -1,4 +1,5 @@
-//! Benchmarks of Fissile as installed in the local cluster. docs/performance.md describes them and their arguments.
+//! Benchmarks of Fissile as installed in the local cluster. docs/performance.md describes them and
+//! their arguments.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -52,7 +53,8 @@ struct Options {
     /// The scenarios to run. Default: all.
     #[arg(value_parser = SCENARIOS.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
     scenarios: Vec<String>,
-    /// Another installation of fission.io/v1 in this cluster: a namespace that it serves, which is emptied, and its router pod's address.
+    /// Another installation of fission.io/v1 in this cluster: a namespace that it serves, which is
+    /// emptied, and its router pod's address.
     #[arg(long, value_name = "NAMESPACE@IP:PORT")]
     peer: Option<Peer>,
     /// Time the runtime on this process's own loopback, print the result and exit.
@@ -69,11 +71,9 @@ fn main() -> ExitCode {
         floor::print();
         return ExitCode::SUCCESS;
     }
-    let (mut results, mut met, folder) = (
-        json!({"peer": options.peer.is_some()}),
-        true,
-        format!("{ROOT}/target/bench"),
-    );
+    let mut results = json!({"peer": options.peer.is_some()});
+    let mut met = true;
+    let folder = format!("{ROOT}/target/bench");
     fs::create_dir_all(&folder).unwrap();
     let is_chosen = |name: &str| {
         options.scenarios.is_empty() || options.scenarios.iter().any(|chosen| chosen == name)

@@ -32,7 +32,8 @@ impl Series {
         let mut sorted = self.samples.clone();
         sorted.sort_by(f64::total_cmp);
         let rank = fraction * (sorted.len() - 1) as f64;
-        let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+        let below = sorted[rank.floor() as usize];
+        let above = sorted[rank.ceil() as usize];
         below + (above - below) * rank.fract()
     }
 
@@ -46,8 +47,8 @@ pub fn in_turn(round: usize, count: usize) -> impl Iterator<Item = usize> {
     (0..count).map(move |index| (index + round) % count)
 }
 
-/// Returns once the processors have been at least three quarters idle for 300 ms. An idle cluster allows that; a pod
-/// that is starting does not.
+/// Returns once the processors have been at least three quarters idle for 300 ms. An idle cluster
+/// allows that; a pod that is starting does not.
 pub fn wait_for_quiet() {
     let idle_share = || {
         let (idle_before, all_before) = processor_ticks();

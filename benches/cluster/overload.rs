@@ -34,7 +34,8 @@ pub fn run(subjects: &[Subject]) -> Report {
     subjects[0].call("busy");
     wait_for_quiet();
     let peak = wrk(*router, "busy", 4, 5).per_second;
-    // A caller's cycle is its pause and its answer, so this aims above the ten times that must be offered.
+    // A caller's cycle is its pause and its answer, so this aims above the ten times that must be
+    // offered.
     let pause = seconds(REFUSED as u64).div_f64(11.0 * peak);
     let counts = paced(*router, "busy", QUEUED + REFUSED, pause, SECONDS);
     let rate = |status| counts.get(&status).copied().unwrap_or_default() / f64::from(SECONDS);

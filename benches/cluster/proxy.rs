@@ -1,5 +1,6 @@
-//! What a router costs for a warm call, beside nginx as a keep-alive reverse proxy with one worker and no log.
-//! nginx runs in the network namespace of Fissile's router, so that the kernel does the same work for both.
+//! What a router costs for a warm call, beside nginx as a keep-alive reverse proxy with one worker
+//! and no log. nginx runs in the network namespace of Fissile's router, so that the kernel does the
+//! same work for both.
 
 use std::{fs, net::SocketAddr};
 
@@ -64,7 +65,8 @@ impl Way {
             .push(wrk(self.address, "warm", 1, 1).median_micros);
         if !self.proxies.is_empty() {
             let used = || self.proxies.iter().map(Process::cpu_seconds).sum::<f64>();
-            let (before, calls) = (used(), wrk(self.address, "warm", CONNECTIONS, 2).calls);
+            let before = used();
+            let calls = wrk(self.address, "warm", CONNECTIONS, 2).calls;
             self.efficiency.samples.push(calls / (used() - before));
         }
     }
@@ -80,11 +82,10 @@ pub fn run(subjects: &[Subject]) -> Report {
         subject.add(&["warm".into()], &json!({"requestsPerPod": 1000}));
         subject.call("warm");
     }
-    let ([home, away], folder) = (home_and_away("warm"), tempfile::tempdir().unwrap());
-    let (backend, proxy) = (
-        address(&subjects[0].ns.part_of("warm", "pods"), 8888),
-        address(&home, NGINX_PORT),
-    );
+    let [home, away] = home_and_away("warm");
+    let folder = tempfile::tempdir().unwrap();
+    let backend = address(&subjects[0].ns.part_of("warm", "pods"), 8888);
+    let proxy = address(&home, NGINX_PORT);
     fs::write(folder.path().join("nginx.conf"), nginx_config(backend)).unwrap();
     let mut command = Process::of(&home).beside("nginx");
     let _nginx = Daemon::start(

@@ -52,7 +52,13 @@ impl Report {
     pub fn to_json(&self) -> Value {
         let series = self.series.iter().map(|series| {
             let [median, p90, max] = series.summary();
-            json!({"name": series.name, "median": median, "p90": p90, "max": max, "samples": series.samples})
+            json!({
+                "name": series.name,
+                "median": median,
+                "p90": p90,
+                "max": max,
+                "samples": series.samples,
+            })
         });
         let figures = self
             .figures
@@ -61,7 +67,11 @@ impl Report {
         let targets = self.targets.iter().map(
             |it| json!({"name": it.what, "value": it.value, "bound": it.bound, "met": it.met}),
         );
-        json!({"series": series.collect::<Value>(), "figures": figures.collect::<Value>(), "targets": targets.collect::<Value>()})
+        json!({
+            "series": series.collect::<Value>(),
+            "figures": figures.collect::<Value>(),
+            "targets": targets.collect::<Value>(),
+        })
     }
 }
 

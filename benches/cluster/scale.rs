@@ -1,4 +1,5 @@
-//! The same measures as functions and routes are added. Those added stay cold, and share one Package.
+//! The same measures as functions and routes are added. Those added stay cold, and share one
+//! Package.
 
 use std::{
     ops::Range,
@@ -24,10 +25,8 @@ fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
     subject
         .ns
         .apply(&[subject.package("filler", literal(code("filler")))]);
-    let (last, functions) = (
-        range.end - 1,
-        range.map(|index| subject.function(&format!("n{index}"), "filler", json!({}))),
-    );
+    let last = range.end - 1;
+    let functions = range.map(|index| subject.function(&format!("n{index}"), "filler", json!({})));
     api.create(&subject.ns, functions.flatten(), 8);
     subject.wait_for_route(&format!("n{last}"));
     let used = || Process::of(&Replicas::settled().leader).cpu_seconds();
@@ -56,10 +55,8 @@ fn time_to_answer(
         name,
         json!({"relativeurl": format!("/{name}"), "functionref": {"name": name}}),
     );
-    let (objects, connection) = (
-        vec![function(name, json!({"code": code(name)})), route],
-        client(),
-    );
+    let objects = vec![function(name, json!({"code": code(name)})), route];
+    let connection = client();
     fissile.wait_until_full(POOL);
     prepare_client();
     let start = Instant::now();
@@ -125,14 +122,10 @@ fn latencies(api: &ApiServer, fissile: &Subject, size: usize, report: &mut Repor
 
 /// Returns the resident memory of the leader and of the larger router.
 fn memory(size: usize, report: &mut Report) -> [f64; 2] {
-    let (
-        Replicas {
-            leader, routers, ..
-        },
-        resident,
-    ) = (Replicas::settled(), |pod| {
-        Process::of(pod).megabytes("Rss:")
-    });
+    let Replicas {
+        leader, routers, ..
+    } = Replicas::settled();
+    let resident = |pod| Process::of(pod).megabytes("Rss:");
     let [operator, router] = [
         resident(&leader),
         routers.iter().map(resident).fold(0.0, f64::max),
@@ -181,7 +174,9 @@ fn time_restart(fissile: &Subject) -> Duration {
 }
 
 pub fn run(subjects: &[Subject]) -> Report {
-    let (fissile, api, mut report) = (&subjects[0], ApiServer::connect(), Report::default());
+    let fissile = &subjects[0];
+    let api = ApiServer::connect();
+    let mut report = Report::default();
     subjects
         .iter()
         .for_each(|subject| subject.fill(POOL, json!({})));

@@ -1,4 +1,5 @@
-//! An installation under test, used only through manifests in Fission's spelling and a router's address.
+//! An installation under test, used only through manifests in Fission's spelling and a router's
+//! address.
 
 use std::{net::SocketAddr, str::FromStr, time::Duration};
 
@@ -114,7 +115,10 @@ impl Subject {
         } else {
             "url"
         };
-        let spec = json!({"environment": environment, "deployment": merged(json!({"type": kind}), deployment)});
+        let spec = json!({
+            "environment": environment,
+            "deployment": merged(json!({"type": kind}), deployment),
+        });
         object("Package", name, spec)
     }
 
@@ -124,10 +128,17 @@ impl Subject {
         let defaults = json!({
             "environment": {"name": "python", "namespace": namespace},
             "package": {"packageref": {"name": package, "namespace": namespace}},
-            "InvokeStrategy": {"StrategyType": "execution", "ExecutionStrategy": {"ExecutorType": "poolmgr"}},
+            "InvokeStrategy": {
+                "StrategyType": "execution",
+                "ExecutionStrategy": {"ExecutorType": "poolmgr"},
+            },
             "functionTimeout": 60, "idletimeout": 600, "concurrency": 500, "requestsPerPod": 1,
         });
-        let route = json!({"relativeurl": format!("/{name}"), "methods": ["GET"], "functionref": {"type": "name", "name": name}});
+        let route = json!({
+            "relativeurl": format!("/{name}"),
+            "methods": ["GET"],
+            "functionref": {"type": "name", "name": name},
+        });
         [
             object("Function", name, merged(defaults, spec)),
             object("HTTPTrigger", name, route),
@@ -211,7 +222,8 @@ impl Drop for Subject {
 impl Subject {
     pub fn clear(&self) {
         let namespace = &self.ns.name;
-        // Whole collections, since kubectl would delete thousands one by one. The API server stops each after a minute.
+        // Whole collections, since kubectl would delete thousands one by one. The API server stops
+        // each after a minute.
         for plural in [
             "httptriggers",
             "functions",
@@ -235,7 +247,8 @@ impl Subject {
     }
 }
 
-/// Waits for quiet, then runs the client once, so that it does not count the paging in of its own code.
+/// Waits for quiet, then runs the client once, so that it does not count the paging in of its own
+/// code.
 pub fn prepare_client() {
     static SERVER: std::sync::LazyLock<FileServer> = std::sync::LazyLock::new(|| {
         FileServer::at(std::net::Ipv4Addr::LOCALHOST.into(), Vec::new())

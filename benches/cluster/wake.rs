@@ -1,8 +1,9 @@
-//! Waking a newdeploy function from zero, beside the start of a bare pod of the same image; and, with no target, what
-//! each executor costs when warm and when idle.
+//! Waking a newdeploy function from zero, beside the start of a bare pod of the same image; and,
+//! with no target, what each executor costs when warm and when idle.
 //!
-//! The wake runs from the call to its answer. The bare pod runs from the request that creates it until its port
-//! accepts, which is well before its status says so. The two take turns, and swap places in each round.
+//! The wake runs from the call to its answer. The bare pod runs from the request that creates it
+//! until its port accepts, which is well before its status says so. The two take turns, and swap
+//! places in each round.
 
 use std::{
     io::{BufRead, BufReader},
@@ -30,7 +31,8 @@ const WARM_CALLS: usize = 500;
 const KNOCK_INTERVAL: Duration = Duration::from_millis(3);
 
 pub fn run(subjects: &[Subject]) -> Report {
-    let (ns, mut report) = (&subjects[0].ns, Report::default());
+    let ns = &subjects[0].ns;
+    let mut report = Report::default();
     let hello = json!({"code": "def main():\n    return 'hello'\n", "idletimeout": 600});
     let mut objects = vec![python(1), function("pooled", hello.clone())];
     objects.push(newdeploy("running", json!({"MinScale": 1}), hello.clone()));
@@ -106,10 +108,8 @@ fn httpd(name: &str) -> Value {
 /// One call after another, on one connection to the router that serves it.
 fn time_warm_calls(ns: &Namespace, function: &str, title: &'static str) -> Series {
     ns.call(&format!("/{function}"));
-    let (connection, router) = (
-        client(),
-        replicas::address(&home_and_away(function)[0], 8888),
-    );
+    let connection = client();
+    let router = replicas::address(&home_and_away(function)[0], 8888);
     let call = || {
         let reply = Call::new("GET", router, &format!("/{function}"))
             .header("host", &ns.name)
@@ -180,7 +180,8 @@ fn time_bare_pod(api: &ApiServer, ns: &Namespace, name: &str) -> Duration {
     elapsed
 }
 
-/// The addresses of new pods, as the node gains a route to each. That is before any of their containers starts.
+/// The addresses of new pods, as the node gains a route to each. That is before any of their
+/// containers starts.
 struct PodRoutes {
     monitor: Child,
     added: Receiver<IpAddr>,
@@ -196,7 +197,8 @@ impl PodRoutes {
         let lines = BufReader::new(monitor.stdout.take().unwrap())
             .lines()
             .map_while(Result::ok);
-        // `10.244.0.7 dev veth1a2b3c4d scope host`. Other kinds of change begin with a word or a subnet.
+        // `10.244.0.7 dev veth1a2b3c4d scope host`. Other kinds of change begin with a word or a
+        // subnet.
         let mut addresses = lines.filter_map(|line| line.split_once(" dev veth")?.0.parse().ok());
         let (sender, added) = channel();
         thread::spawn(move || addresses.try_for_each(|address| sender.send(address)));

@@ -1,4 +1,5 @@
-//! Fissile's writes, as the API server counts them: its fairness metrics have a series for each FlowSchema.
+//! Fissile's writes, as the API server counts them: its fairness metrics have a series for each
+//! FlowSchema.
 
 use std::thread::sleep;
 
@@ -20,9 +21,12 @@ fn schema(name: &str, precedence: u32, resources: &[&str]) -> Value {
         "apiGroups": ["*"], "resources": resources, "namespaces": ["*"], "clusterScope": true,
     });
     json!({
-        "apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "FlowSchema", "metadata": {"name": name},
+        "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+        "kind": "FlowSchema",
+        "metadata": {"name": name},
         "spec": {
-            "matchingPrecedence": precedence, "priorityLevelConfiguration": {"name": "workload-low"},
+            "matchingPrecedence": precedence,
+            "priorityLevelConfiguration": {"name": "workload-low"},
             "rules": [{"subjects": [subject], "resourceRules": [rule]}],
         },
     })
@@ -51,7 +55,9 @@ fn writes_during(work: impl FnOnce()) -> f64 {
 }
 
 pub fn run(subjects: &[Subject]) -> Report {
-    let (fissile, names, mut report) = (&subjects[0], names("f", COLD_STARTS), Report::default());
+    let fissile = &subjects[0];
+    let names = names("f", COLD_STARTS);
+    let mut report = Report::default();
     // A TokenReview is a question, and stores nothing.
     fissile.ns.apply(&[
         schema("bench-aside", 500, &["leases", "tokenreviews"]),

@@ -1,5 +1,5 @@
-//! Replays a day of calls through the operator's own sizing policy, beside the best pool of a fixed size.
-//! `make replay DATA=FOLDER` runs it; docs/performance.md says what the folder holds.
+//! Replays a day of calls through the operator's own sizing policy, beside the best pool of a fixed
+//! size. `make replay DATA=FOLDER` runs it; docs/performance.md says what the folder holds.
 
 mod pool;
 mod trace;
@@ -13,12 +13,11 @@ const TARGET: f64 = 0.5;
 const POOL_MAX: u32 = 500;
 const SEED: u64 = 1;
 
-/// Prints a row for a pool that one in every `one_in` functions shares, and returns its ratio of misses.
+/// Prints a row for a pool that one in every `one_in` functions shares, and returns its ratio of
+/// misses.
 fn compare(functions: &[Function], one_in: usize, spread: Spread) -> f64 {
-    let (mut random, seconds) = (
-        fastrand::Rng::with_seed(SEED),
-        functions.iter().map(Function::seconds).fold(0.0, f64::max),
-    );
+    let mut random = fastrand::Rng::with_seed(SEED);
+    let seconds = functions.iter().map(Function::seconds).fold(0.0, f64::max);
     let mut claims: Vec<_> = functions
         .iter()
         .step_by(one_in)

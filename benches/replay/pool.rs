@@ -1,4 +1,5 @@
-//! A pool under a series of claims. A claim takes a ready pod or waits for the next, and a new pod takes a fixed time.
+//! A pool under a series of claims. A claim takes a ready pod or waits for the next, and a new pod
+//! takes a fixed time.
 
 use std::collections::VecDeque;
 
@@ -70,11 +71,9 @@ impl Pool {
 
 /// `claims` are times in order, all before `seconds`.
 pub fn replay(claims: &[f64], seconds: f64, sizing: Sizing) -> Outcome {
-    let (mut pool, mut forecast, mut claims) = (
-        Pool::default(),
-        Forecast::default(),
-        claims.iter().peekable(),
-    );
+    let mut pool = Pool::default();
+    let mut forecast = Forecast::default();
+    let mut claims = claims.iter().peekable();
     // When the Environment's machine next looks of its own accord.
     let mut look = None;
     if let Sizing::Fixed(size) = sizing {

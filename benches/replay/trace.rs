@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, fs, path::Path};
 
-/// Functions keep the defaults: one call on a pod at a time, and 120 s of idleness before a pod goes.
+/// Functions keep the defaults: one call on a pod at a time, and 120 s of idleness before a pod
+/// goes.
 const IDLE_SECONDS: f64 = 120.0;
 const MAX_PODS: usize = 500;
 /// A minute's calls are all held in memory.
@@ -102,7 +103,9 @@ impl Function {
 
     /// As in the router, a call takes the oldest free pod, so that spare ones fall idle.
     pub fn claims(&self, spread: Spread, random: &mut fastrand::Rng) -> Vec<f64> {
-        let (offset, mut free_at, mut claims) = (random.f64(), Vec::<f64>::new(), Vec::new());
+        let offset = random.f64();
+        let mut free_at = Vec::<f64>::new();
+        let mut claims = Vec::new();
         for (minute, calls) in self.per_minute.iter().enumerate() {
             let gap = 60.0 / f64::from(*calls);
             let place = |index| match spread {
@@ -117,7 +120,8 @@ impl Function {
             times.sort_by(f64::total_cmp);
             for time in times {
                 free_at.retain(|free| time - free < IDLE_SECONDS);
-                let (end, pods) = (time + self.duration(random.f64()), free_at.len());
+                let end = time + self.duration(random.f64());
+                let pods = free_at.len();
                 match free_at.iter_mut().find(|free| **free <= time) {
                     Some(pod) => *pod = end,
                     None if pods < MAX_PODS => {

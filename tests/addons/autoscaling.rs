@@ -13,7 +13,8 @@ fn a_function_that_burns_cpu_goes_from_zero_to_max_scale_and_back_with_no_failed
         "--timeout=10s",
         "apiservice/v1beta1.metrics.k8s.io",
     ]);
-    // The target is a tenth of a core for each pod. The load burns over half a core, and the trickle almost nothing.
+    // The target is a tenth of a core for each pod. The load burns over half a core, and the
+    // trickle almost nothing.
     let scale = json!({"MaxScale": MAX_SCALE, "TargetCPUPercent": 50});
     let spec = json!({"resources": {"requests": {"cpu": "200m"}}, "idletimeout": 5});
     ns.deploy(&[python(0), newdeploy("probe", scale, spec)]);
@@ -24,7 +25,8 @@ fn a_function_that_burns_cpu_goes_from_zero_to_max_scale_and_back_with_no_failed
     ns.call("/probe").text();
     assert_eq!(replicas(), 1);
 
-    // A pod's CPU figure takes two of the kubelet's samples, which are 10 to 20 s apart, and each step needs one.
+    // A pod's CPU figure takes two of the kubelet's samples, which are 10 to 20 s apart, and each
+    // step needs one.
     let replies = ns.without_a_failed_call("/probe/burn?seconds=0.05", || {
         within(
             seconds(130),

@@ -22,19 +22,27 @@ fn traefik(ns: &Namespace, address: SocketAddr) -> Daemon {
 
 #[test]
 fn an_ingress_and_an_httproute_lead_to_the_function_also_while_the_routers_roll() {
-    let (ns, address) = (Namespace::exclusive("traefik"), unused_address());
+    let ns = Namespace::exclusive("traefik");
+    let address = unused_address();
     let hostname = format!("{}.test", ns.name);
     let route = |name: &str, config: Value| {
         ns.trigger(
             name,
             "probe",
-            json!({"host": hostname, "relativeurl": format!("/{name}/{{id}}"), "routeConfig": config}),
+            json!({
+                "host": hostname,
+                "relativeurl": format!("/{name}/{{id}}"),
+                "routeConfig": config,
+            }),
         )
     };
     let gateway = |parent: &str| {
         route(
             "gateway",
-            json!({"provider": "gateway", "gateway": {"parentRefs": [{"name": "edge", "sectionName": parent}]}}),
+            json!({
+                "provider": "gateway",
+                "gateway": {"parentRefs": [{"name": "edge", "sectionName": parent}]},
+            }),
         )
     };
     let exposure = |reason: &str| {
@@ -42,7 +50,8 @@ fn an_ingress_and_an_httproute_lead_to_the_function_also_while_the_routers_roll(
             it.condition("Exposed")["reason"] == reason
         })
     };
-    // The operator goes on watching a kind that it has found, so a second run on one cluster finds it there.
+    // The operator goes on watching a kind that it has found, so a second run on one cluster finds
+    // it there.
     let is_installed = try_kubectl(
         SYSTEM,
         &["get", "crd/httproutes.gateway.networking.k8s.io"],
@@ -68,7 +77,14 @@ fn an_ingress_and_an_httproute_lead_to_the_function_also_while_the_routers_roll(
         &["wait", "--for=condition=Established", "--filename", &crds],
     );
     exposure("GatewayPending");
-    let kind = |kind, name: &str, spec| json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let kind = |kind, name: &str, spec| {
+        json!({
+            "apiVersion": "gateway.networking.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        })
+    };
     let listeners = json!([{"name": "web", "protocol": "HTTP", "port": address.port()}]);
     ns.apply(&[
         kind(

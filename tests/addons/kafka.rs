@@ -33,10 +33,8 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 impl Kafka {
     fn start(topics: &[&str], pki: Option<&Pki>) -> Self {
-        let ([plain, controller, secure], folder) = (
-            [(); 3].map(|()| unused_address()),
-            tempfile::tempdir().unwrap(),
-        );
+        let [plain, controller, secure] = [(); 3].map(|()| unused_address());
+        let folder = tempfile::tempdir().unwrap();
         let mut listeners = format!("PLAINTEXT://{plain}");
         let mut config = format!(
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
@@ -162,7 +160,14 @@ impl Broker for Kafka {
         // As for KEDA's connector.
         let metadata =
             json!({"bootstrapServers": self.given, "consumerGroup": "my-group", "topic": "in"});
-        json!({"messageQueueType": "kafka", "mqtkind": "keda", "topic": "in", "respTopic": "out", "errorTopic": "bad", "metadata": metadata})
+        json!({
+            "messageQueueType": "kafka",
+            "mqtkind": "keda",
+            "topic": "in",
+            "respTopic": "out",
+            "errorTopic": "bad",
+            "metadata": metadata,
+        })
     }
 
     fn publish(&self, bodies: &[String]) {
@@ -176,7 +181,8 @@ impl Broker for Kafka {
                 .await
                 .consumer_without_group()
                 .auto_offset_reset(AutoOffsetReset::Earliest);
-            let (reader, mut records) = (reader.build().await.unwrap(), Vec::new());
+            let reader = reader.build().await.unwrap();
+            let mut records = Vec::new();
             // A partition that has just been made may have no leader yet.
             let ends = reader
                 .offsets_for_times_for_topic(topic, -1)
@@ -219,7 +225,12 @@ fn failures_are_retried_then_set_aside() {
         failures_are_retried_then_set_aside_and_block_nothing(&ns, &Kafka::start(&TOPICS, None));
     assert_has(
         &headers,
-        json!({"keda-topic": "in", "keda-response-topic": "out", "keda-error-topic": "bad", "keda-source-name": "queue"}),
+        json!({
+            "keda-topic": "in",
+            "keda-response-topic": "out",
+            "keda-error-topic": "bad",
+            "keda-source-name": "queue",
+        }),
     );
 }
 
@@ -243,7 +254,8 @@ fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
 
 #[test]
 fn tls_and_scram() {
-    let (ns, pki) = (Namespace::new("kafka-tls"), Pki::generate());
+    let ns = Namespace::new("kafka-tls");
+    let pki = Pki::generate();
     let login = json!({"sasl": "scram_sha512", "username": "me", "tls": "enable"});
     credentials_come_from_a_secret_and_mistakes_mend(
         &ns,
@@ -255,7 +267,8 @@ fn tls_and_scram() {
 
 #[test]
 fn the_sample_starts_at_its_own_creation_however_late_its_consumer_is_and_outlasts_the_broker() {
-    let (ns, name) = (Namespace::new("kafka-sample"), "messagequeuetrigger/orders");
+    let ns = Namespace::new("kafka-sample");
+    let name = "messagequeuetrigger/orders";
     let mut kafka = Kafka::start(&["orders", "receipts"], None);
     kafka.publish_to("orders", &["before".into()]);
     let published = jiff::Timestamp::now().as_second();
@@ -268,14 +281,14 @@ fn the_sample_starts_at_its_own_creation_however_late_its_consumer_is_and_outlas
     let trigger = |changes| {
         merged(
             sample("kafka").remove(0),
-            json!({"spec": merged(json!({"metadata": {"bootstrapServers": kafka.given}}), changes)}),
+            json!({
+                "spec": merged(json!({"metadata": {"bootstrapServers": kafka.given}}), changes),
+            }),
         )
     };
-    let (unplaceable, absent, plain) = (
-        trigger(json!({"podspec": {"nodeSelector": {"no": "where"}}})),
-        trigger(json!({"topic": "absent"})),
-        trigger(json!({})),
-    );
+    let unplaceable = trigger(json!({"podspec": {"nodeSelector": {"no": "where"}}}));
+    let absent = trigger(json!({"topic": "absent"}));
+    let plain = trigger(json!({}));
     ns.apply(&[unplaceable]);
     ns.wait_problem(name, "Unschedulable");
     kafka.publish_to("orders", &["with no consumer".into()]);

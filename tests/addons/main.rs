@@ -1,4 +1,5 @@
-//! End-to-end tests that need the add-ons which `hack/addons` installs. `make test-addons` runs them.
+//! End-to-end tests that need the add-ons which `hack/addons` installs. `make test-addons` runs
+//! them.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

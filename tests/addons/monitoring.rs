@@ -29,10 +29,8 @@ fn shipped(kind: &str) -> Value {
 
 /// A folder that holds the rules as `rules.yaml`, and the names of the alerts with their remedies.
 fn rules() -> (TempDir, Vec<(String, String)>) {
-    let (folder, spec) = (
-        TempDir::new().unwrap(),
-        shipped("PrometheusRule")["spec"].take(),
-    );
+    let folder = TempDir::new().unwrap();
+    let spec = shipped("PrometheusRule")["spec"].take();
     fs::write(folder.path().join("rules.yaml"), spec.to_string()).unwrap();
     let rules = spec
         .list("/groups")
@@ -86,7 +84,11 @@ fn scrape_config() -> Value {
             .find(|found| found["name"] == port);
         let number = &named.expect("the pod lacks the PodMonitor's port")["containerPort"];
         // Those who have no prometheus-operator rely on these.
-        let annotations = json!({"prometheus.io/scrape": "true", "prometheus.io/scheme": endpoint["scheme"], "prometheus.io/port": number.to_string()});
+        let annotations = json!({
+            "prometheus.io/scrape": "true",
+            "prometheus.io/scheme": endpoint["scheme"],
+            "prometheus.io/port": number.to_string(),
+        });
         assert_has(&pod["metadata"]["annotations"], annotations);
         let address = SocketAddr::new(
             pod.text("/status/podIP").parse().unwrap(),
@@ -116,7 +118,11 @@ struct Prometheus {
 impl Prometheus {
     fn start(folder: &Path) -> Self {
         let global = json!({"scrape_interval": "1s", "evaluation_interval": "1s"});
-        let config = json!({"global": global, "rule_files": ["rules.yaml"], "scrape_configs": [scrape_config()]});
+        let config = json!({
+            "global": global,
+            "rule_files": ["rules.yaml"],
+            "scrape_configs": [scrape_config()],
+        });
         fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
         let address = TcpListener::bind("127.0.0.1:0")
             .unwrap()
@@ -326,7 +332,8 @@ fn prometheus_scrapes_the_roles_and_every_dashboard_query_returns_data() {
             .eq(["fetch", "load", "pod"])
     );
 
-    // The unit tests feed the rules made-up series. This shows that the real ones have the same names.
+    // The unit tests feed the rules made-up series. This shows that the real ones have the same
+    // names.
     let exported = prometheus.label_values("{__name__=~'fissi(le|on)_.+'}", "__name__");
     let rules = fs::read_to_string(folder.path().join("rules.yaml")).unwrap();
     let words = rules.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');

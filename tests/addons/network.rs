@@ -1,4 +1,5 @@
-//! Fissile's NetworkPolicies under a real enforcer: kube-router's firewall, run for the length of the test.
+//! Fissile's NetworkPolicies under a real enforcer: kube-router's firewall, run for the length of
+//! the test.
 
 use std::process::{Child, Command, Stdio};
 

@@ -16,9 +16,12 @@ struct Registry {
 
 impl Registry {
     fn start() -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), SocketAddr::new(*NODE, 5000));
+        let folder = tempfile::tempdir().unwrap();
+        let address = SocketAddr::new(*NODE, 5000);
         let config = json!({
-            "version": "0.1", "log": {"level": "error", "accesslog": {"disabled": true}}, "http": {"addr": address},
+            "version": "0.1",
+            "log": {"level": "error", "accesslog": {"disabled": true}},
+            "http": {"addr": address},
             "storage": {"filesystem": {"rootdirectory": folder.path()}},
             "auth": {"htpasswd": {"realm": "test", "path": "htpasswd"}},
         });
@@ -52,10 +55,8 @@ impl Registry {
     }
 
     fn blob(&self, kind: &str, content: &[u8]) -> Value {
-        let (started, digest) = (
-            self.send("POST", "/v2/team/code/blobs/uploads/", kind, b""),
-            format!("sha256:{}", sha256(content)),
-        );
+        let started = self.send("POST", "/v2/team/code/blobs/uploads/", kind, b"");
+        let digest = format!("sha256:{}", sha256(content));
         let location = started.header("location");
         self.send(
             "PUT",
@@ -70,14 +71,19 @@ impl Registry {
     }
 
     fn manifest(&self, manifest: Value) -> Value {
-        let (kind, body) = (manifest.text("/mediaType"), manifest.to_string());
+        let kind = manifest.text("/mediaType");
+        let body = manifest.to_string();
         self.send(
             "PUT",
             "/v2/team/code/manifests/latest",
             kind,
             body.as_bytes(),
         );
-        json!({"mediaType": kind, "digest": format!("sha256:{}", sha256(&body)), "size": body.len()})
+        json!({
+            "mediaType": kind,
+            "digest": format!("sha256:{}", sha256(&body)),
+            "size": body.len(),
+        })
     }
 
     /// Pushes an image of these layers as `latest`, and returns its descriptor.
@@ -108,7 +114,11 @@ fn images_are_pulled_by_digest_with_a_pull_secret_under_both_executors() {
         &[("app/.wh.old", ""), ("app/new", "")],
     ]);
     let platform = json!({"platform": {"os": "linux", "architecture": "amd64"}});
-    let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": [merged(image.clone(), platform)]});
+    let index = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.index.v1+json",
+        "manifests": [merged(image.clone(), platform)],
+    });
     let index = registry.manifest(index);
     // The tag moves on, and a registry's disk is not to be trusted.
     let tampered = registry.push(&[&[("app/main.py", "def main(): return 'moved'")]]);
@@ -125,11 +135,18 @@ fn images_are_pulled_by_digest_with_a_pull_secret_under_both_executors() {
         .unwrap();
 
     let oci = |name, image: &Value, secrets: Value| {
-        let oci = json!({"image": format!("{}/team/code:latest", registry.address), "digest": image["digest"], "subPath": "/app/", "imagePullSecrets": secrets});
+        let oci = json!({
+            "image": format!("{}/team/code:latest", registry.address),
+            "digest": image["digest"],
+            "subPath": "/app/",
+            "imagePullSecrets": secrets,
+        });
         package(name, json!({"type": "oci", "oci": oci}))
     };
     let login = |password: &str| {
-        let config = json!({"auths": {registry.address.to_string(): {"username": "puller", "password": password}}});
+        let config = json!({
+            "auths": {registry.address.to_string(): {"username": "puller", "password": password}},
+        });
         merged(
             secret("login", json!({".dockerconfigjson": config.to_string()})),
             json!({"type": "kubernetes.io/dockerconfigjson"}),

@@ -23,10 +23,8 @@ fn pillow_resizes_20_concurrent_uploads_of_30_mb_from_cold_in_bounded_router_mem
             fs::read(wheel).unwrap(),
         ),
     );
-    let (url, host) = (
-        format!("http://{INDEX_LOGIN}@{}/simple", index.address),
-        index.address.to_string(),
-    );
+    let url = format!("http://{INDEX_LOGIN}@{}/simple", index.address);
+    let host = index.address.to_string();
     let settings = builder(
         PYTHON_IMAGE,
         &[("PIP_INDEX_URL", &url), ("PIP_TRUSTED_HOST", &host)],

@@ -33,7 +33,8 @@ fn large_archive_survives_a_crash_and_is_collected(ns: &Namespace) {
     });
     user.fissile(&format!("deploy large.zip --env python --host {}", ns.name))
         .ok();
-    let (pod, uploading) = (store_pod(), peak_data(&store_pod()));
+    let pod = store_pod();
+    let uploading = peak_data(&store_pod());
     run(&signal_command(&pod, "KILL"));
     assert_eq!(ns.call("/large").text(), "500000000");
     let restarted = until("the store has restarted", store_pod, |found| {
@@ -71,11 +72,13 @@ fn on_a_volume() {
 #[test]
 fn in_s3() {
     let ns = Namespace::exclusive("s3");
-    let (folder, keys) = (
-        tempfile::tempdir().unwrap(),
-        json!([{"accessKey": "fissile", "secretKey": "s3cret"}]),
-    );
-    let identities = json!({"identities": [{"name": "fissile", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}]});
+    let folder = tempfile::tempdir().unwrap();
+    let keys = json!([{"accessKey": "fissile", "secretKey": "s3cret"}]);
+    let identities = json!({
+        "identities": [
+            {"name": "fissile", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]},
+        ],
+    });
     fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
     let ip = format!("-ip={}", *NODE);
     let flags = [
@@ -137,7 +140,11 @@ fn in_s3() {
 fn a_build_result_of_300_mb_streams() {
     let ns = Namespace::new("large-build");
     let script = r#"mkdir "$DEPLOY_PKG" && cp main.py "$DEPLOY_PKG" && head -c 300000000 /dev/urandom > "$DEPLOY_PKG/data""#;
-    let limited = json!({"image": BUSYBOX_IMAGE, "command": "sh make.sh", "container": {"resources": {"limits": {"memory": "100Mi"}}}});
+    let limited = json!({
+        "image": BUSYBOX_IMAGE,
+        "command": "sh make.sh",
+        "container": {"resources": {"limits": {"memory": "100Mi"}}},
+    });
     let package = source_package(
         "large",
         &[("main.py", SIZER), ("make.sh", script)],

@@ -129,7 +129,8 @@ impl Injector<'_> {
             KillRouter | PauseRouter | DeleteRouter | CutRouterFromRouter | CutRouterFromLeader => {
                 self.replicas.routers[draw % 2].clone()
             }
-            // A Deployment's container comes back only after the kubelet's back-off, which grows to minutes.
+            // A Deployment's container comes back only after the kubelet's back-off, which grows to
+            // minutes.
             KillFunction => self.busy_pod(WORKLOADS[draw % 2].name),
             PauseFunction | DeleteFunction | CutRoutersFromFunction => {
                 self.busy_pod(WORKLOADS[draw % 4].name)
@@ -169,7 +170,8 @@ impl Injector<'_> {
     }
 
     fn strike(&self, fault: Fault, victim: &Value) {
-        let (node, ip) = (&self.node, |pod: &Value| address(pod, 0).ip());
+        let node = &self.node;
+        let ip = |pod: &Value| address(pod, 0).ip();
         let routers = self.replicas.routers.each_ref().map(ip);
         match fault {
             KillLeader | KillRouter | KillFunction => drop(run(&signal_command(victim, "SIGKILL"))),

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::{harness::*, replicas::*, report::Finding};
 
-/// A metric, and the factor and the amount by which it may grow. Descriptors vary with the calls in flight.
+/// A metric, and the factor and the amount by which it may grow. Descriptors vary with the calls in
+/// flight.
 const TOLERANCES: [(&str, f64, f64); 2] = [
     ("process_resident_memory_bytes", 1.1, 2.0 * 1024.0 * 1024.0),
     ("process_open_fds", 1.0, 10.0),
@@ -42,7 +43,8 @@ impl Footprints {
         }
     }
 
-    /// Compares the median of the last quarter with that of the second; the first is for warming up.
+    /// Compares the median of the last quarter with that of the second; the first is for warming
+    /// up.
     pub fn judge(&self) -> Finding {
         let quarter = self.rounds / 4;
         let mut cases = Vec::new();
@@ -54,10 +56,8 @@ impl Footprints {
                 ));
                 continue;
             }
-            let (early, late) = (
-                median(&samples[quarter..2 * quarter]),
-                median(&samples[self.rounds - quarter..]),
-            );
+            let early = median(&samples[quarter..2 * quarter]);
+            let late = median(&samples[self.rounds - quarter..]);
             let limit = early * factor + amount;
             let line = format!("{pod} {name}: {early} then {late}, limit {limit:.0}");
             println!("         {line}");

@@ -1,5 +1,5 @@
-//! Mixed load on the local cluster while its parts are killed, paused, cut off and edited, and one tenant's worst
-//! beside a quiet one. `make chaos` runs it.
+//! Mixed load on the local cluster while its parts are killed, paused, cut off and edited, and one
+//! tenant's worst beside a quiet one. `make chaos` runs it.
 //!
 //! - `NAME...`: only these parts: `faults`, or a scenario of [`neighbours`].
 //! - `--seconds N`: how long faults go on, by default 75. Every kind of fault happens once, however long that takes.
@@ -54,7 +54,9 @@ struct Options {
 
 impl Options {
     fn parse() -> Option<Self> {
-        let (mut seconds, mut seed, mut soak) = (None, fastrand::u32(..).into(), false);
+        let mut seconds = None;
+        let mut seed = fastrand::u32(..).into();
+        let mut soak = false;
         let mut parts = Vec::new();
         let mut pace = NonZeroU8::MIN;
         let mut arguments = std::env::args().skip(1);
@@ -114,7 +116,8 @@ fn main() -> ExitCode {
 
 fn run_faults(options: &Options, node: node::Node) {
     println!("seed {}", options.seed);
-    let (ns, collector) = (Namespace::exclusive("chaos"), Collector::start());
+    let ns = Namespace::exclusive("chaos");
+    let collector = Collector::start();
     let replicas = replicas::Replicas::settled();
     let functions = WORKLOADS
         .iter()
@@ -137,17 +140,22 @@ fn run_faults(options: &Options, node: node::Node) {
         versions,
         environment_edits: 0,
     };
-    let (start, done) = (now(), AtomicBool::new(false));
-    let (mut incidents, mut footprints) = (Vec::new(), Footprints::default());
+    let start = now();
+    let done = AtomicBool::new(false);
+    let mut incidents = Vec::new();
+    let mut footprints = Footprints::default();
     let (attempts, completed) = thread::scope(|scope| {
         let mut callers = Vec::new();
         for workload in &WORKLOADS {
             for caller in 0..workload.callers {
-                let (ns, done, random) = (&ns, &done, injector.random.fork());
+                let ns = &ns;
+                let done = &done;
+                let random = injector.random.fork();
                 callers.push(scope.spawn(move || workload.drive(ns, caller, random, done)));
             }
         }
-        // If the cluster does not recover, the callers must still stop, and what they saw helps to say why.
+        // If the cluster does not recover, the callers must still stop, and what they saw helps to
+        // say why.
         let disturb = || {
             disturb(
                 options,
@@ -212,10 +220,8 @@ fn disturb(
                 return;
             }
             let incident = injector.inflict(fault);
-            let (at, took) = (
-                incident.during.start - start,
-                incident.recovered - incident.during.start,
-            );
+            let at = incident.during.start - start;
+            let took = incident.recovered - incident.during.start;
             println!(
                 "{at:>7.1} s  {fault:?} {}, whole again after {took:.1} s",
                 incident.victim

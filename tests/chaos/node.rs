@@ -1,4 +1,5 @@
-//! The local cluster's node: its API server's process, its packet filter, and faults that undo themselves.
+//! The local cluster's node: its API server's process, its packet filter, and faults that undo
+//! themselves.
 
 use std::{
     env, fs,
@@ -73,14 +74,12 @@ impl Node {
 }
 
 fn drop_packets(from: IpAddr, chain: &str, matching: &[&str]) -> Undo {
-    let (program, source) = (
-        if from.is_ipv4() {
-            "iptables"
-        } else {
-            "ip6tables"
-        },
-        from.to_string(),
-    );
+    let program = if from.is_ipv4() {
+        "iptables"
+    } else {
+        "ip6tables"
+    };
+    let source = from.to_string();
     let rule = |verb| {
         [
             &[program, "--wait", verb, chain, "--source", &source],
@@ -92,7 +91,8 @@ fn drop_packets(from: IpAddr, chain: &str, matching: &[&str]) -> Undo {
     Undo::after(&rule("--insert"), &rule("--delete"))
 }
 
-/// Ends a fault when dropped. A shell waits on a pipe to do that, so it happens even if this process is killed.
+/// Ends a fault when dropped. A shell waits on a pipe to do that, so it happens even if this
+/// process is killed.
 pub struct Undo(Child);
 
 impl Undo {

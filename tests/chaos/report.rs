@@ -192,7 +192,8 @@ impl History {
             }
     }
 
-    /// The Service sends connections to a killed router until Kubernetes notices. A deleted one must refuse none.
+    /// The Service sends connections to a killed router until Kubernetes notices. A deleted one
+    /// must refuse none.
     fn refusals(&self) -> [Finding; 2] {
         let kills = || {
             self.incidents

@@ -20,7 +20,10 @@ const POOL_MEBIBYTES: u32 = 128;
 const OWN_MEBIBYTES: u32 = 192;
 
 pub fn pool() -> Value {
-    let resources = json!({"requests": {"memory": "32Mi"}, "limits": {"memory": format!("{POOL_MEBIBYTES}Mi")}});
+    let resources = json!({
+        "requests": {"memory": "32Mi"},
+        "limits": {"memory": format!("{POOL_MEBIBYTES}Mi")},
+    });
     let range = json!({"min": POOL_RANGE.0, "max": POOL_RANGE.1});
     environment(
         "python",
@@ -67,7 +70,8 @@ pub enum Needs {
     OwnPod,
 }
 
-/// The first two have more callers than slots, so their limits always bind. The callers of `cold` outwait its pods.
+/// The first two have more callers than slots, so their limits always bind. The callers of `cold`
+/// outwait its pods.
 #[rustfmt::skip]
 pub const WORKLOADS: [Workload; 6] = [
     Workload { name: "shared", kind: Kind::Pool { requests_per_pod: 2, concurrency: 2 }, callers: 6, pause_ms: 40, idle_seconds: 5, needs: Needs::Resize },
@@ -101,7 +105,9 @@ pub enum Outcome {
 impl Workload {
     /// A new `version` is a new revision.
     pub fn manifest(&self, collector: &Collector, version: u32) -> Value {
-        let (name, ip, port) = (self.name, collector.address.ip(), collector.address.port());
+        let name = self.name;
+        let ip = collector.address.ip();
+        let port = collector.address.port();
         let source = include_str!("function.py");
         let code =
             format!("{source}\nNAME, VERSION, COLLECTOR = {name:?}, {version}, ('{ip}', {port})\n");
@@ -129,7 +135,8 @@ impl Workload {
         function(name, merged(spec, limits))
     }
 
-    /// Whether the answer came from code that was loaded with the function's own variable and memory limit.
+    /// Whether the answer came from code that was loaded with the function's own variable and
+    /// memory limit.
     pub fn was_fitted(&self, answer: &Value) -> bool {
         let own = self.needs != Needs::Nothing;
         answer["loaded"]
@@ -148,7 +155,8 @@ impl Workload {
         mut random: fastrand::Rng,
         done: &AtomicBool,
     ) -> Vec<Attempt> {
-        let (kept, mut attempts) = (client(), Vec::new());
+        let kept = client();
+        let mut attempts = Vec::new();
         while !done.load(Ordering::Relaxed) {
             let agent = if caller.is_multiple_of(2) {
                 kept.clone()
@@ -171,7 +179,8 @@ impl Workload {
             self.name,
             f64::from(work_ms) / 1000.0
         );
-        let (began, mut refusals) = (now(), Vec::new());
+        let began = now();
+        let mut refusals = Vec::new();
         let outcome = loop {
             let response = agent.post(&url).header("host", &ns.name).send_empty();
             match response

@@ -1,4 +1,5 @@
-//! Two operators and two routers: handing over, and limits that hold across replicas. `tests/chaos` has the rest.
+//! Two operators and two routers: handing over, and limits that hold across replicas. `tests/chaos`
+//! has the rest.
 
 use std::{
     net::TcpStream,
@@ -19,7 +20,8 @@ fn lease_holder() -> String {
 
 /// The last moment at which the operator was seen to lead, to a finer grain than [`until`] gives.
 fn end_of_term(operator: &Value) -> Instant {
-    let (began, mut seen) = (Instant::now(), Instant::now());
+    let began = Instant::now();
+    let mut seen = Instant::now();
     while leads(operator) {
         seen = Instant::now();
         assert!(
@@ -63,7 +65,8 @@ fn a_cold_call_waits_under_2_s_for_a_clean_handover_and_under_20_s_after_a_crash
         assert!(clean < seconds(2), "the handover took {clean:?}");
         assert_eq!(lease_holder(), standby.name());
 
-        // Stopped first, it can neither resign when its pod is deleted, nor be restarted and take its Lease back.
+        // Stopped first, it can neither resign when its pod is deleted, nor be restarted and take
+        // its Lease back.
         let Replicas {
             leader, standby, ..
         } = Replicas::settled();
@@ -89,7 +92,8 @@ fn a_cold_call_waits_under_2_s_for_a_clean_handover_and_under_20_s_after_a_crash
     Replicas::settled();
 }
 
-/// A node that loses power closes no connection, so only silence tells routers and fetchers to look for a new leader.
+/// A node that loses power closes no connection, so only silence tells routers and fetchers to look
+/// for a new leader.
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn a_cold_call_waits_under_20_s_for_a_leader_that_falls_silent() {

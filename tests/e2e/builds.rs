@@ -1,4 +1,5 @@
-//! Source packages: the builder's contract, the two runtimes' builders, and what a failed build leaves.
+//! Source packages: the builder's contract, the two runtimes' builders, and what a failed build
+//! leaves.
 
 use crate::harness::*;
 
@@ -11,10 +12,8 @@ fn python_builds_once_through_a_proxy_and_a_failed_build_leaves_the_last_good_on
     let ns = Namespace::new("python-build");
     let index = python_index("answer", wheel("answer", "VALUE = 42"));
     // The index's name resolves nowhere, so only the proxy can reach it.
-    let (url, proxy) = (
-        format!("http://{INDEX_LOGIN}@index.invalid/simple"),
-        format!("http://{}", index.address),
-    );
+    let url = format!("http://{INDEX_LOGIN}@index.invalid/simple");
+    let proxy = format!("http://{}", index.address);
     let settings = [
         ("PIP_INDEX_URL", &*url),
         ("PIP_TRUSTED_HOST", "index.invalid"),
@@ -97,7 +96,11 @@ fn node_builds_with_a_token_as_any_user_in_a_restricted_namespace() {
         ),
         ("NPM_TOKEN", NPM_TOKEN),
     ];
-    let locked_down = json!({"builder": {"container": {"securityContext": {"runAsUser": 4321, "readOnlyRootFilesystem": true}}}});
+    let locked_down = json!({
+        "builder": {
+            "container": {"securityContext": {"runAsUser": 4321, "readOnlyRootFilesystem": true}},
+        },
+    });
     let about =
         json!({"dependencies": {"answer": "1"}, "scripts": {"build": "cp source.txt index.js"}});
     let handler = "module.exports = async () => ({status: 200, body: String(require('answer'))});";
@@ -175,10 +178,8 @@ snapshots: {'local@file:local': {}}
 ";
     let ns = Namespace::new("build-tools");
     let index = python_index("answer", wheel("answer", "VALUE = 42"));
-    let (url, host) = (
-        format!("http://{INDEX_LOGIN}@{}/simple", index.address),
-        index.address.to_string(),
-    );
+    let url = format!("http://{INDEX_LOGIN}@{}/simple", index.address);
+    let host = index.address.to_string();
     let scripted = [
         (
             "main.py",

@@ -9,7 +9,8 @@ use crate::harness::*;
 
 const GUIDE: &str = include_str!("../../docs/functions.md");
 
-/// Each `sh` block is run, and must print the lines of a `text` block that follows it, up to any `...`.
+/// Each `sh` block is run, and must print the lines of a `text` block that follows it, up to any
+/// `...`.
 #[test]
 fn the_guides_commands_work() {
     let ns = Namespace::new("guide");
@@ -25,7 +26,8 @@ fn the_guides_commands_work() {
         "INDEX_URL=http://{INDEX_LOGIN}@{0}/simple INDEX_HOST={0} ROUTER=http://{1}",
         index.address, *ROUTER
     );
-    let (mut printed, mut checked) = (String::new(), 0);
+    let mut printed = String::new();
+    let mut checked = 0;
     for block in GUIDE.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sh", script) => {
@@ -58,12 +60,14 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
         );
         user.write("my app/lib/word.py", format!("\u{feff}WORD = {word:?}"));
         let words = format!(
-            "deploy 'my app' --dry-run -o yaml --build --image {PYTHON_IMAGE} --host {} --offline --context none",
+            "deploy 'my app' --dry-run -o yaml --build --image {PYTHON_IMAGE} --host {} --offline \
+             --context none",
             ns.name
         );
         documents(user.fissile(&words).ok())
     };
-    let (first, second) = (print("first"), print("second"));
+    let first = print("first");
+    let second = print("second");
     assert_eq!(first, print("first"));
     // What is in Git takes over from a deploy by hand.
 

@@ -1,4 +1,5 @@
-//! What real clusters ask of Fissile: drains, Pod Security, crowded namespaces, and an install from the binary.
+//! What real clusters ask of Fissile: drains, Pod Security, crowded namespaces, and an install from
+//! the binary.
 
 use std::{collections::BTreeMap, fs, net::SocketAddr, process::Command};
 
@@ -30,7 +31,12 @@ fn the_budgets_cover_the_roles_and_let_a_drain_evict_them() {
         });
 
         let pod = role_pods(role).remove(0);
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}, "deleteOptions": {"dryRun": ["All"]}});
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name()},
+            "deleteOptions": {"dryRun": ["All"]},
+        });
         let path = format!(
             "--raw=/api/v1/namespaces/{SYSTEM}/pods/{}/eviction",
             pod.name()
@@ -53,7 +59,14 @@ fn every_executor_runs_in_a_restricted_namespace_and_sees_none_of_its_services()
         &ns.name,
         "pod-security.kubernetes.io/enforce=restricted",
     ]);
-    let service = |index| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": format!("crowd-{index}")}, "spec": {"ports": [{"port": 80}]}});
+    let service = |index| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": format!("crowd-{index}")},
+            "spec": {"ports": [{"port": 80}]},
+        })
+    };
     ns.apply(&(0..30).map(service).collect::<Vec<_>>());
     let podspec = json!({"podspec": {"securityContext": {"runAsUser": UID}}});
     ns.deploy(&[
@@ -93,18 +106,28 @@ fn the_roles_serve_a_cold_call_under_restricted_with_an_arbitrary_uid() {
         ns.get(&format!("namespace/{SYSTEM}"))["metadata"]["labels"]["pod-security.kubernetes.io/enforce"],
         "restricted"
     );
-    let run_as = |uid: Value| json!({"spec": {"template": {"spec": {"securityContext": {"runAsUser": uid}}}}});
+    let run_as = |uid: Value| {
+        json!({
+            "spec": {"template": {"spec": {"securityContext": {"runAsUser": uid}}}},
+        })
+    };
     let [patch, revert] = [UID.into(), Value::Null].map(|uid| format!("--patch={}", run_as(uid)));
     {
         let _operator = Undo(&["patch", "deployment/operator", &revert]);
         kubectl(SYSTEM, &["patch", "deployment/operator", &patch]);
 
-        // The operator would undo an edit to the router's Deployment, so a copy of its pod stands in.
+        // The operator would undo an edit to the router's Deployment, so a copy of its pod stands
+        // in.
         let router = merged(
             kubectl_json(SYSTEM, &["get", "deployment/router"]),
             run_as(UID.into()),
         );
-        let copy = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": ns.name}, "spec": router["spec"]["template"]["spec"]});
+        let copy = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": ns.name},
+            "spec": router["spec"]["template"]["spec"],
+        });
         let _router = Undo(&["delete", "pod", &ns.name, "--wait=false"]);
         try_kubectl(SYSTEM, &["create", "--filename=-"], &copy.to_string()).unwrap();
         kubectl(

@@ -83,7 +83,8 @@ fn an_image_wakes_for_a_call_gets_its_settings_and_sleeps_again() {
 fn an_image_that_drops_its_calls_on_sigterm_still_rolls_with_none_lost() {
     let ns = Namespace::new("container-roll");
     let revision = |changes| {
-        // With no request it gets next to no CPU beside other tests, and its long call misses the deadline.
+        // With no request it gets next to no CPU beside other tests, and its long call misses the
+        // deadline.
         let container = merged(
             probe_container(changes),
             json!({"resources": {"requests": {"cpu": "100m"}}}),

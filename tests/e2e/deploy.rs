@@ -57,7 +57,8 @@ fn a_build_gets_its_login_and_nothing_else_does() {
         Vec::from_iter(answer["files"].as_object().unwrap().keys()),
         ["main.py", "private.py", "requirements.txt"]
     );
-    let (package, export) = (ns.get("package/app"), user.fissile("deploy app --dry-run"));
+    let package = ns.get("package/app");
+    let export = user.fissile("deploy app --dry-run");
     user.write("source.b64", package.text("/spec/source/literal"));
     let source =
         user.shell("base64 -d source.b64 > s.zip; python3 -m zipfile -e s.zip s; cat s/*; ls -A s");
@@ -195,7 +196,8 @@ fn code_that_does_not_load_fails_its_deploy_with_the_trace() {
     );
     user.fissile("deploy app").ok();
     assert!(!user.fissile("status app").ok().contains("Last failure"));
-    // The files are the same, so the Function's spec is too, and its Ready is about the code before.
+    // The files are the same, so the Function's spec is too, and its Ready is about the code
+    // before.
     user.fissile("deploy app --buildcmd 'sh spoil' --route /moved")
         .assert_failed(1, "spoilt");
     assert_eq!(ns.call("/app").text(), "good");
@@ -233,10 +235,8 @@ fn a_backup_restores_uploads_in_another_namespace() {
     user.write_noise("app/data", 400_000);
     user.fissile(&format!("deploy app --secret key --host {}", ns.name))
         .ok();
-    let (saved, url) = (
-        user.fissile("backup saved"),
-        ns.get("package/app")["spec"]["deployment"]["url"].take(),
-    );
+    let saved = user.fissile("backup saved");
+    let url = ns.get("package/app")["spec"]["deployment"]["url"].take();
     assert_mentions(saved.ok(), "saved 4 objects and 1 archives");
     assert_mentions(&saved.err, "secret/key");
     user.fissile("backup saved")

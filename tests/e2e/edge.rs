@@ -1,4 +1,5 @@
-//! A route's weights, CORS and Ingress. `tests/addons/ingress.rs` has calls through a real controller.
+//! A route's weights, CORS and Ingress. `tests/addons/ingress.rs` has calls through a real
+//! controller.
 
 use crate::{harness::*, replicas::*};
 
@@ -13,7 +14,10 @@ pub fn weighted(ns: &Namespace, weights: Value) -> Value {
     ns.trigger(
         "split",
         "",
-        json!({"relativeurl": "/split", "functionref": {"type": "function-weights", "functionweights": weights}}),
+        json!({
+            "relativeurl": "/split",
+            "functionref": {"type": "function-weights", "functionweights": weights},
+        }),
     )
 }
 
@@ -27,7 +31,8 @@ fn weights_share_the_calls_through_either_router() {
         answering("b"),
         weighted(&ns, json!({"a": 1, "b": 3, "unused": 0})),
     ]);
-    let (replicas, connections) = (Replicas::settled(), client());
+    let replicas = Replicas::settled();
+    let connections = client();
     for router in [0, 1] {
         let call = |_: &u32| {
             replicas
@@ -37,7 +42,8 @@ fn weights_share_the_calls_through_either_router() {
                 .text()
                 == "a"
         };
-        // Six standard deviations either way. Drawing again at a function's home would give about 100, or 700.
+        // Six standard deviations either way. Drawing again at a function's home would give about
+        // 100, or 700.
         let share = (0..1600).filter(call).count();
         assert!((296..504).contains(&share), "{share} of 1600");
     }
@@ -52,8 +58,11 @@ fn cors_answers_preflights_itself_and_marks_answers_for_allowed_origins_only() {
     let ns = Namespace::new("cors");
     let code = "def main():\n    return 'hi', {'Access-Control-Allow-Origin': '*'}\n";
     let cors = json!({
-        "allowOrigins": ["https://App.example.com:443/"], "allowHeaders": ["*"], "exposeHeaders": ["X-Total"],
-        "allowCredentials": true, "maxAge": "1h30m",
+        "allowOrigins": ["https://App.example.com:443/"],
+        "allowHeaders": ["*"],
+        "exposeHeaders": ["X-Total"],
+        "allowCredentials": true,
+        "maxAge": "1h30m",
     });
     let route = |cors: Value| {
         ns.trigger(
@@ -67,10 +76,8 @@ fn cors_answers_preflights_itself_and_marks_answers_for_allowed_origins_only() {
         function("f", json!({"code": code})),
         route(cors.clone()),
     ]);
-    let (friend, stranger) = (
-        "https://app.example.com",
-        "https://app.example.com.evil.test",
-    );
+    let friend = "https://app.example.com";
+    let stranger = "https://app.example.com.evil.test";
     let preflight = |origin| {
         let call = ns
             .request("OPTIONS", "/api")
@@ -129,7 +136,12 @@ fn cors_answers_preflights_itself_and_marks_answers_for_allowed_origins_only() {
 fn an_ingress_is_owned_repaired_and_removed_with_the_service_that_leads_to_the_routers() {
     let ns = Namespace::new("ingress");
     let legacy = |annotations: Value| {
-        let config = json!({"host": "*", "path": "/users/{id}", "tls": "certificate", "annotations": annotations});
+        let config = json!({
+            "host": "*",
+            "path": "/users/{id}",
+            "tls": "certificate",
+            "annotations": annotations,
+        });
         ns.trigger(
             "a",
             "f",
@@ -154,7 +166,9 @@ fn an_ingress_is_owned_repaired_and_removed_with_the_service_that_leads_to_the_r
     };
     let owner = exposed("a")["metadata"]["uid"].clone();
     let backend = json!({"service": {"name": "fissile-router", "port": {"number": 80}}});
-    let rules = json!([{"http": {"paths": [{"path": "/users/", "pathType": "Prefix", "backend": backend}]}}]);
+    let rules = json!([
+        {"http": {"paths": [{"path": "/users/", "pathType": "Prefix", "backend": backend}]}},
+    ]);
     let spec = json!({"rules": rules, "tls": [{"secretName": "certificate"}]});
     assert_has(
         &ns.get("ingress/a"),

@@ -171,7 +171,8 @@ fn a_template_with_host_access_or_privilege_is_invalid_and_makes_no_pool() {
             security(json!({"capabilities": {"add": ["SYS_ADMIN"]}})),
         ),
     ];
-    // Names that say nothing, so that only the message can name the field. A ban that fails starts no pod.
+    // Names that say nothing, so that only the message can name the field. A ban that fails starts
+    // no pod.
     let banned = |index: usize| {
         environment(
             &format!("e{index}"),
@@ -205,7 +206,8 @@ fn an_arbitrary_uid_in_a_restricted_namespace_reads_its_code_and_secrets() {
         &ns.name,
         "pod-security.kubernetes.io/enforce=restricted",
     ]);
-    // Set on the container alone, so that the fetcher writes as one user and the runtime reads as another.
+    // Set on the container alone, so that the fetcher writes as one user and the runtime reads as
+    // another.
     let runtime = json!({"container": {"securityContext": {"runAsUser": UID, "runAsGroup": UID}}});
     ns.deploy(&[
         environment("python", json!({"runtime": runtime})),

@@ -87,8 +87,9 @@ fn the_caller_the_function_and_the_log_share_a_request_id_and_trace_context_pass
     assert_eq!(logged(&good), [] as [Value; 0]);
 }
 
-/// Needs a cold function `cold`, a warm one `probe`, the access log, and export to `receiver` at 0 percent. Changing
-/// those rolls the router, so the test of the Platform's settings calls this while it has them in force.
+/// Needs a cold function `cold`, a warm one `probe`, the access log, and export to `receiver` at 0
+/// percent. Changing those rolls the router, so the test of the Platform's settings calls this
+/// while it has them in force.
 pub fn assert_a_cold_call_is_logged_and_traced(ns: &Namespace, receiver: &TraceReceiver) {
     // This caller has decided to trace, which overrides the percentage.
     let cold = ns

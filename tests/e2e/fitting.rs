@@ -16,7 +16,10 @@ fn larger(name: &str, resources: Value) -> Value {
     let code = probe_with(&format!("{LIMIT_AT_LOAD}\nballast = b'x' * (150 << 20)"));
     function(
         name,
-        json!({"code": code, "resources": merged(json!({"limits": {"memory": "256Mi"}}), resources)}),
+        json!({
+            "code": code,
+            "resources": merged(json!({"limits": {"memory": "256Mi"}}), resources),
+        }),
     )
 }
 
@@ -29,7 +32,11 @@ fn decision(ns: &Namespace, function: &str, words: &str) {
 /// A runtime as Fission's are, which says nothing of itself.
 fn taciturn() -> Value {
     let patch = "import fissile_runtime, server; fissile_runtime.abilities = list; server.main()";
-    json!({"runtime": {"container": {"command": ["sh", "-c", format!("cd /app && exec python3 -c '{patch}'")]}}})
+    json!({
+        "runtime": {
+            "container": {"command": ["sh", "-c", format!("cd /app && exec python3 -c '{patch}'")]},
+        },
+    })
 }
 
 #[test]
@@ -78,9 +85,17 @@ fn a_claimed_pod_is_resized_before_its_code_loads_whether_or_not_the_runtime_tel
 fn where_a_resize_is_refused_the_function_gets_a_pod_made_for_it() {
     let ns = Namespace::new("no-resize");
     // The pool's pods are Guaranteed and the function's would not be, which no resize may change.
-    let exact = |cpu, memory| json!({"requests": {"cpu": cpu, "memory": memory}, "limits": {"cpu": cpu, "memory": memory}});
+    let exact = |cpu, memory| {
+        json!({
+            "requests": {"cpu": cpu, "memory": memory},
+            "limits": {"cpu": cpu, "memory": memory},
+        })
+    };
     let fetcher = json!({"name": "fetcher", "resources": exact("50m", "32Mi")});
-    let pool = json!({"resources": exact("250m", "96Mi"), "runtime": {"podspec": {"containers": [fetcher]}}});
+    let pool = json!({
+        "resources": exact("250m", "96Mi"),
+        "runtime": {"podspec": {"containers": [fetcher]}},
+    });
     ns.deploy(&[
         environment("python", pool),
         larger("probe", json!({"requests": {"cpu": "10m"}})),

@@ -21,9 +21,8 @@ fn it_starts_on_the_pool_moves_under_sustained_load_outlasts_a_pause_and_returns
         )
     };
     ns.deploy(&[python(2), probe(PROBE)]);
-    let (pool, parts) = (ns.pods("managed=true"), || {
-        ns.list("deployments,hpa,services,configmaps", "functionName")
-    });
+    let pool = ns.pods("managed=true");
+    let parts = || ns.list("deployments,hpa,services,configmaps", "functionName");
     assert!(pool.contains(&ns.call("/probe").pod()));
     throughout(seconds(3), "one call starts nothing", parts, Vec::is_empty);
     wait_for(&ns, "poolmgr", "until calls keep coming");

@@ -27,10 +27,8 @@ fn a_function_that_only_waits_scales_within_two_seconds_and_a_long_call_outlives
     assert_eq!(ns.pods_of("probe"), first);
 
     thread::scope(|scope| {
-        let (start, burst) = (
-            Instant::now(),
-            scope.spawn(|| in_parallel(9, |_| ns.call("/probe/sleep?seconds=4"))),
-        );
+        let start = Instant::now();
+        let burst = scope.spawn(|| in_parallel(9, |_| ns.call("/probe/sleep?seconds=4")));
         until("it is at MaxScale", || replicas(&ns), |count| *count == 3);
         println!("scaled after {:?}", start.elapsed());
         assert!(start.elapsed() < seconds(2), "{:?}", start.elapsed());

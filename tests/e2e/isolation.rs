@@ -101,7 +101,11 @@ impl Tenant {
     #[track_caller]
     fn deploy(&self, objects: &[Value]) {
         let route = |name: &str| {
-            let spec = json!({"host": self.name, "prefix": format!("/{name}"), "methods": ["GET", "POST"]});
+            let spec = json!({
+                "host": self.name,
+                "prefix": format!("/{name}"),
+                "methods": ["GET", "POST"],
+            });
             trigger(name, name, spec)
         };
         let routes = objects
@@ -183,7 +187,8 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
         !pod.is_null()
     });
 
-    // The best token that a tenant can make: the right audience and account name, but in its own namespace.
+    // The best token that a tenant can make: the right audience and account name, but in its own
+    // namespace.
     tenant.kubectl("create serviceaccount fissile-router");
     let token = |options: &str| {
         tenant
@@ -226,7 +231,8 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
         assert_eq!(heard.list("").len(), 1, "{heard}");
         assert_mentions(heard.text("/0/Refused"), cause);
     }
-    // It may stand in for its own pod's fetcher, which is told nothing of others and cannot ask for capacity.
+    // It may stand in for its own pod's fetcher, which is told nothing of others and cannot ask for
+    // capacity.
     assert_eq!(greet("Fetcher", &pods_own), json!(["Accepted"]));
 
     let web = |host: &str, port: u16, method: &str, path: &str, headers: Value| {
@@ -288,7 +294,9 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
             serde_json::from_str(web(router, 8888, "GET", "/public", forged.clone()).text("/body"))
                 .unwrap();
         let truth = json!({
-            "x-forwarded-for": own_pod["status"]["podIP"], "x-fissile-peer": null, "x-fission-function-name": "public",
+            "x-forwarded-for": own_pod["status"]["podIP"],
+            "x-fissile-peer": null,
+            "x-fission-function-name": "public",
         });
         assert_has(&seen["headers"], truth);
     }
@@ -297,7 +305,8 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
 #[test]
 fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes() {
     let ns = Namespace::new("admin");
-    let (hostless, tenant) = (format!("/{}", ns.name), Tenant::beside(&ns));
+    let hostless = format!("/{}", ns.name);
+    let tenant = Tenant::beside(&ns);
     tenant.deploy(&[
         python(0),
         function("own", json!({})),
@@ -315,7 +324,8 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
         function("probe", json!({})),
         trigger("hostless", "probe", json!({"relativeurl": hostless})),
     ]);
-    let (routed, pod) = (Instant::now(), ns.call("/probe").pod());
+    let routed = Instant::now();
+    let pod = ns.call("/probe").pod();
 
     let mut record = kubectl_json(&tenant.name, &["get", "fsr/own"]);
     record["metadata"] = json!({"name": "forged"});
@@ -463,7 +473,8 @@ fn oversized_heads_and_bodies_are_refused_by_either_router() {
     ns.deploy(&[python(1), function("probe", json!({}))]);
     let padding =
         |count: usize, bytes: usize| format!("X-Padding: {}\r\n", "x".repeat(bytes)).repeat(count);
-    // The oversized heads have no route, or the runtime's own refusal would hide a router that let them through.
+    // The oversized heads have no route, or the runtime's own refusal would hide a router that let
+    // them through.
     let requests = [
         head(&ns, "GET /probe", &padding(1, 30 << 10)),
         head(&ns, "GET /absent", &padding(1, 65 << 10)),
@@ -499,22 +510,18 @@ fn slow_clients_and_endless_replies_meet_their_limits_at_either_router() {
 
     in_parallel(2, |index| {
         let router = &routers[index];
-        let (opened, slow) = (
-            Instant::now(),
-            ["", "GET /probe HTTP/1.1\r\nHo"].map(|bytes| sent(router, bytes)),
-        );
+        let opened = Instant::now();
+        let slow = ["", "GET /probe HTTP/1.1\r\nHo"].map(|bytes| sent(router, bytes));
 
         // A caller that does not read must hold the function back, not fill the router.
         let memory = || metric(router, "process_resident_memory_bytes", "").unwrap();
         let before = memory();
         let unread = sent(router, &head(&ns, "GET /endless", ""));
         assert_eq!(status(&unread), 200);
-        let (stalled, upload) = (
-            Instant::now(),
-            sent(
-                router,
-                &head(&ns, "POST /probe/mirror", "Content-Length: 9\r\n"),
-            ),
+        let stalled = Instant::now();
+        let upload = sent(
+            router,
+            &head(&ns, "POST /probe/mirror", "Content-Length: 9\r\n"),
         );
         assert_eq!(status(&upload), 408);
         assert!(

@@ -30,7 +30,8 @@ struct Nats {
 impl Nats {
     /// With a stream for each of these names, which has the subjects below it.
     fn start(streams: &[&str], pki: Option<&Pki>) -> Self {
-        let (address, folder) = (unused_address(), tempfile::tempdir().unwrap());
+        let address = unused_address();
+        let folder = tempfile::tempdir().unwrap();
         let mut config = format!("listen: \"{address}\"\njetstream {{ store_dir: data }}\n");
         if let Some(pki) = pki {
             [("ca", &pki.ca), ("cert", &pki.cert), ("key", &pki.key)]
@@ -66,7 +67,8 @@ impl Nats {
     }
 
     fn with<T>(&self, work: impl AsyncFnOnce(Context) -> T) -> T {
-        let (mut options, file) = (ConnectOptions::new(), |name| self.folder.path().join(name));
+        let mut options = ConnectOptions::new();
+        let file = |name| self.folder.path().join(name);
         if self.secure {
             options = options
                 .user_and_password("me".into(), "right".into())
@@ -116,12 +118,23 @@ impl Broker for Nats {
     fn spec(&self) -> Value {
         // As for KEDA's connector.
         let metadata = json!({
-            "natsServer": format!("nats://{}", self.address), "natsServerMonitoringEndpoint": "unused:8222",
-            "stream": "in", "consumer": "fission_consumer", "account": "$G",
+            "natsServer": format!("nats://{}", self.address),
+            "natsServerMonitoringEndpoint": "unused:8222",
+            "stream": "in",
+            "consumer": "fission_consumer",
+            "account": "$G",
         });
         json!({
-            "messageQueueType": "nats-jetstream", "mqtkind": "keda", "topic": "in.a", "respTopic": "out.a", "errorTopic": "bad.a",
-            "metadata": metadata, "pollingInterval": 30, "cooldownPeriod": 300, "minReplicaCount": 0, "maxReplicaCount": 100,
+            "messageQueueType": "nats-jetstream",
+            "mqtkind": "keda",
+            "topic": "in.a",
+            "respTopic": "out.a",
+            "errorTopic": "bad.a",
+            "metadata": metadata,
+            "pollingInterval": 30,
+            "cooldownPeriod": 300,
+            "minReplicaCount": 0,
+            "maxReplicaCount": 100,
         })
     }
 
@@ -171,11 +184,17 @@ const STREAMS: [&str; 3] = ["in", "out", "bad"];
 
 #[test]
 fn failures_are_retried_then_set_aside() {
-    let (ns, nats) = (Namespace::new("nats"), Nats::start(&STREAMS, None));
+    let ns = Namespace::new("nats");
+    let nats = Nats::start(&STREAMS, None);
     let headers = failures_are_retried_then_set_aside_and_block_nothing(&ns, &nats);
     assert_has(
         &headers,
-        json!({"topic": "in.a", "resptopic": "out.a", "errortopic": "bad.a", "source-name": "queue"}),
+        json!({
+            "topic": "in.a",
+            "resptopic": "out.a",
+            "errortopic": "bad.a",
+            "source-name": "queue",
+        }),
     );
     assert_eq!(
         ns.get(TRIGGER).condition("FieldsSupported")["status"],
@@ -185,7 +204,8 @@ fn failures_are_retried_then_set_aside() {
 
 #[test]
 fn failures_are_kept_by_default() {
-    let (ns, nats) = (Namespace::new("nats-kept"), Nats::start(&STREAMS, None));
+    let ns = Namespace::new("nats-kept");
+    let nats = Nats::start(&STREAMS, None);
     a_message_that_fails_is_kept_by_default_and_can_be_sent_again(&ns, &nats);
     let kept = nats.read(&format!("fissile-failed_{}_queue", ns.name));
     assert!(
@@ -206,7 +226,8 @@ fn none_of_10_000_is_lost_or_out_of_order_when_the_consumer_is_killed_twice() {
 
 #[test]
 fn tls_and_a_password() {
-    let (ns, pki) = (Namespace::new("nats-tls"), Pki::generate());
+    let ns = Namespace::new("nats-tls");
+    let pki = Pki::generate();
     credentials_come_from_a_secret_and_mistakes_mend(
         &ns,
         &Nats::start(&STREAMS, Some(&pki)),
@@ -217,7 +238,8 @@ fn tls_and_a_password() {
 
 #[test]
 fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwhile() {
-    let (ns, mut nats) = (Namespace::new("nats-mend"), Nats::start(&["out"], None));
+    let ns = Namespace::new("nats-mend");
+    let mut nats = Nats::start(&["out"], None);
     let other = object(
         "MessageQueueTrigger",
         "other",
@@ -267,10 +289,8 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
 #[test]
 #[ignore = "slow: `make test-slow` runs it"]
 fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() {
-    let (ns, nats) = (
-        Namespace::exclusive("nats-sample"),
-        Nats::start(&["orders", "receipts", "failed"], None),
-    );
+    let ns = Namespace::exclusive("nats-sample");
+    let nats = Nats::start(&["orders", "receipts", "failed"], None);
     nats.publish_to("orders.new", &["done".into(), "waiting".into()]);
     nats.with(async |context| {
         let config = push::Config {
@@ -335,7 +355,8 @@ fn the_sample_goes_on_from_kedas_push_consumer_and_through_a_change_of_leader() 
 
 #[test]
 fn a_consumer_that_reads_other_subjects_is_neither_used_nor_changed() {
-    let (ns, nats) = (Namespace::new("nats-taken"), Nats::start(&STREAMS, None));
+    let ns = Namespace::new("nats-taken");
+    let nats = Nats::start(&STREAMS, None);
     nats.with(async |context| {
         let config = pull::Config {
             durable_name: Some("unfiltered".into()),
@@ -371,10 +392,8 @@ fn a_consumer_that_reads_other_subjects_is_neither_used_nor_changed() {
 
 #[test]
 fn every_executor_is_woken_by_a_message() {
-    let (ns, nats) = (
-        Namespace::new("nats-executors"),
-        Nats::start(&STREAMS, None),
-    );
+    let ns = Namespace::new("nats-executors");
+    let nats = Nats::start(&STREAMS, None);
     let trigger = |name: &str| {
         let spec = nats
             .trigger(json!({"functionref": {"name": name}, "metadata": {"consumer": name}}))["spec"]

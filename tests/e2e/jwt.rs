@@ -10,7 +10,12 @@ use crate::{harness::*, replicas::*};
 const SHARED: &str = "a shared key of thirty-two bytes";
 
 fn claims() -> Value {
-    json!({"sub": "someone", "iss": "us", "aud": "api", "exp": jiff::Timestamp::now().as_second() + 600})
+    json!({
+        "sub": "someone",
+        "iss": "us",
+        "aud": "api",
+        "exp": jiff::Timestamp::now().as_second() + 600,
+    })
 }
 
 fn token(header: Value, claims: Value, sign: impl FnOnce(&[u8]) -> Vec<u8>) -> String {
@@ -64,13 +69,18 @@ impl Signer {
             fs::write(self.file("text"), text).unwrap();
             match algorithm {
                 "EdDSA" => self.openssl("pkeyutl -sign -inkey key -rawin -in text"),
-                "PS384" => self
-                    .openssl("dgst -sha384 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest -sign key text"),
+                "PS384" => self.openssl(
+                    "dgst -sha384 -sigopt rsa_padding_mode:pss -sigopt \
+                        rsa_pss_saltlen:digest -sign key text",
+                ),
                 "ES256" => {
                     // From two DER integers to two of 32 bytes.
                     let der = self.openssl("dgst -sha256 -sign key text");
                     let (r, s) = der[4..].split_at(der[3].into());
-                    [r, &s[2..]].iter().flat_map(|part| [&[0; 32], *part].concat().split_off(part.len())).collect()
+                    [r, &s[2..]]
+                        .iter()
+                        .flat_map(|part| [&[0; 32], *part].concat().split_off(part.len()))
+                        .collect()
                 }
                 _ => self.openssl("dgst -sha256 -sign key text"),
             }
@@ -230,11 +240,9 @@ fn a_jwks_is_fetched_only_where_the_platform_allows_and_a_new_router_gets_its_ke
     let n = BASE64.encode(hex::decode(modulus.trim().trim_start_matches("Modulus=")).unwrap());
     let key = json!({"kty": "RSA", "kid": "1", "use": "sig", "alg": "RS256", "n": n, "e": "AQAB"});
     let server = FileServer::new(json!({"keys": [{"kty": "future"}, key]}).to_string());
-    let (url, absent, good) = (
-        server.url(),
-        format!("{}-absent", server.url()),
-        rsa.token("RS256", "1"),
-    );
+    let url = server.url();
+    let absent = format!("{}-absent", server.url());
+    let good = rsa.token("RS256", "1");
     ns.apply(&[
         python(1),
         function("probe", json!({})),

@@ -1,4 +1,5 @@
-//! End-to-end tests: Fissile as installed in the local cluster, under its real RBAC. `make e2e` runs them.
+//! End-to-end tests: Fissile as installed in the local cluster, under its real RBAC. `make e2e`
+//! runs them.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -1,4 +1,5 @@
-//! The newdeploy executor: its objects, its pods, and changing them under load. `scaling` has the number of pods.
+//! The newdeploy executor: its objects, its pods, and changing them under load. `scaling` has the
+//! number of pods.
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
@@ -127,7 +128,10 @@ fn resources_variables_secrets_and_config_maps_reach_the_runtime() {
         "resources": {"requests": {"cpu": "20m"}, "limits": {"cpu": "900m"}},
         "env": [
             {"name": "PLAIN", "value": "text"},
-            {"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}}},
+            {
+                "name": "PASSWORD",
+                "valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}},
+            },
         ],
         "envFrom": [{"prefix": "APP_", "configMapRef": {"name": "settings"}}],
         "secrets": [{"name": "login"}],
@@ -140,7 +144,10 @@ fn resources_variables_secrets_and_config_maps_reach_the_runtime() {
         eager("probe", spec),
     ]);
 
-    let resources = json!({"requests": {"cpu": "20m", "memory": "32Mi"}, "limits": {"cpu": "900m", "memory": "200Mi"}});
+    let resources = json!({
+        "requests": {"cpu": "20m", "memory": "32Mi"},
+        "limits": {"cpu": "900m", "memory": "200Mi"},
+    });
     assert_has(
         &ns.part_of("probe", "pod")["spec"]["containers"][0],
         json!({"name": "python", "resources": resources}),
@@ -295,10 +302,8 @@ fn changing_the_executor_has_no_gap_and_leaves_nothing_behind() {
             ("poolmgr", pooled),
         ] {
             ns.install(&[manifest]);
-            let (new, old) = (
-                format!("executorType={executor}"),
-                format!("functionName=probe,executorType!={executor}"),
-            );
+            let new = format!("executorType={executor}");
+            let old = format!("functionName=probe,executorType!={executor}");
             until(
                 &format!("{executor} answers"),
                 || ns.call("/probe").pod(),

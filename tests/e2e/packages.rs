@@ -15,10 +15,8 @@ fn files_and_zips_run_whether_literal_or_downloaded() {
             ("lib/inner.py", &returning("handler", text)),
         ])
     };
-    let (file, archive) = (
-        FileServer::new(returning("main", "url-file")),
-        FileServer::new(zipped("url-zip")),
-    );
+    let file = FileServer::new(returning("main", "url-file"));
+    let archive = FileServer::new(zipped("url-zip"));
     let cases = [
         (
             "literal-file",
@@ -132,7 +130,10 @@ fn secrets_and_config_maps_appear_where_fission_puts_them() {
     let binary = [0, 159, 146, 150, 255];
     let spec = json!({
         "secrets": [{"name": "login"}, {"name": "tls", "mountPath": "certs/server"}],
-        "configmaps": [{"name": "settings", "namespace": ns.name}, {"name": "flags", "mountPath": "flags"}],
+        "configmaps": [
+            {"name": "settings", "namespace": ns.name},
+            {"name": "flags", "mountPath": "flags"},
+        ],
     });
     ns.deploy(&[
         python(1),

@@ -71,19 +71,41 @@ fn settings_and_trace_export_take_effect_and_revert_with_no_failed_call() {
             "accessLog": true,
         });
         let tracing = json!({"endpoint": receiver.url(), "samplePercent": 0});
-        let _settings =
-            Platform::apply(&ns, json!({"router": router, "limits": {"bodyBytes": 100}, "tracing": tracing}));
-        let status =
-            json!({"phase": "Ready", "readyRouters": 1, "namespace": SYSTEM, "version": env!("CARGO_PKG_VERSION")});
+        let _settings = Platform::apply(
+            &ns,
+            json!({
+                "router": router,
+                "limits": {"bodyBytes": 100},
+                "tracing": tracing,
+            }),
+        );
+        let status = json!({
+            "phase": "Ready",
+            "readyRouters": 1,
+            "namespace": SYSTEM,
+            "version": env!("CARGO_PKG_VERSION"),
+        });
         assert_has(&system("platform/default")["status"], status);
-        let wanted = json!({"requests": {"cpu": "20m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}});
-        assert_eq!(role_pods("router").iter().map(resources).collect::<Vec<_>>(), [wanted]);
+        let wanted = json!({
+            "requests": {"cpu": "20m", "memory": "64Mi"},
+            "limits": {"memory": "256Mi"},
+        });
+        assert_eq!(
+            role_pods("router")
+                .iter()
+                .map(resources)
+                .collect::<Vec<_>>(),
+            [wanted]
+        );
         upload().assert_error(413, "body_too_large");
 
         let service = system("service/router");
         assert_eq!(service.text("/metadata/annotations/tier"), "edge");
         let port = serde_json::from_value(service["spec"]["ports"][0]["nodePort"].clone()).unwrap();
-        Call::new("GET", SocketAddr::new(*NODE, port), "/probe").header("host", &ns.name).send().text();
+        Call::new("GET", SocketAddr::new(*NODE, port), "/probe")
+            .header("host", &ns.name)
+            .send()
+            .text();
         assert_a_cold_call_is_logged_and_traced(&ns, &receiver);
     });
     assert_defaults();

@@ -75,7 +75,8 @@ fn restart(role: &str) {
     });
 }
 
-/// Keeps the operator stopped until dropped, so that a failed test leaves the others a working cluster.
+/// Keeps the operator stopped until dropped, so that a failed test leaves the others a working
+/// cluster.
 struct Outage {
     replicas: Value,
 }
@@ -122,7 +123,8 @@ fn both_roles_are_healthy_and_count_calls_and_cold_starts() {
         );
     }
 
-    // The path label is the route's, or callers could make a time series for each path that they invent.
+    // The path label is the route's, or callers could make a time series for each path that they
+    // invent.
     assert_eq!(
         ["/probe", "/probe/a", "/probe/b", "/probe/fail"].map(|path| ns.call(path).status),
         [200, 200, 200, 500]
@@ -187,7 +189,12 @@ fn while_fission_is_installed_the_operator_does_nothing_and_warm_calls_go_on() {
     let warm = ns.call("/warm").pod();
     // Its owner takes it along if this test fails.
     let namespace = kubectl_json(SYSTEM, &["get", &format!("namespace/{}", ns.name)]);
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": ns.name, "uid": namespace["metadata"]["uid"]});
+    let owner = json!({
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "name": ns.name,
+        "uid": namespace["metadata"]["uid"],
+    });
     ns.apply(&[json!({
         "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
         "metadata": {"name": "fission-validating-webhooks", "ownerReferences": [owner]},

@@ -276,7 +276,8 @@ fn five_hundred_clients_on_one_thread_keep_their_pod_and_their_goodput() {
         });
         (clients * calls_each) as f64 / start.elapsed().as_secs_f64()
     };
-    let (few, many) = (goodput(5, 40), goodput(500, 2));
+    let few = goodput(5, 40);
+    let many = goodput(500, 2);
     assert!(
         many > few / 2.0,
         "{few:.0} calls a second with 5 clients, {many:.0} with 500"

@@ -6,7 +6,8 @@ use ring::hmac;
 
 use crate::harness::*;
 
-/// The sample as shipped, except that its routes get the test's Host: the demo may have installed the same paths.
+/// The sample as shipped, except that its routes get the test's Host: the demo may have installed
+/// the same paths.
 fn sample(ns: &Namespace, file: &str) -> Vec<Value> {
     let text = fs::read_to_string(format!("{ROOT}/config/samples/{file}")).unwrap();
     let mut objects: Vec<Value> = text

@@ -1,7 +1,7 @@
 //! How many pods a Deployment has, and how calls are shared among them.
 //!
-//! `kubectl scale` stands in for the HPA. No function here that has pods has a CPU request, so the real HPA has nothing
-//! to act on even where metrics-server runs.
+//! `kubectl scale` stands in for the HPA. No function here that has pods has a CPU request, so the
+//! real HPA has nothing to act on even where metrics-server runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,12 @@ fn scale(ns: &Namespace, replicas: usize) -> BTreeSet<String> {
 fn the_hpa_has_the_functions_bounds_metrics_and_behavior_and_measures_the_runtime() {
     let ns = Namespace::new("hpa");
     let average = |value| json!({"type": "AverageValue", "averageValue": value});
-    let on_runtime = |name, target| json!({"type": "ContainerResource", "containerResource": {"name": name, "container": "python", "target": target}});
+    let on_runtime = |name, target| {
+        json!({
+            "type": "ContainerResource",
+            "containerResource": {"name": name, "container": "python", "target": target},
+        })
+    };
     let cpu = |percent| {
         on_runtime(
             "cpu",
@@ -42,10 +47,16 @@ fn the_hpa_has_the_functions_bounds_metrics_and_behavior_and_measures_the_runtim
         json!({"type": "Resource", "resource": {"name": "memory", "target": average("100Mi")}});
     let custom =
         json!({"type": "Pods", "pods": {"metric": {"name": "in_flight"}, "target": average("5")}});
-    let external = json!({"type": "External", "external": {"metric": {"name": "backlog"}, "target": average("30")}});
+    let external = json!({
+        "type": "External",
+        "external": {"metric": {"name": "backlog"}, "target": average("30")},
+    });
     let behavior = json!({"scaleDown": {"stabilizationWindowSeconds": 42}});
     let tuned = json!({
-        "MaxScale": 4, "TargetCPUPercent": 60, "hpaMetrics": [memory, custom, external], "hpaBehavior": behavior,
+        "MaxScale": 4,
+        "TargetCPUPercent": 60,
+        "hpaMetrics": [memory, custom, external],
+        "hpaBehavior": behavior,
     });
     let requested = json!({"resources": {"requests": {"cpu": "100m"}}});
     ns.install(&[
@@ -211,7 +222,8 @@ fn calls_go_to_the_least_loaded_pod_or_on_request_to_the_service() {
         newdeploy("probe", json!({"MinScale": 2}), json!({"code": code})),
     ]);
     // Each router knows only its own calls.
-    let (connection, replicas) = (client(), replicas::Replicas::settled());
+    let connection = client();
+    let replicas = replicas::Replicas::settled();
     let answering = || {
         let replies: Vec<_> = (0..20)
             .map(|_| {

@@ -42,7 +42,8 @@ fn an_editor_uploads_to_its_own_namespace_and_nobody_else_can_read_or_write_ther
         .get("package/large")
         .text("/spec/deployment/url")
         .to_owned();
-    let (sha256, neighbour) = (url.strip_prefix("store://").unwrap(), "default");
+    let sha256 = url.strip_prefix("store://").unwrap();
+    let neighbour = "default";
     let id = format!("{sha256}.{}", ns.name);
     for (method, query) in [
         ("GET", format!("id={id}")),
@@ -104,7 +105,8 @@ fn an_editor_uploads_to_its_own_namespace_and_nobody_else_can_read_or_write_ther
     }
 }
 
-/// Forwards as Fission's CLI does: to a pod with this label, and the last port of the first Service that has it.
+/// Forwards as Fission's CLI does: to a pod with this label, and the last port of the first Service
+/// that has it.
 fn forward(application: &str) -> (Background, SocketAddr) {
     let selector = format!("application={application}");
     let [pods, services] = ["pods", "services"]
@@ -154,7 +156,11 @@ fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
             .contains(&id)
     );
 
-    let archive = json!({"type": "url", "url": format!("http://store.{SYSTEM}{target}"), "checksum": {"sum": sha256(&code)}});
+    let archive = json!({
+        "type": "url",
+        "url": format!("http://store.{SYSTEM}{target}"),
+        "checksum": {"sum": sha256(&code)},
+    });
     let names = ["a", "b", "c"];
     ns.install(
         &[
@@ -174,7 +180,8 @@ fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
     };
     // Some of them are likely to be at home on the other router.
     for name in names {
-        let (cold, warm) = (call(&format!("{name}/below?a=1")), call(name));
+        let cold = call(&format!("{name}/below?a=1"));
+        let warm = call(name);
         assert_has(&cold.json(), json!({"path": "/below", "query": "a=1"}));
         assert_mentions(cold.header("x-fissile-cold-start"), "load=");
         assert_eq!(

@@ -26,7 +26,8 @@ fn bodies_pass_piece_by_piece_in_both_directions() {
         "events came bunched: {arrivals:?}"
     );
 
-    // Each piece is sent only once the last has come back, so buffering in either direction would stall this.
+    // Each piece is sent only once the last has come back, so buffering in either direction would
+    // stall this.
     let mut socket = ns.begin("POST", "/probe/relay", &["Transfer-Encoding: chunked"]);
     let mut lines = BufReader::new(socket.try_clone().unwrap())
         .lines()
@@ -100,7 +101,12 @@ fn a_silent_websocket_outlasts_the_idle_time_and_the_function_timeout() {
     const CODE: &str = r#"module.exports = (socket) =>
         socket.on("message", (data, binary) => socket.send(binary ? data : require("node:os").hostname()));"#;
     let ns = Namespace::new("websocket");
-    let spec = json!({"environment": {"name": "node"}, "code": CODE, "idletimeout": 1, "functionTimeout": 2});
+    let spec = json!({
+        "environment": {"name": "node"},
+        "code": CODE,
+        "idletimeout": 1,
+        "functionTimeout": 2,
+    });
     ns.deploy(&[node(1), function("socket", spec)]);
 
     let (mut socket, _) =

@@ -25,7 +25,11 @@ fn timer(name: &str, function: &str, spec: Value) -> Value {
 }
 
 fn watch(name: &str, spec: Value) -> Value {
-    let defaults = json!({"type": "ConfigMap", "labelselector": {"watched": "yes"}, "functionref": {"name": "recorder"}});
+    let defaults = json!({
+        "type": "ConfigMap",
+        "labelselector": {"watched": "yes"},
+        "functionref": {"name": "recorder"},
+    });
     object("KubernetesWatchTrigger", name, merged(defaults, spec))
 }
 
@@ -109,7 +113,12 @@ fn a_timer_says_what_is_wrong_then_calls_as_told_and_reports_each_run() {
             && done.phase() == "Active",
         "{done}"
     );
-    let expected = json!({"method": "PUT", "target": "/a b?c=d", "x-fission-timer-name": "t", "x-fission-grant": null});
+    let expected = json!({
+        "method": "PUT",
+        "target": "/a b?c=d",
+        "x-fission-timer-name": "t",
+        "x-fission-grant": null,
+    });
     let call = calls(&ns, "x-fission-timer-name")
         .into_iter()
         .find(|call| call["x-fission-timer-time"] == done["status"]["lastRun"]["time"]);
@@ -123,12 +132,10 @@ fn a_timer_says_what_is_wrong_then_calls_as_told_and_reports_each_run() {
         "the function answered 500"
     );
     assert_eq!(failed.condition("Delivering")["reason"], "CallFailed");
-    let (leader, series) = (
-        Replicas::settled().leader,
-        format!(
-            r#"result="failed",trigger_name="failing",trigger_namespace="{}""#,
-            ns.name
-        ),
+    let leader = Replicas::settled().leader;
+    let series = format!(
+        r#"result="failed",trigger_name="failing",trigger_namespace="{}""#,
+        ns.name
     );
     assert!(metric(&leader, "fissile_trigger_deliveries_total", &series) >= Some(1.0));
     ns.kubectl(&["delete", "timetrigger/failing"]);
@@ -173,10 +180,8 @@ fn timers_and_watches_wake_every_executor() {
     );
     assert!(ns.pods("functionName").is_empty());
     for end in ["a", "b"] {
-        let (timed, told) = (
-            format!("timed-{end}"),
-            json!({"functionref": {"name": format!("told-{end}")}}),
-        );
+        let timed = format!("timed-{end}");
+        let told = json!({"functionref": {"name": format!("told-{end}")}});
         ns.apply(&[
             timer(end, &timed, json!({"cron": "@every 2s"})),
             watch(end, told),
@@ -233,7 +238,11 @@ fn a_watch_delivers_what_its_selector_picks_in_order_and_waits_for_its_function(
         events.into_iter().chain(later).collect::<Vec<_>>(),
         expected
     );
-    let headers = json!({"content-type": "application/json", "x-kubernetes-object-type": "ConfigMap", "body": {"kind": "ConfigMap"}});
+    let headers = json!({
+        "content-type": "application/json",
+        "x-kubernetes-object-type": "ConfigMap",
+        "body": {"kind": "ConfigMap"},
+    });
     assert_has(&calls(&ns, "x-kubernetes-event-type")[0], headers);
 
     ns.apply(&[watched("second", "next")]);
@@ -277,15 +286,11 @@ fn a_watch_takes_six_kinds_of_its_own_namespace_and_never_secrets() {
         ns.apply(&[watch(name, spec)]);
         ns.wait_problem(&format!("kuberneteswatchtrigger/{name}"), reason);
     }
-    let (labels, never) = (
-        json!({"app": "none"}),
-        json!({"restartPolicy": "Never", "schedulingGates": [{"name": "never"}]}),
-    );
+    let labels = json!({"app": "none"});
+    let never = json!({"restartPolicy": "Never", "schedulingGates": [{"name": "never"}]});
     let pod = json!({"containers": [{"name": "a", "image": BUSYBOX_IMAGE}]});
-    let (template, idle) = (
-        json!({"metadata": {"labels": labels}, "spec": pod}),
-        merged(pod, never),
-    );
+    let template = json!({"metadata": {"labels": labels}, "spec": pod});
+    let idle = merged(pod, never);
     let kinds = [
         ("v1", "Pod", idle.clone()),
         ("v1", "Service", json!({"clusterIP": "None"})),
@@ -311,11 +316,14 @@ fn a_watch_takes_six_kinds_of_its_own_namespace_and_never_secrets() {
             .map(|(_, kind, _)| watch(&kind.to_lowercase(), json!({"type": kind.to_uppercase()}))),
     );
     let metadata = json!({"name": "it", "labels": {"watched": "yes"}});
-    ns.apply(
-        &kinds.each_ref().map(
-            |(version, kind, spec)| json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}),
-        ),
-    );
+    ns.apply(&kinds.each_ref().map(|(version, kind, spec)| {
+        json!({
+            "apiVersion": version,
+            "kind": kind,
+            "metadata": metadata,
+            "spec": spec,
+        })
+    }));
     ns.apply(&[merged(
         secret("it", json!({"a": "b"})),
         json!({"metadata": metadata}),
@@ -350,7 +358,11 @@ fn a_watch_whose_checkpoint_is_too_old_delivers_objects_as_they_now_are() {
         now.as_second() > created.as_second()
     });
     let time = jiff::Timestamp::from_second(time.as_second()).unwrap();
-    let status = json!({"status": {"checkpoint": {"scope": "ConfigMap watched=yes", "resourceVersion": "1", "time": time}}});
+    let status = json!({
+        "status": {
+            "checkpoint": {"scope": "ConfigMap watched=yes", "resourceVersion": "1", "time": time},
+        },
+    });
     ns.kubectl(&[
         "patch",
         WATCH,
@@ -426,7 +438,11 @@ fn a_watch_that_starts_again_delivers_what_had_failed_and_deletions_that_the_api
             "DELETED replaced "
         ]
     );
-    let deletion = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "gone", "namespace": ns.name, "uid": uid}});
+    let deletion = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "gone", "namespace": ns.name, "uid": uid},
+    });
     assert!(
         calls(&ns, "x-kubernetes-event-type")
             .iter()

@@ -42,9 +42,11 @@ fn new_code_takes_over_with_no_gap_unless_it_will_not_load() {
 #[test]
 fn a_changed_package_secret_or_config_map_takes_over_with_no_gap() {
     let ns = Namespace::new("new-content");
-    let (first, second) = (FileServer::new(PROBE), FileServer::new(version("second")));
+    let first = FileServer::new(PROBE);
+    let second = FileServer::new(version("second"));
     let mounts = json!([{"name": "settings", "mountPath": "settings"}]);
-    let (old, new) = (json!({"key": "old"}), json!({"key": "new"}));
+    let old = json!({"key": "old"});
+    let new = json!({"key": "new"});
     ns.deploy(&[
         python(2),
         package("code", first.archive()),

@@ -57,7 +57,8 @@ pub fn tar_gz(files: &[(&str, &str)]) -> Vec<u8> {
 /// Paths and their content.
 type Files = Vec<(String, Vec<u8>)>;
 
-/// Serves files with any query, and 404 elsewhere, until the process ends. It also answers for any host as a proxy.
+/// Serves files with any query, and 404 elsewhere, until the process ends. It also answers for any
+/// host as a proxy.
 pub struct FileServer {
     pub address: SocketAddr,
     checksum: String,
@@ -87,7 +88,8 @@ impl FileServer {
         authorization: Option<String>,
         files: impl FnOnce(SocketAddr) -> Files,
     ) -> Self {
-        let (listener, targets) = (TcpListener::bind((ip, 0)).unwrap(), Arc::default());
+        let listener = TcpListener::bind((ip, 0)).unwrap();
+        let targets = Arc::default();
         let server = Self {
             address: listener.local_addr().unwrap(),
             checksum: String::new(),

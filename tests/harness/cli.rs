@@ -58,10 +58,8 @@ impl Workspace {
     }
 
     fn new(ns: &Namespace, token: Option<String>) -> Self {
-        let (top, mut config) = (
-            tempfile::tempdir().unwrap(),
-            kubectl_json(&ns.name, &["config", "view", "--flatten"]),
-        );
+        let top = tempfile::tempdir().unwrap();
+        let mut config = kubectl_json(&ns.name, &["config", "view", "--flatten"]);
         config["contexts"][0]["context"]["namespace"] = ns.name.as_str().into();
         token
             .into_iter()

@@ -34,7 +34,8 @@ impl Daemon {
     }
 }
 
-/// An address on the node for a server that must be told its port. The kernel hands out only higher ports itself.
+/// An address on the node for a server that must be told its port. The kernel hands out only higher
+/// ports itself.
 pub fn unused_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     SocketAddr::new(*NODE, NEXT.fetch_add(1, Ordering::Relaxed))
@@ -46,11 +47,13 @@ impl Drop for Daemon {
     }
 }
 
-/// A command that ends when this is dropped, or this process is killed: a shell waits on a pipe for that.
+/// A command that ends when this is dropped, or this process is killed: a shell waits on a pipe for
+/// that.
 pub struct Background(Child);
 
 impl Background {
-    /// Returns once the command has printed a line with an address on loopback, and gives that port.
+    /// Returns once the command has printed a line with an address on loopback, and gives that
+    /// port.
     pub fn listening(command: &[&str]) -> (Self, u16) {
         let mut shell = Command::new("sh");
         shell

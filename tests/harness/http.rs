@@ -19,7 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(70);
 
 /// A client that keeps its connections.
 pub fn client() -> Agent {
-    // With an overall timeout ureq resolves each address on a new thread, which would show in the benchmark.
+    // With an overall timeout ureq resolves each address on a new thread, which would show in the
+    // benchmark.
     let config = Agent::config_builder()
         .timeout_connect(Some(seconds(10)))
         .timeout_per_read(Some(PATIENCE))
@@ -161,7 +162,8 @@ impl Reply {
             .to_owned()
     }
 
-    /// Fails unless this is a well-formed platform error with this status and reason. Returns its message.
+    /// Fails unless this is a well-formed platform error with this status and reason. Returns its
+    /// message.
     #[track_caller]
     pub fn assert_error(&self, status: u16, reason: &str) -> String {
         assert_eq!(
@@ -170,10 +172,8 @@ impl Reply {
             "{self:?}"
         );
         let error: Value = serde_json::from_slice(&self.body).expect("the error is not JSON");
-        let (component, id) = (
-            self.header("x-fission-component"),
-            self.header("x-fission-request-id"),
-        );
+        let component = self.header("x-fission-component");
+        let id = self.header("x-fission-request-id");
         assert_has(
             &error,
             json!({"reason": reason, "component": component, "requestId": id}),

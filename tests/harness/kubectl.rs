@@ -120,7 +120,8 @@ pub fn role_pods(role: &str) -> Vec<Value> {
     .to_vec()
 }
 
-/// Reads JSON by pointer. What is absent reads as empty, since a status may not have been written yet.
+/// Reads JSON by pointer. What is absent reads as empty, since a status may not have been written
+/// yet.
 pub trait Fields {
     fn text(&self, pointer: &str) -> &str;
     fn list(&self, pointer: &str) -> &[Value];
@@ -169,7 +170,8 @@ impl Fields for Value {
     }
 }
 
-/// Fails unless `actual` has every field of `expected`. An expected null means that the field is absent.
+/// Fails unless `actual` has every field of `expected`. An expected null means that the field is
+/// absent.
 #[track_caller]
 pub fn assert_has(actual: &Value, expected: Value) {
     fn has(actual: &Value, expected: &Value) -> bool {

@@ -18,7 +18,8 @@ const LOAD_PAUSE: Duration = Duration::from_millis(25);
 
 /// Starts `count` jobs at the same moment, each given its index.
 pub fn in_parallel<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let (start, job) = (&Barrier::new(count), &job);
+    let start = &Barrier::new(count);
+    let job = &job;
     thread::scope(|scope| {
         let spawn = |index| {
             scope.spawn(move || {
@@ -40,9 +41,11 @@ pub fn pods_behind(replies: &[Reply]) -> BTreeSet<String> {
 }
 
 impl Namespace {
-    /// Keeps calling `path` from before `disturbance` starts until after it ends, and returns the replies.
+    /// Keeps calling `path` from before `disturbance` starts until after it ends, and returns the
+    /// replies.
     pub fn under_load(&self, path: &str, disturbance: impl FnOnce()) -> Vec<Reply> {
-        let (done, start) = (AtomicBool::new(false), Instant::now());
+        let done = AtomicBool::new(false);
+        let start = Instant::now();
         let client = |_| {
             let mut replies = Vec::new();
             while !done.load(Ordering::Relaxed) {
@@ -69,7 +72,8 @@ impl Namespace {
         replies
     }
 
-    /// `path` leads to `slow_to_stop.py`. A caller that left at once might stop it before it had begun to sleep.
+    /// `path` leads to `slow_to_stop.py`. A caller that left at once might stop it before it had
+    /// begun to sleep.
     pub fn hang_up_on_a_stuck_handler(&self, path: &str) {
         let mut events = self.request("GET", &format!("{path}?seconds=600")).events();
         events.next().unwrap().unwrap();

@@ -1,5 +1,5 @@
-//! What the end-to-end tests and the benchmark share. Both run under `hack/cluster exec`, and reach Fissile as a user
-//! does: through kubectl and the router.
+//! What the end-to-end tests and the benchmark share. Both run under `hack/cluster exec`, and reach
+//! Fissile as a user does: through kubectl and the router.
 
 mod archives;
 mod cli;

@@ -192,7 +192,8 @@ impl Namespace {
         .remove(0)
     }
 
-    /// Waits until the function's record has this many pods that take calls, and returns their names.
+    /// Waits until the function's record has this many pods that take calls, and returns their
+    /// names.
     #[track_caller]
     pub fn wait_serving(&self, function: &str, count: usize) -> BTreeSet<String> {
         let serving = || {
@@ -225,7 +226,8 @@ impl Namespace {
         self.wait(object, "is Ready", Value::is_ready)
     }
 
-    /// Waits for Ready to be false for this reason, and for the Warning Event that goes with it. Returns the object.
+    /// Waits for Ready to be false for this reason, and for the Warning Event that goes with it.
+    /// Returns the object.
     #[track_caller]
     pub fn wait_problem(&self, object: &str, reason: &str) -> Value {
         let found = self.wait(object, &format!("reports {reason}"), |found| {

@@ -1,4 +1,5 @@
-//! Manifests. Each builder merges its argument over defaults, so a test states only what it is about.
+//! Manifests. Each builder merges its argument over defaults, so a test states only what it is
+//! about.
 
 use serde_json::{Value, json};
 
@@ -19,7 +20,8 @@ pub fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-/// By default one Python pod, with a grace period that keeps stuck handlers from outliving their test for long.
+/// By default one Python pod, with a grace period that keeps stuck handlers from outliving their
+/// test for long.
 pub fn environment(name: &str, spec: Value) -> Value {
     let defaults =
         json!({"runtime": {"image": PYTHON_IMAGE}, "poolsize": 1, "terminationGracePeriod": 15});
@@ -49,7 +51,11 @@ pub fn function(name: &str, spec: Value) -> Value {
 
 fn executed_by(executor: &str, scale: Value, spec: Value) -> Value {
     merged(
-        json!({"InvokeStrategy": {"ExecutionStrategy": merged(json!({"ExecutorType": executor}), scale)}}),
+        json!({
+            "InvokeStrategy": {
+                "ExecutionStrategy": merged(json!({"ExecutorType": executor}), scale),
+            },
+        }),
         spec,
     )
 }

@@ -13,11 +13,9 @@ pub struct Pki {
 
 impl Pki {
     pub fn generate() -> Self {
-        let (ca_key, key, mut ca) = (
-            KeyPair::generate().unwrap(),
-            KeyPair::generate().unwrap(),
-            CertificateParams::default(),
-        );
+        let ca_key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate().unwrap();
+        let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         ca.distinguished_name.push(DnType::CommonName, "test CA");
         let pem = ca.self_signed(&ca_key).unwrap().pem();

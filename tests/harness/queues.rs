@@ -1,4 +1,5 @@
-//! What must hold of a MessageQueueTrigger whatever its broker. Each test has the topics `in`, `out` and `bad`.
+//! What must hold of a MessageQueueTrigger whatever its broker. Each test has the topics `in`,
+//! `out` and `bad`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ pub struct Message {
 pub trait Broker {
     /// A trigger's spec, with the broker's address and its names for the topics.
     fn spec(&self) -> Value;
-    /// To `in`, with the header `Trace: abc`. Messages that share the text before a colon stay in order.
+    /// To `in`, with the header `Trace: abc`. Messages that share the text before a colon stay in
+    /// order.
     fn publish(&self, bodies: &[String]);
     fn read(&self, topic: &str) -> Vec<Message>;
 
@@ -114,8 +116,12 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(
         .unwrap();
     let topics = broker.spec();
     let expected = json!({
-        "content-type": "text/plain", "trace": "abc", "x-fission-grant": null, "x-fission-mqtrigger-topic": topics["topic"],
-        "x-fission-mqtrigger-resptopic": topics["respTopic"], "x-fission-mqtrigger-errortopic": topics["errorTopic"],
+        "content-type": "text/plain",
+        "trace": "abc",
+        "x-fission-grant": null,
+        "x-fission-mqtrigger-topic": topics["topic"],
+        "x-fission-mqtrigger-resptopic": topics["respTopic"],
+        "x-fission-mqtrigger-errortopic": topics["errorTopic"],
     });
     assert_has(&headers, expected);
 
@@ -214,10 +220,8 @@ pub fn none_is_lost_when_the_consumer_is_killed_twice(
     let all: Vec<_> = (0..MESSAGES)
         .map(|index| format!("{}:{index}", index % lanes))
         .collect();
-    let (settled, start) = (
-        || operator_metric(ns, "fission_mqt_messages_processed_total"),
-        std::time::Instant::now(),
-    );
+    let settled = || operator_metric(ns, "fission_mqt_messages_processed_total");
+    let start = std::time::Instant::now();
     // The rest is published while the consumer is down.
     for (part, count) in all.chunks(4000).zip([1000.0, 5000.0]) {
         broker.publish(part);
@@ -241,7 +245,8 @@ pub fn none_is_lost_when_the_consumer_is_killed_twice(
     )
     .0;
 
-    let (mut seen, mut last) = (BTreeSet::new(), BTreeMap::new());
+    let mut seen = BTreeSet::new();
+    let mut last = BTreeMap::new();
     for Message { body, .. } in answers
         .iter()
         .filter(|answer| seen.insert(answer.body.clone()))
@@ -282,7 +287,8 @@ impl std::fmt::Debug for Count {
     }
 }
 
-/// The broker asks for TLS, a client's certificate, and the password `right`. `login` holds the other settings for that.
+/// The broker asks for TLS, a client's certificate, and the password `right`. `login` holds the
+/// other settings for that.
 pub fn credentials_come_from_a_secret_and_mistakes_mend(
     ns: &Namespace,
     broker: &impl Broker,
@@ -292,7 +298,12 @@ pub fn credentials_come_from_a_secret_and_mistakes_mend(
     let windows = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
     let good = merged(
         login,
-        json!({"password": "right\n", "ca": windows(&pki.ca), "cert": pki.cert, "key": windows(&pki.key)}),
+        json!({
+            "password": "right\n",
+            "ca": windows(&pki.ca),
+            "cert": pki.cert,
+            "key": windows(&pki.key),
+        }),
     );
     ns.apply(&[
         python(1),

@@ -1,4 +1,5 @@
-//! Reads objects through one `kubectl proxy`. Starting kubectl for every poll would take a processor of its own.
+//! Reads objects through one `kubectl proxy`. Starting kubectl for every poll would take a
+//! processor of its own.
 
 use std::{io::BufReader, sync::LazyLock};
 
@@ -39,10 +40,12 @@ static PROXY: LazyLock<((Background, u16), Agent)> = LazyLock::new(|| {
     )
 });
 
-/// `object` is KIND or KIND/NAME. Null if there is no such object; `None` if kubectl must be asked after all.
+/// `object` is KIND or KIND/NAME. Null if there is no such object; `None` if kubectl must be asked
+/// after all.
 pub(super) fn read(namespace: &str, object: &str, selector: &str) -> Option<Value> {
     let (kind, name) = object.split_once('/').unwrap_or((object, ""));
-    let (kind, ((_, port), agent)) = (kind.to_lowercase(), &*PROXY);
+    let kind = kind.to_lowercase();
+    let ((_, port), agent) = &*PROXY;
     let (api, plural, _) = RESOURCES.iter().find(|(_, plural, short)| {
         [*plural, plural.trim_end_matches('s'), short].contains(&&*kind)
     })?;

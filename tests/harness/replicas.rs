@@ -117,7 +117,8 @@ pub static SCRAPER: LazyLock<String> = LazyLock::new(|| {
     until("the scraper has a token", token, |token| !token.is_empty())
 });
 
-/// The status and body of an HTTPS call, with curl's options. The status is 0 if there was no answer.
+/// The status and body of an HTTPS call, with curl's options. The status is 0 if there was no
+/// answer.
 pub fn https(url: &str, options: &[&str]) -> (u16, String) {
     let mut curl = Command::new("curl");
     curl.args([
@@ -148,7 +149,8 @@ pub fn metrics(pod: &Value) -> Option<String> {
     (status == 200).then_some(text)
 }
 
-/// The sum of the pod's samples that have this name, and `label` among their labels. None if it does not answer.
+/// The sum of the pod's samples that have this name, and `label` among their labels. None if it
+/// does not answer.
 pub fn metric(pod: &Value, name: &str, label: &str) -> Option<f64> {
     let text = metrics(pod)?;
     let samples = text
@@ -216,7 +218,8 @@ impl Replicas {
             <[Value; 2]>::try_from(found.cloned().collect::<Vec<_>>())
                 .map_err(|found| format!("there are {} {role} pods", found.len()))
         };
-        let ([first, second], routers) = (pair("operator")?, pair("router")?);
+        let [first, second] = pair("operator")?;
+        let routers = pair("router")?;
         if !routers
             .iter()
             .all(|router| metric(router, "fissile_router_operator_connected", "") == Some(1.0))

@@ -1,4 +1,5 @@
-//! A stand-in for an OTLP/HTTP collector. It decodes the protobuf itself, and so shares no code with the exporter.
+//! A stand-in for an OTLP/HTTP collector. It decodes the protobuf itself, and so shares no code
+//! with the exporter.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -26,10 +27,8 @@ pub struct TraceReceiver {
 
 impl TraceReceiver {
     pub fn new() -> Self {
-        let (listener, spans) = (
-            TcpListener::bind((*NODE, 0)).unwrap(),
-            Arc::<Mutex<Vec<Span>>>::default(),
-        );
+        let listener = TcpListener::bind((*NODE, 0)).unwrap();
+        let spans = Arc::<Mutex<Vec<Span>>>::default();
         let receiver = Self {
             address: listener.local_addr().unwrap(),
             spans: Arc::clone(&spans),

@@ -1,4 +1,5 @@
-//! What a version of Fissile shows its users: the names that their manifests, scripts and alerts depend on.
+//! What a version of Fissile shows its users: the names that their manifests, scripts and alerts
+//! depend on.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -124,10 +125,8 @@ pub fn of(root: &Path, binary: &Path) -> Surface {
         .iter()
         .filter_map(|file| file.split("#[cfg(test)]\nmod tests {").next())
         .collect();
-    let (words, docs) = (
-        matches(r"(\w+)", &source),
-        read_all(&root.join("docs"), "md").concat(),
-    );
+    let words = matches(r"(\w+)", &source);
+    let docs = read_all(&root.join("docs"), "md").concat();
     let codes = source
         .split("pub enum Code {\n    Failed")
         .nth(1)
@@ -147,7 +146,8 @@ pub fn of(root: &Path, binary: &Path) -> Surface {
             .into_iter()
             .filter(|name| kind == "metric" || !name.starts_with("fissi"))
         {
-            // A reason such as ConfigMapNotFound is put together as it is used, so only the docs have it whole.
+            // A reason such as ConfigMapNotFound is put together as it is used, so only the docs
+            // have it whole.
             surface.insert(
                 (kind.into(), name.clone()),
                 json!({"inSource": words.contains(&name)}),

@@ -80,14 +80,19 @@ fn functions(server: &FileServer) -> Vec<Value> {
     ]
 }
 
-/// Those that are never Ready: a queue with no broker, a canary that waits for calls, and the kinds that are only stored.
+/// Those that are never Ready: a queue with no broker, a canary that waits for calls, and the kinds
+/// that are only stored.
 fn unready() -> Vec<Value> {
     let queue = json!({
         "functionref": {"name": "inline"}, "messageQueueType": "nats-jetstream", "topic": "in.jobs",
         "metadata": {"natsServer": format!("nats://{}", unused_address())},
     });
     let canary = json!({
-        "trigger": "moving", "oldfunction": "inline", "newfunction": "built", "weightincrement": 10, "duration": "1h",
+        "trigger": "moving",
+        "oldfunction": "inline",
+        "newfunction": "built",
+        "weightincrement": 10,
+        "duration": "1h",
     });
     let stored = [
         "FunctionAlias",
@@ -125,7 +130,11 @@ pub fn fill(ns: &Namespace, cli: &str, server: &FileServer) {
     ns.deploy(&functions(server));
 
     let guarded = json!({"prefix": "/guarded", "auth": {"jwt": {"secret": "keys"}}});
-    let watch = json!({"type": "configmap", "labelselector": {"audit": "true"}, "functionref": {"name": "inline"}});
+    let watch = json!({
+        "type": "configmap",
+        "labelselector": {"audit": "true"},
+        "functionref": {"name": "inline"},
+    });
     ns.install(&[
         secret(
             "keys",

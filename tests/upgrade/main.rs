@@ -1,4 +1,5 @@
-//! An upgrade from the last release, under load. `make test-upgrade` runs it, in a cluster of its own.
+//! An upgrade from the last release, under load. `make test-upgrade` runs it, in a cluster of its
+//! own.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -28,7 +29,8 @@ use self::{
     harness::{replicas::run, *},
 };
 
-/// A Deployment's pods download their archive at each start, so they need the fetcher that can do so under TLS.
+/// A Deployment's pods download their archive at each start, so they need the fetcher that can do
+/// so under TLS.
 const ROLLED: &str = "deployed-upload";
 
 fn release() -> String {
@@ -138,7 +140,8 @@ fn the_pinned_names_are_the_releases() {
 fn an_upgrade_fails_no_call_loses_nothing_builds_nothing_and_keeps_the_pods() {
     let old_binary = format!("{}/fissile", release());
     install(&old_binary, "fissile.local/fissile:release");
-    let (ns, server) = (Namespace::new("upgrade"), FileServer::new(PROBE));
+    let ns = Namespace::new("upgrade");
+    let server = FileServer::new(PROBE);
     contents::fill(&ns, &old_binary, &server);
     wait_until_settled("router");
     for name in BUSY {
@@ -152,7 +155,9 @@ fn an_upgrade_fails_no_call_loses_nothing_builds_nothing_and_keeps_the_pods() {
             "--output=jsonpath={.items[*].spec.names.kind}",
         ],
     );
-    let (mut before, built, pods) = (objects(&ns), builds(&ns), serving_pods(&ns));
+    let mut before = objects(&ns);
+    let built = builds(&ns);
+    let pods = serving_pods(&ns);
     for kind in kinds
         .split(' ')
         .filter(|kind| *kind != "FunctionServiceRecord")

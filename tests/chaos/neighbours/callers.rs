@@ -23,10 +23,8 @@ pub fn manifests() -> Vec<Value> {
 pub fn abandoned_posts(tenant: &Tenant) {
     let ns = &tenant.ns;
     ns.call("/busy").text();
-    let (body, length) = (
-        vec![b'x'; POST_BYTES],
-        format!("Content-Length: {POST_BYTES}"),
-    );
+    let body = vec![b'x'; POST_BYTES];
+    let length = format!("Content-Length: {POST_BYTES}");
     let post = |_| {
         let mut socket = ns.begin("POST", "/busy/sleep?seconds=0.3", &[&length]);
         socket.set_write_timeout(Some(seconds(10))).unwrap();

@@ -14,12 +14,13 @@ use crate::{harness::*, replicas::*};
 
 const POLLS: u32 = 12_000;
 const READERS: u32 = 500;
-/// At a pace of 1. An unoptimized router spends over a millisecond on a connection, so at a higher one two cores would
-/// have no time left for the quiet function, whatever the routers did.
+/// At a pace of 1. An unoptimized router spends over a millisecond on a connection, so at a higher
+/// one two cores would have no time left for the quiet function, whatever the routers did.
 const POLLS_PER_SECOND: u32 = 200;
 const READERS_PER_SECOND: u32 = 40;
 const REPLY_BYTES: usize = 20 << 20;
-/// What stalled readers may add, in MiB: to one router, and to the kernel's TCP memory, both ends included.
+/// What stalled readers may add, in MiB: to one router, and to the kernel's TCP memory, both ends
+/// included.
 const STALLED_ROUTER_MEMORY: u64 = 128;
 const STALLED_KERNEL_MEMORY: u64 = 640;
 /// What a router may keep afterwards, in MiB.
@@ -175,7 +176,8 @@ pub fn long_polls(tenant: &Tenant) {
     tenant.ns.call("/poll?ms=0").text();
     let memory = Memory::watch(tenant);
     let began = Instant::now();
-    // None ends until 3 s after the last has been sent. Then they end three times as fast as they came.
+    // None ends until 3 s after the last has been sent. Then they end three times as fast as they
+    // came.
     let per_second = POLLS_PER_SECOND * tenant.pace;
     let path = |index| {
         format!(
@@ -192,7 +194,8 @@ pub fn long_polls(tenant: &Tenant) {
         refused.len(),
         began.elapsed()
     );
-    let (held, refused) = (statuses(held), statuses(refused));
+    let held = statuses(held);
+    let refused = statuses(refused);
     memory.wait_until_given_back();
     assert!(
         refused.keys().all(|status| status == "503 router_full"),
@@ -226,7 +229,8 @@ pub fn stalled_readers(tenant: &Tenant) {
     }
     let in_routers: u64 = tenant.replicas.routers.iter().map(queued).sum();
     println!(
-        "         the kernel's TCP memory grew by {kernel} MiB, with {in_routers} queued in the routers"
+        "         the kernel's TCP memory grew by {kernel} MiB, with {in_routers} queued in the \
+         routers"
     );
     println!(
         "         a live reader got the reply in {:.0?}, and in {alone:.0?} before",

@@ -96,10 +96,13 @@ pub fn run(scenarios: &[&Scenario], pace: u32) -> bool {
         usual.p99, usual.calls
     );
 
-    let (mut broken, mut slowed, mut failed) = (Vec::new(), Vec::new(), usual.failures);
+    let mut broken = Vec::new();
+    let mut slowed = Vec::new();
+    let mut failed = usual.failures;
     for Scenario { name, run } in scenarios {
         println!("{name}");
-        let (began, spent) = (Instant::now(), tenant.router_seconds());
+        let began = Instant::now();
+        let spent = tenant.router_seconds();
         let seen = quiet.during(|| {
             if catch_unwind(AssertUnwindSafe(|| run(&tenant))).is_err() {
                 broken.push(name.to_string());

@@ -81,7 +81,8 @@ impl Quiet {
 
     /// Calls the function and probes the routers while `disturbance`, which must not panic, runs.
     pub fn during(&self, disturbance: impl FnOnce()) -> Seen {
-        let (done, began) = (AtomicBool::new(false), Instant::now());
+        let done = AtomicBool::new(false);
+        let began = Instant::now();
         let probe = |router| match time(router, "router", "/readyz")? {
             took if took > PROBE_TIMEOUT => Err(format!("a probe took {took:?}")),
             took => Ok(took),
