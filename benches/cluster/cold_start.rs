@@ -81,8 +81,9 @@ pub fn single(subjects: &[Subject]) -> Report {
     };
     let stages_before = stage_totals();
     for (round, name) in names.iter().enumerate() {
-        in_turn(round, subjects.len())
-            .for_each(|turn| cold[turn].push(subjects[turn].cold_call(name, POOL)));
+        for turn in in_turn(round, subjects.len()) {
+            cold[turn].push(subjects[turn].cold_call(name, POOL));
+        }
         if round % FLOOR_EVERY == 0 {
             let pod = oldest();
             let label = Patch::Merge(json!({"metadata": {"labels": {"bench": "patched"}}}));
@@ -96,10 +97,9 @@ pub fn single(subjects: &[Subject]) -> Report {
     }
     let median = cold[0].median();
     let least = floor.median();
-    subjects
-        .iter()
-        .zip(&cold)
-        .for_each(|(it, cold)| report.note(format!("p99, ms: {}", it.name), cold.quantile(0.99)));
+    for (it, cold) in subjects.iter().zip(&cold) {
+        report.note(format!("p99, ms: {}", it.name), cold.quantile(0.99));
+    }
     report.at_most("median / the floor", median / least, 2.0);
     report.at_most(
         "median / the floor plus one PATCH",
@@ -135,9 +135,9 @@ pub fn single(subjects: &[Subject]) -> Report {
 
 pub fn burst(subjects: &[Subject]) -> Report {
     let mut last = series(subjects, "last answer");
-    subjects
-        .iter()
-        .for_each(|subject| subject.fill(BURST, json!({})));
+    for subject in subjects {
+        subject.fill(BURST, json!({}));
+    }
     for round in 0..BURSTS {
         let names = names(&format!("r{round}f"), BURST);
         for turn in in_turn(round, subjects.len()) {

@@ -25,13 +25,13 @@ pub fn run(subjects: &[Subject]) -> Report {
     fissile.fill(POOL, json!({}));
     let kinds = ["hybrid", "poolmgr"];
     let mut first = kinds.map(|kind| Series::new(format!("first call, ms: {kind}")));
-    kinds
-        .iter()
-        .for_each(|kind| fissile.add(&names(kind, FIRST_CALLS), &executor(kind)));
+    for kind in kinds {
+        fissile.add(&names(kind, FIRST_CALLS), &executor(kind));
+    }
     for round in 0..FIRST_CALLS {
-        in_turn(round, 2).for_each(|turn| {
-            first[turn].push(fissile.cold_call(&format!("{}{round}", kinds[turn]), POOL))
-        });
+        for turn in in_turn(round, 2) {
+            first[turn].push(fissile.cold_call(&format!("{}{round}", kinds[turn]), POOL));
+        }
     }
 
     let kinds = ["hybrid", "newdeploy"];

@@ -114,10 +114,13 @@ pub fn run(subjects: &[Subject]) -> Report {
             .map(|peer| Way::new(peer.name, peer.router, vec![Process::at(peer.router.ip())])),
     );
     for round in 0..ROUNDS {
-        in_turn(round, ways.len()).for_each(|turn| ways[turn].measure());
+        for turn in in_turn(round, ways.len()) {
+            ways[turn].measure();
+        }
     }
 
-    let (mut report, [direct, nginx, own, both, peer @ ..]) = (Report::default(), &ways[..]) else {
+    let mut report = Report::default();
+    let [direct, nginx, own, both, peer @ ..] = &ways[..] else {
         unreachable!()
     };
     let added = |way: &Way| way.latency.median() - direct.latency.median();

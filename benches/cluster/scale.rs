@@ -177,9 +177,9 @@ pub fn run(subjects: &[Subject]) -> Report {
     let fissile = &subjects[0];
     let api = ApiServer::connect();
     let mut report = Report::default();
-    subjects
-        .iter()
-        .for_each(|subject| subject.fill(POOL, json!({})));
+    for subject in subjects {
+        subject.fill(POOL, json!({}));
+    }
     fissile.add(&["warm".into()], &json!({"idletimeout": 3600}));
     fissile.call("warm");
     grow(&api, fissile, 1..10);

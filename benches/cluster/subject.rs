@@ -154,7 +154,9 @@ impl Subject {
         };
         self.ns
             .apply(&names.iter().flat_map(objects).collect::<Vec<_>>());
-        names.iter().for_each(|name| self.wait_for_route(name));
+        for name in names {
+            self.wait_for_route(name);
+        }
     }
 
     /// A method that the route lacks shows that it is there, and wakes nothing.

@@ -80,7 +80,9 @@ pub fn run(subjects: &[Subject]) -> Report {
         working_set(ns, "functionName=running"),
     );
     let mut container = Series::new("wake from zero, ms: container (httpd)");
-    (0..CONTAINER_WAKES).for_each(|round| container.push(time_wake(ns, &format!("c{round}"))));
+    for round in 0..CONTAINER_WAKES {
+        container.push(time_wake(ns, &format!("c{round}")));
+    }
 
     report.at_most(
         "wake / a bare pod's start",
@@ -127,7 +129,9 @@ fn time_warm_calls(ns: &Namespace, function: &str, title: &'static str) -> Serie
     ns.kubectl(&["wait", "--for=condition=Ready", "pods", "--all"]);
     wait_for_quiet();
     let mut series = Series::new(title);
-    (0..WARM_CALLS).for_each(|_| series.push(call()));
+    for _ in 0..WARM_CALLS {
+        series.push(call());
+    }
     series
 }
 
@@ -199,9 +203,15 @@ impl PodRoutes {
             .map_while(Result::ok);
         // `10.244.0.7 dev veth1a2b3c4d scope host`. Other kinds of change begin with a word or a
         // subnet.
-        let mut addresses = lines.filter_map(|line| line.split_once(" dev veth")?.0.parse().ok());
+        let addresses = lines.filter_map(|line| line.split_once(" dev veth")?.0.parse().ok());
         let (sender, added) = channel();
-        thread::spawn(move || addresses.try_for_each(|address| sender.send(address)));
+        thread::spawn(move || {
+            for address in addresses {
+                if sender.send(address).is_err() {
+                    break;
+                }
+            }
+        });
         Self { monitor, added }
     }
 }

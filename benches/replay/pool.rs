@@ -60,9 +60,13 @@ impl Pool {
 
     /// As a ReplicaSet does, it removes the pods that are not ready first.
     fn resize(&mut self, size: u32) {
-        (self.size..size).for_each(|_| self.starting.push_back(self.now + REPLACE_SECONDS));
+        for _ in self.size..size {
+            self.starting.push_back(self.now + REPLACE_SECONDS);
+        }
         for _ in size..self.size {
-            self.ready -= i64::from(self.starting.pop_back().is_none());
+            if self.starting.pop_back().is_none() {
+                self.ready -= 1;
+            }
             self.paused_until = self.now + SHRINK_PAUSE;
         }
         self.size = size;
@@ -95,10 +99,9 @@ pub fn replay(claims: &[f64], seconds: f64, sizing: Sizing) -> Outcome {
             forecast.claimed(now);
             forecast.replaced(REPLACE_SECONDS);
         }
-        forecast
-            .resize(pool.size, now)
-            .into_iter()
-            .for_each(|need| pool.resize(need.pods().min(max)));
+        if let Some(need) = forecast.resize(pool.size, now) {
+            pool.resize(need.pods().min(max));
+        }
         look = forecast.next_look(now).map(|wait| now + f64::from(wait));
     }
     pool.advance(seconds);

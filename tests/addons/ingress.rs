@@ -124,16 +124,16 @@ fn an_ingress_and_an_httproute_lead_to_the_function_also_while_the_routers_roll(
         .map(|router| router.name().to_owned());
     kubectl(SYSTEM, &["rollout", "restart", "deployment/router"]);
     let rolled = || {
-        paths
-            .iter()
-            .cycle()
-            .take(10)
-            .for_each(|path| drop(call(path).pod()));
+        for path in paths.iter().cycle().take(10) {
+            call(path).pod();
+        }
         role_pods("router")
             .iter()
             .all(|router| !old.iter().any(|name| name == router.name()))
     };
     until("both routers have been replaced", rolled, |done| *done);
     wait_until_settled("router");
-    paths.iter().for_each(|path| drop(call(path).pod()));
+    for path in &paths {
+        call(path).pod();
+    }
 }

@@ -39,8 +39,11 @@ impl Kafka {
         let mut config = format!(
             "process.roles=broker,controller\nnode.id=1\ncontroller.quorum.voters=1@{controller}\n\
              controller.listener.names=CONTROLLER\nlog.dirs=data\nauto.create.topics.enable=false\n\
-             offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0\n\
-             log.cleaner.enable=false\nlistener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL\n"
+             offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\n\
+             group.initial.rebalance.delay.ms=0\n\
+             log.cleaner.enable=false\n\
+             listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,\
+             SASL_SSL:SASL_SSL\n"
         );
         if let Some(pki) = pki {
             fs::write(
@@ -50,9 +53,12 @@ impl Kafka {
             .unwrap();
             fs::write(folder.path().join("ca.pem"), &pki.ca).unwrap();
             listeners += &format!(",SASL_SSL://{secure}");
-            config += "ssl.keystore.type=PEM\nssl.keystore.location=identity.pem\nssl.truststore.type=PEM\n\
-                ssl.truststore.location=ca.pem\nlistener.name.sasl_ssl.ssl.client.auth=required\nsasl.enabled.mechanisms=SCRAM-SHA-512\n\
-                listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;\n";
+            config += "ssl.keystore.type=PEM\nssl.keystore.location=identity.pem\n\
+                ssl.truststore.type=PEM\n\
+                ssl.truststore.location=ca.pem\nlistener.name.sasl_ssl.ssl.client.auth=required\n\
+                sasl.enabled.mechanisms=SCRAM-SHA-512\n\
+                listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=\
+                org.apache.kafka.common.security.scram.ScramLoginModule required;\n";
         }
         config += &format!(
             "listeners={listeners},CONTROLLER://{controller}\nadvertised.listeners={listeners}\n"
@@ -79,7 +85,9 @@ impl Kafka {
             "",
         );
         kafka.restart();
-        topics.iter().for_each(|topic| kafka.add_topic(topic));
+        for topic in topics {
+            kafka.add_topic(topic);
+        }
         kafka
     }
 
@@ -134,7 +142,9 @@ impl Kafka {
                 .await
                 .unwrap()
         });
-        made.into_iter().for_each(|(_, outcome)| outcome.unwrap());
+        for (_, outcome) in made {
+            outcome.unwrap();
+        }
     }
 
     fn publish_to(&self, topic: &str, bodies: &[String]) {
@@ -143,8 +153,8 @@ impl Kafka {
             .map(|body| format!("Trace:abc\t{}\t{body}\n", body.split(':').next().unwrap()))
             .collect();
         let arguments = format!(
-            "--bootstrap-server {} --topic {topic} --property parse.key=true --property parse.headers=true \
-             --compression-codec zstd --timeout 5",
+            "--bootstrap-server {} --topic {topic} --property parse.key=true \
+             --property parse.headers=true --compression-codec zstd --timeout 5",
             self.plain
         );
         self.tool(

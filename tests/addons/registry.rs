@@ -88,18 +88,16 @@ impl Registry {
 
     /// Pushes an image of these layers as `latest`, and returns its descriptor.
     fn push(&self, layers: &[&[(&str, &str)]]) -> Value {
-        let layers: Vec<_> = layers
-            .iter()
-            .map(|files| {
-                self.blob(
-                    "application/vnd.oci.image.layer.v1.tar+gzip",
-                    &tar_gz(files),
-                )
-            })
-            .collect();
+        let mut pushed = Vec::new();
+        for files in layers {
+            pushed.push(self.blob(
+                "application/vnd.oci.image.layer.v1.tar+gzip",
+                &tar_gz(files),
+            ));
+        }
         let config = self.blob("application/vnd.oci.image.config.v1+json", b"{}");
         self.manifest(
-            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers}),
+            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": pushed}),
         )
     }
 }

@@ -104,7 +104,13 @@ impl Injector<'_> {
         self.strike(fault, &victim);
         let during = began..now() + DYING_SECONDS;
         thread::sleep(seconds(1) / 2);
-        let observe = || Replicas::observe().inspect_err(|_| replace_pods_in_back_off());
+        let observe = || {
+            let observed = Replicas::observe();
+            if observed.is_err() {
+                replace_pods_in_back_off();
+            }
+            observed
+        };
         self.replicas = until(
             &format!("the roles recover from {fault:?}"),
             observe,
@@ -174,7 +180,9 @@ impl Injector<'_> {
         let ip = |pod: &Value| address(pod, 0).ip();
         let routers = self.replicas.routers.each_ref().map(ip);
         match fault {
-            KillLeader | KillRouter | KillFunction => drop(run(&signal_command(victim, "SIGKILL"))),
+            KillLeader | KillRouter | KillFunction => {
+                run(&signal_command(victim, "SIGKILL"));
+            }
             PauseLeader => hold(DEPOSING_SECONDS, pause(victim)),
             PauseRouter | PauseFunction => hold(BRIEF_SECONDS, pause(victim)),
             DeleteLeader | DeleteRouter | DeleteFunction => {
@@ -183,7 +191,9 @@ impl Injector<'_> {
                     &["delete", "pod", victim.name(), "--wait=false"],
                 );
             }
-            KillApiServer => drop(run(&["kill", "-KILL", &node.api_server()])),
+            KillApiServer => {
+                run(&["kill", "-KILL", &node.api_server()]);
+            }
             PauseApiServer => {
                 let pid = node.api_server();
                 hold(

@@ -61,7 +61,9 @@ impl Footprints {
             let limit = early * factor + amount;
             let line = format!("{pod} {name}: {early} then {late}, limit {limit:.0}");
             println!("         {line}");
-            cases.extend((late > limit).then_some(line));
+            if late > limit {
+                cases.push(line);
+            }
         }
         Finding::forbidden("memory or descriptors not flat", cases)
     }

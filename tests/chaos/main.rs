@@ -2,11 +2,13 @@
 //! tenant's worst beside a quiet one. `make chaos` runs it.
 //!
 //! - `NAME...`: only these parts: `faults`, or a scenario of [`neighbours`].
-//! - `--seconds N`: how long faults go on, by default 75. Every kind of fault happens once, however long that takes.
+//! - `--seconds N`: how long faults go on, by default 75. Every kind of fault happens once, however
+//!   long that takes.
 //! - `--pace N`: floods come N times as fast, for an optimized build.
 //! - `--seed N`: repeats a run's order of faults.
-//! - `--soak`: faults alone, for 20 minutes by default, and memory and descriptors must stay flat. A new process would hide a leak, so
-//!   after the first round it uses only the faults that the roles survive.
+//! - `--soak`: faults alone, for 20 minutes by default, and memory and descriptors must stay flat.
+//!   A new process would hide a leak, so after the first round it uses only the faults that the
+//!   roles survive.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -191,9 +193,13 @@ fn run_faults(options: &Options, node: node::Node) {
     };
     history.print_totals();
     let mut findings = Vec::from(aftermath);
-    findings.extend((options.soak && completed).then(|| footprints.judge()));
+    if options.soak && completed {
+        findings.push(footprints.judge());
+    }
     findings.extend(history.findings());
-    findings.iter().for_each(Finding::print);
+    for finding in &findings {
+        finding.print();
+    }
     // A panic also prints the namespace's state and the roles' logs.
     assert!(
         completed && findings.iter().all(Finding::passes),

@@ -51,10 +51,11 @@ impl Finding {
             if self.allowed { "allowed: " } else { "" },
             self.what
         );
-        self.cases
-            .iter()
-            .take(if self.allowed { 0 } else { EXAMPLES })
-            .for_each(|case| println!("           {case}"));
+        if !self.allowed {
+            for case in self.cases.iter().take(EXAMPLES) {
+                println!("           {case}");
+            }
+        }
     }
 }
 
@@ -63,9 +64,9 @@ fn grouped<'a, K: Ord>(
     key: impl Fn(&'a Execution) -> K,
 ) -> BTreeMap<K, Vec<&'a Execution>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    executions
-        .into_iter()
-        .for_each(|execution| groups.entry(key(execution)).or_default().push(execution));
+    for execution in executions {
+        groups.entry(key(execution)).or_default().push(execution);
+    }
     groups
 }
 
@@ -217,8 +218,9 @@ impl History {
     }
 
     fn misdirected(&self) -> Finding {
-        let answers = self.attempts.iter().filter(|call| {
-            matches!(&call.outcome, Outcome::Answered(it) if it["function"] != call.function || it.text("/id") != call.id)
+        let answers = self.attempts.iter().filter(|call| match &call.outcome {
+            Outcome::Answered(it) => it["function"] != call.function || it.text("/id") != call.id,
+            _ => false,
         });
         let runs = self
             .executions
@@ -238,9 +240,10 @@ impl History {
     }
 
     fn misfitted(&self) -> Finding {
-        let wrong = self.attempts.iter().filter(
-            |call| matches!(&call.outcome, Outcome::Answered(answer) if !workload(call.function).was_fitted(answer)),
-        );
+        let wrong = self.attempts.iter().filter(|call| match &call.outcome {
+            Outcome::Answered(answer) => !workload(call.function).was_fitted(answer),
+            _ => false,
+        });
         Finding::forbidden(
             "calls loaded with the wrong variables or memory",
             wrong.map(|call| self.describe_call(call)),
@@ -248,7 +251,12 @@ impl History {
     }
 
     fn over_requests_per_pod(&self) -> Finding {
-        let is_over = |run: &&Execution| matches!(kind(&run.function), Kind::Pool { requests_per_pod, .. } if run.overlap > requests_per_pod);
+        let is_over = |run: &&Execution| match kind(&run.function) {
+            Kind::Pool {
+                requests_per_pod, ..
+            } => run.overlap > requests_per_pod,
+            _ => false,
+        };
         let crowded = self.executions.iter().filter(is_over);
         Finding::forbidden(
             "calls over requestsPerPod",

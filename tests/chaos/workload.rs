@@ -72,14 +72,64 @@ pub enum Needs {
 
 /// The first two have more callers than slots, so their limits always bind. The callers of `cold`
 /// outwait its pods.
-#[rustfmt::skip]
 pub const WORKLOADS: [Workload; 6] = [
-    Workload { name: "shared", kind: Kind::Pool { requests_per_pod: 2, concurrency: 2 }, callers: 6, pause_ms: 40, idle_seconds: 5, needs: Needs::Resize },
-    Workload { name: "single", kind: Kind::Pool { requests_per_pod: 1, concurrency: 1 }, callers: 3, pause_ms: 40, idle_seconds: 5, needs: Needs::Nothing },
-    Workload { name: "deployed", kind: Kind::Deployed, callers: 2, pause_ms: 100, idle_seconds: 5, needs: Needs::Nothing },
-    Workload { name: "hybrid", kind: Kind::Hybrid, callers: 3, pause_ms: 100, idle_seconds: 5, needs: Needs::Nothing },
-    Workload { name: "cold", kind: Kind::Pool { requests_per_pod: 1, concurrency: 2 }, callers: 1, pause_ms: 4000, idle_seconds: 1, needs: Needs::OwnPod },
-    Workload { name: "once", kind: Kind::OnceOnly { concurrency: 2 }, callers: 2, pause_ms: 6000, idle_seconds: 5, needs: Needs::Nothing },
+    Workload {
+        name: "shared",
+        kind: Kind::Pool {
+            requests_per_pod: 2,
+            concurrency: 2,
+        },
+        callers: 6,
+        pause_ms: 40,
+        idle_seconds: 5,
+        needs: Needs::Resize,
+    },
+    Workload {
+        name: "single",
+        kind: Kind::Pool {
+            requests_per_pod: 1,
+            concurrency: 1,
+        },
+        callers: 3,
+        pause_ms: 40,
+        idle_seconds: 5,
+        needs: Needs::Nothing,
+    },
+    Workload {
+        name: "deployed",
+        kind: Kind::Deployed,
+        callers: 2,
+        pause_ms: 100,
+        idle_seconds: 5,
+        needs: Needs::Nothing,
+    },
+    Workload {
+        name: "hybrid",
+        kind: Kind::Hybrid,
+        callers: 3,
+        pause_ms: 100,
+        idle_seconds: 5,
+        needs: Needs::Nothing,
+    },
+    Workload {
+        name: "cold",
+        kind: Kind::Pool {
+            requests_per_pod: 1,
+            concurrency: 2,
+        },
+        callers: 1,
+        pause_ms: 4000,
+        idle_seconds: 1,
+        needs: Needs::OwnPod,
+    },
+    Workload {
+        name: "once",
+        kind: Kind::OnceOnly { concurrency: 2 },
+        callers: 2,
+        pause_ms: 6000,
+        idle_seconds: 5,
+        needs: Needs::Nothing,
+    },
 ];
 
 /// One call, as its caller saw it.
@@ -113,12 +163,11 @@ impl Workload {
             format!("{source}\nNAME, VERSION, COLLECTOR = {name:?}, {version}, ('{ip}', {port})\n");
         let mut spec = json!({"code": code, "idletimeout": self.idle_seconds});
         if self.needs != Needs::Nothing {
-            let at_start = (self.needs == Needs::OwnPod)
-                .then(|| json!({"name": "PYTHONHASHSEED", "value": "1"}));
-            spec["env"] = [json!({"name": "OWNER", "value": name})]
-                .into_iter()
-                .chain(at_start)
-                .collect();
+            let mut env = vec![json!({"name": "OWNER", "value": name})];
+            if self.needs == Needs::OwnPod {
+                env.push(json!({"name": "PYTHONHASHSEED", "value": "1"}));
+            }
+            spec["env"] = Value::Array(env);
             spec["resources"] = json!({"limits": {"memory": format!("{OWN_MEBIBYTES}Mi")}});
         }
         let limits = match self.kind {

@@ -37,9 +37,9 @@ fn the_guides_commands_work() {
                     .to_owned()
             }
             ("text", lines) => {
-                lines
-                    .lines()
-                    .for_each(|line| assert_mentions(&printed, line.split("...").next().unwrap()));
+                for line in lines.lines() {
+                    assert_mentions(&printed, line.split("...").next().unwrap());
+                }
                 checked += 1;
             }
             _ => {}
@@ -83,10 +83,9 @@ fn printed_manifests_converge_in_any_order_and_after_a_revert() {
         "httptrigger/my-app",
         "environment/python",
     ]);
-    first
-        .iter()
-        .rev()
-        .for_each(|object| ns.apply(std::slice::from_ref(object)));
+    for object in first.iter().rev() {
+        ns.apply(std::slice::from_ref(object));
+    }
     for (manifests, word) in [(&first, "first"), (&second, "second"), (&first, "first")] {
         ns.install(manifests);
         assert_eq!(ns.call("/my-app").text(), word);

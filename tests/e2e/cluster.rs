@@ -102,8 +102,9 @@ fn every_executor_runs_in_a_restricted_namespace_and_sees_none_of_its_services()
 #[ignore = "slow: `make test-slow` runs it"]
 fn the_roles_serve_a_cold_call_under_restricted_with_an_arbitrary_uid() {
     let ns = Namespace::exclusive("role-uid");
+    let system = ns.get(&format!("namespace/{SYSTEM}"));
     assert_eq!(
-        ns.get(&format!("namespace/{SYSTEM}"))["metadata"]["labels"]["pod-security.kubernetes.io/enforce"],
+        system["metadata"]["labels"]["pod-security.kubernetes.io/enforce"],
         "restricted"
     );
     let run_as = |uid: Value| {

@@ -34,7 +34,7 @@ fn weights_share_the_calls_through_either_router() {
     let replicas = Replicas::settled();
     let connections = client();
     for router in [0, 1] {
-        let call = |_: &u32| {
+        let goes_to_a = || {
             replicas
                 .request(router, &ns, "GET", "/split")
                 .via(&connections)
@@ -44,7 +44,12 @@ fn weights_share_the_calls_through_either_router() {
         };
         // Six standard deviations either way. Drawing again at a function's home would give about
         // 100, or 700.
-        let share = (0..1600).filter(call).count();
+        let mut share = 0;
+        for _ in 0..1600 {
+            if goes_to_a() {
+                share += 1;
+            }
+        }
         assert!((296..504).contains(&share), "{share} of 1600");
     }
     ns.apply(&[weighted(&ns, json!({"a": 1, "b": 3, "unused": 1}))]);

@@ -21,7 +21,8 @@ fn a_function_that_only_waits_scales_within_two_seconds_and_a_long_call_outlives
         )
     };
     ns.deploy(&[python(0), probe(json!({}))]);
-    let (first, _) = (ns.wait_serving("probe", 1), ns.part_of("probe", "hpa"));
+    let first = ns.wait_serving("probe", 1);
+    ns.part_of("probe", "hpa");
     ns.install(&[probe(json!({"TargetInFlight": 2}))]);
     until("the HPA has gone", || ns.list("hpa", ""), Vec::is_empty);
     assert_eq!(ns.pods_of("probe"), first);

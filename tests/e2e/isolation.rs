@@ -338,7 +338,10 @@ fn a_namespaces_admin_cannot_write_records_read_a_neighbour_or_take_its_routes()
         ),
         (
             &tenant.name,
-            r#"patch fsr/own --subresource=status --type=merge --patch={"status":{"endpoints":[]}}"#,
+            concat!(
+                "patch fsr/own --subresource=status --type=merge ",
+                r#"--patch={"status":{"endpoints":[]}}"#
+            ),
         ),
         (&tenant.name, "delete fsr/own"),
         (&ns.name, "get function/probe"),
@@ -537,7 +540,9 @@ fn slow_clients_and_endless_replies_meet_their_limits_at_either_router() {
         );
         assert_cut_off(&unread);
 
-        slow.iter().for_each(assert_cut_off);
+        for socket in &slow {
+            assert_cut_off(socket);
+        }
         assert!(
             (9..13).contains(&opened.elapsed().as_secs()),
             "slow clients lasted {:?}",

@@ -34,9 +34,9 @@ impl Nats {
         let folder = tempfile::tempdir().unwrap();
         let mut config = format!("listen: \"{address}\"\njetstream {{ store_dir: data }}\n");
         if let Some(pki) = pki {
-            [("ca", &pki.ca), ("cert", &pki.cert), ("key", &pki.key)]
-                .iter()
-                .for_each(|(name, pem)| fs::write(folder.path().join(name), pem).unwrap());
+            for (name, pem) in [("ca", &pki.ca), ("cert", &pki.cert), ("key", &pki.key)] {
+                fs::write(folder.path().join(name), pem).unwrap();
+            }
             config += "tls { ca_file: ca, cert_file: cert, key_file: key, verify: true }\n";
             config += "authorization { user: me, password: right }\n";
         }
@@ -53,7 +53,9 @@ impl Nats {
             runtime,
         };
         nats.restart();
-        streams.iter().for_each(|name| nats.add_stream(name));
+        for name in streams {
+            nats.add_stream(name);
+        }
         nats
     }
 

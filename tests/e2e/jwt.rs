@@ -71,7 +71,7 @@ impl Signer {
                 "EdDSA" => self.openssl("pkeyutl -sign -inkey key -rawin -in text"),
                 "PS384" => self.openssl(
                     "dgst -sha384 -sigopt rsa_padding_mode:pss -sigopt \
-                        rsa_pss_saltlen:digest -sign key text",
+                     rsa_pss_saltlen:digest -sign key text",
                 ),
                 "ES256" => {
                     // From two DER integers to two of 32 bytes.

@@ -136,9 +136,9 @@ fn a_full_router_says_so_and_still_takes_calls_that_another_passes_on() {
             &ns.name,
         )
     };
-    names
-        .iter()
-        .for_each(|name| assert_eq!(call(0, name).status, 200));
+    for name in &names {
+        assert_eq!(call(0, name).status, 200);
+    }
     // The one that is home to most.
     let full = usize::from(served_by(1) > served_by(0));
     let before = served_by(full).unwrap();
@@ -146,9 +146,9 @@ fn a_full_router_says_so_and_still_takes_calls_that_another_passes_on() {
     let held = [(); 8]
         .map(|()| TcpStream::connect(replicas::address(&replicas.routers[full], 8888)).unwrap());
     call(full, "a").assert_error(503, "router_full");
-    names
-        .iter()
-        .for_each(|name| assert_eq!(call(1 - full, name).status, 200));
+    for name in &names {
+        assert_eq!(call(1 - full, name).status, 200);
+    }
     assert_eq!(served_by(full), Some(before * 2.0));
     drop(held);
     until(

@@ -272,7 +272,9 @@ fn five_hundred_clients_on_one_thread_keep_their_pod_and_their_goodput() {
     let goodput = |clients, calls_each| {
         let start = Instant::now();
         in_parallel(clients, |_| {
-            (0..calls_each).for_each(|_| assert_eq!(ns.call("/slow").pod(), pod))
+            for _ in 0..calls_each {
+                assert_eq!(ns.call("/slow").pod(), pod);
+            }
         });
         (clients * calls_each) as f64 / start.elapsed().as_secs_f64()
     };

@@ -135,7 +135,8 @@ fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
     let (_tunnel, store) = forward("fission-storage");
     let code = probe_with(&format!("# {}", ns.name));
     let form = format!(
-        "--edge\r\nContent-Disposition: form-data; name=\"uploadfile\"; filename=\"f\"\r\n\r\n{code}\r\n--edge--\r\n"
+        "--edge\r\nContent-Disposition: form-data; name=\"uploadfile\"; filename=\"f\"\r\n\r\n\
+         {code}\r\n--edge--\r\n"
     );
     let upload = Call::new("POST", store, "/v1/archive")
         .header("content-type", "multipart/form-data; boundary=edge");

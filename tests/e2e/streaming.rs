@@ -72,10 +72,14 @@ fn function_timeout_ends_a_stream_unless_streaming_sets_other_limits() {
     in_parallel(cases.len(), |index| {
         let (path, expected, whole) = &cases[index];
         let mut received = 0;
-        let ending = ns
-            .request("GET", path)
-            .events()
-            .try_for_each(|event| event.map(|_| received += 1));
+        let mut ending = Ok(());
+        for event in ns.request("GET", path).events() {
+            if let Err(error) = event {
+                ending = Err(error);
+                break;
+            }
+            received += 1;
+        }
         assert!(
             expected.contains(&received) && ending.is_ok() == *whole,
             "{path}: {received} events, then {ending:?}"

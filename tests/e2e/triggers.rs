@@ -509,11 +509,12 @@ fn a_change_of_leader_doubles_no_tick_and_neither_replays_nor_loses_events() {
         });
         let leader = Replicas::settled().leader;
         match signal {
-            "SIGTERM" => drop(kubectl(
-                SYSTEM,
-                &["delete", "pod", leader.name(), "--wait=false"],
-            )),
-            _ => drop(run(&signal_command(&leader, signal))),
+            "SIGTERM" => {
+                kubectl(SYSTEM, &["delete", "pod", leader.name(), "--wait=false"]);
+            }
+            _ => {
+                run(&signal_command(&leader, signal));
+            }
         }
         until(
             "it no longer leads",

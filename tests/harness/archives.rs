@@ -156,7 +156,8 @@ fn answer(
         None => ("404 Not Found", &[][..]),
     };
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/html\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 {status}\r\nContent-Type: text/html\r\nContent-Length: {}\r\n\
+         Connection: close\r\n\r\n",
         body.len()
     );
     socket.write_all(&[head.as_bytes(), body].concat())

@@ -61,9 +61,9 @@ impl Workspace {
         let top = tempfile::tempdir().unwrap();
         let mut config = kubectl_json(&ns.name, &["config", "view", "--flatten"]);
         config["contexts"][0]["context"]["namespace"] = ns.name.as_str().into();
-        token
-            .into_iter()
-            .for_each(|token| config["users"][0]["user"] = json!({"token": token.trim()}));
+        if let Some(token) = token {
+            config["users"][0]["user"] = json!({"token": token.trim()});
+        }
         fs::write(top.path().join("kubeconfig"), config.to_string()).unwrap();
         fs::create_dir(top.path().join("work")).unwrap();
         Self { top }

@@ -75,7 +75,10 @@ impl Namespace {
         );
         show(
             &self.name,
-            r#"get fissile --output=jsonpath={range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#,
+            concat!(
+                "get fissile --output=jsonpath=",
+                r#"{range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#
+            ),
         );
         show(&self.name, "events");
         show(
@@ -241,7 +244,7 @@ impl Namespace {
             self.list("events", "")
                 .into_iter()
                 .filter(about)
-                .map(|mut event| event["reason"].take())
+                .map(|event| event["reason"].clone())
                 .collect()
         };
         until(

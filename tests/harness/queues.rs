@@ -65,7 +65,10 @@ fn operator_metric(ns: &Namespace, name: &str) -> Option<f64> {
 }
 
 fn consumer(ns: &Namespace) -> Value {
-    let running = |pods: &Vec<Value>| matches!(&pods[..], [pod] if pod.phase() == "Running" && !pod.is_terminating());
+    let running = |pods: &Vec<Value>| match &pods[..] {
+        [pod] => pod.phase() == "Running" && !pod.is_terminating(),
+        _ => false,
+    };
     until(
         "one consumer runs",
         || ns.list("pods", "triggerName=queue"),
@@ -247,10 +250,10 @@ pub fn none_is_lost_when_the_consumer_is_killed_twice(
 
     let mut seen = BTreeSet::new();
     let mut last = BTreeMap::new();
-    for Message { body, .. } in answers
-        .iter()
-        .filter(|answer| seen.insert(answer.body.clone()))
-    {
+    for Message { body, .. } in &answers {
+        if !seen.insert(body.clone()) {
+            continue;
+        }
         let (lane, index) = body.split_once(':').unwrap();
         let index: usize = index.parse().unwrap();
         assert!(

@@ -51,7 +51,8 @@ pub(super) fn read(namespace: &str, object: &str, selector: &str) -> Option<Valu
     })?;
     let selector = utf8_percent_encode(selector, NON_ALPHANUMERIC);
     let url = format!(
-        "http://127.0.0.1:{port}/{api}/namespaces/{namespace}/{plural}/{name}?labelSelector={selector}"
+        "http://127.0.0.1:{port}/{api}/namespaces/{namespace}/{plural}/{name}\
+         ?labelSelector={selector}"
     );
     let mut response = agent.get(url).call().ok()?;
     match response.status().as_u16() {

@@ -95,10 +95,11 @@ impl Namespace {
     /// `hello.yaml`, on which the triggers' samples build, with its route on this namespace's Host.
     pub fn install_hello(&self) {
         let mut objects = sample("hello");
-        objects
-            .iter_mut()
-            .filter(|it| it["kind"] == "HTTPTrigger")
-            .for_each(|it| it["spec"]["host"] = self.name.clone().into());
+        for object in &mut objects {
+            if object["kind"] == "HTTPTrigger" {
+                object["spec"]["host"] = self.name.clone().into();
+            }
+        }
         self.install(&objects);
     }
 }

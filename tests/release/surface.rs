@@ -71,14 +71,15 @@ fn add_fields(surface: &mut Surface, path: &str, schema: &Value) {
             .collect();
     }
     surface.insert(("field".into(), path.into()), rules);
-    for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
-        add_fields(surface, &format!("{path}.{name}"), inner);
+    if let Some(properties) = schema["properties"].as_object() {
+        for (name, inner) in properties {
+            add_fields(surface, &format!("{path}.{name}"), inner);
+        }
     }
-    for inner in [&schema["items"], &schema["additionalProperties"]]
-        .into_iter()
-        .filter(|inner| inner.is_object())
-    {
-        add_fields(surface, &format!("{path}[]"), inner);
+    for inner in [&schema["items"], &schema["additionalProperties"]] {
+        if inner.is_object() {
+            add_fields(surface, &format!("{path}[]"), inner);
+        }
     }
 }
 

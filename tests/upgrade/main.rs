@@ -108,9 +108,9 @@ fn objects(ns: &Namespace) -> BTreeMap<String, (Value, bool)> {
 }
 
 fn builds(ns: &Namespace) -> Vec<Value> {
-    let mut made = ns.list("configmaps,jobs", "fissile.io/build");
-    made.iter_mut()
-        .map(|it| it["metadata"]["uid"].take())
+    let made = ns.list("configmaps,jobs", "fissile.io/build");
+    made.iter()
+        .map(|it| it["metadata"]["uid"].clone())
         .collect()
 }
 

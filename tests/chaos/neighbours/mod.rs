@@ -122,7 +122,9 @@ pub fn run(scenarios: &[&Scenario], pace: u32) -> bool {
             "         the routers used {:.0} s of CPU",
             tenant.router_seconds() - spent
         );
-        slowed.extend((seen.p99 > usual.p99 * SLOWDOWN).then(|| format!("{name}: {summary}")));
+        if seen.p99 > usual.p99 * SLOWDOWN {
+            slowed.push(format!("{name}: {summary}"));
+        }
         failed.extend(
             seen.failures
                 .iter()
@@ -137,6 +139,8 @@ pub fn run(scenarios: &[&Scenario], pace: u32) -> bool {
             failed,
         ),
     ];
-    findings.iter().for_each(Finding::print);
+    for finding in &findings {
+        finding.print();
+    }
     findings.iter().all(Finding::passes)
 }
