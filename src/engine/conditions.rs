@@ -61,7 +61,8 @@ impl<'a> Conditions<'a> {
             .map(|old| Problem::new(&old.reason, &old.message))
     }
 
-    /// The problem in the words already used for it. Kubernetes rewords some at every retry, or names another pod.
+    /// The problem in the words already used for it. Kubernetes rewords some at every retry, or
+    /// names another pod.
     pub fn steady(&self, type_: &str, problem: Problem) -> Problem {
         let same = |old: &&Condition| {
             old.reason == problem.reason && old.observed_generation == self.generation

@@ -251,7 +251,8 @@ impl Writer {
             uid: Some(target.uid.clone()),
             ..Default::default()
         };
-        // The recorder merges Events of one reason and action, and would keep the first one's words.
+        // The recorder merges Events of one reason and action, and would keep the first one's
+        // words.
         let action = format!("Reconcile-{}", &short_hash(problem.message.as_bytes())[..6]);
         let event = Event {
             type_: EventType::Warning,

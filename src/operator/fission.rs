@@ -72,7 +72,8 @@ pub async fn wait_until_gone(client: &Client, secrets: &Api<Secret>, scope: Opti
     {
         if said.as_ref() != Some(&found) {
             tracing::error!(
-                "Fission is installed here ({found}), so Fissile does nothing; uninstall one of them"
+                "Fission is installed here ({found}), so Fissile does nothing; uninstall one of \
+                 them"
             );
         }
         said = Some(found);

@@ -164,7 +164,8 @@ impl Process {
         )
     }
 
-    /// Returns only with an error. A cache whose watch had ended would freeze while all seemed well.
+    /// Returns only with an error. A cache whose watch had ended would freeze while all seemed
+    /// well.
     async fn serve(&self, election: &mut Election) -> anyhow::Result<()> {
         let mut watches = JoinSet::new();
         let caches = &self.operator.shared.caches;

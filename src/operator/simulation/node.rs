@@ -231,7 +231,11 @@ impl Fetcher {
             "containerStatuses": [container_status(json!({"resources": resources}))],
             "conditions": [
                 {"type": "Ready", "status": status(is_ready)},
-                {"type": "PodResizePending", "status": status(resize_is_stuck), "reason": "Infeasible"},
+                {
+                    "type": "PodResizePending",
+                    "status": status(resize_is_stuck),
+                    "reason": "Infeasible",
+                },
             ],
         })
     }
