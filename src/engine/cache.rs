@@ -188,11 +188,6 @@ impl<K: Watched> Cache<K> {
         self.inner.lock().index.contains_key(term)
     }
 
-    /// Whether the object exists, but does not fit its type. What depends on it should wait.
-    pub fn is_unreadable(&self, key: &Key) -> bool {
-        self.inner.lock().unreadable.contains_key(key)
-    }
-
     /// The UID of the object with this name, whether or not it can be read.
     pub fn uid_of(&self, key: &Key) -> Option<String> {
         self.uid_in(&self.inner.lock(), key)
@@ -387,7 +382,7 @@ mod tests {
         cache.put(package(1));
         let seen = record(&cache);
         cache.apply(Change::Unreadable(package(2).metadata.into()));
-        assert!(cache.get(&key).is_none() && cache.is_unreadable(&key));
+        assert!(cache.get(&key).is_none());
         assert_eq!(cache.uid_of(&key), package(1).metadata.uid);
         cache.apply(Change::Deleted(package(3).metadata.into()));
         assert_eq!(*seen.lock(), [None, package(1).metadata.uid]);

@@ -99,6 +99,7 @@ impl Waker {
     }
 
     /// Keys are kept from now on.
+    #[cfg(test)]
     pub fn start(&self) {
         self.queues.lock().get_or_insert_default();
     }

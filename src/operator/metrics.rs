@@ -81,7 +81,7 @@ impl Metrics {
                 errors.with_label_values(&labels(function)).inc();
             }
             Event::BackgroundWorkCut(function) => {
-                tracing::warn!(%function, "a pod ended before the work that its calls had left running");
+                tracing::warn!(%function, "a pod ended before its calls' background work");
                 self.cuts.with_label_values(&labels(function)).inc();
             }
             Event::Wake(..) | Event::WakeSoon(..) => {}

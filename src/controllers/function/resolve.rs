@@ -101,7 +101,6 @@ fn referent<K: Watched>(cache: &Cache<K>, key: &Key) -> Result<Arc<K>, Unresolve
         return Ok(found);
     }
     let kind = K::kind(&());
-    // Not `is_unreadable`, which would miss one that has been mended since the line above.
     if cache.uid_of(key).is_none() {
         return Err(not_found(&kind, key).into());
     }

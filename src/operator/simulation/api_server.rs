@@ -67,6 +67,14 @@ impl ApiServer {
         self.objects.values().any(|object| uid(object) == wanted)
     }
 
+    pub fn written_since(&self, version: u64) -> Vec<&Value> {
+        let objects = self.log.values().flatten().map(|entry| &entry.object);
+        let version_of = |object| text(object, "/metadata/resourceVersion").parse::<u64>();
+        objects
+            .filter(|it| version_of(it).unwrap() > version)
+            .collect()
+    }
+
     /// Creates or replaces. A write that changes nothing has no version.
     pub fn put(&mut self, mut object: Value) -> Value {
         let old = self.objects.get(&id(&object));

@@ -1,6 +1,9 @@
 //! Each operator's turn: its watches lag and break, and its drivers step what has been woken.
 
-use super::{cluster::Cluster, requests::Asked};
+use http::Request;
+use kube::client::Body;
+
+use super::{cluster::Cluster, replica::Reply, requests::Asked};
 use crate::support::kubernetes::Key;
 
 pub struct Crashed;
@@ -38,6 +41,11 @@ impl Cluster {
         for (driver, key) in due {
             self.reconcile(index, driver, key).await?;
         }
+        // Tasks that the controllers have started get their turn.
+        tokio::task::yield_now().await;
+        while let Ok((request, reply)) = self.replicas[index].requests.try_recv() {
+            self.serve(index, request, reply).await?;
+        }
         Ok(())
     }
 
@@ -62,22 +70,32 @@ impl Cluster {
                 again = &mut turn => break again,
                 Some(request) = self.replicas[index].requests.recv() => request,
             };
-            let asked = Asked::read(request).await;
-            if asked.is_listing() {
-                self.replicas[index].parked.push(reply);
-                continue;
-            }
-            let before = self.api.version;
-            let response = self.answer(index, asked);
-            if self.api.version != before {
-                self.maybe_crash(index)?;
-            }
-            let _ = reply.send(response);
+            self.serve(index, request, reply).await?;
         };
         if let Some(delay) = again {
             let at = self.now() + delay;
             self.replicas[index].due.insert((number, key), at);
         }
+        Ok(())
+    }
+
+    async fn serve(
+        &mut self,
+        index: usize,
+        request: Request<Body>,
+        reply: Reply,
+    ) -> Result<(), Crashed> {
+        let asked = Asked::read(request).await;
+        if asked.is_watch {
+            self.replicas[index].parked.push(reply);
+            return Ok(());
+        }
+        let before = self.api.version;
+        let response = self.answer(index, asked);
+        if self.api.version != before {
+            self.maybe_crash(index)?;
+        }
+        let _ = reply.send(response);
         Ok(())
     }
 

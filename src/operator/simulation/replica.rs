@@ -27,7 +27,7 @@ pub struct Replica {
     pub id: u64,
     pub operator: Operator,
     pub requests: mpsc::UnboundedReceiver<(Request<Body>, Reply)>,
-    /// Requests that are never answered: a watch trigger's own listings.
+    /// Requests that are never answered: a watch trigger's own watches.
     pub parked: Vec<Reply>,
     /// It crashes right after this many more writes.
     pub writes_left: Option<u32>,

@@ -19,6 +19,7 @@ pub struct Asked {
     key: Key,
     subresource: String,
     body: Value,
+    pub is_watch: bool,
 }
 
 impl Asked {
@@ -34,16 +35,13 @@ impl Asked {
         };
         let segment = |index: usize| rest.get(index).copied().unwrap_or_default();
         Self {
+            is_watch: head.uri.query().is_some_and(|it| it.contains("watch=true")),
             method: head.method,
             plural: segment(0).into(),
             key: Key::new(namespace, segment(1)),
             subresource: segment(2).into(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
         }
-    }
-
-    pub fn is_listing(&self) -> bool {
-        self.method == Method::GET && self.key.name.is_empty()
     }
 }
 
@@ -90,6 +88,10 @@ impl Cluster {
     fn carry_out(&mut self, replica: usize, asked: Asked) -> Result<Value, Refusal> {
         if asked.plural == "events" {
             return Ok(json!({"metadata": {}}));
+        }
+        // A watch trigger finds nothing, so that it makes no call.
+        if asked.method == Method::GET && asked.key.name.is_empty() {
+            return Ok(json!({"metadata": {"resourceVersion": "1"}, "items": []}));
         }
         if asked.subresource == "log" {
             return Ok("the end of a log".into());

@@ -45,10 +45,10 @@ async fn converges(seed: u64) {
     worn.replicas.clear();
     worn.elect();
     worn.settle().await;
-    assert_eq!(
-        worn.api.version, settled,
-        "a settled cluster was written to"
-    );
+    let mut written = worn.api.written_since(settled);
+    // Queues have no consumers here, and a new leader gives those time to connect.
+    written.retain(|object| object["kind"] != "MessageQueueTrigger");
+    assert!(written.is_empty(), "a settled cluster got {written:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -162,6 +162,7 @@ fn a_functions_hashes_are_bounded_and_go_with_it() {
         .feed(Change::Deleted(function.metadata.clone().into()));
     assert_eq!(view.hashes.held("f-uid"), None);
     // A step that was under way leaves nothing behind either.
+    put_secret(&case.scene, 50, "rotated");
     assert!(resolve::newest(&function, view).is_ok());
     assert_eq!(view.hashes.held("f-uid"), None);
 }
