@@ -18,7 +18,10 @@ use super::{
     output::{Format, name},
 };
 use crate::{
-    api::{HTTPTrigger, unsupported::KINDS},
+    api::{
+        HTTPTrigger,
+        catalog::{self, GROUP, VERSION},
+    },
     manifests,
     support::kubernetes::Key,
 };
@@ -166,10 +169,9 @@ impl Cluster {
 
     /// `kind` is one of `fission.io/v1`.
     pub fn api(&self, kind: &str, namespace: &str) -> Api<DynamicObject> {
-        let resource = match KINDS.iter().find(|known| known.name == kind) {
-            Some(known) => known.resource(),
-            None => ApiResource::from_gvk(&GroupVersionKind::gvk("fission.io", "v1", kind)),
-        };
+        // The API server refuses a kind that it does not know, whatever its plural.
+        let unknown = || ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, kind));
+        let resource = catalog::resource(kind).unwrap_or_else(unknown);
         Api::namespaced_with(self.client.clone(), namespace, &resource)
     }
 

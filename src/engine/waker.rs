@@ -1,10 +1,13 @@
 //! The keys that one controller has yet to step, and the usual reasons to add some.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
 use super::cache::{Cache, Delta};
 use crate::support::kubernetes::{Key, Watched};
@@ -15,29 +18,37 @@ const SOON: Duration = Duration::from_millis(30);
 
 #[derive(Default)]
 struct Queue {
-    keys: Mutex<BTreeSet<Key>>,
+    /// With when each is due.
+    keys: Mutex<BTreeMap<Key, Instant>>,
     bell: Notify,
 }
 
 impl Queue {
-    fn add(&self, key: Key) {
-        self.keys.lock().insert(key);
+    fn add(&self, key: Key, delay: Duration) {
+        let due = Instant::now() + delay;
+        self.keys.lock().entry(key).or_insert(due);
         self.bell.notify_one();
     }
 
-    fn take(&self) -> BTreeSet<Key> {
+    fn take(&self) -> BTreeMap<Key, Instant> {
         std::mem::take(&mut *self.keys.lock())
     }
 
-    fn stream(self: Arc<Self>, delay: Option<Duration>) -> impl Stream<Item = Key> + Send {
-        let batches = stream::unfold(self, move |queue| async move {
+    /// All keys of a queue have the same delay, so those of a later batch are due later.
+    fn stream(self: Arc<Self>) -> impl Stream<Item = Key> + Send {
+        let batches = stream::unfold(self, |queue| async move {
             queue.bell.notified().await;
-            if let Some(delay) = delay {
-                tokio::time::sleep(delay).await;
-            }
-            Some((stream::iter(queue.take()), queue))
+            let mut batch: Vec<_> = queue.take().into_iter().collect();
+            batch.sort_by_key(|(_, due)| *due);
+            Some((stream::iter(batch), queue))
         });
-        batches.flatten()
+        batches.flatten().then(|(key, due)| async move {
+            // A timer would round up to the next millisecond.
+            if due > Instant::now() {
+                sleep_until(due).await;
+            }
+            key
+        })
     }
 }
 
@@ -65,7 +76,7 @@ impl Waker {
 
     pub fn key(&self, key: Key) {
         if let Some(queues) = &*self.queues.lock() {
-            queues.now.add(key);
+            queues.now.add(key, Duration::ZERO);
         }
     }
 
@@ -78,7 +89,7 @@ impl Waker {
     /// Once the call that caused this has had time to finish.
     pub fn soon(&self, key: Key) {
         if let Some(queues) = &*self.queues.lock() {
-            queues.soon.add(key);
+            queues.soon.add(key, SOON);
         }
     }
 
@@ -106,13 +117,38 @@ impl Waker {
 
     pub(super) fn stream(&self) -> impl Stream<Item = Key> + Send + use<> {
         let Queues { now, soon } = self.queues.lock().get_or_insert_default().clone();
-        stream::select(now.stream(None), soon.stream(Some(SOON)))
+        stream::select(now.stream(), soon.stream())
     }
 
     /// The keys that have been woken since this was last asked.
     #[cfg(test)]
-    pub fn take(&self) -> BTreeSet<Key> {
+    pub fn take(&self) -> Vec<Key> {
         let Queues { now, soon } = self.queues.lock().get_or_insert_default().clone();
-        now.take().into_iter().chain(soon.take()).collect()
+        now.take()
+            .into_keys()
+            .chain(soon.take().into_keys())
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_key_that_is_woken_soon_waits_its_whole_delay() {
+        let waker = Waker::of::<Pod>();
+        let start = Instant::now();
+        let times = waker.stream().map(move |key| (key.name, start.elapsed()));
+        let times = tokio::spawn(times.take(3).collect::<Vec<_>>());
+        waker.soon(Key::new("ns", "first"));
+        tokio::time::sleep(SOON / 2).await;
+        waker.soon(Key::new("ns", "second"));
+        waker.key(Key::new("ns", "now"));
+        let expected = [("now", SOON / 2), ("first", SOON), ("second", SOON * 3 / 2)];
+        let expected = expected.map(|(name, at)| (name.to_owned(), at));
+        assert_eq!(times.await.unwrap(), expected);
     }
 }

@@ -6,6 +6,7 @@ use super::{
     archives::{Archives, Presence},
     build_outcome::Outcomes,
     shared::Shared,
+    sources::{Source, Sources},
     watched,
 };
 use crate::{
@@ -36,12 +37,15 @@ pub struct Packages {
     platforms: Cache<Platform>,
     outcomes: Outcomes,
     archives: Archives,
+    sources: Sources,
 }
 
 impl Packages {
     pub fn new(shared: &Shared) -> Self {
         let packages = watched::packages(&shared.caches).indexed(by_archive);
+        shared.sources.used_by(&packages, pull_secrets);
         Self {
+            sources: shared.sources.clone(),
             packages,
             platforms: watched::platforms(&shared.caches),
             outcomes: Outcomes::new(shared),
@@ -111,7 +115,7 @@ impl Packages {
         listed.any(|it| it.trim().eq_ignore_ascii_case(registry))
     }
 
-    /// Tells of each Package whose [`Self::supply`] or [`Self::code`] may have changed.
+    /// Tells of each Package whose [`Self::supply`], [`Self::code`] or pull secrets may have changed.
     pub fn on_change(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
         let listener = Arc::new(listener);
 
@@ -128,6 +132,14 @@ impl Packages {
             let naming = packages.keys(&archive.to_string());
             for package in naming.iter().chain(&outcomes.packages_with(archive)) {
                 tell(package);
+            }
+        });
+
+        let tell = listener.clone();
+        let packages = self.packages.clone();
+        self.sources.on_change(move |source| {
+            for package in packages.keys(&source.term()) {
+                tell(&package);
             }
         });
 
@@ -182,6 +194,14 @@ pub fn not_uploaded() -> Problem {
     Problem::new("ArchiveMissing", message)
 }
 
+fn pull_secrets(package: &Package) -> Vec<Source> {
+    let image = package.spec.deployment.oci.iter();
+    let secrets = image.flat_map(|image| image.image_pull_secrets.iter().flatten());
+    secrets
+        .filter_map(|secret| Source::secret(&package.metadata, &secret.name))
+        .collect()
+}
+
 fn by_archive(package: &Package) -> Vec<String> {
     named_archives(package)
         .into_iter()
@@ -225,5 +245,32 @@ fn build_verdict(package: &Package) -> Verdict {
             Verdict::pending(&ready.reason, &ready.message)
         }
         Some(ready) => Verdict::Bad(Problem::new(&ready.reason, &ready.message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{queries::testing::Scene, support::testing::object};
+
+    #[test]
+    fn a_change_to_a_pull_secret_is_a_change_to_its_package() {
+        let scene = Scene::new();
+        let packages = Packages::new(&scene.shared);
+        let image = json!({"image": "example/code:1", "imagePullSecrets": [{"name": "login"}]});
+        let package: Package = object("p", json!({"deployment": {"oci": image}}));
+        packages.packages.put(package.clone());
+        let told = Arc::new(Mutex::new(Vec::new()));
+        let log = told.clone();
+        packages.on_change(move |package| log.lock().push(package.name.clone()));
+
+        for name in ["other", "login"] {
+            let secret = Source::secret(&package.metadata, name).unwrap();
+            scene.shared.sources.put(secret, 1, Default::default());
+        }
+        assert_eq!(*told.lock(), ["p"]);
     }
 }

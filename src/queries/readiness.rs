@@ -24,11 +24,13 @@ impl Readiness {
 
     pub fn function_ready(&self, key: &Key) -> Verdict {
         let name = &key.name;
-        let Some(function) = self.functions.get(key) else {
+        let function = self.functions.get(key);
+        if function.is_none() && self.functions.uid_of(key).is_none() {
             let message = format!("Function {name:?} does not exist; create it");
             return Verdict::Bad(Problem::new("FunctionNotFound", message));
-        };
-        if let Some(status) = &function.status
+        }
+        if let Some(function) = function
+            && let Some(status) = &function.status
             && holds(&status.conditions, READY, function.metadata.generation)
         {
             return Verdict::Good;

@@ -4,7 +4,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    api::{function::ANSWERING, trigger::DELIVERING},
+    api::{
+        catalog::{self, Category},
+        function::ANSWERING,
+        trigger::DELIVERING,
+    },
     cli::{
         cluster::Cluster,
         object::text,
@@ -12,12 +16,6 @@ use crate::{
         state::{State, cause_of, false_conditions, state},
     },
 };
-
-const TRIGGER_KINDS: [&str; 3] = [
-    "TimeTrigger",
-    "KubernetesWatchTrigger",
-    "MessageQueueTrigger",
-];
 
 /// Null stands for what does not exist.
 #[derive(Default, Serialize)]
@@ -37,7 +35,7 @@ impl Facts {
         let key = cluster.key_of(&function);
         let routes = cluster.routes_to(&key.name).await?;
         let mut triggers = Vec::new();
-        for kind in TRIGGER_KINDS {
+        for kind in catalog::of(Category::Trigger).map(|kind| kind.name) {
             for mut trigger in cluster.list(kind).await? {
                 if trigger["spec"]["functionref"]["name"] == *key.name {
                     trigger["kind"] = kind.into();

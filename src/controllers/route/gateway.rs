@@ -15,6 +15,7 @@ use crate::{
     api::{
         HTTPTrigger,
         common::{Problem, condition},
+        labels::{FISSILE, MANAGED_BY},
     },
     engine::{Cache, Caches, Selection, Verdict, Waker, by_owner},
     support::kubernetes::scoped,
@@ -117,8 +118,12 @@ impl Gateway {
     ) -> anyhow::Result<()> {
         let api = scoped::<HTTPRoute>(client, namespace);
         let just_one = ListParams::default().limit(1);
+        // The last leader may have left one that its route no longer asks for.
+        let made = just_one.clone().labels(&format!("{MANAGED_BY}={FISSILE}"));
+        let inherited = api.list_metadata(&made).await;
+        let has_inherited = inherited.is_ok_and(|list| !list.items.is_empty());
         loop {
-            if !self.routes.any(USES_GATEWAY) {
+            if !has_inherited && !self.routes.any(USES_GATEWAY) {
                 tokio::time::sleep(RECHECK).await;
                 continue;
             }

@@ -26,6 +26,9 @@ pub struct Node {
     pub retired_pools: BTreeSet<String>,
     /// Chosen from a view that is stale by the time they are deleted, as in Kubernetes.
     doomed: Vec<Doomed>,
+    /// The API server's version and the fetchers' states, if its last turn found nothing to do.
+    at_rest: Option<(u64, Vec<PodState>)>,
+    has_put_off_work: bool,
 }
 
 struct Doomed {
@@ -72,7 +75,24 @@ fn function_pods(api: &ApiServer) -> Vec<Value> {
 }
 
 impl Node {
+    /// Most ticks change nothing, and looking at every object would be most of a run's time.
     pub fn run(&mut self, api: &mut ApiServer, rng: &mut Rng) {
+        let before = self.state(api);
+        if self.at_rest.as_ref() == Some(&before) {
+            return;
+        }
+        self.has_put_off_work = false;
+        self.work(api, rng);
+        let is_idle = !self.has_put_off_work && self.doomed.is_empty() && self.state(api) == before;
+        self.at_rest = is_idle.then_some(before);
+    }
+
+    fn state(&self, api: &ApiServer) -> (u64, Vec<PodState>) {
+        let states = self.fetchers.values().map(|it| it.state.clone());
+        (api.version, states.collect())
+    }
+
+    fn work(&mut self, api: &mut ApiServer, rng: &mut Rng) {
         self.collect_garbage(api, rng);
         let sets = api.list("ReplicaSet").chain(api.list("Deployment"));
         let sets =
@@ -94,6 +114,7 @@ impl Node {
         let garbage: Vec<_> = api.objects.values().filter(is_garbage).cloned().collect();
         for object in garbage {
             if rng.bool() {
+                self.has_put_off_work = true;
                 continue;
             }
             if object["kind"] == "Pod" {
@@ -185,6 +206,7 @@ impl Node {
         if fetcher.memory.is_empty() || (asked != INFEASIBLE_SIZE && rng.u32(..4) == 0) {
             fetcher.memory = asked.into();
         }
+        self.has_put_off_work |= fetcher.memory != asked && asked != INFEASIBLE_SIZE;
         fetcher.abilities.env = runtime["image"] != "a";
         if let Some(value) = runtime["env"][0]["value"].as_str() {
             fetcher.variable = value.into();

@@ -31,8 +31,12 @@ impl Cluster {
         self.run_watches(index);
         let now = self.now();
         let replica = &mut self.replicas[index];
+        let has_timer_due = replica.due.values().any(|at| *at <= now);
         replica.collect_wakes(now);
-        if std::mem::take(&mut replica.has_news) {
+        // Until a watch has shown the effect of a write, a step may well ask for it again. And one
+        // controller may keep the time for another, as a record does for its function's retries.
+        if replica.has_news && replica.is_up_to_date(&self.api) && !has_timer_due {
+            replica.has_news = false;
             replica.check_watches_are_complete();
         }
         let due = replica.due.extract_if(.., |_, at| *at <= now);
@@ -86,10 +90,6 @@ impl Cluster {
         reply: Reply,
     ) -> Result<(), Crashed> {
         let asked = Asked::read(request).await;
-        if asked.is_watch {
-            self.replicas[index].parked.push(reply);
-            return Ok(());
-        }
         let before = self.api.version;
         let response = self.answer(index, asked);
         if self.api.version != before {

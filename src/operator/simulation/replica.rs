@@ -1,8 +1,10 @@
 //! One real operator, with watches that the simulation feeds and requests that it answers.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
+use bytes::Bytes;
 use http::{Request, Response};
+use http_body_util::combinators::BoxBody;
 use jiff::Timestamp;
 use kube::{Client, client::Body};
 use serde_json::from_value;
@@ -21,14 +23,13 @@ use crate::{
 /// Longer than any run, so that a replica which has been replaced still believes that it leads.
 const TERM: Duration = Duration::from_secs(86_400);
 
-pub type Reply = oneshot::Sender<Response<Body>>;
+pub type Answer = Response<BoxBody<Bytes, Infallible>>;
+pub type Reply = oneshot::Sender<Answer>;
 
 pub struct Replica {
     pub id: u64,
     pub operator: Operator,
     pub requests: mpsc::UnboundedReceiver<(Request<Body>, Reply)>,
-    /// Requests that are never answered: a watch trigger's own watches.
-    pub parked: Vec<Reply>,
     /// It crashes right after this many more writes.
     pub writes_left: Option<u32>,
     /// For each kind that it watches, how much of the API server's log it has seen.
@@ -52,7 +53,6 @@ impl Replica {
             id,
             operator: Operator::new(settings(), client, clock.clone()).unwrap(),
             requests,
-            parked: Vec::new(),
             writes_left: None,
             cursors: BTreeMap::new(),
             due: BTreeMap::new(),
@@ -96,6 +96,11 @@ impl Replica {
             self.has_news = true;
         }
         *cursor = log.len();
+    }
+
+    pub fn is_up_to_date(&self, api: &ApiServer) -> bool {
+        let mut logs = api.log.iter();
+        logs.all(|(kind, log)| self.cursors[kind] == log.len())
     }
 
     pub fn collect_wakes(&mut self, now: Timestamp) {

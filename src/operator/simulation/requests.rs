@@ -1,6 +1,9 @@
 //! The API server's answers to an operator, and the rules that its writes must keep.
 
+use bytes::Bytes;
 use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
 use k8s_openapi::api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler};
 use kube::{api::ApiResource, client::Body, core::GroupVersionKind};
 use serde_json::{Value, json};
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     api_server::{key, owner, text, uid},
     cluster::Cluster,
-    replica::Replica,
+    replica::{Answer, Replica},
     specs::FORBIDDEN_SIZE,
 };
 use crate::{engine::Selection, queries::deployments::replicas, support::kubernetes::Key};
@@ -19,7 +22,7 @@ pub struct Asked {
     key: Key,
     subresource: String,
     body: Value,
-    pub is_watch: bool,
+    is_watch: bool,
 }
 
 impl Asked {
@@ -70,7 +73,12 @@ fn check_preconditions(asked: &Value, live: &Value) -> Result<(), Refusal> {
 }
 
 impl Cluster {
-    pub fn answer(&mut self, replica: usize, asked: Asked) -> Response<Body> {
+    pub fn answer(&mut self, replica: usize, asked: Asked) -> Answer {
+        // A watch trigger sees no event.
+        if asked.is_watch {
+            let silence = futures::stream::pending::<Result<Frame<Bytes>, _>>();
+            return Response::new(StreamBody::new(silence).boxed());
+        }
         let (code, body) = match self.carry_out(replica, asked) {
             Ok(object) => (200, object),
             Err((code, reason)) => {
@@ -81,7 +89,7 @@ impl Cluster {
                 (code, status)
             }
         };
-        let body = Body::from(body.to_string().into_bytes());
+        let body = Full::from(body.to_string()).boxed();
         Response::builder().status(code).body(body).unwrap()
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokio::sync::mpsc;
 
 use crate::{
-    api::function::Executor,
+    api::{FunctionServiceRecord, function::Executor},
     protocol::{Uid, router::ToRouter},
     router::gate::{Gate, Pod},
 };
@@ -41,6 +41,9 @@ pub struct RouterLink {
 pub struct Router {
     /// By the function's id.
     pub backends: BTreeMap<Uid, Backend>,
+    /// As of this version of the API server.
+    pub records: Vec<FunctionServiceRecord>,
+    pub watched_version: u64,
     pub in_flight: Vec<Call>,
     pub link: Option<RouterLink>,
     /// The code that took each call.

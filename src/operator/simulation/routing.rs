@@ -74,9 +74,14 @@ impl Cluster {
     }
 
     fn watch_records(&mut self) {
+        if self.router.watched_version != self.api.version {
+            self.router.watched_version = self.api.version;
+            let records = self.api.list("FunctionServiceRecord");
+            let parse = |record| FunctionServiceRecord::deserialize(record).unwrap();
+            self.router.records = records.map(parse).collect();
+        }
         let mut backends = BTreeMap::new();
-        for record in self.api.list("FunctionServiceRecord") {
-            let record = FunctionServiceRecord::deserialize(record).unwrap();
+        for record in &self.router.records {
             let id = function_id(NAMESPACE, &record.spec.function_uid);
             let limits = Limits {
                 per_pod: record.spec.requests_per_pod,
@@ -85,13 +90,13 @@ impl Cluster {
                 queue: QUEUE,
             };
             let mut backend = self.router.backends.remove(&id).unwrap_or(Backend {
-                name: record.metadata.name.unwrap(),
+                name: record.metadata.name.clone().unwrap(),
                 gate: Gate::new(limits),
             });
             let mut serving = Vec::new();
-            for endpoint in record.status.unwrap_or_default().endpoints {
+            for endpoint in record.status.iter().flat_map(|status| &status.endpoints) {
                 if endpoint.state == EndpointState::Serving {
-                    serving.push((endpoint.uid.into(), endpoint.executor));
+                    serving.push((endpoint.uid.as_str().into(), endpoint.executor));
                 }
             }
             backend.gate.limits = limits;

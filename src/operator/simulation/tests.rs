@@ -33,21 +33,21 @@ async fn converges(seed: u64) {
     fresh.install(styles).await;
     let mut worn = worn(seed, styles[1], 300).await;
     worn.install(styles).await;
-    assert_eq!(
-        worn.summary(),
-        fresh.summary(),
-        "any history and then B must equal a fresh B"
-    );
+    for (worn, fresh) in worn.summary().iter().zip(fresh.summary()) {
+        assert_eq!(*worn, fresh, "any history and then B must equal a fresh B");
+    }
+    assert_eq!(worn.summary().len(), fresh.summary().len());
     assert_eq!(worn.answers().await, ["final"; 2]);
 
-    // A new leader of a settled cluster finds nothing to write.
+    // A new leader of a settled cluster finds nothing to write. A running canary is not settled:
+    // its count would begin anew.
+    worn.delete_canary();
+    worn.settle().await;
     let settled = worn.api.version;
     worn.replicas.clear();
     worn.elect();
     worn.settle().await;
-    let mut written = worn.api.written_since(settled);
-    // Queues have no consumers here, and a new leader gives those time to connect.
-    written.retain(|object| object["kind"] != "MessageQueueTrigger");
+    let written = worn.api.written_since(settled);
     assert!(written.is_empty(), "a settled cluster got {written:?}");
 }
 

@@ -16,11 +16,19 @@ impl Cluster {
         self.api.apply("Environment", "env", spec);
         self.apply_functions("final", styles);
         if self.has_every_kind {
+            // One that has ended stays so.
+            self.delete_canary();
             for Manifest { kind, name, spec } in other_kinds(0) {
                 self.api.apply(kind, name, spec);
             }
         }
         self.settle().await;
+    }
+
+    pub fn delete_canary(&mut self) {
+        if let Some(canary) = self.api.get("CanaryConfig", "canary") {
+            self.api.delete(&canary);
+        }
     }
 
     pub fn apply_functions(&mut self, code: &str, styles: [&str; 2]) {
