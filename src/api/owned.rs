@@ -1,5 +1,8 @@
-//! The metadata of the objects that Fissile makes.
+//! The metadata of the objects that Fissile makes, and what else their builders share.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -10,7 +13,59 @@ pub fn hash(value: &Value) -> String {
     labels::short_hash(value.to_string().as_bytes())
 }
 
+/// Labels, annotations or a ConfigMap's data.
+pub fn string_map(entries: &[(&str, &str)]) -> BTreeMap<String, String> {
+    entries
+        .iter()
+        .map(|&(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+/// The labels or annotations of a pod template, which holds them as JSON.
+pub fn string_map_of(object: &Value) -> BTreeMap<String, String> {
+    let mut entries = BTreeMap::new();
+    for (name, value) in object.as_object().into_iter().flatten() {
+        if let Some(text) = value.as_str() {
+            entries.insert(name.clone(), text.to_owned());
+        }
+    }
+    entries
+}
+
 /// Metadata for an object that `owner` controls, and that goes when it does.
+pub fn owned_meta<K: Watched>(
+    owner: &K,
+    name: &str,
+    mut labels: BTreeMap<String, String>,
+) -> ObjectMeta {
+    labels.insert(labels::MANAGED_BY.into(), labels::FISSILE.into());
+    ObjectMeta {
+        name: Some(name.to_owned()),
+        namespace: owner.meta().namespace.clone(),
+        labels: Some(labels),
+        owner_references: Some(vec![controller_reference(owner)]),
+        ..Default::default()
+    }
+}
+
+pub fn controller_reference<K: Watched>(owner: &K) -> OwnerReference {
+    let meta = owner.meta();
+    OwnerReference {
+        api_version: K::api_version(&()).into_owned(),
+        kind: K::kind(&()).into_owned(),
+        name: meta.name.clone().unwrap_or_default(),
+        uid: meta.uid.clone().unwrap_or_default(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    }
+}
+
+/// A count as Kubernetes' types hold it. One that is too large becomes the largest.
+pub fn int32(count: u32) -> i32 {
+    i32::try_from(count).unwrap_or(i32::MAX)
+}
+
+/// [`owned_meta`] for a manifest that is JSON.
 pub fn owned_metadata<K: Watched>(owner: &K, name: &str, mut labels: Value) -> Value {
     labels[labels::MANAGED_BY] = labels::FISSILE.into();
     json!({

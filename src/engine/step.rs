@@ -132,12 +132,14 @@ impl<Effect> Step<Effect> {
         left.is_zero()
     }
 
-    /// Makes or repairs an object, and says whether it was right already.
+    /// Makes or repairs an object, and says whether it was right already. `manifest` is a `K`, or
+    /// the JSON of one that holds parts which must not pass through a type.
     pub fn ensure<K: Watched + Serialize>(
         &mut self,
         cache: &Cache<K>,
-        mut manifest: Value,
+        manifest: impl Serialize,
     ) -> bool {
+        let mut manifest = json!(manifest);
         manifest["apiVersion"] = K::api_version(&()).into();
         manifest["kind"] = K::kind(&()).into();
         let metadata = &manifest["metadata"];
@@ -166,8 +168,8 @@ impl<Effect> Step<Effect> {
         false
     }
 
-    pub fn create<K: Watched>(&mut self, manifest: Value) {
-        self.write(Write::Create(ApiResource::erase::<K>(&()), manifest));
+    pub fn create<K: Watched>(&mut self, manifest: impl Serialize) {
+        self.write(Write::Create(ApiResource::erase::<K>(&()), json!(manifest)));
     }
 
     pub fn scale<K: Watched>(&mut self, object: &K, replicas: u32) {

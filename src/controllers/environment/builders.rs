@@ -1,8 +1,14 @@
 //! The objects and patches that an Environment needs.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::{
+    api::{
+        apps::v1::{ReplicaSet, ReplicaSetSpec},
+        core::v1::{ConfigMap, PodTemplateSpec},
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
 use kube::api::ObjectMeta;
 use serde_json::{Map, Value, json};
 
@@ -11,57 +17,89 @@ use crate::{
         Environment,
         function::Executor,
         labels,
-        owned::{hash, owned_metadata},
+        owned::{hash, int32, owned_meta, string_map, string_map_of},
     },
     queries::pools::{SEQUENCE, sequence},
     support::kubernetes::{Key, annotation, label},
     workload::pod::template::{self, Template, shared_name},
 };
 
-/// Short enough that its pods' names keep all of it.
+/// A pool's name is then short enough that its pods' names keep all of it.
+const MAX_ENVIRONMENT_NAME: usize = 38;
+/// Enough to tell an Environment's templates apart.
+const HASH_DIGITS: usize = 10;
+
 pub fn pool_name(environment: &Environment, template: &Template) -> String {
-    let stem = labels::dns_label(&Key::of(&environment.metadata).name, 38);
+    let stem = labels::dns_label(&Key::of(&environment.metadata).name, MAX_ENVIRONMENT_NAME);
     format!(
         "poolmgr-{stem}-{}",
-        &hash(&json!([template.runtime, template.spec]))[..10]
+        &hash(&json!([template.runtime, template.spec]))[..HASH_DIGITS]
     )
 }
 
+/// It is JSON because the template's PodSpec is.
 pub fn replica_set(
     environment: &Environment,
     template: &Template,
     existing: &[Arc<ReplicaSet>],
 ) -> Value {
     let name = pool_name(environment, template);
-    let own = existing
-        .iter()
-        .find(|set| set.metadata.name.as_ref() == Some(&name))
-        .map(|set| sequence(set));
-    let sequence = own.unwrap_or_else(|| {
-        existing
-            .last()
-            .map_or(0, |set| sequence(set).saturating_add(1))
-    });
-    let mut labels = template.labels.clone();
-    labels[labels::EXECUTOR_TYPE] = Executor::Poolmgr.as_str().into();
-    labels[labels::MANAGED] = "true".into();
-    labels[labels::POOL] = name.as_str().into();
-    labels[labels::RUNTIME] = template.runtime.as_str().into();
-    let mut metadata = owned_metadata(environment, &name, labels.clone());
-    metadata["annotations"] = json!({SEQUENCE: sequence.to_string()});
-    json!({"metadata": metadata, "spec": {
-        "replicas": environment.spec.pool_size(),
-        "selector": {"matchLabels": {labels::POOL: name, labels::MANAGED: "true"}},
-        "template": {
-            "metadata": {"labels": labels, "annotations": template.annotations},
-            "spec": template.spec,
+    let mut labels = string_map_of(&template.labels);
+    labels.extend(string_map(&[
+        (labels::EXECUTOR_TYPE, Executor::Poolmgr.as_str()),
+        (labels::MANAGED, "true"),
+        (labels::POOL, &name),
+        (labels::RUNTIME, &template.runtime),
+    ]));
+    let sequence = sequence_of(&name, existing).to_string();
+    let mut metadata = owned_meta(environment, &name, labels.clone());
+    metadata.annotations = Some(string_map(&[(SEQUENCE, &sequence)]));
+    let selector = string_map(&[(labels::POOL, &name), (labels::MANAGED, "true")]);
+    let pod_metadata = ObjectMeta {
+        labels: Some(labels),
+        annotations: Some(string_map_of(&template.annotations)),
+        ..Default::default()
+    };
+    let spec = ReplicaSetSpec {
+        replicas: Some(int32(environment.spec.pool_size())),
+        selector: LabelSelector {
+            match_labels: Some(selector),
+            match_expressions: None,
         },
-    }})
+        template: Some(PodTemplateSpec {
+            metadata: Some(pod_metadata),
+            spec: None,
+        }),
+        ..Default::default()
+    };
+    let set = ReplicaSet {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    };
+    let mut manifest = json!(set);
+    manifest["spec"]["template"]["spec"] = template.spec.clone();
+    manifest
 }
 
-pub fn ca_config_map(environment: &Environment, ca: &str) -> Value {
-    let metadata = owned_metadata(environment, &shared_name(environment), json!({}));
-    json!({"metadata": metadata, "data": {"ca.crt": ca}})
+/// A pool keeps its number, and a new one comes after the last.
+fn sequence_of(name: &str, existing: &[Arc<ReplicaSet>]) -> u64 {
+    let own = existing
+        .iter()
+        .find(|set| set.metadata.name.as_deref() == Some(name));
+    match (own, existing.last()) {
+        (Some(own), _) => sequence(own),
+        (None, Some(last)) => sequence(last).saturating_add(1),
+        (None, None) => 0,
+    }
+}
+
+pub fn ca_config_map(environment: &Environment, ca: &str) -> ConfigMap {
+    ConfigMap {
+        metadata: owned_meta(environment, &shared_name(environment), BTreeMap::new()),
+        data: Some(string_map(&[("ca.crt", ca)])),
+        ..Default::default()
+    }
 }
 
 pub fn network_policy(environment: &Environment, home: &str) -> Value {

@@ -267,11 +267,11 @@ impl<'a> Deployed<'a> {
 
     fn scalable(
         &self,
-        autoscaler: &Value,
+        autoscaler: &HorizontalPodAutoscaler,
         template: &Template,
         live: Option<&HorizontalPodAutoscaler>,
     ) -> Verdict {
-        let spec = &autoscaler["spec"];
+        let spec = &json!(autoscaler.spec);
         let conditions = live.and_then(|live| live.status.as_ref()?.conditions.as_deref());
         let active = conditions.unwrap_or_default().iter().find(|it| {
             it.type_ == "ScalingActive" && it.reason.as_deref() != Some("ScalingDisabled")

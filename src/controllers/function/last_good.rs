@@ -3,9 +3,9 @@
 //!
 //! Format 1: the key `release` holds a [`LastGood`] in JSON, and `code` the bytes of inline code.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -17,7 +17,12 @@ use super::{
     resolution::Resolution,
 };
 use crate::{
-    api::{Function, archive::Payload, labels, owned::owned_metadata},
+    api::{
+        Function,
+        archive::Payload,
+        labels,
+        owned::{owned_meta, string_map},
+    },
     engine::Target,
     support::{
         kubernetes::{Key, annotation, uid},
@@ -29,6 +34,10 @@ const RELEASE: &str = "release";
 const CODE: &str = "code";
 /// An annotation. A tenant can write the ConfigMap, and would get past the Function's validation.
 const SIGNATURE: &str = "fissile.io/signature";
+/// The ConfigMap's name has this much of the function's.
+const MAX_FUNCTION_NAME: usize = 40;
+/// Enough to tell a function from an earlier one of its name.
+const UID_DIGITS: usize = 6;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -47,8 +56,8 @@ fn name(function: &Function) -> String {
     let suffix = labels::short_hash(uid(&function.metadata).as_bytes());
     format!(
         "last-good-{}-{}",
-        labels::dns_label(&Key::of(&function.metadata).name, 40),
-        &suffix[..6]
+        labels::dns_label(&Key::of(&function.metadata).name, MAX_FUNCTION_NAME),
+        &suffix[..UID_DIGITS]
     )
 }
 
@@ -100,23 +109,28 @@ impl LastGood {
 
     pub fn store(mut self, step: &mut Step, observed: &Observed) {
         let name = name(observed.function);
-        let mut metadata =
-            owned_metadata(observed.function, &name, json!({labels::LAST_GOOD: "true"}));
+        let mut annotations = BTreeMap::new();
         let mut code = Vec::new();
         match &mut self.release.payload {
             Some(Payload::Literal(bytes)) => code = std::mem::take(bytes),
-            Some(Payload::Stored(id)) => metadata["annotations"][labels::ARCHIVE] = json!(id),
+            Some(Payload::Stored(id)) => {
+                annotations.insert(labels::ARCHIVE.into(), id.to_string());
+            }
             _ => {}
         }
         let text = json!(self).to_string();
         let identity = json!([text, self.code_version]);
         let manifest = || {
-            metadata["annotations"][SIGNATURE] = signature(observed, &text, &code).into();
-            json!({
-                "metadata": metadata,
-                "data": {RELEASE: text},
-                "binaryData": {CODE: ByteString(code)},
-            })
+            annotations.insert(SIGNATURE.into(), signature(observed, &text, &code));
+            let labels = string_map(&[(labels::LAST_GOOD, "true")]);
+            let mut metadata = owned_meta(observed.function, &name, labels);
+            metadata.annotations = Some(annotations);
+            ConfigMap {
+                metadata,
+                data: Some([(RELEASE.into(), text)].into()),
+                binary_data: Some([(CODE.into(), ByteString(code))].into()),
+                ..Default::default()
+            }
         };
         // A quota on ConfigMaps must not stop the function.
         if step.optionally(|step| observed.ensure_code(step, &name, &identity, manifest)) {

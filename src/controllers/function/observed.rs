@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::{
@@ -37,7 +38,7 @@ impl Observed<'_> {
         step: &mut Step,
         name: &str,
         identity: &Value,
-        manifest: impl FnOnce() -> Value,
+        manifest: impl FnOnce() -> ConfigMap,
     ) -> bool {
         let View {
             config_maps,

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
@@ -16,7 +17,11 @@ use super::{
 };
 use crate::{
     api::{
-        Function, FunctionServiceRecord, common::Problem, function::Executor, labels, owned::hash,
+        Function, FunctionServiceRecord,
+        common::Problem,
+        function::Executor,
+        labels,
+        owned::{hash, string_map},
     },
     engine::{Target, Verdict},
     scheduler::{Awaits, Command, Fit, FunctionView, Origin, Plan, PoolPlan, Stage},
@@ -181,15 +186,16 @@ fn tailored_pod(
         labels::dns_label(&state.key.name, 40),
         &suffix[..10]
     );
-    let identity = json!({
-        "name": name,
-        "namespace": state.key.namespace,
-        "labels": {labels::TAILORED: "true"},
-    });
-    merge(
-        &mut pod,
-        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": identity}),
-    );
+    let identity = Pod {
+        metadata: ObjectMeta {
+            name: Some(name),
+            namespace: Some(state.key.namespace.clone()),
+            labels: Some(string_map(&[(labels::TAILORED, "true")])),
+            ..Default::default()
+        },
+        ..Default::default()
+    };
+    merge(&mut pod, &json!(identity));
     merge(&mut pod["metadata"], &claimed_metadata(record, revision));
     if let Some(runtime) = pod.pointer_mut("/spec/containers/0") {
         merge(runtime, &own_settings(function));

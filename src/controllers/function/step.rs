@@ -1,6 +1,6 @@
 //! One step of a Function: it resolves it to a revision, owns its record, and sums up its health.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 use super::{
     deployed::Deployed,
@@ -17,7 +17,10 @@ use super::{
     view::View,
 };
 use crate::{
-    api::{Function, function::Executor, owned::owned_metadata, record::FunctionServiceRecordSpec},
+    api::{
+        Function, FunctionServiceRecord, function::Executor, owned::owned_meta,
+        record::FunctionServiceRecordSpec,
+    },
     engine::{Action, Context, Verdict},
     scheduler::{Command, Plan},
     support::kubernetes::{Key, uid},
@@ -94,7 +97,7 @@ fn unresolved(observed: &Observed, plan: Plan, supply: Verdict) -> Outlook {
     Outlook::new(executor, plan, String::new(), supply)
 }
 
-fn record_manifest(observed: &Observed, outlook: &Outlook) -> Value {
+fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRecord {
     let Observed {
         function,
         record,
@@ -148,5 +151,9 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> Value {
         idle_timeout: spec.idle_seconds(),
         streaming: spec.streaming.clone(),
     };
-    json!({"metadata": owned_metadata(function, &Key::of(meta).name, json!({})), "spec": spec})
+    FunctionServiceRecord {
+        metadata: owned_meta(function, &Key::of(meta).name, BTreeMap::new()),
+        spec,
+        status: None,
+    }
 }

@@ -6,22 +6,29 @@ use std::path::Path;
 use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
-    api::core::v1::{Container, PodSpec},
+    api::{
+        batch::v1::{
+            Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnPodConditionsPattern,
+            PodFailurePolicyRule,
+        },
+        core::v1::{ConfigMap, Container, PodSpec, PodTemplateSpec},
+    },
 };
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::view::View;
+use super::{pod, view::View};
 use crate::{
     api::{
         Environment, Package,
         archive::Payload,
         common::Problem,
         labels,
-        owned::{hash, owned_metadata},
+        owned::{hash, owned_meta, string_map},
         package::REBUILD,
     },
     protocol::{
-        build::{BUILDER, Order, REPORT_FILE, TOOL_DIR, WORK_DIR},
+        build::{BUILDER, Order},
         fetcher::{Code, FETCHER},
         store::Right,
     },
@@ -44,9 +51,10 @@ use crate::{
 const START_SECONDS: u32 = 600;
 /// A build's own time, unless its Environment says otherwise.
 const DEFAULT_TIMEOUT_SECONDS: u32 = 900;
-
-/// Where the builder finds the files of the Package's `buildSecret`.
-const SETTINGS_DIR: &str = "/var/run/fissile-settings";
+/// With the rest, the names of the Job's pods then stay within 63 characters.
+const MAX_PACKAGE_NAME: usize = 32;
+/// Enough to tell a Package's builds apart.
+const HASH_DIGITS: usize = 10;
 
 pub struct Recipe<'a> {
     pub build: String,
@@ -58,19 +66,19 @@ pub struct Recipe<'a> {
     has_identity: bool,
 }
 
-pub fn metadata(package: &Package, build: &str, suffix: &str) -> Value {
+pub fn metadata(package: &Package, build: &str, suffix: &str) -> ObjectMeta {
     let meta = &package.metadata;
     let name = Key::of(meta).name;
     let own = format!(
         "build-{}-{}{suffix}",
-        labels::dns_label(&name, 32),
-        &hash(&json!([uid(meta), build]))[..10]
+        labels::dns_label(&name, MAX_PACKAGE_NAME),
+        &hash(&json!([uid(meta), build]))[..HASH_DIGITS]
     );
-    owned_metadata(
-        package,
-        &own,
-        json!({labels::BUILD: build, labels::PACKAGE: labels::label_value(&name)}),
-    )
+    let labels = string_map(&[
+        (labels::BUILD, build),
+        (labels::PACKAGE, &labels::label_value(&name)),
+    ]);
+    owned_meta(package, &own, labels)
 }
 
 /// The builder's PodSpec, checked, and whether it has a ServiceAccount's identity.
@@ -105,18 +113,12 @@ fn overrides(environment: &Environment, site: &Site) -> Result<(Value, bool), St
             stray.name
         ));
     }
-    let mut builder = json!({"image": spec.builder.image, "imagePullPolicy": "IfNotPresent"});
-    merge(
-        &mut builder,
-        &json!(Container {
-            name: BUILDER.into(),
-            ..container
-        }),
-    );
-    let mut pod = json!({"containers": [builder, {"name": FETCHER}]});
-    if !spec.imagepullsecret.is_empty() {
-        pod["imagePullSecrets"] = json!([{"name": spec.imagepullsecret}]);
-    }
+    let builder = Container {
+        name: BUILDER.into(),
+        ..container
+    };
+    let mut pod = json!(pod::base(environment));
+    merge(&mut pod["containers"][0], &json!(builder));
     merge(&mut pod, &json!(podspec));
     Ok((pod, has_identity))
 }
@@ -182,15 +184,16 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    pub fn source_config_map(&self, package: &Package) -> Option<Value> {
+    pub fn source_config_map(&self, package: &Package) -> Option<ConfigMap> {
         let Payload::Literal(bytes) = self.source else {
             return None;
         };
-        let metadata = metadata(package, &self.build, "-source");
-        Some(json!({
-            "metadata": metadata,
-            "binaryData": {MOUNTED_CODE.1: ByteString(bytes.clone())},
-        }))
+        let file = (MOUNTED_CODE.1.to_owned(), ByteString(bytes.clone()));
+        Some(ConfigMap {
+            metadata: metadata(package, &self.build, "-source"),
+            binary_data: Some([file].into()),
+            ..Default::default()
+        })
     }
 
     /// The Job's time, from its creation.
@@ -217,92 +220,68 @@ impl<'a> Recipe<'a> {
         }
     }
 
-    pub fn job(&self, package: &Package, view: &View, now: Timestamp) -> Value {
+    fn pod_spec(&self, package: &Package, view: &View, now: Timestamp) -> Value {
         let namespace = Key::of(&package.metadata).namespace;
         let order = self.order(&namespace, view, now);
-        let mut pod = self.pod.clone();
-        merge(
-            &mut pod,
-            &json!({
-                "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": 1,
-                "volumes": [
-                    {"name": "packages", "emptyDir": {}},
-                    {"name": "fissile-build", "emptyDir": {}},
-                ],
-                "containers": [{
-                    "name": BUILDER,
-                    "command": [Path::new(TOOL_DIR).join("fissile")],
-                    // The kubelet would expand `$(NAME)` in an argument.
-                    "args": ["build", "run", json!(order).to_string().replace('$', "$$")],
-                    "terminationMessagePath": REPORT_FILE,
-                    "volumeMounts": [mount("packages", WORK_DIR), mount("fissile-build", TOOL_DIR)],
-                }],
-            }),
-        );
+        let mut spec = self.pod.clone();
+        merge(&mut spec, &json!(pod::running(&order)));
         if let Some(config_map) = self.source_config_map(package) {
-            let volume = json!({
-                "name": "fissile-code",
-                "configMap": {"name": config_map["metadata"]["name"]},
-            });
-            let builder =
-                json!({"name": BUILDER, "volumeMounts": [mount("fissile-code", MOUNTED_CODE.0)]});
-            merge(
-                &mut pod,
-                &json!({"volumes": [volume], "containers": [builder]}),
-            );
+            let name = Key::of(&config_map.metadata).name;
+            merge(&mut spec, &json!(pod::with_source(name)));
         }
-        if !package.spec.build_secret.is_empty() {
-            let volume = json!({
-                "name": "fissile-settings",
-                "secret": {"secretName": package.spec.build_secret},
-            });
-            let builder = json!({
-                "name": BUILDER,
-                "env": [{"name": "BUILD_SETTINGS", "value": SETTINGS_DIR}],
-                "volumeMounts": [mount("fissile-settings", SETTINGS_DIR)],
-            });
-            merge(
-                &mut pod,
-                &json!({"volumes": [volume], "containers": [builder]}),
-            );
+        let secret = &package.spec.build_secret;
+        if !secret.is_empty() {
+            merge(&mut spec, &json!(pod::with_settings(secret)));
         }
-        let mut fetcher = json!({
-            "image": view.settings.image,
-            "imagePullPolicy": "IfNotPresent",
-            "args": ["build", "install"],
-            "resources": {
-                "requests": {"cpu": "10m", "memory": "16Mi"},
-                "limits": {"memory": "256Mi"},
-            },
-            "securityContext": {"readOnlyRootFilesystem": true},
-            "volumeMounts": [mount("fissile-build", TOOL_DIR)],
-        });
+        let mut fetcher = json!(pod::fetcher(&view.settings.image));
         // The Environment's settings for the fetcher are those of the pod's second container.
-        if let Some(containers) = pod["containers"].as_array_mut() {
+        if let Some(containers) = spec["containers"].as_array_mut() {
             merge(&mut fetcher, &containers.remove(1));
         }
-        merge(&mut pod, &json!({"initContainers": [fetcher]}));
-        harden(
-            &mut pod,
-            view.sites.is_restricted(&namespace),
-            self.has_identity,
-        );
+        merge(&mut spec, &json!({"initContainers": [fetcher]}));
+        let is_restricted = view.sites.is_restricted(&namespace);
+        harden(&mut spec, is_restricted, self.has_identity);
+        spec
+    }
+
+    /// It is JSON because its merged PodSpec is.
+    pub fn job(&self, package: &Package, view: &View, now: Timestamp) -> Value {
         let metadata = metadata(package, &self.build, "");
-        json!({"metadata": metadata, "spec": {
-            "backoffLimit": 0,
-            "activeDeadlineSeconds": self.deadline_seconds(),
-            "podFailurePolicy": {
-                "rules": [{
-                    "action": "Ignore",
-                    "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}],
-                }],
+        let pod_metadata = ObjectMeta {
+            labels: metadata.labels.clone(),
+            ..Default::default()
+        };
+        let spec = JobSpec {
+            backoff_limit: Some(0),
+            active_deadline_seconds: Some(self.deadline_seconds().into()),
+            pod_failure_policy: Some(ignore_disruptions()),
+            template: PodTemplateSpec {
+                metadata: Some(pod_metadata),
+                spec: None,
             },
-            "template": {"metadata": {"labels": metadata["labels"]}, "spec": pod},
-        }})
+            ..Default::default()
+        };
+        let job = Job {
+            metadata,
+            spec: Some(spec),
+            status: None,
+        };
+        let mut manifest = json!(job);
+        manifest["spec"]["template"]["spec"] = self.pod_spec(package, view, now);
+        manifest
     }
 }
 
-fn mount(name: &str, path: &str) -> Value {
-    json!({"name": name, "mountPath": path})
+/// A pod that is evicted has not failed to build, so the Job starts another.
+fn ignore_disruptions() -> PodFailurePolicy {
+    let disrupted = PodFailurePolicyOnPodConditionsPattern {
+        type_: "DisruptionTarget".into(),
+        status: "True".into(),
+    };
+    let rule = PodFailurePolicyRule {
+        action: "Ignore".into(),
+        on_pod_conditions: Some(vec![disrupted]),
+        on_exit_codes: None,
+    };
+    PodFailurePolicy { rules: vec![rule] }
 }

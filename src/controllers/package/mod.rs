@@ -8,6 +8,7 @@ mod finding;
 mod index;
 mod job;
 mod outcome;
+mod pod;
 mod slots;
 mod step;
 mod sweep;

@@ -1,14 +1,16 @@
 //! Reads how a Job has ended, and records that as an [`Outcome`].
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::{
     batch::v1::{Job, JobCondition},
-    core::v1::{ContainerStateTerminated, Pod},
+    core::v1::{ConfigMap, ContainerStateTerminated, Pod},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{effect::Effect, job::metadata, view::View};
 use crate::{
-    api::{Package, common::Problem},
+    api::{Package, common::Problem, owned::string_map},
     engine::{Step, Target, Write, owned_by},
     protocol::build::{BUILDER, Report},
     queries::build_outcome::{Outcome, REPORT, SEQUENCE, stays_in},
@@ -17,9 +19,9 @@ use crate::{
 };
 
 /// The annotations that put an outcome before all of these.
-fn ahead_of(all: &[Outcome]) -> Value {
+fn ahead_of(all: &[Outcome]) -> BTreeMap<String, String> {
     let highest = all.first().map_or(0, Outcome::sequence);
-    json!({SEQUENCE: highest.saturating_add(1).to_string()})
+    string_map(&[(SEQUENCE, &highest.saturating_add(1).to_string())])
 }
 
 /// Makes it the build that functions run.
@@ -28,10 +30,14 @@ pub fn promote(step: &mut Step<Effect>, outcome: &Outcome, all: &[Outcome]) {
     step.write(Write::Patch(Target::of(&*outcome.object), patch));
 }
 
-pub fn manifest(package: &Package, build: &str, report: &Report, all: &[Outcome]) -> Value {
+pub fn manifest(package: &Package, build: &str, report: &Report, all: &[Outcome]) -> ConfigMap {
     let mut metadata = metadata(package, build, "");
-    metadata["annotations"] = ahead_of(all);
-    json!({"metadata": metadata, "data": {REPORT: report.render()}})
+    metadata.annotations = Some(ahead_of(all));
+    ConfigMap {
+        metadata,
+        data: Some(string_map(&[(REPORT, &report.render())])),
+        ..Default::default()
+    }
 }
 
 /// How the Job has ended, if it has. A pod that was evicted leaves no report, and the Job starts

@@ -1,11 +1,27 @@
 //! The objects of a queue's consumer. They hold nothing of the subscription, so an edit to that
 //! restarts no pod.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
+        core::v1::{
+            ConfigMap, Container, PodSpec, PodTemplateSpec, ResourceRequirements, SecurityContext,
+        },
+    },
+    apimachinery::pkg::{
+        api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString,
+    },
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{MessageQueueTrigger, common::Problem, labels, owned::owned_metadata},
+    api::{
+        MessageQueueTrigger,
+        common::Problem,
+        labels,
+        owned::{owned_meta, string_map},
+    },
     queries::Settings,
     support::kubernetes::{Key, uid},
     workload::pod::{
@@ -19,8 +35,10 @@ const CONSUMER: &str = "consumer";
 const MAX_TRIGGER_NAME: usize = 28;
 /// Enough to tell a trigger from an earlier one of its name.
 const UID_DIGITS: usize = 6;
+/// Its calls get 25 s, and then it commits and leaves its group.
+const GRACE_SECONDS: i64 = 40;
 
-fn metadata(trigger: &MessageQueueTrigger) -> Value {
+fn metadata(trigger: &MessageQueueTrigger) -> ObjectMeta {
     let name = Key::of(&trigger.metadata).name;
     let uid = uid(&trigger.metadata);
     let own = format!(
@@ -28,44 +46,98 @@ fn metadata(trigger: &MessageQueueTrigger) -> Value {
         labels::dns_label(&name, MAX_TRIGGER_NAME),
         &labels::short_hash(uid.as_bytes())[..UID_DIGITS]
     );
-    let labels = json!({labels::CONSUMER: uid, labels::TRIGGER_NAME: labels::label_value(&name)});
-    owned_metadata(trigger, &own, labels)
+    let labels = string_map(&[
+        (labels::CONSUMER, uid),
+        (labels::TRIGGER_NAME, &labels::label_value(&name)),
+    ]);
+    owned_meta(trigger, &own, labels)
 }
 
-pub fn ca_config_map(trigger: &MessageQueueTrigger, settings: &Settings) -> Value {
-    json!({"metadata": metadata(trigger), "data": {"ca.crt": settings.ca()}})
+pub fn ca_config_map(trigger: &MessageQueueTrigger, settings: &Settings) -> ConfigMap {
+    ConfigMap {
+        metadata: metadata(trigger),
+        data: Some(string_map(&[("ca.crt", &settings.ca())])),
+        ..Default::default()
+    }
 }
 
+/// It is JSON because its merged PodSpec is.
 pub fn deployment(trigger: &MessageQueueTrigger, settings: &Settings) -> Result<Value, Problem> {
     let metadata = metadata(trigger);
-    let mut pod = json!({
-        "containers": [{
-            "name": CONSUMER,
-            "image": settings.image,
-            "imagePullPolicy": "IfNotPresent",
-            "args": [CONSUMER, operator_argument(&settings.namespace)],
-            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
-            "securityContext": {"readOnlyRootFilesystem": true},
-            "volumeMounts": [credentials_mount()],
-        }],
-        "volumes": [credentials_volume(metadata["name"].as_str().unwrap_or_default())],
-        // Its calls get 25 s, and then it commits and leaves its group.
-        "terminationGracePeriodSeconds": 40,
-    });
+    let mut pod = base_pod(&Key::of(&metadata).name, settings);
     let overrides =
         overrides(trigger).map_err(|cause| Problem::new("InvalidPodTemplate", cause))?;
     merge(&mut pod, &overrides);
     harden(&mut pod, true, false);
-    Ok(json!({"metadata": metadata, "spec": {
-        "replicas": 1,
-        "revisionHistoryLimit": 0,
-        "selector": {"matchLabels": {labels::CONSUMER: uid(&trigger.metadata)}},
-        "strategy": {
-            "type": "RollingUpdate",
-            "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1},
+    let selector = string_map(&[(labels::CONSUMER, uid(&trigger.metadata))]);
+    let strategy = DeploymentStrategy {
+        type_: Some("RollingUpdate".into()),
+        rolling_update: Some(RollingUpdateDeployment {
+            max_unavailable: Some(IntOrString::Int(0)),
+            max_surge: Some(IntOrString::Int(1)),
+        }),
+    };
+    let pod_metadata = ObjectMeta {
+        labels: metadata.labels.clone(),
+        ..Default::default()
+    };
+    let spec = DeploymentSpec {
+        replicas: Some(1),
+        revision_history_limit: Some(0),
+        selector: LabelSelector {
+            match_labels: Some(selector),
+            match_expressions: None,
         },
-        "template": {"metadata": {"labels": metadata["labels"]}, "spec": pod},
-    }}))
+        strategy: Some(strategy),
+        template: PodTemplateSpec {
+            metadata: Some(pod_metadata),
+            spec: None,
+        },
+        ..Default::default()
+    };
+    let deployment = Deployment {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    };
+    let mut manifest = json!(deployment);
+    manifest["spec"]["template"]["spec"] = pod;
+    Ok(manifest)
+}
+
+/// The PodSpec that the trigger's overrides are laid over.
+fn base_pod(ca_config_map: &str, settings: &Settings) -> Value {
+    let requests = [
+        ("cpu".into(), Quantity("10m".into())),
+        ("memory".into(), Quantity("32Mi".into())),
+    ];
+    let consumer = Container {
+        name: CONSUMER.into(),
+        image: Some(settings.image.clone()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        args: Some(vec![
+            CONSUMER.into(),
+            operator_argument(&settings.namespace),
+        ]),
+        resources: Some(ResourceRequirements {
+            requests: Some(requests.into()),
+            ..Default::default()
+        }),
+        security_context: Some(SecurityContext {
+            read_only_root_filesystem: Some(true),
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    let spec = PodSpec {
+        containers: vec![consumer],
+        termination_grace_period_seconds: Some(GRACE_SECONDS),
+        ..Default::default()
+    };
+    let mut pod = json!(spec);
+    pod["containers"][0]["volumeMounts"] = json!([credentials_mount()]);
+    pod["volumes"] = json!([credentials_volume(ca_config_map)]);
+    pod
 }
 
 /// The pod holds a token that is good for the trigger's credentials, so only where it runs and its

@@ -1,6 +1,11 @@
 //! A route's Ingress or HTTPRoute. Both are made in the trigger's namespace, so that the trigger
 //! owns them and they reach only that namespace's Secrets.
 
+use k8s_openapi::api::networking::v1::{
+    HTTPIngressPath, HTTPIngressRuleValue, Ingress, IngressBackend, IngressRule,
+    IngressServiceBackend, IngressSpec, IngressTLS, ServiceBackendPort,
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,7 +17,13 @@ use super::{
     view::View,
 };
 use crate::{
-    api::{HTTPTrigger, common::Problem, http_trigger::EXPOSED, labels, owned::owned_metadata},
+    api::{
+        HTTPTrigger,
+        common::Problem,
+        http_trigger::EXPOSED,
+        labels,
+        owned::{owned_meta, string_map},
+    },
     engine::{Conditions, Context, Step, Verdict, owned_by},
     support::kubernetes::Key,
     workload::pod::policy::keep_keys_private,
@@ -123,7 +134,7 @@ fn manifest(
         }
     }
     match spec.provider {
-        Provider::Ingress => ingress(trigger, spec, &view.settings.namespace),
+        Provider::Ingress => Ok(json!(ingress(trigger, spec, &view.settings.namespace)?)),
         Provider::Gateway => http_route(trigger, spec, view.gateway.availability()),
     }
 }
@@ -144,7 +155,7 @@ fn other_path<'a>(trigger: &HTTPTrigger, spec: &ExposureSpec<'a>) -> Option<&'a 
     (!spec.path.is_empty() && spec.path != own).then_some(spec.path)
 }
 
-fn metadata(trigger: &HTTPTrigger, spec: &ExposureSpec) -> Result<Value, Problem> {
+fn metadata(trigger: &HTTPTrigger, spec: &ExposureSpec) -> Result<ObjectMeta, Problem> {
     let annotations = spec.annotations.cloned().unwrap_or_default();
     for name in annotations.keys() {
         // A snippet is configuration that runs inside the ingress controller, with its access to
@@ -155,13 +166,13 @@ fn metadata(trigger: &HTTPTrigger, spec: &ExposureSpec) -> Result<Value, Problem
         }
     }
     let name = Key::of(&trigger.metadata).name;
-    let labels = json!({labels::TRIGGER_NAME: labels::label_value(&name)});
-    let mut metadata = owned_metadata(trigger, &name, labels);
-    metadata["annotations"] = json!(annotations);
+    let labels = string_map(&[(labels::TRIGGER_NAME, &labels::label_value(&name))]);
+    let mut metadata = owned_meta(trigger, &name, labels);
+    metadata.annotations = Some(annotations);
     Ok(metadata)
 }
 
-fn ingress(trigger: &HTTPTrigger, spec: &ExposureSpec, home: &str) -> Result<Value, Problem> {
+fn ingress(trigger: &HTTPTrigger, spec: &ExposureSpec, home: &str) -> Result<Ingress, Problem> {
     let namespace = Key::of(&trigger.metadata).namespace;
     keep_keys_private(&json!(spec.tls), &namespace, home)?;
     let (path, type_) = match (other_path(trigger, spec), own_path(trigger)) {
@@ -170,22 +181,58 @@ fn ingress(trigger: &HTTPTrigger, spec: &ExposureSpec, home: &str) -> Result<Val
         (None, (path, true)) => (path, "Prefix"),
         (None, (path, false)) => (path, "Exact"),
     };
-    let backend = json!({"service": {"name": SERVICE, "port": {"number": SERVICE_PORT}}});
-    let http = json!({"paths": [{"path": path, "pathType": type_, "backend": backend}]});
+    let http = HTTPIngressRuleValue {
+        paths: vec![HTTPIngressPath {
+            path: Some(path.into()),
+            path_type: type_.into(),
+            backend: router_backend(),
+        }],
+    };
     let mut rules = Vec::new();
     for host in &spec.hosts {
-        rules.push(json!({"host": host, "http": http}));
+        rules.push(IngressRule {
+            host: Some(host.clone()),
+            http: Some(http.clone()),
+        });
     }
     if rules.is_empty() {
-        rules.push(json!({"http": http}));
+        rules.push(IngressRule {
+            host: None,
+            http: Some(http),
+        });
     }
-    let mut ingress = json!({"metadata": metadata(trigger, spec)?, "spec": {"rules": rules}});
+    let mut ingress_spec = IngressSpec {
+        rules: Some(rules),
+        ..Default::default()
+    };
     if !spec.tls.is_empty() {
-        ingress["spec"]["tls"] = json!([{"hosts": spec.hosts, "secretName": spec.tls}]);
+        ingress_spec.tls = Some(vec![IngressTLS {
+            hosts: Some(spec.hosts.clone()),
+            secret_name: Some(spec.tls.into()),
+        }]);
     }
-    Ok(ingress)
+    Ok(Ingress {
+        metadata: metadata(trigger, spec)?,
+        spec: Some(ingress_spec),
+        status: None,
+    })
 }
 
+fn router_backend() -> IngressBackend {
+    let port = ServiceBackendPort {
+        number: Some(SERVICE_PORT.into()),
+        name: None,
+    };
+    IngressBackend {
+        service: Some(IngressServiceBackend {
+            name: SERVICE.into(),
+            port: Some(port),
+        }),
+        resource: None,
+    }
+}
+
+/// It is JSON because k8s-openapi has no types for the Gateway API.
 fn http_route(
     trigger: &HTTPTrigger,
     spec: &ExposureSpec,

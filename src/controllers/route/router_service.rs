@@ -1,16 +1,22 @@
 //! An Ingress can name only a Service beside it, so each namespace that has an exposed route gets
 //! one whose endpoints are the routers.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{
+        core::v1::{Pod, Service, ServicePort, ServiceSpec},
+        discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::api::ObjectMeta;
 
 use super::{effect::Effect, view::View};
 use crate::{
     api::{
         HTTPTrigger,
-        owned::{owned_metadata, owner_reference},
+        owned::{controller_reference, owned_meta, string_map},
     },
     engine::{Step, owned_by},
     protocol::router::PUBLIC_PORT,
@@ -37,9 +43,7 @@ pub fn keep(step: &mut Step<Effect>, trigger: &HTTPTrigger, view: &View) {
         return;
     }
     let metadata = metadata(trigger, &owners);
-    let ports = json!([{"name": "http", "port": SERVICE_PORT, "targetPort": PUBLIC_PORT}]);
-    let service = json!({"metadata": metadata, "spec": {"ports": ports}});
-    step.ensure(&view.services, service);
+    step.ensure(&view.services, service(metadata.clone()));
 
     let pods = view.router_pods.all();
     let mut routers: Vec<_> = pods.iter().filter_map(|pod| serving(pod)).collect();
@@ -65,15 +69,15 @@ fn delete(step: &mut Step<Effect>, trigger: &HTTPTrigger, view: &View) {
     }
 }
 
-fn metadata(trigger: &HTTPTrigger, owners: &[Arc<HTTPTrigger>]) -> Value {
+fn metadata(trigger: &HTTPTrigger, owners: &[Arc<HTTPTrigger>]) -> ObjectMeta {
     let mut references = Vec::new();
     for owner in owners {
-        let mut reference = owner_reference(&**owner);
-        reference["controller"] = false.into();
+        let mut reference = controller_reference(&**owner);
+        reference.controller = Some(false);
         references.push(reference);
     }
-    let mut metadata = owned_metadata(trigger, SERVICE, json!({}));
-    metadata["ownerReferences"] = references.into();
+    let mut metadata = owned_meta(trigger, SERVICE, BTreeMap::new());
+    metadata.owner_references = Some(references);
     metadata
 }
 
@@ -87,20 +91,51 @@ fn serving(pod: &Pod) -> Option<Router> {
     })
 }
 
-fn slice(mut metadata: Value, family: &str, routers: &[Router]) -> Value {
-    metadata["labels"]["kubernetes.io/service-name"] = SERVICE.into();
-    metadata["labels"]["endpointslice.kubernetes.io/managed-by"] = "fissile.io".into();
-    let ready = json!({"ready": true, "serving": true, "terminating": false});
-    let endpoints: Vec<_> = routers
-        .iter()
-        .map(
-            |Router { ip, node }| json!({"addresses": [ip], "nodeName": node, "conditions": ready}),
-        )
-        .collect();
-    json!({
-        "metadata": metadata,
-        "addressType": family,
-        "endpoints": endpoints,
-        "ports": [{"name": "http", "port": PUBLIC_PORT, "protocol": "TCP"}],
-    })
+fn service(metadata: ObjectMeta) -> Service {
+    let port = ServicePort {
+        name: Some("http".into()),
+        port: SERVICE_PORT.into(),
+        target_port: Some(IntOrString::Int(PUBLIC_PORT.into())),
+        ..Default::default()
+    };
+    Service {
+        metadata,
+        spec: Some(ServiceSpec {
+            ports: Some(vec![port]),
+            ..Default::default()
+        }),
+        status: None,
+    }
+}
+
+fn slice(mut metadata: ObjectMeta, family: &str, routers: &[Router]) -> EndpointSlice {
+    metadata.labels.get_or_insert_default().extend(string_map(&[
+        ("kubernetes.io/service-name", SERVICE),
+        ("endpointslice.kubernetes.io/managed-by", "fissile.io"),
+    ]));
+    let port = EndpointPort {
+        name: Some("http".into()),
+        port: Some(PUBLIC_PORT.into()),
+        protocol: Some("TCP".into()),
+        app_protocol: None,
+    };
+    EndpointSlice {
+        metadata,
+        address_type: family.into(),
+        endpoints: routers.iter().map(endpoint).collect(),
+        ports: Some(vec![port]),
+    }
+}
+
+fn endpoint(router: &Router) -> Endpoint {
+    Endpoint {
+        addresses: vec![router.ip.to_string()],
+        node_name: Some(router.node.clone()),
+        conditions: Some(EndpointConditions {
+            ready: Some(true),
+            serving: Some(true),
+            terminating: Some(false),
+        }),
+        ..Default::default()
+    }
 }
