@@ -255,7 +255,7 @@ spec:
                 format: int64
                 type: integer
               upload:
-                description: Leave to upload the archive that the annotation fissile.io/upload names.
+                description: Permission to upload the archive that the annotation fissile.io/upload names.
                 nullable: true
                 properties:
                   grant:

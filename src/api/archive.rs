@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     common::Problem,
+    reason::Reason,
     schema::{rules, set},
 };
 
@@ -252,7 +253,7 @@ impl Archive {
             (None, Some(oci)) if self.url.is_empty() => oci.payload(),
             _ => self.addressed(namespace),
         };
-        payload.map_err(|cause| Problem::new("InvalidArchive", format!("{field}.{cause}")))
+        payload.map_err(|cause| Problem::new(Reason::InvalidArchive, format!("{field}.{cause}")))
     }
 
     /// What its URL names in the store. Fission's CLI writes the store's own address, and Fissile's

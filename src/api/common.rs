@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::schema::NAME;
+use super::{reason::Reason, schema::NAME};
 
 /// Condition: the object does its job.
 pub const READY: &str = "Ready";
@@ -31,29 +31,6 @@ pub fn holds(conditions: &[Condition], type_: &str, generation: Option<i64>) -> 
         .is_some_and(|found| found.status == "True" && found.observed_generation == generation)
 }
 
-/// Whether Ready is false for this reason only until something that is under way has finished.
-pub fn is_transient(reason: &str) -> bool {
-    const REASONS: [&str; 16] = [
-        "Building",
-        "Connecting",
-        "Deploying",
-        "EnvironmentFilling",
-        "Filling",
-        "FunctionNotReady",
-        "KeysPending",
-        "Loading",
-        "Progressing",
-        "Provisioning",
-        "Queued",
-        "Rolling",
-        "RoutersPending",
-        "StoreStarting",
-        "Updating",
-        "WaitingForSamples",
-    ];
-    REASONS.contains(&reason)
-}
-
 /// Why something does not work.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error,
@@ -62,20 +39,22 @@ pub fn is_transient(reason: &str) -> bool {
 #[serde(default)]
 pub struct Problem {
     /// One CamelCase word for programs.
-    pub reason: String,
+    pub reason: Reason,
     /// The cause and the remedy, for people.
     pub message: String,
 }
 
 impl Problem {
     /// Messages quote runtimes and the API server, so they are cut to what an Event can hold.
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self {
-            reason: reason.to_owned(),
-            message,
-        }
+        Self { reason, message }
+    }
+
+    /// The problem that a false condition states.
+    pub fn of(condition: &Condition) -> Self {
+        Self::new(Reason::of(condition), &condition.message)
     }
 }
 
@@ -100,7 +79,7 @@ pub fn same_namespace(field: &str, named: &str, own: &str) -> Result<(), Problem
     let message = format!(
         "{field} names namespace {named:?}, but references must stay in {own:?}; remove it"
     );
-    Err(Problem::new("CrossNamespaceReference", message))
+    Err(Problem::new(Reason::CrossNamespaceReference, message))
 }
 
 /// An object that the API server stores unchecked and the operator checks. Embedding the schema of

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     common::{Problem, flagged},
+    reason::Reason,
     schema::{NAME, rules, set},
 };
 
@@ -79,6 +80,6 @@ impl FunctionReference {
             }
             None => return Ok(&self.name),
         };
-        Err(Problem::new("Unsupported", message))
+        Err(Problem::new(Reason::Unsupported, message))
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     common::{Problem, duration},
+    reason::Reason,
     schema::{NAME, rules, set},
 };
 
@@ -114,7 +115,7 @@ impl CorsConfig {
     pub fn check(&self) -> Result<(), Problem> {
         let invalid = |cause: String| {
             Err(Problem::new(
-                "InvalidCorsConfig",
+                Reason::InvalidCorsConfig,
                 format!("corsConfig.{cause}"),
             ))
         };

@@ -26,6 +26,7 @@ pub mod package;
 pub mod path_pattern;
 pub mod platform;
 pub mod queue_trigger;
+pub mod reason;
 pub mod record;
 pub mod schedule;
 mod schema;

@@ -9,6 +9,7 @@ use super::{
     archive::{Archive, Payload},
     common::{Problem, Reference, flagged},
     kind::FormField,
+    reason::Reason,
     schema::{NAME, rules, set},
 };
 
@@ -84,7 +85,7 @@ impl PackageSpec {
                 .payload("source", namespace)
                 .map(Content::Source),
             (false, false) => Err(Problem::new(
-                "InvalidArchive",
+                Reason::InvalidArchive,
                 "the Package holds no code; set deployment or source",
             )),
         }
@@ -117,7 +118,7 @@ pub struct PackageStatus {
     /// When the spec or `buildstatus` last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update_timestamp: Option<String>,
-    /// Leave to upload the archive that the annotation fissile.io/upload names.
+    /// Permission to upload the archive that the annotation fissile.io/upload names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<Upload>,
     /// Ready and FieldsSupported.

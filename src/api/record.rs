@@ -5,7 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{common::Problem, function::Executor, function_extras::Streaming, kind::FormField};
+use super::{
+    common::Problem, function::Executor, function_extras::Streaming, kind::FormField,
+    reason::Reason,
+};
 
 pub(super) const FORM: &[FormField] = &[FormField::new("revision", "Revision", "text")];
 
@@ -138,7 +141,7 @@ pub struct Failure {
     /// The revision that it ran.
     pub revision: String,
     /// One word, such as LoadFailed, OOMKilled, RuntimeExited or Unresponsive.
-    pub reason: String,
+    pub reason: Reason,
     /// The cause.
     pub message: String,
     /// The runtime's exit code, if it exited.

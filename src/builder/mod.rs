@@ -17,7 +17,7 @@ use ignore::gitignore::Gitignore;
 
 use self::command::Tail;
 use crate::{
-    api::{archive::ArchiveId, common::Problem},
+    api::{archive::ArchiveId, common::Problem, reason::Reason},
     protocol::{
         build::{Order, REPORT_FILE, Report, TOOL_DIR, WORK_DIR},
         obtain::obtain,
@@ -70,7 +70,7 @@ async fn build_and_report(order: &Order) -> anyhow::Result<()> {
     let result = match tokio::time::timeout(seconds(limit), build(order, &tail)).await {
         Ok(result) => result,
         Err(_) => Err(Problem::new(
-            "BuildTimeout",
+            Reason::BuildTimeout,
             format!("the build took more than builder.timeoutSeconds ({limit} s)"),
         )),
     };
@@ -84,8 +84,8 @@ async fn build_and_report(order: &Order) -> anyhow::Result<()> {
 }
 
 /// Turns an error into a Problem with this reason.
-fn failed(reason: &'static str) -> impl Fn(anyhow::Error) -> Problem {
-    move |error| Problem::new(reason, format!("{error:#}"))
+fn failed(reason: Reason) -> impl Fn(anyhow::Error) -> Problem {
+    move |error| Problem::new(reason.clone(), format!("{error:#}"))
 }
 
 async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
@@ -93,16 +93,16 @@ async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
     let output = Path::new(WORK_DIR).join("deploy");
     obtain(&order.source, &order.store_ca, &source, false)
         .await
-        .map_err(failed("FetchFailed"))?;
+        .map_err(failed(Reason::FetchFailed))?;
     command::run(&order.command, &source, &output, tail)
         .await
-        .map_err(failed("BuildFailed"))?;
+        .map_err(failed(Reason::BuildFailed))?;
     let archive = async { tokio::task::spawn_blocking(move || one_file(output)).await? };
-    let archive = archive.await.map_err(failed("BuildFailed"))?;
+    let archive = archive.await.map_err(failed(Reason::BuildFailed))?;
     let upload = persist(STORE_PATIENCE, || deposit(order, &archive)).await;
     upload
         .context("uploading the result to the store")
-        .map_err(failed("UploadFailed"))
+        .map_err(failed(Reason::UploadFailed))
 }
 
 /// A folder's contents go at the top of a zip. A file, such as a jar or a plugin, stays as it is.

@@ -18,6 +18,7 @@ use super::{
 use crate::api::{
     http_trigger::{HTTPTriggerSpec, REFUSED, ROUTE_ADMITTED},
     labels::{CHECK_ROUTE, dns_label},
+    reason::Reason,
 };
 
 /// Long enough for a new leader to take over.
@@ -69,10 +70,11 @@ pub async fn check(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
     match refusal? {
         // A route that uses what Fissile lacks takes nobody's calls, and is stored like any other
         // such object.
-        Some(cause) if !cause.starts_with("Unsupported") => Err(Code::Failed.because(format!(
-            "{} would not be served, so nothing was changed. {cause}",
-            name(route)
-        ))),
+        Some(cause) if !cause.starts_with(Reason::Unsupported.as_str()) => Err(Code::Failed
+            .because(format!(
+                "{} would not be served, so nothing was changed. {cause}",
+                name(route)
+            ))),
         _ => Ok(()),
     }
 }

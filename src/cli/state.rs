@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::object::{items, text};
-use crate::api::common::{READY, is_transient};
+use crate::api::{common::READY, reason::Reason};
 
 /// The two that are not Ready hold their cause.
 #[derive(Debug, PartialEq)]
@@ -39,7 +39,7 @@ pub fn condition_state(object: &Value, type_: &str) -> State {
     };
     if condition["status"] == "True" {
         State::Ready
-    } else if is_transient(text(condition, "/reason")) {
+    } else if Reason::parse(text(condition, "/reason")).is_transient() {
         State::InProgress(cause_of(condition))
     } else {
         State::Stuck(cause_of(condition))

@@ -21,7 +21,7 @@ pub async fn consume(session: &Session, stop: &CancellationToken) {
             }
         };
         if let Err(problem) = outcome {
-            tracing::warn!(reason = problem.reason, "{problem}");
+            tracing::warn!(reason = problem.reason.as_str(), "{problem}");
             session.courier.reporter.note(|progress| {
                 progress.lag.clear();
                 progress.stall = None;

@@ -11,6 +11,7 @@ use super::{
     session::{BROKER_TIMEOUT, Session},
 };
 use crate::{
+    api::reason::Reason,
     delivery::{Courier, Policy, Reporter, answered, backoff},
     protocol::trigger::Subscription,
 };
@@ -145,7 +146,7 @@ impl<P: Publisher> Handler<P> {
         // The notes may be just what makes it too large.
         while !self.store(error_topic, &noted).await && !self.store(error_topic, message).await {
             self.courier.stalled(
-                "PublishFailed",
+                Reason::PublishFailed,
                 format!("{} is too large for {error_topic}", message.place),
             );
             sleep(BROKER_TIMEOUT).await;
@@ -175,7 +176,7 @@ impl<P: Publisher> Handler<P> {
                         }
                         None => format!("cannot publish to {topic}: {cause}"),
                     };
-                    self.courier.stalled("PublishFailed", message);
+                    self.courier.stalled(Reason::PublishFailed, message);
                 }
             }
             sleep(backoff.next()).await;

@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use super::supervisor::Supervisor;
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     delivery::Courier,
     protocol::{fetcher::Blob, trigger::Subscription},
 };
@@ -28,13 +28,13 @@ pub struct Session {
 
 pub fn unreachable(subscription: &Subscription, cause: impl Display) -> Problem {
     Problem::new(
-        "BrokerUnreachable",
+        Reason::BrokerUnreachable,
         format!("{}: {cause}", subscription.servers.join(",")),
     )
 }
 
 pub fn invalid_setting(name: &str, cause: impl Display) -> Problem {
-    Problem::new("InvalidSettings", format!("{name}: {cause}"))
+    Problem::new(Reason::InvalidSettings, format!("{name}: {cause}"))
 }
 
 /// The brokers' clients take credentials only as text.

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::{
     api::{
         common::{Problem, READY},
+        reason::Reason,
         unsupported::KINDS,
     },
     engine::{Conditions, Target, Verdict, Write, Writer},
@@ -30,7 +31,10 @@ fn step(object: &DynamicObject, resource: &ApiResource, now: Timestamp) -> Optio
     let kind = &resource.kind;
     let message =
         format!("Fissile does not support {kind}: this object is stored, but has no effect");
-    conditions.set(READY, Verdict::Bad(Problem::new("Unsupported", message)));
+    conditions.set(
+        READY,
+        Verdict::Bad(Problem::new(Reason::Unsupported, message)),
+    );
     let status = json!({"observedGeneration": meta.generation, "conditions": conditions.list});
     if status == *old {
         return None;

@@ -21,7 +21,7 @@ use super::{
     retry::{Miss, Policy, Tries, backoff, refusal},
 };
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     protocol::{
         router::COMPONENT_HEADER,
         trigger::{Destination, GRANT_HEADER},
@@ -93,7 +93,7 @@ impl Courier {
                 return Err(miss.into_message());
             }
             if let Miss::Unsent(cause) = miss {
-                self.stalled("CallNotSent", cause);
+                self.stalled(Reason::CallNotSent, cause);
             }
             sleep(pause).await;
         }
@@ -106,7 +106,7 @@ impl Courier {
             .delivered(outcome.map(|answer| answered(answer.status)));
     }
 
-    pub fn stalled(&self, reason: &str, cause: String) {
+    pub fn stalled(&self, reason: Reason, cause: String) {
         self.reporter
             .note(|progress| progress.stall = Some(Problem::new(reason, cause)));
     }

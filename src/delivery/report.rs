@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use crate::{
     api::{
         common::Problem,
+        reason::Reason,
         trigger::{Delivery, DeliveryResult},
     },
     protocol::trigger::Progress,
@@ -67,7 +68,7 @@ impl Reporter {
         let delivery = Delivery {
             time: now(),
             result,
-            message: Problem::new("", message).message,
+            message: Problem::new(Reason::default(), message).message,
         };
         self.note(|progress| {
             if result == DeliveryResult::Succeeded {

@@ -5,7 +5,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::ObjectMeta;
 
 use crate::{
-    api::common::{FIELDS_SUPPORTED, Problem, condition, holds},
+    api::{
+        common::{FIELDS_SUPPORTED, Problem, condition, holds},
+        reason::Reason,
+    },
     support::clock::stamp,
 };
 
@@ -19,12 +22,15 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn pending(reason: &str, message: impl Into<String>) -> Self {
+    pub fn pending(reason: Reason, message: impl Into<String>) -> Self {
         Self::Pending(Problem::new(reason, message))
     }
 
     pub fn routers_pending() -> Self {
-        Self::pending("RoutersPending", "waiting for the routers to learn of it")
+        Self::pending(
+            Reason::RoutersPending,
+            "waiting for the routers to learn of it",
+        )
     }
 }
 
@@ -58,26 +64,24 @@ impl<'a> Conditions<'a> {
     pub fn failure(&self, type_: &str) -> Option<Problem> {
         condition(self.previous, type_)
             .filter(|old| old.status == "False")
-            .map(|old| Problem::new(&old.reason, &old.message))
+            .map(Problem::of)
     }
 
     /// The problem in the words already used for it. Kubernetes rewords some at every retry, or
     /// names another pod.
     pub fn steady(&self, type_: &str, problem: Problem) -> Problem {
         let same = |old: &&Condition| {
-            old.reason == problem.reason && old.observed_generation == self.generation
+            Reason::of(old) == problem.reason && old.observed_generation == self.generation
         };
         condition(self.previous, type_)
             .filter(same)
-            .map_or(problem.clone(), |old| {
-                Problem::new(&old.reason, &old.message)
-            })
+            .map_or(problem.clone(), Problem::of)
     }
 
     pub fn set(&mut self, type_: &str, verdict: Verdict) {
         let old = condition(self.previous, type_);
         let (status, problem) = match verdict {
-            Verdict::Good => ("True", Problem::new(type_, "")),
+            Verdict::Good => ("True", Problem::new(Reason::parse(type_), "")),
             Verdict::Pending(problem) => ("False", problem),
             Verdict::Bad(problem) => {
                 if old.is_none_or(|old| old.message != problem.message)
@@ -94,7 +98,7 @@ impl<'a> Conditions<'a> {
         self.list.push(Condition {
             type_: type_.to_owned(),
             status: status.to_owned(),
-            reason: problem.reason,
+            reason: problem.reason.into(),
             message: problem.message,
             observed_generation: self.generation,
             last_transition_time: since.clone(),
@@ -104,7 +108,7 @@ impl<'a> Conditions<'a> {
     pub fn set_unsupported(&mut self, fields: &[&str]) {
         let problem = || {
             Problem::new(
-                "UnsupportedFields",
+                Reason::UnsupportedFields,
                 format!("stored, but without effect here: {}", fields.join(", ")),
             )
         };

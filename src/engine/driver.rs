@@ -18,7 +18,7 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     support::{
         Backoff,
         clock::Clock,
@@ -187,7 +187,7 @@ impl<C: Controller> Driver<C> {
                 }
                 let is_refused = matches!(status.code, 400 | 403 | 413 | 422);
                 if is_refused && is_needed && outcome.refusal.is_none() {
-                    outcome.refusal = Some(Problem::new("Refused", &status.message));
+                    outcome.refusal = Some(Problem::new(Reason::Refused, &status.message));
                 }
             }
             tracing::warn!(machine = C::NAME, object = %Key::of(meta), "{error}");

@@ -256,7 +256,7 @@ impl Writer {
         let action = format!("Reconcile-{}", &short_hash(problem.message.as_bytes())[..6]);
         let event = Event {
             type_: EventType::Warning,
-            reason: problem.reason,
+            reason: problem.reason.into(),
             note: Some(problem.message),
             action,
             secondary: None,

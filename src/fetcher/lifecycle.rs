@@ -21,8 +21,8 @@ use super::{
     saved::Saved,
 };
 use crate::{
-    api::common::Problem,
-    protocol::fetcher::{Assignment, Claim, FetcherReport, PodState, RUNTIME_EXITED},
+    api::{common::Problem, reason::Reason},
+    protocol::fetcher::{Assignment, Claim, FetcherReport, PodState},
     support::{Backoff, seconds},
 };
 
@@ -108,7 +108,9 @@ impl Lifecycle {
                 .send_modify(|report| report.abilities = abilities);
             match self.hold(assignment.clone(), &mut process).await {
                 Ok(()) => backoff.reset(),
-                Err(problem) if problem.reason == "FetchFailed" => sleep(backoff.next()).await,
+                Err(problem) if problem.reason == Reason::FetchFailed => {
+                    sleep(backoff.next()).await
+                }
                 // A runtime may refuse any second attempt.
                 Err(_) => process.exited().await,
             }
@@ -126,13 +128,18 @@ impl Lifecycle {
         let loaded = tokio::select! {
             loaded = self.load_in_time(&assignment) => loaded,
             () = process.exited() => {
-                Err(Problem::new(RUNTIME_EXITED, "the runtime exited while loading the code"))
+                let message = "the runtime exited while loading the code";
+                Err(Problem::new(Reason::RuntimeExited, message))
             }
         };
         // It holds code and Secrets, which need not stay in memory.
         drop(assignment);
         if let Err(problem) = loaded {
-            tracing::warn!(function = claim.name, reason = problem.reason, "{problem}");
+            tracing::warn!(
+                function = claim.name,
+                reason = problem.reason.as_str(),
+                "{problem}"
+            );
             self.enter(PodState::Failed(claim, problem.clone()));
             return Err(problem);
         }
@@ -166,7 +173,7 @@ impl Lifecycle {
         match timeout(seconds(limit), self.load(assignment)).await {
             Ok(loaded) => loaded,
             Err(_) => Err(Problem::new(
-                "SpecializationTimeout",
+                Reason::SpecializationTimeout,
                 format!("the code did not load within SpecializationTimeout ({limit} s)"),
             )),
         }
@@ -179,7 +186,7 @@ impl Lifecycle {
         };
         if let Err(error) = saved.write() {
             let message = format!("cannot save the assignment: {error}");
-            return Err(Problem::new("FetchFailed", message));
+            return Err(Problem::new(Reason::FetchFailed, message));
         }
         let began = Instant::now();
         let path = place::everything(assignment).await?;
@@ -192,7 +199,7 @@ impl Lifecycle {
                 return Err(problem);
             };
             let message = format!("(all of the zip is in the folder {name:?}) {problem}");
-            return Err(Problem::new(&problem.reason, message));
+            return Err(Problem::new(problem.reason, message));
         }
         let loading = began.elapsed().saturating_sub(placing);
         self.report

@@ -8,7 +8,7 @@ use std::{
 
 use super::oci;
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     protocol::{
         CREDENTIALS_DIR,
         fetcher::{Assignment, CODE_DIR, CONFIGS_DIR, Code, File, SECRETS_DIR},
@@ -26,7 +26,7 @@ pub async fn everything(assignment: &Assignment) -> Result<PathBuf, Problem> {
     };
     placed
         .await
-        .map_err(|error| Problem::new("FetchFailed", format!("{error:#}")))
+        .map_err(|error| Problem::new(Reason::FetchFailed, format!("{error:#}")))
 }
 
 /// The one folder that holds all of the unpacked code: the usual result of zipping a folder instead

@@ -25,8 +25,8 @@ use tokio::{
 
 use super::sockets;
 use crate::{
-    api::common::Problem,
-    protocol::fetcher::{Abilities, Assignment, RUNTIME_EXITED, RUNTIME_PORT},
+    api::{common::Problem, reason::Reason},
+    protocol::fetcher::{Abilities, Assignment, RUNTIME_PORT},
 };
 
 const FEATURES_HEADER: &str = "x-fissile-features";
@@ -158,10 +158,10 @@ impl Runtime {
                     status.as_u16(),
                     text.trim()
                 );
-                Err(Problem::new("LoadFailed", message))
+                Err(Problem::new(Reason::LoadFailed, message))
             }
             Err(error) => Err(Problem::new(
-                RUNTIME_EXITED,
+                Reason::RuntimeExited,
                 format!("the runtime hung up while loading the code: {error}"),
             )),
         }
@@ -188,7 +188,7 @@ fn specialize_body(assignment: &Assignment, code: &Path) -> Result<String, Probl
     for (name, value) in &assignment.env {
         let Ok(text) = value.text() else {
             let message = format!("the variable {name} is not text in UTF-8");
-            return Err(Problem::new("LoadFailed", message));
+            return Err(Problem::new(Reason::LoadFailed, message));
         };
         body["env"][name] = text.into();
     }

@@ -1,5 +1,5 @@
-//! Generates `crds/`, `config/default`, `olm/` and the API reference from the types, so that none
-//! can drift.
+//! Generates `crds/`, `config/default`, `olm/`, the API reference and the table of reasons from
+//! the types, so that none can drift.
 
 pub mod crds;
 mod file;
@@ -7,6 +7,7 @@ mod install;
 mod names;
 mod olm;
 mod rbac;
+mod reasons;
 mod reference;
 mod rights;
 
@@ -71,6 +72,10 @@ fn files(install: &Install, release: &Release) -> anyhow::Result<Vec<File>> {
     files.push(File {
         path: "docs/api.md".into(),
         text: reference::render(&crds::supported()),
+    });
+    files.push(File {
+        path: "docs/reasons.md".into(),
+        text: reasons::render(),
     });
     Ok(files)
 }

@@ -56,11 +56,12 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::reason::Reason;
 
     #[test]
     fn a_long_log_loses_its_start_and_never_the_result() {
         let report = Report {
-            result: Err(Problem::new("BuildFailed", "a\nb")),
+            result: Err(Problem::new(Reason::BuildFailed, "a\nb")),
             log: "é".repeat(9000) + "end",
         };
         let text = report.render();

@@ -24,9 +24,6 @@ pub const TAKE_PATH: &str = "/take";
 pub const DRAIN_PATH: &str = "/drain";
 pub const POD_UID_HEADER: &str = "x-fissile-pod-uid";
 
-/// The reason of a failure that the pod's status will explain further, with an exit code.
-pub const RUNTIME_EXITED: &str = "RuntimeExited";
-
 /// The exit code of a runtime that had to stop before the work that its calls left running.
 pub const BACKGROUND_WORK_CUT: i32 = 75;
 

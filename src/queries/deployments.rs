@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 
-use crate::api::common::Problem;
+use crate::api::{common::Problem, reason::Reason};
 
 pub fn replicas(deployment: &Deployment) -> u32 {
     let replicas = deployment.spec.as_ref().and_then(|spec| spec.replicas);
@@ -19,5 +19,5 @@ pub fn pods_refused(deployment: &Deployment) -> Option<Problem> {
         .iter()
         .find(|it| it.type_ == "ReplicaFailure" && it.status == "True")?;
     let message = refused.message.clone().unwrap_or_default();
-    Some(Problem::new("PodRefused", message))
+    Some(Problem::new(Reason::PodRefused, message))
 }

@@ -13,8 +13,9 @@ use crate::{
     api::{
         Package, Platform,
         archive::{ArchiveId, Payload},
-        common::{Problem, READY, condition, is_transient, same_namespace},
+        common::{Problem, READY, condition, same_namespace},
         package::{Content, PackageStatus},
+        reason::Reason,
     },
     engine::{Cache, Verdict},
     protocol::{
@@ -191,7 +192,7 @@ pub fn named_archives(package: &Package) -> Vec<ArchiveId> {
 pub fn not_uploaded() -> Problem {
     let message = "its archive is not in the store: it is being uploaded, or was lost or \
                    collected; if so, deploy it again";
-    Problem::new("ArchiveMissing", message)
+    Problem::new(Reason::ArchiveMissing, message)
 }
 
 fn pull_secrets(package: &Package) -> Vec<Source> {
@@ -212,16 +213,16 @@ fn by_archive(package: &Package) -> Vec<String> {
 /// The Package's verdict, as the status of one of its functions gives it.
 fn for_functions(package: &Package, verdict: Verdict) -> Verdict {
     let name = Key::of(&package.metadata).name;
-    let about = |reason: &str, problem: &Problem| {
+    let about = |reason: Reason, problem: &Problem| {
         Problem::new(reason, format!("Package {name:?}: {problem}"))
     };
     match verdict {
         Verdict::Good => Verdict::Good,
-        Verdict::Pending(problem) => Verdict::Pending(about(&problem.reason, &problem)),
+        Verdict::Pending(problem) => Verdict::Pending(about(problem.reason.clone(), &problem)),
         Verdict::Bad(problem) if package.status.as_ref().is_some_and(is_failed_build) => {
-            Verdict::Bad(about("BuildFailed", &problem))
+            Verdict::Bad(about(Reason::BuildFailed, &problem))
         }
-        Verdict::Bad(problem) => Verdict::Bad(about("PackageNotReady", &problem)),
+        Verdict::Bad(problem) => Verdict::Bad(about(Reason::PackageNotReady, &problem)),
     }
 }
 
@@ -230,7 +231,7 @@ fn is_failed_build(status: &PackageStatus) -> bool {
 }
 
 fn awaited() -> Verdict {
-    Verdict::pending("Building", "waiting for its build")
+    Verdict::pending(Reason::Building, "waiting for its build")
 }
 
 fn build_verdict(package: &Package) -> Verdict {
@@ -241,10 +242,8 @@ fn build_verdict(package: &Package) -> Verdict {
     match ready.filter(|ready| ready.observed_generation == package.metadata.generation) {
         None => awaited(),
         Some(ready) if ready.status == "True" => Verdict::Good,
-        Some(ready) if is_transient(&ready.reason) => {
-            Verdict::pending(&ready.reason, &ready.message)
-        }
-        Some(ready) => Verdict::Bad(Problem::new(&ready.reason, &ready.message)),
+        Some(ready) if Reason::of(ready).is_transient() => Verdict::Pending(Problem::of(ready)),
+        Some(ready) => Verdict::Bad(Problem::of(ready)),
     }
 }
 

@@ -5,6 +5,7 @@ use crate::{
     api::{
         Function,
         common::{Problem, READY, holds},
+        reason::Reason,
     },
     engine::{Cache, Verdict},
     support::kubernetes::Key,
@@ -27,7 +28,7 @@ impl Readiness {
         let function = self.functions.get(key);
         if function.is_none() && self.functions.uid_of(key).is_none() {
             let message = format!("Function {name:?} does not exist; create it");
-            return Verdict::Bad(Problem::new("FunctionNotFound", message));
+            return Verdict::Bad(Problem::new(Reason::FunctionNotFound, message));
         }
         if let Some(function) = function
             && let Some(status) = &function.status
@@ -36,7 +37,7 @@ impl Readiness {
             return Verdict::Good;
         }
         let message = format!("Function {name:?} is not Ready; its conditions say why");
-        Verdict::pending("FunctionNotReady", message)
+        Verdict::pending(Reason::FunctionNotReady, message)
     }
 
     /// The listener is called at every change to a Function, whether or not its readiness changes.

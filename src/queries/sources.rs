@@ -15,7 +15,7 @@ use kube::{Api, Client, api::ObjectMeta, core::PartialObjectMeta};
 use parking_lot::Mutex;
 
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     engine::{Cache, Caches, Selection, term},
     protocol::fetcher::Blob,
     support::{
@@ -46,6 +46,13 @@ impl Source {
         })
     }
 
+    pub fn not_found(&self) -> Problem {
+        match self.kind {
+            SourceKind::Secret => not_found(Reason::SecretNotFound, "Secret", &self.key),
+            SourceKind::ConfigMap => not_found(Reason::ConfigMapNotFound, "ConfigMap", &self.key),
+        }
+    }
+
     pub fn term(&self) -> String {
         term(&format!("{:?}", self.kind), &self.key)
     }
@@ -65,10 +72,10 @@ pub enum Unavailable {
     Refused(Problem),
 }
 
-pub fn not_found(kind: &str, key: &Key) -> Problem {
+pub fn not_found(reason: Reason, kind: &str, key: &Key) -> Problem {
     let Key { namespace, name } = key;
     let message = format!("{kind} {name:?} does not exist in namespace {namespace:?}; create it");
-    Problem::new(&format!("{kind}NotFound"), message)
+    Problem::new(reason, message)
 }
 
 /// Whether any object of one kind has this index term.
@@ -162,10 +169,7 @@ impl Sources {
         keep_keys_private(&name.as_str().into(), namespace, &self.home)
             .map_err(Unavailable::Refused)?;
         match self.look_up(&source) {
-            Lookup::Missing => {
-                let kind = format!("{:?}", source.kind);
-                Err(Unavailable::Refused(not_found(&kind, &source.key)))
-            }
+            Lookup::Missing => Err(Unavailable::Refused(source.not_found())),
             Lookup::Unread => Err(Unavailable::Unread(source)),
             Lookup::Found(content) => Ok(content),
         }

@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 
 use super::{shared::Shared, watched};
 use crate::{
-    api::{Platform, common::Problem, labels, platform::StoreSettings},
+    api::{Platform, common::Problem, labels, platform::StoreSettings, reason::Reason},
     engine::{Cache, Selection},
     protocol::store::STORE,
     scheduler::PodFacts,
@@ -65,7 +65,7 @@ impl Store {
         let settings = self.settings();
         if settings.disabled {
             return Some(not_ready(
-                "StoreUnavailable",
+                Reason::StoreUnavailable,
                 "the Platform has store.disabled",
             ));
         }
@@ -75,13 +75,13 @@ impl Store {
         }
         let is_unbound = self.claims.get(&self.key).is_some_and(|it| !is_bound(&it));
         if is_unbound && settings.s3.is_none() {
-            return Some(not_ready("StoreUnavailable", UNBOUND));
+            return Some(not_ready(Reason::StoreUnavailable, UNBOUND));
         }
         let pods = self.pods.all();
         Some(
             match pods.iter().find_map(|pod| PodFacts::of(pod).obstacle) {
-                Some(problem) => not_ready("StoreUnavailable", &problem.message),
-                None => not_ready("StoreStarting", "it is starting"),
+                Some(problem) => not_ready(Reason::StoreUnavailable, &problem.message),
+                None => not_ready(Reason::StoreStarting, "it is starting"),
             },
         )
     }
@@ -116,6 +116,6 @@ fn on_stores_object<K: Watched>(
     });
 }
 
-fn not_ready(reason: &str, cause: &str) -> Problem {
+fn not_ready(reason: Reason, cause: &str) -> Problem {
     Problem::new(reason, format!("the archive store is not ready: {cause}"))
 }

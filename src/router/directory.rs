@@ -20,6 +20,7 @@ use super::{
     upstream::Place,
 };
 use crate::{
+    api::reason::Reason,
     protocol::{Uid, router::REPORT_PERIOD},
     support::kubernetes::Key,
 };
@@ -133,7 +134,7 @@ impl Directory {
         backends.by_uid.remove(&backend.uid);
         drop(backends);
         backend.update(Gate::close_all);
-        backend.refuse(&Failure::Unavailable("FunctionNotFound".into()));
+        backend.refuse(&Failure::Unavailable(Reason::FunctionNotFound.into()));
     }
 
     /// Notes what the tables now hold of an object, for the operator's Ready conditions. Call it

@@ -11,7 +11,7 @@ use super::{
     relay, reply::Reply, reserved, settings::Settings, shared::Router, table::Route,
     upload::Upload,
 };
-use crate::api::path_pattern::PathPattern;
+use crate::api::{path_pattern::PathPattern, reason::Reason};
 
 pub async fn invoke(
     router: &Router,
@@ -29,7 +29,7 @@ pub async fn invoke(
         None => None,
     };
     let (settings, backend) =
-        backend.ok_or_else(|| Failure::Unavailable("FunctionNotFound".into()))?;
+        backend.ok_or_else(|| Failure::Unavailable(Reason::FunctionNotFound.into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
     if request.method() == Method::CONNECT

@@ -178,7 +178,7 @@ fn settings(key: &Key, spec: &FunctionServiceRecordSpec, status: &RecordStatus) 
             .iter()
             .any(|endpoint| endpoint.executor != Executor::Container);
     let unavailable_reason = match &status.load_failure {
-        Some(failure) if spec.obstacle.is_empty() => failure.reason.clone(),
+        Some(failure) if spec.obstacle.is_empty() => failure.reason.to_string(),
         _ => spec.obstacle.clone(),
     };
     let identity = [

@@ -23,7 +23,9 @@ use crate::{
 /// Why the pod does not start, by its fetcher or else by its status.
 fn start_problem(pod: &Member) -> Option<Problem> {
     match pod.state() {
-        Some(PodState::Failed(_, problem)) => Some(Problem::new(&problem.reason, &problem.message)),
+        Some(PodState::Failed(_, problem)) => {
+            Some(Problem::new(problem.reason.clone(), &problem.message))
+        }
         _ => pod.facts.obstacle.clone(),
     }
 }
@@ -164,7 +166,7 @@ impl Ledger {
         {
             let refusal = ToRouter::Refuse {
                 function: function_id(&key.namespace, uid),
-                reason: problem.reason.clone(),
+                reason: problem.reason.to_string(),
                 load_failed: true,
             };
             self.effects.push(Effect::Tell(None, refusal));

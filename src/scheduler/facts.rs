@@ -13,13 +13,30 @@ use crate::{
         common::{Problem, memory_limit},
         function::Executor,
         labels,
+        reason::Reason,
     },
     protocol::{
         Uid,
-        fetcher::{BACKGROUND_WORK_CUT, FETCHER, RUNTIME_EXITED, RUNTIME_PORT},
+        fetcher::{BACKGROUND_WORK_CUT, FETCHER, RUNTIME_PORT},
     },
     support::kubernetes::{Key, annotation, is_ready, label, uid},
 };
+
+/// The kubelet's reasons for a container that waits because its image cannot be pulled.
+const PULL_FAILURES: [&str; 4] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+];
+/// The kubelet's reasons for a container that has its image but cannot start.
+const START_FAILURES: [&str; 3] = [
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+];
+/// The kubelet's reason for a resize that it accepted but could not carry out.
+const RESIZE_FAILED: &str = "Error";
 
 /// Enough for a stack trace, and little enough to keep several in a status.
 const LOG_TAIL_BYTES: usize = 2048;
@@ -34,7 +51,7 @@ pub enum Origin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exit {
-    pub reason: String,
+    pub reason: Reason,
     pub at: Option<Time>,
     pub code: Option<i32>,
     pub log_tail: String,
@@ -148,7 +165,7 @@ fn origin(meta: &ObjectMeta) -> Origin {
 
 fn eviction(status: &PodStatus) -> Option<Exit> {
     Some(Exit {
-        reason: status.reason.clone()?,
+        reason: Reason::parse(status.reason.as_deref()?),
         at: None,
         code: None,
         log_tail: status.message.clone().unwrap_or_default(),
@@ -184,9 +201,10 @@ fn exit(container: &ContainerStatus) -> Option<Exit> {
     Some(Exit {
         reason: ended
             .reason
-            .clone()
-            .filter(|reason| reason == "OOMKilled")
-            .unwrap_or_else(|| RUNTIME_EXITED.into()),
+            .as_deref()
+            .map(Reason::parse)
+            .filter(|reason| *reason == Reason::OOMKilled)
+            .unwrap_or(Reason::RuntimeExited),
         at: ended.finished_at.clone(),
         code: Some(ended.exit_code),
         log_tail: log_tail(log),
@@ -203,9 +221,9 @@ fn unschedulable(status: &PodStatus) -> Option<Problem> {
         .conditions
         .iter()
         .flatten()
-        .find(|it| it.reason.as_deref() == Some("Unschedulable"))?;
+        .find(|it| it.reason.as_deref() == Some(Reason::Unschedulable.as_str()))?;
     Some(Problem::new(
-        "Unschedulable",
+        Reason::Unschedulable,
         refused.message.clone().unwrap_or_default(),
     ))
 }
@@ -218,7 +236,7 @@ fn resize_refused(status: &PodStatus) -> Option<String> {
         .filter(|it| it.status == "True");
     let refused = conditions.find(|it| {
         it.type_ == "PodResizePending"
-            || (it.type_ == "PodResizeInProgress" && it.reason.as_deref() == Some("Error"))
+            || (it.type_ == "PodResizeInProgress" && it.reason.as_deref() == Some(RESIZE_FAILED))
     })?;
     Some(
         refused
@@ -240,18 +258,14 @@ fn start_problem(container: &ContainerStatus) -> Option<Problem> {
         .and_then(|waiting| waiting.message.as_deref())
         .unwrap_or_default();
     match waiting.and_then(|waiting| waiting.reason.as_deref()) {
-        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => {
-            Some(Problem::new(
-                "ImagePullFailed",
-                format!("image {image} cannot be pulled; check its name and pull secret: {detail}"),
-            ))
-        }
-        Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
-            Some(Problem::new(
-                "ContainerCannotStart",
-                format!("container {name} cannot start: {detail}"),
-            ))
-        }
+        Some(reason) if PULL_FAILURES.contains(&reason) => Some(Problem::new(
+            Reason::ImagePullFailed,
+            format!("image {image} cannot be pulled; check its name and pull secret: {detail}"),
+        )),
+        Some(reason) if START_FAILURES.contains(&reason) => Some(Problem::new(
+            Reason::ContainerCannotStart,
+            format!("container {name} cannot start: {detail}"),
+        )),
         _ => crash_loop(container),
     }
 }
@@ -270,7 +284,7 @@ fn crash_loop(container: &ContainerStatus) -> Option<Problem> {
     let code = exit.code.unwrap_or_default();
     let last_line = exit.log_tail.trim().lines().last().unwrap_or_default();
     Some(Problem::new(
-        "ContainerCrashing",
+        Reason::ContainerCrashing,
         format!("container {name} keeps exiting ({reason}, code {code}): {last_line}"),
     ))
 }

@@ -1,12 +1,9 @@
 //! A pod's life, as one pure function. `transitions.rs` carries out what it decides.
 
 use crate::{
-    api::common::Problem,
-    protocol::{Uid, fetcher::RUNTIME_EXITED},
+    api::{common::Problem, reason::Reason},
+    protocol::Uid,
 };
-
-/// The reason of a handler that has run past its deadline.
-pub(super) const UNRESPONSIVE: &str = "Unresponsive";
 
 /// Where a pod is in its life. It starts `Unclaimed`, and is forgotten when Kubernetes deletes it.
 ///
@@ -108,7 +105,7 @@ pub(super) fn transition(stage: Stage, event: Event) -> (Stage, Vec<Effect>) {
         // A router can notice a dead runtime before its fetcher does, and then the exit is the
         // better explanation. A pod that drains can still overrun a deadline.
         (Stage::Draining, Event::Retired(Some(problem)))
-            if is_exit(&problem) || problem.reason == UNRESPONSIVE =>
+            if is_exit(&problem) || problem.reason == Reason::Unresponsive =>
         {
             (
                 Stage::Draining,
@@ -121,7 +118,7 @@ pub(super) fn transition(stage: Stage, event: Event) -> (Stage, Vec<Effect>) {
 }
 
 fn is_exit(problem: &Problem) -> bool {
-    problem.reason == RUNTIME_EXITED
+    problem.reason == Reason::RuntimeExited
 }
 
 /// The fault is counted before supply, which would otherwise spend a pod on a revision that rests.
@@ -143,7 +140,11 @@ mod tests {
 
     fn any_event(random: &mut fastrand::Rng) -> Event {
         let reason = random
-            .choice([RUNTIME_EXITED, UNRESPONSIVE, "LoadFailed"])
+            .choice([
+                Reason::RuntimeExited,
+                Reason::Unresponsive,
+                Reason::LoadFailed,
+            ])
             .unwrap();
         let events = [
             Event::Claimed {

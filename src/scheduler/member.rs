@@ -8,15 +8,12 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{
-    facts::PodFacts,
-    life::{Stage, UNRESPONSIVE},
-};
+use super::{facts::PodFacts, life::Stage};
 use crate::{
-    api::{common::Problem, function::Executor},
+    api::{common::Problem, function::Executor, reason::Reason},
     protocol::{
         Uid,
-        fetcher::{Abilities, FetcherReport, PodState, RUNTIME_EXITED},
+        fetcher::{Abilities, FetcherReport, PodState},
         router::{ToRouter, function_id},
     },
 };
@@ -160,13 +157,13 @@ impl Member {
     pub fn has_exited(&self) -> bool {
         self.problem
             .as_ref()
-            .is_some_and(|problem| problem.reason == RUNTIME_EXITED)
+            .is_some_and(|problem| problem.reason == Reason::RuntimeExited)
     }
 
     /// Whether a handler on it has run past its deadline.
     pub fn is_unresponsive(&self) -> bool {
         self.problem
             .as_ref()
-            .is_some_and(|problem| problem.reason == UNRESPONSIVE)
+            .is_some_and(|problem| problem.reason == Reason::Unresponsive)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::protocol::{Uid, fetcher::Assignment};
+use crate::{
+    api::reason::Reason,
+    protocol::{Uid, fetcher::Assignment},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Plan {
@@ -10,7 +13,7 @@ pub enum Plan {
     #[default]
     Unknown,
     /// The Function does not resolve, for this reason. Calls that have no pod fail.
-    Blocked(String),
+    Blocked(Reason),
     Pool(PoolPlan),
     Deployed(DeployedPlan),
 }

@@ -15,18 +15,24 @@ use crate::{
     api::{
         FunctionServiceRecord,
         common::Problem,
+        reason::Reason,
         record::{EndpointState, Failure},
     },
     protocol::{
         Uid,
-        fetcher::{FetcherReport, PodState, RUNTIME_EXITED},
+        fetcher::{FetcherReport, PodState},
     },
     support::clock::{age, stamp},
 };
 
 /// What the newest news of a claimed pool pod amounts to.
 fn pooled_event(pod: &Member) -> Option<Event> {
-    let exited = || Event::Retired(Some(Problem::new(RUNTIME_EXITED, "the runtime exited")));
+    let exited = || {
+        Event::Retired(Some(Problem::new(
+            Reason::RuntimeExited,
+            "the runtime exited",
+        )))
+    };
     if pod.is_leaving() {
         return Some(Event::Retired(None));
     }
@@ -35,7 +41,7 @@ fn pooled_event(pod: &Member) -> Option<Event> {
     }
     match pod.state()? {
         PodState::Failed(_, problem) => {
-            let problem = Problem::new(&problem.reason, &problem.message);
+            let problem = Problem::new(problem.reason.clone(), &problem.message);
             Some(Event::Retired(Some(problem)))
         }
         PodState::Lost(_) => Some(exited()),
@@ -101,7 +107,7 @@ impl Ledger {
             time: Some(stamp(now)),
             pod: facts.key.name.clone(),
             revision: pod.revision.clone(),
-            reason: "BackgroundWorkCut".into(),
+            reason: Reason::BackgroundWorkCut,
             message: message.into(),
             exit_code: exit.code,
             log_tail: exit.log_tail.clone(),

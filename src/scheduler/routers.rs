@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use super::{
     effect::{Effect, Topic},
     ledger::Ledger,
-    life::{Stage, UNRESPONSIVE},
+    life::Stage,
     plan::Plan,
     roster::{Awaited, Router},
 };
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     protocol::{
         Uid,
         fetcher::Blob,
@@ -195,11 +195,11 @@ fn fault(why: Rejection) -> Option<Problem> {
     match why {
         Rejection::Spent => None,
         Rejection::Unresponsive => Some(Problem::new(
-            UNRESPONSIVE,
+            Reason::Unresponsive,
             "a call outlived its deadline and never returned",
         )),
         Rejection::Unreachable => Some(Problem::new(
-            "Unreachable",
+            Reason::Unreachable,
             "a router could not connect to the pod",
         )),
     }

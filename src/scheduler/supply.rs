@@ -11,10 +11,9 @@ use super::{
     plan::{Plan, PoolPlan},
 };
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     protocol::{
         Uid,
-        fetcher::RUNTIME_EXITED,
         router::{ToRouter, function_id},
     },
     support::{clock::age, count},
@@ -66,7 +65,7 @@ impl Ledger {
         {
             let message = ToRouter::Refuse {
                 function: function_id(&function.key.namespace, uid),
-                reason: reason.clone(),
+                reason: reason.to_string(),
                 load_failed: matches!(function.plan, Plan::Pool(_)),
             };
             self.effects.push(Effect::Tell(None, message));
@@ -157,7 +156,7 @@ impl Ledger {
         }
         // A download can fail for a while, so it gets a few more tries even if nobody calls.
         let refetch = function.setbacks.get(revision).is_some_and(|setback| {
-            setback.problem.reason == "FetchFailed" && setback.delay < LONGEST_REST / 2
+            setback.problem.reason == Reason::FetchFailed && setback.delay < LONGEST_REST / 2
         });
         let replacing = self
             .members(function)
@@ -183,7 +182,7 @@ impl Ledger {
             return None;
         }
         let problem = Problem::new(
-            RUNTIME_EXITED,
+            Reason::RuntimeExited,
             "its pods keep exiting soon after they load; see the record's failures",
         );
         Some((function.plan.revision()?.to_owned(), problem))

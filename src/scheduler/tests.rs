@@ -9,7 +9,7 @@ use super::{
     views::FunctionView,
 };
 use crate::{
-    api::{common::Problem, function::Executor},
+    api::{common::Problem, function::Executor, reason::Reason},
     protocol::{
         fetcher::{FetcherReport, PodState},
         router::{FromRouter, Outcome, ToRouter, function_id},
@@ -115,7 +115,7 @@ fn a_deployments_failed_pod_counts_again_when_its_revision_comes_back() {
     assert_eq!(failing_revision(), None);
     scene.add(
         deployed_pod("a", "bad"),
-        PodState::Failed(claim("f", "bad"), Problem::new("LoadFailed", "")),
+        PodState::Failed(claim("f", "bad"), Problem::new(Reason::LoadFailed, "")),
     );
     for (planned, failing) in [("bad", Some("bad")), ("good", None), ("bad", Some("bad"))] {
         scene.obey(deployed_plan(planned));
@@ -191,7 +191,7 @@ fn code_that_fails_is_refused_until_its_rest_is_over_or_it_changes() {
         "a",
         PodState::Failed(
             claim("f", "1"),
-            Problem::new("LoadFailed", "secret source line"),
+            Problem::new(Reason::LoadFailed, "secret source line"),
         ),
     );
     assert_eq!(
@@ -209,7 +209,7 @@ fn code_that_fails_is_refused_until_its_rest_is_over_or_it_changes() {
     assert_eq!(scene.assigned(), ["b=f"]);
     scene.fetcher(
         "b",
-        PodState::Failed(claim("f", "1"), Problem::new("LoadFailed", "")),
+        PodState::Failed(claim("f", "1"), Problem::new(Reason::LoadFailed, "")),
     );
     scene.plan("f", "2", 500);
     assert_eq!(scene.assigned(), ["c=f"]);
@@ -347,7 +347,7 @@ fn a_call_waits_for_the_trial_and_gets_the_last_good_release_when_that_fails() {
     assert_eq!(revisions(&scene), ["2"]);
     scene.fetcher(
         "a",
-        PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "")),
+        PodState::Failed(claim("f", "2"), Problem::new(Reason::LoadFailed, "")),
     );
     assert_eq!(revisions(&scene), ["1"]);
 }

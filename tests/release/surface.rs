@@ -122,8 +122,12 @@ pub fn of(root: &Path, binary: &Path) -> Surface {
     add_flags(&mut surface, binary);
 
     let files = read_all(&root.join("src"), "rs");
+    // The list of reasons generates their docs, so both would go on naming one that nothing gives
+    // any more. Only a use elsewhere counts. A release may be older than the list.
+    let reasons = fs::read_to_string(root.join("src/api/reason.rs")).unwrap_or_default();
     let source: String = files
         .iter()
+        .filter(|file| **file != reasons)
         .filter_map(|file| file.split("#[cfg(test)]\nmod tests {").next())
         .collect();
     let words = matches(r"(\w+)", &source);
@@ -147,8 +151,8 @@ pub fn of(root: &Path, binary: &Path) -> Surface {
             .into_iter()
             .filter(|name| kind == "metric" || !name.starts_with("fissi"))
         {
-            // A reason such as ConfigMapNotFound is put together as it is used, so only the docs
-            // have it whole.
+            // The docs also quote names that are not Fissile's, and a release may put a reason
+            // together as it is used.
             surface.insert(
                 (kind.into(), name.clone()),
                 json!({"inSource": words.contains(&name)}),

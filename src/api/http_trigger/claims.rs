@@ -9,7 +9,7 @@ use super::{
     route::{HTTPTrigger, ROUTE_ADMITTED},
 };
 use crate::{
-    api::{common::condition, labels::CHECK_ROUTE},
+    api::{common::condition, labels::CHECK_ROUTE, reason::Reason},
     support::kubernetes::{annotation, version},
 };
 
@@ -93,9 +93,9 @@ impl HTTPTrigger {
     fn claim_by_date(&self) -> Option<Claim> {
         let status = self.status.as_ref()?;
         let (methods, place) = status.route.split_once(' ')?;
-        let reason = &condition(&status.conditions, ROUTE_ADMITTED)?.reason;
-        let is_valid =
-            [ROUTE_ADMITTED, "RoutersPending", "RouteConflict"].contains(&reason.as_str());
+        let reason = Reason::of(condition(&status.conditions, ROUTE_ADMITTED)?);
+        let is_valid = reason.as_str() == ROUTE_ADMITTED
+            || matches!(reason, Reason::RoutersPending | Reason::RouteConflict);
         if !is_valid {
             return None;
         }

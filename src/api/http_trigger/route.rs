@@ -14,6 +14,7 @@ use crate::{
         http_edge::{Auth, CorsConfig, IngressConfig, Jwt, RouteConfig},
         kind::FormField,
         path_pattern::PathPattern,
+        reason::Reason,
         schema::{rules, set},
         shift::{OUTCOME, Shift},
     },
@@ -160,20 +161,20 @@ impl HTTPTriggerSpec {
     pub fn pattern(&self) -> Result<PathPattern, Problem> {
         if let Some(field) = self.unservable().first() {
             return Err(Problem::new(
-                "Unsupported",
+                Reason::Unsupported,
                 format!("{field} is not implemented, so the route is not served"),
             ));
         }
         let weights = self.functionref.weights();
         if weights.values().all(|weight| *weight == 0) {
             return Err(Problem::new(
-                "InvalidWeights",
+                Reason::InvalidWeights,
                 "every one of functionref.functionweights is 0; raise one",
             ));
         }
         let (path, prefix) = self.path();
         PathPattern::parse(path, prefix)
-            .map_err(|cause| Problem::new("InvalidPath", format!("{path}: {cause}")))
+            .map_err(|cause| Problem::new(Reason::InvalidPath, format!("{path}: {cause}")))
     }
 
     fn unservable(&self) -> Vec<&'static str> {

@@ -13,7 +13,7 @@ use async_nats::{
 };
 
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     consumer::session::{BROKER_TIMEOUT, credential, invalid_setting, unreachable},
     protocol::trigger::{Login, Subscription},
     support::tls,
@@ -21,7 +21,7 @@ use crate::{
 
 pub fn refusal(subscription: &Subscription, cause: impl Display) -> Problem {
     Problem::new(
-        "SubscriptionRefused",
+        Reason::SubscriptionRefused,
         format!("consumer {}: {cause}", subscription.group),
     )
 }
@@ -62,7 +62,7 @@ pub async fn connect(subscription: &Subscription) -> Result<Client, Problem> {
         .map_err(|error| match error.kind() {
             ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                 Problem::new(
-                    "LoginRefused",
+                    Reason::LoginRefused,
                     format!("the server refuses the credentials: {error}"),
                 )
             }
@@ -75,7 +75,7 @@ pub async fn find_stream(
     subscription: &Subscription,
     name: Option<&str>,
 ) -> Result<Stream, Problem> {
-    let missing = |message: String| Problem::new("TopicNotFound", message);
+    let missing = |message: String| Problem::new(Reason::TopicNotFound, message);
     let name = match name {
         Some(name) => name.to_owned(),
         None => {

@@ -6,7 +6,7 @@ use krafka::{
 };
 
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     consumer::session::{BROKER_TIMEOUT, credential, unreachable},
     protocol::trigger::{Login, Mechanism, Subscription},
 };
@@ -58,12 +58,13 @@ pub fn explain(subscription: &Subscription, error: KrafkaError) -> Problem {
         KrafkaError::Auth { message, .. } if message.contains("TLS handshake") => {
             unreachable(subscription, message)
         }
-        KrafkaError::Auth { message, .. } => Problem::new("LoginRefused", message),
-        KrafkaError::UnknownTopic { topic } => {
-            Problem::new("TopicNotFound", format!("topic {topic} does not exist"))
-        }
-        KrafkaError::Config { message } => Problem::new("InvalidSettings", message),
-        KrafkaError::Broker { .. } => Problem::new("SubscriptionRefused", error.to_string()),
+        KrafkaError::Auth { message, .. } => Problem::new(Reason::LoginRefused, message),
+        KrafkaError::UnknownTopic { topic } => Problem::new(
+            Reason::TopicNotFound,
+            format!("topic {topic} does not exist"),
+        ),
+        KrafkaError::Config { message } => Problem::new(Reason::InvalidSettings, message),
+        KrafkaError::Broker { .. } => Problem::new(Reason::SubscriptionRefused, error.to_string()),
         other => unreachable(subscription, other),
     }
 }

@@ -17,6 +17,7 @@ use crate::{
         common::{Problem, duration},
         function_reference::Weights,
         http_trigger::Shift,
+        reason::Reason,
     },
     engine::{Step, Verdict},
     queries::canaries::{at_rest, live, route_of},
@@ -45,7 +46,7 @@ impl Rollout<'_> {
         let interval = interval(spec)?;
         let Some(route) = self.view.routes.get(&route_of(self.canary)) else {
             let message = format!("HTTPTrigger {:?} does not exist; create it", spec.trigger);
-            return Err(Problem::new("TriggerNotFound", message));
+            return Err(Problem::new(Reason::TriggerNotFound, message));
         };
         let route_uid = uid(&route.metadata);
         let shift = match &self.status.live {
@@ -58,7 +59,7 @@ impl Rollout<'_> {
             self.status.status = Phase::Aborted;
             self.status.live = None;
             let message = "the trigger's own weights were edited, and are in force";
-            return Err(Problem::new("Aborted", message));
+            return Err(Problem::new(Reason::Aborted, message));
         }
 
         // A router that is not heard from may have the errors. This is asked before the counts are
@@ -77,12 +78,12 @@ impl Rollout<'_> {
             Judgement::TooSoon => Ok(self.progressing()),
             Judgement::TooFewCalls => {
                 let message = format!("at {percent}%, {new:?} has had fewer calls than minsamples");
-                Ok(Verdict::pending("WaitingForSamples", message))
+                Ok(Verdict::pending(Reason::WaitingForSamples, message))
             }
             Judgement::Failed => {
                 self.shift(&route, &shift.origin, 0, Phase::Failed);
                 let message = format!("at {percent}%, {errors} of {calls} calls to {new:?} failed");
-                Err(Problem::new("RolledBack", message))
+                Err(Problem::new(Reason::RolledBack, message))
             }
             Judgement::Passed if percent >= 100 => {
                 self.shift(&route, &shift.origin, 100, Phase::Succeeded);
@@ -136,7 +137,7 @@ impl Rollout<'_> {
             {
                 let name = Key::of(&other.metadata).name;
                 let message = format!("CanaryConfig {name:?} has this trigger until it ends");
-                return Err(Problem::new("CanaryConflict", message));
+                return Err(Problem::new(Reason::CanaryConflict, message));
             }
         }
         Ok(())
@@ -171,7 +172,7 @@ impl Rollout<'_> {
     fn progressing(&self) -> Verdict {
         let new = &self.canary.spec.newfunction;
         Verdict::pending(
-            "Progressing",
+            Reason::Progressing,
             format!("{new:?} has {}%", self.status.percent),
         )
     }
@@ -182,7 +183,7 @@ fn interval(spec: &CanaryConfigSpec) -> Result<Duration, Problem> {
         return Ok(DEFAULT_INTERVAL);
     }
     duration(&spec.duration)
-        .map_err(|cause| Problem::new("InvalidDuration", format!("duration: {cause}")))
+        .map_err(|cause| Problem::new(Reason::InvalidDuration, format!("duration: {cause}")))
 }
 
 fn check_functions(spec: &CanaryConfigSpec, weights: &Weights) -> Result<(), Problem> {
@@ -196,7 +197,7 @@ fn check_functions(spec: &CanaryConfigSpec, weights: &Weights) -> Result<(), Pro
         "oldfunction must be another function than the new, and one that {:?} calls",
         spec.trigger
     );
-    Err(Problem::new("InvalidFunctions", message))
+    Err(Problem::new(Reason::InvalidFunctions, message))
 }
 
 /// Whether it has yet to end, or the route has yet to show that it has.

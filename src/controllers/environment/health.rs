@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 
 use super::effect::Effect;
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     engine::Step,
     scheduler::{Member, Origin, PoolView, Stage},
     support::{count, kubernetes::Key},
@@ -98,7 +98,7 @@ fn problem(
     now: Timestamp,
 ) -> Option<Problem> {
     if let Some(message) = refusal(set) {
-        return Some(Problem::new("PodRefused", message));
+        return Some(Problem::new(Reason::PodRefused, message));
     }
     if let Some(problem) = unready.iter().find_map(|pod| pod.facts.obstacle.clone()) {
         return Some(problem);
@@ -127,7 +127,7 @@ fn slow(pod: &Member) -> Problem {
         "its fetcher has not reached the operator"
     };
     Problem::new(
-        "PodNotReady",
+        Reason::PodNotReady,
         format!(
             "pod {} cannot be claimed: {cause}; see `kubectl describe pod`",
             pod.facts.key.name

@@ -6,6 +6,7 @@ use crate::{
         Environment,
         common::{Problem, READY, condition},
         environment::{EnvironmentPhase as Phase, EnvironmentStatus, SUPPLYING},
+        reason::Reason,
     },
     engine::{Conditions, Context, Step, Verdict},
     workload::pod::limits::Limits,
@@ -68,7 +69,7 @@ fn readiness(
     }
     if pools.len() > usize::from(current.is_some()) {
         let message = "the new template's pool is filling; the old one serves meanwhile";
-        return (Phase::Rolling, Verdict::pending("Rolling", message));
+        return (Phase::Rolling, Verdict::pending(Reason::Rolling, message));
     }
     if current.is_some_and(|pool| pool.ready >= environment.spec.pool_size()) {
         (Phase::Ready, Verdict::Good)
@@ -118,12 +119,15 @@ fn supplying(
 /// A pool of zero has no pod to show a fault between calls, so a lasting one is kept.
 fn remembered_fault(environment: &Environment, pools: &[Pool]) -> Option<Problem> {
     let ready = condition(&environment.status.as_ref()?.conditions, READY)?;
-    let is_lasting = ready.reason == "ImagePullFailed" || ready.reason.starts_with("Container");
+    let is_lasting = matches!(
+        Reason::of(ready),
+        Reason::ImagePullFailed | Reason::ContainerCannotStart | Reason::ContainerCrashing
+    );
     let is_current = ready.observed_generation == environment.metadata.generation;
     let is_empty = matches!(pools, [pool] if pool.replicas == 0);
-    (is_lasting && is_current && is_empty).then(|| Problem::new(&ready.reason, &ready.message))
+    (is_lasting && is_current && is_empty).then(|| Problem::of(ready))
 }
 
 fn filling() -> Verdict {
-    Verdict::pending("Filling", "waiting for the pool's pods to start")
+    Verdict::pending(Reason::Filling, "waiting for the pool's pods to start")
 }

@@ -3,7 +3,7 @@ use serde_json::{Value, from_value, json};
 
 use super::{effect::Effect, step::step, view::View};
 use crate::{
-    api::{Environment, common::Problem, environment::EnvironmentPhase},
+    api::{Environment, common::Problem, environment::EnvironmentPhase, reason::Reason},
     engine::{Action, Write, deleted},
     protocol::fetcher::PodState,
     queries::{testing::Scene, watched},
@@ -117,7 +117,7 @@ fn the_old_pool_goes_only_when_the_new_one_is_full() {
     let old = create_pool(&scene, &environment("a", 1));
     scene.add(generic("a", &old), PodState::Generic);
     let pool = create_pool(&scene, &new);
-    let obstacle = Some(Problem::new("ImagePullFailed", ""));
+    let obstacle = Some(Problem::new(Reason::ImagePullFailed, ""));
     scene.add(
         PodFacts {
             obstacle,

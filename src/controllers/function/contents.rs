@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{memo::Inputs, references, resolution::Unresolved, view::View};
 use crate::{
-    api::{Function, common::Problem, function::Executor},
+    api::{Function, common::Problem, function::Executor, reason::Reason},
     protocol::fetcher::{Blob, File, MAX_FILE_BYTES},
-    queries::sources::{Content, Lookup, Source, SourceKind, not_found},
+    queries::sources::{Content, Lookup, Source, SourceKind},
     support::kubernetes::Key,
     workload::pod::policy::keep_keys_private,
 };
@@ -29,7 +29,7 @@ pub fn of(function: &Function, view: &View) -> Result<Contents, Unresolved> {
         match view.sources.look_up(&source) {
             Lookup::Missing if optional => {}
             Lookup::Missing => {
-                return Err(not_found(&format!("{:?}", source.kind), &source.key).into());
+                return Err(source.not_found().into());
             }
             Lookup::Unread => unread.push(source),
             Lookup::Found(content) => {
@@ -68,7 +68,7 @@ fn check_size(function: &Function, contents: &Contents) -> Result<(), Problem> {
             "the function's Secrets and ConfigMaps take {bytes} bytes, \
              over the limit of {MAX_FILE_BYTES}"
         );
-        return Err(Problem::new("InvalidMounts", message));
+        return Err(Problem::new(Reason::InvalidMounts, message));
     }
     Ok(())
 }
@@ -93,7 +93,7 @@ pub fn files(
                     "{kind:?}s {other:?} and {:?} share the folder {folder:?}; change a mountPath",
                     mount.name
                 );
-                return Err(Problem::new("InvalidMounts", message));
+                return Err(Problem::new(Reason::InvalidMounts, message));
             }
             None => {}
         }
@@ -141,7 +141,7 @@ fn pull_secret(secret: Key, view: &View) -> Result<PullSecret, Unresolved> {
     let message = format!(
         "Secret {name:?} is no pull secret; make it with `kubectl create secret docker-registry`"
     );
-    Err(Problem::new("PackageNotReady", message).into())
+    Err(Problem::new(Reason::PackageNotReady, message).into())
 }
 
 /// A hash of the present content of the function's Secrets. `None` while one has yet to be read.

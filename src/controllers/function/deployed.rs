@@ -16,6 +16,7 @@ use crate::{
         common::Problem,
         function::{Executor, ROUTING},
         labels,
+        reason::Reason,
     },
     engine::{Verdict, is_untouched},
     queries::{
@@ -26,6 +27,9 @@ use crate::{
     support::kubernetes::{Key, annotation, label},
     workload::pod::{limits, template::Template},
 };
+
+/// What an HPA says of a Deployment that has no replicas.
+const SCALING_DISABLED: &str = "ScalingDisabled";
 
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -109,7 +113,7 @@ impl<'a> Deployed<'a> {
                 if self.observed.refusal.is_some() {
                     self.wind_down(step);
                 }
-                Verdict::pending("Deploying", "waiting for its Deployment")
+                Verdict::pending(Reason::Deploying, "waiting for its Deployment")
             }
             Some(current) => {
                 let refused = pods_refused(current);
@@ -118,7 +122,7 @@ impl<'a> Deployed<'a> {
                 match refused {
                     Some(problem) => Verdict::Bad(problem),
                     None if complete => Verdict::Good,
-                    None => Verdict::pending("Deploying", "waiting for its Service and HPA"),
+                    None => Verdict::pending(Reason::Deploying, "waiting for its Service and HPA"),
                 }
             }
         };
@@ -151,7 +155,7 @@ impl<'a> Deployed<'a> {
             "pods" => Ok(false),
             other => {
                 let message = format!("annotation {ROUTING} is {other:?}; use service or pods");
-                Err(Problem::new("InvalidRouting", message))
+                Err(Problem::new(Reason::InvalidRouting, message))
             }
         }
     }
@@ -274,7 +278,7 @@ impl<'a> Deployed<'a> {
         let spec = &json!(autoscaler.spec);
         let conditions = live.and_then(|live| live.status.as_ref()?.conditions.as_deref());
         let active = conditions.unwrap_or_default().iter().find(|it| {
-            it.type_ == "ScalingActive" && it.reason.as_deref() != Some("ScalingDisabled")
+            it.type_ == "ScalingActive" && it.reason.as_deref() != Some(SCALING_DISABLED)
         });
         let fixed = spec["minReplicas"] == spec["maxReplicas"]
             && self.scaling.strategy.target_cpu_percent == 0;
@@ -286,7 +290,7 @@ impl<'a> Deployed<'a> {
             return Verdict::Bad(problem);
         }
         active.map_or(Verdict::Good, |it| {
-            Verdict::pending("NoMetrics", it.message.clone().unwrap_or_default())
+            Verdict::pending(Reason::NoMetrics, it.message.clone().unwrap_or_default())
         })
     }
 }
@@ -303,9 +307,9 @@ fn missing_request(spec: &Value, container: &Value) -> Option<Problem> {
         let is_share = source["target"]["type"] == "Utilization";
         if unset && is_share && source["container"] == container["name"] {
             let reason = if name == "cpu" {
-                "NoCPURequest"
+                Reason::NoCPURequest
             } else {
-                "NoMemoryRequest"
+                Reason::NoMemoryRequest
             };
             let message = format!(
                 "the {name} target is a share of a request, and there is none; \

@@ -8,6 +8,7 @@ use crate::{
     api::{
         Function,
         common::{Problem, amount, memory_limit},
+        reason::Reason,
     },
     scheduler::Fit,
     workload::pod::merge::merge,
@@ -36,7 +37,7 @@ pub fn check_resources(function: &Function, runtime: &Container) -> Result<(), P
                 "requests.{name} ({}) is above its limit ({}); raise limits.{name}",
                 request.0, limit.0
             );
-            return Err(Problem::new("InvalidResources", message));
+            return Err(Problem::new(Reason::InvalidResources, message));
         }
     }
     Ok(())

@@ -25,6 +25,7 @@ use crate::{
         function::Executor,
         labels,
         owned::{int32, owned_meta, string_map, string_map_of},
+        reason::Reason,
     },
     protocol::fetcher::Blob,
     support::kubernetes::{Key, uid},
@@ -182,7 +183,7 @@ impl<'a> Manifests<'a> {
         let container = template.spec["containers"][0]["name"]
             .as_str()
             .unwrap_or_default();
-        let invalid = |cause| Problem::new("InvalidAutoscaling", cause);
+        let invalid = |cause| Problem::new(Reason::InvalidAutoscaling, cause);
         let mut metrics = Vec::new();
         for (index, metric) in strategy.hpa_metrics.iter().flatten().enumerate() {
             let metric: MetricSpec =

@@ -24,6 +24,7 @@ use crate::{
         common::{Problem, same_namespace},
         function::Executor,
         labels,
+        reason::Reason,
     },
     engine::{Cache, Verdict},
     protocol::{
@@ -96,27 +97,34 @@ fn check_namespaces(function: &Function) -> Result<(), Problem> {
 }
 
 /// An object that cannot be read has not been deleted, so it is no reason to stop the function.
-fn referent<K: Watched>(cache: &Cache<K>, key: &Key) -> Result<Arc<K>, Unresolved> {
+fn referent<K: Watched>(
+    cache: &Cache<K>,
+    key: &Key,
+    if_missing: Reason,
+    if_unreadable: Reason,
+) -> Result<Arc<K>, Unresolved> {
     if let Some(found) = cache.get(key) {
         return Ok(found);
     }
     let kind = K::kind(&());
     if cache.uid_of(key).is_none() {
-        return Err(not_found(&kind, key).into());
+        return Err(not_found(if_missing, &kind, key).into());
     }
     let message = format!(
         "{kind} {:?} has a field that Fissile cannot read; the operator's log names it",
         key.name
     );
-    Err(Unresolved::Pending(Problem::new(
-        &format!("{kind}Unreadable"),
-        message,
-    )))
+    Err(Unresolved::Pending(Problem::new(if_unreadable, message)))
 }
 
 fn environment(function: &Function, view: &View) -> Result<Arc<Environment>, Unresolved> {
     let key = Key::of(&function.metadata).sibling(&function.spec.environment.name);
-    referent(&view.environments, &key)
+    referent(
+        &view.environments,
+        &key,
+        Reason::EnvironmentNotFound,
+        Reason::EnvironmentUnreadable,
+    )
 }
 
 struct NewestCode {
@@ -136,7 +144,12 @@ fn code(function: &Function, view: &View) -> Result<NewestCode, Unresolved> {
         });
     }
     let key = Key::of(&function.metadata).sibling(&spec.package.packageref.name);
-    let package = referent(&view.packages, &key)?;
+    let package = referent(
+        &view.packages,
+        &key,
+        Reason::PackageNotFound,
+        Reason::PackageUnreadable,
+    )?;
     let Some(Supply { payload, current }) = view.package_supply.supply(&package) else {
         return Err(Unresolved::Unread(Vec::new()));
     };
@@ -317,7 +330,7 @@ impl Resolver<'_> {
         let template = Template::of(self.environment, &site).map_err(|problem| {
             let name = &function.spec.environment.name;
             Problem::new(
-                "EnvironmentInvalid",
+                Reason::EnvironmentInvalid,
                 format!("Environment {name:?}: {problem}"),
             )
         })?;

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use super::{contents, effect::Step, last_good::LastGood, observed::Observed, outlook::Outlook};
-use crate::scheduler::{Command, Member, Plan, Stage};
+use crate::{
+    api::reason::Reason,
+    scheduler::{Command, Member, Plan, Stage},
+};
 
 /// An Environment that is replaced is gone for a moment first.
 const ENVIRONMENT_GRACE: Duration = Duration::from_secs(15);
@@ -32,7 +35,7 @@ pub fn run(step: &mut Step, observed: &Observed, last_good: Option<&LastGood>, o
             }
         }
     };
-    if matches!(&outlook.plan, Plan::Blocked(reason) if reason == "EnvironmentNotFound") {
+    if matches!(&outlook.plan, Plan::Blocked(Reason::EnvironmentNotFound)) {
         let pooled = serving().filter(|pod| pod.is_pooled());
         retire_after(ENVIRONMENT_GRACE, pooled.collect());
     }

@@ -20,6 +20,7 @@ use crate::{
     api::{
         common::{Problem, READY, condition},
         function::{Executor, FunctionPhase, VERIFY},
+        reason::Reason,
     },
     engine::Verdict,
     scheduler::{Plan, Stage},
@@ -86,7 +87,8 @@ impl Rollout<'_> {
             Unresolved::Unread(_) => return Err(unresolved),
             // Deleting a function's Package is meant to stop it.
             Unresolved::Blocked(problem)
-                if problem.reason == "PackageNotFound" && last.release.package() == package =>
+                if problem.reason == Reason::PackageNotFound
+                    && last.release.package() == package =>
             {
                 return Err(unresolved);
             }
@@ -259,6 +261,6 @@ impl Rollout<'_> {
             self.has_failed(newest.revision()) && !self.is_served(fallback.revision())
         };
         let ready = condition(&status.conditions, READY)?;
-        goes_back.then(|| Problem::new(&ready.reason, &ready.message))
+        goes_back.then(|| Problem::of(ready))
     }
 }

@@ -10,6 +10,7 @@ use crate::{
         common::{Problem, READY, condition, holds},
         function::{ANSWERING, FunctionPhase as Phase, FunctionStatus, SCALABLE},
         http_trigger::ROUTE_ADMITTED,
+        reason::Reason,
         record::{EndpointState, RecordStatus},
     },
     engine::{Conditions, Verdict, term},
@@ -49,7 +50,10 @@ pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_s
     let was_failing = conditions.failure(ANSWERING).is_some() && loaded_revision == loaded_before;
     if observed.state.failing.unwrap_or(was_failing) {
         let cause = "its recent calls have all ended in a 5xx, a crash or a timeout; read its log";
-        conditions.set(ANSWERING, Verdict::Bad(Problem::new("CallsFailing", cause)));
+        conditions.set(
+            ANSWERING,
+            Verdict::Bad(Problem::new(Reason::CallsFailing, cause)),
+        );
     }
     conditions.set_unsupported(&spec.unsupported());
 
@@ -97,7 +101,7 @@ fn readiness(
             .clone(),
     };
     if let Verdict::Bad(problem) = &supply {
-        let phase = if is_invalid(problem) {
+        let phase = if problem.reason.is_invalid() {
             Phase::Invalid
         } else {
             Phase::Waiting
@@ -119,7 +123,7 @@ fn readiness(
     let record = record?;
     if serving(record).any(|revision| *revision != outlook.asked) {
         let message = "old pods serve until one has loaded the new revision";
-        return Some((Phase::Updating, Verdict::pending("Updating", message)));
+        return Some((Phase::Updating, Verdict::pending(Reason::Updating, message)));
     }
     if outlook.verifying {
         let phase = if outlook.has_fallback {
@@ -128,14 +132,17 @@ fn readiness(
             Phase::Waiting
         };
         let message = "waiting for a pod to load the new revision";
-        return Some((phase, Verdict::pending("Loading", message)));
+        return Some((phase, Verdict::pending(Reason::Loading, message)));
     }
     if was_ready {
         return Some((Phase::Ready, Verdict::Good));
     }
     if count(serving(record).count()) < outlook.awaited_pods {
         let message = "waiting for its first pods";
-        return Some((Phase::Waiting, Verdict::pending("Provisioning", message)));
+        return Some((
+            Phase::Waiting,
+            Verdict::pending(Reason::Provisioning, message),
+        ));
     }
     let routers_have_record = holds(&record.conditions, READY, Some(record.observed_generation));
     if routers_have_record && routers_have_routes(observed) {
@@ -148,10 +155,12 @@ fn readiness(
 /// Keeps the first wording of a problem whose message differs from one try to the next.
 fn steady(conditions: &Conditions, type_: &str, verdict: Verdict) -> Verdict {
     match verdict {
-        Verdict::Bad(problem) if ["PodRefused", "Unschedulable"].contains(&&*problem.reason) => {
+        Verdict::Bad(problem)
+            if matches!(problem.reason, Reason::PodRefused | Reason::Unschedulable) =>
+        {
             Verdict::Bad(conditions.steady(type_, problem))
         }
-        Verdict::Pending(problem) if problem.reason == "NoMetrics" => {
+        Verdict::Pending(problem) if problem.reason == Reason::NoMetrics => {
             Verdict::Pending(conditions.steady(type_, problem))
         }
         other => other,
@@ -170,11 +179,6 @@ fn awaits_stamp(step: &mut Step, observed: &Observed) -> bool {
     seen_generation == function.metadata.generation
         && !package.resourceversion.is_empty()
         && edited.is_some_and(|at| !step.elapsed(at, STAMP_WAIT, observed.now))
-}
-
-/// Whether the fault is in the Function's own spec.
-fn is_invalid(problem: &Problem) -> bool {
-    problem.reason.starts_with("Invalid") || problem.reason == "CrossNamespaceReference"
 }
 
 /// The revision of each serving pod.
@@ -200,6 +204,7 @@ fn is_decided(route: &HTTPTrigger) -> bool {
         .as_ref()
         .and_then(|status| condition(&status.conditions, ROUTE_ADMITTED));
     admitted.is_some_and(|it| {
-        it.observed_generation == route.metadata.generation && it.reason != "RoutersPending"
+        it.observed_generation == route.metadata.generation
+            && Reason::of(it) != Reason::RoutersPending
     })
 }

@@ -127,8 +127,8 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
         revision: outlook.revision.clone(),
         obstacle: match &outlook.supply {
             _ if outlook.has_fallback && pooled => String::new(),
-            Verdict::Bad(problem) => problem.reason.clone(),
-            _ => refusal.map(|it| it.reason.clone()).unwrap_or_default(),
+            Verdict::Bad(problem) => problem.reason.to_string(),
+            _ => refusal.map(|it| it.reason.to_string()).unwrap_or_default(),
         },
         via_service: match &outlook.plan {
             Plan::Deployed(plan) => plan.via_service,

@@ -5,6 +5,7 @@ use crate::{
         Environment,
         common::{Problem, condition},
         environment::{EnvironmentPhase, SUPPLYING},
+        reason::Reason,
     },
     engine::Verdict,
     support::kubernetes::Key,
@@ -16,10 +17,10 @@ pub fn of(environment: &Environment) -> Verdict {
     };
     match condition(&status.conditions, SUPPLYING) {
         Some(supplying) if supplying.status == "True" => Verdict::Good,
-        Some(stuck) if stuck.reason != "Filling" => {
+        Some(stuck) if Reason::of(stuck) != Reason::Filling => {
             let reason = match status.phase {
-                Some(EnvironmentPhase::Invalid) => "EnvironmentInvalid",
-                _ => &stuck.reason,
+                Some(EnvironmentPhase::Invalid) => Reason::EnvironmentInvalid,
+                _ => Reason::of(stuck),
             };
             let name = Key::of(&environment.metadata).name;
             Verdict::Bad(Problem::new(
@@ -34,7 +35,7 @@ pub fn of(environment: &Environment) -> Verdict {
 pub fn filling(environment: &Environment) -> Problem {
     let name = Key::of(&environment.metadata).name;
     Problem::new(
-        "EnvironmentFilling",
+        Reason::EnvironmentFilling,
         format!("waiting for Environment {name:?} to have a pod"),
     )
 }

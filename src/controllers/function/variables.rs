@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::contents::Contents;
 use crate::{
-    api::{Function, common::Problem},
+    api::{Function, common::Problem, reason::Reason},
     protocol::fetcher::Blob,
     queries::sources::{Source, SourceKind},
     support::kubernetes::Key,
@@ -78,7 +78,7 @@ pub fn resolve(
                     "{kind:?} {name:?} has no key {entry:?}, which {} needs",
                     variable.name
                 );
-                return Err(Problem::new("KeyNotFound", message));
+                return Err(Problem::new(Reason::KeyNotFound, message));
             }
         }
     }

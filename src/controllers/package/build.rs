@@ -23,6 +23,7 @@ use crate::{
         archive::{ArchiveId, Payload},
         common::Problem,
         labels,
+        reason::Reason,
     },
     engine::{Context, Step, Verdict, owned_by},
     protocol::build::Report,
@@ -30,7 +31,7 @@ use crate::{
         Presence,
         build_outcome::{Outcome, of_build},
         package_supply::content,
-        sources::{Source, not_found},
+        sources::Source,
     },
     scheduler::PodFacts,
     support::{
@@ -115,10 +116,7 @@ fn start(
     if let Some(secret) = Source::secret(&package.metadata, &package.spec.build_secret)
         && view.sources.version(&secret).is_none()
     {
-        return Some(Finding::pending(Verdict::Bad(not_found(
-            "Secret",
-            &secret.key,
-        ))));
+        return Some(Finding::pending(Verdict::Bad(secret.not_found())));
     }
     if let Some(waiting) = wait_for_others(package, recipe, view) {
         step.again_in(RECHECK);
@@ -146,11 +144,11 @@ fn wait_for_others(package: &Package, recipe: &Recipe, view: &View) -> Option<Ve
         || has_earlier_twin(package, recipe, view)
     {
         let message = "another Package is building the same source";
-        return Some(Verdict::pending("Building", message));
+        return Some(Verdict::pending(Reason::Building, message));
     }
     if slots::are_all_taken(&view.jobs, &namespace) {
         let message = format!("{BUILDS_PER_NAMESPACE} builds are running in this namespace");
-        return Some(Verdict::pending("Queued", message));
+        return Some(Verdict::pending(Reason::Queued, message));
     }
     None
 }
@@ -238,12 +236,12 @@ fn progress(step: &mut Step<Effect>, job: &Job, view: &View, now: Timestamp) -> 
         let name = Key::of(&job.metadata).name;
         let message =
             format!("the build has no pod; `kubectl describe job {name}` shows what refuses it");
-        return Verdict::Bad(Problem::new("PodRefused", message));
+        return Verdict::Bad(Problem::new(Reason::PodRefused, message));
     } else if pods.is_empty() {
         step.again_in(POD_WAIT);
     }
     match pods.iter().find_map(|pod| PodFacts::of(pod).obstacle) {
         Some(problem) => Verdict::Bad(problem),
-        None => Verdict::pending("Building", "its source is being built"),
+        None => Verdict::pending(Reason::Building, "its source is being built"),
     }
 }

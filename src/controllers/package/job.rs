@@ -26,6 +26,7 @@ use crate::{
         labels,
         owned::{hash, owned_meta, string_map},
         package::REBUILD,
+        reason::Reason,
     },
     protocol::{
         build::{BUILDER, Order},
@@ -129,7 +130,7 @@ impl<'a> Recipe<'a> {
         let name = &key.name;
         let missing = || {
             Problem::new(
-                "EnvironmentNotFound",
+                Reason::EnvironmentNotFound,
                 format!("Environment {name:?} does not exist; create it"),
             )
         };
@@ -137,13 +138,13 @@ impl<'a> Recipe<'a> {
         let builder = &environment.spec.builder;
         if builder.image.is_empty() {
             return Err(Problem::new(
-                "NoBuilder",
+                Reason::NoBuilder,
                 format!("Environment {name:?} cannot build source; set its builder.image"),
             ));
         }
         let invalid = |cause| {
             Problem::new(
-                "EnvironmentInvalid",
+                Reason::EnvironmentInvalid,
                 format!("Environment {name:?}: {cause}"),
             )
         };

@@ -10,13 +10,16 @@ use serde_json::json;
 
 use super::{effect::Effect, job::metadata, view::View};
 use crate::{
-    api::{Package, common::Problem, owned::string_map},
+    api::{Package, common::Problem, owned::string_map, reason::Reason},
     engine::{Step, Target, Write, owned_by},
     protocol::build::{BUILDER, Report},
     queries::build_outcome::{Outcome, REPORT, SEQUENCE, stays_in},
     scheduler::log_tail,
     support::kubernetes::Key,
 };
+
+/// What a Job says when it has passed its `activeDeadlineSeconds`.
+const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
 /// The annotations that put an outcome before all of these.
 fn ahead_of(all: &[Outcome]) -> BTreeMap<String, String> {
@@ -72,18 +75,18 @@ fn builders_end(pod: &Pod) -> Option<&ContainerStateTerminated> {
 
 /// Why a Job failed that left no report.
 fn cause(failure: &JobCondition, end: Option<&ContainerStateTerminated>) -> Problem {
-    if failure.reason.as_deref() == Some("DeadlineExceeded") {
+    if failure.reason.as_deref() == Some(DEADLINE_EXCEEDED) {
         return Problem::new(
-            "BuildTimeout",
+            Reason::BuildTimeout,
             "the build's pod did not start or finish in time",
         );
     }
     let message = match end {
-        Some(end) if end.reason.as_deref() == Some("OOMKilled") => {
+        Some(end) if end.reason.as_deref() == Some(Reason::OOMKilled.as_str()) => {
             "the build ran out of memory; raise the limit in builder.container.resources".to_owned()
         }
         Some(end) => format!("the builder's container ended with code {}", end.exit_code),
         None => failure.message.clone().unwrap_or_default(),
     };
-    Problem::new("BuildFailed", message)
+    Problem::new(Reason::BuildFailed, message)
 }

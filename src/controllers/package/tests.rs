@@ -15,6 +15,7 @@ use crate::{
         archive::{ArchiveId, Payload},
         common::Problem,
         labels,
+        reason::Reason,
     },
     engine::{Action, Context, Controller, Step, Write, Writer},
     protocol::build::Report,
@@ -238,7 +239,7 @@ async fn answer_slowly(
 }
 
 fn failure() -> Result<ArchiveId, Problem> {
-    Err(Problem::new("BuildFailed", "it failed"))
+    Err(Problem::new(Reason::BuildFailed, "it failed"))
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::{
         Platform,
         common::{Problem, READY},
         platform::{PlatformPhase as Phase, PlatformStatus, STORE_READY},
+        reason::Reason,
     },
     engine::{Conditions, Context, Step, Verdict},
     queries::deployments::pods_refused,
@@ -54,7 +55,7 @@ pub fn write(
         )
     } else {
         let message = "waiting for every router to run these settings";
-        (Phase::Rolling, Verdict::pending("Rolling", message))
+        (Phase::Rolling, Verdict::pending(Reason::Rolling, message))
     };
     conditions.set(READY, ready);
     conditions.set(STORE_READY, store_verdict(progress, view, context));

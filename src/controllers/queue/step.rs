@@ -13,7 +13,7 @@ use super::{
     workload,
 };
 use crate::{
-    api::{MessageQueueTrigger, common::Problem, queue_trigger::BINDING_READY},
+    api::{MessageQueueTrigger, common::Problem, queue_trigger::BINDING_READY, reason::Reason},
     engine::{Conditions, Context, Step, Target, Verdict, owned_by},
     protocol::trigger::{Progress, Subscription, ToConsumer},
     queries::{
@@ -184,9 +184,12 @@ fn reported(step: &mut Step<Effect>, run: &Run, now: Timestamp) -> Option<Verdic
         return None;
     }
     Some(match run.progress.source.clone() {
-        None => Verdict::pending("Connecting", "the consumer is connecting to the broker"),
+        None => Verdict::pending(
+            Reason::Connecting,
+            "the consumer is connecting to the broker",
+        ),
         Some(Ok(())) => Verdict::Good,
-        Some(Err(Problem { reason, message })) => Verdict::Bad(Problem::new(&reason, message)),
+        Some(Err(Problem { reason, message })) => Verdict::Bad(Problem::new(reason, message)),
     })
 }
 
@@ -204,5 +207,8 @@ fn why_silent(trigger: &MessageQueueTrigger, view: &View, context: &Context) -> 
             return Verdict::Bad(problem);
         }
     }
-    Verdict::pending("Connecting", "waiting for the consumer's pod to report")
+    Verdict::pending(
+        Reason::Connecting,
+        "waiting for the consumer's pod to report",
+    )
 }

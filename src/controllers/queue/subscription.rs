@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{jetstream, kafka, settings::Settings};
 use crate::{
-    api::{MessageQueueTrigger, common::Problem, labels::dns_label},
+    api::{MessageQueueTrigger, common::Problem, labels::dns_label, reason::Reason},
     protocol::{
         fetcher::Blob,
         trigger::{Broker, Subscription},
@@ -39,7 +39,7 @@ pub fn read(
             let message = format!(
                 "messageQueueType {other:?} is not supported; kafka and nats-jetstream are"
             );
-            return Err(Problem::new("Unsupported", message));
+            return Err(Problem::new(Reason::Unsupported, message));
         }
     };
     // This comes first, since it may be why a setting seemed to be missing.
@@ -55,7 +55,7 @@ pub fn read(
 }
 
 fn invalid(cause: String) -> Problem {
-    Problem::new("InvalidSettings", cause)
+    Problem::new(Reason::InvalidSettings, cause)
 }
 
 /// The subscription before any setting is applied.

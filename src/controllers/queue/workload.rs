@@ -21,6 +21,7 @@ use crate::{
         common::Problem,
         labels,
         owned::{owned_meta, string_map},
+        reason::Reason,
     },
     queries::Settings,
     support::kubernetes::{Key, uid},
@@ -66,7 +67,7 @@ pub fn deployment(trigger: &MessageQueueTrigger, settings: &Settings) -> Result<
     let metadata = metadata(trigger);
     let mut pod = base_pod(&Key::of(&metadata).name, settings);
     let overrides =
-        overrides(trigger).map_err(|cause| Problem::new("InvalidPodTemplate", cause))?;
+        overrides(trigger).map_err(|cause| Problem::new(Reason::InvalidPodTemplate, cause))?;
     merge(&mut pod, &overrides);
     harden(&mut pod, true, false);
     let selector = string_map(&[(labels::CONSUMER, uid(&trigger.metadata))]);

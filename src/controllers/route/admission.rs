@@ -15,6 +15,7 @@ use crate::{
         common::{Problem, condition},
         http_trigger::{Claim, REFUSED, RELEASE_FORMER, ROUTE_ADMITTED, Reservations, host_name},
         path_pattern::{Overlap, PathPattern},
+        reason::Reason,
     },
     support::{
         clock::stamp,
@@ -62,7 +63,7 @@ pub fn host_reserved(host: &str) -> Problem {
         "host {host} is reserved for other namespaces by the Platform's reservedHosts; choose \
          another"
     );
-    Problem::new("HostReserved", message)
+    Problem::new(Reason::HostReserved, message)
 }
 
 pub fn decide(
@@ -221,8 +222,9 @@ fn was_refused_without_claims(trigger: &HTTPTrigger) -> bool {
         .as_ref()
         .filter(|status| status.claims.is_none() && !trigger.is_undecided());
     let admitted = status.and_then(|status| condition(&status.conditions, ROUTE_ADMITTED));
-    admitted
-        .is_some_and(|it| it.reason == "RouteConflict" && it.message.contains("another namespace"))
+    admitted.is_some_and(|it| {
+        Reason::of(it) == Reason::RouteConflict && it.message.contains("another namespace")
+    })
 }
 
 fn standing(trigger: &HTTPTrigger, method: &str, priors: &[Prior]) -> Standing {
@@ -297,7 +299,7 @@ fn no_twin(trigger: &HTTPTrigger, neighbours: &[Arc<HTTPTrigger>]) -> Result<(),
                 "the older HTTPTrigger {name:?} takes {method} on this host and path; choose \
                  another"
             );
-            return Err(Problem::new("RouteConflict", message));
+            return Err(Problem::new(Reason::RouteConflict, message));
         }
     }
     Ok(())
@@ -318,7 +320,7 @@ fn conflict(Key { namespace, name }: &Key, methods: &[&str], is_held: bool) -> P
              try again: {retry}"
         )
     };
-    Problem::new("RouteConflict", message)
+    Problem::new(Reason::RouteConflict, message)
 }
 
 fn shadowed(method: &str) -> Problem {
@@ -326,5 +328,5 @@ fn shadowed(method: &str) -> Problem {
         "an earlier route in another namespace holds {method} on some of this route's paths, and \
          gets those calls; give this one a host of its own"
     );
-    Problem::new("RouteShadowed", message)
+    Problem::new(Reason::RouteShadowed, message)
 }

@@ -7,7 +7,7 @@ use super::{
     view::{View, secret},
 };
 use crate::{
-    api::{HTTPTrigger, common::Problem, http_edge::Jwt},
+    api::{HTTPTrigger, common::Problem, http_edge::Jwt, reason::Reason},
     engine::{Step, Verdict},
     protocol::{fetcher::Blob, router::RouteKeys},
     queries::sources::{Content, Unavailable},
@@ -69,12 +69,16 @@ fn check_allowed(url: &str, view: &View) -> Result<(), Problem> {
         return Ok(());
     }
     let message = format!("an administrator must add {url} to the Platform's jwksUrls");
-    Err(Problem::new("JwksNotAllowed", message))
+    Err(Problem::new(Reason::JwksNotAllowed, message))
 }
 
 fn from_secret(jwt: &Jwt, content: &Content) -> Result<Vec<(Format, Blob)>, Problem> {
-    let invalid =
-        |cause: String| Problem::new("InvalidKeys", format!("Secret {:?}: {cause}", jwt.secret));
+    let invalid = |cause: String| {
+        Problem::new(
+            Reason::InvalidKeys,
+            format!("Secret {:?}: {cause}", jwt.secret),
+        )
+    };
     let mut set = KeySet::default();
     let mut entries = Vec::new();
     for (name, bytes) in content.iter() {

@@ -23,6 +23,7 @@ use crate::{
         http_trigger::EXPOSED,
         labels,
         owned::{owned_meta, string_map},
+        reason::Reason,
     },
     engine::{Conditions, Context, Step, Verdict, owned_by},
     support::kubernetes::Key,
@@ -107,13 +108,20 @@ fn last_verdict(conditions: &Conditions) -> Verdict {
         return Verdict::Good;
     }
     match conditions.failure(EXPOSED) {
-        Some(problem) if problem.reason.starts_with("Gateway") => Verdict::Pending(problem),
+        Some(problem)
+            if matches!(
+                problem.reason,
+                Reason::GatewayAPIMissing | Reason::GatewayPending | Reason::GatewayRefused
+            ) =>
+        {
+            Verdict::Pending(problem)
+        }
         _ => deploying(),
     }
 }
 
 fn deploying() -> Verdict {
-    Verdict::pending("Deploying", "it is being made")
+    Verdict::pending(Reason::Deploying, "it is being made")
 }
 
 fn manifest(
@@ -124,7 +132,7 @@ fn manifest(
 ) -> Result<Value, Problem> {
     if !is_served {
         let message = "the route is not served, so nothing leads to it";
-        return Err(Problem::new("RouteNotAdmitted", message));
+        return Err(Problem::new(Reason::RouteNotAdmitted, message));
     }
     let reservations = view.reservations();
     let namespace = Key::of(&trigger.metadata).namespace;
@@ -162,7 +170,7 @@ fn metadata(trigger: &HTTPTrigger, spec: &ExposureSpec) -> Result<ObjectMeta, Pr
         // every Secret.
         if name.contains("snippet") || name.starts_with("fissile.io/") {
             let message = format!("annotation {name} is not allowed; remove it");
-            return Err(Problem::new("InvalidAnnotation", message));
+            return Err(Problem::new(Reason::InvalidAnnotation, message));
         }
     }
     let name = Key::of(&trigger.metadata).name;
@@ -240,11 +248,11 @@ fn http_route(
 ) -> Result<Value, Problem> {
     let Some(parents) = parent_references(trigger) else {
         let message = "name a Gateway in routeConfig.gateway.parentRefs";
-        return Err(Problem::new("InvalidRouteConfig", message));
+        return Err(Problem::new(Reason::InvalidRouteConfig, message));
     };
     if availability == Availability::Missing {
         let message = "this cluster does not serve the Gateway API's HTTPRoute; install it";
-        return Err(Problem::new("GatewayAPIMissing", message));
+        return Err(Problem::new(Reason::GatewayAPIMissing, message));
     }
     let (path, is_prefix) = match other_path(trigger, spec) {
         Some(path) => (path, true),

@@ -16,6 +16,7 @@ use crate::{
         HTTPTrigger,
         common::{Problem, condition},
         labels::{FISSILE, MANAGED_BY},
+        reason::Reason,
     },
     engine::{Cache, Caches, Selection, Verdict, Waker, by_owner},
     support::kubernetes::scoped,
@@ -68,13 +69,13 @@ impl HTTPRoute {
         });
         if let Some(refusal) = answers.iter().find(|answer| answer.status == "False") {
             let message = format!("{}: {}", refusal.reason, refusal.message);
-            return Verdict::Bad(Problem::new("GatewayRefused", message));
+            return Verdict::Bad(Problem::new(Reason::GatewayRefused, message));
         }
         if answers.iter().any(|answer| answer.status == "True") {
             return Verdict::Good;
         }
         let message = "no Gateway has accepted the HTTPRoute; check its parentRefs";
-        Verdict::pending("GatewayPending", message)
+        Verdict::pending(Reason::GatewayPending, message)
     }
 }
 

@@ -13,7 +13,9 @@ use tokio::{
 };
 
 use crate::{
-    api::{Environment, Function, HTTPTrigger, common::Problem, function::Executor},
+    api::{
+        Environment, Function, HTTPTrigger, common::Problem, function::Executor, reason::Reason,
+    },
     engine::{Cache, Verdict, Waker},
     queries::{Shared, watched},
     scheduler::Scheduler,
@@ -71,7 +73,7 @@ impl Isolation {
             open.name
         );
         Some(Verdict::Bad(Problem::new(
-            "NetworkPolicyNotEnforced",
+            Reason::NetworkPolicyNotEnforced,
             message,
         )))
     }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::effect::Effect;
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     engine::{Step, Verdict},
     protocol::fetcher::Blob,
     support::{
@@ -87,8 +87,11 @@ impl KeySets {
             return Ok(set);
         }
         Err(match known.failure {
-            Some(cause) => Verdict::Bad(Problem::new("JwksUnavailable", format!("{url}: {cause}"))),
-            None => Verdict::pending("KeysPending", format!("fetching {url}")),
+            Some(cause) => Verdict::Bad(Problem::new(
+                Reason::JwksUnavailable,
+                format!("{url}: {cause}"),
+            )),
+            None => Verdict::pending(Reason::KeysPending, format!("fetching {url}")),
         })
     }
 

@@ -14,6 +14,7 @@ use crate::{
         http_trigger::{REFUSED, RELEASE_FORMER, ROUTE_ADMITTED, UNSHADOWED},
         labels::CHECK_ROUTE,
         path_pattern::RequestPath,
+        reason::Reason,
     },
     engine::{Action, Write},
     queries::testing::Scene,
@@ -200,7 +201,7 @@ impl Cluster {
         let found = condition(&status.conditions, type_).filter(|it| it.status == "False");
         found
             .map(|it| it.reason.clone())
-            .filter(|reason| reason != "RoutersPending")
+            .filter(|reason| Reason::parse(reason) != Reason::RoutersPending)
             .unwrap_or_default()
     }
 

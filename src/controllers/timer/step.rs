@@ -14,6 +14,7 @@ use crate::{
     api::{
         TimeTrigger,
         common::Problem,
+        reason::Reason,
         schedule::Schedule,
         time_trigger::{SCHEDULED, TimeTriggerStatus},
         trigger::{DELIVERING, Delivery, DeliveryResult},
@@ -91,7 +92,8 @@ fn schedule(trigger: &TimeTrigger, now: Timestamp) -> Result<Schedule, Problem> 
     let cron = &trigger.spec.cron;
     let created = trigger.metadata.creation_timestamp.as_ref();
     let origin = created.map_or(now, |time| time.0);
-    let invalid = |cause: String| Problem::new("InvalidCron", format!("cron {cron:?}: {cause}"));
+    let invalid =
+        |cause: String| Problem::new(Reason::InvalidCron, format!("cron {cron:?}: {cause}"));
     let schedule = Schedule::parse(cron, origin).map_err(invalid)?;
     if schedule.after(now).is_none() {
         return Err(invalid("that date never comes".into()));

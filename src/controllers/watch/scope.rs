@@ -14,6 +14,7 @@ use crate::{
     api::{
         KubernetesWatchTrigger,
         common::{Problem, same_namespace},
+        reason::Reason,
     },
     support::kubernetes::Key,
 };
@@ -67,7 +68,7 @@ fn resource(type_: &str) -> Result<ApiResource, Problem> {
     }
     let known = kinds.map(|it| it.kind.to_lowercase()).join(", ");
     let message = format!("type {type_:?} cannot be watched; give one of {known}");
-    Err(Problem::new("InvalidType", message))
+    Err(Problem::new(Reason::InvalidType, message))
 }
 
 fn selector(trigger: &KubernetesWatchTrigger) -> Result<String, Problem> {
@@ -76,7 +77,7 @@ fn selector(trigger: &KubernetesWatchTrigger) -> Result<String, Problem> {
         let term = format!("{name}={value}");
         if !LABEL.as_ref().is_some_and(|label| label.is_match(&term)) {
             let message = format!("labelselector has {name:?}: {value:?}, which is no label");
-            return Err(Problem::new("InvalidSelector", message));
+            return Err(Problem::new(Reason::InvalidSelector, message));
         }
         terms.push(term);
     }

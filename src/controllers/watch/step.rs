@@ -13,6 +13,7 @@ use crate::{
     api::{
         KubernetesWatchTrigger,
         common::Problem,
+        reason::Reason,
         watch_trigger::{Checkpoint, SUBSCRIBED},
     },
     engine::{Conditions, Step, Target, Verdict},
@@ -110,5 +111,5 @@ fn retrying(checkpoint: Option<&Checkpoint>) -> Option<Problem> {
         return None;
     }
     let message = "events that failed are being tried again; status.checkpoint.held lists them";
-    Some(Problem::new("Retrying", message))
+    Some(Problem::new(Reason::Retrying, message))
 }

@@ -8,7 +8,7 @@ use super::{
     node::{Fetcher, FetcherLink, string},
 };
 use crate::{
-    api::common::Problem,
+    api::{common::Problem, reason::Reason},
     operator::control::{FetcherPeer, Peer},
     protocol::{
         Uid,
@@ -68,7 +68,7 @@ impl Fetcher {
         match (self.state.clone(), message) {
             (PodState::Generic, Ok(ToFetcher::Assign(assignment))) => self.accept(&assignment),
             (PodState::Loading(claim), _) if self.code == "bad" => {
-                self.state = PodState::Failed(claim, Problem::new("LoadFailed", "bad"));
+                self.state = PodState::Failed(claim, Problem::new(Reason::LoadFailed, "bad"));
             }
             (PodState::Loading(claim), _) if rng.bool() => self.state = PodState::Loaded(claim),
             _ => {}

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use crate::{
     api::{
         common::{Problem, READY},
+        reason::Reason,
         trigger::{DELIVERING, Delivery, DeliveryResult, TriggerPhase},
     },
     engine::{Conditions, Step, Verdict},
@@ -61,7 +62,7 @@ impl Health<'_> {
             .is_some_and(|last| last.result == DeliveryResult::Failed)
         {
             let message = "the last call failed; the status says how";
-            return Verdict::Bad(Problem::new("CallFailed", message));
+            return Verdict::Bad(Problem::new(Reason::CallFailed, message));
         }
         Verdict::Good
     }

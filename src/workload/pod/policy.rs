@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions, Volume};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{common::Problem, labels::ALLOW_FUNCTIONS},
+    api::{common::Problem, labels::ALLOW_FUNCTIONS, reason::Reason},
     protocol::{AUDIENCE, fetcher::FETCHER},
     workload::names::KEYS_SECRET,
 };
@@ -188,7 +188,7 @@ fn check_fetcher(field: &str, fetcher: &Container) -> Result<(), String> {
 pub fn keep_keys_private(named: &Value, namespace: &str, home: &str) -> Result<(), Problem> {
     if namespace == home && named.to_string().contains(&json!(KEYS_SECRET).to_string()) {
         return Err(Problem::new(
-            "InvalidSecret",
+            Reason::InvalidSecret,
             format!("Secret {KEYS_SECRET} is the operator's own; remove it"),
         ));
     }

@@ -18,6 +18,7 @@ use crate::{
         common::Problem,
         labels,
         owned::{hash, owned_metadata},
+        reason::Reason,
     },
     protocol::{
         AUDIENCE, CREDENTIALS_DIR, OPERATOR_PORT,
@@ -87,7 +88,7 @@ pub fn network_policy(owner: &impl Watched, name: &str, selector: Value, home: &
 }
 
 pub(super) fn invalid(cause: String) -> Problem {
-    Problem::new("InvalidPodTemplate", cause)
+    Problem::new(Reason::InvalidPodTemplate, cause)
 }
 
 impl Template {
@@ -329,7 +330,11 @@ mod tests {
             ..site()
         };
         assert_eq!(
-            Template::of(&environment, &home).err().unwrap().reason,
+            Template::of(&environment, &home)
+                .err()
+                .unwrap()
+                .reason
+                .as_str(),
             "InvalidSecret"
         );
     }

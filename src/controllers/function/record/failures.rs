@@ -7,9 +7,8 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::effect::{Effect, Step};
 use crate::{
-    api::{common::Problem, record::Failure},
+    api::{common::Problem, reason::Reason, record::Failure},
     engine::Target,
-    protocol::fetcher::RUNTIME_EXITED,
     scheduler::{Exit, FunctionView, Member, Stage},
     support::clock::stamp,
 };
@@ -52,7 +51,7 @@ pub fn besides_retired(
         if let Some(exit) = &pod.facts.exit
             && exit.at.as_ref() > latest
         {
-            let problem = Problem::new(RUNTIME_EXITED, "the runtime exited");
+            let problem = Problem::new(Reason::RuntimeExited, "the runtime exited");
             new.push(Failure {
                 time: exit.at.clone(),
                 ..describe(pod, problem, Some(exit.clone()), now)
@@ -102,10 +101,10 @@ pub fn of(pod: &Member, now: Timestamp) -> Option<Failure> {
 
 fn describe(pod: &Member, problem: Problem, exit: Option<Exit>, now: Timestamp) -> Failure {
     let message = match &exit {
-        Some(exit) if exit.reason == "OOMKilled" => {
+        Some(exit) if exit.reason == Reason::OOMKilled => {
             "the runtime ran out of memory; raise its memory limit".to_owned()
         }
-        Some(exit) => exit.code.map_or(exit.reason.clone(), |code| {
+        Some(exit) => exit.code.map_or(exit.reason.to_string(), |code| {
             format!("{problem} with code {code}")
         }),
         None => problem.message,

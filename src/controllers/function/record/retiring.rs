@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::effect::Step;
 use crate::{
-    api::{common::Problem, function::Executor, record::FunctionServiceRecordSpec},
+    api::{common::Problem, function::Executor, reason::Reason, record::FunctionServiceRecordSpec},
     controllers::function::idle::is_idle,
     protocol::router::REPORT_PERIOD,
     scheduler::{Command, FunctionView, Member, Stage},
@@ -93,9 +93,9 @@ fn limit_loading(step: &mut Step, pod: &Member, limit: u32, now: Timestamp) {
         return;
     }
     let reason = if pod.is_pooled() || pod.is_fetching() {
-        "SpecializationTimeout"
+        Reason::SpecializationTimeout
     } else {
-        "PodNotReady"
+        Reason::PodNotReady
     };
     let message = format!("a pod was not ready within SpecializationTimeout ({limit} s)");
     let overdue = Problem::new(reason, message);

@@ -9,6 +9,7 @@ use crate::{
     api::{
         FunctionServiceRecord,
         common::{Problem, READY},
+        reason::Reason,
         record::{Endpoint, EndpointState, RecordPhase, RecordStatus},
     },
     controllers::function::manifests,
@@ -52,11 +53,12 @@ pub fn step(record: &FunctionServiceRecord, view: &View, now: Timestamp) -> Step
     let mut conditions = Conditions::new(&record.metadata, old.map(|old| &*old.conditions), now);
     let ready = match &load_failure {
         Some(problem) => Verdict::Pending(problem.clone()),
-        None if !spec.obstacle.is_empty() => {
-            Verdict::pending(&spec.obstacle, "the Function's conditions say why")
-        }
+        None if !spec.obstacle.is_empty() => Verdict::pending(
+            Reason::parse(&spec.obstacle),
+            "the Function's conditions say why",
+        ),
         None if spec.revision.is_empty() => {
-            Verdict::pending("Unresolved", "the Function's conditions say why")
+            Verdict::pending(Reason::Unresolved, "the Function's conditions say why")
         }
         None if conditions.held(READY)
             || routers_know(&mut step, &view.scheduler, Topic::Record, &record.metadata) =>
@@ -88,7 +90,7 @@ pub fn step(record: &FunctionServiceRecord, view: &View, now: Timestamp) -> Step
     };
     let warnings = new_failures
         .iter()
-        .map(|it| Problem::new(&it.reason, format!("pod {}: {}", it.pod, it.message)));
+        .map(|it| Problem::new(it.reason.clone(), format!("pod {}: {}", it.pod, it.message)));
     step.status(record, old, status, warnings.collect());
     step
 }

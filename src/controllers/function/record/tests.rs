@@ -2,7 +2,7 @@ use serde_json::{from_value, json};
 
 use super::{controller::RecordController, effect::Effect};
 use crate::{
-    api::{FunctionServiceRecord, common::Problem},
+    api::{FunctionServiceRecord, common::Problem, reason::Reason},
     engine::{Action, Controller, Write, deleted},
     protocol::fetcher::PodState,
     queries::testing::Scene,
@@ -103,7 +103,7 @@ fn old_pods_serve_until_the_new_revision_has_loaded_and_outlive_one_that_does_no
     scene.plan("f", "2", 5);
     scene.fetcher(
         "b",
-        PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad")),
+        PodState::Failed(claim("f", "2"), Problem::new(Reason::LoadFailed, "bad")),
     );
     scene
         .ledger()
@@ -117,7 +117,7 @@ fn old_pods_serve_until_the_new_revision_has_loaded_and_outlive_one_that_does_no
     );
     assert_eq!(
         record.status.as_ref().unwrap().load_failure,
-        Some(Problem::new("LoadFailed", "bad"))
+        Some(Problem::new(Reason::LoadFailed, "bad"))
     );
     // The unattended retry has taken the next pod, and this time it loads.
     scene.fetcher("c", PodState::Loaded(claim("f", "2")));
@@ -133,7 +133,7 @@ fn a_failed_pods_log_is_not_read_before_the_kubelet_has_one() {
     let (scene, mut record) = serving();
     record.spec.revision = "2".into();
     scene.plan("f", "2", 5);
-    let failed = PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "bad"));
+    let failed = PodState::Failed(claim("f", "2"), Problem::new(Reason::LoadFailed, "bad"));
     for starting in [true, false] {
         let pod = PodFacts {
             starting,
@@ -155,7 +155,7 @@ fn a_dead_runtime_keeps_its_pod_until_the_cause_is_on_record() {
     scene.report(&[], &["a"]);
     assert!(settle(&scene, &mut record).is_empty());
     let exit = Exit {
-        reason: "OOMKilled".into(),
+        reason: Reason::OOMKilled,
         at: None,
         code: Some(137),
         log_tail: "last words".into(),
@@ -171,7 +171,11 @@ fn a_dead_runtime_keeps_its_pod_until_the_cause_is_on_record() {
     assert_eq!(settle(&scene, &mut record), ["a"]);
     let failure = &record.status.unwrap().failures[0];
     assert_eq!(
-        (&*failure.reason, failure.exit_code, &*failure.log_tail),
+        (
+            failure.reason.as_str(),
+            failure.exit_code,
+            &*failure.log_tail
+        ),
         ("OOMKilled", Some(137), "last words")
     );
 }

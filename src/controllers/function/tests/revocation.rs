@@ -4,7 +4,7 @@ use serde_json::{from_value, json};
 
 use super::case::put_secret;
 use crate::{
-    api::{Function, archive::Payload, common::Problem, function::Executor},
+    api::{Function, archive::Payload, common::Problem, function::Executor, reason::Reason},
     controllers::function::{
         contents, effect::Step, last_good::LastGood, observed::Observed, outlook::Outlook,
         references, release::Release, revocation, view::View,
@@ -88,7 +88,7 @@ fn a_pod_with_an_old_secret_is_stopped_a_minute_after_the_new_one_has_failed_to_
         assert!(!case.retires_after(0, &plan));
         case.scene.fetcher(
             "b",
-            PodState::Failed(claim("f", "2"), Problem::new("LoadFailed", "")),
+            PodState::Failed(claim("f", "2"), Problem::new(Reason::LoadFailed, "")),
         );
         assert_eq!(
             [case.retires_after(59, &plan), case.retires_after(1, &plan)],
@@ -109,7 +109,7 @@ fn a_pod_with_an_old_secret_serves_for_as_long_as_its_replacement_is_loading() {
 fn a_deleted_secret_stops_its_pods_after_a_minute_and_a_deleted_environment_after_fifteen_seconds()
 {
     let mut case = Case::new();
-    let plan = Plan::Blocked("SecretNotFound".into());
+    let plan = Plan::Blocked(Reason::SecretNotFound);
     case.scene
         .shared
         .caches
@@ -120,7 +120,7 @@ fn a_deleted_secret_stops_its_pods_after_a_minute_and_a_deleted_environment_afte
     );
 
     let mut case = Case::new();
-    let plan = Plan::Blocked("EnvironmentNotFound".into());
+    let plan = Plan::Blocked(Reason::EnvironmentNotFound);
     assert_eq!(
         [case.retires_after(14, &plan), case.retires_after(1, &plan)],
         [false, true]

@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use crate::{
+    api::reason::Reason,
     scheduler::{FunctionView, Plan, Stage},
     support::kubernetes::Change,
 };
@@ -55,6 +56,6 @@ fn the_last_good_release_runs_while_the_package_is_unreadable_but_not_once_it_is
     case.view().packages.feed(Change::Deleted(meta.into()));
     assert_eq!(
         much_later(case).plan,
-        Plan::Blocked("PackageNotFound".into())
+        Plan::Blocked(Reason::PackageNotFound)
     );
 }

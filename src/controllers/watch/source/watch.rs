@@ -18,6 +18,7 @@ use super::{
 use crate::{
     api::{
         common::Problem,
+        reason::Reason,
         watch_trigger::{Checkpoint, EventType, WatchedEvent},
     },
     delivery::{Courier, Event, Policy, answered, backoff, headers, now},
@@ -120,7 +121,7 @@ impl Watch {
     fn fail(&self, cause: &str) {
         self.courier
             .reporter
-            .source(Err(Problem::new("WatchFailed", cause)));
+            .source(Err(Problem::new(Reason::WatchFailed, cause)));
     }
 
     fn seen(&self) -> u64 {
