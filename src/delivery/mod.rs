@@ -9,6 +9,6 @@ mod retry;
 pub use self::{
     courier::{Connections, Courier, answered, connections},
     event::{Event, headers},
-    report::{Reporter, now},
+    report::Reporter,
     retry::{Policy, backoff},
 };

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -14,19 +13,13 @@ use crate::{
         trigger::{Delivery, DeliveryResult},
     },
     protocol::trigger::Progress,
+    support::clock::stamp,
 };
 
 #[derive(Clone)]
 pub struct Reporter {
     progress: Arc<Mutex<Progress>>,
     changed: Arc<Notify>,
-}
-
-/// The API keeps whole seconds.
-pub fn now() -> Option<Time> {
-    Timestamp::from_second(Timestamp::now().as_second())
-        .ok()
-        .map(Time)
 }
 
 impl Reporter {
@@ -66,7 +59,7 @@ impl Reporter {
             Err(message) => (DeliveryResult::Failed, message),
         };
         let delivery = Delivery {
-            time: now(),
+            time: Some(stamp(Timestamp::now())),
             result,
             message: Problem::new(Reason::default(), message).message,
         };

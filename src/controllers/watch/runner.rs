@@ -9,6 +9,14 @@ pub fn start(tasks: &Tasks<KubernetesWatchTrigger>, client: &Client, order: Orde
     let Scope { resource, selector } = order.scope;
     let api = Api::namespaced_with(client.clone(), &order.trigger.key.namespace, &resource);
     tasks.start(&order.trigger, &order.id, &order.function, |courier| {
-        Watch::new(api, &resource, selector, order.from, courier).run()
+        Watch::new(
+            api,
+            &resource,
+            selector,
+            order.from,
+            courier,
+            tasks.clock().clone(),
+        )
+        .run()
     });
 }

@@ -46,6 +46,10 @@ impl<K: Watched> Tasks<K> {
         }
     }
 
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     /// Runs `work` in the place of whatever the trigger did. Its courier calls `function`.
     pub fn start<Work: Future<Output = ()> + Send + 'static>(
         &self,

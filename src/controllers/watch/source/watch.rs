@@ -21,8 +21,11 @@ use crate::{
         reason::Reason,
         watch_trigger::{Checkpoint, EventType, WatchedEvent},
     },
-    delivery::{Courier, Event, Policy, answered, backoff, headers, now},
-    support::kubernetes::{Key, uid, version},
+    delivery::{Courier, Event, Policy, answered, backoff, headers},
+    support::{
+        clock::{Clock, stamp},
+        kubernetes::{Key, uid, version},
+    },
 };
 
 /// A checkpoint lists every object, so one for each of them would take quadratic time.
@@ -54,6 +57,7 @@ pub struct Watch {
     /// are left out.
     ahead: HashMap<String, u64>,
     courier: Courier,
+    clock: Clock,
 }
 
 fn event(type_: EventType, meta: &ObjectMeta) -> WatchedEvent {
@@ -73,6 +77,7 @@ impl Watch {
         selector: String,
         mut checkpoint: Checkpoint,
         courier: Courier,
+        clock: Clock,
     ) -> Self {
         let roster = checkpoint
             .objects
@@ -86,6 +91,7 @@ impl Watch {
             backlog,
             ahead: HashMap::new(),
             courier,
+            clock,
         }
     }
 
@@ -191,7 +197,7 @@ impl Watch {
     }
 
     async fn catch_up(&mut self) -> kube::Result<()> {
-        let began = now();
+        let began = Some(stamp(self.clock.time_of_day()));
         let (mut present, listed) = self.objects.list().await?;
         self.courier.reporter.source(Ok(()));
         present.sort_by_key(version);
