@@ -1,5 +1,10 @@
 //! The install without OLM: a namespace, rights and the operator, which makes the rest.
 
+use k8s_openapi::api::{
+    apps::v1::{Deployment, DeploymentSpec},
+    core::v1::{Container, Namespace},
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,8 +13,8 @@ use super::{
 };
 use crate::workload::{
     OPERATOR,
-    platform::builders::{deployment_spec, role_labels},
-    pod::template::field_variable,
+    parts::{field_variable, string_map},
+    platform::role,
 };
 
 const DEFAULT_NAMESPACE: &str = "fissile-system";
@@ -28,45 +33,60 @@ pub struct Install {
 
 impl Install {
     pub fn operator_spec(&self) -> Value {
-        let mut spec = deployment_spec(OPERATOR, &self.image);
-        spec["replicas"] = OPERATORS.into();
-        spec["template"]["spec"]["containers"][0]["env"] = json!([
-            field_variable("POD_NAME", "metadata.name"),
-            field_variable("POD_NAMESPACE", "metadata.namespace"),
-            // OLM puts the install mode there. Empty means every namespace.
-            field_variable(
-                "WATCH_NAMESPACE",
-                "metadata.annotations['olm.targetNamespaces']"
-            ),
-        ]);
-        spec
+        json!(self.deployment_spec())
     }
 
     pub fn namespace_object(&self) -> Value {
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
+        json!(self.plain_namespace())
     }
 
     pub fn files(&self) -> Vec<(String, Vec<Value>)> {
-        let mut namespace = self.namespace_object();
+        let mut namespace = self.plain_namespace();
         // Only a namespace that is Fissile's alone is given a level.
         if self.namespace == DEFAULT_NAMESPACE {
-            namespace["metadata"]["labels"] =
-                json!({"pod-security.kubernetes.io/enforce": "restricted"});
+            let level = ("pod-security.kubernetes.io/enforce", "restricted");
+            namespace.metadata.labels = Some(string_map(&[level]));
         }
-        let operator = json!({
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {
-                "name": OPERATOR,
-                "namespace": self.namespace,
-                "labels": role_labels(OPERATOR),
+        let operator = Deployment {
+            metadata: ObjectMeta {
+                name: Some(OPERATOR.into()),
+                namespace: Some(self.namespace.clone()),
+                labels: Some(role::labels(OPERATOR)),
+                ..Default::default()
             },
-            "spec": self.operator_spec(),
-        });
+            spec: Some(self.deployment_spec()),
+            ..Default::default()
+        };
         vec![
-            ("namespace.yaml".into(), vec![namespace]),
+            ("namespace.yaml".into(), vec![json!(namespace)]),
             ("rbac.yaml".into(), rbac::all(&self.namespace)),
-            ("operator.yaml".into(), vec![operator]),
+            ("operator.yaml".into(), vec![json!(operator)]),
         ]
+    }
+
+    fn plain_namespace(&self) -> Namespace {
+        Namespace {
+            metadata: ObjectMeta {
+                name: Some(self.namespace.clone()),
+                ..Default::default()
+            },
+            ..Default::default()
+        }
+    }
+
+    fn deployment_spec(&self) -> DeploymentSpec {
+        let container = Container {
+            env: Some(vec![
+                field_variable("POD_NAME", "metadata.name"),
+                field_variable("POD_NAMESPACE", "metadata.namespace"),
+                // OLM puts the install mode there. Empty means every namespace.
+                field_variable(
+                    "WATCH_NAMESPACE",
+                    "metadata.annotations['olm.targetNamespaces']",
+                ),
+            ]),
+            ..role::container(OPERATOR, &self.image)
+        };
+        role::deployment_spec(OPERATOR, OPERATORS, &[], role::pod(OPERATOR, container))
     }
 }

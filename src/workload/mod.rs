@@ -1,6 +1,7 @@
 //! Pod templates and their policy, and the platform's own objects. All of it is pure.
 
 mod names;
+pub mod parts;
 pub mod platform;
 pub mod pod;
 

@@ -2,105 +2,99 @@
 
 use std::path::Path;
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{
+            ConfigMap, Container, EnvVar, EnvVarSource, LocalObjectReference, PodSpec,
+            ResourceFieldSelector, SecretVolumeSource, Service, ServicePort, ServiceSpec,
+        },
+        networking::v1::{
+            NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort,
+            NetworkPolicySpec,
+        },
+        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+    },
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
 use serde_json::{Value, json};
 
+pub use super::role::qualified;
+use super::role::{self, CPU_REQUEST, KEY_VOLUME, main_port, selector};
 use crate::{
     api::{labels, owned::owned_metadata, platform::PlatformSpec},
     protocol::{
-        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT,
-        call::ROUTERS_KEY_FILE,
-        router::{DIRECT_PORT, PUBLIC_PORT},
-        store::{GRANTED_PORT, STORE},
+        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT, call::ROUTERS_KEY_FILE, router::DIRECT_PORT,
     },
     workload::{
-        names::{KEYS_SECRET, OPERATOR, ROUTER, ROUTERS_KEY},
-        pod::{
-            merge::merge,
-            template::{credentials_mount, credentials_volume, field_variable, operator_argument},
+        names::{OPERATOR, ROUTER, ROUTERS_KEY},
+        parts::{
+            credentials_mount, credentials_volume, field_variable, label_selector, manifest,
+            operator_argument, port_number, read_only_mount, string_map,
         },
     },
 };
 
 /// The ConfigMap from which routers read the operator's CA.
 const CA_CONFIG_MAP: &str = "fissile-ca";
-
-/// The name of a role's ServiceAccount, and of other objects that may share a namespace with other
-/// operators'.
-pub fn qualified(role: &str) -> String {
-    format!("{}-{role}", labels::FISSILE)
-}
+/// The label's value by which Fission's CLI finds routers.
+const ROUTER_APPLICATION: &str = "fission-router";
+/// A router leaves as soon as its last call ends; this is the most that it waits.
+const ROUTER_GRACE_SECONDS: i64 = 300;
+const HTTP_PORT: u16 = 80;
+const CLUSTER_IP: &str = "ClusterIP";
 
 pub fn role_labels(role: &str) -> Value {
-    json!({labels::NAME: labels::FISSILE, labels::ROLE: role})
+    json!(role::labels(role))
 }
 
-fn selector(role: &str) -> Value {
-    json!({"matchLabels": {labels::ROLE: role}})
-}
-
-fn main_port(role: &str) -> u16 {
-    match role {
-        ROUTER => PUBLIC_PORT,
-        STORE => GRANTED_PORT,
-        _ => OPERATOR_PORT,
+pub(super) fn service_port(name: &str, port: u16, target: u16) -> ServicePort {
+    ServicePort {
+        name: Some(name.into()),
+        port: port.into(),
+        target_port: Some(port_number(target)),
+        ..Default::default()
     }
 }
 
-/// The DeploymentSpec that the roles have in common.
-pub fn deployment_spec(role: &str, image: &str) -> Value {
-    let probe = |path, period| {
-        json!({
-            "httpGet": {"path": path, "port": "health"},
-            "periodSeconds": period,
-            "timeoutSeconds": 5,
-            "failureThreshold": 6,
-        })
-    };
-    let annotations = json!({
-        "prometheus.io/scrape": "true",
-        "prometheus.io/scheme": "https",
-        "prometheus.io/port": METRICS_PORT.to_string(),
+/// A Service for the role's pods. With no `type_`, the API server chooses.
+pub(super) fn role_service(role: &str, type_: Option<&str>, ports: Vec<ServicePort>) -> Service {
+    Service {
+        spec: Some(ServiceSpec {
+            type_: type_.map(str::to_owned),
+            selector: Some(string_map(&[(labels::ROLE, role)])),
+            ports: Some(ports),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+/// Admits anyone to these ports.
+fn ingress_rule(ports: &[u16]) -> NetworkPolicyIngressRule {
+    let ports = ports.iter().map(|&port| NetworkPolicyPort {
+        port: Some(port_number(port)),
+        ..Default::default()
     });
-    let metadata = json!({"labels": role_labels(role), "annotations": annotations});
-    json!({
-        "selector": selector(role),
-        "strategy": {
-            "type": "RollingUpdate",
-            "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1},
-        },
-        "template": {"metadata": metadata, "spec": {
-            "serviceAccountName": qualified(role),
-            "enableServiceLinks": false,
-            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-            "topologySpreadConstraints": [{
-                "topologyKey": "kubernetes.io/hostname",
-                "maxSkew": 1,
-                "whenUnsatisfiable": "ScheduleAnyway",
-                "labelSelector": selector(role), "matchLabelKeys": ["pod-template-hash"],
-            }],
-            "containers": [{
-                "name": role,
-                "image": image,
-                "imagePullPolicy": "IfNotPresent",
-                "args": [role],
-                "ports": [
-                    {"name": "main", "containerPort": main_port(role)},
-                    {"name": "health", "containerPort": HEALTH_PORT},
-                    {"name": "metrics", "containerPort": METRICS_PORT},
-                ],
-                "readinessProbe": probe("/readyz", 1),
-                "livenessProbe": probe("/healthz", 10),
-                "resources": {"requests": {"cpu": "250m", "memory": "64Mi"}},
-                "terminationMessagePolicy": "FallbackToLogsOnError",
-                "securityContext": {
-                    "allowPrivilegeEscalation": false,
-                    "readOnlyRootFilesystem": true,
-                    "capabilities": {"drop": ["ALL"]},
-                },
-            }],
-        }},
-    })
+    NetworkPolicyIngressRule {
+        ports: Some(ports.collect()),
+        from: None,
+    }
+}
+
+/// The kubelet rounds it up to whole cores.
+fn cpu_request_variable() -> EnvVar {
+    EnvVar {
+        name: "CPU_REQUEST".into(),
+        value_from: Some(EnvVarSource {
+            resource_field_ref: Some(ResourceFieldSelector {
+                resource: "requests.cpu".into(),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
 }
 
 pub struct Builder<'a> {
@@ -114,71 +108,82 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    pub(super) fn pull_secrets(&self) -> Value {
-        let own_pod = self
-            .operator
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.template.spec.as_ref());
-        json!(own_pod.and_then(|pod| pod.image_pull_secrets.as_ref()))
+    pub(super) fn pull_secrets(&self) -> Option<Vec<LocalObjectReference>> {
+        let own_pod = self.operator.spec.as_ref()?.template.spec.as_ref()?;
+        own_pod.image_pull_secrets.clone()
     }
 
     pub(super) fn metadata(&self, name: &str, role: &str) -> Value {
         owned_metadata(self.operator, name, role_labels(role))
     }
 
+    /// With the label by which Fission's CLI finds a Service.
+    pub(super) fn application_metadata(&self, name: &str, role: &str, application: &str) -> Value {
+        let mut metadata = self.metadata(name, role);
+        metadata["labels"][labels::APPLICATION] = application.into();
+        metadata
+    }
+
     pub fn ca_config_map(&self, ca: &str) -> Value {
-        json!({"metadata": self.metadata(CA_CONFIG_MAP, ROUTER), "data": {"ca.crt": ca}})
+        let config_map = ConfigMap {
+            data: Some(string_map(&[("ca.crt", ca)])),
+            ..Default::default()
+        };
+        manifest(self.metadata(CA_CONFIG_MAP, ROUTER), config_map)
     }
 
     pub fn router(&self) -> Value {
         let router = &self.spec.router;
-        let mut spec = deployment_spec(ROUTER, self.image);
         // Without it a router waits for the operator to send the same key.
-        let key = json!({
-            "secretName": KEYS_SECRET,
-            "optional": true,
-            "items": [{"key": ROUTERS_KEY, "path": ROUTERS_KEY}],
-        });
-        let key_folder = Path::new(ROUTERS_KEY_FILE).parent();
-        merge(
-            &mut spec,
-            &json!({"replicas": router.count(), "template": {
-                "metadata": {
-                    "labels": {
-                        labels::MANAGED_BY: labels::FISSILE,
-                        labels::APPLICATION: "fission-router",
-                    },
-                },
-                "spec": {
-                    // A router leaves as soon as its last call ends; this is the most that it
-                    // waits.
-                    "terminationGracePeriodSeconds": 300,
-                    "imagePullSecrets": self.pull_secrets(),
-                    "nodeSelector": router.node_selector,
-                    "tolerations": router.tolerations,
-                    "volumes": [credentials_volume(CA_CONFIG_MAP), {"name": "key", "secret": key}],
-                    "containers": [{
-                        "name": ROUTER,
-                        "args": self.router_arguments(),
-                        "env": [
-                            field_variable("POD_UID", "metadata.uid"),
-                            // The kubelet rounds it up to whole cores.
-                            {
-                                "name": "CPU_REQUEST",
-                                "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}},
-                            },
-                        ],
-                        "volumeMounts": [
-                            credentials_mount(),
-                            {"name": "key", "mountPath": key_folder, "readOnly": true},
-                        ],
-                        "resources": router.resources.requirements(),
-                    }],
-                },
-            }}),
-        );
-        json!({"metadata": self.metadata(ROUTER, ROUTER), "spec": spec})
+        let key = SecretVolumeSource {
+            optional: Some(true),
+            ..role::keys(&[ROUTERS_KEY])
+        };
+        let pod = PodSpec {
+            termination_grace_period_seconds: Some(ROUTER_GRACE_SECONDS),
+            image_pull_secrets: self.pull_secrets(),
+            node_selector: router.node_selector.clone(),
+            tolerations: router.tolerations.clone(),
+            volumes: Some(vec![
+                credentials_volume(CA_CONFIG_MAP),
+                role::key_volume(key),
+            ]),
+            ..role::pod(ROUTER, self.router_container())
+        };
+        let pod_labels = [
+            (labels::MANAGED_BY, labels::FISSILE),
+            (labels::APPLICATION, ROUTER_APPLICATION),
+        ];
+        let deployment = Deployment {
+            spec: Some(role::deployment_spec(
+                ROUTER,
+                router.count(),
+                &pod_labels,
+                pod,
+            )),
+            ..Default::default()
+        };
+        manifest(self.metadata(ROUTER, ROUTER), deployment)
+    }
+
+    fn router_container(&self) -> Container {
+        let key_folder = Path::new(ROUTERS_KEY_FILE)
+            .parent()
+            .and_then(Path::to_str)
+            .unwrap_or_default();
+        Container {
+            args: Some(self.router_arguments()),
+            env: Some(vec![
+                field_variable("POD_UID", "metadata.uid"),
+                cpu_request_variable(),
+            ]),
+            volume_mounts: Some(vec![
+                credentials_mount(),
+                read_only_mount(KEY_VOLUME, key_folder),
+            ]),
+            resources: Some(role::resources(CPU_REQUEST, &self.spec.router.resources)),
+            ..role::container(ROUTER, self.image)
+        }
     }
 
     fn router_arguments(&self) -> Vec<String> {
@@ -214,67 +219,70 @@ impl Builder<'_> {
     }
 
     pub fn service(&self, role: &str) -> Value {
-        let (name, port) = if role == ROUTER {
-            ("http", 80)
-        } else {
-            ("tls-control", OPERATOR_PORT)
-        };
-        let mut service = json!({"metadata": self.metadata(role, role), "spec": {
-            "type": "ClusterIP",
-            "selector": {labels::ROLE: role},
-            "ports": [{"name": name, "port": port, "targetPort": main_port(role)}],
-        }});
         if role == ROUTER {
-            let router = &self.spec.router;
-            service["metadata"]["labels"][labels::APPLICATION] = "fission-router".into();
-            merge(
-                &mut service,
-                &json!({
-                    "metadata": {"annotations": router.service_annotations},
-                    "spec": {"type": router.service_type},
-                }),
-            );
+            return self.router_service();
         }
-        service
+        let port = service_port("tls-control", OPERATOR_PORT, main_port(role));
+        let service = role_service(role, Some(CLUSTER_IP), vec![port]);
+        manifest(self.metadata(role, role), service)
+    }
+
+    fn router_service(&self) -> Value {
+        let router = &self.spec.router;
+        let mut metadata = self.application_metadata(ROUTER, ROUTER, ROUTER_APPLICATION);
+        if let Some(annotations) = &router.service_annotations {
+            metadata["annotations"] = json!(annotations);
+        }
+        let type_ = match router.service_type.as_str() {
+            "" => CLUSTER_IP,
+            chosen => chosen,
+        };
+        let port = service_port("http", HTTP_PORT, main_port(ROUTER));
+        manifest(metadata, role_service(ROUTER, Some(type_), vec![port]))
     }
 
     /// Fission's CLI forwards to the last port of the first Service, by name, with this label. It
     /// leads nowhere itself.
     pub fn port_forward_service(&self) -> Value {
-        let mut metadata = self.metadata("port-forward", ROUTER);
-        metadata["labels"][labels::APPLICATION] = "fission-router".into();
-        let ports = json!([{"name": "direct", "port": DIRECT_PORT, "targetPort": DIRECT_PORT}]);
-        json!({
-            "metadata": metadata,
-            "spec": {"type": "ClusterIP", "selector": {labels::ROLE: ROUTER}, "ports": ports},
-        })
+        let metadata = self.application_metadata("port-forward", ROUTER, ROUTER_APPLICATION);
+        let port = service_port("direct", DIRECT_PORT, DIRECT_PORT);
+        manifest(metadata, role_service(ROUTER, Some(CLUSTER_IP), vec![port]))
     }
 
     /// One pod may always go, so that no node's drain is blocked.
     pub fn disruption_budget(&self, role: &str) -> Value {
-        let spec = json!({
-            "maxUnavailable": 1,
-            "selector": selector(role),
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
-        });
-        json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
+        let budget = PodDisruptionBudget {
+            spec: Some(PodDisruptionBudgetSpec {
+                max_unavailable: Some(IntOrString::Int(1)),
+                selector: Some(selector(role)),
+                unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        manifest(self.metadata(&qualified(role), role), budget)
     }
 
     /// Anyone may call a router or the store, and ask for metrics; only Fissile's own pods may
     /// reach the operator.
     pub fn network_policy(&self, role: &str) -> Value {
-        let mut main = json!({"ports": [{"port": main_port(role)}]});
+        let mut main = ingress_rule(&[main_port(role)]);
         if role == OPERATOR {
-            main["from"] = json!([{
-                "namespaceSelector": {},
-                "podSelector": {"matchLabels": {labels::MANAGED_BY: labels::FISSILE}},
+            main.from = Some(vec![NetworkPolicyPeer {
+                namespace_selector: Some(LabelSelector::default()),
+                pod_selector: Some(label_selector(labels::MANAGED_BY, labels::FISSILE)),
+                ..Default::default()
             }]);
         }
-        let spec = json!({
-            "podSelector": selector(role),
-            "policyTypes": ["Ingress"],
-            "ingress": [main, {"ports": [{"port": HEALTH_PORT}, {"port": METRICS_PORT}]}],
-        });
-        json!({"metadata": self.metadata(&qualified(role), role), "spec": spec})
+        let policy = NetworkPolicy {
+            spec: Some(NetworkPolicySpec {
+                pod_selector: Some(selector(role)),
+                policy_types: Some(vec!["Ingress".into()]),
+                ingress: Some(vec![main, ingress_rule(&[HEALTH_PORT, METRICS_PORT])]),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        manifest(self.metadata(&qualified(role), role), policy)
     }
 }

@@ -3,7 +3,14 @@
 
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::{
+    api::core::v1::{
+        Container, EnvFromSource, Lifecycle, LifecycleHandler, PodSpec, Probe, SleepAction,
+        TCPSocketAction, Volume, VolumeMount,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +25,10 @@ use crate::{
     api::{Function, common::Problem, labels, owned::hash},
     protocol::fetcher::{Assignment, CONFIGS_DIR, FETCHER_PORT, Login, SECRETS_DIR, SERVING_PATH},
     support::kubernetes::Key,
+    workload::parts::{
+        PROBE_TIMEOUT_SECONDS, config_map_variables, config_map_volume, http_get, mount,
+        port_number, read_only_mount, secret_variables, secret_volume,
+    },
 };
 
 /// Where the fetcher finds the revision's ConfigMap, and the one key in it.
@@ -26,11 +37,81 @@ pub const MOUNTED_CODE: (&str, &str) = ("/var/run/fissile-code", "code");
 const WITHDRAWAL_SECONDS: u32 = 5;
 /// For a user's container to exit after SIGTERM: Kubernetes' default grace period.
 const EXIT_SECONDS: i64 = 30;
+/// A new pod is given calls as soon as it can take them.
+const PROBE_PERIOD_SECONDS: i32 = 1;
+const CODE_VOLUME: &str = "fissile-code";
+// Places among a template's containers.
+const MAIN: usize = 0;
+const FETCHER: usize = 1;
 
-fn append(list: &mut Value, item: Value) {
+fn append(list: &mut Value, item: impl Serialize) {
     match list.as_array_mut() {
-        Some(items) => items.push(item),
+        Some(items) => items.push(json!(item)),
         None => *list = json!([item]),
+    }
+}
+
+/// Passes while the fetcher says that the function is being served.
+fn serving_probe() -> Probe {
+    Probe {
+        http_get: Some(http_get(SERVING_PATH, port_number(FETCHER_PORT))),
+        period_seconds: Some(PROBE_PERIOD_SECONDS),
+        timeout_seconds: Some(PROBE_TIMEOUT_SECONDS),
+        failure_threshold: Some(1),
+        ..Default::default()
+    }
+}
+
+fn listening_probe(port: i32) -> Probe {
+    Probe {
+        tcp_socket: Some(TCPSocketAction {
+            port: IntOrString::Int(port),
+            ..Default::default()
+        }),
+        period_seconds: Some(PROBE_PERIOD_SECONDS),
+        timeout_seconds: Some(PROBE_TIMEOUT_SECONDS),
+        ..Default::default()
+    }
+}
+
+fn sleep_before_stop(seconds: i64) -> Lifecycle {
+    Lifecycle {
+        pre_stop: Some(LifecycleHandler {
+            sleep: Some(SleepAction { seconds }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+/// The kinds of object that a function can mount.
+#[derive(Clone, Copy)]
+enum Source {
+    Secret,
+    ConfigMap,
+}
+
+impl Source {
+    fn root(self) -> &'static str {
+        match self {
+            Self::Secret => SECRETS_DIR,
+            Self::ConfigMap => CONFIGS_DIR,
+        }
+    }
+
+    fn variables(self, name: &str) -> EnvFromSource {
+        match self {
+            Self::Secret => secret_variables(name),
+            Self::ConfigMap => config_map_variables(name),
+        }
+    }
+
+    /// `index` is the object's place in the function's list of that kind.
+    fn volume(self, index: usize, name: &str) -> Volume {
+        match self {
+            Self::Secret => secret_volume(&format!("fissile-secret-{index}"), name),
+            Self::ConfigMap => config_map_volume(&format!("fissile-configmap-{index}"), name),
+        }
     }
 }
 
@@ -66,14 +147,12 @@ impl Template {
             *grace = drain_seconds(function).into();
         }
         // On the runtime's container if it is free, because a restart then resets it at once.
-        let probed = usize::from(self.spec["containers"][0].get("readinessProbe").is_some());
-        self.spec["containers"][probed]["readinessProbe"] = json!({
-            "httpGet": {"path": SERVING_PATH, "port": FETCHER_PORT},
-            "periodSeconds": 1,
-            "timeoutSeconds": 5,
-            "failureThreshold": 1,
-        });
-        limits::drop_empty_requests(&mut self.spec["containers"][0], &function.spec.resources);
+        let probed = match self.spec["containers"][MAIN].get("readinessProbe") {
+            None => MAIN,
+            Some(_) => FETCHER,
+        };
+        self.spec["containers"][probed]["readinessProbe"] = json!(serving_probe());
+        limits::drop_empty_requests(&mut self.spec["containers"][MAIN], &function.spec.resources);
         self.configure(function, false);
         self.runtime = hash(&json!([
             self.runtime,
@@ -87,34 +166,36 @@ impl Template {
         // The kubelet would expand `$(NAME)` in an argument.
         let payload = json!(assignment).to_string().replace('$', "$$");
         append(
-            &mut self.spec["containers"][1]["args"],
-            format!("--specialize={payload}").into(),
+            &mut self.spec["containers"][FETCHER]["args"],
+            format!("--specialize={payload}"),
         );
         if let Some(name) = config_map {
-            append(
-                &mut self.spec["volumes"],
-                json!({"name": "fissile-code", "configMap": {"name": name}}),
-            );
-            append(
-                &mut self.spec["containers"][1]["volumeMounts"],
-                json!({"name": "fissile-code", "mountPath": MOUNTED_CODE.0}),
+            self.add_volume(
+                FETCHER,
+                config_map_volume(CODE_VOLUME, name),
+                mount(CODE_VOLUME, MOUNTED_CODE.0),
             );
         }
+    }
+
+    fn add_volume(&mut self, container: usize, volume: Volume, mount: VolumeMount) {
+        append(&mut self.spec["volumes"], volume);
+        append(
+            &mut self.spec["containers"][container]["volumeMounts"],
+            mount,
+        );
     }
 
     /// Gives the fetcher, and only it, one key of a pull secret.
     pub fn mount_login(&mut self, secret: &str, key: &str) -> Login {
         let volume = format!("fissile-login-{}", labels::short_hash(secret.as_bytes()));
-        let folder = Path::new("/var/run").join(&volume);
-        append(
-            &mut self.spec["volumes"],
-            json!({"name": volume, "secret": {"secretName": secret}}),
+        let folder = format!("/var/run/{volume}");
+        self.add_volume(
+            FETCHER,
+            secret_volume(&volume, secret),
+            read_only_mount(&volume, &folder),
         );
-        append(
-            &mut self.spec["containers"][1]["volumeMounts"],
-            json!({"name": volume, "mountPath": folder, "readOnly": true}),
-        );
-        Login::Mounted(folder.join(key))
+        Login::Mounted(Path::new(&folder).join(key))
     }
 
     /// The user's own image, with no fetcher.
@@ -129,18 +210,25 @@ impl Template {
         let grace = pod
             .termination_grace_period_seconds
             .unwrap_or(drain + EXIT_SECONDS);
-        let mut container = json!({"name": pod.containers.first().map(|main| &main.name)});
+        let name = pod.containers.first().map(|main| main.name.clone());
+        let mut container = Container {
+            name: name.unwrap_or_default(),
+            ..Default::default()
+        };
         // Nothing in the pod can tell when its calls have ended, so SIGTERM is held back for as
         // long as one may take.
         let seconds = drain.min(grace);
         if seconds > 0 {
-            container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": seconds}}});
+            container.lifecycle = Some(sleep_before_stop(seconds));
         }
-        let mut spec = json!({"containers": [container], "terminationGracePeriodSeconds": grace});
+        let mut spec = json!(PodSpec {
+            containers: vec![container],
+            termination_grace_period_seconds: Some(grace),
+            ..Default::default()
+        });
         merge(&mut spec, &json!(pod));
-        if spec["containers"][0].get("readinessProbe").is_none() {
-            spec["containers"][0]["readinessProbe"] =
-                json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "timeoutSeconds": 5});
+        if spec["containers"][MAIN].get("readinessProbe").is_none() {
+            spec["containers"][MAIN]["readinessProbe"] = json!(listening_probe(port));
         }
         let runtime = hash(&json!([pod, drain, account]));
         harden(&mut spec, site.is_restricted, account.is_some());
@@ -162,36 +250,27 @@ impl Template {
         let spec = &function.spec;
         let namespace = Key::of(&function.metadata).namespace;
         let kinds = [
-            (&spec.secrets, SECRETS_DIR, "secret", "secretName"),
-            (&spec.configmaps, CONFIGS_DIR, "configMap", "name"),
+            (Source::Secret, &spec.secrets),
+            (Source::ConfigMap, &spec.configmaps),
         ];
-        for (mounts, root, kind, name_field) in kinds {
+        for (source, mounts) in kinds {
             for (index, mount) in mounts.iter().flatten().enumerate() {
-                let main = &mut self.spec["containers"][0];
+                let main = &mut self.spec["containers"][MAIN];
                 if as_variables {
-                    append(
-                        &mut main["envFrom"],
-                        json!({format!("{kind}Ref"): {"name": mount.name}}),
-                    );
+                    append(&mut main["envFrom"], source.variables(&mount.name));
                 }
-                let volume = format!("fissile-{}-{index}", kind.to_lowercase());
-                let path = format!("{root}/{}", mount.folder(&namespace));
+                let path = format!("{}/{}", source.root(), mount.folder(&namespace));
                 let repeated = main["volumeMounts"]
                     .as_array()
                     .is_some_and(|all| all.iter().any(|it| it["mountPath"] == path));
                 if !repeated && (!as_variables || !mount.mount_path.is_empty()) {
-                    append(
-                        &mut main["volumeMounts"],
-                        json!({"name": volume, "mountPath": path, "readOnly": true}),
-                    );
-                    append(
-                        &mut self.spec["volumes"],
-                        json!({"name": volume, kind: {name_field: mount.name}}),
-                    );
+                    let volume = source.volume(index, &mount.name);
+                    let volume_mount = read_only_mount(&volume.name, &path);
+                    self.add_volume(MAIN, volume, volume_mount);
                 }
             }
         }
-        merge(&mut self.spec["containers"][0], &own_settings(function));
+        merge(&mut self.spec["containers"][MAIN], &own_settings(function));
         merge(&mut self.labels, &inherited(&function.metadata.labels));
         merge(
             &mut self.annotations,

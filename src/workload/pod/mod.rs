@@ -1,5 +1,6 @@
 //! Function pods, and how they are built from users' templates.
 
+mod base;
 mod claimed;
 pub mod dedicated;
 mod inherited;

@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use crate::{
     api::{common::Problem, labels::ALLOW_FUNCTIONS, reason::Reason},
     protocol::{AUDIENCE, fetcher::FETCHER},
-    workload::names::KEYS_SECRET,
+    workload::{names::KEYS_SECRET, parts::CREDENTIALS_VOLUME},
 };
 
-pub(super) const CREDENTIALS_VOLUME: &str = "fissile-credentials";
 pub(super) const STATE_VOLUME: &str = "fissile-state";
 /// Volumes that only the fetcher may mount.
 const PRIVATE_VOLUMES: [&str; 2] = [CREDENTIALS_VOLUME, STATE_VOLUME];
@@ -52,6 +51,12 @@ fn is_set(flag: Option<bool>) -> bool {
     flag == Some(true)
 }
 
+fn other_than(value: &Option<String>, allowed: &str) -> bool {
+    value
+        .as_deref()
+        .is_some_and(|it| !it.is_empty() && it != allowed)
+}
+
 fn custom_selinux(options: Option<&SELinuxOptions>) -> bool {
     options.is_some_and(|it| {
         [&it.type_, &it.user, &it.role]
@@ -88,11 +93,6 @@ pub fn account<'a>(
 /// `has_identity` says that [`account`] found one, which may then be mounted.
 pub fn check_pod(field: &str, pod: &PodSpec, has_identity: bool) -> Result<(), String> {
     let security = pod.security_context.clone().unwrap_or_default();
-    let other_than = |value: &Option<String>, allowed: &str| {
-        value
-            .as_deref()
-            .is_some_and(|it| !it.is_empty() && it != allowed)
-    };
     refuse_any(
         &format!("{field}."),
         &[

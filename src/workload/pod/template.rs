@@ -1,35 +1,45 @@
 //! Builds the pod of an Environment: its runtime and a fetcher on shared volumes, under the user's
 //! overrides.
 
+use k8s_openapi::api::{
+    core::v1::{Container, LocalObjectReference, PodSpec},
+    networking::v1::{
+        NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicySpec,
+    },
+};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
+    base::base,
     inherited::inherited,
     limits,
     merge::merge,
     overrides::{Overrides, overrides},
-    policy::{self, CREDENTIALS_VOLUME, STATE_VOLUME},
+    policy,
     site::Site,
 };
+pub use crate::workload::parts::operator_argument;
 use crate::{
     api::{
         Environment,
         common::Problem,
+        environment::EnvironmentSpec,
         labels,
         owned::{hash, owned_metadata},
         reason::Reason,
     },
-    protocol::{
-        AUDIENCE, CREDENTIALS_DIR, OPERATOR_PORT,
-        fetcher::{
-            CODE_DIR, CONFIGS_DIR, DRAIN_PATH, FETCHER, FETCHER_PORT, RUNTIME_PORT, SECRETS_DIR,
-            STATE_DIR,
-        },
-    },
     support::kubernetes::{Key, Watched, uid},
-    workload::names::{OPERATOR, ROUTER},
+    workload::{
+        names::ROUTER,
+        parts::{self, default_seccomp, label_selector, manifest},
+    },
 };
+
+/// With its prefix and suffix, a shared name still fits in a DNS label.
+const STEM_LENGTH: usize = 40;
+/// Enough of a hash to tell apart Environments whose names begin alike.
+const SUFFIX_LENGTH: usize = 6;
 
 pub struct Template {
     /// A PodSpec. The runtime is its first container, and the fetcher, if it has one, its second.
@@ -45,46 +55,42 @@ pub struct Template {
 /// NetworkPolicy.
 pub fn shared_name(environment: &Environment) -> String {
     let meta = &environment.metadata;
-    let stem = labels::dns_label(&Key::of(meta).name, 40);
+    let stem = labels::dns_label(&Key::of(meta).name, STEM_LENGTH);
     let suffix = labels::short_hash(uid(meta).as_bytes());
-    format!("fissile-{stem}-{}", &suffix[..6])
+    format!("fissile-{stem}-{}", &suffix[..SUFFIX_LENGTH])
 }
 
 /// A projected token for the operator's audience, and the operator's CA.
 pub fn credentials_volume(ca_config_map: &str) -> Value {
-    json!({"name": CREDENTIALS_VOLUME, "projected": {"sources": [
-        {"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}},
-        {"configMap": {"name": ca_config_map}},
-    ]}})
+    json!(parts::credentials_volume(ca_config_map))
 }
 
 pub fn credentials_mount() -> Value {
-    json!({"name": CREDENTIALS_VOLUME, "mountPath": CREDENTIALS_DIR, "readOnly": true})
-}
-
-pub fn operator_argument(namespace: &str) -> String {
-    format!("--operator={OPERATOR}.{namespace}.svc:{OPERATOR_PORT}")
-}
-
-pub fn field_variable(name: &str, path: &str) -> Value {
-    json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
+    json!(parts::credentials_mount())
 }
 
 /// Other projects' runtimes accept any caller, so only routers may reach the pods that `selector`
 /// picks.
 pub fn network_policy(owner: &impl Watched, name: &str, selector: Value, home: &str) -> Value {
-    let routers = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": home}},
-        "podSelector": {"matchLabels": {labels::ROLE: ROUTER}},
-    });
-    json!({
-        "metadata": owned_metadata(owner, name, json!({})),
-        "spec": {
-            "podSelector": {"matchLabels": selector},
-            "policyTypes": ["Ingress"],
-            "ingress": [{"from": [routers]}],
-        },
-    })
+    let routers = NetworkPolicyPeer {
+        namespace_selector: Some(label_selector("kubernetes.io/metadata.name", home)),
+        pod_selector: Some(label_selector(labels::ROLE, ROUTER)),
+        ..Default::default()
+    };
+    let policy = NetworkPolicy {
+        spec: Some(NetworkPolicySpec {
+            policy_types: Some(vec!["Ingress".into()]),
+            ingress: Some(vec![NetworkPolicyIngressRule {
+                from: Some(vec![routers]),
+                ports: None,
+            }]),
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    let mut policy = manifest(owned_metadata(owner, name, json!({})), policy);
+    policy["spec"]["podSelector"]["matchLabels"] = selector;
+    policy
 }
 
 pub(super) fn invalid(cause: String) -> Problem {
@@ -101,18 +107,8 @@ impl Template {
             podspec,
             account,
         } = overrides(environment, site).map_err(invalid)?;
-        let mut runtime = json!({
-            "name": name,
-            "image": spec.runtime.image,
-            "imagePullPolicy": "IfNotPresent",
-            "resources": spec.resources.requirements(),
-        });
-        merge(&mut runtime, &container);
-        let mut chosen =
-            json!({"containers": [runtime], "terminationGracePeriodSeconds": spec.grace_seconds()});
-        if !spec.imagepullsecret.is_empty() {
-            chosen["imagePullSecrets"] = json!([{"name": spec.imagepullsecret}]);
-        }
+        let mut chosen = json!(declared_pod(&name, spec));
+        merge(&mut chosen["containers"][0], &container);
         merge(&mut chosen, &podspec);
         limits::apply(
             &mut chosen["containers"][0],
@@ -120,7 +116,7 @@ impl Template {
         );
 
         policy::keep_keys_private(&chosen, &key.namespace, &site.home)?;
-        let mut pod = base(&name, &shared_name(environment), site);
+        let mut pod = json!(base(&name, &shared_name(environment), site));
         merge(&mut pod, &chosen);
         harden(&mut pod, site.is_restricted, account.is_some());
         let mut labels = inherited(&environment.metadata.labels);
@@ -155,53 +151,27 @@ impl Template {
     }
 }
 
-fn base(runtime: &str, ca_config_map: &str, site: &Site) -> Value {
-    let mount = |name, path| json!({"name": name, "mountPath": path});
-    let shared = [
-        mount("userfunc", CODE_DIR),
-        mount("secrets", SECRETS_DIR),
-        mount("configmaps", CONFIGS_DIR),
-    ];
-    let pod_info = ["name", "namespace"].map(
-        |field| json!({"path": field, "fieldRef": {"fieldPath": format!("metadata.{field}")}}),
-    );
-    json!({
-        "containers": [{
-            "name": runtime,
-            "ports": [{"name": "http-env", "containerPort": RUNTIME_PORT}],
-            "volumeMounts": ([&shared[..], &[mount("podinfo", "/etc/podinfo")]].concat()),
-            // Many runtimes exit at once on SIGTERM, so it is held back until their calls have
-            // finished.
-            "lifecycle": {"preStop": {"httpGet": {"path": DRAIN_PATH, "port": FETCHER_PORT}}},
-        }, {
-            "name": FETCHER,
-            "image": site.image,
-            "imagePullPolicy": "IfNotPresent",
-            "args": ["fetcher", operator_argument(&site.home)],
-            "env": [
-                field_variable("POD_UID", "metadata.uid"),
-                field_variable("POD_IP", "status.podIP"),
-            ],
-            "ports": [{"name": "http-fetcher", "containerPort": FETCHER_PORT}],
-            "resources": {
-                "requests": {"cpu": "10m", "memory": "16Mi"},
-                "limits": {"memory": "256Mi"},
-            },
-            "securityContext": {"readOnlyRootFilesystem": true},
-            "volumeMounts": ([
-                &shared[..],
-                &[mount(STATE_VOLUME, STATE_DIR), credentials_mount()],
-            ].concat()),
-        }],
-        "volumes": [
-            {"name": "userfunc", "emptyDir": {}},
-            {"name": "secrets", "emptyDir": {"medium": "Memory"}},
-            {"name": "configmaps", "emptyDir": {}},
-            {"name": "podinfo", "downwardAPI": {"items": pod_info}},
-            {"name": STATE_VOLUME, "emptyDir": {}},
-            credentials_volume(ca_config_map),
-        ],
-    })
+/// What the Environment's own fields say of its pod, before its overrides. It goes into the runtime
+/// hash, so even an empty field that is added here replaces every pod at an upgrade.
+fn declared_pod(runtime_name: &str, spec: &EnvironmentSpec) -> PodSpec {
+    let runtime = Container {
+        name: runtime_name.into(),
+        image: Some(spec.runtime.image.clone()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        resources: Some(spec.resources.requirements()),
+        ..Default::default()
+    };
+    let mut pod = PodSpec {
+        containers: vec![runtime],
+        termination_grace_period_seconds: Some(spec.grace_seconds().into()),
+        ..Default::default()
+    };
+    if !spec.imagepullsecret.is_empty() {
+        pod.image_pull_secrets = Some(vec![LocalObjectReference {
+            name: spec.imagepullsecret.clone(),
+        }]);
+    }
+    pod
 }
 
 /// Fills in what the `restricted` Pod Security level asks for. `runAsNonRoot` would stop Fission's
@@ -214,7 +184,7 @@ pub fn harden(pod: &mut Value, restricted: bool, has_identity: bool) {
     set_if_absent(&mut pod["enableServiceLinks"], false.into());
     set_if_absent(
         &mut pod["securityContext"]["seccompProfile"],
-        json!({"type": "RuntimeDefault"}),
+        json!(default_seccomp()),
     );
     if restricted {
         set_if_absent(&mut pod["securityContext"]["runAsNonRoot"], true.into());
@@ -256,7 +226,7 @@ fn pod_annotations(owner: &ObjectMeta, pod: &Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::support::testing::object;
+    use crate::{support::testing::object, workload::parts::CREDENTIALS_VOLUME};
 
     fn site() -> Site {
         Site {
@@ -303,6 +273,37 @@ mod tests {
         assert_eq!(
             containers[2]["securityContext"]["capabilities"]["drop"],
             json!(["ALL"])
+        );
+    }
+
+    /// A change to either hash replaces users' pods at an upgrade.
+    #[test]
+    fn the_runtime_hash_is_stable_across_releases() {
+        let spec = json!({
+            "runtime": {
+                "image": "image",
+                "container": {"env": [{"name": "A", "value": "1"}], "args": ["serve"]},
+                "podspec": {
+                    "serviceAccountName": "reader",
+                    "nodeSelector": {"disk": "ssd"},
+                    "volumes": [{"name": "scratch", "emptyDir": {}}],
+                    "containers": [{"name": "extra", "image": "x"}],
+                },
+            },
+            "resources": {"requests": {"cpu": "100m"}, "limits": {"memory": "1Gi"}},
+            "terminationGracePeriod": 7,
+            "imagepullsecret": "login",
+            "allowAccessToExternalNetwork": true,
+        });
+        let site = Site {
+            opted_in: ["reader".to_owned()].into(),
+            ..site()
+        };
+        let customized = Template::of(&object("python", spec), &site).unwrap();
+        let plain = template(json!({})).unwrap();
+        assert_eq!(
+            [plain.runtime, customized.runtime],
+            ["22aedac847b91fc5", "d728665cdfcaf425"]
         );
     }
 

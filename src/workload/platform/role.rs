@@ -1,0 +1,194 @@
+//! What the Deployments of the operator, the router and the store have in common.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::{
+        apps::v1::{DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
+        core::v1::{
+            Capabilities, Container, KeyToPath, PodSecurityContext, PodSpec, PodTemplateSpec,
+            Probe, ResourceRequirements, SecretVolumeSource, SecurityContext,
+            TopologySpreadConstraint, Volume,
+        },
+    },
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
+use kube::api::ObjectMeta;
+
+use crate::{
+    api::{common::Resources, labels},
+    protocol::{
+        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT, router::PUBLIC_PORT, store::GRANTED_PORT,
+    },
+    workload::{
+        names::{KEYS_SECRET, ROUTER, STORE},
+        parts::{
+            PROBE_TIMEOUT_SECONDS, container_port, default_seccomp, http_get, label_selector,
+            quantities, string_map,
+        },
+    },
+};
+
+pub(super) const KEY_VOLUME: &str = "key";
+pub(super) const CPU_REQUEST: &str = "250m";
+const MEMORY_REQUEST: &str = "64Mi";
+/// A new pod is given traffic as soon as it can take it.
+const READINESS_PERIOD_SECONDS: i32 = 1;
+/// With [`PROBE_FAILURES`], a role is restarted after a minute of bad health.
+const LIVENESS_PERIOD_SECONDS: i32 = 10;
+const PROBE_FAILURES: i32 = 6;
+
+/// The name of a role's ServiceAccount, and of other objects that may share a namespace with other
+/// operators'.
+pub fn qualified(role: &str) -> String {
+    format!("{}-{role}", labels::FISSILE)
+}
+
+pub fn labels(role: &str) -> BTreeMap<String, String> {
+    string_map(&[(labels::NAME, labels::FISSILE), (labels::ROLE, role)])
+}
+
+pub(super) fn selector(role: &str) -> LabelSelector {
+    label_selector(labels::ROLE, role)
+}
+
+pub(super) fn main_port(role: &str) -> u16 {
+    match role {
+        ROUTER => PUBLIC_PORT,
+        STORE => GRANTED_PORT,
+        _ => OPERATOR_PORT,
+    }
+}
+
+/// `extra_labels` go on the pods, beside the role's own.
+pub fn deployment_spec(
+    role: &str,
+    replicas: u32,
+    extra_labels: &[(&str, &str)],
+    pod: PodSpec,
+) -> DeploymentSpec {
+    let mut pod_labels = labels(role);
+    pod_labels.extend(string_map(extra_labels));
+    let annotations = string_map(&[
+        ("prometheus.io/scrape", "true"),
+        ("prometheus.io/scheme", "https"),
+        ("prometheus.io/port", &METRICS_PORT.to_string()),
+    ]);
+    DeploymentSpec {
+        replicas: Some(i32::try_from(replicas).unwrap_or(i32::MAX)),
+        selector: selector(role),
+        strategy: Some(DeploymentStrategy {
+            type_: Some("RollingUpdate".into()),
+            rolling_update: Some(RollingUpdateDeployment {
+                max_unavailable: Some(IntOrString::Int(0)),
+                max_surge: Some(IntOrString::Int(1)),
+            }),
+        }),
+        template: PodTemplateSpec {
+            metadata: Some(ObjectMeta {
+                labels: Some(pod_labels),
+                annotations: Some(annotations),
+                ..Default::default()
+            }),
+            spec: Some(pod),
+        },
+        ..Default::default()
+    }
+}
+
+pub fn pod(role: &str, container: Container) -> PodSpec {
+    PodSpec {
+        service_account_name: Some(qualified(role)),
+        enable_service_links: Some(false),
+        security_context: Some(pod_security()),
+        topology_spread_constraints: Some(vec![TopologySpreadConstraint {
+            topology_key: "kubernetes.io/hostname".into(),
+            max_skew: 1,
+            when_unsatisfiable: "ScheduleAnyway".into(),
+            label_selector: Some(selector(role)),
+            match_label_keys: Some(vec!["pod-template-hash".into()]),
+            ..Default::default()
+        }]),
+        containers: vec![container],
+        ..Default::default()
+    }
+}
+
+pub(super) fn pod_security() -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        seccomp_profile: Some(default_seccomp()),
+        ..Default::default()
+    }
+}
+
+pub fn container(role: &str, image: &str) -> Container {
+    Container {
+        name: role.into(),
+        image: Some(image.into()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        args: Some(vec![role.into()]),
+        ports: Some(vec![
+            container_port("main", main_port(role)),
+            container_port("health", HEALTH_PORT),
+            container_port("metrics", METRICS_PORT),
+        ]),
+        readiness_probe: Some(probe("/readyz", READINESS_PERIOD_SECONDS)),
+        liveness_probe: Some(probe("/healthz", LIVENESS_PERIOD_SECONDS)),
+        resources: Some(resources(CPU_REQUEST, &Resources::default())),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities {
+                drop: Some(vec!["ALL".into()]),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn probe(path: &str, period_seconds: i32) -> Probe {
+    Probe {
+        http_get: Some(http_get(path, IntOrString::String("health".into()))),
+        period_seconds: Some(period_seconds),
+        timeout_seconds: Some(PROBE_TIMEOUT_SECONDS),
+        failure_threshold: Some(PROBE_FAILURES),
+        ..Default::default()
+    }
+}
+
+/// What the Platform sets, with the default for each request that it leaves out.
+pub(super) fn resources(default_cpu: &str, chosen: &Resources) -> ResourceRequirements {
+    let chosen = chosen.requirements();
+    let mut requests = quantities(&[("cpu", default_cpu), ("memory", MEMORY_REQUEST)]);
+    requests.extend(chosen.requests.unwrap_or_default());
+    ResourceRequirements {
+        requests: Some(requests),
+        ..chosen
+    }
+}
+
+/// Only these entries of the operator's Secret, each in a file of its own name.
+pub(super) fn keys(entries: &[&str]) -> SecretVolumeSource {
+    let items = entries.iter().map(|&entry| KeyToPath {
+        key: entry.into(),
+        path: entry.into(),
+        ..Default::default()
+    });
+    SecretVolumeSource {
+        secret_name: Some(KEYS_SECRET.into()),
+        items: Some(items.collect()),
+        ..Default::default()
+    }
+}
+
+pub(super) fn key_volume(keys: SecretVolumeSource) -> Volume {
+    Volume {
+        name: KEY_VOLUME.into(),
+        secret: Some(keys),
+        ..Default::default()
+    }
+}
