@@ -25,9 +25,10 @@ use crate::{
     },
     queries::Settings,
     support::kubernetes::{Key, uid},
+    workload::parts::{credentials_mount, credentials_volume},
     workload::pod::{
         merge::{merge, parse},
-        template::{credentials_mount, credentials_volume, harden, operator_argument},
+        template::{harden, operator_argument},
     },
 };
 
@@ -124,6 +125,7 @@ fn base_pod(ca_config_map: &str, settings: &Settings) -> Value {
             requests: Some(requests.into()),
             ..Default::default()
         }),
+        volume_mounts: Some(vec![credentials_mount()]),
         security_context: Some(SecurityContext {
             read_only_root_filesystem: Some(true),
             ..Default::default()
@@ -132,13 +134,11 @@ fn base_pod(ca_config_map: &str, settings: &Settings) -> Value {
     };
     let spec = PodSpec {
         containers: vec![consumer],
+        volumes: Some(vec![credentials_volume(ca_config_map)]),
         termination_grace_period_seconds: Some(GRACE_SECONDS),
         ..Default::default()
     };
-    let mut pod = json!(spec);
-    pod["containers"][0]["volumeMounts"] = json!([credentials_mount()]);
-    pod["volumes"] = json!([credentials_volume(ca_config_map)]);
-    pod
+    json!(spec)
 }
 
 /// The pod holds a token that is good for the trigger's credentials, so only where it runs and its

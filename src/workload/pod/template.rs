@@ -32,7 +32,7 @@ use crate::{
     support::kubernetes::{Key, Watched, uid},
     workload::{
         names::ROUTER,
-        parts::{self, default_seccomp, label_selector, manifest},
+        parts::{default_seccomp, label_selector, manifest},
     },
 };
 
@@ -58,15 +58,6 @@ pub fn shared_name(environment: &Environment) -> String {
     let stem = labels::dns_label(&Key::of(meta).name, STEM_LENGTH);
     let suffix = labels::short_hash(uid(meta).as_bytes());
     format!("fissile-{stem}-{}", &suffix[..SUFFIX_LENGTH])
-}
-
-/// A projected token for the operator's audience, and the operator's CA.
-pub fn credentials_volume(ca_config_map: &str) -> Value {
-    json!(parts::credentials_volume(ca_config_map))
-}
-
-pub fn credentials_mount() -> Value {
-    json!(parts::credentials_mount())
 }
 
 /// Other projects' runtimes accept any caller, so only routers may reach the pods that `selector`
