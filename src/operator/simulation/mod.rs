@@ -2,7 +2,8 @@
 //! that misbehaves. Only the watches' transport, the work queues and the peers' sockets are the
 //! model's.
 //!
-//! A seed fixes the whole run. `SIMULATION_SEEDS` sets how many seeds run.
+//! A seed fixes the whole run. `SIMULATION_SEEDS` sets how many seeds run, and
+//! `SIMULATION_SEED` repeats one.
 
 mod api_server;
 mod cluster;

@@ -53,9 +53,17 @@ async fn converges(seed: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn any_history_of_edits_and_faults_converges_to_a_fresh_install() {
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(27, |seeds| seeds.parse().unwrap());
+    let setting = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|it| it.parse::<u64>().unwrap())
+    };
+    let seeds = match setting("SIMULATION_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("SIMULATION_SEEDS").unwrap_or(27),
+    };
     let mut failed = Vec::new();
-    for seed in 0..seeds {
+    for seed in seeds {
         if failure(converges(seed)).await.is_some() {
             eprintln!("that was seed {seed}");
             failed.push(seed);
