@@ -79,7 +79,7 @@ impl Store {
         }
         let pods = self.pods.all();
         Some(
-            match pods.iter().find_map(|pod| PodFacts::of(pod).obstacle) {
+            match pods.iter().find_map(|pod| PodFacts::of(pod).start_problem) {
                 Some(problem) => not_ready(Reason::StoreUnavailable, &problem.message),
                 None => not_ready(Reason::StoreStarting, "it is starting"),
             },

@@ -26,7 +26,7 @@ fn start_problem(pod: &Member) -> Option<Problem> {
         Some(PodState::Failed(_, problem)) => {
             Some(Problem::new(problem.reason.clone(), &problem.message))
         }
-        _ => pod.facts.obstacle.clone(),
+        _ => pod.facts.start_problem.clone(),
     }
 }
 

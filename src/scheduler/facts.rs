@@ -84,7 +84,7 @@ pub struct PodFacts {
     /// How its runtime last ended.
     pub exit: Option<Exit>,
     /// Why it cannot start.
-    pub obstacle: Option<Problem>,
+    pub start_problem: Option<Problem>,
     /// It was made for one pool function.
     pub tailored: bool,
     /// The runtime's, in force, in bytes.
@@ -141,7 +141,8 @@ impl PodFacts {
                     .filter(|it| it.name != FETCHER)
                     .find_map(exit)
             }),
-            obstacle: unschedulable(status).or_else(|| containers(status).find_map(start_problem)),
+            start_problem: unschedulable(status)
+                .or_else(|| containers(status).find_map(start_problem)),
             tailored: label(meta, labels::TAILORED) == "true",
             memory_limit: runtime.and_then(|it| memory_limit(it.resources.as_ref()?)),
             resize_refused: resize_refused(status),

@@ -51,7 +51,7 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
         grace_seconds: None,
         finished: false,
         exit: None,
-        obstacle: None,
+        start_problem: None,
         tailored: false,
         memory_limit: None,
         resize_refused: None,

@@ -100,7 +100,10 @@ fn problem(
     if let Some(message) = refusal(set) {
         return Some(Problem::new(Reason::PodRefused, message));
     }
-    if let Some(problem) = unready.iter().find_map(|pod| pod.facts.obstacle.clone()) {
+    if let Some(problem) = unready
+        .iter()
+        .find_map(|pod| pod.facts.start_problem.clone())
+    {
         return Some(problem);
     }
     for pod in unready {

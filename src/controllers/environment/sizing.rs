@@ -63,6 +63,10 @@ pub fn resize(
             }
         } else if wanted > pool.replicas {
             step.scale(&*pool.set, wanted);
+            // It was shrinking further, and still has pods to shed.
+            if is_paused && pool.pods > wanted {
+                paused.insert(pool.name.clone());
+            }
         } else if is_paused && pool.is_shrinking() {
             paused.insert(pool.name.clone());
         }

@@ -111,16 +111,39 @@ fn a_pool_shrinks_only_after_claims_are_paused_and_relabels_have_settled() {
 }
 
 #[test]
+fn claims_stay_paused_in_a_pool_that_is_asked_to_grow_while_it_has_pods_to_shed() {
+    let mut scene = Scene::new();
+    let pool = create_pool(&scene, &environment("a", 3));
+    for pod in ["a", "b", "c"] {
+        scene.add(generic(pod, &pool), PodState::Generic);
+    }
+    scene.pass(1000);
+    let scaled = |size| patches(&run(&scene, &environment("a", size)), "/spec/replicas");
+    assert!(scaled(0).is_empty());
+    assert_eq!(scaled(0), [0]);
+    let pools = watched::replica_sets(&scene.shared.caches);
+    let mut shrunk = (*pools.all()[0]).clone();
+    shrunk.spec.as_mut().unwrap().replicas = Some(0);
+    shrunk.metadata.resource_version = Some("1000".into());
+    pools.put(shrunk);
+
+    assert_eq!(scaled(1), [1]);
+    scene.plan("f", "1", 5);
+    scene.want("f", 1);
+    assert!(scene.assigned().is_empty());
+}
+
+#[test]
 fn the_old_pool_goes_only_when_the_new_one_is_full() {
     let scene = Scene::new();
     let new = environment("b", 1);
     let old = create_pool(&scene, &environment("a", 1));
     scene.add(generic("a", &old), PodState::Generic);
     let pool = create_pool(&scene, &new);
-    let obstacle = Some(Problem::new(Reason::ImagePullFailed, ""));
+    let start_problem = Some(Problem::new(Reason::ImagePullFailed, ""));
     scene.add(
         PodFacts {
-            obstacle,
+            start_problem,
             ..generic("b", &pool)
         },
         PodState::Starting,

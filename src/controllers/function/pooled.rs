@@ -87,7 +87,7 @@ fn prepare_pods(
         .filter(|pod| pod.is_pooled() && pod.stage == Stage::Loading && pod.revision == *revision);
     for pod in starting {
         if pod.facts.tailored {
-            problem = pod.facts.obstacle.clone().or(problem);
+            problem = pod.facts.start_problem.clone().or(problem);
             continue;
         }
         if pod.awaits == Awaits::Resize && matches!(pod.facts.origin, Origin::Claimed { .. }) {

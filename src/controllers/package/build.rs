@@ -240,7 +240,7 @@ fn progress(step: &mut Step<Effect>, job: &Job, view: &View, now: Timestamp) -> 
     } else if pods.is_empty() {
         step.again_in(POD_WAIT);
     }
-    match pods.iter().find_map(|pod| PodFacts::of(pod).obstacle) {
+    match pods.iter().find_map(|pod| PodFacts::of(pod).start_problem) {
         Some(problem) => Verdict::Bad(problem),
         None => Verdict::pending(Reason::Building, "its source is being built"),
     }

@@ -97,7 +97,7 @@ fn router_problem(
         return Some(problem);
     }
     let pods = view.router_pods.all();
-    pods.iter().find_map(|pod| PodFacts::of(pod).obstacle)
+    pods.iter().find_map(|pod| PodFacts::of(pod).start_problem)
 }
 
 fn store_verdict(progress: Progress, view: &View, context: &Context) -> Verdict {

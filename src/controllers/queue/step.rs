@@ -203,7 +203,7 @@ fn why_silent(trigger: &MessageQueueTrigger, view: &View, context: &Context) -> 
         }
     }
     for pod in view.consumer_pods.find(&consumed_by(trigger)) {
-        if let Some(problem) = PodFacts::of(&pod).obstacle {
+        if let Some(problem) = PodFacts::of(&pod).start_problem {
             return Verdict::Bad(problem);
         }
     }

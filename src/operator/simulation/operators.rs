@@ -31,13 +31,11 @@ impl Cluster {
         self.run_watches(index);
         let now = self.now();
         let replica = &mut self.replicas[index];
-        let has_timer_due = replica.due.values().any(|at| *at <= now);
         replica.collect_wakes(now);
-        // Until a watch has shown the effect of a write, a step may well ask for it again. And one
-        // controller may keep the time for another, as a record does for its function's retries.
-        if replica.has_news && replica.is_up_to_date(&self.api) && !has_timer_due {
+        // Until a watch has shown the effect of a write, a step may well ask for it again.
+        if replica.has_news && replica.is_up_to_date(&self.api) {
             replica.has_news = false;
-            replica.check_watches_are_complete();
+            replica.check_watches_are_complete(now);
         }
         let due = replica.due.extract_if(.., |_, at| *at <= now);
         let mut due: Vec<_> = due.map(|(turn, _)| turn).collect();

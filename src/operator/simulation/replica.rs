@@ -112,10 +112,16 @@ impl Replica {
     }
 
     /// An object that nothing has woken, and that has set no timer, must have nothing to write.
-    pub fn check_watches_are_complete(&self) {
+    pub fn check_watches_are_complete(&self, now: Timestamp) {
+        // A record keeps the time for its function's retries, and is about to pass that on.
+        let is_next = |key: &Key| {
+            self.due
+                .iter()
+                .any(|((_, due), at)| due == key && *at <= now)
+        };
         for (index, driver) in self.operator.controllers.drivers.iter().enumerate() {
             for key in driver.keys() {
-                if !self.due.contains_key(&(index, key.clone())) {
+                if !self.due.contains_key(&(index, key.clone())) && !is_next(&key) {
                     let writes = driver.pending_writes(&key);
                     let name = driver.name();
                     assert!(writes.is_empty(), "{name} {key} was not woken: {writes:?}");

@@ -77,7 +77,7 @@ pub fn with_log(step: &mut Step, pod: &Member, failure: Failure) -> Option<Failu
     }
     // The fetcher reports a second or two before the pod's status does, and that status wakes
     // this step.
-    if pod.is_linked() && pod.facts.starting && pod.facts.obstacle.is_none() {
+    if pod.is_linked() && pod.facts.starting && pod.facts.start_problem.is_none() {
         return None;
     }
     let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);

@@ -103,7 +103,7 @@ fn limit_loading(step: &mut Step, pod: &Member, limit: u32, now: Timestamp) {
         step.effect(Command::Overdue(pod.uid(), overdue));
         return;
     }
-    let problem = match &pod.facts.obstacle {
+    let problem = match &pod.facts.start_problem {
         Some(cause) if pod.facts.tailored => cause.clone(),
         _ => overdue,
     };
