@@ -9,6 +9,7 @@ use kube::{
     Api,
     api::{ListParams, LogParams},
 };
+use serde_json::Value;
 
 use super::{
     cluster::{self, Cluster},
@@ -20,6 +21,10 @@ use crate::{api::labels, support::kubernetes::Key};
 
 /// How soon `--follow` finds a new pod.
 const LIST_PERIOD: Duration = Duration::from_millis(500);
+
+/// A pod serves a second or two before its labels and its status show that.
+const CATCH_UP_PERIOD: Duration = Duration::from_millis(200);
+const CATCH_UP_TRIES: u32 = 25;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -39,6 +44,37 @@ fn current_run(pod: &Pod) -> Option<(String, String)> {
     let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
     let status = statuses.iter().find(|status| status.name == *name)?;
     Some((name.clone(), status.container_id.clone()?))
+}
+
+/// Whether each pod that the record shows as serving is among these, with a log to read.
+fn has_every_serving_pod(record: &Value, pods: &[Pod]) -> bool {
+    let is_readable = |name: &Value| {
+        let mut named = pods
+            .iter()
+            .filter(|pod| *name == Key::of(&pod.metadata).name);
+        named.any(|pod| current_run(pod).is_some())
+    };
+    let endpoints = record["status"]["endpoints"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let mut serving = endpoints.filter(|endpoint| endpoint["state"] == "Serving");
+    serving.all(|endpoint| is_readable(&endpoint["pod"]))
+}
+
+async fn wait_for_serving_pods(
+    record: &Value,
+    pods: &Api<Pod>,
+    of_function: &ListParams,
+) -> anyhow::Result<()> {
+    for _ in 0..CATCH_UP_TRIES {
+        let found = pods.list(of_function).await.context("listing its pods")?;
+        if has_every_serving_pod(record, &found.items) {
+            break;
+        }
+        tokio::time::sleep(CATCH_UP_PERIOD).await;
+    }
+    Ok(())
 }
 
 async fn print_log(pods: &Api<Pod>, pod: &str, params: &LogParams) -> anyhow::Result<()> {
@@ -70,6 +106,10 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
     let uid = text(&function, "/metadata/uid");
     let of_function = ListParams::default().labels(&format!("{}={uid}", labels::FUNCTION_UID));
+    // Reading logs needs no right to records.
+    let key = cluster.key(&options.name)?;
+    let record = cluster.get("FunctionServiceRecord", &key).await;
+    wait_for_serving_pods(&record.unwrap_or_default(), &pods, &of_function).await?;
     let mut seen_runs = HashSet::new();
     let mut first = true;
     loop {
@@ -111,5 +151,30 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         }
         first = false;
         tokio::time::sleep(LIST_PERIOD).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_serving_pod_is_awaited_until_its_status_shows_its_container() {
+        let endpoints = json!([
+            {"pod": "new", "state": "Serving"},
+            {"pod": "gone", "state": "Draining"},
+        ]);
+        let record = json!({"status": {"endpoints": endpoints}});
+        let pod = |status: Value| {
+            let spec = json!({"containers": [{"name": "python"}]});
+            from_value(json!({"metadata": {"name": "new"}, "spec": spec, "status": status}))
+                .unwrap()
+        };
+        let started = json!({"containerStatuses": [{"name": "python", "containerID": "1"}]});
+        assert!(!has_every_serving_pod(&record, &[]));
+        assert!(!has_every_serving_pod(&record, &[pod(json!({}))]));
+        assert!(has_every_serving_pod(&record, &[pod(started)]));
     }
 }

@@ -177,15 +177,14 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
     };
     assert_eq!(inside(json!(["credentials"]))["found"], json!([]));
     let own_pods = || {
-        kubectl_json(
-            &tenant.name,
-            &["get", "pods", "--selector=functionName=inside"],
-        )["items"][0]
-            .take()
+        let selector = "--selector=functionName=inside";
+        let mut listed = kubectl_json(&tenant.name, &["get", "pods", selector]);
+        listed["items"].take()
     };
-    let own_pod = until("the function's pod is labelled", own_pods, |pod| {
-        !pod.is_null()
-    });
+    let own_pod = until("the function's pod is labelled", own_pods, |pods| {
+        pods[0].is_object()
+    })[0]
+        .take();
 
     // The best token that a tenant can make: the right audience and account name, but in its own
     // namespace.
