@@ -53,9 +53,9 @@ impl Sizes {
         ))
     }
 
-    /// Half of the memory is for connections, a quarter for stalled bodies, an eighth for reading
-    /// ahead and a sixteenth for fast replies. With few descriptors, refusals get a sixteenth of
-    /// them and the router's own needs a quarter.
+    /// Half of the memory is for connections, a quarter for stalled bodies, a sixteenth for fast
+    /// replies and half as much for reading ahead. With few descriptors, refusals get a sixteenth
+    /// of them and the router's own needs a quarter.
     pub fn new(max_connections: usize, descriptors: usize, memory: usize) -> Self {
         let refusals = MAX_REFUSALS.min(descriptors / 16);
         let spare = descriptors - refusals - OWN_DESCRIPTORS.min(descriptors / 4);
@@ -67,7 +67,7 @@ impl Sizes {
             refusals,
             stalls: memory / 4 / BYTES_PER_STALL,
             fast_replies: memory / 16 / BYTES_PER_FAST_REPLY,
-            read_ahead_bytes: (memory / 8).max(MAX_READ_AHEAD),
+            read_ahead_bytes: (memory / 32).max(MAX_READ_AHEAD),
         }
     }
 }

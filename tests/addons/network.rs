@@ -69,13 +69,15 @@ fn only_routers_reach_function_pods_and_calls_still_work() {
     ]);
     let address = |pod: &Value, port| format!("{} {port}", pod.text("/status/podIP"));
     let serving = |name: &str, port| {
-        address(
-            &ns.get(&format!("pod/{}", ns.call(&format!("/{name}")).pod())),
-            port,
-        )
+        let pod = format!("pod/{}", ns.call(&format!("/{name}")).pod());
+        // A pod can serve before its status has its address.
+        let pod = ns.wait(&pod, "has an address", |it| {
+            it["status"]["podIP"].is_string()
+        });
+        address(&pod, port)
     };
     let knock = |address: &str| ns.request("POST", "/knocker").body(address).send().text();
-    let router = address(&role_pods("router")[0], 8888);
+    let router = address(&replicas::Replicas::settled().routers[0], 8888);
     assert_eq!(knock(&router), "open");
     let mut guarded = vec![
         serving("pooled", 8888),

@@ -51,7 +51,8 @@ fn large_archive_survives_a_crash_and_is_collected(ns: &Namespace) {
         archives,
         |count| *count == Some(1.0),
     );
-    ns.kubectl(&["delete", "package/large"]);
+    // The Function's last good release names it too.
+    ns.kubectl(&["delete", "function/large", "package/large"]);
     throughout(
         seconds(8),
         "it is kept for the grace period",
