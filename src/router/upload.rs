@@ -2,6 +2,7 @@
 //! on the right side.
 
 use std::{
+    collections::VecDeque,
     future::poll_fn,
     pin::Pin,
     sync::Arc,
@@ -19,7 +20,8 @@ use super::{
     sizes::MAX_READ_AHEAD,
 };
 
-/// What was read ahead goes to the pod in pieces, so that [`Progress`] follows it.
+/// What is read ahead is kept and sent in pieces, so that [`Progress`] follows it, and so that the
+/// allocator uses the same memory for the next body.
 const PIECE: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,9 +72,32 @@ impl Progress {
     }
 }
 
+struct Ahead {
+    pieces: VecDeque<BytesMut>,
+    /// The size of each, which is less than [`PIECE`] for a short body.
+    piece_size: usize,
+    bytes: usize,
+    room: Room,
+}
+
+impl Ahead {
+    /// It copies, because a frame of one byte can keep a whole read buffer.
+    fn push(&mut self, mut data: &[u8]) {
+        self.bytes += data.len();
+        while !data.is_empty() {
+            let last = self.pieces.pop_back_if(|last| last.len() < self.piece_size);
+            let mut piece = last.unwrap_or_else(|| BytesMut::with_capacity(self.piece_size));
+            let (part, rest) = data.split_at(data.len().min(self.piece_size - piece.len()));
+            piece.extend_from_slice(part);
+            self.pieces.push_back(piece);
+            data = rest;
+        }
+    }
+}
+
 pub struct Upload {
     /// What has been read ahead, which comes before the rest.
-    ahead: Option<(BytesMut, Room)>,
+    ahead: Option<Ahead>,
     trailers: Option<Frame<Bytes>>,
     /// `None` once it has ended.
     rest: Option<Incoming>,
@@ -125,35 +150,39 @@ impl Upload {
         let Some(room) = admission.room(wanted).await else {
             return Ok(());
         };
-        let reserved = if length.is_some() { wanted } else { 0 };
-        self.ahead = Some((BytesMut::with_capacity(reserved), room));
+        self.ahead = Some(Ahead {
+            pieces: VecDeque::new(),
+            piece_size: wanted.clamp(1, PIECE),
+            bytes: 0,
+            room,
+        });
         while self.bytes_ahead() < wanted {
             let Some(frame) = poll_fn(|cx| self.poll_caller(cx)).await.transpose()? else {
                 break;
             };
             match self.ahead.as_mut().zip(frame.data_ref()) {
-                // Copied, because a frame of one byte can keep a whole read buffer.
-                Some(((buffer, _), data)) => buffer.extend_from_slice(data),
+                Some((ahead, data)) => ahead.push(data),
                 None => self.trailers = Some(frame),
             }
         }
-        if let Some((buffer, room)) = &mut self.ahead {
-            room.shrink_to(buffer.capacity());
+        if let Some(ahead) = &mut self.ahead {
+            ahead.room.shrink_to(ahead.pieces.len() * ahead.piece_size);
         }
         Ok(())
     }
 
     fn bytes_ahead(&self) -> usize {
-        self.ahead.as_ref().map_or(0, |(buffer, _)| buffer.len())
+        self.ahead.as_ref().map_or(0, |ahead| ahead.bytes)
     }
 
     fn next_ahead(&mut self) -> Option<Bytes> {
-        let (buffer, _) = self.ahead.as_mut()?;
-        let piece = buffer.split_to(buffer.len().min(PIECE)).freeze();
-        if buffer.is_empty() {
+        let ahead = self.ahead.as_mut()?;
+        let piece = ahead.pieces.pop_front();
+        ahead.bytes -= piece.as_ref().map_or(0, BytesMut::len);
+        if ahead.pieces.is_empty() {
             self.ahead = None;
         }
-        if piece.is_empty() { None } else { Some(piece) }
+        piece.map(BytesMut::freeze)
     }
 
     fn poll_caller(
