@@ -20,6 +20,7 @@ pub const SUPPLYING: &str = "Supplying";
 // The defaults that the fields' descriptions promise.
 const DEFAULT_INTERFACE: u32 = 3;
 const DEFAULT_POOL_SIZE: u32 = 3;
+const DEFAULT_PRIMED_PODS: u32 = 2;
 const DEFAULT_GRACE_SECONDS: u32 = 90;
 
 pub(super) const FORM: &[FormField] = &[
@@ -74,6 +75,8 @@ pub struct EnvironmentSpec {
     pub poolsize: Option<u32>,
     /// Let the pool size itself, in the place of `poolsize`.
     pub pool: Option<PoolRange>,
+    /// Pods that wait with layers placed and imported, beside the generic ones.
+    pub priming: Priming,
     /// Seconds that a deleted pod has to finish its calls. Default 90.
     pub termination_grace_period: Option<u32>,
     /// Hand a zip package to the runtime as one file rather than unpacked. A jar needs this.
@@ -94,6 +97,14 @@ pub struct PoolRange {
     /// The most, also for waiting calls.
     #[schemars(range(min = 1, max = 10000))]
     pub max: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Priming {
+    /// The most primed pods; 0 turns priming off. Default 2, or 0 with a `poolsize` of 0.
+    #[schemars(range(max = 1000))]
+    pub pods: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -148,6 +159,14 @@ impl EnvironmentSpec {
         }
     }
 
+    pub fn primed_pods(&self) -> u32 {
+        match self.priming.pods {
+            Some(pods) => pods,
+            None if self.pool.is_none() && self.pool_size() == 0 => 0,
+            None => DEFAULT_PRIMED_PODS,
+        }
+    }
+
     pub fn grace_seconds(&self) -> u32 {
         self.termination_grace_period
             .unwrap_or(DEFAULT_GRACE_SECONDS)
@@ -194,11 +213,34 @@ pub struct EnvironmentStatus {
     /// Why, if the pool sizes itself.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub sizing: String,
+    /// Pods that are primed, beside `readyPods`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub primed: Vec<PrimedPods>,
+    /// What the runtime has said that it can do, such as `layers` and `load`. Absent until a pod of
+    /// it has started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub features: Option<Vec<String>>,
     /// The limits of a runtime that has none from this Environment or from its function.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub default_limits: BTreeMap<String, Quantity>,
     /// Ready, Supplying and FieldsSupported.
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PrimedPods {
+    /// The names of the layers' Packages.
+    pub layers: Vec<String>,
+    /// How many pods are ready with them.
+    pub pods: u32,
+    /// How many imports each has made ahead.
+    pub imports: u32,
+    /// The memory that these pods' runtimes hold, in all.
+    pub memory_mebibytes: u32,
+    /// What cannot be done ahead, and why.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub problem: String,
 }
 
 #[cfg(test)]

@@ -76,6 +76,11 @@ pub struct FunctionSpec {
     pub code: String,
     /// The Package that holds the code, and the entry point.
     pub package: FunctionPackage,
+    /// Packages of dependencies, in the Function's namespace. An earlier one wins over a later one,
+    /// and the function's own code over all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 5))]
+    pub layers: Option<Vec<LayerReference>>,
     /// Secrets whose keys appear as files under /secrets/NAMESPACE/NAME/. A change of content is a
     /// new revision.
     #[schemars(length(max = 64))]
@@ -104,10 +109,18 @@ pub struct FunctionSpec {
     pub function_timeout: u32,
     /// Seconds without a call after which a pod is removed. Absent means 120; 0 means at once.
     pub idletimeout: Option<u32>,
+    /// On the pool: `learned` times a pod's removal, and its return, by the function's own history
+    /// of calls. Default `fixed`, which is `idletimeout` alone.
+    #[schemars(extend("enum" = ["", "fixed", "learned"]))]
+    pub idle_policy: String,
     /// For poolmgr and hybrid: the most pods at once. 0 or absent means 500.
     pub concurrency: u32,
     /// For poolmgr and hybrid: the most calls on one pod at once. 0 or absent means 1.
     pub requests_per_pod: u32,
+    /// For poolmgr and hybrid: rather than wait for a new pod, up to this many calls share one that
+    /// has CPU and memory to spare. 0 or absent keeps `requestsPerPod` exact.
+    #[schemars(range(max = 10000))]
+    pub max_requests_per_pod: u32,
     /// On the pool: give every call a pod of its own, and delete it afterwards.
     pub once_only: bool,
     /// On the pool: how many specialized pods to spare when idle. It starts none.
@@ -186,6 +199,15 @@ pub struct PackageReference {
     pub namespace: String,
     /// Written by Fission's CLI. As in Fission, it pins nothing.
     pub resourceversion: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["name"]))]
+pub struct LayerReference {
+    /// The Package's name. Its current content is always followed.
+    #[schemars(length(min = 1, max = 253), pattern(NAME))]
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -290,6 +312,15 @@ impl FunctionSpec {
         }
     }
 
+    /// The ceiling on calls that share a pod, or 0 if they do not.
+    pub fn shared_slots_per_pod(&self) -> u32 {
+        if self.once_only || self.max_requests_per_pod <= self.slots_per_pod() {
+            0
+        } else {
+            self.max_requests_per_pod
+        }
+    }
+
     pub fn provisioned(&self) -> u32 {
         match &self.provisioned_concurrency {
             Some(asked) if self.executor() == Executor::Poolmgr => {
@@ -322,6 +353,14 @@ impl FunctionSpec {
             // Fission's CLI writes the defaults of these two for every executor.
             ("concurrency", !pool && self.max_pods() != DEFAULT_MAX_PODS),
             ("requestsPerPod", !pool && self.requests_per_pod > 1),
+            (
+                "maxRequestsPerPod",
+                self.max_requests_per_pod > 0 && (!pool || self.once_only),
+            ),
+            (
+                "layers",
+                self.executor() == Executor::Container && self.layers.is_some(),
+            ),
             ("onceOnly", !pool && self.once_only),
             ("retainPods", !pool && self.retain_pods > 0),
             (

@@ -54,6 +54,8 @@ pub struct FunctionServiceRecordSpec {
     pub via_service: bool,
     /// The most calls on one pod at once; 0 for no limit.
     pub requests_per_pod: u32,
+    /// The most calls that may share a pod which has room for them; 0 for no sharing.
+    pub max_requests_per_pod: u32,
     /// The most pods of one revision.
     pub concurrency: u32,
     /// Whether a pod serves one call only.
@@ -99,12 +101,53 @@ pub struct RecordStatus {
     pub service_address: Option<String>,
     /// The function's pods.
     pub endpoints: Vec<Endpoint>,
+    /// How the newest pod started. This outlives the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_start: Option<Start>,
     /// Why the revision in the spec does not load, if it does not.
     pub load_failure: Option<Problem>,
     /// The last few pods that failed, oldest first. This outlives the pods.
     pub failures: Vec<Failure>,
     /// Ready.
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Start {
+    /// `primed`: the pod had its layers, and had imported from them. `layers`: it had only placed
+    /// them. `generic`: it was a plain pool pod. `new`: a pod had to start first.
+    pub kind: StartKind,
+    /// Microseconds spent on getting a running pod.
+    pub pod_micros: u32,
+    /// Microseconds spent on placing the code and the layers.
+    pub fetch_micros: u32,
+    /// Microseconds that the runtime took to load the code.
+    pub load_micros: u32,
+    /// Why the function's layers are not imported ahead, if something keeps them from it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub not_primed: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StartKind {
+    Primed,
+    Layers,
+    #[default]
+    Generic,
+    New,
+}
+
+impl StartKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Primed => "primed",
+            Self::Layers => "layers",
+            Self::Generic => "generic",
+            Self::New => "new",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

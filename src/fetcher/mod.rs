@@ -106,7 +106,9 @@ async fn exchange_messages(
                 link.send(&report).await?;
             }
             message = link.receive() => {
-                let ToFetcher::Assign(assignment) = message?;
+                let ToFetcher::Assign(assignment) = message? else {
+                    continue;
+                };
                 if assign.try_send(assignment).is_err() {
                     // Already assigned: tell this operator to what.
                     reports.mark_changed();

@@ -96,6 +96,9 @@ pub async fn abilities() -> Abilities {
         env: has("env"),
         memory_limit: memory_limit(&health).is_some(),
         call_token: has("call-token"),
+        layers: has("layers"),
+        prime: has("prime"),
+        load: has("load"),
     }
 }
 

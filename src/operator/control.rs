@@ -25,7 +25,7 @@ use crate::{
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most that a stranger, or a peer that runs in a tenant's pod, may send at once.
-const SMALL_FRAME: usize = 16 << 10;
+const SMALL_FRAME: usize = 32 << 10;
 const ROUTER_FRAME: usize = 16 << 20;
 
 struct Control {
@@ -164,7 +164,7 @@ pub struct FetcherPeer {
 impl Peer for FetcherPeer {
     type In = FetcherReport;
     type Out = ToFetcher;
-    const QUEUE: usize = 2;
+    const QUEUE: usize = 4;
 
     fn peers(scheduler: &Scheduler) -> &Peers<ToFetcher> {
         scheduler.fetchers()

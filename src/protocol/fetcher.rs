@@ -6,7 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::Uid;
+use super::{
+    Uid,
+    layers::{Layer, Primed, Priming, Usage},
+};
 use crate::api::{archive::Image, common::Problem};
 
 /// The name of its container.
@@ -38,6 +41,8 @@ pub const MAX_FILE_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToFetcher {
     Assign(std::sync::Arc<Assignment>),
+    /// Only for a generic pod whose runtime has said that it can be primed.
+    Prime(std::sync::Arc<Priming>),
 }
 
 /// All that a pod is specialized with.
@@ -69,6 +74,12 @@ pub struct Assignment {
     /// The code is not loaded until the runtime says that its limit is this many bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_limit: Option<u64>,
+    /// An earlier one wins over a later one, and the code over all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Layer>,
+    /// [`Usage::folders`] of an earlier load, to be unpacked first. It is no part of the revision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_folders: Vec<Blob>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +148,12 @@ pub struct FetcherReport {
     /// The fetcher knows [`Code::Stored`]. A pool that an upgrade has yet to replace does not.
     #[serde(default)]
     pub reads_store: bool,
+    /// It stays after an assignment, and then says what the pod started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub primed: Option<Primed>,
+    /// Known soon after a function with layers has loaded, and added to as it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 /// What a generic runtime has said of itself.
@@ -149,6 +166,12 @@ pub struct Abilities {
     pub memory_limit: bool,
     /// It refuses calls that lack the function's token.
     pub call_token: bool,
+    /// It finds libraries in layers, which stay apart from the code.
+    pub layers: bool,
+    /// It imports from layers before it has a function, and tells what a function has imported.
+    pub prime: bool,
+    /// It tells how busy it is.
+    pub load: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -160,6 +183,8 @@ pub enum PodState {
     Loading(Claim),
     Loaded(Claim),
     Failed(Claim, Problem),
+    /// The function would have noticed that the pod was primed, for this reason. It is not to blame.
+    Declined(Claim, String),
     /// The runtime exited, and the code went with it.
     Lost(Claim),
 }
@@ -171,6 +196,7 @@ impl PodState {
             Self::Loading(claim)
             | Self::Loaded(claim)
             | Self::Failed(claim, _)
+            | Self::Declined(claim, _)
             | Self::Lost(claim) => Some(claim),
         }
     }

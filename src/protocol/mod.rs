@@ -10,6 +10,7 @@
 pub mod build;
 pub mod call;
 pub mod fetcher;
+pub mod layers;
 pub mod link;
 pub mod obtain;
 pub mod router;

@@ -5,7 +5,10 @@ use std::{net::SocketAddr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Uid, fetcher::Blob};
-use crate::{api::function::Executor, support::jwt::Format};
+use crate::{
+    api::{function::Executor, record::StartKind},
+    support::jwt::Format,
+};
 
 /// The name of its Deployment and Service.
 pub const ROUTER: &str = "router";
@@ -17,6 +20,8 @@ pub const DIRECT_PORT: u16 = 8889;
 pub const DIRECT_PATH: &str = "/fission-function/";
 /// On the answer to a direct call that waited for a cold start: its stages in milliseconds.
 pub const COLD_START_HEADER: &str = "x-fissile-cold-start";
+/// Beside that: the kind of pod that it started on.
+pub const START_KIND_HEADER: &str = "x-fissile-start";
 /// Present only on the platform's own errors.
 pub const COMPONENT_HEADER: &str = "x-fission-component";
 /// How often a router sends [`FromRouter::Report`], with or without news.
@@ -31,6 +36,8 @@ pub fn function_id(namespace: &str, uid: &str) -> Uid {
 /// Where a cold start's time went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stages {
+    #[serde(default)]
+    pub kind: StartKind,
     /// Getting a running pod.
     pub pod: Duration,
     /// Placing the code.

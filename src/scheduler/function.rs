@@ -11,6 +11,7 @@ use super::{
     answers::Answers,
     load::Load,
     plan::{Fit, Plan, PoolPlan},
+    starts::Starts,
 };
 use crate::{
     api::{common::Problem, record::Failure},
@@ -51,6 +52,7 @@ pub(super) struct FunctionEntry {
     /// By revision.
     pub fitted: BTreeMap<String, Fitted>,
     pub load: Load,
+    pub starts: Starts,
     pub answers: Option<Answers>,
     /// The last pod that ended with work still running.
     pub cut: Option<Failure>,
@@ -107,6 +109,7 @@ impl FunctionEntry {
             crashes: None,
             fitted: BTreeMap::new(),
             load: Load::default(),
+            starts: Starts::default(),
             answers: None,
             cut: None,
         }

@@ -27,6 +27,7 @@ mod pods;
 mod reports;
 mod roster;
 mod routers;
+mod starts;
 mod supply;
 #[cfg(test)]
 pub mod testing;

@@ -207,6 +207,7 @@ fn cold_start_stages(pod: &Member, total: Duration) -> Stages {
         .unwrap_or_default();
     let before_load = total.saturating_sub(load);
     Stages {
+        kind: Default::default(),
         pod: before_load.saturating_sub(fetch),
         fetch: fetch.min(before_load),
         load: load.min(total),

@@ -9,7 +9,10 @@ use super::{
     member::Member, plan::Plan,
 };
 use crate::{
-    api::{common::Problem, record::Failure},
+    api::{
+        common::Problem,
+        record::{Failure, Start},
+    },
     support::kubernetes::Key,
 };
 
@@ -43,6 +46,8 @@ pub struct FunctionView {
     /// By revision: pods that it lacks and the pool cannot give.
     pub pods_to_make: BTreeMap<String, u32>,
     pub load: Load,
+    /// The last one that this operator has seen.
+    pub last_start: Option<Start>,
     /// Since when every router's reports have been coming, if they are.
     pub all_heard_since: Option<Timestamp>,
 }
@@ -87,6 +92,7 @@ impl Ledger {
             fits: newest_plan.and_then(|plan| function.fits(plan)),
             pods_to_make: self.pods_to_make(function, now),
             load: function.load.clone(),
+            last_start: function.starts.last.clone(),
             all_heard_since: self.routers.all_heard_since(now),
         })
     }

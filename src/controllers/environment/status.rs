@@ -42,6 +42,8 @@ pub fn write(
         ready_pods: findings.pools.first().map_or(0, |active| active.ready),
         wanted_pods: findings.wanted.pods,
         sizing: findings.wanted.why,
+        primed: Vec::new(),
+        features: None,
         default_limits: findings.default_limits,
         conditions: conditions.list,
     };

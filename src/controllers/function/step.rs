@@ -137,6 +137,11 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
                 !pooled && record.is_some_and(|record| record.spec.via_service)
             }
         },
+        max_requests_per_pod: if pooled || spec.is_hybrid() {
+            spec.shared_slots_per_pod()
+        } else {
+            0
+        },
         requests_per_pod: if pooled || spec.is_hybrid() {
             spec.slots_per_pod()
         } else {

@@ -84,6 +84,7 @@ pub fn step(record: &FunctionServiceRecord, view: &View, now: Timestamp) -> Step
         serving_pods: count(serving.len()),
         service_address: service_address(record, view),
         endpoints,
+        last_start: state.last_start.clone().or(stored.last_start),
         load_failure,
         failures: failures::newest(stored.failures, &new_failures),
         conditions: conditions.list,
