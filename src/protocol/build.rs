@@ -25,6 +25,9 @@ pub struct Order {
     pub deposit: String,
     /// The CAs of the store's certificate, in PEM.
     pub store_ca: String,
+    /// The result is packed in the layer format, not as a zip.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub layer: bool,
 }
 
 /// The builder container's termination message: a line of JSON, then the log, so that cutting it

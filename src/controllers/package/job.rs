@@ -218,6 +218,7 @@ impl<'a> Recipe<'a> {
             timeout_seconds: self.timeout_seconds,
             store_ca: view.settings.ca(),
             deposit: view.archives.url(deposit),
+            layer: false,
         }
     }
 
