@@ -158,6 +158,17 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              priming:
+                description: Pods that wait with layers placed and imported, beside the generic ones.
+                properties:
+                  pods:
+                    description: The most primed pods; 0 turns priming off. Default 2, or 0 with a `poolsize` of 0.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
               resources:
                 description: CPU, memory and disk of the runtime container. `status.defaultLimits` holds where no limit is set.
                 properties:
@@ -323,6 +334,12 @@ spec:
                   x-kubernetes-int-or-string: true
                 description: The limits of a runtime that has none from this Environment or from its function.
                 type: object
+              features:
+                description: What the runtime has said that it can do, such as `layers` and `load`. Absent until a pod of it has started.
+                items:
+                  type: string
+                nullable: true
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -338,6 +355,38 @@ spec:
                 - null
                 nullable: true
                 type: string
+              primed:
+                description: Pods that are primed, beside `readyPods`.
+                items:
+                  properties:
+                    imports:
+                      description: How many imports each has made ahead.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    layers:
+                      description: The names of the layers' Packages.
+                      items:
+                        type: string
+                      type: array
+                    memoryMebibytes:
+                      description: The memory that these pods' runtimes hold, in all.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    pods:
+                      description: How many pods are ready with them.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    problem:
+                      description: What cannot be done ahead, and why.
+                      type: string
+                  type: object
+                type: array
               readyPods:
                 description: Generic pods that can be claimed now.
                 format: int32

@@ -350,6 +350,13 @@ spec:
                 maximum: 2147483647
                 minimum: 0.0
                 type: integer
+              idlePolicy:
+                description: 'On the pool: `learned` times a pod''s removal, and its return, by the function''s own history of calls. Default `fixed`, which is `idletimeout` alone.'
+                enum:
+                - ''
+                - fixed
+                - learned
+                type: string
               idletimeout:
                 description: Seconds without a call after which a pod is removed. Absent means 120; 0 means at once.
                 format: int32
@@ -507,6 +514,28 @@ spec:
                         type: integer
                     type: object
                 type: object
+              layers:
+                description: Packages of dependencies, in the Function's namespace. An earlier one wins over a later one, and the function's own code over all.
+                items:
+                  properties:
+                    name:
+                      description: The Package's name. Its current content is always followed.
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 5
+                nullable: true
+                type: array
+              maxRequestsPerPod:
+                description: 'For poolmgr and hybrid: rather than wait for a new pod, up to this many calls share one that has CPU and memory to spare. 0 or absent keeps `requestsPerPod` exact.'
+                format: int32
+                maximum: 10000.0
+                minimum: 0.0
+                type: integer
               onceOnly:
                 description: 'On the pool: give every call a pod of its own, and delete it afterwards.'
                 type: boolean

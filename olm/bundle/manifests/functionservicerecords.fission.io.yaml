@@ -77,6 +77,12 @@ spec:
                 maximum: 2147483647
                 minimum: 0.0
                 type: integer
+              maxRequestsPerPod:
+                description: The most calls that may share a pod which has room for them; 0 for no sharing.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
               minPods:
                 description: Pods that are started, and kept, without any call.
                 format: int32
@@ -239,6 +245,40 @@ spec:
                       type: string
                   type: object
                 type: array
+              lastStart:
+                description: How the newest pod started. This outlives the pod.
+                nullable: true
+                properties:
+                  fetchMicros:
+                    description: Microseconds spent on placing the code and the layers.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  kind:
+                    description: '`primed`: the pod had its layers, and had imported from them. `layers`: it had only placed them. `generic`: it was a plain pool pod. `new`: a pod had to start first.'
+                    enum:
+                    - primed
+                    - layers
+                    - generic
+                    - new
+                    type: string
+                  loadMicros:
+                    description: Microseconds that the runtime took to load the code.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  notPrimed:
+                    description: Why the function's layers are not imported ahead, if something keeps them from it.
+                    type: string
+                  podMicros:
+                    description: Microseconds spent on getting a running pod.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                type: object
               loadFailure:
                 description: Why the revision in the spec does not load, if it does not.
                 nullable: true
