@@ -11,6 +11,7 @@ use super::{
     common::Problem,
     reason::Reason,
     schema::{rules, set},
+    text_files::{self, TextFiles},
 };
 
 pub const MAX_LITERAL_BYTES: usize = 262_144;
@@ -24,6 +25,10 @@ pub const STORE_SCHEME: &str = "store://";
     &format!("[{}, {}, {}].filter(given, given).size() <= 1",
         set("literal"), set("url"), set("oci.image")),
     "give at most one of literal, url and oci",
+), (
+    &format!("!has(self.files) || size(self.files) == 0 || !({} || {} || {})",
+        set("literal"), set("url"), set("oci.image")),
+    "files cannot be given with literal, url or oci",
 )])))]
 pub struct Archive {
     /// Optional: whichever of `literal`, `url` and `oci` is set decides.
@@ -41,6 +46,10 @@ pub struct Archive {
     pub checksum: Checksum,
     /// An image that holds the code. The function's pod pulls it.
     pub oci: Option<Oci>,
+    /// The text of each file, by its path: at most 64 files and 200,000 bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("maxProperties" = text_files::MAX_FILES))]
+    pub files: Option<TextFiles>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +93,15 @@ pub enum Payload {
         sub_path: String,
         pull_secrets: Vec<String>,
     },
+}
+
+impl Payload {
+    pub fn stored(&self) -> Option<&ArchiveId> {
+        match self {
+            Self::Stored(id) => Some(id),
+            _ => None,
+        }
+    }
 }
 
 /// Names an archive in the store: `SHA256.HOLDER`. Each holder has its own copy, so that knowing a
@@ -242,14 +260,24 @@ impl Archive {
             .filter(|literal| !literal.is_empty())
     }
 
+    fn given_files(&self) -> Option<&TextFiles> {
+        self.files.as_ref().filter(|files| !files.is_empty())
+    }
+
     pub fn is_set(&self) -> bool {
-        self.given_literal().is_some() || !self.url.is_empty() || self.oci.is_some()
+        self.given_literal().is_some()
+            || self.given_files().is_some()
+            || !self.url.is_empty()
+            || self.oci.is_some()
     }
 
     /// `field` is where it stands in a Package of `namespace`.
     pub fn payload(&self, field: &str, namespace: &str) -> Result<Payload, Problem> {
         let payload = match (self.given_literal(), &self.oci) {
             (Some(literal), _) => decode(literal).map(Payload::Literal),
+            (None, _) if let Some(files) = self.given_files() => text_files::zip(files)
+                .map(Payload::Literal)
+                .map_err(|cause| format!("files {cause}")),
             (None, Some(oci)) if self.url.is_empty() => oci.payload(),
             _ => self.addressed(namespace),
         };
@@ -375,6 +403,7 @@ mod tests {
         let sha256 = "a".repeat(64);
         let digest = format!("sha256:{sha256}");
         for (archive, cause) in [
+            (json!({"files": {"../a": ""}}), "files has the name"),
             (json!({"url": "archive://x"}), "fissile apply"),
             (json!({"url": "store://../x"}), "store://SHA256"),
             (

@@ -52,9 +52,11 @@ pub const ACCOUNT: &str = "fissile.io/service-account";
 /// name could have its spec.
 pub const CHECK_ROUTE: &str = "fissile.io/check-route";
 
-/// An annotation on Deployments' pods and on last good releases: the stored archive that must
-/// outlast them.
+/// An annotation on Deployments' pods and on last good releases: the stored archives that must
+/// outlast them, with commas between them.
 pub const ARCHIVE: &str = "fissile.io/archive";
+/// An annotation on last good releases: the names of their layers, with commas between them.
+pub const LAYERS: &str = "fissile.io/layers";
 
 /// The most that Kubernetes takes in a label's value.
 const MAX_VALUE_BYTES: usize = 63;

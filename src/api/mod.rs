@@ -32,6 +32,7 @@ pub mod schedule;
 mod schema;
 mod shift;
 mod strategy;
+pub mod text_files;
 pub mod time_trigger;
 pub mod trigger;
 pub mod unsupported;

@@ -1,6 +1,6 @@
 //! Package: a function's code, ready to run or as source to build.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     archive::{Archive, Payload},
     common::{Problem, Reference, flagged},
+    function::LayerReference,
     kind::FormField,
     reason::Reason,
     schema::{NAME, rules, set},
@@ -18,6 +19,8 @@ use super::{
 pub const UPLOAD: &str = "fissile.io/upload";
 /// An annotation: any change to it builds the source again.
 pub const REBUILD: &str = "fissile.io/rebuild";
+/// A label: with `true`, the Package is deleted once no function has needed it for a while.
+pub const DELETE_WHEN_UNUSED: &str = "fissile.io/delete-when-unused";
 
 pub(super) const FORM: &[FormField] = &[FormField::new("deployment.url", "URL", "text")];
 
@@ -65,6 +68,13 @@ pub struct PackageSpec {
     #[serde(rename = "buildSecret", skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 253), pattern(NAME))]
     pub build_secret: String,
+    /// `source` only lists dependencies, and its build is for the `layers` of Functions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub layer: bool,
+    /// Layers that this code cannot run without. A Function takes it up only once it names them all.
+    #[serde(rename = "requiredLayers", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 5))]
+    pub required_layers: Option<Vec<LayerReference>>,
 }
 
 pub enum Content {
@@ -121,6 +131,9 @@ pub struct PackageStatus {
     /// Permission to upload the archive that the annotation fissile.io/upload names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<Upload>,
+    /// With the label fissile.io/delete-when-unused: since when no function has needed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_since: Option<Time>,
     /// Ready and FieldsSupported.
     pub conditions: Vec<Condition>,
 }

@@ -192,6 +192,14 @@ reasons! {
     KeyNotFound: Lasting [Function];
     /// The keys to check [tokens](edge.md#tokens) with are being fetched.
     KeysPending: Transient [HTTPTrigger];
+    /// A Package in its `layers` does not exist, and the last good release serves; it recovers when
+    /// the Package does.
+    LayerNotFound: Lasting [Function];
+    /// Its Package's `requiredLayers` has one that its `layers` lacks, and the last good release
+    /// serves; add that layer.
+    LayerRequired: Lasting [Function];
+    /// Its layers that are `literal` or `files` take over 512 KiB together; give one a `url`.
+    LayersTooLarge: Lasting [Function];
     /// The runtime refused the revision's code; fix what the message quotes.
     LoadFailed: Lasting [Function, FunctionServiceRecord];
     /// It waits for a pod to load the new revision.

@@ -129,6 +129,13 @@ fn operator() -> Vec<Right> {
             "update",
             "Says that they are not supported.",
         ),
+        Right::new(
+            Served,
+            GROUP,
+            "packages",
+            "delete",
+            "Deletes unused layers whose label asks for that.",
+        ),
         Right::new(Served, "batch", "jobs", OWN, "Builds source packages."),
         Right::new(Served, GROUP, &records, OWN, "One per Function."),
         Right::new(

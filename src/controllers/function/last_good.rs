@@ -2,6 +2,7 @@
 //! Package are overwritten by the next.
 //!
 //! Format 1: the key `release` holds a [`LastGood`] in JSON, and `code` the bytes of inline code.
+//! Those of an inline layer are under `layer-N`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use super::{
     effect::{Effect, Step},
+    layers,
     memo::{Inputs, object_version},
     observed::Observed,
     release::{Release, Untried},
@@ -61,12 +63,30 @@ fn name(function: &Function) -> String {
     )
 }
 
-fn signature(observed: &Observed, release: &str, code: &[u8]) -> String {
+fn signature(observed: &Observed, release: &str, files: &BTreeMap<String, ByteString>) -> String {
     let function = uid(&observed.function.metadata);
-    observed
-        .view
-        .settings
-        .sign(&json!([RELEASE, function, release, sha256(code)]))
+    let mut signed = vec![json!(RELEASE), json!(function), json!(release)];
+    for (key, content) in files {
+        signed.push(match key.as_str() {
+            CODE => json!(sha256(&content.0)),
+            _ => json!([key, sha256(&content.0)]),
+        });
+    }
+    observed.view.settings.sign(&json!(signed))
+}
+
+/// The bytes that stand beside the JSON, each with its key.
+fn inline_parts(release: &mut Release) -> Vec<(String, &mut Vec<u8>)> {
+    let mut parts = Vec::new();
+    if let Some(Payload::Literal(bytes)) = &mut release.payload {
+        parts.push((CODE.to_owned(), bytes));
+    }
+    for (index, layer) in release.layers.iter_mut().enumerate() {
+        if let Payload::Literal(bytes) = &mut layer.payload {
+            parts.push((layers::key(index), bytes));
+        }
+    }
+    parts
 }
 
 impl LastGood {
@@ -90,18 +110,18 @@ impl LastGood {
             .config_maps
             .get(&Key::of(&function.metadata).sibling(&name(function)))?;
         let text = found.data.as_ref()?.get(RELEASE)?;
-        let code = &found.binary_data.as_ref()?.get(CODE)?.0;
+        let files = found.binary_data.as_ref()?;
         let version = object_version(&found.metadata);
         let inputs = Inputs::new("signature", function, &json!(version));
         let expected = view
             .hashes
-            .get_or(function, inputs, || signature(observed, text, code));
+            .get_or(function, inputs, || signature(observed, text, files));
         if annotation(&found.metadata, SIGNATURE) != expected {
             return None;
         }
         let mut stored: Self = serde_json::from_str(text).ok()?;
-        if let Some(Payload::Literal(bytes)) = &mut stored.release.payload {
-            bytes.clone_from(code);
+        for (key, bytes) in inline_parts(&mut stored.release) {
+            bytes.clone_from(&files.get(&key)?.0);
         }
         stored.code_version = version;
         Some(stored)
@@ -110,25 +130,28 @@ impl LastGood {
     pub fn store(mut self, step: &mut Step, observed: &Observed) {
         let name = name(observed.function);
         let mut annotations = BTreeMap::new();
-        let mut code = Vec::new();
-        match &mut self.release.payload {
-            Some(Payload::Literal(bytes)) => code = std::mem::take(bytes),
-            Some(Payload::Stored(id)) => {
-                annotations.insert(labels::ARCHIVE.into(), id.to_string());
-            }
-            _ => {}
+        if let Some(archives) = self.release.archives() {
+            annotations.insert(labels::ARCHIVE.into(), archives);
+        }
+        let layers: Vec<_> = self.release.layers.iter().map(|it| &*it.package).collect();
+        if !layers.is_empty() {
+            annotations.insert(labels::LAYERS.into(), layers.join(","));
+        }
+        let mut files = BTreeMap::from([(CODE.to_owned(), ByteString::default())]);
+        for (key, bytes) in inline_parts(&mut self.release) {
+            files.insert(key, ByteString(std::mem::take(bytes)));
         }
         let text = json!(self).to_string();
         let identity = json!([text, self.code_version]);
         let manifest = || {
-            annotations.insert(SIGNATURE.into(), signature(observed, &text, &code));
+            annotations.insert(SIGNATURE.into(), signature(observed, &text, &files));
             let labels = string_map(&[(labels::LAST_GOOD, "true")]);
             let mut metadata = owned_meta(observed.function, &name, labels);
             metadata.annotations = Some(annotations);
             ConfigMap {
                 metadata,
                 data: Some([(RELEASE.into(), text)].into()),
-                binary_data: Some([(CODE.into(), ByteString(code))].into()),
+                binary_data: Some(files),
                 ..Default::default()
             }
         };

@@ -17,7 +17,7 @@ use k8s_openapi::{
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::scaling::Scaling;
+use super::{resolution::CodeFiles, scaling::Scaling};
 use crate::{
     api::{
         Function,
@@ -27,10 +27,8 @@ use crate::{
         owned::{int32, owned_meta, string_map, string_map_of},
         reason::Reason,
     },
-    protocol::fetcher::Blob,
     support::kubernetes::{Key, uid},
     workload::pod::{
-        dedicated::MOUNTED_CODE,
         merge::parse,
         template::{self, Template},
     },
@@ -168,11 +166,13 @@ impl<'a> Manifests<'a> {
         policy
     }
 
-    pub fn code(&self, revision: &str, code: &Blob) -> ConfigMap {
-        let file = (MOUNTED_CODE.1.to_owned(), ByteString(code.0.to_vec()));
+    pub fn code(&self, revision: &str, code: &CodeFiles) -> ConfigMap {
+        let files = code
+            .iter()
+            .map(|(key, content)| (key.clone(), ByteString(content.0.to_vec())));
         ConfigMap {
             metadata: self.revision_metadata(&self.code_name(revision), revision),
-            binary_data: Some([file].into()),
+            binary_data: Some(files.collect()),
             ..Default::default()
         }
     }

@@ -18,9 +18,9 @@ use crate::{
     support::kubernetes::{Key, uid},
 };
 
-/// The most entries for one function. A step needs up to eight: a hybrid function's two revisions
-/// for each of two releases, three hashes of Secrets and a signature.
-pub const CAPACITY: usize = 12;
+/// The most entries for one function. A step needs up to 13: a hybrid function's two revisions for
+/// each of two releases, three hashes of Secrets, a signature and five inline layers.
+pub const CAPACITY: usize = 17;
 
 /// Names an object's spec as it is now.
 pub fn spec_version(meta: &ObjectMeta) -> String {

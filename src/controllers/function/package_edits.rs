@@ -1,4 +1,4 @@
-//! When each Package's spec was last seen to change.
+//! When each Package's spec, and each Function's stamp of its Package, was last seen to change.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,31 +6,50 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::{
-    api::Package,
+    api::{Function, Package},
     engine::Cache,
-    support::{clock::Clock, kubernetes::Key},
+    support::{
+        clock::Clock,
+        kubernetes::{Key, Watched},
+    },
 };
 
-#[derive(Default)]
-pub struct PackageEdits(Arc<Mutex<HashMap<Key, Timestamp>>>);
+type Times = Arc<Mutex<HashMap<Key, Timestamp>>>;
+
+pub struct PackageEdits {
+    edits: Times,
+    stamps: Times,
+}
+
+fn changes<K: Watched>(cache: &Cache<K>, clock: Clock, differ: fn(&K, &K) -> bool) -> Times {
+    let times = Times::default();
+    let noted = times.clone();
+    cache.on_change(move |delta| match (&delta.old, &delta.new) {
+        (Some(old), Some(new)) if differ(old, new) => {
+            noted.lock().insert(delta.key.clone(), clock.now());
+        }
+        (_, None) => {
+            noted.lock().remove(&delta.key);
+        }
+        _ => {}
+    });
+    times
+}
 
 impl PackageEdits {
-    pub fn new(packages: &Cache<Package>, clock: Clock) -> Self {
-        let edits = Self::default();
-        let times = edits.0.clone();
-        packages.on_change(move |delta| match (&delta.old, &delta.new) {
-            (Some(old), Some(new)) if old.spec != new.spec => {
-                times.lock().insert(delta.key.clone(), clock.now());
-            }
-            (_, None) => {
-                times.lock().remove(&delta.key);
-            }
-            _ => {}
-        });
-        edits
+    pub fn new(packages: &Cache<Package>, functions: &Cache<Function>, clock: Clock) -> Self {
+        Self {
+            edits: changes(packages, clock.clone(), |old, new| old.spec != new.spec),
+            stamps: changes(functions, clock, |old, new| {
+                old.spec.package.packageref != new.spec.package.packageref
+            }),
+        }
     }
 
-    pub fn last(&self, package: &Key) -> Option<Timestamp> {
-        self.0.lock().get(package).copied()
+    /// The Package's last edit, unless the function has been stamped since.
+    pub fn unstamped(&self, package: &Key, function: &Key) -> Option<Timestamp> {
+        let edited = self.edits.lock().get(package).copied()?;
+        let stamped = self.stamps.lock().get(function).copied();
+        stamped.is_none_or(|it| it < edited).then_some(edited)
     }
 }

@@ -73,15 +73,17 @@ pub fn sources(function: &Function) -> Vec<Source> {
     named.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// The index terms of the Function's Environment and Package.
+/// The index terms of the Function's Environment and Packages.
 pub fn terms(function: &Function) -> Vec<String> {
     let key = Key::of(&function.metadata);
     let named = [
         ("Environment", &function.spec.environment.name),
         ("Package", &function.spec.package.packageref.name),
     ];
+    let layers = function.spec.layers.iter().flatten();
     named
         .into_iter()
+        .chain(layers.map(|layer| ("Package", &layer.name)))
         .filter(|(_, name)| !name.is_empty())
         .map(|(kind, name)| term(kind, &key.sibling(name)))
         .collect()

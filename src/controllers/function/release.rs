@@ -3,13 +3,13 @@
 use k8s_openapi::api::core::v1::EnvFromSource;
 use serde::{Deserialize, Serialize};
 
-use super::references;
+use super::{layers, references};
 use crate::{
     api::{
         Function,
         archive::Payload,
         common::{Opaque, Reference, Resources},
-        function::{Executor, FunctionPackage, Mount, Variable},
+        function::{Executor, FunctionPackage, LayerReference, Mount, Variable},
     },
     queries::sources::Source,
 };
@@ -21,6 +21,8 @@ use crate::{
 pub struct Release {
     /// `None` for a container function.
     pub payload: Option<Payload>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<layers::Content>,
     environment: Reference,
     package: FunctionPackage,
     secrets: Option<Vec<Mount>>,
@@ -32,11 +34,13 @@ pub struct Release {
 }
 
 impl Release {
+    /// It has no layers yet.
     pub fn of(Function { spec, .. }: &Function, payload: Option<Payload>) -> Self {
         let mut package = spec.package.clone();
         package.packageref.resourceversion.clear();
         Self {
             payload,
+            layers: Vec::new(),
             environment: spec.environment.clone(),
             package,
             secrets: spec.secrets.clone(),
@@ -57,6 +61,10 @@ impl Release {
         let mut earlier = function.clone();
         earlier.spec.environment = self.environment.clone();
         earlier.spec.package = self.package.clone();
+        let layers = self.layers.iter().map(|layer| LayerReference {
+            name: layer.package.clone(),
+        });
+        earlier.spec.layers = (!self.layers.is_empty()).then(|| layers.collect());
         earlier.spec.secrets.clone_from(&self.secrets);
         earlier.spec.configmaps.clone_from(&self.configmaps);
         earlier.spec.env.clone_from(&self.env);
@@ -87,6 +95,28 @@ impl Release {
             sources.retain(|from| from.secret_ref.as_ref().is_none_or(|it| stays(&it.name)));
         }
         release
+    }
+
+    fn payloads(&self) -> impl Iterator<Item = &Payload> {
+        let layers = self.layers.iter().map(|layer| &layer.payload);
+        self.payload.iter().chain(layers)
+    }
+
+    /// The value of the annotation [`crate::api::labels::ARCHIVE`], if it needs the store.
+    pub fn archives(&self) -> Option<String> {
+        let stored = self.payloads().filter_map(Payload::stored);
+        let ids: Vec<_> = stored.map(ToString::to_string).collect();
+        (!ids.is_empty()).then(|| ids.join(","))
+    }
+
+    pub fn pull_secrets(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for payload in self.payloads() {
+            if let Payload::Oci { pull_secrets, .. } = payload {
+                names.extend_from_slice(pull_secrets);
+            }
+        }
+        names
     }
 
     pub fn package(&self) -> &str {

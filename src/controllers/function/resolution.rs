@@ -1,6 +1,6 @@
 //! A release, followed to all that its pods need.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
@@ -21,7 +21,7 @@ pub struct Resolution {
     /// Names the version of the object that the release's code came from.
     pub code_version: String,
     pub resolved: Resolved,
-    /// Why the code is not yet what its Package asks for. The last good build runs meanwhile.
+    /// Why the code or a layer is not yet what its Package asks for. The last good build runs meanwhile.
     pub caveat: Option<Verdict>,
 }
 
@@ -45,9 +45,12 @@ pub enum Resolved {
 pub struct Dedicated {
     pub template: Template,
     pub revision: String,
-    /// Code that the revision's ConfigMap must hold.
-    pub code: Option<Blob>,
+    /// What the revision's ConfigMap must hold, if it needs one.
+    pub code: Option<CodeFiles>,
 }
+
+/// Inline code and layers, by their keys in a ConfigMap.
+pub type CodeFiles = BTreeMap<String, Blob>;
 
 pub struct Pooled {
     pub environment: Arc<Environment>,
@@ -64,6 +67,17 @@ pub enum Unresolved {
     /// What is missing is expected, so the function keeps its pods.
     Pending(Problem),
     Blocked(Problem),
+}
+
+impl Unresolved {
+    /// For a Package that has nothing to give, with this verdict.
+    pub fn lacking(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Bad(problem) => Self::Blocked(problem),
+            Verdict::Pending(problem) => Self::Pending(problem),
+            Verdict::Good => Self::Unread(Vec::new()),
+        }
+    }
 }
 
 impl From<Problem> for Unresolved {

@@ -6,12 +6,13 @@ use serde_json::json;
 
 use super::{
     contents::{self, PullSecret},
-    fit,
+    fit, layers,
     manifests::Manifests,
     memo::spec_version,
     references,
+    referent::referent,
     release::Release,
-    resolution::{Dedicated, Pooled, Resolution, Resolved, Unresolved},
+    resolution::{CodeFiles, Dedicated, Pooled, Resolution, Resolved, Unresolved},
     revision::Revisions,
     scaling::Scaling,
     supply, variables,
@@ -26,17 +27,14 @@ use crate::{
         labels,
         reason::Reason,
     },
-    engine::{Cache, Verdict},
+    engine::Verdict,
     protocol::{
         call,
         fetcher::{Assignment, Claim, Code, Login},
         router::function_id,
     },
-    queries::{
-        package_supply::Supply,
-        sources::{SourceKind, not_found},
-    },
-    support::kubernetes::{Key, Watched, label, uid},
+    queries::{package_supply::Supply, sources::SourceKind},
+    support::kubernetes::{Key, label, uid},
     workload::pod::{dedicated::MOUNTED_CODE, limits, template::Template},
 };
 
@@ -44,31 +42,41 @@ use crate::{
 pub fn newest(function: &Function, view: &View) -> Result<Resolution, Unresolved> {
     check_namespaces(function)?;
     if function.spec.executor() == Executor::Container {
-        return with_payload(function.clone(), None, String::new(), view);
+        let release = Release::of(function, None);
+        return of_release(function.clone(), release, String::new(), view);
     }
     environment(function, view)?;
     let code = code(function, view)?;
-    let resolution = with_payload(function.clone(), Some(code.payload), code.version, view)?;
+    let layers = layers::newest(function, view)?;
+    let mut release = Release::of(function, Some(code.payload));
+    release.layers = layers.contents;
+    let resolution = of_release(function.clone(), release, code.version, view)?;
     Ok(Resolution {
-        caveat: code.caveat,
+        caveat: layers::worse(code.caveat, layers.caveat),
         ..resolution
     })
 }
 
-/// `payload` is the code, which a container function does not have.
-pub fn with_payload(
+/// `function` has the settings of `release`.
+pub fn of_release(
     mut function: Function,
-    payload: Option<Payload>,
+    release: Release,
     code_version: String,
     view: &View,
 ) -> Result<Resolution, Unresolved> {
-    let release = Release::of(&function, payload);
     let environment = environment(&function, view);
     if let Ok(environment) = &environment {
         limits::raise_to_requests(&mut function.spec.resources, environment);
     }
     let resolved = match &release.payload {
-        Some(payload) => on_environment(&function, &environment?, payload, &code_version, view)?,
+        Some(payload) => on_environment(
+            &function,
+            &environment?,
+            &release,
+            payload,
+            &code_version,
+            view,
+        )?,
         None => Resolved::Dedicated(container(&function, view)?),
     };
     Ok(Resolution {
@@ -94,27 +102,6 @@ fn check_namespaces(function: &Function) -> Result<(), Problem> {
         same_namespace(&field, &mount.namespace, &own)?;
     }
     Ok(())
-}
-
-/// An object that cannot be read has not been deleted, so it is no reason to stop the function.
-fn referent<K: Watched>(
-    cache: &Cache<K>,
-    key: &Key,
-    if_missing: Reason,
-    if_unreadable: Reason,
-) -> Result<Arc<K>, Unresolved> {
-    if let Some(found) = cache.get(key) {
-        return Ok(found);
-    }
-    let kind = K::kind(&());
-    if cache.uid_of(key).is_none() {
-        return Err(not_found(if_missing, &kind, key).into());
-    }
-    let message = format!(
-        "{kind} {:?} has a field that Fissile cannot read; the operator's log names it",
-        key.name
-    );
-    Err(Unresolved::Pending(Problem::new(if_unreadable, message)))
 }
 
 fn environment(function: &Function, view: &View) -> Result<Arc<Environment>, Unresolved> {
@@ -150,6 +137,14 @@ fn code(function: &Function, view: &View) -> Result<NewestCode, Unresolved> {
         Reason::PackageNotFound,
         Reason::PackageUnreadable,
     )?;
+    if package.spec.layer && !package.spec.deployment.is_set() {
+        let message = format!(
+            "Package {:?} is built as a layer, not as code; name it in spec.layers",
+            key.name
+        );
+        return Err(Problem::new(Reason::PackageNotReady, message).into());
+    }
+    layers::check_required(function, &package)?;
     let Some(Supply { payload, current }) = view.package_supply.supply(&package) else {
         return Err(Unresolved::Unread(Vec::new()));
     };
@@ -159,9 +154,7 @@ fn code(function: &Function, view: &View) -> Result<NewestCode, Unresolved> {
             version: spec_version(&package.metadata),
             caveat: (current != Verdict::Good).then_some(current),
         }),
-        (None, Verdict::Bad(problem)) => Err(Unresolved::Blocked(problem)),
-        (None, Verdict::Pending(problem)) => Err(Unresolved::Pending(problem)),
-        (None, Verdict::Good) => Err(Unresolved::Unread(Vec::new())),
+        (None, current) => Err(Unresolved::lacking(current)),
     }
 }
 
@@ -185,15 +178,14 @@ fn container(function: &Function, view: &View) -> Result<Dedicated, Unresolved> 
 fn on_environment(
     function: &Function,
     environment: &Arc<Environment>,
+    release: &Release,
     payload: &Payload,
     code_version: &str,
     view: &View,
 ) -> Result<Resolved, Unresolved> {
     let key = Key::of(&function.metadata);
-    let pull_secrets = match payload {
-        Payload::Oci { pull_secrets, .. } => contents::pull_secrets(&key, pull_secrets, view)?,
-        _ => Vec::new(),
-    };
+    let pull_secrets = contents::pull_secrets(&key, &release.pull_secrets(), view)?;
+    let layers = release.layers.iter().map(|layer| layer.for_fetcher(view));
     let contents = contents::of(function, view)?;
     let resolver = Resolver {
         revisions: Revisions {
@@ -203,9 +195,12 @@ fn on_environment(
             view,
         },
         environment,
-        payload,
+        release,
         pull_secrets,
-        common: common_assignment(function, environment, payload, view),
+        common: Assignment {
+            layers: layers.collect(),
+            ..common_assignment(function, environment, payload, view)
+        },
     };
     if function.spec.is_hybrid() {
         let mut pooled = resolver.pooled()?;
@@ -253,7 +248,7 @@ fn common_assignment(
 struct Resolver<'a> {
     revisions: Revisions<'a>,
     environment: &'a Arc<Environment>,
-    payload: &'a Payload,
+    release: &'a Release,
     pull_secrets: Vec<PullSecret>,
     common: Assignment,
 }
@@ -353,16 +348,12 @@ impl Resolver<'_> {
         assignment.claim.revision.clone_from(&revision);
         assignment.background_seconds =
             background_seconds(template.spec["terminationGracePeriodSeconds"].as_i64());
-        let mut code = None;
-        let mut config_map = None;
-        if let Code::Inline(inline) = &assignment.code {
-            code = Some(inline.clone());
-            config_map = Some(Manifests::new(function, &scaling).code_name(&revision));
-            assignment.code = Code::Mounted(Path::new(MOUNTED_CODE.0).join(MOUNTED_CODE.1));
-        }
+        let code = mount_inline(&mut assignment);
+        let manifests = Manifests::new(function, &scaling);
+        let config_map = code.is_some().then(|| manifests.code_name(&revision));
         template.assign(&assignment, config_map.as_deref());
-        if let Payload::Stored(id) = self.payload {
-            template.annotations[labels::ARCHIVE] = json!(id);
+        if let Some(archives) = self.release.archives() {
+            template.annotations[labels::ARCHIVE] = json!(archives);
         }
         Ok(Dedicated {
             template,
@@ -370,6 +361,22 @@ impl Resolver<'_> {
             code,
         })
     }
+}
+
+/// Takes the inline code and layers out of an assignment, for a ConfigMap that the fetcher mounts.
+fn mount_inline(assignment: &mut Assignment) -> Option<CodeFiles> {
+    let mut all = vec![(MOUNTED_CODE.1.to_owned(), &mut assignment.code)];
+    for (index, layer) in assignment.layers.iter_mut().enumerate() {
+        all.push((layers::key(index), &mut layer.code));
+    }
+    let mut files = CodeFiles::new();
+    for (key, code) in all {
+        if let Code::Inline(inline) = code {
+            files.insert(key.clone(), inline.clone());
+            *code = Code::Mounted(Path::new(MOUNTED_CODE.0).join(key));
+        }
+    }
+    (!files.is_empty()).then_some(files)
 }
 
 /// The rest of the grace period is for the pod's drain and the runtime's exit, so that a cut is not

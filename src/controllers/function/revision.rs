@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 use super::{contents::Contents, memo::Inputs, references, release::Release, view::View};
 use crate::{
     api::{Function, function::Executor},
-    protocol::fetcher::{Assignment, Code},
+    protocol::{
+        fetcher::{Assignment, Code},
+        layers::stack_id,
+    },
     scheduler::Fit,
     support::kubernetes::Key,
     workload::pod::template::Template,
@@ -48,6 +51,9 @@ impl Revisions<'_> {
             ]);
             if *fit != Fit::AsItIs || !assignment.env.is_empty() {
                 identity = json!([identity, spec.resources.requirements(), assignment.env]);
+            }
+            if !assignment.layers.is_empty() {
+                identity = json!([identity, stack_id(&assignment.layers)]);
             }
             self.view.settings.sign(&identity)
         })
@@ -109,6 +115,9 @@ impl Revisions<'_> {
             if !assignment.logins.is_empty() {
                 identity = json!([identity, assignment.logins]);
             }
+            if !assignment.layers.is_empty() {
+                identity = json!([identity, addressed_layers(assignment)]);
+            }
             self.view.settings.sign(&identity)
         })
     }
@@ -122,12 +131,22 @@ impl Revisions<'_> {
         let details = json!([
             settings,
             code,
+            addressed_layers(assignment),
             assignment.interface,
             assignment.keep_archive,
             pod
         ]);
         Inputs::new(purpose, self.function, &details).reading(self.contents)
     }
+}
+
+/// The content of each layer, and where a new pod gets it.
+fn addressed_layers(assignment: &Assignment) -> Vec<Value> {
+    let layers = assignment.layers.iter().map(|layer| match &layer.code {
+        Code::Inline(_) => json!(layer.id),
+        address => json!([layer.id, address]),
+    });
+    layers.collect()
 }
 
 /// A pool pod has its code for good, so how that reached it is no part of its revision.

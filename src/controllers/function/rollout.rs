@@ -45,6 +45,9 @@ impl Rollout<'_> {
             Ok(newest) => newest,
             Err(unresolved) => return self.stand_in(step, unresolved),
         };
+        if let Some(outlook) = self.await_build(step, &newest)? {
+            return Ok(outlook);
+        }
         if self.has_loaded(newest.revision()) {
             return self.run_alone(step, newest);
         }
@@ -75,6 +78,29 @@ impl Rollout<'_> {
                 Ok(Outlook { loaded, ..outlook })
             }
         }
+    }
+
+    /// While a Package builds, it gives its build before. Code and layers are meant for each other,
+    /// so rather than mix old and new, this runs the last good release until all are current.
+    fn await_build(
+        &self,
+        step: &mut Step,
+        newest: &Resolution,
+    ) -> Result<Option<Outlook>, Unresolved> {
+        let (Some(caveat), Some(last)) = (&newest.caveat, self.last_good) else {
+            return Ok(None);
+        };
+        let has_layers = !newest.release.layers.is_empty() || !last.release.layers.is_empty();
+        if !has_layers || last.release == newest.release {
+            return Ok(None);
+        }
+        let release = last.release.less_withdrawn_secrets(self.observed.function);
+        let Some(fallback) = self.fallback(step, last, &release)? else {
+            return Ok(None);
+        };
+        let mut outlook = self.run_alone(step, fallback)?;
+        outlook.caveat = Some(caveat.clone());
+        Ok(Some(outlook))
     }
 
     /// Runs the last good release in the place of one that does not resolve.
@@ -118,9 +144,8 @@ impl Rollout<'_> {
             return Ok(None);
         };
         step.again_in(RECHECK);
-        let payload = release.payload.clone();
         let code_version = last.code_version.clone();
-        match resolve::with_payload(earlier, payload, code_version, self.observed.view) {
+        match resolve::of_release(earlier, release.clone(), code_version, self.observed.view) {
             Ok(fallback) => {
                 if last.revision.is_empty() && !self.has_loaded(fallback.revision()) {
                     last.clone().store(step, self.observed);

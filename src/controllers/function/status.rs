@@ -173,8 +173,9 @@ fn steady(conditions: &Conditions, type_: &str, verdict: Verdict) -> Verdict {
 fn awaits_stamp(step: &mut Step, observed: &Observed) -> bool {
     let function = observed.function;
     let package = &function.spec.package.packageref;
-    let package_key = Key::of(&function.metadata).sibling(&package.name);
-    let edited = observed.view.package_edits.last(&package_key);
+    let key = Key::of(&function.metadata);
+    let edits = &observed.view.package_edits;
+    let edited = edits.unstamped(&key.sibling(&package.name), &key);
     let seen_generation = function.status.as_ref().map(|it| it.observed_generation);
     seen_generation == function.metadata.generation
         && !package.resourceversion.is_empty()

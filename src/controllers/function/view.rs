@@ -60,7 +60,7 @@ impl View {
         let packages = watched::packages(caches);
         shared.sources.used_by(&functions, references::sources);
         // It listens before anything that wakes a function, so that the step sees the edit.
-        let package_edits = PackageEdits::new(&packages, shared.clock.clone());
+        let package_edits = PackageEdits::new(&packages, &functions, shared.clock.clone());
         Self {
             settings: shared.settings.clone(),
             scheduler: shared.scheduler.clone(),

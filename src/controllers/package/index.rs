@@ -13,7 +13,14 @@ use crate::{
 pub fn twins_of(package: &Package) -> String {
     let spec = &package.spec;
     let rebuild = annotation(&package.metadata, REBUILD);
-    let asked = json!([spec.source, spec.buildcmd, spec.environment.name, rebuild]);
+    let layer = spec.layer.then_some(&spec.build_secret);
+    let asked = json!([
+        spec.source,
+        spec.buildcmd,
+        spec.environment.name,
+        rebuild,
+        layer
+    ]);
     term("twin", &Key::of(&package.metadata).sibling(&hash(&asked)))
 }
 

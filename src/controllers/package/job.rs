@@ -60,6 +60,7 @@ const HASH_DIGITS: usize = 10;
 pub struct Recipe<'a> {
     pub build: String,
     pub source: &'a Payload,
+    is_layer: bool,
     command: Vec<String>,
     timeout_seconds: u32,
     /// What the Environment says of the pod.
@@ -168,15 +169,21 @@ impl<'a> Recipe<'a> {
             Payload::Oci { image, .. } => image.sha256.clone(),
         };
         // Changing what goes into this builds every Package again at the next upgrade.
-        let build = hash(&json!([
+        let mut inputs = json!([
             content,
             command,
             pod,
             builder.timeout_seconds,
             annotation(&package.metadata, REBUILD)
-        ]));
+        ]);
+        if package.spec.layer {
+            // Unrelated functions have the same lists, which may mean other things in another
+            // registry.
+            inputs = json!([inputs, "layer", package.spec.build_secret]);
+        }
         Ok(Self {
-            build,
+            build: hash(&inputs),
+            is_layer: package.spec.layer,
             source,
             command,
             timeout_seconds: builder.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
@@ -218,7 +225,7 @@ impl<'a> Recipe<'a> {
             timeout_seconds: self.timeout_seconds,
             store_ca: view.settings.ca(),
             deposit: view.archives.url(deposit),
-            layer: false,
+            layer: self.is_layer,
         }
     }
 

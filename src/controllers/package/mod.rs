@@ -14,6 +14,7 @@ mod step;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod unused;
 mod upload;
 mod view;
 mod watches;

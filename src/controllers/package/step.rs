@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{build, cleanup, effect::Effect, finding::Finding, upload, view::View};
+use super::{build, cleanup, effect::Effect, finding::Finding, unused, upload, view::View};
 use crate::{
     api::{
         Package,
@@ -63,6 +63,7 @@ fn write_status(
         content_hash: finding.build,
         last_update_timestamp: Some(updated),
         upload: upload::grant(package, view),
+        unused_since: unused::run(step, package, finding.phase, view, now),
         conditions: conditions.list,
     };
     step.status(package, old, status, conditions.warnings);

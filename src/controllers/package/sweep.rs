@@ -96,7 +96,7 @@ impl Sweeper {
                 .spec
                 .as_ref()
                 .and_then(|it| it.template.metadata.as_ref());
-            keep.extend(template.and_then(loaded_by));
+            keep.extend(template.into_iter().flat_map(loaded_by));
         }
         for release in self.config_maps.all() {
             keep.extend(loaded_by(&release.metadata));
@@ -115,6 +115,7 @@ impl Sweeper {
     }
 }
 
-fn loaded_by(object: &ObjectMeta) -> Option<ArchiveId> {
-    ArchiveId::parse(annotation(object, labels::ARCHIVE))
+fn loaded_by(object: &ObjectMeta) -> impl Iterator<Item = ArchiveId> {
+    let listed = annotation(object, labels::ARCHIVE).split(',');
+    listed.filter_map(ArchiveId::parse)
 }

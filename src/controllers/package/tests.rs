@@ -376,3 +376,96 @@ fn nothing_is_collected_while_a_package_cannot_be_read() {
     cluster.edit("p-uid", |package| package["spec"]["buildcmd"] = "".into());
     assert_eq!(kept(&cluster), Some([archive("a")].into()));
 }
+
+impl Cluster {
+    fn layer(&mut self, name: &str, secret: &str) {
+        let source = json!({"files": {"requirements.txt": "a"}});
+        let spec = json!({
+            "environment": {"name": "python"},
+            "source": source,
+            "layer": true,
+            "buildSecret": secret,
+        });
+        self.put(json!(object::<Package>(name, spec)));
+    }
+
+    fn build_of(&mut self, name: &str) -> Option<String> {
+        self.settle();
+        let package = self.controller.view.packages.get(&Key::new("ns", name));
+        package.unwrap().status.clone().unwrap().content_hash
+    }
+
+    /// Whether Package `p` would be deleted once the grace period has passed.
+    fn is_doomed(&mut self) -> bool {
+        self.settle();
+        let package = self.controller.view.packages.get(&Key::new("ns", "p"));
+        let later = Context::at(Timestamp::UNIX_EPOCH + super::unused::GRACE);
+        let actions = self.controller.step(&package.unwrap(), &later).actions;
+        matches!(&actions[..], [Action::Write(Write::Delete(target))] if target.uid == "p-uid")
+    }
+
+    fn remove(&mut self, kind: &str, uid: &str) {
+        let found = self.objects.iter().find(|it| it["metadata"]["uid"] == uid);
+        let metadata = found.unwrap()["metadata"].clone();
+        let change = || Change::Deleted(from_value(metadata.clone()).unwrap());
+        self.scene.shared.caches.feed(kind, change);
+    }
+}
+
+#[test]
+fn a_layer_is_built_once_but_not_with_code_or_another_registrys() {
+    let mut cluster = Cluster::new();
+    cluster.layer("a", "");
+    cluster.layer("b", "");
+    cluster.settle();
+    let job = json!(*cluster.controller.view.jobs.all()[0]).to_string();
+    assert!(job.contains(r#"\"layer\":true"#), "{job}");
+    cluster.finish(Ok(archive("a")));
+    assert_eq!(cluster.state("b"), ("succeeded".into(), Some(archive("a"))));
+    assert_eq!(cluster.jobs_made, 1);
+
+    cluster.layer("private", "settings");
+    assert_ne!(cluster.build_of("private"), cluster.build_of("a"));
+    cluster.edit("b-uid", |package| package["spec"]["layer"] = false.into());
+    assert_ne!(cluster.build_of("b"), cluster.build_of("a"));
+}
+
+#[test]
+fn a_labelled_layer_goes_when_no_function_or_last_good_release_needs_it() {
+    use crate::api::{Function, package::DELETE_WHEN_UNUSED};
+
+    let mut cluster = Cluster::new();
+    cluster.layer("p", "");
+    cluster.finish(Ok(archive("a")));
+    assert!(!cluster.is_doomed());
+    cluster.edit("p-uid", |package| {
+        package["metadata"]["labels"] = json!({DELETE_WHEN_UNUSED: "true"})
+    });
+    assert!(cluster.is_doomed());
+
+    for name in ["f", "g"] {
+        let spec = json!({"layers": [{"name": "p"}]});
+        cluster.put(json!(object::<Function>(name, spec)));
+    }
+    cluster.remove("Function", "f-uid");
+    assert!(!cluster.is_doomed());
+    cluster.edit("g-uid", |function| function["spec"]["code"] = 7.into());
+    assert!(!cluster.is_doomed(), "an unreadable Function may name it");
+
+    let archives = format!("{},{}", archive("b"), archive("c"));
+    let annotations = json!({labels::LAYERS: "other,p", labels::ARCHIVE: archives});
+    let release = json!({
+        "metadata": {"name": "r", "namespace": "ns", "uid": "r", "annotations": annotations},
+    });
+    cluster.remove("Function", "g-uid");
+    let config_maps = cluster.controller.view.config_maps.clone();
+    config_maps.put(from_value(release.clone()).unwrap());
+    assert!(!cluster.is_doomed());
+    let kept = cluster.controller.sweeper.referenced().unwrap();
+    assert_eq!(kept, ["a", "b", "c"].map(archive).into());
+
+    config_maps.feed(Change::Deleted(
+        from_value(release["metadata"].clone()).unwrap(),
+    ));
+    assert!(cluster.is_doomed());
+}

@@ -7,9 +7,9 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Pod},
 };
 
-use super::index::by_build_inputs;
+use super::{index::by_build_inputs, unused};
 use crate::{
-    api::{Environment, Package},
+    api::{Environment, Function, Package},
     engine::{Cache, by_namespace},
     queries::{
         Archives, Settings, Shared, Sites, Sources,
@@ -23,9 +23,10 @@ use crate::{
 pub struct View {
     pub packages: Cache<Package>,
     pub environments: Cache<Environment>,
+    pub functions: Cache<Function>,
     pub jobs: Cache<Job>,
     pub build_pods: Cache<Pod>,
-    /// They hold the sources and the outcomes of builds.
+    /// They hold the sources and the outcomes of builds, and last good releases.
     pub config_maps: Cache<ConfigMap>,
     pub outcomes: Outcomes,
     pub supply: Packages,
@@ -42,11 +43,12 @@ impl View {
         Self {
             packages: watched::packages(caches).indexed(by_build_inputs),
             environments: watched::environments(caches),
+            functions: watched::functions(caches).indexed(unused::by_named),
             jobs: watched::jobs(caches)
                 .indexed(by_build)
                 .indexed(by_namespace),
             build_pods: watched::build_pods(caches),
-            config_maps: watched::config_maps(caches),
+            config_maps: watched::config_maps(caches).indexed(unused::by_kept),
             outcomes: Outcomes::new(shared),
             supply: Packages::new(shared),
             archives: shared.archives.clone(),

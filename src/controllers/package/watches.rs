@@ -4,6 +4,7 @@ use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 
 use super::{
     index::{twins_of, unbuilt_in},
+    unused,
     view::View,
 };
 use crate::{
@@ -16,6 +17,26 @@ pub fn subscribe(view: &View, wake: &Waker) {
     on_own_objects(view, wake);
     on_build_inputs(view, wake);
     on_other_builds(view, wake);
+    on_users(view, wake);
+}
+
+/// A layer may be deleted when its last user has gone.
+fn on_users(view: &View, wake: &Waker) {
+    wake.on(&view.functions, |delta| {
+        changed_uses(delta, unused::named_by)
+    });
+    wake.on(&view.config_maps, |delta| {
+        changed_uses(delta, unused::kept_by)
+    });
+}
+
+fn changed_uses<K>(delta: &Delta<K>, uses: fn(&K) -> Vec<Key>) -> Vec<Key> {
+    let before = delta.old.as_deref().map(uses).unwrap_or_default();
+    let after = delta.new.as_deref().map(uses).unwrap_or_default();
+    if before == after {
+        return Vec::new();
+    }
+    [before, after].concat()
 }
 
 fn on_own_objects(view: &View, wake: &Waker) {

@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// Where the fetcher finds the revision's ConfigMap, and the one key in it.
+/// Where the fetcher finds the revision's ConfigMap, and the key of the code in it.
 pub const MOUNTED_CODE: (&str, &str) = ("/var/run/fissile-code", "code");
 /// For routers and Services to stop sending to a deleted pod.
 const WITHDRAWAL_SECONDS: u32 = 5;
@@ -161,7 +161,8 @@ impl Template {
         self
     }
 
-    /// Has the fetcher specialize by itself. `config_map` holds the code, unless that is at a URL.
+    /// Has the fetcher specialize by itself. `config_map` holds the code and layers that have no
+    /// address.
     pub fn assign(&mut self, assignment: &Assignment, config_map: Option<&str>) {
         // The kubelet would expand `$(NAME)` in an argument.
         let payload = json!(assignment).to_string().replace('$', "$$");

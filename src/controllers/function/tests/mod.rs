@@ -1,5 +1,6 @@
 mod case;
 mod hashing;
 mod hybrid;
+mod layers;
 mod revocation;
 mod unreadable;
