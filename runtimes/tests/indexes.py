@@ -78,7 +78,10 @@ class Handler(BaseHTTPRequestHandler):
         )
         self.send_header("Content-Length", str(len(content or b"")))
         self.end_headers()
-        self.wfile.write(content or b"")
+        if self.command == "GET":
+            self.wfile.write(content or b"")
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass

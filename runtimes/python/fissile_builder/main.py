@@ -1,7 +1,7 @@
 """Builds a Python function: its files, with its dependencies installed beside them.
 
 pip takes its index, proxy and credentials from its own variables, such as PIP_INDEX_URL and
-HTTPS_PROXY, and from the files in $BUILD_SETTINGS.
+HTTPS_PROXY, and from the files in $BUILD_SETTINGS. uv stands in for it where it does the same.
 """
 
 import codecs
@@ -17,11 +17,18 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from fissile_builder.plan import Plan, make_plan
 from fissile_builder.project import BuildError
+from fissile_builder.with_uv import install_with_uv
 
 # They may hold credentials, and a function has no use for them.
 SETTINGS_FILES = (".netrc", "pip.conf", ".npmrc", ".yarnrc", ".yarnrc.yml")
-# Where a function's pod has the result.
+# Where a function's pod has the result. Python mends the name if it is elsewhere, as a layer is.
 DEPLOYED_AT = "/userfunc/deployarchive"
+PIP_INSTALL = (
+    *(sys.executable, "-P", "-m", "pip", "install", "--no-input", "--no-cache-dir"),
+    *("--disable-pip-version-check", "--progress-bar", "off", "--no-compile"),
+)
+# A container sees all of its node's CPUs, and each process takes memory.
+MAX_COMPILERS = 4
 
 
 def build(source: Path, result: Path) -> None:
@@ -60,14 +67,12 @@ def install(plan: Plan, result: Path, home: Path) -> None:
         constraints.write_text("\n".join(run.constraints), encoding="utf-8")
         # pip would not merge into a package folder that an earlier run has made.
         target = home / f"target-{number}" if number else result
-        command = [
-            *(sys.executable, "-P", "-m", "pip", "install", "--no-input", "--no-cache-dir"),
-            *("--disable-pip-version-check", "--progress-bar", "off", "--no-compile"),
-            *("--target", str(target), "--constraint", str(constraints)),
-            *("--requirement", str(requirements), *run.options),
-        ]
-        if subprocess.run(command).returncode != 0:
-            raise BuildError(f"pip could not install {run.description}")
+        options = ["--constraint", str(constraints), "--requirement", str(requirements)]
+        options += run.options
+        if reason := install_with_uv(options, target, home):
+            print(f"installing with pip: {reason}", flush=True)
+            if subprocess.run([*PIP_INSTALL, "--target", str(target), *options]).returncode != 0:
+                raise BuildError(f"pip could not install {run.description}")
         if number:
             shutil.copytree(target, result, dirs_exist_ok=True)
 
@@ -76,6 +81,7 @@ def precompile(result: Path) -> None:
     """Otherwise every cold start would compile what it imports."""
     # Unzipping resets the times that the default kind of bytecode checks.
     options = ["-qq", "-f", "--invalidation-mode", "unchecked-hash"]
+    options += ["-j", str(min(MAX_COMPILERS, len(os.sched_getaffinity(0))))]
     paths = ["-s", str(result), "-p", DEPLOYED_AT, str(result)]
     # Some packages hold files that do not compile and are never imported.
     subprocess.run([sys.executable, "-P", "-m", "compileall", *options, *paths], check=False)
