@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 TOKEN = b"x-fissile-call-token"
@@ -49,7 +50,9 @@ def _count(text: bytes) -> int | None:
 class Turns:
     """Lets calls run in the order of their arrival, each within the limit that it brought."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: Callable[[], int]) -> None:
+        # How many calls the runtime itself can take at once.
+        self._capacity = capacity
         self._running = 0
         self._waiting: deque[tuple[int | None, asyncio.Future[None]]] = deque()
 
@@ -71,6 +74,8 @@ class Turns:
         while self._waiting:
             limit, turn = self._waiting[0]
             if limit is not None and self._running >= limit:
+                return
+            if self._running and self._running >= self._capacity():
                 return
             self._waiting.popleft()
             self._running += 1

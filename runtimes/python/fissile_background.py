@@ -56,6 +56,10 @@ def on_behalf_of(call: Call | None) -> Iterator[None]:
         _call.reset(token)
 
 
+def in_a_call() -> bool:
+    return _current_call() is not None
+
+
 def unfinished() -> list[str]:
     """Describe each piece of work that is still going on."""
     works = [

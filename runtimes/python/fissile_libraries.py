@@ -12,15 +12,23 @@ FLASK_CORE = {"flask", "werkzeug", "jinja2"}
 FLASK_STACK = {*FLASK_CORE, "markupsafe", "itsdangerous", "click", "blinker", "fissile_app"}
 
 
-def forget_replaced(folder: str) -> set[str]:
-    """Have each library of which `folder` holds another version imported anew, and name them.
+def forget_replaced(folders: list[str]) -> set[str]:
+    """Have each library of which the folders hold another version imported anew, and name them.
 
-    The server goes on using the copies that it has.
+    The first folder that has a library decides. The server goes on using the copies that it has.
     """
-    entries = os.listdir(folder)
-    names = {entry.removesuffix(".py") for entry in entries}
-    imported = (names & sys.modules.keys()) - sys.stdlib_module_names - {"__main__"}
-    replaced = {name for name in imported if _differs(name, folder, entries)}
+    decided = {"__main__"}
+    replaced = set()
+    for folder in folders:
+        entries = os.listdir(folder)
+        names = {entry.removesuffix(".py") for entry in entries}
+        for name in (names & sys.modules.keys()) - sys.stdlib_module_names - decided:
+            theirs = PathFinder.find_spec(name, [folder])
+            # A folder with no `__init__.py` hides no library.
+            if theirs and theirs.origin:
+                decided.add(name)
+                if _differs(name, entries):
+                    replaced.add(name)
     forgotten = replaced | FLASK_STACK if replaced & FLASK_CORE else replaced
     if forgotten:
         for module in list(sys.modules):
@@ -29,11 +37,7 @@ def forget_replaced(folder: str) -> set[str]:
     return replaced
 
 
-def _differs(name: str, folder: str, entries: list[str]) -> bool:
-    theirs = PathFinder.find_spec(name, [folder])
-    # A folder with no `__init__.py` hides no library.
-    if theirs is None or theirs.origin is None:
-        return False
+def _differs(name: str, entries: list[str]) -> bool:
     release = _release(name, entries)
     ours = getattr(sys.modules[name], "__path__", None)
     if release is None or not ours:

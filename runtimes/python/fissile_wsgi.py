@@ -9,15 +9,18 @@ import io
 import os
 from asyncio import run_coroutine_threadsafe
 from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import Executor
+from contextlib import nullcontext
+from json import dumps
 from typing import Any
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from fissile_admission import Turns, max_calls
+from fissile_admission import max_calls
 from fissile_background import on_behalf_of
 from fissile_environ import build_environ
 from fissile_http import Connection, Receive, Scope, Send
 from fissile_log import log
+from fissile_loops import main_loop
+from fissile_threads import Threads
 
 
 class RequestBody(io.RawIOBase):
@@ -40,7 +43,7 @@ class RequestBody(io.RawIOBase):
 
 
 class Exchange:
-    """One request and its reply. Coroutines run on the event loop, the rest on a pool thread."""
+    """One request and its reply. Coroutines run on the event loop, the rest on a call thread."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope = scope
@@ -72,19 +75,26 @@ class Exchange:
         return body
 
     async def send_text(
-        self, status: int, text: str, headers: Iterable[tuple[bytes, bytes]] = ()
+        self,
+        status: int,
+        text: str,
+        headers: Iterable[tuple[bytes, bytes]] = (),
+        content_type: bytes = b"text/plain; charset=utf-8",
     ) -> None:
         body = text.encode(errors="backslashreplace")
         self._status = status
         self._headers = [
-            (b"content-type", b"text/plain; charset=utf-8"),
+            (b"content-type", content_type),
             (b"content-length", b"%d" % len(body)),
             *headers,
         ]
         await self._write(body, more=False)
 
-    async def serve(self, app: WSGIApplication, pool: Executor, turns: Turns) -> None:
-        turn = turns.join(max_calls(self.request_headers))
+    async def send_json(self, status: int, value: object) -> None:
+        await self.send_text(status, dumps(value), content_type=b"application/json")
+
+    async def serve(self, app: WSGIApplication, threads: Threads) -> None:
+        turn = threads.turns.join(max_calls(self.request_headers))
         self._connection.begin_call()
         try:
             if not turn.done():
@@ -93,16 +103,16 @@ class Exchange:
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 self._connection.read_ahead(False)
             if not self._caller_left():
-                await self._answer(app, pool)
+                await self._answer(app, threads)
         finally:
-            turns.leave(turn)
+            threads.turns.leave(turn)
             self._connection.end_call()
 
-    async def _answer(self, app: WSGIApplication, pool: Executor) -> None:
+    async def _answer(self, app: WSGIApplication, threads: Threads) -> None:
         body = io.BufferedReader(RequestBody(await self._read_chunk(), self._next_chunk))
         environ = build_environ(self._scope, body)
         try:
-            rest = await self._loop.run_in_executor(pool, self._run, app, environ)
+            rest = await threads.run(lambda: self._run(app, environ))
             await self._write(rest, more=False)
         except Exception as error:
             request_id = environ.get("HTTP_X_FISSION_REQUEST_ID", "-")
@@ -148,7 +158,8 @@ class Exchange:
             with on_behalf_of(self):
                 chunks = app(environ, self._start_response)
                 try:
-                    return self._stream(chunks)
+                    with main_loop.kept_running() if self._length is None else nullcontext():
+                        return self._stream(chunks)
                 finally:
                     if hasattr(chunks, "close"):
                         chunks.close()

@@ -1,26 +1,29 @@
 """The Python runtime's process: warm up, listen, and drain on SIGTERM.
 
-Three kinds of thread share it. One runs the event loop that owns every socket; a pool runs the
-handler; the main thread loads the function, so that its top level may do all that a script may.
+Three kinds of thread share it. One runs the event loop that owns every socket. The main thread
+loads the function, so that its top level may do all that a script may, and runs each call that
+finds it free. A pool runs the calls that overlap.
 The other modules are named `fissile_*` to leave ordinary names free for functions.
 """
 
 import gc
 import os
-import signal
 import socket
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
 
 from fissile_background import watch_for_work
 from fissile_http import Server, server_config
 from fissile_log import configure_output, log
-from fissile_runtime import MainThread, Runtime
+from fissile_main_thread import MainThread
+from fissile_runtime import Runtime
 from fissile_shutdown import exit_now, wait_for_work
+from fissile_signals import Signals
+from fissile_sqlite import watch_connections
+from fissile_threads import Threads
 from fissile_warmup import warm_up
 
 PORT = int(os.environ.get("RUNTIME_PORT", "8888"))
@@ -42,21 +45,29 @@ def main() -> None:
     configure_output()
     sys.dont_write_bytecode = True
     watch_for_work()
+    watch_connections()
     main_thread = MainThread()
-    pool = ThreadPoolExecutor(THREADS, thread_name_prefix="handler")
-    runtime = Runtime(main_thread, pool)
+    threads = Threads(main_thread, THREADS)
+
+    async def rehearse() -> None:
+        await warm_up(Runtime(threads, rehearse))
+
+    runtime = Runtime(threads, rehearse)
     server = Server(server_config(runtime))
     told_to_stop = 0.0
 
-    def drain(_signal: int, _frame: object) -> None:
+    def drain() -> None:
         nonlocal told_to_stop
         if not runtime.specialized:
             os._exit(0)
         told_to_stop = told_to_stop or time.monotonic()
         server.should_exit = True
 
+    signals = Signals(drain)
+
     async def serve() -> None:
-        await warm_up(Runtime(main_thread, pool))
+        signals.listen()
+        await rehearse()
         # Spares a cold start the cost of collecting among all that was imported.
         gc.freeze()
         await server.serve([bind(PORT)])
@@ -70,12 +81,15 @@ def main() -> None:
             exit_now(1)
         exit_now(status)
 
-    signal.signal(signal.SIGTERM, drain)
-    signal.signal(signal.SIGINT, drain)
-    # `multiprocessing` ends its children with SIGTERM.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=run_loop, name="server").start()
-    main_thread.run()
+    while True:
+        # What a signal handler of the function raises between calls ends up here.
+        try:
+            main_thread.run()
+        except (SystemExit, KeyboardInterrupt):
+            drain()
+        except Exception:
+            log.exception("a signal handler failed")
 
 
 if __name__ == "__main__":

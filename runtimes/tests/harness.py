@@ -129,6 +129,23 @@ class Runtime:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
             path.chmod(0o444)
 
+    def add_layers(self, *layers):
+        """Write each dict of files as a layer, and return their paths."""
+        folders = [self.code.parent / "layers" / str(place) for place in range(len(layers))]
+        for folder, files in zip(folders, layers, strict=True):
+            folder.mkdir(parents=True)
+            for name, content in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content.encode() if type(content) is str else content)
+        return [str(folder) for folder in folders]
+
+    def prime(self, layers, imports):
+        body = json.dumps({"layers": layers, "imports": imports})
+        return self.post("/fissile/prime", body, "application/json")
+
+    def ask(self, question, **more):
+        return self.call("/healthz", headers={"X-Fissile-Ask": question}, **more)
+
     def specialize(self, code, entry_point="", headers=None, **more):
         self.place(code)
         fields = {"filepath": str(self.code), "functionName": entry_point, "envVersion": 2, **more}

@@ -47,7 +47,8 @@ def test_a_refused_specialize_leaves_the_runtime_generic(generic):
 
 
 def test_variables_are_set_before_the_code_loads(generic):
-    assert generic.call("/healthz").headers["X-Fissile-Features"] == "env, call-token"
+    features = generic.call("/healthz").headers["X-Fissile-Features"]
+    assert features == "env, call-token, layers, prime, load"
     source = {
         "python": "import os, time\n"
         "seen = f'{os.environ[\"A b\"]} {time.localtime(0).tm_hour}'\n"
