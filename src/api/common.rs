@@ -192,7 +192,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// The names of the fields whose flag is true.
-pub(super) fn flagged(fields: &[(&'static str, bool)]) -> Vec<&'static str> {
+pub fn flagged(fields: &[(&'static str, bool)]) -> Vec<&'static str> {
     fields
         .iter()
         .filter(|(_, used)| *used)

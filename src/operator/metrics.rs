@@ -33,7 +33,7 @@ impl Metrics {
         };
         let stages = histogram_opts!(
             "fissile_cold_start_seconds",
-            "Cold starts, by stage.",
+            "Cold starts, by the kind of pod that they began with, and by stage.",
             exponential_buckets(FIRST_BUCKET, 2.0, BUCKETS)?
         );
         let leader = IntGauge::new("fissile_operator_leader", "1 on the replica that acts.")?;
@@ -50,7 +50,7 @@ impl Metrics {
                 "fissile_background_work_cut_total",
                 "Pods that ended with work running.",
             )?,
-            stages: register(registry, HistogramVec::new(stages, &["stage"])?)?,
+            stages: register(registry, HistogramVec::new(stages, &["kind", "stage"])?)?,
             leader: register(registry, leader)?,
         };
         let own = metrics.clone();
@@ -72,7 +72,9 @@ impl Metrics {
             } => {
                 self.cold_starts.with_label_values(&labels(function)).inc();
                 for (stage, took) in stages.named() {
-                    let histogram = self.stages.with_label_values(&[stage]);
+                    let histogram = self
+                        .stages
+                        .with_label_values(&[stages.kind.as_str(), stage]);
                     histogram.observe(took.as_secs_f64());
                 }
             }

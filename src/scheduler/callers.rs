@@ -30,13 +30,14 @@ impl Ledger {
         if matches!(pod.state(), None | Some(PodState::Starting)) {
             return;
         }
-        let checks_callers = Some(pod.abilities().call_token);
+        let abilities = pod.abilities();
         if let Some(environment) = self.environments.get_mut(&pod.facts.environment)
             && environment.key.namespace == pod.facts.key.namespace
-            && environment.checks_callers != checks_callers
         {
-            environment.checks_callers = checks_callers;
-            self.runtime_news += 1;
+            let known = environment.abilities.replace(abilities);
+            if known.map(|it| it.call_token) != Some(abilities.call_token) {
+                self.runtime_news += 1;
+            }
         }
     }
 
@@ -52,7 +53,7 @@ impl Ledger {
         {
             return Some(false);
         }
-        self.environments.get(environment)?.checks_callers
+        Some(self.environments.get(environment)?.abilities?.call_token)
     }
 
     /// The address of the oldest function pod that listens, and has a policy that keeps out all but

@@ -1,11 +1,15 @@
 //! What a controller asks of the ledger.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{effect::Topic, ledger::Ledger, plan::Plan};
-use crate::{api::common::Problem, protocol::Uid, support::kubernetes::Key};
+use crate::{
+    api::common::Problem,
+    protocol::{Uid, layers::Priming},
+    support::kubernetes::Key,
+};
 
 #[derive(Debug, PartialEq)]
 pub enum Command {
@@ -22,6 +26,9 @@ pub enum Command {
     Log(Uid, String),
     /// The pool ReplicaSets of this Environment whose pods may not be claimed.
     Pause(Uid, BTreeSet<String>),
+    Prime(Uid, Arc<Priming>),
+    /// The pool pod is not to be claimed any more.
+    Discard(Uid),
     /// Wake `key` once every router has this generation of the object.
     AwaitRouters {
         uid: Uid,
@@ -45,6 +52,8 @@ impl Ledger {
                 }
             }
             Command::Pause(environment, pools) => self.pause(&environment, pools, now),
+            Command::Prime(pod, priming) => self.prime(&pod, priming, now),
+            Command::Discard(pod) => self.discard(&pod),
             Command::AwaitRouters {
                 uid,
                 generation,

@@ -3,7 +3,10 @@
 //! Thousands of functions can wait at an empty pool, and each sends events. So while there is no
 //! pod to give, an event looks only at the front of the queue.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 
@@ -11,12 +14,17 @@ use super::{
     effect::{Effect, Topic},
     environment::EnvironmentEntry,
     facts::Origin,
+    function::FunctionEntry,
     ledger::Ledger,
     member::Member,
     plan::PoolPlan,
 };
 use crate::{
-    protocol::{Uid, fetcher::Code},
+    protocol::{
+        Uid,
+        fetcher::Code,
+        layers::{Primed, Progress},
+    },
     support::clock::clock_seconds,
 };
 
@@ -57,6 +65,7 @@ impl Ledger {
     }
 
     fn wait_at(&mut self, environment: &Uid, function: &Uid, now: Timestamp) {
+        self.take_primed(environment, function, now);
         let Some(entry) = self.environments.get_mut(environment) else {
             return;
         };
@@ -68,6 +77,26 @@ impl Ledger {
             entry.last_short = Some(now);
             self.effects
                 .push(Effect::Wake(Topic::Environment, entry.key.clone()));
+        }
+    }
+
+    /// A primed pod suits few functions, so it is taken by one that needs it, and not offered to
+    /// all that wait.
+    fn take_primed(&mut self, environment: &Uid, function: &Uid, now: Timestamp) {
+        let has_layers = |function: &FunctionEntry| !function.starts.stacks.is_empty();
+        while self.functions.get(function).is_some_and(has_layers) {
+            let owed = self.owed(function, environment, now);
+            let Some(&(plan, _)) = owed.first() else {
+                return;
+            };
+            let Some(pod) = self.claimable(plan).filter(|pod| pod.primed().is_some()) else {
+                return;
+            };
+            let pod = pod.uid();
+            let plan = plan.clone();
+            if !self.claim(&pod, function, &plan, now) {
+                return;
+            }
         }
     }
 
@@ -123,7 +152,7 @@ impl Ledger {
             let Some(&(plan, _)) = owed.first() else {
                 continue;
             };
-            let Some(pod) = self.claimable(plan) else {
+            let Some(pod) = self.claimable(plan).map(Member::uid) else {
                 unserved.push(function);
                 continue;
             };
@@ -143,7 +172,7 @@ impl Ledger {
 
     fn can_hand_out(&self, environment: &Uid) -> bool {
         self.environments.get(environment).is_some_and(|entry| {
-            !entry.waiting.is_empty() && self.open_pods(entry).next().is_some()
+            !entry.waiting.is_empty() && self.open_pods(entry).any(Member::is_generic)
         })
     }
 
@@ -201,13 +230,13 @@ impl Ledger {
         })
     }
 
-    /// The oldest generic pod that suits the plan.
-    fn claimable(&self, plan: &PoolPlan) -> Option<Uid> {
+    /// Of the pods that suit the plan, the one that has done the most ahead; then the oldest.
+    fn claimable(&self, plan: &PoolPlan) -> Option<&Member> {
         let environment = self.environments.get(&plan.environment)?;
         self.open_pods(environment)
             .filter(|pod| suits(pod, plan))
-            .min_by_key(|pod| pod.since)
-            .map(Member::uid)
+            .filter(|pod| pod.primed().is_none_or(|it| self.may_use_primed(plan, it)))
+            .min_by_key(|pod| (Reverse(pod.primed().map(head_start)), pod.since))
     }
 
     pub(super) fn pause(&mut self, environment: &Uid, pools: BTreeSet<String>, now: Timestamp) {
@@ -232,4 +261,8 @@ fn suits(pod: &Member, plan: &PoolPlan) -> bool {
     let is_stored = matches!(plan.assignment.code, Code::Stored { .. });
     let reads_store = pod.report.as_ref().is_some_and(|report| report.reads_store);
     has_runtime && (!is_stored || reads_store)
+}
+
+fn head_start(primed: &Primed) -> (bool, usize) {
+    (primed.progress != Progress::Working, primed.imports.len())
 }

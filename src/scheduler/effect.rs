@@ -6,6 +6,7 @@ use crate::{
     protocol::{
         Uid,
         fetcher::Assignment,
+        layers::Priming,
         router::{Stages, ToRouter},
     },
     support::kubernetes::Key,
@@ -23,6 +24,7 @@ pub enum Topic {
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Assign(Uid, Arc<Assignment>),
+    Prime(Uid, Arc<Priming>),
     /// To one router, or to all.
     Tell(Option<Uid>, ToRouter),
     Wake(Topic, Key),

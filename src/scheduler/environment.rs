@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use jiff::Timestamp;
 
-use super::forecast::Forecast;
-use crate::{protocol::Uid, support::kubernetes::Key};
+use super::{forecast::Forecast, pace::Pace};
+use crate::{
+    protocol::{Uid, fetcher::Abilities},
+    support::kubernetes::Key,
+};
 
 #[derive(Default)]
 pub(super) struct EnvironmentEntry {
@@ -21,8 +24,9 @@ pub(super) struct EnvironmentEntry {
     pub forecast: Forecast,
     /// Claims that the forecast has counted, and that have no pod yet.
     pub owed: u32,
-    /// Whether its runtime refuses calls without their function's token, by the last pod that said.
-    pub checks_callers: Option<bool>,
+    pub pace: Pace,
+    /// What its runtime can do, by the last pod that said.
+    pub abilities: Option<Abilities>,
 }
 
 impl EnvironmentEntry {

@@ -65,6 +65,8 @@ pub struct PodFacts {
     pub environment: Uid,
     pub executor: Executor,
     pub origin: Origin,
+    /// Empty until it is scheduled.
+    pub node: String,
     pub ip: Option<IpAddr>,
     pub port: u16,
     /// The opted-in ServiceAccount whose identity it holds, or empty.
@@ -124,6 +126,11 @@ impl PodFacts {
             environment: label(meta, labels::ENVIRONMENT_UID).into(),
             executor: Executor::parse(label(meta, labels::EXECUTOR_TYPE)),
             origin: origin(meta),
+            node: pod
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.node_name.clone())
+                .unwrap_or_default(),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             port: annotation(meta, labels::PORT)
                 .parse()

@@ -60,7 +60,12 @@ impl Ledger {
             self.note_fit(function, plan.revision(), Some(misfit), now);
             return false;
         }
+        let places_layers = !plan.assignment.layers.is_empty() && pod.primed().is_none();
         self.give(uid, function, plan.revision(), now);
+        self.count_start(plan, now);
+        if let Some(pod) = self.pods.get_mut(uid) {
+            pod.places_layers = places_layers;
+        }
         if plan.fit == Fit::Resized {
             if let Some(pod) = self.pods.get_mut(uid) {
                 pod.awaits = Awaits::Resize;
@@ -70,14 +75,20 @@ impl Ledger {
                     .push(Effect::Wake(Topic::Environment, environment.key.clone()));
             }
         } else {
-            self.effects
-                .push(Effect::Assign(uid.clone(), plan.assignment.clone()));
+            self.assign(uid, plan.assignment.clone());
             if has_variables {
                 self.note_fit(function, plan.revision(), None, now);
             }
         }
         self.settle(uid, now);
         true
+    }
+
+    fn assign(&mut self, uid: &Uid, assignment: Arc<Assignment>) {
+        if let Some(pod) = self.pods.get(uid) {
+            let assignment = self.with_hints(pod, assignment);
+            self.effects.push(Effect::Assign(uid.clone(), assignment));
+        }
     }
 
     fn note_fit(&mut self, function: &Uid, revision: &str, misfit: Option<String>, now: Timestamp) {
@@ -149,11 +160,11 @@ impl Ledger {
     }
 
     fn assign_fitted(&mut self, uid: &Uid, assignment: Arc<Assignment>, now: Timestamp) {
+        self.assign(uid, assignment);
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
         pod.awaits = Awaits::Nothing;
-        self.effects.push(Effect::Assign(uid.clone(), assignment));
         let function = pod.function.clone();
         if !pod.facts.tailored {
             let revision = pod.revision.clone();

@@ -86,6 +86,9 @@ impl Scheduler {
                     let message = ToFetcher::Assign(assignment);
                     self.fetchers.send(Some(&pod), &message);
                 }
+                Effect::Prime(pod, priming) => {
+                    self.fetchers.send(Some(&pod), &ToFetcher::Prime(priming));
+                }
                 Effect::Tell(router, message) => self.routers.send(router.as_ref(), &message),
                 Effect::Wake(topic, key) => events.push(Event::Wake(topic, key)),
                 Effect::WakeSoon(topic, key) => events.push(Event::WakeSoon(topic, key)),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     effect::Effect, environment::EnvironmentEntry, function::FunctionEntry, member::Member,
-    roster::Roster,
+    plan::Plan, priming::Stacks, roster::Roster,
 };
 use crate::{protocol::Uid, support::kubernetes::Key};
 
@@ -18,6 +18,8 @@ pub struct Ledger {
     pub(super) pods: HashMap<Uid, Member>,
     pub(super) functions: HashMap<Uid, FunctionEntry>,
     pub(super) environments: HashMap<Uid, EnvironmentEntry>,
+    /// By Environment.
+    pub(super) stacks: HashMap<Uid, Stacks>,
     pub(super) routers: Roster,
     pub(super) runtime_news: u64,
     pub(super) effects: Vec<Effect>,
@@ -46,6 +48,10 @@ impl Ledger {
     }
 
     pub fn remove_function(&mut self, uid: &str, now: Timestamp) {
+        if let Some(function) = self.functions.get_mut(uid) {
+            function.plan = Plan::Unknown;
+        }
+        self.follow_layers(&uid.into(), now);
         let Some(function) = self.functions.remove(uid) else {
             return;
         };
@@ -62,6 +68,7 @@ impl Ledger {
 
     pub fn remove_environment(&mut self, uid: &str) {
         self.environments.remove(uid);
+        self.stacks.remove(uid);
     }
 
     pub fn has_pod(&self, uid: &Uid) -> bool {

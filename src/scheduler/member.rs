@@ -14,6 +14,7 @@ use crate::{
     protocol::{
         Uid,
         fetcher::{Abilities, FetcherReport, PodState},
+        layers::{Primed, Progress},
         router::{ToRouter, function_id},
     },
 };
@@ -48,7 +49,17 @@ pub struct Member {
     /// In a view: no router has a call on it, or will.
     pub drained: bool,
     pub awaits: Awaits,
-    /// A generic pod whose time to become claimable is being measured.
+    /// It is to be deleted unclaimed: its priming has failed, or is no longer wanted.
+    pub discarded: bool,
+    /// It was given a function with layers that it has yet to place.
+    pub places_layers: bool,
+    /// When it could first be claimed.
+    pub(super) claimable_at: Option<Timestamp>,
+    /// When this operator first told it to prime.
+    pub(super) primed_at: Option<Timestamp>,
+    /// An order to prime that its fetcher has yet to confirm.
+    pub(super) ordered: Option<Primed>,
+    /// Whether this operator has seen it from its start.
     pub(super) timed: bool,
     pub(super) drained_by: HashSet<Uid>,
     /// The fetcher's last word, while it is connected.
@@ -70,6 +81,11 @@ impl Member {
             published: false,
             drained: false,
             awaits: Awaits::Nothing,
+            discarded: false,
+            places_layers: false,
+            claimable_at: None,
+            primed_at: None,
+            ordered: None,
             timed,
             drained_by: HashSet::new(),
             report: None,
@@ -122,7 +138,19 @@ impl Member {
         self.report.as_ref().map(|report| &report.state)
     }
 
-    pub(super) fn abilities(&self) -> Abilities {
+    /// What it is or was primed with.
+    pub fn primed(&self) -> Option<&Primed> {
+        self.ordered
+            .as_ref()
+            .or(self.report.as_ref()?.primed.as_ref())
+    }
+
+    pub fn is_spoiled(&self) -> bool {
+        self.primed()
+            .is_some_and(|it| matches!(it.progress, Progress::Spoiled { .. }))
+    }
+
+    pub fn abilities(&self) -> Abilities {
         self.report
             .as_ref()
             .map(|report| report.abilities)
@@ -146,6 +174,13 @@ impl Member {
         self.stage == Stage::Unclaimed
             && self.state() == Some(&PodState::Generic)
             && self.is_reachable()
+            && !self.discarded
+            && !self.is_spoiled()
+    }
+
+    /// Whether any function could claim it.
+    pub fn is_generic(&self) -> bool {
+        self.is_claimable() && self.primed().is_none()
     }
 
     /// Whether it holds a place under `concurrency`: it does until nothing can run on it.

@@ -21,9 +21,11 @@ mod ledger;
 mod life;
 mod load;
 mod member;
+mod pace;
 mod peers;
 mod plan;
 mod pods;
+mod priming;
 mod reports;
 mod roster;
 mod routers;
@@ -50,5 +52,6 @@ pub use self::{
     member::{Awaits, Member},
     peers::Peers,
     plan::{DeployedPlan, Fit, Plan, PoolPlan},
+    priming::PrimingView,
     views::{FunctionView, PoolView},
 };

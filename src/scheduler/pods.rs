@@ -21,8 +21,12 @@ use crate::{
     protocol::{
         Uid,
         fetcher::{FetcherReport, PodState},
+        layers::{Primed, Progress},
     },
-    support::clock::{age, stamp},
+    support::{
+        clock::{age, stamp},
+        count,
+    },
 };
 
 /// What the newest news of a claimed pool pod amounts to.
@@ -43,6 +47,10 @@ fn pooled_event(pod: &Member) -> Option<Event> {
         PodState::Failed(_, problem) => {
             let problem = Problem::new(problem.reason.clone(), &problem.message);
             Some(Event::Retired(Some(problem)))
+        }
+        // Only a primed pod may decline, and that has been dealt with.
+        PodState::Declined(_, why) if pod.stage == Stage::Loading => {
+            Some(Event::Retired(Some(Problem::new(Reason::LoadFailed, why))))
         }
         PodState::Lost(_) => Some(exited()),
         PodState::Loaded(_) if pod.stage == Stage::Loading && pod.is_reachable() => {
@@ -169,6 +177,16 @@ impl Ledger {
         let claim = report.state.claim().cloned();
         // The pod's status gives its address up to a second later than this.
         pod.proven_ip = pod.proven_ip.or(report.ip.filter(|ip| *ip == peer));
+        let is_confirmed = |primed: &Primed| {
+            pod.ordered
+                .as_ref()
+                .is_some_and(|it| it.imports == primed.imports)
+                || matches!(primed.progress, Progress::Spoiled { .. })
+        };
+        // An order may have been lost with the last connection.
+        if has_just_connected || report.primed.as_ref().is_some_and(is_confirmed) {
+            pod.ordered = None;
+        }
         pod.report = Some(report);
         match claim {
             Some(claim) if claim.function == pod.function && claim.revision == pod.revision => {
@@ -197,6 +215,7 @@ impl Ledger {
             }
         }
         self.note_runtime(uid);
+        self.learn_from(uid, now);
         self.settle(uid, now);
     }
 
@@ -269,7 +288,9 @@ impl Ledger {
                 .push(Effect::WakeSoon(Topic::Function, function.clone()));
         } else if function.is_none() || self.loads_replaced_revision(pod) {
             self.retire(uid, None, now);
-        } else if let Some(event) = pooled_event(pod) {
+        } else if self.note_decline(uid) {
+            self.retire(uid, None, now);
+        } else if let Some(event) = self.pods.get(uid).and_then(pooled_event) {
             self.advance(uid, event, now);
         } else {
             self.prepare(uid, now);
@@ -287,21 +308,28 @@ impl Ledger {
         }
     }
 
-    /// Tells the forecast how long a new generic pod has taken to become claimable.
+    /// Notes how long a new generic pod has taken to become claimable.
     fn time_replacement(&mut self, uid: &Uid, now: Timestamp) {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
-        if !pod.timed || !pod.is_claimable() {
+        if pod.claimable_at.is_some() || !pod.is_claimable() {
             return;
         }
-        pod.timed = false;
-        if let Some(environment) = self.environments.get_mut(&pod.facts.environment)
-            && environment.pods.contains(uid)
-        {
-            environment
-                .forecast
-                .replaced(age(pod.since, now).as_secs_f64());
+        pod.claimable_at = Some(now);
+        let took = age(pod.since, now);
+        let is_timed = pod.timed;
+        let facts = pod.facts.clone();
+        let Some(environment) = self.environments.get_mut(&facts.environment) else {
+            return;
+        };
+        if !is_timed || !environment.pods.contains(uid) {
+            return;
         }
+        let others = environment.pods.iter().filter_map(|pod| self.pods.get(pod));
+        let starting =
+            others.filter(|pod| pod.claimable_at.is_none() && pod.facts.node == facts.node);
+        environment.pace.started(took, count(starting.count()) + 1);
+        environment.forecast.replaced(took.as_secs_f64());
     }
 }

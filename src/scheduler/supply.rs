@@ -31,6 +31,7 @@ impl Ledger {
         self.effects
             .push(Effect::Wake(Topic::Record, function.key.clone()));
         let members = function.members.clone();
+        self.follow_layers(uid, now);
         for pod in &members {
             self.settle(pod, now);
         }

@@ -40,6 +40,7 @@ pub fn generic(name: &str, pool: &str) -> PodFacts {
             pool: pool.into(),
             runtime: "runtime".into(),
         },
+        node: "node".into(),
         ip: Some(IP),
         port: 8888,
         account: String::new(),

@@ -1,7 +1,5 @@
 //! Moves a pod through its life, and carries out what each transition calls for.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 
 use super::{
@@ -13,10 +11,7 @@ use super::{
 };
 use crate::{
     api::common::Problem,
-    protocol::{
-        Uid,
-        router::{Stages, ToRouter},
-    },
+    protocol::{Uid, router::ToRouter},
     support::clock::age,
 };
 
@@ -122,13 +117,8 @@ impl Ledger {
             self.members(function)
                 .all(|other| other.stage != Stage::Serving || other.facts.uid == *uid)
         });
-        let Some(pod) = self.pods.get_mut(uid) else {
-            return;
-        };
-        let Some(address) = pod.address() else {
-            return;
-        };
-        let Some(function) = self.functions.get_mut(&pod.function) else {
+        let (Some(address), Some(function)) = (pod.address(), self.functions.get(&pod.function))
+        else {
             return;
         };
         let began = if function.demand.is_empty() {
@@ -136,7 +126,13 @@ impl Ledger {
         } else {
             function.waiting_since.min(loading_since)
         };
-        let stages = cold_start_stages(pod, age(began, now));
+        let stages = self.note_start(uid, began, now);
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        let Some(function) = self.functions.get_mut(&pod.function) else {
+            return;
+        };
 
         pod.last_used = now;
         pod.published = true;
@@ -190,26 +186,12 @@ impl Ledger {
             return;
         };
         let key = function.key.clone();
+        let function = pod.function.clone();
         if !pod.is_pooled() {
             self.effects
                 .push(Effect::Wake(Topic::Function, key.clone()));
         }
         self.effects.push(Effect::Wake(Topic::Record, key));
-    }
-}
-
-/// The fetcher's figures are a tenant's word, so they only divide up the time that was seen here.
-fn cold_start_stages(pod: &Member, total: Duration) -> Stages {
-    let (fetch, load) = pod
-        .report
-        .as_ref()
-        .map(|report| report.took)
-        .unwrap_or_default();
-    let before_load = total.saturating_sub(load);
-    Stages {
-        kind: Default::default(),
-        pod: before_load.saturating_sub(fetch),
-        fetch: fetch.min(before_load),
-        load: load.min(total),
+        self.reconsider_priming(&function);
     }
 }

@@ -59,6 +59,8 @@ pub struct PoolView {
     pub pods: Vec<(Member, Option<String>)>,
     /// Pods that functions are waiting for, up to [`MAX_GROWTH`](super::dispatch::MAX_GROWTH).
     pub short: u32,
+    /// How many pods one node can start at once.
+    pub starts_per_node: u32,
     pub last_short: Option<Timestamp>,
     pub last_left: Option<Timestamp>,
     pub paused: BTreeMap<String, Timestamp>,
@@ -130,6 +132,7 @@ impl Ledger {
         PoolView {
             pods: pods.map(|pod| (pod.clone(), claimant(pod))).collect(),
             short: self.short(uid, now),
+            starts_per_node: environment.pace.per_node(),
             last_left: environment.last_left,
             last_short: environment.last_short,
             paused: environment.paused.clone(),

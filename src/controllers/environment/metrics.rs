@@ -11,6 +11,8 @@ use crate::{
 pub struct Metrics {
     ready: IntGaugeVec,
     wanted: IntGaugeVec,
+    primed: IntGaugeVec,
+    primed_bytes: IntGaugeVec,
 }
 
 impl Metrics {
@@ -24,7 +26,14 @@ impl Metrics {
             "fissile_pool_wanted_pods",
             "The size that the pool is heading for."
         );
+        let primed = opts!("fissile_pool_primed_pods", "Primed pods that are ready.");
+        let primed_bytes = opts!(
+            "fissile_pool_primed_bytes",
+            "The memory that their runtimes hold."
+        );
         Ok(Self {
+            primed: register(registry, IntGaugeVec::new(primed, &labels)?)?,
+            primed_bytes: register(registry, IntGaugeVec::new(primed_bytes, &labels)?)?,
             ready: register(registry, IntGaugeVec::new(ready, &labels)?)?,
             wanted: register(registry, IntGaugeVec::new(wanted, &labels)?)?,
         })
@@ -33,6 +42,8 @@ impl Metrics {
     pub fn refresh(&self, environments: &Cache<Environment>) {
         self.ready.reset();
         self.wanted.reset();
+        self.primed.reset();
+        self.primed_bytes.reset();
         for environment in environments.all() {
             let Some(status) = &environment.status else {
                 continue;
@@ -45,6 +56,15 @@ impl Metrics {
             self.wanted
                 .with_label_values(&labels)
                 .set(status.wanted_pods.into());
+            let pods = status.primed.iter().map(|it| i64::from(it.pods));
+            self.primed.with_label_values(&labels).set(pods.sum());
+            let bytes = status
+                .primed
+                .iter()
+                .map(|it| i64::from(it.memory_mebibytes) << 20);
+            self.primed_bytes
+                .with_label_values(&labels)
+                .set(bytes.sum());
         }
     }
 }

@@ -8,6 +8,7 @@ mod builders;
 mod effect;
 mod health;
 mod metrics;
+mod priming;
 mod size;
 mod sizing;
 mod status;

@@ -21,11 +21,22 @@ const HOLD: Duration = Duration::from_secs(5);
 /// For the ReplicaSet controller to see the last relabel.
 const SETTLE: Duration = Duration::from_millis(200);
 
-/// Returns the size that the newest pool is heading for.
+/// The pods that a pool is to have, waiting calls aside.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub generic: u32,
+    /// Only the active pool has these.
+    pub primed: u32,
+}
+
+/// Returns the number of generic pods that the newest pool is heading for.
 pub fn resize(
     step: &mut Step<Effect>,
     environment: &Environment,
-    size: u32,
+    Wanted {
+        generic: size,
+        primed,
+    }: Wanted,
     pools: &[Pool],
     newest: Option<&str>,
     scheduled: &PoolView,
@@ -49,11 +60,13 @@ pub fn resize(
             }
             continue;
         }
-        let wanted = if active {
-            size.max(scheduled.short.min(growth))
+        heading = if active {
+            let for_calls = size.max(scheduled.short.min(growth));
+            for_calls.min(paced(environment, pool, primed, scheduled))
         } else {
             size.max(1)
         };
+        let wanted = if active { heading + primed } else { heading };
         if wanted < pool.replicas && (!active || has_demand_ended(step, scheduled, now)) {
             paused.insert(pool.name.clone());
             // A new leader cannot know when the last one relabelled.
@@ -74,13 +87,24 @@ pub fn resize(
             // Demand can end with no word to this machine.
             step.again_in(HOLD);
         }
-        heading = wanted;
     }
     if !paused.iter().eq(scheduled.paused.keys()) {
         let pause = Command::Pause(uid(&environment.metadata).into(), paused);
         step.effect(Effect::Scheduler(pause));
     }
     heading
+}
+
+/// The most generic pods while calls wait. Each is claimed as it arrives, so this is how many start
+/// at once, and more than their nodes can take would all arrive late. New pods that land on further
+/// nodes raise it within moments.
+fn paced(environment: &Environment, pool: &Pool, primed: u32, scheduled: &PoolView) -> u32 {
+    match pool.nodes {
+        Some(nodes) if scheduled.short > 0 => (scheduled.starts_per_node * nodes.max(1))
+            .max(pool.replicas.saturating_sub(primed))
+            .max(environment.spec.pool_size()),
+        _ => u32::MAX,
+    }
 }
 
 /// The pools whose ReplicaSet has gone. Their pods are about to follow it.

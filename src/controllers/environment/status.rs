@@ -4,11 +4,12 @@ use super::{effect::Effect, health::Pool, size::Size};
 use crate::{
     api::{
         Environment,
-        common::{Problem, READY, condition},
-        environment::{EnvironmentPhase as Phase, EnvironmentStatus, SUPPLYING},
+        common::{Problem, READY, condition, flagged},
+        environment::{EnvironmentPhase as Phase, EnvironmentStatus, PrimedPods, SUPPLYING},
         reason::Reason,
     },
     engine::{Conditions, Context, Step, Verdict},
+    protocol::fetcher::Abilities,
     workload::pod::limits::Limits,
 };
 
@@ -19,6 +20,7 @@ pub struct Findings {
     /// The name of the pool that the spec asks for, or why the spec is refused.
     pub newest: Result<String, Problem>,
     pub wanted: Size,
+    pub primed: Vec<PrimedPods>,
     pub default_limits: Limits,
 }
 
@@ -36,18 +38,35 @@ pub fn write(
     conditions.set(READY, ready);
     conditions.set(SUPPLYING, supplying);
     conditions.set_unsupported(&environment.spec.unsupported());
+    let abilities = findings.pools.iter().rev().find_map(|pool| pool.abilities);
+    let features = match abilities {
+        Some(abilities) => Some(features(abilities)),
+        None => old.and_then(|old| old.features.clone()),
+    };
     let status = EnvironmentStatus {
         observed_generation: environment.metadata.generation.unwrap_or_default(),
         phase: Some(phase),
         ready_pods: findings.pools.first().map_or(0, |active| active.ready),
         wanted_pods: findings.wanted.pods,
         sizing: findings.wanted.why,
-        primed: Vec::new(),
-        features: None,
+        primed: findings.primed,
+        features,
         default_limits: findings.default_limits,
         conditions: conditions.list,
     };
     step.status(environment, old, status, conditions.warnings);
+}
+
+/// By the names that runtimes give them.
+fn features(abilities: Abilities) -> Vec<String> {
+    let all = [
+        ("env", abilities.env),
+        ("call-token", abilities.call_token),
+        ("layers", abilities.layers),
+        ("prime", abilities.prime),
+        ("load", abilities.load),
+    ];
+    flagged(&all).into_iter().map(String::from).collect()
 }
 
 /// Whether the pool that the spec asks for is the only one, and full.

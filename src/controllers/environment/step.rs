@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use serde_json::json;
 
@@ -9,26 +10,30 @@ use super::{
     builders,
     effect::Effect,
     health::Pool,
-    size, sizing,
+    priming, size,
+    sizing::{self, Wanted},
     status::{self, Findings},
     view::View,
 };
 use crate::{
     api::Environment,
     engine::{Context, Step, Target, Write},
-    scheduler::{PoolView, Stage},
+    scheduler::{Awaits, PoolView, Stage},
     support::kubernetes::{Key, uid},
     workload::pod::{claimed_metadata, template::Template},
 };
 
 /// About as long as the Function controller takes to make a record.
 const RECORD_WAIT: Duration = Duration::from_millis(100);
+/// Starting a pod takes as much CPU as loading large layers, and would slow a load on its node. So
+/// while no other call waits, a pod is replaced once it has loaded, or after this.
+const REFILL_DELAY: Duration = Duration::from_secs(1);
 
 pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<Effect> {
     let mut step = Step::default();
     let now = context.now;
     let scheduled = view.scheduler.read().pool(uid(&environment.metadata), now);
-    hand_over(&mut step, &scheduled, view);
+    hand_over(&mut step, &scheduled, view, now);
     let sets = keep_allowed_pools(&mut step, environment, view);
 
     // The last good pool needs these whatever the spec is now.
@@ -56,12 +61,18 @@ pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<E
     for set in sets {
         pools.push(Pool::observe(&mut step, set, &scheduled, now));
     }
-    let current = pools.first().map_or(0, |active| active.replicas);
+    let primed = priming::keep(&mut step, environment, pools.first(), &scheduled, view, now);
+    let current = pools
+        .first()
+        .map_or(0, |active| active.replicas.saturating_sub(primed.pods));
     let size = size::choose(&mut step, environment, current, &scheduled, view, now);
     let pods = sizing::resize(
         &mut step,
         environment,
-        size.pods,
+        Wanted {
+            generic: size.pods,
+            primed: primed.pods,
+        },
         &pools,
         newest.as_deref().ok(),
         &scheduled,
@@ -71,6 +82,7 @@ pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<E
         pools,
         newest,
         wanted: size.explain(environment, pods),
+        primed: primed.status,
         default_limits: site.default_limits(environment),
     };
     status::write(&mut step, environment, findings, context);
@@ -98,9 +110,15 @@ fn keep_allowed_pools(
 }
 
 /// Relabels each claimed pod out of its ReplicaSet, which then replaces it.
-fn hand_over(step: &mut Step<Effect>, scheduled: &PoolView, view: &View) {
+fn hand_over(step: &mut Step<Effect>, scheduled: &PoolView, view: &View, now: Timestamp) {
     for (pod, function) in &scheduled.pods {
         if pod.stage == Stage::Unclaimed || pod.facts.terminating {
+            continue;
+        }
+        let is_unpacking =
+            pod.places_layers && pod.stage == Stage::Loading && pod.awaits == Awaits::Nothing;
+        let can_wait = scheduled.short == 0 && scheduled.paused.is_empty();
+        if is_unpacking && can_wait && !step.elapsed(pod.since, REFILL_DELAY, now) {
             continue;
         }
         let target = Target::new::<Pod>(pod.facts.key.clone(), &pod.facts.uid);

@@ -88,6 +88,29 @@ fn an_empty_pool_grows_for_waiting_calls() {
 }
 
 #[test]
+fn a_pool_starts_no_more_pods_at_once_than_their_nodes_can_take() {
+    let mut scene = Scene::new();
+    let environment = environment("a", 0);
+    let pool = create_pool(&scene, &environment);
+    for function in 0..30 {
+        scene.plan(&format!("f{function}"), "1", 5);
+        scene.want(&format!("f{function}"), 1);
+    }
+    let scaled = |scene: &Scene| patches(&run(scene, &environment), "/spec/replicas");
+    assert_eq!(scaled(&scene), [3]);
+    for (pod, node) in [("a", "one"), ("b", "one"), ("c", "two")] {
+        let facts = PodFacts {
+            node: node.into(),
+            ..generic(pod, &pool)
+        };
+        scene.add(facts, PodState::Starting);
+    }
+    assert_eq!(scaled(&scene), [6]);
+    scene.pass(6000);
+    assert_eq!(scaled(&scene), [20], "these wait for something else");
+}
+
+#[test]
 fn a_pool_shrinks_only_after_claims_are_paused_and_relabels_have_settled() {
     let mut scene = Scene::new();
     let pool = create_pool(&scene, &environment("a", 3));
