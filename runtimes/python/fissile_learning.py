@@ -31,7 +31,9 @@ class Learner:
             self._variables = dict(os.environb)
 
     def find_spec(self, name: str, _path: object = None, _target: object = None) -> None:
-        if len(self._outermost) >= MAX_NOTED or self._inside_a_layers_import():
+        if name in self._outermost or len(self._outermost) >= MAX_NOTED:
+            return
+        if self._inside_a_layers_import():
             return
         # A call may set a variable for the import that follows. By then it is too late to decline.
         if self._variables is None or self._variables == dict(os.environb):

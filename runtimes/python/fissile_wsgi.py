@@ -22,6 +22,8 @@ from fissile_log import log
 from fissile_loops import main_loop
 from fissile_threads import Threads
 
+WITHOUT_BODY = (204, 304)
+
 
 class RequestBody(io.RawIOBase):
     """`wsgi.input`: blocks on `next_chunk`, which returns nothing at the end."""
@@ -158,7 +160,8 @@ class Exchange:
             with on_behalf_of(self):
                 chunks = app(environ, self._start_response)
                 try:
-                    with main_loop.kept_running() if self._length is None else nullcontext():
+                    streamed = self._length is None and self._status not in WITHOUT_BODY
+                    with main_loop.kept_running() if streamed else nullcontext():
                         return self._stream(chunks)
                 finally:
                     if hasattr(chunks, "close"):

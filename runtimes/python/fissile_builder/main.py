@@ -6,6 +6,7 @@ HTTPS_PROXY, and from the files in $BUILD_SETTINGS. uv stands in for it where it
 
 import codecs
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -82,6 +83,8 @@ def precompile(result: Path) -> None:
     # Unzipping resets the times that the default kind of bytecode checks.
     options = ["-qq", "-f", "--invalidation-mode", "unchecked-hash"]
     options += ["-j", str(min(MAX_COMPILERS, len(os.sched_getaffinity(0))))]
+    # Libraries' own tests are most of pandas and NumPy. They can still be imported, from source.
+    options += ["-x", f"^{re.escape(str(result))}/.+/tests/"]
     paths = ["-s", str(result), "-p", DEPLOYED_AT, str(result)]
     # Some packages hold files that do not compile and are never imported.
     subprocess.run([sys.executable, "-P", "-m", "compileall", *options, *paths], check=False)
