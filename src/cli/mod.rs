@@ -130,7 +130,11 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
             builder.worker_threads(options.threads);
             role(builder, router::run(options))
         }
-        Command::Store(options) => role(one_thread(), store::run(options)),
+        Command::Store(options) => {
+            let mut builder = threads();
+            builder.worker_threads(store::threads());
+            role(builder, store::run(options))
+        }
         // There is one in every function pod, so it stays on one thread.
         Command::Fetcher(options) => role(one_thread(), fetcher::run(options)),
         Command::Consumer(options) => role(one_thread(), consumer::run(options)),

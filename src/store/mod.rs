@@ -37,6 +37,8 @@ const DRAIN: Duration = Duration::from_secs(20);
 const MAX_GRANTED_CONNECTIONS: usize = 1024;
 /// Only people with a port-forward connect here.
 const MAX_FORWARDED_CONNECTIONS: usize = 64;
+/// Each takes memory, and more would only wait for the network.
+const MAX_THREADS: usize = 4;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -44,6 +46,12 @@ pub struct Options {
     s3: s3::Options,
     #[command(flatten)]
     limits: collector::Limits,
+}
+
+/// Pods that start together download together, and one thread could not encrypt for them all.
+pub fn threads() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.min(MAX_THREADS)
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {

@@ -228,7 +228,7 @@ async fn sweep(
 #[cfg(test)]
 mod tests {
     use http::header::CONTENT_TYPE;
-    use object_store::memory::InMemory;
+    use object_store::local::LocalFileSystem;
     use reqwest::RequestBuilder;
     use serde_json::json;
 
@@ -245,6 +245,7 @@ mod tests {
         origin: String,
         client: web::Client,
         _key_file: tempfile::NamedTempFile,
+        _volume: tempfile::TempDir,
     }
 
     impl Server {
@@ -255,19 +256,21 @@ mod tests {
                 namespace_quota: u64::MAX,
                 capacity: u64::MAX,
             };
-            let objects = Arc::new(InMemory::new());
+            let volume = tempfile::tempdir().unwrap();
+            let objects = Arc::new(LocalFileSystem::new_with_prefix(&volume).unwrap());
             let service = Service {
                 archives: Archives::new(objects, limits, &Default::default()).unwrap(),
                 transfers: TaskTracker::new(),
                 key_file: key_file.path().to_owned(),
             };
-            let listener = Listener::bind_loopback(0, 8).await.unwrap();
+            let listener = Listener::bind_loopback(0, 32).await.unwrap();
             let origin = format!("http://{}", listener.address());
             tokio::spawn(net::serve_router(listener, api(service.into())));
             Self {
                 origin,
                 client: web::client().unwrap(),
                 _key_file: key_file,
+                _volume: volume,
             }
         }
 
@@ -314,6 +317,37 @@ mod tests {
         let found = head().send().await.unwrap();
         assert_eq!(found.headers()[CONTENT_LENGTH], "5");
         assert_eq!(found.headers()["x-fission-storagetype"], "local");
+    }
+
+    #[tokio::test]
+    async fn twenty_downloads_go_on_side_by_side() {
+        let server = Server::start(granted_api).await;
+        // More than the sockets hold, so that none can end before it is read.
+        let content = "0123456789abcdef".repeat(1 << 20);
+        let id = ArchiveId::new(&sha256(content.as_bytes()), "ns").unwrap();
+        let upload = server.request(Method::PUT, &target(Right::Write(&id)));
+        text(upload.body(content.clone())).await;
+
+        let read = target(Right::Read(&id));
+        let begin_all_then_end_the_last_first = async {
+            let mut downloads = Vec::new();
+            for _ in 0..20 {
+                let mut response = server.request(Method::GET, &read).send().await.unwrap();
+                let first = response.chunk().await.unwrap().unwrap();
+                downloads.push((first.len(), response));
+            }
+            while let Some((mut received, mut response)) = downloads.pop() {
+                while let Some(chunk) = response.chunk().await.unwrap() {
+                    assert!(content.as_bytes()[received..].starts_with(&chunk));
+                    received += chunk.len();
+                }
+                assert_eq!(received, content.len());
+            }
+        };
+        let patience = Duration::from_secs(30);
+        timeout(patience, begin_all_then_end_the_last_first)
+            .await
+            .unwrap();
     }
 
     #[tokio::test]
