@@ -20,11 +20,13 @@ use crate::{
     api::{archive::ArchiveId, common::Problem, reason::Reason},
     protocol::{
         build::{Order, REPORT_FILE, Report, TOOL_DIR, WORK_DIR},
-        obtain::obtain,
+        obtain::{Unpacking, obtain},
         store::{MAX_ARCHIVE_BYTES, Receipt, STORE_PATIENCE},
     },
     support::{
+        archive,
         download::{Final, persist},
+        layer,
         pack::Listing,
         seconds, web,
     },
@@ -91,13 +93,14 @@ fn failed(reason: Reason) -> impl Fn(anyhow::Error) -> Problem {
 async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
     let source = Path::new(WORK_DIR).join("source");
     let output = Path::new(WORK_DIR).join("deploy");
-    obtain(&order.source, &order.store_ca, &source, false)
+    obtain(&order.source, &order.store_ca, &source, Unpacking::All)
         .await
         .map_err(failed(Reason::FetchFailed))?;
     command::run(&order.command, &source, &output, tail)
         .await
         .map_err(failed(Reason::BuildFailed))?;
-    let archive = async { tokio::task::spawn_blocking(move || one_file(output)).await? };
+    let as_layer = order.layer;
+    let archive = async { tokio::task::spawn_blocking(move || one_file(output, as_layer)).await? };
     let archive = archive.await.map_err(failed(Reason::BuildFailed))?;
     let upload = persist(STORE_PATIENCE, || deposit(order, &archive)).await;
     upload
@@ -105,21 +108,26 @@ async fn build(order: &Order, tail: &Tail) -> Result<ArchiveId, Problem> {
         .map_err(failed(Reason::UploadFailed))
 }
 
-/// A folder's contents go at the top of a zip. A file, such as a jar or a plugin, stays as it is.
-fn one_file(output: PathBuf) -> anyhow::Result<File> {
+/// A folder's contents go at the top of an archive. A file, such as a jar or a plugin, stays as it
+/// is.
+fn one_file(output: PathBuf, as_layer: bool) -> anyhow::Result<File> {
     ensure!(
         output.exists(),
         "the build command succeeded, but wrote nothing to $DEPLOY_PKG"
     );
     let file = if output.is_dir() {
         let file = tempfile::tempfile_in(WORK_DIR)?;
-        let mut listing = Listing::default();
-        listing
-            .add(&output, "", &Gitignore::empty())
-            .and_then(|()| listing.zip(&file, ZIP_LEVEL))
-            .context("zipping $DEPLOY_PKG")?;
+        if as_layer {
+            layer::pack(&output, &file).context("packing $DEPLOY_PKG")?;
+        } else {
+            zip(&output, &file).context("zipping $DEPLOY_PKG")?;
+        }
         file
     } else {
+        ensure!(
+            !as_layer || archive::is_zip(&output)?,
+            "the build made $DEPLOY_PKG a single file, but a layer must be a folder or a zip"
+        );
         File::open(output)?
     };
     ensure!(
@@ -127,6 +135,12 @@ fn one_file(output: PathBuf) -> anyhow::Result<File> {
         "the result is over the limit of {MAX_ARCHIVE_BYTES} bytes"
     );
     Ok(file)
+}
+
+fn zip(folder: &Path, into: &File) -> anyhow::Result<()> {
+    let mut listing = Listing::default();
+    listing.add(folder, "", &Gitignore::empty())?;
+    listing.zip(into, ZIP_LEVEL)
 }
 
 async fn deposit(order: &Order, mut archive: &File) -> anyhow::Result<ArchiveId> {

@@ -3,23 +3,39 @@
 //! It accepts one assignment in the pod's life and only over the connection that it opened to the
 //! operator, so it has no control port to defend.
 
+mod bounds;
 mod lifecycle;
+mod links;
+mod loader;
 mod oci;
 mod place;
+mod priming;
 mod runtime;
 mod saved;
 mod server;
 mod sockets;
+mod specialize;
+mod stack;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod volumes;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, watch};
 
-use self::{lifecycle::Lifecycle, server::Server};
+use self::{
+    lifecycle::{Lifecycle, Orders},
+    runtime::Runtime,
+    server::Server,
+    volumes::Volumes,
+};
 use crate::{
     protocol::{
         Role,
-        fetcher::{Assignment, FETCHER_PORT, FetcherReport, ToFetcher},
+        fetcher::{Assignment, FETCHER_PORT, FetcherReport, RUNTIME_PORT, ToFetcher},
+        layers::Priming,
         link::{Dialer, Link},
     },
     support::{net::Listener, shutdown, tasks::Supervisor},
@@ -52,41 +68,64 @@ fn parse_assignment(json: &str) -> serde_json::Result<Arc<Assignment>> {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
-    let lifecycle = Arc::new(Lifecycle::new(options.pod_ip));
+    let runtime = Runtime::new(RUNTIME_PORT);
+    let lifecycle = Arc::new(Lifecycle::new(options.pod_ip, runtime, Volumes::mounted()));
     let has_service = options.specialize.is_some();
     let server = Server::new(lifecycle.clone(), &options.pod_uid, has_service)?;
     let server = Arc::new(server);
     let listener = Listener::bind(FETCHER_PORT, MAX_CONNECTIONS)?;
-    let (assign, assignments) = mpsc::channel(1);
+    let (inbox, orders) = Inbox::new();
 
     let mut tasks = Supervisor::default();
     tasks.spawn("the HTTP server", server.clone().serve(listener));
     tasks.spawn(
         "the link to the operator",
-        stay_linked(options.dialer, lifecycle.report.subscribe(), assign),
+        stay_linked(options.dialer, lifecycle.report.subscribe(), inbox),
     );
     tasks.spawn(
         "the pod's lifecycle",
-        lifecycle.clone().run(options.specialize, assignments),
+        lifecycle.clone().run(options.specialize, orders),
     );
 
     let drained = async {
         stop.cancelled().await;
         lifecycle.report.send_modify(|report| report.leaving = true);
         server.drained().await;
-        let _ = tokio::time::timeout(RUNTIME_EXIT_WAIT, runtime::gone()).await;
+        let _ = tokio::time::timeout(RUNTIME_EXIT_WAIT, lifecycle.runtime.gone()).await;
     };
     tasks.run_until(drained).await
 }
 
-async fn stay_linked(
-    dialer: Dialer,
-    mut reports: watch::Receiver<FetcherReport>,
+/// The way to the lifecycle for what the operator sends.
+struct Inbox {
     assign: mpsc::Sender<Arc<Assignment>>,
-) {
+    prime: watch::Sender<Option<Arc<Priming>>>,
+}
+
+impl Inbox {
+    fn new() -> (Self, Orders) {
+        let (assign, assignments) = mpsc::channel(1);
+        let (prime, primings) = watch::channel(None);
+        let orders = Orders {
+            assignments,
+            primings,
+        };
+        (Self { assign, prime }, orders)
+    }
+
+    /// False if the pod is past taking it.
+    fn deliver(&self, message: ToFetcher) -> bool {
+        match message {
+            ToFetcher::Assign(assignment) => self.assign.try_send(assignment).is_ok(),
+            ToFetcher::Prime(priming) => self.prime.send(Some(priming)).is_ok(),
+        }
+    }
+}
+
+async fn stay_linked(dialer: Dialer, mut reports: watch::Receiver<FetcherReport>, inbox: Inbox) {
     loop {
         let link = dialer.connect(Role::Fetcher).await;
-        if let Err(error) = exchange_messages(link, &mut reports, &assign).await {
+        if let Err(error) = exchange_messages(link, &mut reports, &inbox).await {
             tracing::info!("lost the operator: {error}");
         }
     }
@@ -95,7 +134,7 @@ async fn stay_linked(
 async fn exchange_messages(
     mut link: Link,
     reports: &mut watch::Receiver<FetcherReport>,
-    assign: &mpsc::Sender<Arc<Assignment>>,
+    inbox: &Inbox,
 ) -> anyhow::Result<()> {
     reports.mark_changed();
     loop {
@@ -106,10 +145,7 @@ async fn exchange_messages(
                 link.send(&report).await?;
             }
             message = link.receive() => {
-                let ToFetcher::Assign(assignment) = message? else {
-                    continue;
-                };
-                if assign.try_send(assignment).is_err() {
+                if !inbox.deliver(message?) {
                     // Already assigned: tell this operator to what.
                     reports.mark_changed();
                 }

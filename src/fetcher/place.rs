@@ -6,27 +6,33 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::oci;
+use super::{oci, volumes::Volumes};
 use crate::{
-    api::{common::Problem, reason::Reason},
     protocol::{
         CREDENTIALS_DIR,
-        fetcher::{Assignment, CODE_DIR, CONFIGS_DIR, Code, File, SECRETS_DIR},
-        obtain::obtain,
+        fetcher::{Assignment, Code, File, Login},
+        obtain::{Unpacking, obtain, staging_path},
     },
-    support::archive,
+    support::{archive, layer::Unpacked},
 };
 
-/// Returns the path of the code.
-pub async fn everything(assignment: &Assignment) -> Result<PathBuf, Problem> {
-    let placed = async {
-        files(Path::new(SECRETS_DIR), &assignment.secrets)?;
-        files(Path::new(CONFIGS_DIR), &assignment.configs)?;
-        code(assignment).await
+/// All but the layers. Returns the path of the code.
+pub async fn function(volumes: &Volumes, assignment: &Assignment) -> anyhow::Result<PathBuf> {
+    files(&volumes.secrets, &assignment.secrets)?;
+    files(&volumes.configs, &assignment.configs)?;
+    let name = if assignment.interface == 1 {
+        "user"
+    } else {
+        "deployarchive"
     };
-    placed
-        .await
-        .map_err(|error| Problem::new(Reason::FetchFailed, format!("{error:#}")))
+    let unpacking = if assignment.keep_archive {
+        Unpacking::KeepZip
+    } else {
+        Unpacking::All
+    };
+    let target = volumes.code.join(name);
+    package(&assignment.code, &assignment.logins, &target, unpacking).await?;
+    Ok(target)
 }
 
 /// The one folder that holds all of the unpacked code: the usual result of zipping a folder instead
@@ -35,7 +41,7 @@ pub fn wrapping_folder(code: &Path) -> Option<String> {
     let mut entries = fs::read_dir(code)
         .ok()?
         .flatten()
-        .filter(|entry| entry.file_name() != "__MACOSX");
+        .filter(|entry| entry.file_name() != "__MACOSX" && !entry.path().is_symlink());
     let only = entries.next()?;
     if entries.next().is_some() || !only.path().is_dir() {
         return None;
@@ -59,42 +65,27 @@ fn store_ca(code: &Code) -> io::Result<String> {
     }
 }
 
-/// The code is staged and then renamed, so a path that exists is whole.
-async fn code(assignment: &Assignment) -> anyhow::Result<PathBuf> {
-    let root = Path::new(CODE_DIR);
-    let name = if assignment.interface == 1 {
-        "user"
-    } else {
-        "deployarchive"
-    };
-    let target = root.join(name);
+/// A Package's content is staged and then renamed, so a `target` that exists is left as it is. The
+/// result is that of [`obtain`].
+pub async fn package(
+    code: &Code,
+    logins: &[Login],
+    target: &Path,
+    unpacking: Unpacking,
+) -> anyhow::Result<Option<Unpacked>> {
     if target.exists() {
-        return Ok(target);
+        return Ok(None);
     }
-    if let Code::Oci {
+    let Code::Oci {
         image,
         sub_path,
         plain_http,
-    } = &assignment.code
-    {
-        let unpacked = root.join(".unpacked");
-        oci::pull(
-            image,
-            sub_path,
-            *plain_http,
-            &assignment.logins,
-            unpacked.clone(),
-        )
-        .await?;
-        fs::rename(unpacked, &target)?;
-    } else {
-        obtain(
-            &assignment.code,
-            &store_ca(&assignment.code)?,
-            &target,
-            assignment.keep_archive,
-        )
-        .await?;
-    }
-    Ok(target)
+    } = code
+    else {
+        return obtain(code, &store_ca(code)?, target, unpacking).await;
+    };
+    let staged = staging_path(target);
+    oci::pull(image, sub_path, *plain_http, logins, staged.clone()).await?;
+    fs::rename(staged, target)?;
+    Ok(None)
 }

@@ -1,13 +1,14 @@
-//! What a restarted fetcher needs in order never to take a second assignment.
+//! What a restarted fetcher needs in order never to take a second assignment, or to pass off a
+//! primed pod as a plain one.
 
 use std::{fs, io, path::Path};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::protocol::fetcher::{Claim, STATE_DIR};
+use crate::protocol::fetcher::Claim;
 
-const FILE: &str = "claim.json";
-const STAGED_FILE: &str = "claim.new";
+const CLAIM_FILE: &str = "claim.json";
+const PRIMED_FILE: &str = "primed.json";
 
 #[derive(Serialize, Deserialize)]
 pub struct Saved {
@@ -17,14 +18,30 @@ pub struct Saved {
 }
 
 impl Saved {
-    pub fn read() -> Option<Self> {
-        let json = fs::read(Path::new(STATE_DIR).join(FILE)).ok()?;
-        serde_json::from_slice(&json).ok()
+    pub fn read(folder: &Path) -> Option<Self> {
+        read(&folder.join(CLAIM_FILE))
     }
 
-    pub fn write(&self) -> io::Result<()> {
-        let folder = Path::new(STATE_DIR);
-        fs::write(folder.join(STAGED_FILE), serde_json::to_vec(self)?)?;
-        fs::rename(folder.join(STAGED_FILE), folder.join(FILE))
+    pub fn write(&self, folder: &Path) -> io::Result<()> {
+        write(&folder.join(CLAIM_FILE), self)
     }
+}
+
+/// The stack that the pod has begun to be primed with.
+pub fn primed_stack(folder: &Path) -> Option<String> {
+    read(&folder.join(PRIMED_FILE))
+}
+
+pub fn save_primed_stack(folder: &Path, stack: &str) -> io::Result<()> {
+    write(&folder.join(PRIMED_FILE), &stack)
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let staged = path.with_extension("new");
+    fs::write(&staged, serde_json::to_vec(value)?)?;
+    fs::rename(staged, path)
 }

@@ -8,7 +8,7 @@ use super::fetcher::{Blob, Code, Login};
 /// The most that a list of imports may take, as JSON.
 pub const MAX_IMPORTS_BYTES: usize = 6 << 10;
 /// The size of one layer's [`Usage::folders`].
-pub const MAX_FOLDERS_BYTES: usize = 1024;
+pub const MAX_FOLDERS_BYTES: usize = crate::support::layer::MAX_BITS_BYTES;
 
 /// The content of a Package that a function names as a layer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -49,7 +49,11 @@ pub enum Error {
 pub fn is_zip(path: &Path) -> io::Result<bool> {
     let mut magic = Vec::new();
     fs::File::open(path)?.take(4).read_to_end(&mut magic)?;
-    Ok(magic == b"PK\x03\x04" || magic == b"PK\x05\x06")
+    Ok(starts_as_zip(&magic))
+}
+
+pub fn starts_as_zip(start: &[u8]) -> bool {
+    start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06")
 }
 
 /// The parts of a relative name. Some Windows tools separate them with backslashes.
@@ -91,12 +95,16 @@ pub fn create(root: &Path, name: &str, mode: u32) -> Result<fs::File, Error> {
     let (last, above) = parts
         .split_last()
         .ok_or_else(|| Error::Escapes(name.to_owned()))?;
-    let open = || {
-        let file = fs::File::create(folders(root, above)?.join(last))?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        Ok(file)
-    };
-    open().map_err(|error| Error::Write(name.to_owned(), error))
+    folders(root, above)
+        .and_then(|folder| create_file(&folder.join(last), mode))
+        .map_err(|error| Error::Write(name.to_owned(), error))
+}
+
+/// It gets this mode whatever the umask.
+pub fn create_file(path: &Path, mode: u32) -> io::Result<fs::File> {
+    let file = fs::File::create(path)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    Ok(file)
 }
 
 /// Finds what `unzip` would refuse, as far as the zip's headers tell.

@@ -7,16 +7,19 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use bytes::Bytes;
 use http::{
     HeaderMap, StatusCode,
     header::{AUTHORIZATION, LOCATION},
 };
 use http_body_util::BodyExt;
 use ring::digest;
+use tokio::{sync::mpsc, task::spawn_blocking};
 use url::Url;
 
 use super::{
     Backoff,
+    pipe::{Pipe, pipe},
     web::{self, Client, Response},
 };
 
@@ -68,10 +71,49 @@ pub struct Download<'a> {
 impl Download<'_> {
     /// Replaces the content of `file`.
     pub async fn to_file(&self, client: &Client, file: &File) -> anyhow::Result<()> {
+        self.checked(|| async {
+            let mut file = file;
+            let mut content = self.open(client).await?;
+            file.set_len(0)?;
+            file.rewind()?;
+            while let Some(chunk) = content.next().await? {
+                file.write_all(&chunk)?;
+            }
+            Ok((content.sha256(), ()))
+        })
+        .await
+    }
+
+    /// Has `consume` read the content as it arrives, on a thread where it may block.
+    ///
+    /// It runs anew for each try, and may be given bytes that are cut short or wrong. Its result is
+    /// returned only if they were whole and had the checksum, so it must leave no other trace.
+    pub async fn through<T: Send + 'static>(
+        &self,
+        client: &Client,
+        consume: impl Fn(Pipe) -> anyhow::Result<T> + Clone + Send + Sync + 'static,
+    ) -> anyhow::Result<T> {
+        self.checked(|| async {
+            let content = self.open(client).await?;
+            let (sender, pipe) = pipe();
+            let consume = consume.clone();
+            let consumer = spawn_blocking(move || consume(pipe));
+            let sha256 = content.send_to(sender).await;
+            let consumed = consumer.await?;
+            Ok((sha256?, consumed))
+        })
+        .await?
+    }
+
+    /// `attempt` gives the SHA-256 of what it has read, and its result.
+    async fn checked<T, Try>(&self, attempt: impl FnMut() -> Try) -> anyhow::Result<T>
+    where
+        Try: Future<Output = anyhow::Result<(String, T)>>,
+    {
         // The query and the user part may hold credentials, and this text ends up in status.
         let origin = self.url.origin().ascii_serialization();
         let shown = format!("{origin}{}", self.url.path());
-        let found = persist(self.patience, || self.try_once(client, file))
+        let (found, result) = persist(self.patience, attempt)
             .await
             .with_context(|| format!("downloading {shown}"))?;
         if let Some(wanted) = self.sha256
@@ -79,27 +121,51 @@ impl Download<'_> {
         {
             bail!("{shown} has sha256 checksum {found}, but the Package says {wanted}");
         }
-        Ok(())
+        Ok(result)
     }
 
-    /// Returns the SHA-256 of what it wrote.
-    async fn try_once(&self, client: &Client, mut file: &File) -> anyhow::Result<String> {
+    async fn open(&self, client: &Client) -> anyhow::Result<Content> {
         let response = get(client, self.url.clone(), self.headers.clone()).await?;
-        let mut body = succeeded(response)?.into_body();
-        file.set_len(0)?;
-        file.rewind()?;
-        let mut hash = digest::Context::new(&digest::SHA256);
-        let mut bytes = 0;
-        while let Some(frame) = body.frame().await {
-            let data = frame?.into_data().unwrap_or_default();
-            bytes += data.len();
-            if bytes > MAX_BYTES {
-                bail!(Final(format!("it is larger than {MAX_BYTES} bytes")));
-            }
-            hash.update(&data);
-            file.write_all(&data)?;
+        Ok(Content {
+            body: succeeded(response)?.into_body(),
+            hash: digest::Context::new(&digest::SHA256),
+            bytes: 0,
+        })
+    }
+}
+
+/// A body that is counted and hashed as it is read.
+struct Content {
+    body: reqwest::Body,
+    hash: digest::Context,
+    bytes: usize,
+}
+
+impl Content {
+    async fn next(&mut self) -> anyhow::Result<Option<Bytes>> {
+        let Some(frame) = self.body.frame().await else {
+            return Ok(None);
+        };
+        let chunk = frame?.into_data().unwrap_or_default();
+        self.bytes += chunk.len();
+        if self.bytes > MAX_BYTES {
+            bail!(Final(format!("it is larger than {MAX_BYTES} bytes")));
         }
-        Ok(hex::encode(hash.finish()))
+        self.hash.update(&chunk);
+        Ok(Some(chunk))
+    }
+
+    fn sha256(self) -> String {
+        hex::encode(self.hash.finish())
+    }
+
+    /// Returns the SHA-256. It reads on if the receiver gives up, because a wrong checksum would
+    /// be the better explanation.
+    async fn send_to(mut self, sender: mpsc::Sender<Bytes>) -> anyhow::Result<String> {
+        while let Some(chunk) = self.next().await? {
+            let _ = sender.send(chunk).await;
+        }
+        Ok(self.sha256())
     }
 }
 

@@ -1,0 +1,5 @@
+//! The lifecycle against a mock runtime on loopback, with folders for volumes.
+
+mod layers;
+mod pod;
+mod priming;
