@@ -69,7 +69,7 @@ soak: up
 bench: PROFILE := release
 bench: up
 	hack/prerequisites bench
-	hack/cargo-in-cluster bench cluster $(ARGS) $(FILTER)
+	hack/cargo-in-cluster --profile $(PROFILE) bench cluster $(ARGS) $(FILTER)
 
 replay: prerequisites
 	$(CARGO) bench --locked --bench replay -- $(if $(DATA),"$(DATA)")

@@ -12,17 +12,27 @@
 mod harness;
 
 mod api_server;
+mod bare;
 mod cold_start;
+mod crowd;
+mod examples;
 mod floor;
 mod hybrid;
+mod layer;
 mod load;
 mod measure;
+mod mirror;
 mod overload;
 mod process;
 mod proxy;
+mod real;
+mod redeploy;
 mod report;
 mod scale;
+mod scope;
+mod starts;
 mod subject;
+mod together;
 mod wake;
 mod writes;
 
@@ -31,21 +41,25 @@ use std::{fs, process::ExitCode};
 use clap::Parser;
 use harness::{ROOT, json};
 use report::Report;
+use scope::Scope;
 use subject::{Peer, Subject};
 
 /// Fissile comes first, and then the peer if there is one.
-type Scenario = fn(&[Subject]) -> Report;
+type Scenario = fn(&[Subject], &Scope) -> Report;
 
 const SCENARIOS: &[(&str, Scenario)] = &[
-    ("cold_start", cold_start::single),
-    ("burst", cold_start::burst),
-    ("archive", cold_start::archive),
-    ("proxy", proxy::run),
-    ("overload", overload::run),
-    ("writes", writes::run),
-    ("wake", wake::run),
-    ("hybrid", hybrid::run),
-    ("scale", scale::run),
+    ("cold_start", |subjects, _| cold_start::single(subjects)),
+    ("burst", |subjects, _| cold_start::burst(subjects)),
+    ("archive", |subjects, _| cold_start::archive(subjects)),
+    ("real", real::run),
+    ("redeploy", redeploy::run),
+    ("crowd", crowd::run),
+    ("proxy", |subjects, _| proxy::run(subjects)),
+    ("overload", |subjects, _| overload::run(subjects)),
+    ("writes", |subjects, _| writes::run(subjects)),
+    ("wake", |subjects, _| wake::run(subjects)),
+    ("hybrid", |subjects, _| hybrid::run(subjects)),
+    ("scale", |subjects, _| scale::run(subjects)),
 ];
 
 #[derive(Parser)]
@@ -57,6 +71,8 @@ struct Options {
     /// emptied, and its router pod's address.
     #[arg(long, value_name = "NAMESPACE@IP:PORT")]
     peer: Option<Peer>,
+    #[command(flatten)]
+    scope: Scope,
     /// Time the runtime on this process's own loopback, print the result and exit.
     #[arg(long, hide = true)]
     time_floor: bool,
@@ -84,7 +100,7 @@ fn main() -> ExitCode {
             .into_iter()
             .chain(options.peer.iter().map(Subject::peer))
             .collect();
-        let report = run(&subjects);
+        let report = run(&subjects, &options.scope);
         println!("{report}");
         results[name] = report.to_json();
         met &= report.is_met();

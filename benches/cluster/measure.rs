@@ -5,6 +5,7 @@ use std::{fs, thread, time::Duration};
 use crate::harness::{seconds, within};
 
 /// Samples of one thing, in the order taken. Its name says the unit.
+#[derive(Clone)]
 pub struct Series {
     pub name: String,
     pub samples: Vec<f64>,
@@ -51,10 +52,9 @@ pub fn in_turn(round: usize, count: usize) -> impl Iterator<Item = usize> {
 /// allows that; a pod that is starting does not.
 pub fn wait_for_quiet() {
     let idle_share = || {
-        let (idle_before, all_before) = processor_ticks();
+        let idleness = Idleness::from_now();
         thread::sleep(Duration::from_millis(300));
-        let (idle, all) = processor_ticks();
-        (idle - idle_before) / (all - all_before)
+        idleness.share()
     };
     within(
         seconds(120),
@@ -62,6 +62,24 @@ pub fn wait_for_quiet() {
         idle_share,
         |share| *share >= 0.75,
     );
+}
+
+/// How idle the processors have been since a moment.
+pub struct Idleness {
+    idle: f64,
+    all: f64,
+}
+
+impl Idleness {
+    pub fn from_now() -> Self {
+        let (idle, all) = processor_ticks();
+        Self { idle, all }
+    }
+
+    pub fn share(&self) -> f64 {
+        let (idle, all) = processor_ticks();
+        (idle - self.idle) / (all - self.all)
+    }
 }
 
 /// Idle ticks and all ticks since boot.

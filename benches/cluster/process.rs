@@ -85,3 +85,17 @@ impl Process {
             / 1e6
     }
 }
+
+/// The working set of the pod's cgroup, in MiB, as the kubelet last saw it.
+pub fn working_set(ns: &Namespace, pod: &Value) -> f64 {
+    let summary = ns.kubectl(&["get", "--raw", "/api/v1/nodes/node1/proxy/stats/summary"]);
+    let summary: Value = serde_json::from_str(&summary).unwrap();
+    let stats = summary
+        .list("/pods")
+        .iter()
+        .find(|stats| stats["podRef"]["uid"] == pod["metadata"]["uid"]);
+    let bytes = stats
+        .and_then(|stats| stats["memory"]["workingSetBytes"].as_f64())
+        .filter(|bytes| *bytes > 0.0);
+    bytes.expect("the kubelet has no figure for the pod") / f64::from(1 << 20)
+}

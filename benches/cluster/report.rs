@@ -36,6 +36,15 @@ impl Report {
         });
     }
 
+    pub fn below(&mut self, what: impl Into<String>, value: f64, limit: f64) {
+        self.targets.push(Target {
+            what: what.into(),
+            value,
+            bound: format!("< {limit:.2}"),
+            met: (0.0..limit).contains(&value),
+        });
+    }
+
     pub fn at_least(&mut self, what: impl Into<String>, value: f64, limit: f64) {
         self.targets.push(Target {
             what: what.into(),
@@ -43,6 +52,12 @@ impl Report {
             bound: format!(">= {limit:.2}"),
             met: value >= limit,
         });
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.series.extend(other.series);
+        self.figures.extend(other.figures);
+        self.targets.extend(other.targets);
     }
 
     pub fn is_met(&self) -> bool {

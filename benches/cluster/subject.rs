@@ -52,6 +52,11 @@ pub fn code(answer: &str) -> String {
     format!("def main():\n    return {answer:?}\n")
 }
 
+fn is_up(pod: &Value) -> bool {
+    let mut conditions = pod.list("/status/conditions").iter();
+    !pod.is_terminating() && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
 impl Subject {
     pub fn fissile() -> Self {
         Self::new("Fissile", NAMESPACE, *ROUTER)
@@ -88,24 +93,27 @@ impl Subject {
     }
 
     pub fn wait_until_full(&self, poolsize: usize) {
-        let is_ready = |pod: &&Value| {
-            let mut conditions = pod.list("/status/conditions").iter();
-            !pod.is_terminating()
-                && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
-        };
-        let ready = || {
-            self.ns
-                .list("pods", "environmentName=python,managed=true")
-                .iter()
-                .filter(is_ready)
-                .count()
-        };
         within(
             seconds(180),
             &format!("{}'s pool is full", self.name),
-            ready,
+            || self.pool("python").iter().filter(|pod| is_up(pod)).count(),
             |count| *count == poolsize,
         );
+    }
+
+    /// For a pool that may have primed pods beside the generic ones. None may still be starting.
+    pub fn wait_for_pool(&self, environment: &str, poolsize: usize) {
+        within(
+            seconds(180),
+            &format!("{}'s pool {environment} is full", self.name),
+            || self.pool(environment).iter().map(is_up).collect::<Vec<_>>(),
+            |up| up.len() >= poolsize && !up.contains(&false),
+        );
+    }
+
+    fn pool(&self, environment: &str) -> Vec<Value> {
+        let selector = format!("environmentName={environment},managed=true");
+        self.ns.list("pods", &selector)
     }
 
     pub fn package(&self, name: &str, deployment: Value) -> Value {
@@ -174,9 +182,14 @@ impl Subject {
         );
     }
 
+    /// On a new connection.
+    pub fn get(&self, name: &str) -> Reply {
+        Call::new("GET", self.router, &format!("/{name}")).send()
+    }
+
     /// On a new connection. The function must answer with its name.
     pub fn call(&self, name: &str) -> Duration {
-        let reply = Call::new("GET", self.router, &format!("/{name}")).send();
+        let reply = self.get(name);
         assert_eq!(reply.text(), name);
         reply.elapsed
     }

@@ -20,6 +20,7 @@ use crate::{
     api_server::ApiServer,
     harness::*,
     measure::{Series, in_turn, wait_for_quiet},
+    process::working_set,
     report::Report,
     subject::{Subject, home_and_away},
 };
@@ -73,11 +74,11 @@ pub fn run(subjects: &[Subject]) -> Report {
     // These pods have now idled for longer than the kubelet keeps a sample.
     report.note(
         "idle generic pool pod, MiB",
-        working_set(ns, "managed=true"),
+        working_set_of_one(ns, "managed=true"),
     );
     report.note(
         "idle newdeploy pod, MiB",
-        working_set(ns, "functionName=running"),
+        working_set_of_one(ns, "functionName=running"),
     );
     let mut container = Series::new("wake from zero, ms: container (httpd)");
     for round in 0..CONTAINER_WAKES {
@@ -225,18 +226,9 @@ impl Drop for PodRoutes {
 }
 
 /// The working set of the one matching pod's cgroup, in MiB.
-fn working_set(ns: &Namespace, selector: &str) -> f64 {
+fn working_set_of_one(ns: &Namespace, selector: &str) -> f64 {
     let [pod] = &ns.list("pods", selector)[..] else {
         panic!("expected one pod with {selector}")
     };
-    let summary = ns.kubectl(&["get", "--raw", "/api/v1/nodes/node1/proxy/stats/summary"]);
-    let summary: Value = serde_json::from_str(&summary).unwrap();
-    let stats = summary
-        .list("/pods")
-        .iter()
-        .find(|stats| stats["podRef"]["uid"] == pod["metadata"]["uid"]);
-    let bytes = stats
-        .and_then(|stats| stats["memory"]["workingSetBytes"].as_f64())
-        .filter(|bytes| *bytes > 0.0);
-    bytes.expect("the kubelet has no figure for the pod") / f64::from(1 << 20)
+    working_set(ns, pod)
 }

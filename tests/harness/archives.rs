@@ -55,7 +55,7 @@ pub fn tar_gz(files: &[(&str, &str)]) -> Vec<u8> {
 }
 
 /// Paths and their content.
-type Files = Vec<(String, Vec<u8>)>;
+pub type Files = Vec<(String, Vec<u8>)>;
 
 /// Serves files with any query, and 404 elsewhere, until the process ends. It also answers for any
 /// host as a proxy.
@@ -81,6 +81,11 @@ impl FileServer {
     /// Wants this Authorization header. The files may need to know its address.
     pub fn site(authorization: String, files: impl FnOnce(SocketAddr) -> Files) -> Self {
         Self::start(*NODE, Some(authorization), files)
+    }
+
+    /// As [`Self::site`], for anyone.
+    pub fn public(files: impl FnOnce(SocketAddr) -> Files) -> Self {
+        Self::start(*NODE, None, files)
     }
 
     fn start(

@@ -1,0 +1,31 @@
+//! The options that narrow `real`, `redeploy` and `crowd`, for a quick look.
+
+use std::num::NonZeroUsize;
+
+use crate::{crowd, examples::EXAMPLES};
+
+#[derive(clap::Args)]
+pub struct Scope {
+    /// Run only these cases of `real` and `crowd`. Default: all.
+    #[arg(long = "case", value_delimiter = ',', value_parser = case_names())]
+    cases: Vec<String>,
+    /// How many samples `real`, `redeploy` and `crowd` take of each thing.
+    #[arg(long)]
+    samples: Option<NonZeroUsize>,
+}
+
+fn case_names() -> Vec<&'static str> {
+    let examples = EXAMPLES.iter().map(|example| example.name);
+    let crowds = crowd::CASES.iter().map(|(name, _)| *name);
+    examples.chain(crowds).collect()
+}
+
+impl Scope {
+    pub fn includes(&self, case: &str) -> bool {
+        self.cases.is_empty() || self.cases.iter().any(|chosen| chosen == case)
+    }
+
+    pub fn samples_or(&self, usual: usize) -> usize {
+        self.samples.map_or(usual, NonZeroUsize::get)
+    }
+}
