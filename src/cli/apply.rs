@@ -9,7 +9,7 @@ use super::{
     cluster::{self, Cluster, DryRun, Written},
     deadline::Deadline,
     exit::{Code, bad_input, explain},
-    object::text,
+    object::{items, text},
     output::{Format, name, note, print, print_manifests, print_objects},
     rollout::{has_changed, outdate_status, put_package},
     route_check,
@@ -193,6 +193,15 @@ async fn write(
 /// The index in `among` of the Package that a Function names.
 fn find_package(cluster: &Cluster, function: &Value, among: &[Value]) -> Option<usize> {
     let name = text(function, "/spec/package/packageref/name");
+    find_named_package(cluster, function, name, among)
+}
+
+fn find_named_package(
+    cluster: &Cluster,
+    function: &Value,
+    name: &str,
+    among: &[Value],
+) -> Option<usize> {
     let wanted = cluster.key_of(function).sibling(name);
     among
         .iter()
@@ -233,7 +242,11 @@ async fn wait_for_all(
         let package = find_package(cluster, object, earlier);
         let environment = find_environment(cluster, object, earlier);
         let changed = |at: usize| has_changed(&before[at], &earlier[at]);
+        let mut layers = items(object, "/spec/layers")
+            .iter()
+            .filter_map(|layer| find_named_package(cluster, object, text(layer, "/name"), earlier));
         let status_may_be_stale = package.is_some_and(changed)
+            || layers.any(changed)
             || environment.is_some_and(changed)
             || object["metadata"]["annotations"] != before[index]["metadata"]["annotations"];
         if object["kind"] == "Function" && status_may_be_stale {

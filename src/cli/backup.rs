@@ -25,7 +25,10 @@ use super::{
     specs::{ARCHIVE_SCHEME, replace_namespace},
 };
 use crate::{
-    api::archive::{Archive, ArchiveId, STORE_PATH},
+    api::{
+        archive::{Archive, ArchiveId, STORE_PATH},
+        package::DELETE_WHEN_UNUSED,
+    },
     manifests::crds,
     protocol::store::{FORWARDED_PORT, STORE},
     support::yaml,
@@ -95,7 +98,24 @@ async fn read_objects(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
             }
         }
     }
+    drop_unused_layers(&mut objects);
     Ok(objects)
+}
+
+/// They are about to be deleted, and one whose build has failed would fail the restore.
+fn drop_unused_layers(objects: &mut Vec<Value>) {
+    let mut used = Vec::new();
+    for object in objects.iter() {
+        let layers = items(object, "/spec/layers").iter();
+        used.extend(layers.map(|layer| layer["name"].clone()));
+        used.push(object["spec"]["package"]["packageref"]["name"].clone());
+    }
+    objects.retain(|object| {
+        let metadata = &object["metadata"];
+        object["kind"] != "Package"
+            || metadata["labels"][DELETE_WHEN_UNUSED] != "true"
+            || used.contains(&metadata["name"])
+    });
 }
 
 fn upload_spec(sha256: &str) -> Value {
@@ -184,7 +204,8 @@ fn references(value: &Value, found: &mut BTreeSet<String>) {
             }
         }
         Value::Object(fields) => {
-            for (field, inner) in fields {
+            // The keys of `files` are the user's own.
+            for (field, inner) in fields.iter().filter(|(field, _)| *field != "files") {
                 let field = field.to_ascii_lowercase();
                 match ["secret", "configmap"]
                     .iter()
@@ -271,6 +292,7 @@ mod tests {
             "configmaps": [{"name": "b"}],
             "buildSecret": "c",
             "imagepullsecret": "",
+            "source": {"files": {"secrets.py": "x"}},
             "env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "d", "key": "k"}}}],
             "podspec": {"volumes": [{"name": "v", "secret": {"secretName": "e"}}]},
         });
@@ -286,6 +308,19 @@ mod tests {
                 "secret/e"
             ]
         );
+    }
+
+    #[test]
+    fn a_deploys_layer_is_saved_only_if_a_function_names_it() {
+        let package = |name, label| {
+            let metadata = json!({"name": name, "labels": {DELETE_WHEN_UNUSED: label}});
+            json!({"kind": "Package", "metadata": metadata})
+        };
+        let function = json!({"kind": "Function", "spec": {"layers": [{"name": "used"}]}});
+        let kept = [package("used", "true"), package("own", ""), function];
+        let mut objects = [&kept[..], &[package("unused", "true")]].concat();
+        drop_unused_layers(&mut objects);
+        assert_eq!(objects, kept);
     }
 
     #[test]

@@ -248,6 +248,16 @@ impl Cluster {
         Ok(json!(patched))
     }
 
+    pub async fn patch_status(&self, object: &Value, status: Value) -> anyhow::Result<()> {
+        let key = self.key_of(object);
+        let api = self.api(text(object, "/kind"), &key.namespace);
+        let patch = Patch::Merge(json!({"status": status}));
+        api.patch_status(&key.name, &Default::default(), &patch)
+            .await
+            .with_context(|| format!("changing the status of {}", name(object)))?;
+        Ok(())
+    }
+
     /// `None` if someone else has just created it.
     async fn create(&self, object: &Value) -> anyhow::Result<Option<Value>> {
         let api = self.api(text(object, "/kind"), &self.key_of(object).namespace);
@@ -266,7 +276,12 @@ impl Cluster {
 
     /// Creates the object, or gives it this spec. Others' labels and annotations stay.
     pub async fn put(&self, object: &Value) -> anyhow::Result<Written> {
-        let mut live = self.refresh(object).await?;
+        self.put_over(object, &self.refresh(object).await?).await
+    }
+
+    /// [`Self::put`], for a caller that has just read the object.
+    pub async fn put_over(&self, object: &Value, live: &Value) -> anyhow::Result<Written> {
+        let mut live = live.clone();
         if live.is_null() {
             if let Some(stored) = self.create(object).await? {
                 return Ok(Written {

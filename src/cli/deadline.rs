@@ -7,10 +7,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::exit::Code;
 use crate::support::seconds;
 
-/// Between two reads of an object: too short for a person to notice.
+/// The longest pause between two reads of an object: too short for a person to notice.
 pub const POLL_PERIOD: Duration = Duration::from_millis(150);
+/// The shortest: about one write by the operator.
+const FIRST_POLL_PERIOD: Duration = Duration::from_millis(10);
+/// A pause adds at most this part to the time that the command has taken.
+const POLL_SHARE: u32 = 25;
 
 pub struct Deadline {
+    began: Instant,
     end: Instant,
     limit_seconds: u32,
 }
@@ -18,6 +23,7 @@ pub struct Deadline {
 impl Deadline {
     pub fn after(limit_seconds: u32) -> Self {
         Self {
+            began: Instant::now(),
             end: Instant::now() + seconds(limit_seconds),
             limit_seconds,
         }
@@ -39,6 +45,7 @@ impl Deadline {
 
     /// Sleeps until the next poll.
     pub async fn pause(&self, awaited: &str) -> anyhow::Result<()> {
-        self.bound(awaited, sleep(POLL_PERIOD)).await
+        let period = (self.began.elapsed() / POLL_SHARE).clamp(FIRST_POLL_PERIOD, POLL_PERIOD);
+        self.bound(awaited, sleep(period)).await
     }
 }

@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Method, Request, Response, header::HOST};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http1::SendRequest};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     cluster::{self, Cluster},
@@ -17,7 +17,9 @@ use super::{
     output::{Format, note, print, print_value},
 };
 use crate::{
-    protocol::router::{COLD_START_HEADER, COMPONENT_HEADER, DIRECT_PATH, DIRECT_PORT, ROUTER},
+    protocol::router::{
+        COLD_START_HEADER, COMPONENT_HEADER, DIRECT_PATH, DIRECT_PORT, ROUTER, START_KIND_HEADER,
+    },
     support::{kubernetes::Key, web},
 };
 
@@ -144,8 +146,36 @@ async fn warm_up(sender: &mut SendRequest<Full<Bytes>>) -> anyhow::Result<()> {
     Ok(sender.ready().await?)
 }
 
-fn cold_start_stages(response: &Response<Incoming>) -> Option<&str> {
-    response.headers().get(COLD_START_HEADER)?.to_str().ok()
+/// What the router says of a call that waited for a pod.
+struct Start<'a> {
+    kind: Option<&'a str>,
+    /// Such as `pod=0.1, fetch=2.0`, in milliseconds.
+    stages: &'a str,
+}
+
+impl<'a> Start<'a> {
+    fn of<B>(response: &'a Response<B>) -> Option<Self> {
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        Some(Self {
+            kind: header(START_KIND_HEADER),
+            stages: header(COLD_START_HEADER)?,
+        })
+    }
+
+    fn to_text(&self) -> String {
+        match self.kind {
+            Some(kind) => format!("cold ({kind}: {})", self.stages),
+            None => format!("cold ({})", self.stages),
+        }
+    }
+
+    fn to_json(&self) -> Value {
+        let mut milliseconds = json!({});
+        for (stage, took) in self.stages.split(", ").filter_map(|it| it.split_once('=')) {
+            milliseconds[stage] = json!(took.parse::<f64>().ok());
+        }
+        json!({"kind": self.kind, "milliseconds": milliseconds})
+    }
 }
 
 async fn print_summary(
@@ -154,11 +184,12 @@ async fn print_summary(
     format: Format,
 ) -> anyhow::Result<()> {
     let status = response.status().as_u16();
-    let is_cold = cold_start_stages(&response).is_some();
+    let start = Start::of(&response).map(|start| start.to_json());
     let body = web::collect(response.into_body(), MAX_PRINTED_BODY_BYTES).await?;
     let summary = json!({
         "status": status,
-        "cold": is_cold,
+        "cold": start.is_some(),
+        "start": start,
         "milliseconds": milliseconds,
         "body": String::from_utf8_lossy(&body),
     });
@@ -168,8 +199,8 @@ async fn print_summary(
 /// Prints the body as it arrives, and then notes how the call went.
 async fn print_answer(response: Response<Incoming>, milliseconds: f64) -> anyhow::Result<()> {
     let status = response.status();
-    let start = match cold_start_stages(&response) {
-        Some(stages) => format!("cold ({stages})"),
+    let start = match Start::of(&response) {
+        Some(start) => start.to_text(),
         None if response.headers().contains_key(COMPONENT_HEADER) => "from the platform".into(),
         None => "warm".into(),
     };
@@ -186,4 +217,25 @@ async fn print_answer(response: Response<Incoming>, milliseconds: f64) -> anyhow
     let line_break = if last_byte == b'\n' { "" } else { "\n" };
     note(format!("{line_break}{status}, {start}, {milliseconds} ms"));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cold_start_gives_its_kind_and_stages() {
+        let response = Response::builder()
+            .header(COLD_START_HEADER, "pod=0.5, load=20.0")
+            .header(START_KIND_HEADER, "primed")
+            .body(())
+            .unwrap();
+        let start = Start::of(&response).unwrap();
+        assert_eq!(start.to_text(), "cold (primed: pod=0.5, load=20.0)");
+        assert_eq!(
+            start.to_json(),
+            json!({"kind": "primed", "milliseconds": {"pod": 0.5, "load": 20.0}})
+        );
+        assert!(Start::of(&Response::new(())).is_none());
+    }
 }

@@ -1,6 +1,5 @@
 //! Writes a Package with its code, and makes sure that its Function's status is about that code.
 
-use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::{
@@ -35,7 +34,7 @@ pub async fn put_package(
     } else if state(&live) == State::Ready && loses_its_deployment {
         switch_to_source(cluster, package, &live, code, deadline).await?
     } else {
-        write_package(cluster, package, code, deadline).await?
+        write_over(cluster, package, &live, code, deadline).await?
     };
     if live.is_null() && !cluster.dry_run {
         // The Secret had to be there for the build, and can only now be given its owner.
@@ -85,7 +84,6 @@ fn temporary_copy(package: &Value, live: &Value) -> Value {
     copy
 }
 
-/// Large code is uploaded before the Package names it, and a build that had failed is tried again.
 async fn write_package(
     cluster: &Cluster,
     package: &Value,
@@ -93,8 +91,19 @@ async fn write_package(
     deadline: &Deadline,
 ) -> anyhow::Result<Written> {
     let live = cluster.refresh(package).await?;
+    write_over(cluster, package, &live, code, deadline).await
+}
+
+/// Large code is uploaded before the Package names it, and a build that had failed is tried again.
+async fn write_over(
+    cluster: &Cluster,
+    package: &Value,
+    live: &Value,
+    code: &[&Code],
+    deadline: &Deadline,
+) -> anyhow::Result<Written> {
     for code in code {
-        let is_stored = names_archive(&live, code) && state(&live) == State::Ready;
+        let is_stored = names_archive(live, code) && state(live) == State::Ready;
         if code.literal.is_some() || is_stored {
             continue;
         }
@@ -124,13 +133,8 @@ fn names_archive(package: &Value, code: &Code) -> bool {
 }
 
 async fn retry_build(cluster: &Cluster, package: &Value) -> anyhow::Result<()> {
-    let key = cluster.key_of(package);
-    let pending = json!({"status": {"buildstatus": "pending", "conditions": []}});
-    cluster
-        .api("Package", &key.namespace)
-        .patch_status(&key.name, &Default::default(), &Patch::Merge(pending))
-        .await?;
-    Ok(())
+    let pending = json!({"buildstatus": "pending", "conditions": []});
+    cluster.patch_status(package, pending).await
 }
 
 /// Whether a Package or an Environment, now `ready`, may give its functions something other than it

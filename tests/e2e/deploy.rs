@@ -55,17 +55,22 @@ fn a_build_gets_its_login_and_nothing_else_does() {
     assert_eq!(answer["word"], "installed");
     assert_eq!(
         Vec::from_iter(answer["files"].as_object().unwrap().keys()),
-        ["main.py", "private.py", "requirements.txt"]
+        ["main.py", "requirements.txt"]
     );
     let package = ns.get("package/app");
+    let layer = ns.get(&format!(
+        "package/{}",
+        package.text("/spec/requiredLayers/0/name")
+    ));
     let export = user.fissile("deploy app --dry-run");
-    user.write("source.b64", package.text("/spec/source/literal"));
+    user.write("source.b64", package.text("/spec/deployment/literal"));
     let source =
         user.shell("base64 -d source.b64 > s.zip; python3 -m zipfile -e s.zip s; cat s/*; ls -A s");
     assert_mentions(source.ok(), "--index-url");
     for place in [
         &answer.to_string(),
         &package.to_string(),
+        &layer.to_string(),
         source.ok(),
         export.ok(),
         &export.err,
@@ -73,14 +78,14 @@ fn a_build_gets_its_login_and_nothing_else_does() {
     ] {
         assert!(!place.contains(password), "{place}");
     }
-    assert_eq!(
-        documents(export.ok())[0]["spec"]["source"]["literal"],
-        package["spec"]["source"]["literal"]
-    );
+    let exported = documents(export.ok());
+    assert_has(&layer, json!({"spec": exported[0]["spec"]}));
+    assert_has(&package, json!({"spec": exported[1]["spec"]}));
     let secret = ns.get(&format!("secret/{}", package.text("/spec/buildSecret")));
+    let owners = secret["metadata"]["ownerReferences"].as_array().unwrap();
     assert_eq!(
-        secret["metadata"]["ownerReferences"][0]["uid"],
-        package["metadata"]["uid"]
+        Vec::from_iter(owners.iter().map(|owner| &owner["uid"])),
+        [&layer["metadata"]["uid"], &package["metadata"]["uid"]]
     );
 }
 

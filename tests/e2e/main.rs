@@ -29,6 +29,7 @@ mod in_flight;
 mod isolation;
 mod jetstream;
 mod jwt;
+mod layers;
 mod limits;
 mod newdeploy;
 mod packages;

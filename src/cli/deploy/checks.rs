@@ -5,11 +5,10 @@ use serde_json::Value;
 use super::{
     options::Options,
     origin::Origin,
-    plan::{Plan, methods},
+    plan::{Plan, SHARED_CALLS, methods},
     source::names_a_language,
 };
 use crate::cli::{
-    cluster::Cluster,
     exit::bad_input,
     object::{items, text},
     output::{name, note},
@@ -55,6 +54,39 @@ pub fn say_what_changes(plan: &Plan) {
     let function = &plan.live.function;
     warn_of_absent_mounts(function, "secrets", &plan.options.remove_secret);
     warn_of_absent_mounts(function, "configmaps", &plan.options.remove_configmap);
+}
+
+/// Names the choices that follow from the files and the Environment.
+pub fn say_how_it_runs(plan: &Plan) {
+    match plan.lists() {
+        Ok(lists) => {
+            let names = Vec::from_iter(lists.files.keys().map(String::as_str)).join(", ");
+            note(format!(
+                "the dependencies ({names}) are a layer, which is built only when they change"
+            ));
+        }
+        Err(why) if plan.source.needs_build => {
+            note(format!(
+                "the code is built whole, with no layer, because {why}"
+            ));
+        }
+        Err(_) => {}
+    }
+    if plan.starts_sharing(&plan.live.function) {
+        note(format!(
+            "up to {SHARED_CALLS} calls share a pod rather than wait for a new one; --no-sharing \
+             turns that off"
+        ));
+    }
+}
+
+pub fn has_layer_if_asked(plan: &Plan) -> anyhow::Result<()> {
+    match plan.lists() {
+        Err(why) if plan.options.layer => Err(bad_input(format!(
+            "it cannot have a --layer, because {why}"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn note_new_origin(plan: &Plan) {
@@ -119,8 +151,8 @@ fn environment_candidates<'a>(plan: &'a Plan) -> Vec<&'a str> {
     }
 }
 
-pub async fn choose_environment(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<String> {
-    let all = cluster.list("Environment").await?;
+/// `all` are the Environments of `namespace`.
+pub fn choose_environment(all: &[Value], namespace: &str, plan: &Plan) -> anyhow::Result<String> {
     let candidates = environment_candidates(plan);
     // An export may be for a namespace that gets its Environment from Git too.
     let need_not_exist = plan.options.image.is_some() || plan.options.is_export();
@@ -144,13 +176,14 @@ pub async fn choose_environment(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::R
     };
     let names: Vec<_> = all.iter().map(|it| text(it, "/metadata/name")).collect();
     Err(bad_input(format!(
-        "{problem}; namespace {:?} has {names:?}. Choose with --env, or make one with --image",
-        cluster.namespace
+        "{problem}; namespace {namespace:?} has {names:?}. Choose with --env, or make one with \
+         --image"
     )))
 }
 
-/// A Package or a route of this name may be another function's.
-pub async fn spare_others(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<()> {
+/// A Package or a route of this name may be another function's. Returns whether other `functions`
+/// run the Package too.
+pub fn spare_others(functions: &[Value], plan: &Plan) -> anyhow::Result<bool> {
     let own = &plan.name;
     let route = &plan.live.route;
     if plan.route().is_some() && !route.is_null() && route["spec"]["functionref"]["name"] != **own {
@@ -158,11 +191,12 @@ pub async fn spare_others(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<
             "HTTPTrigger {own:?} leads to another function; give --name or --no-route"
         )));
     }
-    if plan.package().is_none() {
-        return Ok(());
+    if plan.source.text.is_some() {
+        return Ok(false);
     }
+    let mut is_shared = false;
     let runs_it = |function: &Value| text(function, "/spec/package/packageref/name") == own;
-    for other in &cluster.list("Function").await? {
+    for other in functions {
         if !runs_it(other) || other["metadata"]["name"] == **own {
             continue;
         }
@@ -176,6 +210,7 @@ pub async fn spare_others(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<
             "warning: {} shares this Package, and gets the new code too",
             name(other)
         ));
+        is_shared = true;
     }
-    Ok(())
+    Ok(is_shared)
 }

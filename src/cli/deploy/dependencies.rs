@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::{cli::object::items, support::text};
 
-const PYTHON: &[&str] = &["python"];
-const NODE: &[&str] = &["node", "nodejs"];
+pub const PYTHON: &[&str] = &["python"];
+pub const NODE: &[&str] = &["node", "nodejs"];
 
 /// A file that lists dependencies, and the usual names of an Environment that installs them.
 pub const MANIFESTS: [(&str, &[&str]); 12] = [

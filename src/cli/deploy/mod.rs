@@ -2,14 +2,20 @@
 
 mod checks;
 mod dependencies;
+mod features;
+mod layer;
+mod lists;
 mod options;
 mod origin;
 mod plan;
 mod source;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::path::Path;
 
+use futures::try_join;
 use serde_json::Value;
 
 pub use self::options::Options;
@@ -69,6 +75,7 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
             note("there is no kubeconfig, so this is what a first deploy would leave");
         }
         let plan = plan(&options, &common, name, origin, Live::default())?;
+        checks::has_layer_if_asked(&plan)?;
         return export(&plan, common.output);
     }
 
@@ -79,12 +86,12 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     checks::same_origin(&options, &origin, &live.function)?;
     let mut plan = plan(&options, &common, name, origin, live)?;
     fit_to_cluster(&cluster, &mut plan).await?;
-    checks::spare_others(&cluster, &plan).await?;
+    checks::has_layer_if_asked(&plan)?;
     checks::say_what_changes(&plan);
     if options.is_export() {
         export(&plan, common.output)
     } else {
-        deploy(cluster, &plan, common.output).await
+        deploy(cluster, &mut plan, common.output).await
     }
 }
 
@@ -98,30 +105,45 @@ fn suggest_offline(error: &anyhow::Error) -> anyhow::Error {
 
 /// Settles the parts of the plan that depend on what else the namespace has.
 async fn fit_to_cluster(cluster: &Cluster, plan: &mut Plan<'_>) -> anyhow::Result<()> {
-    plan.environment = checks::choose_environment(cluster, plan).await?;
-    let key = cluster.key(&plan.environment)?;
-    plan.live.environment = cluster.get("Environment", &key).await?;
-    if plan.source.needs_build && plan.build_secret.is_none() {
-        plan.build_secret = build_secret::inherited(cluster, &plan.live.package).await;
-        if let Some(secret) = &plan.build_secret {
+    let (environments, functions) =
+        try_join!(cluster.list("Environment"), cluster.list("Function"))?;
+    plan.environment = checks::choose_environment(&environments, &cluster.namespace, plan)?;
+    let mut environments = environments.into_iter();
+    let chosen = environments.find(|it| it["metadata"]["name"] == *plan.environment);
+    plan.live.environment = chosen.unwrap_or_default();
+    let image = text(&plan.live.environment, "/spec/runtime/image");
+    if plan
+        .options
+        .image
+        .as_ref()
+        .is_none_or(|given| given == image)
+    {
+        plan.features = features::of(&plan.live.environment);
+    }
+    plan.shares_package = checks::spare_others(&functions, plan)?;
+    if plan.source.needs_build && plan.source.settings.is_empty() {
+        plan.inherited_secret = build_secret::inherited(cluster, &plan.live.package).await;
+        if let Some(secret) = &plan.inherited_secret {
             note(format!(
                 "the build keeps the registry settings in Secret {secret:?}; delete it to do \
                  without"
             ));
         }
     }
+    plan.live.layer = plan.read_layer(cluster).await?;
     Ok(())
 }
 
 async fn deploy(
     mut cluster: Cluster,
-    plan: &Plan<'_>,
+    plan: &mut Plan<'_>,
     format: Option<Format>,
 ) -> anyhow::Result<()> {
     // Every object is checked first, so that one mistake does not leave it half deployed.
     cluster.dry_run = true;
     let checked = write::dry_run(&cluster, plan).await?;
     if plan.options.dry_run.is_some() {
+        checks::say_how_it_runs(plan);
         if let Some(route) = plan.route()
             && route["spec"] != plan.live.route["spec"]
         {
@@ -155,11 +177,16 @@ async fn deploy(
 async fn read_cluster(common: &cluster::Options, name: &str) -> anyhow::Result<(Cluster, Live)> {
     let cluster = Cluster::connect(common).await?;
     let key = cluster.key(name)?;
+    let (function, package, route) = try_join!(
+        cluster.get("Function", &key),
+        cluster.get("Package", &key),
+        cluster.get("HTTPTrigger", &key),
+    )?;
     let live = Live {
-        function: cluster.get("Function", &key).await?,
-        package: cluster.get("Package", &key).await?,
-        route: cluster.get("HTTPTrigger", &key).await?,
-        environment: Value::Null,
+        function,
+        package,
+        route,
+        ..Live::default()
     };
     Ok((cluster, live))
 }
@@ -178,7 +205,9 @@ fn plan<'a>(
     let suggested = source.environments.first().copied().unwrap_or_default();
     Ok(Plan {
         environment: options.env.as_deref().unwrap_or(suggested).to_owned(),
-        build_secret: (!source.settings.is_empty()).then(|| build_secret::name_for(&name)),
+        inherited_secret: None,
+        features: None,
+        shares_package: false,
         namespace: common.namespace.clone(),
         options,
         source,
@@ -198,6 +227,13 @@ fn export(plan: &Plan, format: Option<Format>) -> anyhow::Result<()> {
         .code
         .require_literal("the code")
         .map_err(bad_input)?;
+    checks::say_how_it_runs(plan);
+    if let Ok(lists) = plan.lists()
+        && let Some(zip) = &lists.zip
+    {
+        zip.require_literal("the list of dependencies")
+            .map_err(bad_input)?;
+    }
     let mut manifests = Vec::new();
     for (mut object, live) in plan.objects() {
         let mut metadata = own_metadata(live);

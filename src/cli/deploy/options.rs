@@ -45,7 +45,11 @@ pub struct Options {
     /// A ConfigMap that the function is no longer to read.
     #[arg(long, value_parser = object_name)]
     pub remove_configmap: Vec<String>,
-    /// Build it in the cluster. Default: if it lists dependencies.
+    /// Build the dependencies as a layer, whatever the Environment's builder and runtime are.
+    /// Default: if both are known to suit.
+    #[arg(long, conflicts_with_all = ["build", "no_build", "buildcmd"])]
+    pub layer: bool,
+    /// Build the code together with its dependencies, with no layer.
     #[arg(long)]
     pub build: bool,
     /// Run it as it is.
@@ -54,6 +58,13 @@ pub struct Options {
     /// Build it with this command rather than the Environment's.
     #[arg(long)]
     pub buildcmd: Option<String>,
+    /// Let up to 100 calls share a pod rather than wait for a new one. Default, for a new function:
+    /// if its runtime tells how busy it is.
+    #[arg(long)]
+    pub sharing: bool,
+    /// Keep to the function's requestsPerPod exactly.
+    #[arg(long, conflicts_with = "sharing")]
+    pub no_sharing: bool,
     /// Change nothing.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client")]
     pub dry_run: Option<DryRun>,

@@ -3,13 +3,20 @@
 use serde_json::{Value, json};
 
 use super::{
+    features::{self, Features},
+    layer::{self, DEPLOYED_LAYER, MAX_LAYERS},
+    lists::Lists,
     options::Options,
     origin::{ORIGIN, Origin},
     source::Source,
 };
 use crate::{
-    api::{function::VERIFY, http_trigger::HTTPTriggerSpec},
-    cli::object::{items, text},
+    api::{function::VERIFY, http_trigger::HTTPTriggerSpec, package::DELETE_WHEN_UNUSED},
+    cli::{
+        build_secret,
+        cluster::Cluster,
+        object::{items, text},
+    },
 };
 
 /// An annotation: the entry point, if it was taken from the files rather than given. Such a one
@@ -19,10 +26,14 @@ const INFERRED: &str = "fissile.io/inferred-entry-point";
 /// Enough of the code's digest to tell it from the code before.
 const STAMP_LENGTH: usize = 12;
 
+/// The ceiling on calls that share a pod.
+pub const SHARED_CALLS: u32 = 100;
+
 /// What the cluster has under a deploy's names. Null stands for what does not exist.
 #[derive(Default)]
 pub struct Live {
     pub environment: Value,
+    pub layer: Value,
     pub package: Value,
     pub function: Value,
     pub route: Value,
@@ -37,7 +48,11 @@ pub struct Plan<'a> {
     pub name: String,
     pub environment: String,
     pub namespace: Option<String>,
-    pub build_secret: Option<String>,
+    /// The Secret of an earlier deploy, for a folder that has no registry settings.
+    pub inherited_secret: Option<String>,
+    pub features: Features,
+    /// Whether other functions run its Package, and so would lack its layer.
+    pub shares_package: bool,
 }
 
 /// The entry point that the user has chosen, now or earlier.
@@ -83,6 +98,9 @@ impl Plan<'_> {
         if let Some(environment) = self.environment() {
             objects.push((environment, &live.environment));
         }
+        if let Some(layer) = self.layer() {
+            objects.push((layer, &live.layer));
+        }
         if let Some(package) = self.package() {
             objects.push((package, &live.package));
         }
@@ -104,12 +122,93 @@ impl Plan<'_> {
         ))
     }
 
+    /// The source of its layer, or why it has none.
+    pub fn lists(&self) -> Result<&Lists, String> {
+        let lists = self.source.lists.as_ref()?;
+        let function = &self.live.function;
+        if self.shares_package {
+            return Err("other functions run its Package".into());
+        }
+        if layer::replaced(function, None).len() >= MAX_LAYERS {
+            return Err(format!("it has {MAX_LAYERS} layers already"));
+        }
+        if !self.options.layer {
+            let written = self.environment();
+            let environment = written.as_ref().unwrap_or(&self.live.environment);
+            let has_layer = layer::deployed(function).is_some()
+                && function["spec"]["environment"]["name"] == *self.environment;
+            layer::check_runtime(environment, &self.features, has_layer)?;
+            layer::check_builder(environment, lists)?;
+        }
+        Ok(lists)
+    }
+
+    pub fn layer_name(&self) -> Option<String> {
+        let secret = self.build_secret();
+        Some(layer::name(
+            self.lists().ok()?,
+            &self.environment,
+            secret.as_deref(),
+        ))
+    }
+
+    pub fn layer(&self) -> Option<Value> {
+        let spec = json!({
+            "environment": {"name": self.environment},
+            "layer": true,
+            "source": self.lists().ok()?.archive(),
+            "buildSecret": self.build_secret(),
+        });
+        let mut layer = self.object("Package", &self.layer_name()?, &Value::Null, &spec);
+        layer["metadata"]["labels"] = json!({DELETE_WHEN_UNUSED: "true"});
+        Some(layer)
+    }
+
+    /// Null if it has no layer, or the cluster does not have that yet.
+    pub async fn read_layer(&self, cluster: &Cluster) -> anyhow::Result<Value> {
+        match self.layer_name() {
+            Some(name) => cluster.get("Package", &cluster.key(&name)?).await,
+            None => Ok(Value::Null),
+        }
+    }
+
+    /// A layer's is shared as the layer is, unless the function has had one of its own.
+    fn build_secret(&self) -> Option<String> {
+        let settings = &self.source.settings;
+        let own = build_secret::name_for(&self.name);
+        if settings.is_empty() {
+            self.inherited_secret.clone()
+        } else if self.lists().is_err() || self.live.package["spec"]["buildSecret"] == *own {
+            Some(own)
+        } else {
+            Some(build_secret::shared_name(settings))
+        }
+    }
+
+    pub fn depends_on_features(&self) -> bool {
+        self.source.lists.is_ok() || self.live.function.is_null()
+    }
+
+    /// Whether this deploy is the one that lets calls share a pod. `live` is the Function.
+    pub fn starts_sharing(&self, live: &Value) -> bool {
+        if self.options.sharing {
+            return live["spec"]["maxRequestsPerPod"].as_u64().unwrap_or(0) == 0;
+        }
+        let tells_load = self
+            .features
+            .iter()
+            .flatten()
+            .any(|it| it == features::LOAD);
+        live.is_null() && tells_load && !self.options.no_sharing
+    }
+
     /// Code that stands in the Function itself needs none.
     pub fn package(&self) -> Option<Value> {
         if self.source.text.is_some() {
             return None;
         }
-        let field = if self.source.needs_build {
+        let layer = self.layer_name();
+        let field = if self.source.needs_build && layer.is_none() {
             "source"
         } else {
             "deployment"
@@ -118,7 +217,9 @@ impl Plan<'_> {
             "environment": {"name": self.environment},
             field: self.source.code.archive(),
             "buildcmd": self.options.buildcmd,
-            "buildSecret": self.build_secret,
+            // Ready code has no build, but the next deploy finds its layer's Secret here.
+            "buildSecret": self.build_secret(),
+            "requiredLayers": layer.map(|name| json!([{"name": name}])),
         });
         Some(self.object("Package", &self.name, &Value::Null, &spec))
     }
@@ -151,11 +252,22 @@ impl Plan<'_> {
                 changes[field] = mounts(present, added, removed).into();
             }
         }
+        let layer = self.layer_name();
+        let layers = layer::replaced(live, layer.as_deref());
+        changes["layers"] = json!((!layers.is_empty()).then_some(layers));
+        if self.starts_sharing(live) {
+            changes["maxRequestsPerPod"] = SHARED_CALLS.into();
+        } else if options.no_sharing {
+            changes["maxRequestsPerPod"] = Value::Null;
+        }
         let mut function = self.object("Function", &self.name, live, &changes);
         let origin = json!(self.origin.to_record(Origin::recorded(live))).to_string();
         function["metadata"]["annotations"] = json!({VERIFY: "true", ORIGIN: origin});
         if inferred.is_some() || !live["metadata"]["annotations"][INFERRED].is_null() {
             function["metadata"]["annotations"][INFERRED] = json!(inferred);
+        }
+        if layer.is_some() || layer::deployed(live).is_some() {
+            function["metadata"]["annotations"][DEPLOYED_LAYER] = json!(layer);
         }
         if let Some(spec) = function["spec"].as_object_mut() {
             spec.retain(|field, value| field != "package" || *value != json!({}));

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, ensure};
 
-use super::dependencies::{self, MANIFESTS};
+use super::{
+    dependencies::{self, MANIFESTS},
+    lists::Lists,
+};
 use crate::cli::{
     code::Code,
     files::{self, Gathered, Request, Settings, Use},
@@ -17,6 +20,8 @@ const MAX_TEXT_BYTES: usize = 128 << 10;
 pub struct Source {
     pub code: Code,
     pub needs_build: bool,
+    /// What a layer would be built from, or why there can be none.
+    pub lists: Result<Lists, String>,
     /// The names that its Environment is likely to have.
     pub environments: &'static [&'static str],
     /// Where the runtime's default would not find the handler.
@@ -119,6 +124,7 @@ impl Source {
         Ok(Self {
             code,
             needs_build,
+            lists: Err("it is not a folder".into()),
             environments,
             entry_point: None,
             text,
@@ -172,9 +178,15 @@ impl Source {
         } else {
             None
         };
+        let lists = match build {
+            _ if !needs_build => Err("it has no dependencies to install".into()),
+            Some(_) => Err("--build or --buildcmd is given".into()),
+            None => Lists::of(&listing, &settings),
+        };
         Ok(Self {
             code: Code::of_files(&listing)?,
             needs_build,
+            lists,
             environments,
             entry_point,
             text: None,

@@ -11,7 +11,7 @@ use crate::{
     },
     cli::{
         cluster::Cluster,
-        object::text,
+        object::{items, text},
         output::name,
         state::{State, cause_of, false_conditions, state},
     },
@@ -23,6 +23,8 @@ pub struct Facts {
     pub function: Value,
     pub environment: Value,
     pub package: Value,
+    /// In the order of the Function's `layers`.
+    pub layers: Vec<Value>,
     pub record: Value,
     pub routes: Vec<Value>,
     /// Timers, watches and queues.
@@ -45,7 +47,16 @@ impl Facts {
         }
         let environment = key.sibling(text(&function, "/spec/environment/name"));
         let package = key.sibling(text(&function, "/spec/package/packageref/name"));
+        let mut layers = Vec::new();
+        for layer in items(&function, "/spec/layers") {
+            layers.push(
+                cluster
+                    .get("Package", &key.sibling(text(layer, "/name")))
+                    .await?,
+            );
+        }
         Ok(Self {
+            layers,
             environment: cluster.get("Environment", &environment).await?,
             package: cluster.get("Package", &package).await?,
             record: cluster.get("FunctionServiceRecord", &key).await?,

@@ -6,7 +6,7 @@ use super::facts::{Facts, why_not_ready, why_trigger_fails};
 use crate::{
     api::common::READY,
     cli::{
-        object::text,
+        object::{items, text},
         output::{name, quoted},
         state::{cause_of, false_conditions, last_failure},
     },
@@ -28,10 +28,18 @@ pub fn render(facts: &Facts) -> String {
     screen.line(&format!("{} {}\n", name(&facts.function), headline(facts)));
     screen.function(&facts.function);
     screen.environment(facts);
-    screen.package(facts);
+    let code = text(&facts.function, "/spec/package/packageref/name");
+    screen.package("Package", code, &facts.package);
+    for (named, layer) in items(&facts.function, "/spec/layers")
+        .iter()
+        .zip(&facts.layers)
+    {
+        screen.package("Layer", text(named, "/name"), layer);
+    }
     screen.routes(facts);
     screen.list("Trigger", &facts.triggers, describe_trigger);
     screen.row("Pods", &format!("{} serving", facts.serving_pods()));
+    screen.last_start(&facts.record["status"]["lastStart"]);
     if let Some(failure) = last_failure(&facts.function, &facts.record) {
         let time = text(failure, "/time");
         screen.row("Last failure", &format!("{time} {}", cause_of(failure)));
@@ -149,17 +157,29 @@ impl Screen {
         self.dependency("Environment", name, &facts.environment, &detail);
     }
 
-    fn package(&mut self, facts: &Facts) {
-        let name = text(&facts.function, "/spec/package/packageref/name");
-        let build_status = text(&facts.package, "/status/buildstatus");
-        self.dependency(
-            "Package",
-            name,
-            &facts.package,
-            &format!("build: {build_status}"),
+    fn last_start(&mut self, start: &Value) {
+        if start.is_null() {
+            return;
+        }
+        let stages = ["pod", "fetch", "load"].map(|stage| {
+            let micros = start[format!("{stage}Micros")].as_f64().unwrap_or_default();
+            format!("{stage} {:.1} ms", micros / 1000.0)
+        });
+        self.row(
+            "Last start",
+            &format!("{}: {}", text(start, "/kind"), stages.join(", ")),
         );
+        let why = text(start, "/notPrimed");
+        if !why.is_empty() {
+            self.row("", &format!("not primed: {why:.MAX_MESSAGE_CHARS$}"));
+        }
+    }
+
+    fn package(&mut self, label: &str, name: &str, package: &Value) {
+        let build_status = text(package, "/status/buildstatus");
+        self.dependency(label, name, package, &format!("build: {build_status}"));
         if build_status == "failed" {
-            self.log_tail(text(&facts.package, "/status/buildlog"));
+            self.log_tail(text(package, "/status/buildlog"));
         }
     }
 
@@ -262,6 +282,25 @@ mod tests {
             screen.contains("timetrigger/f: CallFailed at noon: \"answered 500\""),
             "{screen}"
         );
+    }
+
+    #[test]
+    fn layers_and_the_last_start_are_shown() {
+        let mut facts = serving();
+        facts.function["spec"]["layers"] = json!([{"name": "broken"}, {"name": "gone"}]);
+        let failed = json!({"status": {"buildstatus": "failed", "buildlog": "no such library"}});
+        facts.layers = vec![failed, Value::Null];
+        facts.record["status"]["lastStart"] =
+            json!({"kind": "layers", "podMicros": 100, "loadMicros": 20_500, "notPrimed": "why"});
+        let screen = render(&facts);
+        for line in [
+            "build: failed\n  | no such library\n",
+            "Layer        gone: does not exist\n",
+            "Last start   layers: pod 0.1 ms, fetch 0.0 ms, load 20.5 ms\n",
+            "not primed: why\n",
+        ] {
+            assert!(screen.contains(line), "{screen}");
+        }
     }
 
     #[test]

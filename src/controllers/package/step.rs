@@ -42,6 +42,7 @@ fn write_status(
 ) {
     let old = package.status.as_ref();
     let mut conditions = Conditions::new(&package.metadata, old.map(|old| &*old.conditions), now);
+    let unused_since = unused::run(step, package, &finding, view, now);
     let ready = match finding.ready {
         Verdict::Bad(problem) if finding.phase == "running" => {
             Verdict::Bad(conditions.steady(READY, problem))
@@ -63,7 +64,7 @@ fn write_status(
         content_hash: finding.build,
         last_update_timestamp: Some(updated),
         upload: upload::grant(package, view),
-        unused_since: unused::run(step, package, finding.phase, view, now),
+        unused_since,
         conditions: conditions.list,
     };
     step.status(package, old, status, conditions.warnings);

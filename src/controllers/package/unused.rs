@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
 
-use super::{effect::Effect, view::View};
+use super::{effect::Effect, finding::Finding, view::View};
 use crate::{
     api::{Function, Package, labels, package::DELETE_WHEN_UNUSED},
-    engine::{Step, term},
+    engine::{Step, Verdict, term},
     support::{
         clock::stamp,
         kubernetes::{Key, annotation, label},
@@ -51,22 +51,23 @@ pub fn by_kept(release: &ConfigMap) -> Vec<String> {
     kept_by(release).iter().map(user_of).collect()
 }
 
-pub fn asks_for_deletion(package: &Package) -> bool {
+fn asks_for_deletion(package: &Package) -> bool {
     label(&package.metadata, DELETE_WHEN_UNUSED) == "true"
 }
 
-/// Returns since when it has been unused, for its status. `phase` is its build's.
+/// Returns since when it has been unused, for its status.
 pub fn run(
     step: &mut Step<Effect>,
     package: &Package,
-    phase: &str,
+    finding: &Finding,
     view: &View,
     now: Timestamp,
 ) -> Option<Time> {
     let key = Key::of(&package.metadata);
     let users = user_of(&key);
     let is_needed = view.functions.any(&users) || view.config_maps.any(&users);
-    if !asks_for_deletion(package) || is_needed || phase == "running" {
+    let is_building = matches!(&finding.ready, Verdict::Pending(it) if it.reason.is_transient());
+    if !asks_for_deletion(package) || is_needed || is_building {
         return None;
     }
     let stored = package
