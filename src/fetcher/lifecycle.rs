@@ -4,7 +4,12 @@
 //! `Loading -> Declined`. In a pool only `Generic` can go back, when the runtime restarts before it
 //! holds any code. A Deployment's pod is never generic, and loads again.
 
-use std::{future::pending, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tokio::{
     sync::{mpsc, watch},
@@ -38,6 +43,8 @@ const EXITED_WHILE_PRIMED: &str = "the runtime exited";
 pub struct Lifecycle {
     pub report: watch::Sender<FetcherReport>,
     pub runtime: Runtime,
+    /// The digest of the assigned function's call token.
+    pub call_token_sha256: OnceLock<String>,
     volumes: Volumes,
     primer: Primer,
 }
@@ -62,6 +69,7 @@ impl Lifecycle {
             primer: Primer::new(report.clone(), volumes.clone()),
             report,
             runtime,
+            call_token_sha256: OnceLock::new(),
             volumes,
         }
     }
@@ -159,6 +167,8 @@ impl Lifecycle {
         loader: Loader<'_>,
     ) -> Result<(), NotLoaded> {
         let claim = assignment.claim.clone();
+        self.call_token_sha256
+            .get_or_init(|| assignment.call_token_sha256.clone());
         self.enter(PodState::Loading(claim.clone()));
         let loaded = tokio::select! {
             loaded = self.load_in_time(&loader, &assignment) => loaded,

@@ -6,6 +6,7 @@
 mod bounds;
 mod lifecycle;
 mod links;
+mod load;
 mod loader;
 mod oci;
 mod place;

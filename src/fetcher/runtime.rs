@@ -27,7 +27,7 @@ use crate::{protocol::fetcher::Abilities, support::web};
 const FEATURES_HEADER: &str = "x-fissile-features";
 const WAITS_FOR_HEADER: &str = "x-fissile-waits-for";
 const MEMORY_LIMIT_HEADER: &str = "x-fissile-memory-limit";
-const ASK_HEADER: &str = "x-fissile-ask";
+pub const ASK_HEADER: &str = "x-fissile-ask";
 /// The kernel rounds a limit down to whole pages.
 const LARGEST_PAGE: u64 = 64 << 10;
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);

@@ -3,12 +3,15 @@
 
 use std::{fs::File, path::Path, sync::Arc, time::Duration};
 
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::time::sleep;
 
-use super::lifecycle::Lifecycle;
+use super::{lifecycle::Lifecycle, load};
 use crate::{
-    protocol::fetcher::{DRAIN_PATH, POD_UID_HEADER, PodState, SERVING_PATH, STATE_DIR, TAKE_PATH},
+    protocol::{
+        fetcher::{DRAIN_PATH, POD_UID_HEADER, PodState, SERVING_PATH, STATE_DIR, TAKE_PATH},
+        router::LOAD_PATH,
+    },
     support::net::{self, Listener, Reply, reply},
 };
 
@@ -41,15 +44,19 @@ impl Server {
     pub async fn serve(self: Arc<Self>, listener: Listener) {
         net::serve(listener, move |request| {
             let server = self.clone();
-            async move { server.answer(request.uri().path()).await }
+            async move { server.answer(request.uri().path(), request.headers()).await }
         })
         .await;
     }
 
-    async fn answer(&self, path: &str) -> Reply {
+    async fn answer(&self, path: &str, headers: &HeaderMap) -> Reply {
         let succeeded = match path {
             SERVING_PATH => self.is_serving(),
             TAKE_PATH => self.is_serving() && take_once(),
+            LOAD_PATH => {
+                let runtime = &self.lifecycle.runtime;
+                return load::answer(runtime, headers, self.digest_for_load()).await;
+            }
             DRAIN_PATH => {
                 self.drained().await;
                 true
@@ -74,6 +81,12 @@ impl Server {
     fn is_serving(&self) -> bool {
         let report = self.lifecycle.report.borrow();
         matches!(report.state, PodState::Loaded(_)) && !report.leaving
+    }
+
+    fn digest_for_load(&self) -> Option<&str> {
+        let tells_load = self.lifecycle.report.borrow().abilities.load;
+        let digest = self.lifecycle.call_token_sha256.get()?;
+        tells_load.then_some(digest)
     }
 
     /// Resolves when no call can be in flight. Routers close idle connections, so this needs no

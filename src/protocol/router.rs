@@ -27,6 +27,24 @@ pub const COMPONENT_HEADER: &str = "x-fission-component";
 /// How often a router sends [`FromRouter::Report`], with or without news.
 pub const REPORT_PERIOD: Duration = Duration::from_millis(500);
 
+/// On a fetcher's port, for who shows the function's call token: a [`PodLoad`], or 404 if the
+/// runtime does not tell.
+pub const LOAD_PATH: &str = "/load";
+pub const MAX_LOAD_BYTES: usize = 1024;
+
+/// What a runtime says of itself, so that routers know whether more calls can share it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodLoad {
+    /// A counter of the time that it has run or waited for a CPU.
+    pub busy_micros: u64,
+    /// In bytes, without the page cache.
+    pub memory: u64,
+    pub memory_limit: Option<u64>,
+    /// Its calls must not overlap beyond `requestsPerPod`.
+    pub alone: bool,
+}
+
 /// How these messages name a function. Routers take the namespace from where its record is, so a
 /// record that a tenant has written cannot stand for another tenant's function.
 pub fn function_id(namespace: &str, uid: &str) -> Uid {
@@ -65,7 +83,8 @@ pub enum FromRouter {
     Reject { pod: Uid, why: Rejection },
     /// `used`: pods with a call in flight at any time since the last report, or the function itself
     /// for calls through its Service. `drained`: retired pods with none now. `load`: each function
-    /// that has calls in flight or waiting now, and how many. `called`: the functions to which a
+    /// that has calls in flight or waiting now, and how many; calls that share a pod count as
+    /// `requestsPerPod`. `called`: the functions to which a
     /// call has come since the last report.
     Report {
         used: Vec<Uid>,

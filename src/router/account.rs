@@ -73,10 +73,16 @@ impl<'a> Account<'a> {
         if let Some((source, reason)) = blame(status, failure) {
             metrics.blame(&share.function, source, reason);
         }
-        self.log(status, failure, took);
+        self.log(status, failure, cold, took);
     }
 
-    fn log(&self, status: StatusCode, failure: Option<&Failure>, took: Duration) {
+    fn log(
+        &self,
+        status: StatusCode,
+        failure: Option<&Failure>,
+        cold: Option<&ColdStart>,
+        took: Duration,
+    ) {
         let is_notable = match failure {
             Some(Failure::CallerLeft | Failure::BrokenBody) => true,
             // These come in floods, and turning one away must be cheap.
@@ -93,17 +99,19 @@ impl<'a> Account<'a> {
         let (source, reason) = blame(status, failure).unzip();
         let status = status.as_u16();
         let seconds = took.as_secs_f64();
+        let start = cold.map(|ColdStart(stages, _)| stages.kind.as_str());
         if is_notable {
             let detail = match failure {
                 Some(failure) => failure.to_string(),
                 None => "the function answered with an error".to_owned(),
             };
             tracing::warn!(
-                request_id, %function, method, path, status, seconds, source, reason, "{detail}"
+                request_id, %function, method, path, status, seconds, start, source, reason,
+                "{detail}"
             );
         } else {
             tracing::info!(
-                request_id, %function, method, path, status, seconds, source, reason, "call"
+                request_id, %function, method, path, status, seconds, start, source, reason, "call"
             );
         }
     }

@@ -3,15 +3,16 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::{
     failure::Failure,
-    gate::{Gate, Limits, Ticket},
+    gate::{Gate, Limits, Start, Taken, Ticket},
     outbox::Outbox,
     settings::Settings,
     upstream::{Place, Upstream},
@@ -26,6 +27,9 @@ use crate::protocol::{
 const LOAD_FAILURE_GRACE: Duration = Duration::from_millis(500);
 /// How often a call that is past its first deadline looks whether it still has a reason to wait.
 const RECHECK_PERIOD: Duration = Duration::from_secs(1);
+/// How often the gate is reviewed while calls wait: with sharing, and without.
+const SHARING_REVIEW_PERIOD: Duration = Duration::from_millis(3);
+const REVIEW_PERIOD: Duration = Duration::from_millis(50);
 
 type Waiter = oneshot::Sender<Result<Slot, Failure>>;
 pub type FunctionGate = Gate<Arc<Upstream>, Waiter>;
@@ -34,6 +38,8 @@ pub struct Backend {
     pub uid: Uid,
     state: Mutex<State>,
     outbox: Arc<Outbox>,
+    /// The gate's time counts from this.
+    made: Instant,
 }
 
 struct State {
@@ -41,6 +47,12 @@ struct State {
     settings: Arc<Settings>,
     /// Since the last report, by pod.
     outcomes: HashMap<Option<Uid>, Outcome>,
+    /// The demand as of the last change. Time alone can change it too.
+    wanted: u32,
+    /// Whether [`Backend::keep_reviewing`] runs.
+    is_reviewed: bool,
+    /// That of the last call that had to wait. A pod tells its load only to who has it.
+    token: Option<HeaderValue>,
 }
 
 impl Backend {
@@ -51,8 +63,12 @@ impl Backend {
                 gate: Gate::new(Limits::default()),
                 settings,
                 outcomes: HashMap::new(),
+                wanted: 0,
+                is_reviewed: false,
+                token: None,
             }),
             outbox,
+            made: Instant::now(),
         }
     }
 
@@ -66,8 +82,11 @@ impl Backend {
         limits: Limits,
         serving: &[(Uid, Place)],
     ) {
-        self.state.lock().settings = settings;
+        let before = std::mem::replace(&mut self.state.lock().settings, settings.clone());
         self.update(|gate| {
+            if before.revision != settings.revision {
+                gate.forget_cost();
+            }
             gate.limits = limits;
             gate.sync(serving, |uid, place| {
                 Arc::new(Upstream::new(uid.clone(), *place, None))
@@ -112,26 +131,63 @@ impl Backend {
     pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut FunctionGate) -> T) -> T {
         let mut state = self.state.lock();
         let gate = &mut state.gate;
-        let before = gate.wanted();
+        gate.set_time(self.made.elapsed());
         let result = change(gate);
         let mut admitted = Vec::new();
         while let Some(next) = gate.next_admitted() {
             admitted.push(next);
         }
-        let news = gate.wanted() != before || gate.has_untold_rejection();
-        drop(state);
+        let wanted = gate.wanted();
+        let has_rejection = gate.has_untold_rejection();
+        let news = wanted != state.wanted || has_rejection;
+        state.wanted = wanted;
+        // The router may be exiting, and then there is nothing to review.
+        if !state.is_reviewed
+            && state.gate.needs_review()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            state.is_reviewed = true;
+            drop(state);
+            runtime.spawn(self.clone().keep_reviewing());
+        } else {
+            drop(state);
+        }
         if news {
             self.outbox.mark(&self.uid);
         }
-        for (waiter, pod) in admitted {
+        for (waiter, taken) in admitted {
             // If the caller has gone, dropping the slot frees it, which is why the lock is no
             // longer held.
-            let _ = waiter.send(Ok(Slot {
-                backend: self.clone(),
-                pod,
-            }));
+            let _ = waiter.send(Ok(Slot::new(self, taken)));
         }
         result
+    }
+
+    /// Runs while calls wait: lets time pass for the gate, and asks pods for their load.
+    async fn keep_reviewing(self: Arc<Self>) {
+        loop {
+            for pod in self.update(Gate::review) {
+                tokio::spawn(self.clone().ask_load(pod));
+            }
+            let period = if self.settings().shares {
+                SHARING_REVIEW_PERIOD
+            } else {
+                REVIEW_PERIOD
+            };
+            sleep(period).await;
+            let mut state = self.state.lock();
+            if !state.gate.needs_review() {
+                state.is_reviewed = false;
+                return;
+            }
+        }
+    }
+
+    async fn ask_load(self: Arc<Self>, pod: Arc<Upstream>) {
+        let token = self.state.lock().token.clone();
+        let answer = pod.load(token).await;
+        tracing::debug!(function = &*self.uid, pod = &*pod.uid, ?answer, "load");
+        self.update(|gate| gate.hear(&pod.uid, answer));
     }
 
     pub fn refuse(self: &Arc<Self>, failure: &Failure) {
@@ -146,16 +202,15 @@ impl Backend {
     pub async fn acquire(
         self: &Arc<Self>,
         settings: &Settings,
+        token: Option<&HeaderValue>,
         arrived: Instant,
     ) -> Result<Slot, Failure> {
         let (ticket, mut answer) = match self.update(enter) {
-            Entry::Admitted(pod) => {
-                let backend = self.clone();
-                return Ok(Slot { backend, pod });
-            }
+            Entry::Admitted(taken) => return Ok(Slot::new(self, taken)),
             Entry::Queued(ticket, answer) => (ticket, answer),
             Entry::QueueFull => return Err(Failure::QueueFull),
         };
+        self.state.lock().token = token.cloned();
         let _place = QueuePlace {
             backend: self,
             ticket,
@@ -192,14 +247,14 @@ impl Backend {
 
 /// What becomes of a new call at the gate.
 enum Entry {
-    Admitted(Arc<Upstream>),
+    Admitted(Taken<Arc<Upstream>>),
     Queued(Ticket, oneshot::Receiver<Result<Slot, Failure>>),
     QueueFull,
 }
 
 fn enter(gate: &mut FunctionGate) -> Entry {
-    if let Some(pod) = gate.try_take() {
-        return Entry::Admitted(pod);
+    if let Some(taken) = gate.try_take() {
+        return Entry::Admitted(taken);
     }
     let (waiter, answer) = oneshot::channel();
     match gate.enqueue(waiter) {
@@ -224,9 +279,25 @@ impl Drop for QueuePlace<'_> {
 pub struct Slot {
     backend: Arc<Backend>,
     pub pod: Arc<Upstream>,
+    start: Start,
+    /// To its end, so that the call's duration means something.
+    pub is_answered: bool,
 }
 
 impl Slot {
+    fn new(backend: &Arc<Backend>, taken: Taken<Arc<Upstream>>) -> Self {
+        Self {
+            backend: backend.clone(),
+            pod: taken.pod,
+            start: taken.start,
+            is_answered: false,
+        }
+    }
+
+    pub fn note_hang_up(&self) {
+        self.backend.update(|gate| gate.note_hang_up(&self.pod.uid));
+    }
+
     pub fn reject(&self, why: Rejection) {
         self.backend.update(|gate| gate.reject(&self.pod.uid, why));
     }
@@ -248,7 +319,13 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.backend.update(|gate| gate.release(&self.pod.uid));
+        self.backend.update(|gate| {
+            if self.is_answered {
+                gate.complete(&self.pod.uid, self.start);
+            } else {
+                gate.release(&self.pod.uid);
+            }
+        });
     }
 }
 

@@ -21,7 +21,7 @@ use super::{
     upload::{Progress, Stage, Upload},
     upstream::{DialError, Upstream},
 };
-use crate::protocol::router::Rejection;
+use crate::protocol::{call::TOKEN_HEADER, router::Rejection};
 
 /// Pool pods that one call may give up on, so that a broken network does not burn through the pool.
 const MAX_REJECTIONS: u32 = 8;
@@ -36,6 +36,11 @@ pub async fn send(
 ) -> Result<Answered, Failure> {
     let arrived = Instant::now();
     let upload = request.body().progress.clone();
+    let token = if settings.shares {
+        request.headers().get(TOKEN_HEADER).cloned()
+    } else {
+        None
+    };
     let mut rejections = 0;
     let callers_host = request
         .headers()
@@ -45,7 +50,7 @@ pub async fn send(
     loop {
         let slot = tokio::select! {
             biased;
-            slot = backend.acquire(settings, arrived) => slot?,
+            slot = backend.acquire(settings, token.as_ref(), arrived) => slot?,
             Err(_) = request.body_mut().read_ahead(admission) => {
                 return Err(blame(&upload, Failure::BrokenBody));
             }
@@ -82,7 +87,7 @@ pub async fn send(
                         let Some(unsent) = error.take_message() else {
                             let failure = blame(&upload, Failure::PodClosed);
                             if failure == Failure::PodClosed {
-                                held.pod.note_hang_up();
+                                held.note_hang_up();
                             }
                             return Err(failure);
                         };

@@ -10,7 +10,7 @@ use http::{HeaderValue, Response};
 use super::{split::Split, table::Route, traces::ColdStart};
 use crate::{
     api::path_pattern::PathPattern,
-    protocol::router::{COLD_START_HEADER, DIRECT_PATH},
+    protocol::router::{COLD_START_HEADER, DIRECT_PATH, START_KIND_HEADER},
     support::kubernetes::Key,
 };
 
@@ -49,21 +49,45 @@ fn route_to(function: Key, prefix: String) -> Arc<Route> {
 
 /// Says whether the call waited for a cold start, whatever the function claims.
 pub fn mark<B>(response: &mut Response<B>) {
-    let stages = response.extensions().get().map(|ColdStart(stages, _)| {
-        stages
-            .named()
-            .map(|(name, took)| format!("{name}={:.1}", took.as_secs_f64() * 1000.0))
-            .join(", ")
-    });
-    match stages.and_then(|stages| HeaderValue::try_from(stages).ok()) {
-        Some(stages) => response.headers_mut().insert(COLD_START_HEADER, stages),
-        None => response.headers_mut().remove(COLD_START_HEADER),
+    let cold_start = response.extensions().get().copied();
+    let headers = response.headers_mut();
+    headers.remove(COLD_START_HEADER);
+    headers.remove(START_KIND_HEADER);
+    let Some(ColdStart(stages, _)) = cold_start else {
+        return;
     };
+    let times = stages
+        .named()
+        .map(|(name, took)| format!("{name}={:.1}", took.as_secs_f64() * 1000.0));
+    if let Ok(times) = HeaderValue::try_from(times.join(", ")) {
+        headers.insert(COLD_START_HEADER, times);
+    }
+    let kind = HeaderValue::from_static(stages.kind.as_str());
+    headers.insert(START_KIND_HEADER, kind);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{api::record::StartKind, protocol::router::Stages};
+
+    #[test]
+    fn the_kind_of_start_is_the_routers_word_and_not_the_functions() {
+        let claiming = || Response::builder().header(START_KIND_HEADER, "new");
+        let mut warm = claiming().body(()).unwrap();
+        mark(&mut warm);
+        assert!(warm.headers().is_empty());
+
+        let stages = Stages {
+            kind: StartKind::Primed,
+            ..Default::default()
+        };
+        let start = ColdStart(stages, std::time::UNIX_EPOCH);
+        let mut cold = claiming().extension(start).body(()).unwrap();
+        mark(&mut cold);
+        assert_eq!(cold.headers()[START_KIND_HEADER], "primed");
+        assert!(cold.headers().contains_key(COLD_START_HEADER));
+    }
 
     #[test]
     fn a_path_names_a_function_and_what_it_sees() {

@@ -196,6 +196,7 @@ impl Directory {
             self.peers.close_idle();
             self.each_backend(|_, backend| {
                 backend.inspect(|gate| {
+                    gate.close_unused_room();
                     for pod in gate.pods() {
                         pod.close_idle();
                     }

@@ -47,7 +47,7 @@ pub struct Call<'a> {
     pub prefix: &'a str,
     /// Shows the runtime that a router calls.
     pub token: Option<HeaderValue>,
-    /// The function's `requestsPerPod`, which the runtime keeps too; 0 for no limit.
+    /// The function's limit for one pod, which the runtime keeps too; 0 for no limit.
     pub max_calls: u32,
     pub host: &'a str,
     pub peer: IpAddr,

@@ -23,6 +23,16 @@ pub struct Held {
     pub admission: Arc<Admission>,
 }
 
+impl Held {
+    /// The pod closed the connection in the middle of the call.
+    pub fn note_hang_up(&self) {
+        self.pod.note_hang_up();
+        if let Some(slot) = &self.slot {
+            slot.note_hang_up();
+        }
+    }
+}
+
 /// A call whose answer has begun.
 pub struct Answered {
     pub response: Response<Incoming>,

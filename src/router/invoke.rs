@@ -59,7 +59,7 @@ pub async fn invoke(
         full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
         prefix,
         token,
-        max_calls: backend.inspect(|gate| gate.limits.per_pod),
+        max_calls: backend.inspect(|gate| gate.max_calls()),
         host: &arrival.host,
         peer: arrival.caller.address,
         granted: arrival.grant.is_some(),

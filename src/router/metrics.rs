@@ -24,6 +24,7 @@ const CALL_LABELS: [&str; 5] = [
     "code",
 ];
 const BLAME_LABELS: [&str; 4] = ["function_namespace", "function_name", "source", "reason"];
+const FUNCTION_LABELS: [&str; 2] = ["function_namespace", "function_name"];
 const BUCKETS: [f64; 13] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
 ];
@@ -35,6 +36,7 @@ pub struct Metrics {
     latency: HistogramVec,
     failures: IntCounterVec,
     blamed: IntCounterVec,
+    shared: IntCounterVec,
     queued: IntGauge,
     waiting: IntGaugeVec,
     routes: IntGauge,
@@ -84,12 +86,17 @@ impl Metrics {
                 "Failed calls, by whose fault.",
                 &BLAME_LABELS,
             )?,
+            shared: counter(
+                "fissile_router_shared_calls_total",
+                "Calls sent to a pod that already had requestsPerPod calls.",
+                &FUNCTION_LABELS,
+            )?,
             queued: gauge(
                 "fissile_router_queued_calls",
                 "Calls waiting for a slot, of all functions.",
             )?,
             latency: register(&registry, HistogramVec::new(latency, &CALL_LABELS)?)?,
-            waiting: register(&registry, IntGaugeVec::new(waiting, &CALL_LABELS[..2])?)?,
+            waiting: register(&registry, IntGaugeVec::new(waiting, &FUNCTION_LABELS)?)?,
             routes: gauge("fission_router_routes", "Routes in the table.")?,
             linked: gauge(
                 "fissile_router_operator_connected",
@@ -161,6 +168,11 @@ impl Metrics {
         self.waiting.reset();
         let mut queued = 0;
         directory.each_backend(|key, backend| {
+            if let shared @ 1.. = backend.inspect(|gate| gate.take_shared()) {
+                self.shared
+                    .with_label_values(&[&key.namespace, &key.name])
+                    .inc_by(shared);
+            }
             if let waiting @ 1.. = backend.inspect(|gate| gate.waiting()) {
                 self.waiting
                     .with_label_values(&[&key.namespace, &key.name])
@@ -191,6 +203,9 @@ impl Metrics {
         prune(&self.calls, CALL_LABELS, is_routed);
         prune(&self.errors, CALL_LABELS, is_routed);
         prune(&self.latency, CALL_LABELS, is_routed);
+        prune(&self.shared, FUNCTION_LABELS, |[namespace, name]| {
+            exists(namespace, name)
+        });
         let functions: HashSet<_> = live
             .iter()
             .map(|[namespace, name, _]| (*namespace, *name))

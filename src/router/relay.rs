@@ -109,7 +109,7 @@ impl Source {
         }
         let frame = timeout_at(due, body.frame()).await.map_err(|_| late)?;
         let Ok(piece) = frame.transpose() else {
-            held.pod.note_hang_up();
+            held.note_hang_up();
             self.open = None;
             return Err(Failure::PodClosed);
         };
@@ -131,9 +131,12 @@ impl Source {
     }
 
     fn finish(&mut self) {
-        let Some((_, held)) = self.open.take() else {
+        let Some((_, mut held)) = self.open.take() else {
             return;
         };
+        if let Some(slot) = &mut held.slot {
+            slot.is_answered = true;
+        }
         if self.large_buffers.take().is_some() {
             held.connection.socket.use_large_buffers(false);
         }

@@ -10,6 +10,9 @@ pub struct Settings {
     pub has_runtime: bool,
     /// Whether it has a limit per pod, and so a home router.
     pub has_home: bool,
+    pub revision: String,
+    /// Whether it has a `maxRequestsPerPod`.
+    pub shares: bool,
     pub once_only: bool,
     pub timeout: Duration,
     pub start_timeout: Duration,

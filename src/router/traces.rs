@@ -112,6 +112,9 @@ impl Traces {
         }
         let span = call.span();
         span.set_attribute(KeyValue::new("faas.coldstart", cold.is_some()));
+        if let Some(ColdStart(stages, _)) = cold {
+            span.set_attribute(KeyValue::new("fissile.start", stages.kind.as_str()));
+        }
         span.set_attribute(KeyValue::new(
             "http.response.status_code",
             i64::from(status.as_u16()),

@@ -11,8 +11,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderValue, Request, header::HOST};
 use http_body_util::Empty;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
 use ring::hmac;
 use tokio::{
@@ -21,10 +20,13 @@ use tokio::{
 };
 
 use super::{
+    burst::window::Answer,
+    dial::open,
     gate::Pod,
+    gauge::Gauge,
     proof::{PROOF, proof},
     settings::Settings,
-    socket::{Controls, Socket},
+    socket::Controls,
     traces::ColdStart,
     upload::Upload,
 };
@@ -51,8 +53,6 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long dials must have gone unanswered for a pod to count as gone. A count would be met by one
 /// burst.
 const SILENCE: Duration = Duration::from_secs(6);
-/// For an answer's head, and for a request body that the pod has yet to read.
-const MAX_BUFFER: usize = 128 << 10;
 
 /// A connection through a Service stays on one pod, even a deleted one, so it is not kept for long.
 const MAX_SERVICE_AGE: Duration = Duration::from_secs(2);
@@ -95,6 +95,9 @@ pub struct Upstream {
     confirming: tokio::sync::Mutex<()>,
     silent_since: Mutex<Option<Instant>>,
     hung_up: Mutex<Option<Instant>>,
+    /// Held for reading by each call that has no connection yet.
+    dialing: tokio::sync::RwLock<()>,
+    gauge: Gauge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,7 +113,9 @@ impl Upstream {
     pub fn new(uid: Uid, Place { address, executor }: Place, granted: Option<Stages>) -> Self {
         let host = HeaderValue::try_from(address.to_string())
             .unwrap_or(HeaderValue::from_static("function"));
+        let fetcher = SocketAddr::new(address.ip(), FETCHER_PORT);
         Self {
+            gauge: Gauge::new(uid.clone(), fetcher),
             uid,
             host,
             address,
@@ -123,6 +128,7 @@ impl Upstream {
             confirming: tokio::sync::Mutex::new(()),
             silent_since: Mutex::new(None),
             hung_up: Mutex::new(None),
+            dialing: tokio::sync::RwLock::new(()),
         }
     }
 
@@ -152,15 +158,14 @@ impl Upstream {
                 return Ok(connection);
             }
         }
+        let _dialing = self.dialing.read().await;
         let hung_up = *self.hung_up.lock();
         if let Some(at) = hung_up
             && at.elapsed() < DYING
         {
             tokio::time::sleep_until(at + DYING).await;
         }
-        let has_fetcher = self
-            .executor
-            .is_some_and(|executor| executor != Executor::Container);
+        let has_fetcher = self.has_fetcher();
         let (mut sender, socket) = match timeout(DIAL_TIMEOUT, open(self.address)).await {
             Ok(connection) => connection.map_err(|error| classify(&error))?,
             // A full backlog drops SYNs too. If the fetcher answers, the runtime is slow, not dead.
@@ -188,6 +193,23 @@ impl Upstream {
             socket,
             opened: Instant::now(),
         })
+    }
+
+    fn has_fetcher(&self) -> bool {
+        self.executor
+            .is_some_and(|executor| executor != Executor::Container)
+    }
+
+    pub async fn load(&self, token: Option<HeaderValue>) -> Answer {
+        if !self.has_fetcher() {
+            return Answer::Never;
+        }
+        // A pod looks idle until its calls have reached it.
+        let is_dialing = self.dialing.try_write().is_err();
+        match token {
+            Some(token) if !is_dialing => self.gauge.read(token).await,
+            _ => Answer::Missing,
+        }
     }
 
     /// Whether another router neither answers nor refuses. One that refuses is leaving, and
@@ -288,26 +310,11 @@ impl Upstream {
     }
 
     pub fn close_idle(&self) {
+        self.gauge.close_if_idle_for(MAX_IDLE);
         self.idle
             .lock()
             .retain(|(_, since)| since.elapsed() < MAX_IDLE);
     }
-}
-
-async fn open<B>(address: SocketAddr) -> io::Result<(SendRequest<B>, Controls)>
-where
-    B: hyper::body::Body<Data = Bytes, Error: Into<tower::BoxError>> + Send + 'static,
-{
-    let (socket, controls) = Socket::connect(address).await?;
-    // Fission's proxy sends names in title case, and some runtimes compare them so.
-    let handshake = http1::Builder::new()
-        .title_case_headers(true)
-        .max_buf_size(MAX_BUFFER)
-        .handshake(TokioIo::new(socket))
-        .await;
-    let (sender, connection) = handshake.map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    Ok((sender, controls))
 }
 
 fn classify(error: &io::Error) -> DialError {

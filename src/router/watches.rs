@@ -162,6 +162,7 @@ pub fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServ
     let status = status.as_ref().unwrap_or(&unwritten);
     let limits = Limits {
         per_pod: spec.requests_per_pod,
+        ceiling: spec.max_requests_per_pod,
         max_pods: spec.concurrency,
         once_only: spec.once_only,
         queue: directory.queue_limit,
@@ -190,6 +191,8 @@ fn settings(key: &Key, spec: &FunctionServiceRecordSpec, status: &RecordStatus) 
     Settings {
         has_runtime,
         has_home: spec.requests_per_pod > 0,
+        shares: spec.max_requests_per_pod > 0,
+        revision: spec.revision.clone(),
         once_only: spec.once_only,
         timeout: seconds(spec.function_timeout),
         start_timeout: seconds(spec.specialization_timeout),

@@ -11,6 +11,7 @@ use harness::replicas;
 mod api;
 mod availability;
 mod builds;
+mod bursts;
 mod callers;
 mod canary;
 mod cli;

@@ -18,7 +18,7 @@ use crate::{
         fetcher::PodState,
         router::{FromRouter, Rejection, function_id},
     },
-    router::gate::{Gate, Limits, Pod},
+    router::gate::{Gate, Limits, Pod, Taken},
 };
 
 /// That of the first object in the cluster, which is the router's pod.
@@ -85,6 +85,7 @@ impl Cluster {
             let id = function_id(NAMESPACE, &record.spec.function_uid);
             let limits = Limits {
                 per_pod: record.spec.requests_per_pod,
+                ceiling: record.spec.max_requests_per_pod,
                 max_pods: record.spec.concurrency,
                 once_only: false,
                 queue: QUEUE,
@@ -132,7 +133,7 @@ impl Cluster {
     fn admit_calls(&mut self) {
         for (function, Backend { gate, .. }) in &mut self.router.backends {
             let admitted: Vec<_> = std::iter::from_fn(|| gate.next_admitted()).collect();
-            for ((), seat) in admitted {
+            for ((), Taken { pod: seat, .. }) in admitted {
                 if let Some(fetcher) = self.node.fetchers.get(&seat.pod)
                     && let PodState::Loaded(claim) = &fetcher.state
                 {

@@ -1,0 +1,588 @@
+//! Admission for one function: its pods' slots and its queue. Pure, so that every interleaving can
+//! be tested.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use super::burst::{
+    cost::{Bounds, Cost, Ended},
+    pace::{Backlog, Pace},
+    window::{ASK_PERIOD, Answer, Window},
+};
+use crate::{
+    protocol::{Uid, router::Rejection},
+    support::count,
+};
+
+/// How many reports a retired pod is remembered for, so that a stale record cannot bring it back.
+const BARRED_REPORTS: u32 = 120;
+/// Once pods have shown that they are full, each is asked for its load only this often.
+const SLOW_ASK_PERIOD: Duration = Duration::from_millis(50);
+/// Or less often, so that all of a function's pods together are asked no more than once in this.
+const ASK_SPACING: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    /// Calls on one pod at once; 0 for no limit.
+    pub per_pod: u32,
+    /// Calls that may share a pod which has room for them; 0 for no sharing.
+    pub ceiling: u32,
+    pub max_pods: u32,
+    pub once_only: bool,
+    pub queue: usize,
+}
+
+impl Limits {
+    /// `None` if calls do not share.
+    fn sharing(&self) -> Option<Bounds> {
+        let shares = self.per_pod > 0 && self.ceiling > self.per_pod && !self.once_only;
+        shares.then_some(Bounds {
+            base: self.per_pod,
+            ceiling: self.ceiling,
+        })
+    }
+}
+
+/// A slot.
+pub struct Taken<P> {
+    pub pod: P,
+    pub start: Start,
+}
+
+/// When a call got its slot, and how many calls its pod then had.
+#[derive(Clone, Copy)]
+pub struct Start {
+    at: Duration,
+    crowd: u32,
+}
+
+/// A handle on a pod.
+pub trait Pod: Clone {
+    /// While a function changes executor it has both pool pods and a Deployment's.
+    fn is_pooled(&self) -> bool;
+
+    /// A Service stands for any number of pods, so only they can keep their limit.
+    fn is_service(&self) -> bool {
+        false
+    }
+}
+
+struct Seat<P> {
+    uid: Uid,
+    pod: P,
+    in_flight: u32,
+    window: Window,
+    /// Doubts about the pod. It takes no call until all are lifted.
+    pauses: u32,
+    /// It takes no more calls, and goes once it has none.
+    closed: bool,
+    /// The record has confirmed it. Until then it is held on the operator's word.
+    listed: bool,
+    /// Since the last report.
+    used: bool,
+}
+
+struct Barred {
+    reports_left: u32,
+    /// Why, until the operator shows that it has heard.
+    rejection: Option<Rejection>,
+    told: bool,
+    owes_drained: bool,
+}
+
+/// A place in the queue. Lower is earlier.
+pub type Ticket = u64;
+
+/// `W` is a waiting call.
+pub struct Gate<P, W> {
+    pub limits: Limits,
+    seats: Vec<Seat<P>>,
+    barred: HashMap<Uid, Barred>,
+    queue: BTreeMap<Ticket, W>,
+    tickets: Ticket,
+    turn: usize,
+    called: bool,
+    now: Duration,
+    cost: Cost,
+    pace: Pace,
+    /// Calls that went beyond `requestsPerPod`, since this was last asked.
+    shared: u64,
+}
+
+impl<P: Pod, W> Gate<P, W> {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            seats: Vec::new(),
+            barred: HashMap::new(),
+            queue: BTreeMap::new(),
+            tickets: 0,
+            turn: 0,
+            called: false,
+            now: Duration::ZERO,
+            cost: Cost::default(),
+            pace: Pace::default(),
+            shared: 0,
+        }
+    }
+
+    /// Sets the time of the changes that follow.
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
+    }
+
+    /// A slot for a new call, which never overtakes one that waits.
+    pub fn try_take(&mut self) -> Option<Taken<P>> {
+        self.called = true;
+        if self.queue.is_empty() {
+            self.take()
+        } else {
+            None
+        }
+    }
+
+    /// The least loaded pod. With a limit, ties go to the oldest, so that spare pods fall idle;
+    /// without one they rotate, so that the HPA sees an even load.
+    fn take(&mut self) -> Option<Taken<P>> {
+        let seats = self.seats.len();
+        let start = if self.limits.per_pod == 0 {
+            self.turn
+        } else {
+            0
+        };
+        // With no limit there is no home router to count a pool pod's calls, so it serves only
+        // until another pod does.
+        let superseded = self.limits.per_pod == 0
+            && self
+                .seats
+                .iter()
+                .any(|it| !it.closed && !it.pod.is_pooled());
+        let sharing = self.limits.sharing();
+        let free = |index: &usize| {
+            let seat = &self.seats[*index];
+            let has_room = match self.limits.per_pod {
+                0 => !seat.pod.is_pooled() || (seat.in_flight == 0 && !superseded),
+                limit => {
+                    let limit = sharing.map_or(limit, |bounds| self.room(seat, bounds));
+                    seat.in_flight < limit || seat.pod.is_service()
+                }
+            };
+            !seat.closed && seat.pauses == 0 && has_room
+        };
+        let index = (start..start + seats)
+            .map(|at| at % seats)
+            .filter(free)
+            .min_by_key(|at| self.seats[*at].in_flight)?;
+        self.turn = index + 1;
+        let seat = &mut self.seats[index];
+        seat.in_flight += 1;
+        seat.used = true;
+        if let Some(bounds) = sharing {
+            seat.window.begin(seat.in_flight, self.now);
+            self.shared += u64::from(seat.in_flight > bounds.base && !seat.pod.is_service());
+        }
+        let start = Start {
+            at: self.now,
+            crowd: seat.in_flight,
+        };
+        let pod = seat.pod.clone();
+        if self.limits.once_only && pod.is_pooled() {
+            let uid = seat.uid.clone();
+            self.reject(&uid, Rejection::Spent);
+        }
+        Some(Taken { pod, start })
+    }
+
+    fn room(&self, seat: &Seat<P>, bounds: Bounds) -> u32 {
+        seat.window.size(bounds).min(self.cost.limit(bounds))
+    }
+
+    /// Queues a call, unless the queue is full.
+    pub fn enqueue(&mut self, waiter: W) -> Option<Ticket> {
+        self.called = true;
+        if self.queue.len() >= self.limits.queue {
+            return None;
+        }
+        self.tickets += 1;
+        self.queue.insert(self.tickets, waiter);
+        self.pace.note_queued(self.now);
+        Some(self.tickets)
+    }
+
+    pub fn cancel(&mut self, ticket: Ticket) {
+        self.queue.remove(&ticket);
+        self.note_if_emptied();
+    }
+
+    fn note_if_emptied(&mut self) {
+        if self.queue.is_empty() {
+            self.pace.note_emptied();
+        }
+    }
+
+    /// The first waiting call and a slot for it, if there are both.
+    pub fn next_admitted(&mut self) -> Option<(W, Taken<P>)> {
+        if self.queue.is_empty() {
+            return None;
+        }
+        let taken = self.take()?;
+        let (_, waiter) = self.queue.pop_first()?;
+        self.note_if_emptied();
+        Some((waiter, taken))
+    }
+
+    /// No new pod is coming. Returns the calls that have no other to wait for.
+    pub fn refuse(&mut self) -> Vec<W> {
+        if self.open_pods() > 0 {
+            Vec::new()
+        } else {
+            self.pace.note_emptied();
+            std::mem::take(&mut self.queue).into_values().collect()
+        }
+    }
+
+    pub fn release(&mut self, uid: &str) {
+        let sharing = self.limits.sharing();
+        let now = self.now;
+        self.change(uid, |seat| {
+            seat.in_flight = seat.in_flight.saturating_sub(1);
+            if let Some(bounds) = sharing {
+                seat.window.end(seat.in_flight, bounds, now);
+            }
+        });
+    }
+
+    /// Releases the slot of a call that was answered to the end, and so shows how long calls take.
+    pub fn complete(&mut self, uid: &str, start: Start) {
+        self.release(uid);
+        let took = self.now.saturating_sub(start.at);
+        self.pace.note_call(took, self.now);
+        if let Some(bounds) = self.limits.sharing()
+            && let Some(seat) = self.seats.iter_mut().find(|seat| *seat.uid == *uid)
+        {
+            let call = Ended {
+                took,
+                crowd: start.crowd,
+                was_lone: !seat.window.has_shared_since(start.at),
+            };
+            self.cost.note_call(call, bounds, self.now);
+            let calls_wait = !self.queue.is_empty();
+            seat.window
+                .follow_latency(call, &self.cost, bounds, calls_wait);
+        }
+    }
+
+    /// The pod hung up on a call, which still has its slot.
+    pub fn note_hang_up(&mut self, uid: &str) {
+        if let Some(bounds) = self.limits.sharing()
+            && let Some(seat) = self.seats.iter_mut().find(|seat| *seat.uid == *uid)
+            && let Some(crowd) = seat.window.hang_up(self.now)
+            && crowd > bounds.base
+        {
+            self.cost.note_crash(crowd, self.now);
+        }
+    }
+
+    pub fn pause(&mut self, uid: &str) {
+        self.change(uid, |seat| seat.pauses += 1);
+    }
+
+    pub fn resume(&mut self, uid: &str) {
+        self.change(uid, |seat| seat.pauses = seat.pauses.saturating_sub(1));
+    }
+
+    /// Drops a pod that only the operator's word stands behind.
+    pub fn drop_unconfirmed(&mut self, uid: &str) {
+        self.change(uid, |seat| seat.closed |= !seat.listed);
+    }
+
+    fn change(&mut self, uid: &str, change: impl FnOnce(&mut Seat<P>)) {
+        let Some(index) = self.seats.iter().position(|seat| *seat.uid == *uid) else {
+            return;
+        };
+        let seat = &mut self.seats[index];
+        change(seat);
+        if seat.closed && seat.in_flight == 0 {
+            self.seats.remove(index);
+        }
+    }
+
+    /// Takes a pod on the operator's word.
+    pub fn grant(&mut self, uid: &Uid, pod: impl FnOnce() -> P) {
+        self.seat(uid, false, pod);
+    }
+
+    fn seat(&mut self, uid: &Uid, listed: bool, pod: impl FnOnce() -> P) {
+        if self.barred.contains_key(uid) {
+            return;
+        }
+        if let Some(seat) = self.seats.iter_mut().find(|seat| seat.uid == *uid) {
+            seat.listed |= listed;
+            seat.closed = false;
+        } else {
+            self.pace.note_pod(self.open_pods() == 0, self.now);
+            self.seats.push(Seat {
+                uid: uid.clone(),
+                pod: pod(),
+                in_flight: 0,
+                window: Window::default(),
+                pauses: 0,
+                closed: false,
+                listed,
+                used: false,
+            });
+        }
+    }
+
+    /// Follows the record's serving endpoints.
+    pub fn sync<A>(&mut self, serving: &[(Uid, A)], pod: impl Fn(&Uid, &A) -> P) {
+        for seat in &mut self.seats {
+            seat.closed |= seat.listed && !serving.iter().any(|(uid, _)| *uid == seat.uid);
+        }
+        self.seats.retain(|seat| !seat.closed || seat.in_flight > 0);
+        for (uid, address) in serving {
+            self.seat(uid, true, || pod(uid, address));
+        }
+    }
+
+    /// The function has gone.
+    pub fn close_all(&mut self) {
+        for seat in &mut self.seats {
+            seat.closed = true;
+        }
+        self.seats.retain(|seat| seat.in_flight > 0);
+    }
+
+    /// The router gives up on a pod, and will tell the operator.
+    pub fn reject(&mut self, uid: &Uid, why: Rejection) {
+        self.change(uid, |seat| seat.closed = true);
+        let barred = Barred {
+            reports_left: BARRED_REPORTS,
+            rejection: Some(why),
+            told: false,
+            owes_drained: false,
+        };
+        self.barred.entry(uid.clone()).or_insert(barred);
+    }
+
+    /// The operator withdraws a pod, and waits to hear that it has no call.
+    pub fn retire(&mut self, uid: &Uid) {
+        self.change(uid, |seat| seat.closed = true);
+        let barred = Barred {
+            reports_left: BARRED_REPORTS,
+            rejection: None,
+            told: true,
+            owes_drained: true,
+        };
+        self.barred.insert(uid.clone(), barred);
+    }
+
+    /// Rejections that the operator has not been sent; after a reconnect, all that it has not
+    /// answered.
+    pub fn rejections(&mut self, again: bool) -> Vec<(Uid, Rejection)> {
+        let mut rejections = Vec::new();
+        for (uid, barred) in &mut self.barred {
+            if let Some(why) = barred.rejection
+                && (again || !barred.told)
+            {
+                barred.told = true;
+                rejections.push((uid.clone(), why));
+            }
+        }
+        rejections
+    }
+
+    pub fn has_untold_rejection(&self) -> bool {
+        self.barred.values().any(|barred| !barred.told)
+    }
+
+    /// Whether a call has come since this was last asked.
+    pub fn take_called(&mut self) -> bool {
+        std::mem::take(&mut self.called)
+    }
+
+    /// Adds the pods used since the last report, and the retired ones that now have no call.
+    pub fn report(&mut self, used: &mut Vec<Uid>, drained: &mut Vec<Uid>) {
+        for seat in &mut self.seats {
+            if seat.used {
+                used.push(seat.uid.clone());
+            }
+            seat.used = seat.in_flight > 0;
+        }
+        for (uid, barred) in &mut self.barred {
+            if self.seats.iter().any(|seat| seat.uid == *uid) {
+                continue;
+            }
+            if barred.owes_drained {
+                barred.owes_drained = false;
+                drained.push(uid.clone());
+            }
+            barred.reports_left -= 1;
+        }
+        self.barred.retain(|_, barred| barred.reports_left > 0);
+    }
+
+    fn open_pods(&self) -> u32 {
+        count(self.seats.iter().filter(|seat| !seat.closed).count())
+    }
+
+    /// The pods that the waiting calls have a use for, with those that serve; 0 if none waits.
+    pub fn wanted(&self) -> u32 {
+        match (count(self.queue.len()), self.limits.per_pod) {
+            (0, _) => 0,
+            (_, 0) => 1,
+            _ => {
+                let backlog = self.backlog();
+                let new = self.new_pods(backlog).min(self.pace.useful());
+                (backlog.pods + new).min(self.limits.max_pods)
+            }
+        }
+    }
+
+    fn new_pods(&self, backlog: Backlog) -> u32 {
+        let Some(bounds) = self.limits.sharing() else {
+            return backlog.waiting.div_ceil(backlog.per_pod);
+        };
+        let sure = self.calls().div_ceil(self.cost.sure_limit(bounds));
+        let sure = sure.saturating_sub(backlog.pods).min(backlog.waiting);
+        if backlog.pods == 0 || self.pace.is_patient(self.now) {
+            sure
+        } else {
+            sure.max(self.pace.pods_beyond_sharing(backlog, self.now))
+        }
+    }
+
+    fn backlog(&self) -> Backlog {
+        let pods = self.open_pods();
+        let mut per_pod = self.limits.per_pod.max(1);
+        if self.limits.sharing().is_some() {
+            per_pod = per_pod.max(self.calls_on_open_pods() / pods.max(1));
+        }
+        Backlog {
+            waiting: count(self.queue.len()),
+            pods,
+            per_pod,
+        }
+    }
+
+    fn calls_on_open_pods(&self) -> u32 {
+        let open = self.seats.iter().filter(|seat| !seat.closed);
+        open.map(|seat| seat.in_flight).sum()
+    }
+
+    /// Those that the open pods have to serve.
+    fn calls(&self) -> u32 {
+        self.calls_on_open_pods() + count(self.queue.len())
+    }
+
+    /// Whether [`Self::review`] has anything to do.
+    pub fn needs_review(&self) -> bool {
+        if self.limits.per_pod == 0 || self.limits.once_only {
+            return false;
+        }
+        let owes_reading = |seat: &Seat<P>| seat.window.owes_reading();
+        !self.queue.is_empty()
+            || (self.limits.sharing().is_some() && self.seats.iter().any(owes_reading))
+    }
+
+    /// Brings the demand for pods up to the time, and returns the pods to ask for their load. Each
+    /// must get a [`Self::hear`].
+    pub fn review(&mut self) -> Vec<P> {
+        if !self.needs_review() {
+            self.pace.note_emptied();
+            return Vec::new();
+        }
+        self.pace.review(self.backlog(), self.now);
+        let Some(bounds) = self.limits.sharing() else {
+            return Vec::new();
+        };
+        let calls_wait = !self.queue.is_empty();
+        if calls_wait {
+            self.cost.relax(bounds, self.now);
+        }
+        let period = if self.pace.is_patient(self.now) {
+            ASK_PERIOD
+        } else {
+            SLOW_ASK_PERIOD.max(ASK_SPACING * self.open_pods())
+        };
+        let mut pods = Vec::new();
+        for seat in &mut self.seats {
+            let could_take_more = calls_wait && !seat.closed && seat.pauses == 0;
+            if (could_take_more || seat.window.owes_reading()) && seat.window.ask(period, self.now)
+            {
+                pods.push(seat.pod.clone());
+            }
+        }
+        pods
+    }
+
+    pub fn hear(&mut self, uid: &str, answer: Answer) {
+        let Some(seat) = self.seats.iter_mut().find(|seat| *seat.uid == *uid) else {
+            return;
+        };
+        // Sharing may have been turned off since the question.
+        let bounds = self.limits.sharing().unwrap_or(Bounds {
+            base: self.limits.per_pod,
+            ceiling: self.limits.per_pod,
+        });
+        let since = self.pace.waiting_since().unwrap_or(self.now);
+        let window = &mut seat.window;
+        if let Some(calls) = window.hear(answer, &mut self.cost, bounds, since, self.now) {
+            self.pace.note_room(calls, self.now);
+        }
+    }
+
+    /// Takes back the room for sharing that was not used since this was last called.
+    pub fn close_unused_room(&mut self) {
+        for seat in &mut self.seats {
+            seat.window.close_unused();
+        }
+    }
+
+    /// The code has changed.
+    pub fn forget_cost(&mut self) {
+        self.cost = Cost::default();
+    }
+
+    /// The most calls that a runtime may run at once; 0 for no limit.
+    pub fn max_calls(&self) -> u32 {
+        match self.limits.sharing() {
+            Some(bounds) if !self.cost.alone => bounds.ceiling,
+            _ => self.limits.per_pod,
+        }
+    }
+
+    pub fn take_shared(&mut self) -> u64 {
+        std::mem::take(&mut self.shared)
+    }
+
+    /// Whether calls wait because the function has all the pods that it may have.
+    pub fn is_at_cap(&self) -> bool {
+        self.limits.per_pod > 0 && count(self.seats.len()) >= self.limits.max_pods
+    }
+
+    /// Calls in flight or waiting. A Deployment has a pod for every `requestsPerPod` of these, so
+    /// calls that share count for as much as the pods that they need.
+    pub fn load(&self) -> u32 {
+        let in_flight: u32 = self.seats.iter().map(|seat| seat.in_flight).sum();
+        let calls = in_flight + count(self.queue.len());
+        let Some(bounds) = self.limits.sharing() else {
+            return calls;
+        };
+        let pods = calls.div_ceil(self.cost.limit(bounds)).max(self.wanted());
+        calls.min(pods.saturating_mul(bounds.base))
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &P> {
+        self.seats.iter().map(|seat| &seat.pod)
+    }
+}
