@@ -107,8 +107,8 @@ function weakenPromises() {
   }
 }
 
-/** @returns {NodeJS.CallSite[]} Innermost first, without the frames of Node and of the runtime. */
-function callers() {
+/** @returns {NodeJS.CallSite[]} Innermost first, without the runtime's frames, and unless asked for without Node's. */
+function callers({ withNode = false } = {}) {
   const { prepareStackTrace, stackTraceLimit } = Error;
   const holder = { stack: /** @type {NodeJS.CallSite[]} */ ([]) };
   try {
@@ -119,7 +119,7 @@ function callers() {
     const sites = Array.isArray(holder.stack) ? holder.stack : [];
     return sites.filter((site) => {
       const file = site.getFileName();
-      return file && !file.startsWith("node:") && path.dirname(file) !== __dirname;
+      return file && (withNode || !file.startsWith("node:")) && path.dirname(file) !== __dirname;
     });
   } finally {
     Object.assign(Error, { prepareStackTrace, stackTraceLimit });
@@ -165,4 +165,4 @@ function watchForWork() {
   subscribe("child_process", (message) => started(Object(message).process, "process"));
 }
 
-module.exports = { Call, currentCall, unfinished, watchForWork };
+module.exports = { Call, callers, currentCall, unfinished, watchForWork };

@@ -6,6 +6,8 @@ const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 
+/** @typedef {{file: string, exportName?: string}} Entry */
+
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
 const HINT = "check the entry point (functionName, or --entrypoint)";
 const MAX_MESSAGE_LENGTH = 300;
@@ -14,12 +16,20 @@ const SYNTAX_CHECK_MS = 5000;
 /**
  * @param {string} filepath One source file, or a directory.
  * @param {string} entryPoint `file.export`, `file` or empty. A single file ignores the file part.
- * @returns {Promise<Function>}
+ * @returns {Entry}
  */
-async function load(filepath, entryPoint) {
+function findEntry(filepath, entryPoint) {
   const [fileName, exportName] = entryPoint.trim().split(".");
   const file = fs.statSync(filepath).isDirectory() ? findFile(filepath, fileName) : filepath;
-  const exported = await evaluate(path.resolve(file));
+  return { file: path.resolve(file), exportName };
+}
+
+/**
+ * @param {Entry} entry
+ * @returns {Promise<Function>}
+ */
+async function load({ file, exportName }) {
+  const exported = await evaluate(file);
 
   const handler = exportName
     ? (exported?.[exportName] ?? exported?.default?.[exportName])
@@ -105,4 +115,4 @@ function describeFailure(error, filepath) {
   return message;
 }
 
-module.exports = { describeFailure, load };
+module.exports = { describeFailure, findEntry, load };

@@ -2,19 +2,23 @@
 "use strict";
 
 const http = require("node:http");
-const path = require("node:path");
 const express = require("express");
 const { WebSocketServer } = require("ws");
 const { abilities } = require("./abilities");
 const { DEFAULT_TERMS, TOKEN, Turns, admits, maxCalls, parseTerms } = require("./admission");
 const { BODY_LIMIT, BodyError, readBody } = require("./body");
+const { Dependencies } = require("./dependencies");
 const { Invocation, invokeWebSocket, logFailure } = require("./invoke");
-const { describeFailure, load } = require("./loader");
+const { describeFailure } = require("./loader");
+const { V1_CODE, parsePrime, parseSpecialize } = require("./orders");
+const { Declined, Refused } = require("./priming");
 const { sendText } = require("./reply");
 const { followForwardedProtocol, present } = require("./request");
+const { usage } = require("./usage");
 
-const V1_CODE = path.join(process.env.USERFUNCVOL ?? "/userfunc", "user");
 const SPECIALIZE_PATHS = new Set(["/specialize", "/v2/specialize"]);
+const ASK = "x-fissile-ask";
+const QUESTIONS = new Set(["imports", "load"]);
 // Not all of 127.0.0.0/8: service meshes deliver outside traffic from 127.0.0.6.
 const LOOPBACK = new Set(["127.0.0.1", "::ffff:127.0.0.1", "::1"]);
 // Longer than any router keeps an idle connection, so that the router closes first.
@@ -34,6 +38,7 @@ class Runtime {
   #onDrained;
   /** @type {Set<import("node:net").Socket>} */
   #sockets = new Set();
+  #dependencies = new Dependencies();
   #turns = new Turns();
   terms = DEFAULT_TERMS;
   #webSockets = new WebSocketServer({ noServer: true, maxPayload: BODY_LIMIT });
@@ -49,7 +54,11 @@ class Runtime {
 
     // The router bounds calls, and the sidecar holds a connection on which it never sends.
     const timeouts = { headersTimeout: 0, requestTimeout: 0, keepAliveTimeout: KEEP_ALIVE_MS };
-    this.server = http.createServer({ ...timeouts, noDelay: true, maxHeaderSize: 1 << 20 }, app);
+    this.server = http.createServer({ ...timeouts, noDelay: true, maxHeaderSize: 1 << 20 }, (request, response) => {
+      // Questions come often, and Express would be most of their cost.
+      if (this.#isQuestion(request)) this.#answer(request, response);
+      else app(request, response);
+    });
     this.server.on("upgrade", (request, socket, head) => this.#upgrade(request, socket, head));
     this.server.on("connection", (socket) => {
       this.#sockets.add(socket);
@@ -99,6 +108,8 @@ class Runtime {
     try {
       if (request.method === "POST" && SPECIALIZE_PATHS.has(request.path)) {
         await this.#specialize(request, response);
+      } else if (!this.#handler && request.method === "POST" && request.path === "/fissile/prime") {
+        await this.#prime(request, response);
       } else if (this.#handler && admits(this.terms, request.headers)) {
         await this.#call(this.#handler, request, response);
       } else if (this.#isHealthCheck(request)) {
@@ -117,6 +128,40 @@ class Runtime {
   /** @param {express.Request} request */
   #isHealthCheck({ method, path, headers }) {
     return path === "/healthz" && (!this.#handler || (method === "GET" && !(TOKEN in headers)));
+  }
+
+  /** @param {http.IncomingMessage} request */
+  #isQuestion(request) {
+    const { method, url, headers } = request;
+    const isHealthCheck = method === "GET" && url === "/healthz" && !(TOKEN in headers);
+    return isHealthCheck && this.specialized && QUESTIONS.has(String(headers[ASK])) && isFromLoopback(request);
+  }
+
+  /**
+   * @param {http.IncomingMessage} request
+   * @param {http.ServerResponse} response
+   */
+  #answer({ headers }, response) {
+    const answer = headers[ASK] === "load" ? usage() : this.#dependencies.imports();
+    response.setHeader("Content-Type", "application/json").end(JSON.stringify(answer));
+  }
+
+  /**
+   * @param {express.Request} request
+   * @param {express.Response} response
+   */
+  async #prime(request, response) {
+    if (!isFromLoopback(request)) return sendText(response, 403, "prime is accepted only from loopback");
+    const order = parsePrime((await readBody(request)).body);
+    if (typeof order === "string") return sendText(response, 400, order);
+    if (this.#claimed) return sendText(response, 400, "prime is accepted only before specialize");
+    try {
+      await this.#dependencies.prime(order.layers, order.imports);
+      response.json({ memory: process.memoryUsage.rss() });
+    } catch (error) {
+      const refusal = error instanceof Refused ? error : new Refused(null, describeFailure(error, order.layers[0]));
+      response.status(422).json({ import: refusal.import, cause: refusal.message });
+    }
   }
 
   /**
@@ -139,17 +184,9 @@ class Runtime {
    * @param {express.Response} response
    */
   async #specialize(request, response) {
-    if (!LOOPBACK.has(request.socket.remoteAddress ?? "")) {
-      return sendText(response, 403, "specialize is accepted only from loopback");
-    }
-    const { filepath, functionName, env } =
-      request.path === "/specialize"
-        ? { filepath: V1_CODE, functionName: "", env: {} }
-        : { functionName: "", env: {}, ...Object((await readBody(request)).body) };
-    const isMap = typeof env === "object" && env !== null && !Array.isArray(env);
-    if (!isMap || [filepath, functionName, ...Object.values(env)].some((text) => typeof text !== "string")) {
-      return sendText(response, 400, "expected JSON with the strings filepath and functionName, and a map env");
-    }
+    if (!isFromLoopback(request)) return sendText(response, 403, "specialize is accepted only from loopback");
+    const order = parseSpecialize(request.path === "/specialize" ? { filepath: V1_CODE } : (await readBody(request)).body);
+    if (typeof order === "string") return sendText(response, 400, order);
     const terms = parseTerms(request.headers);
     if (!terms) {
       return sendText(response, 400, "X-Fissile-Call-Token-Sha256 or X-Fissile-Background-Seconds is malformed");
@@ -159,11 +196,11 @@ class Runtime {
     this.terms = terms;
 
     try {
-      Object.assign(process.env, env);
-      this.#handler = await load(filepath, functionName);
+      this.#handler = await this.#dependencies.load(order);
     } catch (error) {
+      if (error instanceof Declined) return sendText(response, 409, error.message);
       logFailure("the function could not be loaded", error);
-      return sendText(response, 500, describeFailure(error, filepath));
+      return sendText(response, 500, describeFailure(error, order.filepath));
     }
     sendText(response, 200, "");
   }
@@ -197,6 +234,11 @@ class Runtime {
       await closed;
     });
   }
+}
+
+/** @param {http.IncomingMessage} request */
+function isFromLoopback(request) {
+  return LOOPBACK.has(request.socket.remoteAddress ?? "");
 }
 
 /**

@@ -126,3 +126,13 @@ def test_what_it_cannot_honour_fails_the_build_and_names_the_cause(files, cause,
     built = build("node", tmp_path, {"package.json": "{}", **files})
     assert built.status == 1
     assert cause in built.log
+
+
+def test_a_list_of_dependencies_alone_builds_a_layer_that_can_be_moved(lock, index, tmp_path):
+    about = {**ABOUT, "main": "absent.js", "bin": "absent.js", "scripts": {"test": "exit 1"}}
+    files = {"package.json": json.dumps(about), **lock}
+    built = build("node", tmp_path, files, variables_for(index))
+    assert versions(built) == "1.0.0 1.0.0\n"
+    for link in filter(Path.is_symlink, built.folder.rglob("*")):
+        assert not link.readlink().is_absolute()
+        assert link.resolve(strict=True).is_relative_to(built.folder)
