@@ -116,7 +116,7 @@ fn one_file(output: PathBuf, as_layer: bool) -> anyhow::Result<File> {
         "the build command succeeded, but wrote nothing to $DEPLOY_PKG"
     );
     let file = if output.is_dir() {
-        let file = tempfile::tempfile_in(WORK_DIR)?;
+        let file = tempfile::tempfile_in(output.parent().unwrap_or(&output))?;
         if as_layer {
             layer::pack(&output, &file).context("packing $DEPLOY_PKG")?;
         } else {
@@ -161,5 +161,31 @@ async fn deposit(order: &Order, mut archive: &File) -> anyhow::Result<ArchiveId>
         200 => Ok(serde_json::from_slice::<Receipt>(&body)?.id),
         400..500 => bail!(Final(answer)),
         _ => bail!(answer),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn only_a_layer_is_packed_in_the_layer_format_and_it_cannot_be_one_file() {
+        let work = tempfile::tempdir().unwrap();
+        let output = work.path().join("deploy");
+        fs::create_dir(&output).unwrap();
+        fs::write(output.join("a.py"), "text").unwrap();
+        for as_layer in [false, true] {
+            let mut file = one_file(output.clone(), as_layer).unwrap();
+            let mut bytes = Vec::new();
+            file.rewind().unwrap();
+            file.read_to_end(&mut bytes).unwrap();
+            assert_eq!(layer::is_layer(&bytes), as_layer);
+            assert_eq!(archive::starts_as_zip(&bytes), !as_layer);
+        }
+        assert!(one_file(output.join("a.py"), false).is_ok());
+        let error = one_file(output.join("a.py"), true).unwrap_err();
+        assert!(error.to_string().contains("must be a folder"), "{error}");
     }
 }

@@ -26,8 +26,8 @@ pub struct Loader<'a> {
     pub runtime: &'a Runtime,
     pub primer: &'a Primer,
     pub offer: &'a Offer,
-    /// Whether files may be left for later. A restart of the fetcher loses those, and the pod with
-    /// them.
+    /// Whether files may be left for later. A restart of the fetcher loses those, so only a pod
+    /// that the operator can replace may.
     pub may_defer: bool,
 }
 

@@ -178,6 +178,41 @@ async fn layers_that_cannot_be_completed_stay_pending_and_end_the_pod() {
     assert!(pod.volumes.pending().exists());
 }
 
+#[test]
+fn a_pod_is_lost_if_its_layers_fail_after_the_load() {
+    // With one blocking thread, the test decides when the rest of the files is written.
+    let threads = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(1)
+        .enable_all()
+        .build();
+    threads.unwrap().block_on(async {
+        let mut pod = Pod::generic("layers").await;
+        fs::create_dir_all(staging_path(&pod.volumes.layer(0))).unwrap();
+        let first_gate = hold_blocking_thread();
+        pod.assign(Assignment {
+            first_folders: first_folders(),
+            ..assignment(&[library()])
+        });
+        // The unpacking is queued by now, so the second gate comes between it and the rest.
+        pod.until(|it| matches!(it.state, PodState::Loading(_)))
+            .await;
+        let second_gate = hold_blocking_thread();
+        drop(first_gate);
+        pod.load().await;
+        assert!(!pod.path("layers/0/tests/b.py").exists());
+        drop(second_gate);
+        pod.until(|it| matches!(it.state, PodState::Lost(_))).await;
+        assert!(pod.volumes.pending().exists());
+    });
+}
+
+/// Until the result is dropped.
+fn hold_blocking_thread() -> std::sync::mpsc::Sender<()> {
+    let (gate, closed) = std::sync::mpsc::channel();
+    tokio::task::spawn_blocking(move || closed.recv());
+    gate
+}
+
 #[tokio::test]
 async fn a_restarted_fetcher_keeps_the_pod_unless_files_were_pending() {
     let mut pod = Pod::generic("layers").await;
