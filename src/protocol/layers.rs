@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fetcher::{Blob, Code, Login};
+use super::content::{Blob, Code, Login};
 
 // A fetcher's report must fit in one small frame.
 /// The most that a list of imports may take, as JSON.

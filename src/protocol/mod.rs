@@ -9,6 +9,7 @@
 
 pub mod build;
 pub mod call;
+mod content;
 pub mod fetcher;
 pub mod layers;
 pub mod link;
