@@ -19,4 +19,4 @@ mod store;
 mod support;
 mod workload;
 
-pub use scheduler::Forecast;
+pub use scheduler::{Forecast, Pauses, SHORTEST_PAUSE, StartTimes};

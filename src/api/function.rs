@@ -21,11 +21,15 @@ use super::{
 pub const SCALABLE: &str = "Scalable";
 /// Condition: false while every recent call has failed by the function's own fault.
 pub const ANSWERING: &str = "Answering";
+/// Condition, with provisioned windows: false if one is invalid.
+pub const SCHEDULED: &str = "Scheduled";
 /// An annotation: `true` has every revision loaded at once, and holds back Ready until it has.
 pub const VERIFY: &str = "fissile.io/verify";
 /// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`,
 /// straight to its pods.
 pub const ROUTING: &str = "fissile.io/routing";
+
+const LEARNED: &str = "learned";
 
 // The defaults that the fields' descriptions promise.
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
@@ -321,13 +325,8 @@ impl FunctionSpec {
         }
     }
 
-    pub fn provisioned(&self) -> u32 {
-        match &self.provisioned_concurrency {
-            Some(asked) if self.executor() == Executor::Poolmgr => {
-                asked.target.min(self.max_pods())
-            }
-            _ => 0,
-        }
+    pub fn learns_idle_time(&self) -> bool {
+        self.idle_policy == LEARNED && self.executor() == Executor::Poolmgr && !self.once_only
     }
 
     /// Fields in use that have no effect, at all or under this executor.
@@ -335,10 +334,6 @@ impl FunctionSpec {
         let strategy = self.strategy();
         let pool = self.executor() == Executor::Poolmgr;
         let only_pool = pool && !self.is_hybrid();
-        let windows = self
-            .provisioned_concurrency
-            .as_ref()
-            .and_then(|provisioned| provisioned.windows.as_ref());
         flagged(&[
             ("MinScale", only_pool && strategy.min_scale > 0),
             ("MaxScale", only_pool && strategy.max_scale > 0),
@@ -368,8 +363,8 @@ impl FunctionSpec {
                 !pool && self.provisioned_concurrency.is_some(),
             ),
             (
-                "provisionedConcurrency.windows",
-                windows.is_some_and(|windows| !windows.is_empty()),
+                "idlePolicy",
+                self.idle_policy == LEARNED && !self.learns_idle_time(),
             ),
             (
                 "podspec",
@@ -404,6 +399,12 @@ pub struct Decisions {
     /// With TargetInFlight: how many pods it has.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub replicas: String,
+    /// With provisioned windows: how many pods it keeps.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub provisioned: String,
+    /// With `idlePolicy: learned`: when it has a pod.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub idle: String,
 }
 
 /// What the operator last saw. The FunctionServiceRecord of the same name lists the pods.
@@ -425,11 +426,12 @@ pub struct FunctionStatus {
     pub provisioned_ready: u32,
     /// Provisioned pods wanted, after `concurrency` has capped them.
     pub provisioned_target: u32,
-    /// Provisioned pods that the spec asks for.
+    /// Provisioned pods that the spec asks for now: by its largest open window, or its target.
     pub provisioned_spec_target: u32,
     /// What the operator has decided for it, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decisions: Option<Decisions>,
-    /// Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
+    /// Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and
+    /// Answering while that is false.
     pub conditions: Vec<Condition>,
 }

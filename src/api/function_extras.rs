@@ -35,23 +35,23 @@ impl Streaming {
 #[serde(default)]
 #[schemars(extend("required" = ["target"]))]
 pub struct ProvisionedConcurrency {
-    /// How many pods to keep specialized, up to `concurrency`.
+    /// How many pods to keep specialized while no window is open, up to `concurrency`.
     #[schemars(range(min = 1))]
     pub target: u32,
-    /// Stored, but scheduled windows are not implemented.
+    /// Times with another target. The largest that is open replaces `target`, even if it is lower.
     #[schemars(length(max = 32))]
     pub windows: Option<Vec<Window>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Window {
-    /// Identifies the window.
+    /// Identifies the window: unique, and of 1 to 63 characters.
     pub name: String,
-    /// When it opens, as a cron expression.
+    /// When it opens, written as a TimeTrigger's `cron` is. Its pods are ready by then.
     pub start: String,
-    /// How long it stays open.
+    /// How long it stays open, such as `90m`.
     pub duration: String,
-    /// The pods to keep while it is open.
+    /// The pods to keep while it is open, up to `concurrency`. It may be 0.
     pub target: u32,
 }
 

@@ -37,5 +37,6 @@ pub mod time_trigger;
 pub mod trigger;
 pub mod unsupported;
 pub mod watch_trigger;
+pub mod windows;
 
 pub use catalog::types::*;

@@ -182,6 +182,9 @@ reasons! {
     InvalidType: Lasting [KubernetesWatchTrigger];
     /// Every weight is 0; raise one.
     InvalidWeights: Lasting [HTTPTrigger];
+    /// On `Scheduled`: one of its [windows](warm.md#keep-pods-at-busy-hours) is invalid, and is
+    /// ignored; fix what the message names.
+    InvalidWindow: Lasting [Function];
     /// It has no keys to check [tokens](edge.md#tokens) with until an administrator adds their URL
     /// to the Platform's `jwksUrls`.
     JwksNotAllowed: Lasting [HTTPTrigger];
@@ -335,6 +338,7 @@ impl Reason {
                 | Self::InvalidSettings
                 | Self::InvalidType
                 | Self::InvalidWeights
+                | Self::InvalidWindow
         )
     }
 }

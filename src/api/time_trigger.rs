@@ -1,5 +1,7 @@
 //! TimeTrigger: calls on a schedule.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -14,6 +16,9 @@ use super::{
 
 /// Condition: the spec is valid, and has a next tick.
 pub const SCHEDULED: &str = "Scheduled";
+/// A tick that could not be run in time is still run until it is this late, unless a later one has
+/// come.
+pub const LATENESS: Duration = Duration::from_secs(600);
 
 pub(super) const FORM: &[FormField] = &[FormField::new("cron", "Schedule", "text")];
 

@@ -12,9 +12,9 @@ use k8s_openapi::api::{
 use crate::{
     api::{
         CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform,
-        labels, platform,
+        TimeTrigger, labels, platform,
     },
-    engine::{Cache, Caches, Selection, by_owner},
+    engine::{Cache, Caches, Selection, by_owner, term},
     support::kubernetes::Key,
     workload::ROUTER,
 };
@@ -33,6 +33,16 @@ pub fn packages(caches: &Caches) -> Cache<Package> {
 
 pub fn routes(caches: &Caches) -> Cache<HTTPTrigger> {
     caches.of(Selection::served())
+}
+
+/// Indexed by the Function that each calls.
+pub fn timers(caches: &Caches) -> Cache<TimeTrigger> {
+    caches
+        .of(Selection::served())
+        .indexed(|timer: &TimeTrigger| {
+            let function = Key::of(&timer.metadata).sibling(&timer.spec.functionref.name);
+            vec![term("Function", &function)]
+        })
 }
 
 pub fn canaries(caches: &Caches) -> Cache<CanaryConfig> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{effect::Topic, ledger::Ledger, plan::Plan};
+use super::{effect::Topic, ledger::Ledger, plan::Plan, warmth::Warmth};
 use crate::{
     api::common::Problem,
     protocol::{Uid, layers::Priming},
@@ -15,6 +15,8 @@ use crate::{
 pub enum Command {
     /// How the function gets new pods from now on.
     Plan(Uid, Plan),
+    /// The pods that the function has ahead of its calls from now on.
+    Warm(Uid, Warmth),
     Retry(Uid),
     /// Unpublish the pod; with a problem, because of that.
     Retire(Uid, Option<Problem>),
@@ -42,6 +44,7 @@ impl Ledger {
     pub fn obey(&mut self, command: Command, now: Timestamp) {
         match command {
             Command::Plan(function, plan) => self.set_plan(&function, plan, now),
+            Command::Warm(function, warmth) => self.set_warmth(&function, warmth, now),
             Command::Retry(function) => self.supply(&function, now),
             Command::Retire(pod, problem) => self.retire(&pod, problem, now),
             Command::Resized(pod, refusal) => self.resized(&pod, refusal, now),

@@ -12,6 +12,7 @@ use super::{
     load::Load,
     plan::{Fit, Plan, PoolPlan},
     starts::Starts,
+    warmth::Warm,
 };
 use crate::{
     api::{common::Problem, record::Failure},
@@ -53,6 +54,7 @@ pub(super) struct FunctionEntry {
     pub fitted: BTreeMap<String, Fitted>,
     pub load: Load,
     pub starts: Starts,
+    pub warm: Warm,
     pub answers: Option<Answers>,
     /// The last pod that ended with work still running.
     pub cut: Option<Failure>,
@@ -110,6 +112,7 @@ impl FunctionEntry {
             fitted: BTreeMap::new(),
             load: Load::default(),
             starts: Starts::default(),
+            warm: Warm::default(),
             answers: None,
             cut: None,
         }

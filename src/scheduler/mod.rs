@@ -17,11 +17,13 @@ mod fitting;
 mod forecast;
 mod function;
 mod handle;
+mod lead_time;
 mod ledger;
 mod life;
 mod load;
 mod member;
 mod pace;
+mod pauses;
 mod peers;
 mod plan;
 mod pods;
@@ -38,6 +40,7 @@ mod tests;
 mod transitions;
 mod trial;
 mod views;
+mod warmth;
 
 pub use self::{
     command::Command,
@@ -46,12 +49,15 @@ pub use self::{
     facts::{Exit, Origin, PodFacts, log_tail},
     forecast::Forecast,
     handle::{Event, Scheduler},
+    lead_time::StartTimes,
     ledger::Ledger,
     life::Stage,
     load::{FALL, SUSTAINED},
     member::{Awaits, Member},
+    pauses::{Pauses, SHORTEST_PAUSE},
     peers::Peers,
     plan::{DeployedPlan, Fit, Plan, PoolPlan},
     priming::PrimingView,
     views::{FunctionView, PoolView},
+    warmth::{History, Warmth},
 };

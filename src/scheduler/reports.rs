@@ -48,8 +48,8 @@ impl Ledger {
             }
             None => self.named(id),
         };
-        if let Some(function) = uid.and_then(|uid| self.functions.get_mut(&uid)) {
-            function.last_active = now;
+        if let Some(uid) = uid {
+            self.note_active(&uid, now);
         }
     }
 

@@ -120,7 +120,12 @@ impl Ledger {
                     self.want(router, &function, pods, now);
                 }
             }
-            FromRouter::Reject { pod, why } => self.retire(&pod, fault(why), now),
+            FromRouter::Reject { pod, why } => {
+                if why == Rejection::Spent {
+                    self.note_spent(&pod);
+                }
+                self.retire(&pod, fault(why), now);
+            }
             // They are about routes, not pods.
             FromRouter::Samples(_) => {}
             FromRouter::Outcomes(outcomes) => {
@@ -162,13 +167,14 @@ impl Ledger {
     }
 
     fn want(&mut self, router: &Uid, uid: &Uid, pods: u32, now: Timestamp) {
+        let function = self.functions.get(uid);
+        let was_waiting = function.is_some_and(|function| function.demand.contains_key(router));
+        if pods > 0 || was_waiting {
+            self.note_active(uid, now);
+        }
         let Some(function) = self.functions.get_mut(uid) else {
             return;
         };
-        let was_waiting = function.demand.contains_key(router);
-        if pods > 0 || was_waiting {
-            function.last_active = now;
-        }
         if pods == 0 {
             function.demand.remove(router);
             return;

@@ -137,8 +137,8 @@ impl Ledger {
         if is_being_tried { 0 } else { room.min(1) }
     }
 
-    /// Pods of the planned revision that are needed with no call asking: provisioned ones, or one
-    /// to try it.
+    /// Pods of the planned revision that are needed with no call asking: provisioned ones, those
+    /// loaded ahead, or one to try it.
     fn standing_need(&self, function: &FunctionEntry, plan: &PoolPlan, now: Timestamp) -> u32 {
         if function.rests_after_crash(now) {
             return 0;
@@ -163,7 +163,8 @@ impl Ledger {
             .members(function)
             .any(|pod| pod.stage == Stage::Serving && pod.revision != revision);
         let needs_one = on_trial || replacing || refetch;
-        plan.min_pods.max(u32::from(needs_one)).saturating_sub(have)
+        let standing = plan.min_pods.max(function.pods_ahead(revision, now));
+        standing.max(u32::from(needs_one)).saturating_sub(have)
     }
 
     fn lacks_pods(&self, function: &FunctionEntry, now: Timestamp) -> bool {

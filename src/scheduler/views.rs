@@ -1,12 +1,18 @@
 //! Copies of what the ledger knows, for a step to decide on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
-    answers::Answers, forecast::Forecast, function::FunctionEntry, ledger::Ledger, load::Load,
-    member::Member, plan::Plan,
+    answers::Answers,
+    forecast::Forecast,
+    function::FunctionEntry,
+    ledger::Ledger,
+    load::Load,
+    member::Member,
+    plan::Plan,
+    warmth::{History, Warmth},
 };
 use crate::{
     api::{
@@ -50,6 +56,11 @@ pub struct FunctionView {
     pub last_start: Option<Start>,
     /// Since when every router's reports have been coming, if they are.
     pub all_heard_since: Option<Timestamp>,
+    pub warmth: Warmth,
+    /// Of its calls, if it learns from them.
+    pub history: Option<History>,
+    /// How long its pool takes to make a pod.
+    pub pod_time: Duration,
 }
 
 /// One Environment, as its step sees it.
@@ -96,7 +107,19 @@ impl Ledger {
             load: function.load.clone(),
             last_start: function.starts.last.clone(),
             all_heard_since: self.routers.all_heard_since(now),
+            warmth: function.warm.asked.clone(),
+            history: function.warm.history.as_deref().cloned(),
+            pod_time: self.pod_time(function),
         })
+    }
+
+    fn pod_time(&self, function: &FunctionEntry) -> Duration {
+        let plan = function.pool_plans().next();
+        let seconds = match plan.and_then(|plan| self.forecast(&plan.environment)) {
+            Some(forecast) => forecast.replace_seconds(),
+            None => Forecast::default().replace_seconds(),
+        };
+        Duration::try_from_secs_f64(seconds).unwrap_or_default()
     }
 
     fn load_failure(&self, function: &FunctionEntry, now: Timestamp) -> Option<(String, Problem)> {

@@ -46,3 +46,4 @@ mod store;
 mod streaming;
 mod triggers;
 mod update;
+mod warm;

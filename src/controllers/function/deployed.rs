@@ -174,9 +174,13 @@ impl<'a> Deployed<'a> {
         let succeeds_another = serving().any(|pod| pod.facts.executor != *executor);
         // A Deployment that someone has deleted comes back running, if it was.
         let eager = !exists && (strategy.eager_creation || serving().next().is_some());
+        // A hybrid function's ticks are the pool's to serve.
+        let tick_is_near = self.observed.warming.warmth.keep > 0
+            && state.load_failure.is_none()
+            && !self.observed.function.spec.is_hybrid();
         strategy
             .min_scale
-            .max((state.in_demand || succeeds_another || eager).into())
+            .max((state.in_demand || tick_is_near || succeeds_another || eager).into())
     }
 
     fn ensure_deployment(

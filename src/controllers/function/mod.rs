@@ -40,6 +40,7 @@ mod supply;
 mod tests;
 mod variables;
 mod view;
+mod warm;
 mod watches;
 
 pub use self::{controller::FunctionController, record::RecordController};

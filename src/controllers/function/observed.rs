@@ -11,6 +11,7 @@ use super::{
     memo::{Inputs, object_version},
     release::Untried,
     view::View,
+    warm::Warming,
 };
 use crate::{
     api::{Function, FunctionServiceRecord, common::Problem},
@@ -23,6 +24,8 @@ pub struct Observed<'a> {
     /// Its pods and its load, as the scheduler has them.
     pub state: &'a FunctionView,
     pub record: Option<&'a FunctionServiceRecord>,
+    /// The pods that it is to have with no call asking.
+    pub warming: &'a Warming,
     pub untried: Option<Arc<Untried>>,
     /// A write that the API server has refused on its behalf.
     pub refusal: Option<&'a Problem>,

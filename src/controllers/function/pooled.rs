@@ -48,16 +48,17 @@ pub fn run(
     };
     let revision = pooled.assignment.claim.revision.clone();
     let explanation = explain_pods(function, &pooled, observed.state);
-    let mut pool_plan = plan(function, pooled);
+    let provisioned = observed.warming.provision.target;
+    let mut pool_plan = plan(function, pooled, provisioned);
     pool_plan.verify = trial.verify;
     if let Some(fallback) = trial.fallback
         && let Resolved::Pooled(earlier) | Resolved::Hybrid(earlier, _) = fallback.resolved
     {
         prepare_pods(step, observed, &fallback.function, &earlier);
-        pool_plan.fallback = Some(Box::new(plan(&fallback.function, earlier)));
+        pool_plan.fallback = Some(Box::new(plan(&fallback.function, earlier, provisioned)));
     }
     let mut outlook = Outlook::new(Executor::Poolmgr, Plan::Pool(pool_plan), revision, supply);
-    outlook.awaited_pods = function.spec.provisioned();
+    outlook.awaited_pods = provisioned;
     outlook.decisions.pods = explanation;
     outlook
 }
@@ -120,13 +121,13 @@ fn prepare_pods(
     problem
 }
 
-fn plan(function: &Function, pooled: Pooled) -> PoolPlan {
+fn plan(function: &Function, pooled: Pooled, min_pods: u32) -> PoolPlan {
     PoolPlan {
         environment: uid(&pooled.environment.metadata).into(),
         runtime: pooled.runtime,
         assignment: pooled.assignment.into(),
         max_pods: function.spec.max_pods(),
-        min_pods: function.spec.provisioned(),
+        min_pods,
         fit: pooled.fit,
         hybrid: function.spec.is_hybrid(),
         verify: false,

@@ -8,7 +8,9 @@ use crate::{
     api::{
         FunctionServiceRecord, HTTPTrigger,
         common::{Problem, READY, condition, holds},
-        function::{ANSWERING, FunctionPhase as Phase, FunctionStatus, SCALABLE},
+        function::{
+            ANSWERING, Decisions, FunctionPhase as Phase, FunctionStatus, SCALABLE, SCHEDULED,
+        },
         http_trigger::ROUTE_ADMITTED,
         reason::Reason,
         record::{EndpointState, RecordStatus},
@@ -44,6 +46,11 @@ pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_s
         conditions.set(SCALABLE, steady(&conditions, SCALABLE, scalable));
     }
 
+    let provision = &observed.warming.provision;
+    if let Some(scheduled) = &provision.scheduled {
+        conditions.set(SCHEDULED, scheduled.clone());
+    }
+
     let loaded_before = old.map_or("", |old| &old.loaded_revision);
     let loaded_revision = outlook.loaded.unwrap_or_else(|| loaded_before.to_owned());
     // A new leader has seen no call yet.
@@ -62,17 +69,19 @@ pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_s
             .filter(|revision| **revision == outlook.asked)
             .count()
     });
+    let decisions = Decisions {
+        provisioned: provision.explanation.clone(),
+        idle: observed.warming.explanation.clone(),
+        ..outlook.decisions
+    };
     let status = FunctionStatus {
         observed_generation: function.metadata.generation.unwrap_or_default(),
         phase: Some(phase),
         executor: Some(outlook.executor),
-        decisions: Some(outlook.decisions).filter(|decisions| *decisions != Default::default()),
-        provisioned_ready: count(current_pods).min(spec.provisioned()),
-        provisioned_target: spec.provisioned(),
-        provisioned_spec_target: spec
-            .provisioned_concurrency
-            .as_ref()
-            .map_or(0, |provisioned| provisioned.target),
+        decisions: Some(decisions).filter(|decisions| *decisions != Default::default()),
+        provisioned_ready: count(current_pods).min(provision.target),
+        provisioned_target: provision.target,
+        provisioned_spec_target: provision.asked,
         revision: outlook.asked,
         loaded_revision,
         conditions: conditions.list,

@@ -15,6 +15,7 @@ use super::{
     rollout::Rollout,
     status,
     view::View,
+    warm,
 };
 use crate::{
     api::{
@@ -40,10 +41,19 @@ pub fn step(function: &Function, view: &View, context: &Context) -> Step {
     let Some(state) = view.scheduler.read().function(id, context.now) else {
         return step;
     };
+    let warming = warm::decide(
+        &mut step,
+        function,
+        &state,
+        record.as_deref(),
+        view,
+        context.now,
+    );
     let observed = Observed {
         function,
         state: &state,
         record: record.as_deref(),
+        warming: &warming,
         untried: view.untried.visit(id, |held| held.clone()).flatten(),
         refusal: context.refusal.as_ref(),
         view,
@@ -75,6 +85,11 @@ pub fn step(function: &Function, view: &View, context: &Context) -> Step {
     // First, so that a Deployment's pods find the plan in place.
     let plan = Command::Plan(id.into(), outlook.plan.clone());
     step.actions.insert(0, Action::Effect(plan.into()));
+    // After the plan, which takes over the pods that were started for a window as it opens.
+    if warming.warmth != state.warmth {
+        let warmth = Command::Warm(id.into(), warming.warmth.clone());
+        step.actions.insert(1, Action::Effect(warmth.into()));
+    }
 
     revocation::run(&mut step, &observed, last_good.as_ref(), &outlook);
     if outlook.revision.is_empty() {
@@ -149,7 +164,7 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
         },
         concurrency: spec.max_pods(),
         once_only: pooled && spec.once_only,
-        min_pods: spec.provisioned(),
+        min_pods: observed.warming.provision.target,
         retain_pods: spec.retain_pods,
         function_timeout: spec.timeout_seconds(),
         specialization_timeout: spec.specialization_seconds(),

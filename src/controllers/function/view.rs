@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     autoscaling::v2::HorizontalPodAutoscaler,
@@ -14,17 +15,21 @@ use super::{
     release::Untried,
 };
 use crate::{
-    api::{Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform},
+    api::{
+        Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, TimeTrigger,
+    },
     engine::{Cache, Selection, by_namespace, by_owner},
     queries::{
         Settings, Shared, Sites, Sources, package_supply::Packages, pools::Pools, routes, watched,
     },
     scheduler::Scheduler,
+    support::clock::Clock,
 };
 
 pub struct View {
     pub settings: Arc<Settings>,
     pub scheduler: Scheduler,
+    clock: Clock,
     pub sites: Sites,
     pub sources: Sources,
     pub pools: Pools,
@@ -35,6 +40,7 @@ pub struct View {
     pub environments: Cache<Environment>,
     pub packages: Cache<Package>,
     pub routes: Cache<HTTPTrigger>,
+    pub timers: Cache<TimeTrigger>,
     pub platforms: Cache<Platform>,
 
     pub deployments: Cache<Deployment>,
@@ -64,6 +70,7 @@ impl View {
         Self {
             settings: shared.settings.clone(),
             scheduler: shared.scheduler.clone(),
+            clock: shared.clock.clone(),
             sites: shared.sites.clone(),
             sources: shared.sources.clone(),
             pools: Pools::new(shared),
@@ -71,6 +78,7 @@ impl View {
             records: watched::records(caches),
             environments: watched::environments(caches),
             routes: watched::routes(caches).indexed(routes::calling),
+            timers: watched::timers(caches),
             platforms: watched::platforms(caches),
             deployments: watched::deployments(caches),
             services: watched::services(caches),
@@ -84,5 +92,11 @@ impl View {
             functions,
             packages,
         }
+    }
+
+    /// A step's time never jumps, so it differs from the time of day by every correction of that.
+    pub fn time_of_day(&self, now: Timestamp) -> Timestamp {
+        let correction = self.clock.time_of_day().duration_since(self.clock.now());
+        now.checked_add(correction).unwrap_or(now)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::view::View;
 use crate::{
-    api::{Environment, HTTPTrigger, Platform, environment::EnvironmentPhase},
+    api::{Environment, HTTPTrigger, Platform, TimeTrigger, environment::EnvironmentPhase},
     engine::{Delta, Waker, in_namespace, term},
     queries::scheduling,
     scheduler::Topic,
@@ -13,6 +13,7 @@ pub fn subscribe(view: &View, wake: &Waker) {
     scheduling::wake_on(&view.scheduler, Topic::Function, wake);
     wake.on(&view.records, |delta| [delta.key.clone()]);
     wake.on(&view.routes, called_functions);
+    wake.on(&view.timers, timed_functions);
     wake.on_owned(&view.deployments);
     wake.on_owned(&view.services);
     wake.on_owned(&view.autoscalers);
@@ -70,6 +71,11 @@ fn called_functions(delta: &Delta<HTTPTrigger>) -> Vec<Key> {
         );
     }
     functions
+}
+
+fn timed_functions(delta: &Delta<TimeTrigger>) -> Vec<Key> {
+    let names = delta.both().map(|timer| &timer.spec.functionref.name);
+    names.map(|name| delta.key.sibling(name)).collect()
 }
 
 fn platform_matters(delta: &Delta<Platform>) -> bool {

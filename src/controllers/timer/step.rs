@@ -16,7 +16,7 @@ use crate::{
         common::Problem,
         reason::Reason,
         schedule::Schedule,
-        time_trigger::{SCHEDULED, TimeTriggerStatus},
+        time_trigger::{LATENESS, SCHEDULED, TimeTriggerStatus},
         trigger::{DELIVERING, Delivery, DeliveryResult},
     },
     engine::{Conditions, Step, Target, Verdict},
@@ -24,9 +24,6 @@ use crate::{
     support::clock::age,
 };
 
-/// A tick that could not be run in time is still run until it is this late, unless a later one has
-/// come.
-const LATENESS: Duration = Duration::from_secs(600);
 /// The wall clock may be corrected while a step waits.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// Of the ticks missed in one outage, no more are counted.

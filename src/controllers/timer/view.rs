@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     api::TimeTrigger,
-    engine::{Cache, Selection, Waker, term},
+    engine::{Cache, Waker},
     queries::{
         Shared,
         readiness::Readiness,
         triggers::{Runs, TaskRuns, TriggerKind},
+        watched,
     },
     support::kubernetes::Key,
 };
@@ -24,7 +25,7 @@ pub struct View {
 impl View {
     /// The runs use `wake` when they have news.
     pub fn new(shared: &Shared, wake: &Waker) -> Self {
-        let timers = shared.caches.of(Selection::served()).indexed(by_function);
+        let timers = watched::timers(&shared.caches);
         let metrics = &shared.trigger_metrics;
         Self {
             runs: Runs::new(TriggerKind::Timer, &timers, &shared.clock, metrics, wake),
@@ -37,8 +38,4 @@ impl View {
 
 pub fn function_of(trigger: &TimeTrigger) -> Key {
     Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.name)
-}
-
-fn by_function(trigger: &TimeTrigger) -> Vec<String> {
-    vec![term("Function", &function_of(trigger))]
 }

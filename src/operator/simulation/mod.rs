@@ -18,3 +18,4 @@ mod specs;
 mod tests;
 mod time;
 mod users;
+mod warm;

@@ -93,7 +93,7 @@ fn is_left_to_deployment(
         return false;
     }
     let deployment_stays = pod.facts.executor == spec.executor || spec.hybrid;
-    let is_wanted = state.in_demand && !spec.hybrid;
+    let is_wanted = (state.in_demand || state.warmth.keep > 0) && !spec.hybrid;
     let is_in_the_way = deployment_stays && (is_wanted || step.elapsed(pod.since, SCALE_DOWN, now));
     !is_in_the_way
 }

@@ -9,7 +9,7 @@ use crate::{
     api::{common::Problem, function::Executor, reason::Reason, record::FunctionServiceRecordSpec},
     controllers::function::idle::is_idle,
     protocol::router::REPORT_PERIOD,
-    scheduler::{Command, FunctionView, Member, Stage},
+    scheduler::{Command, FunctionView, Member, Plan, SHORTEST_PAUSE, Stage},
     support::{clock::age, seconds},
 };
 
@@ -72,15 +72,35 @@ pub fn retire(
     // While no revision in the plan loads, the last old pod is all that keeps the function alive.
     // But a deleted Secret or Package is meant to stop it.
     let needs_old_pod = !replaced && !spec.revision.is_empty();
-    let spared = spec
-        .retain_pods
-        .max(spec.min_pods)
-        .max(needs_old_pod.into());
+    let spared = spared(spec, state).max(needs_old_pod.into());
+    let timeout = idle_timeout(spec, state, serving.len());
     let candidates = serving
         .into_iter()
         .filter(|pod| pod.is_pooled())
         .skip(spared as usize);
-    shed_idle(step, candidates, spec.idle_timeout, state, now);
+    shed_idle(step, candidates, timeout, state, now);
+}
+
+/// How many pods stay however idle they are.
+fn spared(spec: &FunctionServiceRecordSpec, state: &FunctionView) -> u32 {
+    // When a window opens, the plan knows before the record does.
+    let planned = match &state.plan {
+        Plan::Pool(plan) => plan.min_pods,
+        _ => 0,
+    };
+    let provisioned = spec.min_pods.max(planned);
+    spec.retain_pods.max(provisioned).max(state.warmth.keep)
+}
+
+/// A function that has learned when to have a pod spares its last one at those times, and has no
+/// use for it at others.
+fn idle_timeout(spec: &FunctionServiceRecordSpec, state: &FunctionView, pods: usize) -> u32 {
+    let history = state.history.as_ref();
+    if pods == 1 && history.is_some_and(|history| !history.pauses.expected().is_empty()) {
+        SHORTEST_PAUSE as u32
+    } else {
+        spec.idle_timeout
+    }
 }
 
 fn limit_loading(step: &mut Step, pod: &Member, limit: u32, now: Timestamp) {

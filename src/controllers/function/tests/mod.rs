@@ -3,4 +3,5 @@ mod hashing;
 mod hybrid;
 mod layers;
 mod revocation;
+mod ticks;
 mod unreadable;

@@ -65,6 +65,7 @@ impl Case {
             function: &self.function,
             state: &state,
             record: None,
+            warming: &Default::default(),
             untried: None,
             refusal: None,
             view: &self.view,
