@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use fissile::Forecast;
 
 /// From a claim until the next pod can be claimed, on the local cluster.
-const REPLACE_SECONDS: f64 = 1.6;
+pub const REPLACE_SECONDS: f64 = 1.6;
 /// Claims wait this long while a pool shrinks, and count as having found it empty.
 const SHRINK_PAUSE: f64 = 0.05;
 

@@ -4,8 +4,8 @@ use std::{collections::HashMap, fs, path::Path};
 
 /// Functions keep the defaults: one call on a pod at a time, and 120 s of idleness before a pod
 /// goes.
-const IDLE_SECONDS: f64 = 120.0;
-const MAX_PODS: usize = 500;
+pub const IDLE_SECONDS: f64 = 120.0;
+pub const MAX_PODS: usize = 500;
 /// A minute's calls are all held in memory.
 const MAX_NUMBER: f64 = 1e8;
 /// The percentiles that the last columns of the durations give.
@@ -101,11 +101,14 @@ impl Function {
         self.durations[upper - 1] + along * (self.durations[upper] - self.durations[upper - 1])
     }
 
-    /// As in the router, a call takes the oldest free pod, so that spare ones fall idle.
-    pub fn claims(&self, spread: Spread, random: &mut fastrand::Rng) -> Vec<f64> {
+    /// Gives each call's time and duration, in order.
+    pub fn each_call(
+        &self,
+        spread: Spread,
+        random: &mut fastrand::Rng,
+        mut call: impl FnMut(f64, f64),
+    ) {
         let offset = random.f64();
-        let mut free_at = Vec::<f64>::new();
-        let mut claims = Vec::new();
         for (minute, calls) in self.per_minute.iter().enumerate() {
             let gap = 60.0 / f64::from(*calls);
             let place = |index| match spread {
@@ -119,19 +122,28 @@ impl Function {
                 .collect();
             times.sort_by(f64::total_cmp);
             for time in times {
-                free_at.retain(|free| time - free < IDLE_SECONDS);
-                let end = time + self.duration(random.f64());
-                let pods = free_at.len();
-                match free_at.iter_mut().find(|free| **free <= time) {
-                    Some(pod) => *pod = end,
-                    None if pods < MAX_PODS => {
-                        free_at.push(end);
-                        claims.push(time);
-                    }
-                    None => {}
-                }
+                call(time, self.duration(random.f64()));
             }
         }
+    }
+
+    /// As in the router, a call takes the oldest free pod, so that spare ones fall idle.
+    pub fn claims(&self, spread: Spread, random: &mut fastrand::Rng) -> Vec<f64> {
+        let mut free_at = Vec::<f64>::new();
+        let mut claims = Vec::new();
+        self.each_call(spread, random, |time, duration| {
+            free_at.retain(|free| time - free < IDLE_SECONDS);
+            let end = time + duration;
+            let pods = free_at.len();
+            match free_at.iter_mut().find(|free| **free <= time) {
+                Some(pod) => *pod = end,
+                None if pods < MAX_PODS => {
+                    free_at.push(end);
+                    claims.push(time);
+                }
+                None => {}
+            }
+        });
         claims
     }
 }
