@@ -25,6 +25,8 @@ pub struct Cluster {
     pub tick: u32,
     /// Whether it has an object of every kind, and not only Environments and Functions.
     pub has_every_kind: bool,
+    /// Whether its functions have the Package as a layer.
+    pub has_layers: bool,
     handover_until: u32,
     elections: u64,
 }
@@ -43,6 +45,7 @@ impl Cluster {
             faults: 0.0,
             tick: 0,
             has_every_kind: false,
+            has_layers: false,
             handover_until: 0,
             elections: 0,
         };

@@ -1,4 +1,5 @@
-//! Each fetcher's turn. Code called `bad` does not load.
+//! Each fetcher's turn. Code called `bad` does not load. With layers, code imports a module of its
+//! own name; `one` cannot be imported ahead, and code called `two` declines a pod with imports.
 
 use fastrand::Rng;
 use tokio::sync::mpsc;
@@ -13,6 +14,7 @@ use crate::{
     protocol::{
         Uid,
         fetcher::{Assignment, Code, FetcherReport, PodState, ToFetcher},
+        layers::{Primed, Priming, Progress, Usage, stack_id},
     },
     scheduler::testing::IP,
 };
@@ -67,6 +69,8 @@ impl Fetcher {
         let message = self.link.as_mut().unwrap().inbox.try_recv();
         match (self.state.clone(), message) {
             (PodState::Generic, Ok(ToFetcher::Assign(assignment))) => self.accept(&assignment),
+            (PodState::Generic, Ok(ToFetcher::Prime(priming))) => self.prime(&priming),
+            (PodState::Generic, _) if rng.bool() => self.finish_priming(),
             (PodState::Loading(claim), _) if self.code == "bad" => {
                 self.state = PodState::Failed(claim, Problem::new(Reason::LoadFailed, "bad"));
             }
@@ -75,12 +79,58 @@ impl Fetcher {
         }
     }
 
+    fn prime(&mut self, priming: &Priming) {
+        assert!(self.abilities.prime);
+        let stack = stack_id(&priming.layers);
+        let is_usable = |it: &Primed| it.stack == stack && !is_spoiled(it);
+        if self.primed.as_ref().is_none_or(is_usable) {
+            self.primed = Some(Primed {
+                stack,
+                imports: priming.imports.clone(),
+                progress: Progress::Working,
+            });
+        }
+    }
+
+    fn finish_priming(&mut self) {
+        let Some(primed) = &mut self.primed else {
+            return;
+        };
+        primed.progress = match primed.imports.iter().find(|it| *it == "one") {
+            None => Progress::Ready { memory: 1 << 20 },
+            Some(import) => Progress::Spoiled {
+                import: Some(import.clone()),
+                placed: true,
+                cause: "it starts a thread".into(),
+            },
+        };
+    }
+
+    fn declines(&self, assignment: &Assignment) -> bool {
+        self.primed.as_ref().is_some_and(|primed| {
+            primed.stack != stack_id(&assignment.layers)
+                || is_spoiled(primed)
+                || (self.code.starts_with("two") && !primed.imports.is_empty())
+        })
+    }
+
     fn accept(&mut self, assignment: &Assignment) {
         let Code::Inline(code) = &assignment.code else {
             panic!("the code is not inline")
         };
         self.code = string(code);
+        self.finish_priming();
+        if self.declines(assignment) {
+            self.state = PodState::Declined(assignment.claim.clone(), "no".into());
+            return;
+        }
         self.state = PodState::Loading(assignment.claim.clone());
+        if !assignment.layers.is_empty() && self.code != "bad" {
+            self.usage = Some(Usage {
+                imports: self.code.split(' ').take(1).map(String::from).collect(),
+                folders: Vec::new(),
+            });
+        }
         let variable = match assignment.env.get("V") {
             Some(given) if self.abilities.env => string(given),
             _ => self.variable.clone(),
@@ -92,15 +142,18 @@ impl Fetcher {
     }
 
     fn news(&mut self) -> Option<FetcherReport> {
-        let link = self.link.as_mut().unwrap();
-        if link.reported.as_ref() == Some(&self.state) {
-            return None;
-        }
-        link.reported = Some(self.state.clone());
-        Some(FetcherReport {
+        let report = FetcherReport {
             state: self.state.clone(),
             abilities: self.abilities,
+            primed: self.primed.clone(),
+            usage: self.usage.clone(),
             ..Default::default()
-        })
+        };
+        let reported = &mut self.link.as_mut().unwrap().reported;
+        (reported.replace(report.clone()).as_ref() != Some(&report)).then_some(report)
     }
+}
+
+fn is_spoiled(primed: &Primed) -> bool {
+    matches!(primed.progress, Progress::Spoiled { .. })
 }

@@ -14,7 +14,8 @@ use super::{
 use crate::{
     protocol::{
         Uid,
-        fetcher::{Abilities, Assignment, Blob, PodState, ToFetcher},
+        fetcher::{Abilities, Assignment, Blob, FetcherReport, PodState, ToFetcher},
+        layers::{Primed, Usage},
     },
     scheduler::testing::IP,
 };
@@ -47,13 +48,15 @@ pub struct Fetcher {
     /// The runtime's memory limit.
     pub memory: String,
     pub abilities: Abilities,
+    pub primed: Option<Primed>,
+    pub usage: Option<Usage>,
     pub link: Option<FetcherLink>,
 }
 
 pub struct FetcherLink {
     pub replica: u64,
     pub inbox: mpsc::Receiver<ToFetcher>,
-    pub reported: Option<PodState>,
+    pub reported: Option<FetcherReport>,
 }
 
 pub fn string(blob: &Blob) -> String {
@@ -208,6 +211,7 @@ impl Node {
         }
         self.has_put_off_work |= fetcher.memory != asked && asked != INFEASIBLE_SIZE;
         fetcher.abilities.env = runtime["image"] != "a";
+        fetcher.abilities.prime = runtime["image"] != "a";
         if let Some(value) = runtime["env"][0]["value"].as_str() {
             fetcher.variable = value.into();
         }

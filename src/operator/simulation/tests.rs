@@ -73,6 +73,34 @@ async fn any_history_of_edits_and_faults_converges_to_a_fresh_install() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_any_history_idle_functions_with_layers_have_a_primed_pod_that_a_new_leader_keeps() {
+    for seed in 0..3 {
+        let mut cluster = Cluster::with_every_kind(seed);
+        cluster.has_layers = true;
+        cluster.install(["poolmgr"; 2]).await;
+        cluster.faults = [0.0, 0.01, 0.05][seed as usize];
+        for _ in 0..300 {
+            cluster.meddle();
+            cluster.advance().await;
+        }
+        cluster.install(["poolmgr"; 2]).await;
+        assert_eq!(cluster.answers().await, ["final"; 2], "seed {seed}");
+
+        cluster.replicas.clear();
+        cluster.elect();
+        cluster.settle().await;
+        let status = &cluster.api.get("Environment", "env").unwrap()["status"];
+        assert_eq!(status["readyPods"], 1, "seed {seed}: {status}");
+        assert_eq!(status["primed"][0]["pods"], 1, "seed {seed}: {status}");
+        cluster.router.call("f");
+        cluster.settle().await;
+        let record = cluster.api.get("FunctionServiceRecord", "f").unwrap();
+        let start = &record["status"]["lastStart"];
+        assert_eq!(start["kind"], "primed", "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_seed_gives_the_same_run_every_time() {
     let first = worn(7, "poolmgr", 150).await;
     let second = worn(7, "poolmgr", 150).await;

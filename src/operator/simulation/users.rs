@@ -1,5 +1,7 @@
 //! What people do to the cluster.
 
+use serde_json::json;
+
 use super::{
     cluster::Cluster,
     specs::{FUNCTIONS, Manifest, STYLES, environment, function, other_kinds, self_sizing},
@@ -33,8 +35,16 @@ impl Cluster {
 
     pub fn apply_functions(&mut self, code: &str, styles: [&str; 2]) {
         for (name, style) in FUNCTIONS.into_iter().zip(styles) {
-            self.api.apply("Function", name, function(code, style));
+            self.apply_function(name, code, style);
         }
+    }
+
+    fn apply_function(&mut self, name: &str, code: &str, style: &str) {
+        let mut spec = function(code, style);
+        if self.has_layers {
+            spec["layers"] = json!([{"name": "package"}]);
+        }
+        self.api.apply("Function", name, spec);
     }
 
     pub fn call_each(&mut self) {
@@ -59,7 +69,7 @@ impl Cluster {
             0..4 => {
                 let code = self.rng.choice(["one", "two", "bad"]).unwrap();
                 let style = self.rng.choice(STYLES).unwrap();
-                self.api.apply("Function", name, function(code, style));
+                self.apply_function(name, code, style);
             }
             4 => self.api.recreate("Function", name),
             5 => self.edit_environment(),
