@@ -31,6 +31,7 @@ mod priming;
 mod reports;
 mod roster;
 mod routers;
+mod starting;
 mod starts;
 mod supply;
 #[cfg(test)]
