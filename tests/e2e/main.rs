@@ -36,6 +36,7 @@ mod newdeploy;
 mod packages;
 mod platform;
 mod pool;
+mod priming;
 mod releases;
 mod roles;
 mod routing;
