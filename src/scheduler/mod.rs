@@ -5,6 +5,7 @@
 //! [`Scheduler`] carries out. Nothing in it is the only copy: a new leader rebuilds it from pods,
 //! records and what fetchers and routers say when they reconnect.
 
+mod ahead;
 mod answers;
 mod callers;
 mod command;
