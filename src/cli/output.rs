@@ -57,13 +57,14 @@ pub fn print_value(value: &Value, format: Format) -> anyhow::Result<()> {
 }
 
 /// For kubectl, which leaves alone the fields that `fissile` wrote. So the other ways to give code
-/// are spelt out as empty.
+/// are spelt out as empty, and so is the layer that an earlier deploy's code required.
 pub fn print_manifests(mut objects: Vec<Value>, format: Option<Format>) -> anyhow::Result<()> {
     for object in &mut objects {
         let mut spec = match object["kind"].as_str() {
             Some("Package") => json!({
                 "source": {"literal": "", "url": ""},
                 "deployment": {"literal": "", "url": ""},
+                "requiredLayers": [],
             }),
             Some("Function") => json!({"code": "", "package": {"packageref": {"name": ""}}}),
             _ => continue,

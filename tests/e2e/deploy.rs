@@ -79,8 +79,8 @@ fn a_build_gets_its_login_and_nothing_else_does() {
         assert!(!place.contains(password), "{place}");
     }
     let exported = documents(export.ok());
-    assert_has(&layer, json!({"spec": exported[0]["spec"]}));
-    assert_has(&package, json!({"spec": exported[1]["spec"]}));
+    assert_has(&exported[0], json!({"spec": layer["spec"]}));
+    assert_has(&exported[1], json!({"spec": package["spec"]}));
     let secret = ns.get(&format!("secret/{}", package.text("/spec/buildSecret")));
     let owners = secret["metadata"]["ownerReferences"].as_array().unwrap();
     assert_eq!(
