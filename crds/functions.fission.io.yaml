@@ -596,26 +596,26 @@ spec:
                 nullable: true
                 properties:
                   target:
-                    description: How many pods to keep specialized, up to `concurrency`.
+                    description: How many pods to keep specialized while no window is open, up to `concurrency`.
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
                     type: integer
                   windows:
-                    description: Stored, but scheduled windows are not implemented.
+                    description: Times with another target. The largest that is open replaces `target`, even if it is lower.
                     items:
                       properties:
                         duration:
-                          description: How long it stays open.
+                          description: How long it stays open, such as `90m`.
                           type: string
                         name:
-                          description: Identifies the window.
+                          description: 'Identifies the window: unique, and of 1 to 63 characters.'
                           type: string
                         start:
-                          description: When it opens, as a cron expression.
+                          description: When it opens, written as a TimeTrigger's `cron` is. Its pods are ready by then.
                           type: string
                         target:
-                          description: The pods to keep while it is open.
+                          description: The pods to keep while it is open, up to `concurrency`. It may be 0.
                           format: int32
                           maximum: 2147483647
                           minimum: 0.0
@@ -850,7 +850,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
+                description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering while that is false.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -889,8 +889,14 @@ spec:
                   executor:
                     description: 'For a hybrid function: what serves it.'
                     type: string
+                  idle:
+                    description: 'With `idlePolicy: learned`: when it has a pod.'
+                    type: string
                   pods:
                     description: 'For a pool function with resources or variables: where its pods come from.'
+                    type: string
+                  provisioned:
+                    description: 'With provisioned windows: how many pods it keeps.'
                     type: string
                   replicas:
                     description: 'With TargetInFlight: how many pods it has.'
@@ -930,7 +936,7 @@ spec:
                 minimum: 0.0
                 type: integer
               provisionedSpecTarget:
-                description: Provisioned pods that the spec asks for.
+                description: 'Provisioned pods that the spec asks for now: by its largest open window, or its target.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0

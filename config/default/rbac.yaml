@@ -65,6 +65,12 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - fission.io
+  resources:
+  - packages
+  verbs:
+  - delete
+- apiGroups:
   - batch
   resources:
   - jobs

@@ -241,7 +241,7 @@ spec:
         path: phase
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.phase
-      - description: Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
+      - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering while that is false.
         displayName: Conditions
         path: conditions
         x-descriptors:
@@ -702,6 +702,12 @@ spec:
           - workflowruns/status
           verbs:
           - update
+        - apiGroups:
+          - fission.io
+          resources:
+          - packages
+          verbs:
+          - delete
         - apiGroups:
           - batch
           resources:

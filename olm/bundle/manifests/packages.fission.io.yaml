@@ -61,6 +61,13 @@ spec:
                         - sha256
                         type: string
                     type: object
+                  files:
+                    additionalProperties:
+                      type: string
+                    description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
+                    maxProperties: 64
+                    nullable: true
+                    type: object
                   literal:
                     description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
                     maxLength: 360000
@@ -113,6 +120,8 @@ spec:
                 x-kubernetes-validations:
                 - message: give at most one of literal, url and oci
                   rule: '[(self.?literal.orValue('''') != ''''), (self.?url.orValue('''') != ''''), (self.?oci.?image.orValue('''') != '''')].filter(given, given).size() <= 1'
+                - message: files cannot be given with literal, url or oci
+                  rule: '!has(self.files) || size(self.files) == 0 || !((self.?literal.orValue('''') != '''') || (self.?url.orValue('''') != '''') || (self.?oci.?image.orValue('''') != ''''))'
               environment:
                 description: The Environment that the code is for.
                 properties:
@@ -126,6 +135,25 @@ spec:
                     maxLength: 63
                     type: string
                 type: object
+              layer:
+                description: '`source` only lists dependencies, and its build is for the `layers` of Functions.'
+                type: boolean
+              requiredLayers:
+                description: Layers that this code cannot run without. A Function takes it up only once it names them all.
+                items:
+                  properties:
+                    name:
+                      description: The Package's name. Its current content is always followed.
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 5
+                nullable: true
+                type: array
               source:
                 description: Source for the Environment's builder. It is not built if `deployment` is set.
                 properties:
@@ -143,6 +171,13 @@ spec:
                         - sha256
                         type: string
                     type: object
+                  files:
+                    additionalProperties:
+                      type: string
+                    description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
+                    maxProperties: 64
+                    nullable: true
+                    type: object
                   literal:
                     description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
                     maxLength: 360000
@@ -195,6 +230,8 @@ spec:
                 x-kubernetes-validations:
                 - message: give at most one of literal, url and oci
                   rule: '[(self.?literal.orValue('''') != ''''), (self.?url.orValue('''') != ''''), (self.?oci.?image.orValue('''') != '''')].filter(given, given).size() <= 1'
+                - message: files cannot be given with literal, url or oci
+                  rule: '!has(self.files) || size(self.files) == 0 || !((self.?literal.orValue('''') != '''') || (self.?url.orValue('''') != '''') || (self.?oci.?image.orValue('''') != ''''))'
             type: object
             x-kubernetes-validations:
             - message: an OCI image can only be a deployment archive
@@ -254,6 +291,11 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              unusedSince:
+                description: 'With the label fissile.io/delete-when-unused: since when no function has needed it.'
+                format: date-time
+                nullable: true
+                type: string
               upload:
                 description: Permission to upload the archive that the annotation fissile.io/upload names.
                 nullable: true

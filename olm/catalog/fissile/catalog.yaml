@@ -329,7 +329,7 @@ properties:
           path: phase
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.phase
-        - description: Ready and FieldsSupported; with a Deployment, Scalable; and Answering while that is false.
+        - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering while that is false.
           displayName: Conditions
           path: conditions
           x-descriptors:
