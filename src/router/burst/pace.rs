@@ -12,11 +12,13 @@ const AT_HAND: Duration = Duration::from_millis(250);
 const RATE_PERIOD: Duration = Duration::from_millis(250);
 /// Until a call has ended, calls may be of any length, and this many get a pod each.
 const FEW: u32 = 8;
-/// How long calls that may share wait for room on a pod before new pods are asked for. It is
-/// enough for two readings of a pod's load.
-const PATIENCE: Duration = Duration::from_millis(40);
-/// And longer by this for each call that a pod has just been given, as starting it takes CPU.
-const PATIENCE_PER_CALL: Duration = Duration::from_millis(2);
+/// How long calls that may share wait for a pod to show room before new pods are asked for. A
+/// burst keeps the router and the node busy too, so an idle pod's answers can take this long.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// The same if a pod has shown that it is full, and none has shown room.
+const LEAST_PATIENCE: Duration = Duration::from_millis(40);
+/// Patience is longer by this for each call that a pod has just been given, as starting it takes CPU.
+const PATIENCE_PER_CALL: Duration = Duration::from_millis(5);
 /// Calls that may share get a new pod only for this much waiting work.
 const WORTH_A_POD: Duration = Duration::from_millis(100);
 
@@ -33,6 +35,7 @@ pub struct Backlog {
 struct Wait {
     since: Duration,
     patient_until: Duration,
+    has_found_room: bool,
     /// The pods that have come since [`AT_HAND`].
     pods: u32,
     last_end: Option<Duration>,
@@ -49,6 +52,7 @@ impl Wait {
         Self {
             since: now,
             patient_until: now + PATIENCE,
+            has_found_room: false,
             pods: 0,
             last_end: None,
             arrivals: 0,
@@ -98,7 +102,8 @@ impl Pace {
         }
         // This pod may be all that they need.
         if calls_are_short {
-            wait.patient_until = wait.patient_until.max(now + PATIENCE);
+            wait.patient_until = wait.patient_until.max(now + LEAST_PATIENCE);
+            wait.has_found_room = true;
         }
     }
 
@@ -107,6 +112,17 @@ impl Pace {
         if let Some(wait) = &mut self.wait {
             let until = now + PATIENCE + PATIENCE_PER_CALL * calls;
             wait.patient_until = wait.patient_until.max(until);
+            wait.has_found_room = true;
+        }
+    }
+
+    /// A pod has shown little or no room. At first it may only be starting its calls.
+    pub fn note_full(&mut self, now: Duration) {
+        if let Some(wait) = &mut self.wait
+            && !wait.has_found_room
+            && now >= wait.since + LEAST_PATIENCE
+        {
+            wait.patient_until = wait.patient_until.min(now);
         }
     }
 

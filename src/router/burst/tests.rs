@@ -44,6 +44,13 @@ fn a_hundred_sleeping_calls_share_one_pod_warm_or_cold_and_again() {
 }
 
 #[test]
+fn sleeping_calls_that_are_slow_to_start_get_no_pod_for_that() {
+    let mut model = sharing();
+    model.burst(100, &[Compute(4), Wait(1000)]);
+    assert_eq!(model.most_wanted, 1);
+}
+
+#[test]
 fn calls_beyond_the_ceiling_get_pods_at_once() {
     let mut model = Model::warm(1, 25);
     let took = model.burst(100, &SLEEP);

@@ -35,6 +35,13 @@ pub enum Answer {
     Missing,
 }
 
+/// What a reading shows of a pod.
+pub enum Finding {
+    /// For this many more calls, which is at least half as many as it has.
+    Room(u32),
+    Full,
+}
+
 /// Running totals of the pod's calls.
 #[derive(Clone, Copy, Default)]
 struct Totals {
@@ -182,7 +189,7 @@ impl Window {
         true
     }
 
-    /// Returns how many more calls the pod may have, if that is a good deal more than it has.
+    /// Sets the window by the answer. It takes two in a row to show anything.
     pub fn hear(
         &mut self,
         answer: Answer,
@@ -190,7 +197,7 @@ impl Window {
         bounds: Bounds,
         waiting_since: Duration,
         now: Duration,
-    ) -> Option<u32> {
+    ) -> Option<Finding> {
         let asked = self.asked.take()?;
         let last = self.last.take();
         self.advance(now);
@@ -230,7 +237,11 @@ impl Window {
         }
         self.size = self.room(work, load).min(cost.limit(bounds));
         let added = self.size.saturating_sub(self.calls);
-        (added >= self.calls.div_ceil(2)).then_some(added)
+        if added >= self.calls.div_ceil(2) {
+            Some(Finding::Room(added))
+        } else {
+            Some(Finding::Full)
+        }
     }
 
     /// The calls that would fill the pod's CPU or its memory, or one step if that is fewer.

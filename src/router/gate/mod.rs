@@ -12,7 +12,7 @@ use std::{
 use super::burst::{
     cost::{Bounds, Cost, Ended},
     pace::{Backlog, Pace},
-    window::{ASK_PERIOD, Answer, Window},
+    window::{ASK_PERIOD, Answer, Finding, Window},
 };
 use crate::{
     protocol::{Uid, router::Rejection},
@@ -532,8 +532,10 @@ impl<P: Pod, W> Gate<P, W> {
         });
         let since = self.pace.waiting_since().unwrap_or(self.now);
         let window = &mut seat.window;
-        if let Some(calls) = window.hear(answer, &mut self.cost, bounds, since, self.now) {
-            self.pace.note_room(calls, self.now);
+        match window.hear(answer, &mut self.cost, bounds, since, self.now) {
+            Some(Finding::Room(calls)) => self.pace.note_room(calls, self.now),
+            Some(Finding::Full) => self.pace.note_full(self.now),
+            None => {}
         }
     }
 
