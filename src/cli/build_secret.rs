@@ -37,14 +37,27 @@ pub fn name_for(package: &str) -> String {
 /// it reveals none, and a new password builds nothing.
 pub fn shared_name(settings: &Settings) -> String {
     let mut identity = String::new();
-    for (file, content) in settings.iter().filter(|(file, _)| *file != ".netrc") {
+    for (file, content) in settings {
+        let text = String::from_utf8_lossy(content);
         identity.push_str(file);
-        for line in String::from_utf8_lossy(content).lines() {
+        let kept = if file == ".netrc" {
+            machines(&text)
+        } else {
+            text.lines().map(without_credentials).collect()
+        };
+        for line in kept {
             identity.push('\n');
-            identity.push_str(&without_credentials(line));
+            identity.push_str(&line);
         }
     }
     format!("{SHARED_PREFIX}{}", labels::short_hash(identity.as_bytes()))
+}
+
+/// The hosts that a `.netrc` has logins for.
+fn machines(netrc: &str) -> Vec<String> {
+    let words: Vec<&str> = netrc.split_whitespace().collect();
+    let entries = words.windows(2).filter(|pair| pair[0] == "machine");
+    entries.map(|pair| pair[1].to_owned()).collect()
 }
 
 fn without_credentials(line: &str) -> String {
@@ -52,6 +65,11 @@ fn without_credentials(line: &str) -> String {
     for word in line.split_whitespace() {
         let (before, url) = word.split_once("://").unwrap_or((word, ""));
         let lower = before.to_ascii_lowercase();
+        // npm's `//HOST/:_authToken=...` says which registry the credential is for.
+        if let Some((registry, _)) = word.split_once("/:").filter(|_| word.starts_with("//")) {
+            kept.push(registry);
+            break;
+        }
         if word.starts_with(['#', ';']) || CREDENTIAL_WORDS.iter().any(|it| lower.contains(it)) {
             break;
         }
@@ -171,7 +189,9 @@ mod tests {
         let name = |file: &str, text: String| shared_name(&[(file.into(), text.into())].into());
         for (file, line, is_credential) in [
             (".netrc", "machine host login X", true),
+            (".netrc", "machine X login me", false),
             (".npmrc", "//host/:_authToken=X", true),
+            (".npmrc", "//X/:_authToken=secret", false),
             (".npmrc", "@team:registry=https://X@host", true),
             (".yarnrc.yml", "  npmAuthIdent: X", true),
             ("pip.conf", "proxy = me:X@host:3128", true),

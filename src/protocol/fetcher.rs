@@ -110,7 +110,8 @@ pub struct FetcherReport {
     pub took: (Duration, Duration),
     #[serde(default)]
     pub abilities: Abilities,
-    /// The fetcher knows [`Code::Stored`]. A pool that an upgrade has yet to replace does not.
+    /// The fetcher knows [`Code::Stored`] and layers. A pool that an upgrade has yet to replace does
+    /// not, and would load a function without its layers.
     #[serde(default)]
     pub reads_store: bool,
     /// It stays after an assignment, and then says what the pod started from.

@@ -30,14 +30,13 @@ impl Ledger {
         if matches!(pod.state(), None | Some(PodState::Starting)) {
             return;
         }
-        let abilities = pod.abilities();
+        let checks_callers = Some(pod.abilities().call_token);
         if let Some(environment) = self.environments.get_mut(&pod.facts.environment)
             && environment.key.namespace == pod.facts.key.namespace
+            && environment.checks_callers != checks_callers
         {
-            let known = environment.abilities.replace(abilities);
-            if known.map(|it| it.call_token) != Some(abilities.call_token) {
-                self.runtime_news += 1;
-            }
+            environment.checks_callers = checks_callers;
+            self.runtime_news += 1;
         }
     }
 
@@ -53,7 +52,7 @@ impl Ledger {
         {
             return Some(false);
         }
-        Some(self.environments.get(environment)?.abilities?.call_token)
+        self.environments.get(environment)?.checks_callers
     }
 
     /// The address of the oldest function pod that listens, and has a policy that keeps out all but

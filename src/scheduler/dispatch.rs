@@ -258,9 +258,10 @@ impl Ledger {
 fn suits(pod: &Member, plan: &PoolPlan) -> bool {
     let has_runtime =
         matches!(&pod.facts.origin, Origin::Pool { runtime, .. } if *runtime == plan.runtime);
-    let is_stored = matches!(plan.assignment.code, Code::Stored { .. });
+    let needs_store =
+        matches!(plan.assignment.code, Code::Stored { .. }) || !plan.assignment.layers.is_empty();
     let reads_store = pod.report.as_ref().is_some_and(|report| report.reads_store);
-    has_runtime && (!is_stored || reads_store)
+    has_runtime && (!needs_store || reads_store)
 }
 
 fn head_start(primed: &Primed) -> (bool, usize) {

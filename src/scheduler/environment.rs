@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use jiff::Timestamp;
 
 use super::{forecast::Forecast, pace::Pace};
-use crate::{
-    protocol::{Uid, fetcher::Abilities},
-    support::kubernetes::Key,
-};
+use crate::{protocol::Uid, support::kubernetes::Key};
 
 #[derive(Default)]
 pub(super) struct EnvironmentEntry {
@@ -25,8 +22,10 @@ pub(super) struct EnvironmentEntry {
     /// Claims that the forecast has counted, and that have no pod yet.
     pub owed: u32,
     pub pace: Pace,
-    /// What its runtime can do, by the last pod that said.
-    pub abilities: Option<Abilities>,
+    /// Whether its runtime refuses calls without their function's token, by the last pod that said.
+    pub checks_callers: Option<bool>,
+    /// The pool ReplicaSets whose pods have said that they can be primed.
+    pub priming_pools: BTreeSet<String>,
 }
 
 impl EnvironmentEntry {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     effect::Effect, environment::EnvironmentEntry, function::FunctionEntry, member::Member,
-    plan::Plan, priming::Stacks, roster::Roster,
+    plan::Plan, roster::Roster, stack::Stacks,
 };
 use crate::{protocol::Uid, support::kubernetes::Key};
 

@@ -32,6 +32,7 @@ mod priming;
 mod reports;
 mod roster;
 mod routers;
+mod stack;
 mod starting;
 mod starts;
 mod supply;

@@ -286,9 +286,8 @@ impl Ledger {
             self.settle_deployed(uid, now);
             self.effects
                 .push(Effect::WakeSoon(Topic::Function, function.clone()));
-        } else if function.is_none() || self.loads_replaced_revision(pod) {
-            self.retire(uid, None, now);
-        } else if self.note_decline(uid) {
+        } else if function.is_none() || self.loads_replaced_revision(pod) || self.note_decline(uid)
+        {
             self.retire(uid, None, now);
         } else if let Some(event) = self.pods.get(uid).and_then(pooled_event) {
             self.advance(uid, event, now);

@@ -8,7 +8,7 @@ use super::{
     ledger::Ledger,
     life::Stage,
     member::Member,
-    starts::{Declined, Tolerance},
+    starts::{Blame, Declined, Tolerance},
 };
 use crate::{
     api::{
@@ -20,20 +20,19 @@ use crate::{
     support::clock::age,
 };
 
-/// Why a pod that was primed did not take its function, and whether that will happen again. A
+/// Why a pod that was primed did not take its function, and whose fault that is. A
 /// failure counts too, so that only a plain load ever blames the code.
-fn decline(pod: &Member) -> Option<(String, bool)> {
+fn decline(pod: &Member) -> Option<(String, Blame)> {
     let primed = pod.primed()?;
     match pod.state()? {
-        PodState::Declined(_, why) => {
-            let is_pods_fault = matches!(primed.progress, Progress::Spoiled { .. });
-            Some((why.clone(), !is_pods_fault))
-        }
+        PodState::Declined(_, why) => match primed.progress {
+            Progress::Spoiled { .. } => Some((why.clone(), Blame::Pod)),
+            _ => Some((why.clone(), Blame::Function)),
+        },
         PodState::Failed(_, problem)
-            if !primed.imports.is_empty()
-                && matches!(problem.reason, Reason::LoadFailed | Reason::RuntimeExited) =>
+            if !primed.imports.is_empty() && problem.reason != Reason::FetchFailed =>
         {
-            Some(("it did not load on a primed pod".into(), false))
+            Some(("it did not load on a primed pod".into(), Blame::Unknown))
         }
         _ => None,
     }
@@ -45,9 +44,12 @@ impl Ledger {
         let Some((pod, function)) = self.membership(uid) else {
             return false;
         };
-        let Some((why, lasting)) = decline(pod).filter(|_| pod.stage == Stage::Loading) else {
+        let Some((why, mut blame)) = decline(pod).filter(|_| pod.stage == Stage::Loading) else {
             return false;
         };
+        if blame == Blame::Unknown && function.starts.suspect.as_ref() == Some(&pod.revision) {
+            blame = Blame::Function;
+        }
         let had_imports = pod.primed().is_some_and(|it| !it.imports.is_empty());
         function.starts.declined = Some(Declined {
             revision: pod.revision.clone(),
@@ -57,7 +59,7 @@ impl Ledger {
                 Tolerance::Nothing
             },
             why: Problem::new(Reason::LoadFailed, why).message,
-            lasting,
+            blame,
         });
         true
     }
@@ -88,8 +90,13 @@ impl Ledger {
                 not_primed: declined.or(stack_problem).unwrap_or_default(),
             });
         }
-        if starts.declined(&pod.revision).is_some_and(|it| !it.lasting) {
-            starts.declined = None;
+        match starts.declined(&pod.revision).map(|it| it.blame) {
+            Some(Blame::Unknown) => {
+                starts.suspect = Some(pod.revision.clone());
+                starts.declined = None;
+            }
+            Some(Blame::Pod) => starts.declined = None,
+            Some(Blame::Function) | None => {}
         }
         stages
     }

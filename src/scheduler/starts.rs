@@ -11,6 +11,8 @@ pub(super) struct Starts {
     /// The Environment and the stack of each plan that has layers.
     pub stacks: Vec<(Uid, String)>,
     pub declined: Option<Declined>,
+    /// A revision that has failed on a primed pod, and then loaded on a plain one.
+    pub suspect: Option<String>,
 }
 
 /// How much may have been done to a pod before the function gets it.
@@ -25,8 +27,16 @@ pub(super) struct Declined {
     pub revision: String,
     pub tolerance: Tolerance,
     pub why: String,
-    /// False if the load just failed, which may have had any cause. One plain load settles that.
-    pub lasting: bool,
+    pub blame: Blame,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Blame {
+    /// It will happen again.
+    Function,
+    /// The load just failed, which may have had any cause. A plain load is to tell.
+    Unknown,
+    Pod,
 }
 
 impl Starts {
@@ -36,7 +46,7 @@ impl Starts {
 
     pub fn tolerance(&self, revision: &str) -> Tolerance {
         match self.declined(revision) {
-            Some(declined) if declined.lasting => declined.tolerance,
+            Some(declined) if declined.blame == Blame::Function => declined.tolerance,
             _ => Tolerance::Imports,
         }
     }

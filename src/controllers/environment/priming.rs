@@ -29,7 +29,13 @@ pub fn keep(
     view: &View,
     now: Timestamp,
 ) -> Primed {
-    let budget = environment.spec.primed_pods();
+    // Where no further pod can start, primed ones make way for calls that wait.
+    let is_stuck = active.is_some_and(|pool| pool.problem.is_some() || pool.nodes.is_none());
+    let budget = if scheduled.short > 0 && is_stuck {
+        0
+    } else {
+        environment.spec.primed_pods()
+    };
     let priming = active.map_or_else(PrimingView::default, |pool| {
         let generic = environment.spec.pool_size();
         let ledger = view.scheduler.read();

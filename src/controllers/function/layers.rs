@@ -1,9 +1,9 @@
 //! Follows a Function's `layers` to their content.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
+    layer_content::Content,
     memo::{Inputs, spec_version},
     referent::referent,
     resolution::Unresolved,
@@ -19,15 +19,6 @@ use crate::{
 
 /// They share a ConfigMap, which holds 1 MiB, with the function's own code.
 const MAX_INLINE_BYTES: usize = 512 << 10;
-
-/// One layer of a release.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Content {
-    pub package: String,
-    /// See [`Layer::id`].
-    pub id: String,
-    pub payload: Payload,
-}
 
 impl Content {
     pub fn for_fetcher(&self, view: &View) -> Layer {

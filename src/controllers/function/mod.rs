@@ -13,6 +13,7 @@ mod hybrid;
 mod identity;
 mod idle;
 mod last_good;
+mod layer_content;
 mod layers;
 mod manifests;
 mod memo;

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::EnvFromSource;
 use serde::{Deserialize, Serialize};
 
-use super::{layers, references};
+use super::{layer_content, references};
 use crate::{
     api::{
         Function,
@@ -22,7 +22,7 @@ pub struct Release {
     /// `None` for a container function.
     pub payload: Option<Payload>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub layers: Vec<layers::Content>,
+    pub layers: Vec<layer_content::Content>,
     environment: Reference,
     package: FunctionPackage,
     secrets: Option<Vec<Mount>>,

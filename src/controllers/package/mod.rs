@@ -16,6 +16,7 @@ mod sweep;
 mod tests;
 mod unused;
 mod upload;
+mod users;
 mod view;
 mod watches;
 

@@ -3,53 +3,20 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{effect::Effect, finding::Finding, view::View};
+use super::{effect::Effect, finding::Finding, users::user_of, view::View};
 use crate::{
-    api::{Function, Package, labels, package::DELETE_WHEN_UNUSED},
-    engine::{Step, Verdict, term},
+    api::{Package, package::DELETE_WHEN_UNUSED},
+    engine::{Step, Verdict},
     support::{
         clock::stamp,
-        kubernetes::{Key, annotation, label},
+        kubernetes::{Key, label},
     },
 };
 
 /// A layer is built before its function names it, and a change of dependencies may be taken back.
 pub const GRACE: Duration = Duration::from_secs(15 * 60);
-
-fn user_of(package: &Key) -> String {
-    term("user of", package)
-}
-
-/// The Packages that a Function names.
-pub fn named_by(function: &Function) -> Vec<Key> {
-    let key = Key::of(&function.metadata);
-    let mut named = Vec::new();
-    for layer in function.spec.layers.iter().flatten() {
-        named.push(key.sibling(&layer.name));
-    }
-    let code = &function.spec.package.packageref.name;
-    if !code.is_empty() {
-        named.push(key.sibling(code));
-    }
-    named
-}
-
-/// The layers of a last good release.
-pub fn kept_by(release: &ConfigMap) -> Vec<Key> {
-    let key = Key::of(&release.metadata);
-    let names = annotation(&release.metadata, labels::LAYERS).split_terminator(',');
-    names.map(|name| key.sibling(name)).collect()
-}
-
-pub fn by_named(function: &Function) -> Vec<String> {
-    named_by(function).iter().map(user_of).collect()
-}
-
-pub fn by_kept(release: &ConfigMap) -> Vec<String> {
-    kept_by(release).iter().map(user_of).collect()
-}
 
 fn asks_for_deletion(package: &Package) -> bool {
     label(&package.metadata, DELETE_WHEN_UNUSED) == "true"

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Pod},
 };
 
-use super::{index::by_build_inputs, unused};
+use super::{index::by_build_inputs, users};
 use crate::{
     api::{Environment, Function, Package},
     engine::{Cache, by_namespace},
@@ -43,12 +43,12 @@ impl View {
         Self {
             packages: watched::packages(caches).indexed(by_build_inputs),
             environments: watched::environments(caches),
-            functions: watched::functions(caches).indexed(unused::by_named),
+            functions: watched::functions(caches).indexed(users::by_named),
             jobs: watched::jobs(caches)
                 .indexed(by_build)
                 .indexed(by_namespace),
             build_pods: watched::build_pods(caches),
-            config_maps: watched::config_maps(caches).indexed(unused::by_kept),
+            config_maps: watched::config_maps(caches).indexed(users::by_kept),
             outcomes: Outcomes::new(shared),
             supply: Packages::new(shared),
             archives: shared.archives.clone(),

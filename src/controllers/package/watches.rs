@@ -4,7 +4,7 @@ use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 
 use super::{
     index::{twins_of, unbuilt_in},
-    unused,
+    users,
     view::View,
 };
 use crate::{
@@ -23,10 +23,10 @@ pub fn subscribe(view: &View, wake: &Waker) {
 /// A layer may be deleted when its last user has gone.
 fn on_users(view: &View, wake: &Waker) {
     wake.on(&view.functions, |delta| {
-        changed_uses(delta, unused::named_by)
+        changed_uses(delta, users::named_by)
     });
     wake.on(&view.config_maps, |delta| {
-        changed_uses(delta, unused::kept_by)
+        changed_uses(delta, users::kept_by)
     });
 }
 

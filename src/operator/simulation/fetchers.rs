@@ -145,6 +145,7 @@ impl Fetcher {
         let report = FetcherReport {
             state: self.state.clone(),
             abilities: self.abilities,
+            reads_store: true,
             primed: self.primed.clone(),
             usage: self.usage.clone(),
             ..Default::default()

@@ -4,10 +4,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{
-    budget::{self, Candidate},
-    stack::{Stack, Stacks},
-};
+use super::budget::{self, Candidate};
 use crate::{
     api::environment::PrimedPods,
     protocol::{
@@ -21,6 +18,7 @@ use crate::{
         ledger::Ledger,
         life::Stage,
         member::Member,
+        stack::{Stack, Stacks},
         starts::Tolerance,
     },
     support::count,
@@ -92,7 +90,7 @@ impl Ledger {
         let (mut holders, mut spare) = self.pods_for_priming(entry, pool);
         let no_stacks = Stacks::new();
         let stacks = self.stacks.get(environment).unwrap_or(&no_stacks);
-        let can_prime = entry.abilities.is_some_and(|abilities| abilities.prime);
+        let can_prime = entry.priming_pools.contains(pool);
         let chosen = self.choose(stacks, &holders, if can_prime { budget } else { 0 });
         view.pods = chosen.iter().map(|(_, pods)| pods).sum();
 
@@ -107,7 +105,7 @@ impl Ledger {
             unfilled.extend((count(kept.len())..*pods).map(|_| recipe));
             view.status.push(describe(recipe.stack, &kept));
         }
-        let lingering = self.give_up(&holders, stacks, &mut view, now);
+        let lingering = self.give_up(budget == 0, &holders, stacks, &mut view, now);
         let filled = view.pods.saturating_sub(count(unfilled.len()));
         unfilled.truncate(budget.saturating_sub(filled + lingering) as usize);
         view.pods = view.pods.max((filled + lingering).min(budget));
@@ -215,6 +213,7 @@ impl Ledger {
     /// Gives up the pods that no recipe wants. Returns how many have to stay for now.
     fn give_up(
         &self,
+        is_urgent: bool,
         pods: &[Holder],
         stacks: &Stacks,
         view: &mut PrimingView,
@@ -226,6 +225,7 @@ impl Ledger {
         let mut lingering = 0;
         for (pod, primed) in pods {
             let stays_until = match (pod.primed_at, stacks.get(&primed.stack)) {
+                _ if is_urgent => None,
                 (None, _) => settled,
                 (Some(_), None) => None,
                 (Some(_), Some(stack)) if stack.users.is_empty() => None,

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::stack::Stack;
 use crate::{
     api::{common::Problem, reason::Reason},
     protocol::{
@@ -14,9 +13,11 @@ use crate::{
     },
     scheduler::{
         effect::{Effect, Topic},
+        facts::Origin,
         ledger::Ledger,
         member::Member,
         plan::{Fit, PoolPlan},
+        stack::Stack,
     },
 };
 
@@ -71,7 +72,7 @@ impl Ledger {
             stacks
                 .entry(id.clone())
                 .or_insert_with(|| Stack::new(&plan.assignment, now))
-                .deployed(uid, &plan.assignment, now);
+                .deployed(uid, plan, now);
             function.starts.stacks.push((plan.environment.clone(), id));
         }
         let after = function.starts.stacks.clone();
@@ -156,8 +157,31 @@ impl Ledger {
 
     /// Takes in what the pod's fetcher has last said of layers.
     pub(in crate::scheduler) fn learn_from(&mut self, uid: &Uid, now: Timestamp) {
+        self.note_priming_pool(uid);
         self.learn_from_priming(uid, now);
         self.learn_from_function(uid);
+    }
+
+    fn note_priming_pool(&mut self, uid: &Uid) {
+        let Some(pod) = self.pods.get(uid).filter(|pod| pod.abilities().prime) else {
+            return;
+        };
+        let environment = self.environments.get_mut(&pod.facts.environment);
+        let (Origin::Pool { pool, .. }, Some(environment)) = (&pod.facts.origin, environment)
+        else {
+            return;
+        };
+        if !environment.pods.contains(uid) || environment.priming_pools.contains(pool) {
+            return;
+        }
+        let pods = environment.pods.iter().filter_map(|pod| self.pods.get(pod));
+        environment.priming_pools = pods
+            .filter(|pod| pod.abilities().prime)
+            .filter_map(|pod| match &pod.facts.origin {
+                Origin::Pool { pool, .. } => Some(pool.clone()),
+                Origin::Claimed { .. } => None,
+            })
+            .collect();
     }
 
     fn learn_from_priming(&mut self, uid: &Uid, now: Timestamp) {
@@ -185,7 +209,8 @@ impl Ledger {
                 stack.placed();
                 stack.learn_imports(&primed.imports);
             }
-            Progress::Spoiled { .. } if pod.discarded => {}
+            // The runtime of a pod that is being deleted exits at once.
+            Progress::Spoiled { .. } if pod.discarded || pod.is_leaving() => {}
             Progress::Spoiled {
                 import,
                 placed,
@@ -213,7 +238,10 @@ impl Ledger {
         let Some(stack) = stacks.and_then(|stacks| stacks.get_mut(&id)) else {
             return;
         };
-        if matches!(report.state, PodState::Loaded(_)) && report.primed.is_none() {
+        let is_loaded = matches!(report.state, PodState::Loaded(_));
+        if is_loaded && report.primed.is_some() {
+            stack.served_primed();
+        } else if is_loaded {
             let (placing, loading) = report.took;
             stack.plain_start = placing.saturating_add(loading).min(LONGEST_START);
         }

@@ -3,9 +3,7 @@
 mod budget;
 mod keeping;
 mod learning;
-mod stack;
 #[cfg(test)]
 mod tests;
 
 pub use self::keeping::PrimingView;
-pub(super) use self::stack::Stacks;

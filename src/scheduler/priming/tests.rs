@@ -58,6 +58,7 @@ impl Pods {
         let report = FetcherReport {
             state,
             primed,
+            reads_store: true,
             usage: (!imports.is_empty()).then_some(usage),
             abilities: Abilities {
                 layers: true,
@@ -337,4 +338,67 @@ fn a_pod_of_another_namespace_teaches_nothing() {
         &[],
     );
     assert_eq!(scene.keep_primed(2), ["b: deps []"]);
+}
+
+#[test]
+fn a_primed_pod_that_is_lost_to_its_node_ends_no_priming() {
+    let scene = Pods::after_one_load();
+    let exited = Progress::Spoiled {
+        import: None,
+        placed: true,
+        cause: "the runtime exited".into(),
+    };
+    let lose = |pod| {
+        scene.says(
+            pod,
+            PodState::Generic,
+            primed("deps", &["x", "y"], exited.clone()),
+            &[],
+        )
+    };
+    lose("e");
+    assert_eq!(scene.keep_primed(2), [r#"d: deps ["x", "y"]"#]);
+    lose("d");
+    assert_eq!(scene.keep_primed(2), [r#"c: deps ["x", "y"]"#]);
+    lose("c");
+    scene.ledger().pod_seen(generic("z", "pool"), scene.now);
+    scene.says("z", PodState::Generic, None, &[]);
+    assert_eq!(
+        scene.keep_primed(2),
+        ["b: deps []"],
+        "three in a row are no chance"
+    );
+}
+
+#[test]
+fn a_revision_that_fails_only_on_primed_pods_gets_two_of_them() {
+    let scene = Pods::with_pool(&["a", "b", "c", "p", "q", "r"]);
+    let imported = || primed("deps", &["x"], READY);
+    scene.follow(layered("f", "deps"));
+    for pod in ["p", "q", "r"] {
+        scene.says(pod, PodState::Generic, imported(), &[]);
+    }
+    let failed = || PodState::Failed(claim("f", "1"), Problem::new(Reason::LoadFailed, "no"));
+    for (pods, first, second) in [(1, "p", "a"), (2, "q", "b")] {
+        scene.want("f", pods);
+        scene.says(first, failed(), imported(), &[]);
+        scene.says(second, PodState::Loaded(claim("f", "1")), None, &[]);
+    }
+    scene.want("f", 3);
+    assert_eq!(scene.assigned(), ["p=f", "a=f", "q=f", "b=f", "c=f"]);
+}
+
+#[test]
+fn a_fetcher_that_knows_no_layers_gets_no_function_with_some() {
+    let scene = Pods::new();
+    scene.warm(&["old"]);
+    scene.follow(layered("f", "deps"));
+    scene.want("f", 1);
+    assert!(scene.assigned().is_empty());
+}
+
+#[test]
+fn with_no_budget_a_pod_goes_at_once() {
+    let scene = Pods::after_one_load();
+    assert_eq!(scene.keep_primed(0), ["e: discarded"]);
 }

@@ -18,7 +18,6 @@ mod usage;
 
 pub use deferral::{Deferral, Deferred};
 pub use header::{MAGIC, is_layer};
-pub use index::Index;
 pub use pack::pack;
 pub use unpack::{Unpacked, unpack};
 pub use usage::{MAX_BITS_BYTES, ReadFolders};

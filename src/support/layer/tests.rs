@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::{
     frame::{self, MAX_FRAME_BYTES},
-    index::{Link, ROOT},
+    index::{Index, Link, ROOT},
     *,
 };
 use crate::support::archive::{self, LIMITS, Limits};

@@ -8,6 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
+use super::plan::PoolPlan;
 use crate::{
     protocol::{
         Uid,
@@ -23,6 +24,7 @@ const HALF_LIFE: Duration = Duration::from_secs(1800);
 const FIRST_GUESS: Duration = Duration::from_millis(500);
 /// Each import that fails ahead costs a pod. After this many, none is tried.
 const MAX_FAILED_IMPORTS: usize = 4;
+const MAX_LOST_PODS: usize = 3;
 /// Priming would compete for the CPU with the start that has just used up a pod.
 const YIELD: Duration = Duration::from_millis(700);
 /// The rest after layers could not be placed.
@@ -40,6 +42,10 @@ pub struct Stack {
     /// All that they were seen to import, in the order in which it was first seen.
     imports: Vec<String>,
     failed_imports: BTreeSet<String>,
+    /// Pods that ended with no import to blame, since the last that served a function.
+    lost_pods: usize,
+    /// The hash of the runtime on which those failures were seen.
+    runtime: String,
     /// Whether importing ahead has been given up.
     only_places: bool,
     pub folders: Vec<Blob>,
@@ -64,6 +70,8 @@ impl Stack {
             users: BTreeSet::new(),
             imports: Vec::new(),
             failed_imports: BTreeSet::new(),
+            lost_pods: 0,
+            runtime: String::new(),
             only_places: false,
             folders: Vec::new(),
             problem: String::new(),
@@ -77,10 +85,17 @@ impl Stack {
     }
 
     /// A function was deployed with these layers, and so is likely to start.
-    pub fn deployed(&mut self, function: &Uid, assignment: &Assignment, now: Timestamp) {
+    pub fn deployed(&mut self, function: &Uid, plan: &PoolPlan, now: Timestamp) {
         self.users.insert(function.clone());
+        if self.runtime != plan.runtime {
+            self.runtime.clone_from(&plan.runtime);
+            self.failed_imports.clear();
+            self.lost_pods = 0;
+            self.only_places = false;
+            self.problem.clear();
+        }
         // The same content may have moved, or have new logins.
-        self.bare = bare_priming(assignment);
+        self.bare = bare_priming(&plan.assignment);
         self.set_recent(self.recent_at(now).max(1.0), now);
     }
 
@@ -148,6 +163,8 @@ impl Stack {
                 self.only_places = self.failed_imports.len() >= MAX_FAILED_IMPORTS;
                 self.problem = format!("{import} cannot be imported ahead: {cause}");
             }
+            // It may as well have been the node's doing.
+            _ if self.lost_pods + 1 < MAX_LOST_PODS => self.lost_pods += 1,
             _ => {
                 self.only_places = true;
                 self.problem = format!("its libraries cannot be imported ahead: {cause}");
@@ -158,6 +175,10 @@ impl Stack {
     pub fn placing_failed(&mut self, cause: &str, now: Timestamp) {
         self.problem = format!("its layers cannot be placed ahead: {cause}");
         self.rest_until = now.saturating_add(self.backoff.next()).unwrap_or(now);
+    }
+
+    pub fn served_primed(&mut self) {
+        self.lost_pods = 0;
     }
 
     pub fn placed(&mut self) {
