@@ -224,6 +224,8 @@ impl Ledger {
             && pod.is_linked()
         {
             pod.report = None;
+            // It may go on to another leader, which would give routers its address.
+            pod.published |= pod.stage == Stage::Loading && pod.is_pooled();
             self.settle(uid, now);
         }
     }

@@ -458,3 +458,17 @@ fn a_function_that_no_pod_suits_keeps_its_turn_and_holds_up_no_other() {
     scene.warm(&["b", "c"]);
     assert_eq!(scene.assigned(), ["b=picky", "c=f1"]);
 }
+
+#[test]
+fn a_pod_whose_fetcher_left_while_it_loaded_must_drain() {
+    let scene = Pods::new();
+    scene.warm(&["a"]);
+    scene.plan("f", "1", 1);
+    scene.want("f", 1);
+    scene.ledger().fetcher_left(&"a".into(), scene.now);
+    scene.obey(Command::Retire("a".into(), None));
+    let drained = || scene.ledger().function("f-uid", scene.now).unwrap().members[0].drained;
+    assert!(!drained());
+    scene.report(&[], &["a"]);
+    assert!(drained());
+}
