@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from fissile_exclusive import is_exclusive
 from fissile_hooks import Namespace
 from fissile_sqlite import any_kept, is_bound
 
@@ -17,6 +18,7 @@ class Holdings:
 
     def __init__(self) -> None:
         self._namespaces: list[Namespace] = []
+        self._exclusive = False
 
     def adopt(self, handler: Callable[[], object], code: str) -> None:
         """Watch the handler's module, and the modules under `code` from which it has imported."""
@@ -24,9 +26,12 @@ class Holdings:
         named = [_globals_of(value) for each in first for value in list(each.values())]
         own = (each for each in first + named if str(each.get("__file__")).startswith(code))
         self._namespaces = list({id(each): each for each in own}.values())
+        self._exclusive = is_exclusive(handler, self._namespaces)
 
     def need_one_thread(self) -> bool:
-        return any_kept() or any(is_bound(x) or _is_driven_by_calls(x) for x in self._values())
+        if self._exclusive or any_kept():
+            return True
+        return any(is_bound(x) or _is_driven_by_calls(x) for x in self._values())
 
     def need_one_loop(self) -> bool:
         return any(_is_asynchronous(type(value)) for value in self._values())

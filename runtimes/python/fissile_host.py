@@ -1,5 +1,6 @@
 """Takes in a function: its layers, its variables and its code. All of it on the main thread."""
 
+import contextvars
 import importlib
 import os
 from typing import cast
@@ -16,6 +17,7 @@ from fissile_orders import Prime, Specialize
 from fissile_pending import Pending
 from fissile_priming import Primer, Refusal
 from fissile_process import set_variables
+from fissile_signals import guard_own_handlers
 from fissile_sqlite import note_kept
 
 Answer = tuple[int, str]
@@ -27,6 +29,7 @@ class Host:
         self.pending = Pending()
         self.learner = Learner()
         self.primer = Primer()
+        self.context = contextvars.Context()
 
     def prime(self, order: Prime, port: int) -> Refusal | None:
         def use_layers() -> None:
@@ -61,6 +64,8 @@ class Host:
         self.learner.loaded()
         holdings.adopt(self.app.handler, order.filepath)
         note_kept()
+        guard_own_handlers()
+        self.context = contextvars.copy_context()
 
     def _use_libraries(self, folders: list[str]) -> None:
         replaced = forget_replaced(folders) & FLASK_CORE

@@ -88,7 +88,7 @@ class Runtime:
         self.terms = terms
         async with self._preparing:
             status, text = await self._threads.main.call(lambda: self._host.load(order))
-        self._threads.expect_first_call()
+        self._threads.expect_first_call(self._host.context)
         self.specialized = status == 200
         self._settle_pending()
         return status, text

@@ -1,11 +1,15 @@
 """Hears SIGTERM and SIGINT, also while a handler holds the main thread in native code."""
 
 import asyncio
+import functools
 import os
 import signal
 from collections.abc import Callable
+from typing import Any
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+_ours: dict[int, Callable[[int, Any], None]] = {}
 
 
 class Signals:
@@ -17,6 +21,7 @@ class Signals:
         self._numbers, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in STOP_SIGNALS:
+            _ours[number] = self._handle
             signal.signal(number, self._handle)
         os.register_at_fork(after_in_child=_leave_to_child)
 
@@ -29,6 +34,21 @@ class Signals:
 
     def _handle(self, _number: int, _frame: object) -> None:
         self._stop()
+
+
+def guard_own_handlers() -> None:
+    """A handler that exits must stop the runtime, and not the call that it has interrupted."""
+    for number, ours in _ours.items():
+        theirs = signal.getsignal(number)
+        if callable(theirs) and theirs != ours:
+            signal.signal(number, functools.partial(_run_guarded, theirs))
+
+
+def _run_guarded(handler: Callable[[int, Any], object], number: int, frame: Any) -> None:
+    try:
+        handler(number, frame)
+    except (SystemExit, KeyboardInterrupt):
+        _ours[number](number, frame)
 
 
 def _leave_to_child() -> None:

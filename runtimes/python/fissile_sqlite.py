@@ -41,6 +41,9 @@ class Connection(sqlite3.Connection):
         if bound and (on_the_pool or thread is threading.main_thread()):
             self._fissile_bound = True
             _made.connections.add(self)
+            if not on_the_pool:
+                with _lock:
+                    _of_main_thread.add(self)
 
     def close(self) -> None:
         super().close()
@@ -49,6 +52,7 @@ class Connection(sqlite3.Connection):
 
 _made = Made()
 _kept: WeakSet[Connection] = WeakSet()
+_of_main_thread: WeakSet[Connection] = WeakSet()
 _lock = threading.Lock()
 
 
@@ -81,6 +85,12 @@ def note_kept() -> None:
 def any_kept() -> bool:
     with _lock:
         return any(map(is_bound, _kept))
+
+
+def main_thread_has_one() -> bool:
+    """It may also be one that was dropped, and that no collection has found yet."""
+    with _lock:
+        return any(map(is_bound, _of_main_thread))
 
 
 def is_bound(value: Any) -> bool:
