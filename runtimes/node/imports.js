@@ -15,6 +15,7 @@ const { packageAt, packageOf, resolveFile } = require("./layers");
 const MAX_IMPORTS = 1000;
 const MAX_FILES = 2000;
 const MAX_FILE_BYTES = 16 << 20;
+const SETS_A_VARIABLE = /\bprocess\.env(\.\w+|\[[^\]\n]{1,200}\])\s*(\?\?|\|\|)?=(?!=)/;
 
 class Imports {
   #layers;
@@ -101,8 +102,11 @@ function specifiersIn(file) {
     // @ts-expect-error It has a CommonJS build, but types only for its ES module.
     const lexer = require("es-module-lexer");
     lexer.initSync();
+    // A call may set a variable for the `import()` that follows. By then it is too late to decline.
+    const onlyStatic = SETS_A_VARIABLE.test(source);
+    const found = lexer.parse(source)[0].filter(({ d: dynamicAt }) => !onlyStatic || dynamicAt < 0);
     // An import with attributes, such as one of JSON, cannot be repeated from its specifier alone.
-    return lexer.parse(source)[0].flatMap(({ n: name, a: attributes }) => (name && attributes < 0 ? [name] : []));
+    return found.flatMap(({ n: name, a: attributes }) => (name && attributes < 0 ? [name] : []));
   } catch {
     // It is not JavaScript, or it is gone. Its imports are then not made ahead.
     return [];

@@ -45,6 +45,7 @@ class Priming {
   /** @type {string | undefined} Is kept, since the function may catch what is thrown at it. */
   #conflict;
   #hooked = false;
+  #folder = process.cwd();
   /** @type {Map<unknown, ReturnType<typeof shapesOf>>} By the exports of each package that has been imported. */
   #exports = new Map();
   /** @type {Map<string, string>} The imports that changed another package, as a plug-in does, and what they changed. */
@@ -156,6 +157,7 @@ class Priming {
   #missed(patch) {
     if (this.#hooked) return "the function installs module hooks, which the primed modules would miss";
     if (patch) return `the function patches ${patch}, which the primed modules would miss`;
+    if (process.cwd() !== this.#folder) return "the function changes the working folder";
     return this.#variables.conflict();
   }
 

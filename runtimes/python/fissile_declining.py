@@ -41,6 +41,7 @@ class Watch:
             if name in inputs.modules and not is_standard(name)
         }
         self._hooks = Hooks(HOOKED, [vars(os), vars(builtins)])
+        self._folder = os.getcwd()
         self._code = ""
         self._attributes: set[str] = set()
         self._values: dict[str, int] = {}
@@ -93,6 +94,8 @@ class Watch:
         for path, existed in self._inputs.files.items():
             if os.path.exists(path) != existed:
                 self._decline(f"the code makes or removes {path}, which a primed import looked for")
+        if os.getcwd() != self._folder:
+            self._decline("the code changes the working directory")
 
     def _check_variable(self, name: str, value: str | None) -> None:
         if os.environ.get(name) != value and self._inputs.has_read(name):

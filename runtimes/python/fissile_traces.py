@@ -5,10 +5,12 @@ import gc
 import locale
 import logging
 import os
+import random
 import signal
 import socket
 import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import FunctionType, ModuleType
@@ -22,6 +24,8 @@ HARMLESS_PATCHES = {"typing._check_generic", "typing._collect_parameters"}
 # scikit-learn sets these for the OpenMP library that it loads.
 HARMLESS_VARIABLES = {"KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 STREAMS = ("stdin", "stdout", "stderr")
+# A filter's message, category and module.
+EVERY_WARNING = (None, Warning, None)
 
 
 class Snapshot:
@@ -128,6 +132,9 @@ def _settings() -> dict[str, object]:
         "sys.path": sys.path[:],
         "a standard stream": [getattr(sys, name) for name in STREAMS],
         "the working directory": os.getcwd(),
+        "the state of random": random.getstate(),
+        "the context of decimal": _decimal_settings(),
+        "the filter for all warnings": [x for x in warnings.filters if x[1:4] == EVERY_WARNING],
         "the umask": mask,
         "the locale": locale.setlocale(locale.LC_ALL),
         "the default timeout of sockets": socket.getdefaulttimeout(),
@@ -137,6 +144,15 @@ def _settings() -> dict[str, object]:
             *(sys.gettrace(), sys.getprofile(), gc.isenabled(), gc.get_threshold()),
         ),
     }
+
+
+def _decimal_settings() -> tuple[int, str] | None:
+    """None while they are the defaults."""
+    if decimal := sys.modules.get("decimal"):
+        now, default = decimal.getcontext(), decimal.DefaultContext
+        if (now.prec, now.rounding) != (default.prec, default.rounding):
+            return now.prec, now.rounding
+    return None
 
 
 def _has_children() -> bool:

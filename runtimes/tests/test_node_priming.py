@@ -146,6 +146,7 @@ def test_a_variable_with_the_same_value_does_not(generic, env):
         ("require('module').register('data:text/javascript,')", "installs module hooks"),
         ("require('http').request = () => {}", "patches http.request"),
         ("globalThis.fetch = () => {}", "patches globalThis.fetch"),
+        ("process.chdir(__dirname); require('tea'); console.log('went on')", "working folder"),
         ({"a.js": OK, **package("tea", "")}, "its own copy of the primed package tea"),
     ],
 )
@@ -160,6 +161,13 @@ def test_a_module_first_required_in_a_call_sees_the_variables_of_that_time(gener
     code = "module.exports = () => { process.env.MODE = 'late'; return require('tea').mode }"
     assert generic.specialize(code, layers=primed(generic, READS_MODE)).status == 200
     assert generic.call("/").text == "late"
+
+
+def test_an_import_that_may_follow_the_setting_of_a_variable_is_not_learned(generic):
+    layers = lay_out(generic, {**READS_MODE, **dual("milk")})
+    code = "import 'milk'; export default () => { process.env.MODE = 'a'; return import('tea') }"
+    assert generic.specialize(code, layers=layers).status == 200
+    assert ask(generic, "imports").json == ["import:milk"]
 
 
 @pytest.mark.parametrize(("wanted", "status"), [("tea", 409), ("lemon", 200)])

@@ -102,6 +102,7 @@ VENDOR = "import os, sys; sys.path.insert(0, os.path.dirname(__file__) + '/v')"
         ("import time; time.sleep = print; raise ValueError", {}, {}, "time.sleep"),
         ("import lib; lib.key = 's3cret'; import lib.client", {}, {}, "lib.key"),
         ("import os; os.chdir(os.path.dirname(__file__))", {"lib.cfg": ""}, {}, "lib.cfg"),
+        ("import os; os.chdir(os.path.dirname(__file__))", {}, {}, "working directory"),
     ],
 )
 def test_a_function_that_could_tell_is_declined(generic, layers, top, files, variables, named):
@@ -174,6 +175,9 @@ def test_a_damaged_table_of_sections_is_no_error():
         ("import colorsys; colorsys.rgb_to_hsv = lambda: 0", "colorsys.rgb_to_hsv"),
         ("import builtins; builtins.open = lambda: 0", "builtins.open"),
         ("import logging; logging.basicConfig()", "root logger"),
+        ("import random; random.seed(1)", "random"),
+        ("import decimal; decimal.getcontext().prec = 3", "decimal"),
+        ("import warnings; warnings.simplefilter('error')", "warnings"),
         ("import signal; signal.signal(signal.SIGUSR1, print)", "signal handler"),
         ("import os; os.environ['A'] = '1'", "variable"),
         ("import os; os.path.exists('/secrets/team/key')", "/secrets/team/key"),
