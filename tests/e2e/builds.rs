@@ -43,7 +43,7 @@ fn python_builds_once_through_a_proxy_and_a_failed_build_leaves_the_last_good_on
     );
     let built = ns.get("package/code");
     assert_eq!(built.text("/status/buildstatus"), "succeeded");
-    assert_mentions(build_log(&built), "Successfully installed answer-1.0");
+    assert_mentions(build_log(&built), "+ answer==1.0");
     assert!(
         !build_log(&built).contains("s3cret") && built["spec"]["deployment"].is_null(),
         "{built}"

@@ -210,7 +210,7 @@ fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
     user.fissile("deploy talker.py")
         .assert_failed(2, "there is no Environment \"python\"");
     ns.install(&[python(2)]);
-    user.fissile(&format!("deploy talker.py --host {}", ns.name))
+    user.fissile(&format!("deploy talker.py --no-sharing --host {}", ns.name))
         .ok();
     assert_mentions(user.fissile("status talker").ok(), "is serving");
 
