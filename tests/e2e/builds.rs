@@ -43,19 +43,23 @@ fn python_builds_once_through_a_proxy_and_a_failed_build_leaves_the_last_good_on
     );
     let built = ns.get("package/code");
     assert_eq!(built.text("/status/buildstatus"), "succeeded");
-    assert_mentions(build_log(&built), "+ answer==1.0");
+    assert_mentions(
+        build_log(&built),
+        "Successfully installed answer-1.0 with uv",
+    );
     assert!(
         !build_log(&built).contains("s3cret") && built["spec"]["deployment"].is_null(),
         "{built}"
     );
-    let downloads = || {
+    // Each build looks the project up once. uv may fetch its wheel twice.
+    let builds = || {
         index
             .targets()
             .iter()
-            .filter(|target| target.ends_with(".whl"))
+            .filter(|target| target.ends_with("/simple/answer/"))
             .count()
     };
-    assert_eq!(downloads(), 1);
+    assert_eq!(builds(), 1);
 
     ns.apply(&[source("code", "absent")]);
     assert_mentions(
@@ -71,7 +75,7 @@ fn python_builds_once_through_a_proxy_and_a_failed_build_leaves_the_last_good_on
 
     ns.install(&[source("code", "\u{feff}answer\r\n")]);
     ns.wait_ready("function/pooled");
-    assert_eq!(downloads(), 1);
+    assert_eq!(builds(), 1);
     until(
         "no build's Job or pod is left",
         || ns.list("jobs,pods", "fissile.io/build"),

@@ -181,8 +181,8 @@ fn a_function_cannot_speak_as_a_router_assign_a_pod_or_reach_what_has_no_route()
         let mut listed = kubectl_json(&tenant.name, &["get", "pods", selector]);
         listed["items"].take()
     };
-    let own_pod = until("the function's pod is labelled", own_pods, |pods| {
-        pods[0].is_object()
+    let own_pod = until("the function's pod shows its address", own_pods, |pods| {
+        pods[0]["status"]["podIP"].is_string()
     })[0]
         .take();
 

@@ -96,8 +96,14 @@ fn the_hpa_has_the_functions_bounds_metrics_and_behavior_and_measures_the_runtim
             .condition("Scalable")
             .clone()
     };
-    assert_ne!(scalable("tuned")["status"], "False");
-    assert_ne!(scalable("queued")["status"], "False");
+    // With no metrics server, the HPA itself reports a fault at its next sync.
+    let assert_accepted = |name| {
+        let condition = scalable(name);
+        let is_hpas_own = condition["reason"] == "NoMetrics";
+        assert!(condition["status"] != "False" || is_hpas_own, "{condition}");
+    };
+    assert_accepted("tuned");
+    assert_accepted("queued");
     let targeted = json!({"MaxScale": 2, "TargetCPUPercent": 50});
     ns.install(&[newdeploy("plain", targeted.clone(), json!({}))]);
     assert_has(
@@ -105,7 +111,7 @@ fn the_hpa_has_the_functions_bounds_metrics_and_behavior_and_measures_the_runtim
         json!({"status": "False", "reason": "NoCPURequest"}),
     );
     ns.install(&[newdeploy("plain", targeted, requested)]);
-    assert_ne!(scalable("plain")["status"], "False");
+    assert_accepted("plain");
 }
 
 #[test]
