@@ -167,7 +167,7 @@ class Priming {
    */
   #ownCopy(code) {
     const own = path.join(code, "node_modules");
-    if (!existsSync(own) || realPath(own) === path.join(this.#layers.root, "node_modules")) return undefined;
+    if (!existsSync(own) || realPath(own) === realPath(path.join(this.#layers.root, "node_modules"))) return undefined;
     const names = new Set([
       ...[...this.imports].map((name) => packageOf(name.slice(name.indexOf(":") + 1))),
       ...[...this.#unused].map((module) => packageAt(module.filename)),

@@ -43,8 +43,10 @@ function ranMicros() {
   return user + system;
 }
 
+/** Threads wait side by side, V8's compilers among them, so only the longest wait counts. */
 function waitedMicros() {
   if (performance.now() - listedAt > LIST_THREADS_MS) listThreads();
+  let longest = 0;
   for (const [file, before] of waits) {
     const now = Number(read(file).split(" ")[1]);
     if (Number.isNaN(now)) {
@@ -52,9 +54,10 @@ function waitedMicros() {
       close(file);
     } else {
       waits.set(file, now);
-      waitedNanos += Math.max(0, now - before);
+      longest = Math.max(longest, now - before);
     }
   }
+  waitedNanos += longest;
   return waitedNanos / 1000;
 }
 

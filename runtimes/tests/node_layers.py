@@ -25,10 +25,14 @@ def dual(name):
 def lay_out(runtime, *layers):
     """Return the layers' folders."""
     root = runtime.code.parent
-    (root / "node_modules").mkdir()
     folders = [root / "layers" / str(number) for number in range(len(layers))]
     for folder, files in zip(folders, layers, strict=True):
         write_files(folder, files)
+        # As the fetcher does it.
+        if len(layers) == 1:
+            (root / "node_modules").symlink_to(folder / "node_modules")
+            continue
+        (root / "node_modules").mkdir(exist_ok=True)
         for entry in (folder / "node_modules").iterdir():
             if not (link := root / "node_modules" / entry.name).exists():
                 link.symlink_to(entry)

@@ -62,10 +62,14 @@ fn node_starts_primed_too() {
     let code = "const began = Date.now();\nconst { at } = require('library');\n\
                 module.exports = async () => `${at < began}`;";
     let library = ("node_modules/library/index.js", "exports.at = Date.now();");
-    let layered =
-        json!({"environment": {"name": "node"}, "layers": [{"name": "deps"}], "code": code});
+    // Code that is a folder gets a link to the layer's packages, which is no copy of its own.
+    let layered = merged(
+        from_package("code"),
+        json!({"environment": {"name": "node"}, "layers": [{"name": "deps"}]}),
+    );
     ns.deploy(&[
         node(2),
+        package("code", literal(zip(&[("index.js", code)]))),
         package("deps", literal(zip(&[library]))),
         function("first", layered.clone()),
         function("second", layered),
