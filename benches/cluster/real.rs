@@ -27,7 +27,10 @@ const KUBELET_SAMPLE: Duration = Duration::from_secs(16);
 pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
     let mut report = Report::default();
     for example in EXAMPLES.iter().filter(|it| scope.includes(it.name)) {
-        report.append(compare(subjects, example, scope.samples_or(ROUNDS)));
+        let case = compare(subjects, example, scope.samples_or(ROUNDS));
+        // A later case that fails is not to take this one's figures with it.
+        eprintln!("{case}");
+        report.append(case);
         // So that each has the whole budget for priming.
         for subject in subjects {
             subject.clear();
@@ -83,10 +86,6 @@ fn compare(subjects: &[Subject], example: &Example, rounds: usize) -> Report {
     note_memory(fissile, name, &mut report);
 
     let imports = |millis: f64| millis / import.median();
-    report.note(
-        format!("{name}: primed start less its own work / import"),
-        imports(primed.median() - own_work.median()),
-    );
     report.at_most(
         format!("{name}: primed start / import"),
         imports(primed.median()),
