@@ -44,6 +44,7 @@ test: up lint unit e2e
 test-all: test test-slow chaos test-versions test-upgrade test-addons
 
 test-slow: up
+	SIMULATION_SEEDS=27 $(CARGO) test --locked --lib any_history_of
 	hack/cargo-in-cluster test e2e --test-threads 3 --ignored
 
 test-versions:

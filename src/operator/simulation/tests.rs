@@ -60,7 +60,7 @@ async fn any_history_of_edits_and_faults_converges_to_a_fresh_install() {
     };
     let seeds = match setting("SIMULATION_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..setting("SIMULATION_SEEDS").unwrap_or(27),
+        None => 0..setting("SIMULATION_SEEDS").unwrap_or(9),
     };
     let mut failed = Vec::new();
     for seed in seeds {
