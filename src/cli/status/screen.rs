@@ -61,7 +61,9 @@ fn headline(facts: &Facts) -> String {
     let has_fallback = !text(status, "/loadedRevision").is_empty()
         && status["loadedRevision"] != status["revision"];
     let cannot_load = facts.record["status"]["loadFailure"].is_object() && !has_fallback;
-    if !has_pods && (status["revision"] == "" || cannot_load) {
+    // The record has the revision of the last good release while that takes the calls.
+    let has_no_code = status["revision"] == "" && text(&facts.record, "/spec/revision").is_empty();
+    if !has_pods && (has_no_code || cannot_load) {
         format!("is not serving. {cause}")
     } else {
         format!("is not Ready; what it ran before, if anything, still answers. {cause}")
@@ -262,6 +264,24 @@ mod tests {
         assert!(
             render(&facts).starts_with("function/f is Ready, but its calls fail. CallsFailing")
         );
+    }
+
+    #[test]
+    fn an_idle_function_that_does_not_resolve_serves_if_it_has_a_last_good_release() {
+        let headline = |revision: &str| {
+            let conditions = [condition(READY, "False", "LayerNotFound")];
+            super::headline(&Facts {
+                function: json!({
+                    "kind": "Function",
+                    "metadata": {"name": "f", "generation": 1},
+                    "status": {"revision": "", "conditions": conditions},
+                }),
+                record: json!({"spec": {"revision": revision}}),
+                ..Facts::default()
+            })
+        };
+        assert!(headline("").starts_with("is not serving"));
+        assert!(headline("old").contains("still answers"));
     }
 
     #[test]
