@@ -87,7 +87,7 @@ def translate(settings: Mapping[str, str], options: list[str]) -> Translation:
         elif name == "find-links":
             result.variables["UV_FIND_LINKS"] = ",".join(value.split())
         elif name not in IRRELEVANT:
-            raise NeedsPip(f"the setting {name} is pip's own")
+            raise NeedsPip(f"uv has no equivalent of the setting {name}")
     _check_origins(settings)
     return result
 
