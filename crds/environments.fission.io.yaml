@@ -25,6 +25,9 @@ spec:
     - jsonPath: .status.wantedPods
       name: Wanted
       type: integer
+    - jsonPath: .status.primedPods
+      name: Primed
+      type: integer
     - jsonPath: .spec.runtime.image
       name: Image
       type: string
@@ -356,7 +359,7 @@ spec:
                 nullable: true
                 type: string
               primed:
-                description: Pods that are primed, beside `readyPods`.
+                description: What they are primed with.
                 items:
                   properties:
                     imports:
@@ -387,6 +390,12 @@ spec:
                       type: string
                   type: object
                 type: array
+              primedPods:
+                description: Primed pods that can be claimed now, beside `readyPods`.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
               readyPods:
                 description: Generic pods that can be claimed now.
                 format: int32

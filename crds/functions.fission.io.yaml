@@ -596,10 +596,10 @@ spec:
                 nullable: true
                 properties:
                   target:
-                    description: How many pods to keep specialized while no window is open, up to `concurrency`.
+                    description: How many pods to keep specialized while no window is open, up to `concurrency`. Default 0.
                     format: int32
                     maximum: 2147483647
-                    minimum: 1.0
+                    minimum: 0.0
                     type: integer
                   windows:
                     description: Times with another target. The largest that is open replaces `target`, even if it is lower.
@@ -629,8 +629,6 @@ spec:
                     maxItems: 32
                     nullable: true
                     type: array
-                required:
-                - target
                 type: object
               requestsPerPod:
                 description: 'For poolmgr and hybrid: the most calls on one pod at once. 0 or absent means 1.'

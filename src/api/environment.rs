@@ -46,6 +46,7 @@ pub(super) const FORM: &[FormField] = &[
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Warm", type_ = "integer", json_path = ".status.readyPods"))]
 #[kube(printcolumn(name = "Wanted", type_ = "integer", json_path = ".status.wantedPods"))]
+#[kube(printcolumn(name = "Primed", type_ = "integer", json_path = ".status.primedPods"))]
 #[kube(printcolumn(name = "Image", type_ = "string", json_path = ".spec.runtime.image"))]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["runtime"], "x-kubernetes-validations" = rules(&[
@@ -213,7 +214,9 @@ pub struct EnvironmentStatus {
     /// Why, if the pool sizes itself.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub sizing: String,
-    /// Pods that are primed, beside `readyPods`.
+    /// Primed pods that can be claimed now, beside `readyPods`.
+    pub primed_pods: u32,
+    /// What they are primed with.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub primed: Vec<PrimedPods>,
     /// What the runtime has said that it can do, such as `layers` and `load`. Absent until a pod of

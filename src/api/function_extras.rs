@@ -33,10 +33,8 @@ impl Streaming {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(extend("required" = ["target"]))]
 pub struct ProvisionedConcurrency {
-    /// How many pods to keep specialized while no window is open, up to `concurrency`.
-    #[schemars(range(min = 1))]
+    /// How many pods to keep specialized while no window is open, up to `concurrency`. Default 0.
     pub target: u32,
     /// Times with another target. The largest that is open replaces `target`, even if it is lower.
     #[schemars(length(max = 32))]

@@ -89,7 +89,7 @@ fn mistakes_are_refused_at_apply_with_their_cause() {
             "spec.concurrency",
         ),
         (
-            function("a", json!({"provisionedConcurrency": {"target": 0}})),
+            function("a", json!({"provisionedConcurrency": {"target": -1}})),
             "provisionedConcurrency.target",
         ),
         (strategy(json!({"ExecutorType": "magic"})), "ExecutorType"),

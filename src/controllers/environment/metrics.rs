@@ -56,8 +56,9 @@ impl Metrics {
             self.wanted
                 .with_label_values(&labels)
                 .set(status.wanted_pods.into());
-            let pods = status.primed.iter().map(|it| i64::from(it.pods));
-            self.primed.with_label_values(&labels).set(pods.sum());
+            self.primed
+                .with_label_values(&labels)
+                .set(status.primed_pods.into());
             let bytes = status
                 .primed
                 .iter()

@@ -49,6 +49,7 @@ pub fn write(
         ready_pods: findings.pools.first().map_or(0, |active| active.ready),
         wanted_pods: findings.wanted.pods,
         sizing: findings.wanted.why,
+        primed_pods: findings.primed.iter().map(|it| it.pods).sum(),
         primed: findings.primed,
         features,
         default_limits: findings.default_limits,
