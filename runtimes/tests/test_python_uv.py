@@ -52,7 +52,7 @@ def test_uv_takes_pip_conf_and_netrc_and_goes_through_the_proxy(index, tmp_path)
 @pytest.mark.parametrize(
     ("requirements", "variables", "reason"),
     [
-        ("tea", {"PIP_PRE": "1"}, "no equivalent of the setting pre"),
+        ("tea", {"PIP_PRE": "1"}, "uv has no equivalent of the setting pre"),
         ("--pre\ntea", {}, "the requirements have an option"),
     ],
 )
