@@ -50,10 +50,11 @@ fn a_claimed_pod_is_resized_before_its_code_loads_whether_or_not_the_runtime_tel
                 json!({"requests": {"cpu": "50m"}, "limits": {"cpu": "1"}}),
             ),
         ]);
+        // The kubelet can take 10 s over a resize that comes while it is still starting the pod.
         let ready = |pod: &Value| {
-            pod.list("/status/containerStatuses")
-                .iter()
-                .any(|it| it["resources"].is_object())
+            let containers = pod.list("/status/containerStatuses");
+            let runs = |it: &Value| it["ready"] == true && it["resources"].is_object();
+            !containers.is_empty() && containers.iter().all(runs)
         };
         let pool = until(
             "one pod is warm",
