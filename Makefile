@@ -2,6 +2,8 @@
 
 CARGO := hack/cargo
 PROFILE := dev
+# Its limit is for the release build, so `bench` runs it.
+TIMED_TEST := bursts::a_hundred
 SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*' \
 	'^.!.*[ /](ba)?sh$$|^. shellcheck shell=' hack runtimes) .ci/run
 
@@ -45,7 +47,7 @@ test-all: test test-slow chaos test-versions test-upgrade test-addons
 
 test-slow: up
 	SIMULATION_SEEDS=27 $(CARGO) test --locked --lib any_history_of
-	hack/cargo-in-cluster test e2e --test-threads 3 --ignored
+	hack/cargo-in-cluster test e2e --test-threads 3 --ignored --skip $(TIMED_TEST)
 
 test-versions:
 	hack/env runtimes/check test-versions
@@ -70,6 +72,7 @@ soak: up
 bench: PROFILE := release
 bench: up
 	hack/prerequisites bench
+	$(if $(FILTER)$(ARGS),,hack/cargo-in-cluster test e2e --ignored $(TIMED_TEST))
 	hack/cargo-in-cluster --profile $(PROFILE) bench cluster $(ARGS) $(FILTER)
 
 replay: prerequisites

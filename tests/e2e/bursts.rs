@@ -27,7 +27,7 @@ fn waiting_calls_share_a_pod_up_to_the_ceiling_and_computing_calls_get_more_pods
 }
 
 #[test]
-#[ignore = "slow: `make test-slow` runs it"]
+#[ignore = "timed: `make bench` runs it on the release build"]
 fn a_hundred_one_second_calls_end_within_one_and_a_half_on_very_few_pods() {
     // Alone, since it is timed.
     let ns = Namespace::exclusive("burst-timed");
