@@ -1,6 +1,8 @@
 //! Admission for one function: its pods' slots and its queue. Pure, so that every interleaving can
 //! be tested.
 
+mod demand;
+mod reports;
 #[cfg(test)]
 mod tests;
 
@@ -11,20 +13,13 @@ use std::{
 
 use super::burst::{
     cost::{Bounds, Cost, Ended},
-    pace::{Backlog, Pace},
-    window::{ASK_PERIOD, Answer, Finding, Window},
+    pace::Pace,
+    window::Window,
 };
 use crate::{
     protocol::{Uid, router::Rejection},
     support::count,
 };
-
-/// How many reports a retired pod is remembered for, so that a stale record cannot bring it back.
-const BARRED_REPORTS: u32 = 120;
-/// Once pods have shown that they are full, each is asked for its load only this often.
-const SLOW_ASK_PERIOD: Duration = Duration::from_millis(50);
-/// Or less often, so that all of a function's pods together are asked no more than once in this.
-const ASK_SPACING: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
@@ -358,197 +353,8 @@ impl<P: Pod, W> Gate<P, W> {
         self.seats.retain(|seat| seat.in_flight > 0);
     }
 
-    /// The router gives up on a pod, and will tell the operator.
-    pub fn reject(&mut self, uid: &Uid, why: Rejection) {
-        self.change(uid, |seat| seat.closed = true);
-        let barred = Barred {
-            reports_left: BARRED_REPORTS,
-            rejection: Some(why),
-            told: false,
-            owes_drained: false,
-        };
-        self.barred.entry(uid.clone()).or_insert(barred);
-    }
-
-    /// The operator withdraws a pod, and waits to hear that it has no call.
-    pub fn retire(&mut self, uid: &Uid) {
-        self.change(uid, |seat| seat.closed = true);
-        let barred = Barred {
-            reports_left: BARRED_REPORTS,
-            rejection: None,
-            told: true,
-            owes_drained: true,
-        };
-        self.barred.insert(uid.clone(), barred);
-    }
-
-    /// Rejections that the operator has not been sent; after a reconnect, all that it has not
-    /// answered.
-    pub fn rejections(&mut self, again: bool) -> Vec<(Uid, Rejection)> {
-        let mut rejections = Vec::new();
-        for (uid, barred) in &mut self.barred {
-            if let Some(why) = barred.rejection
-                && (again || !barred.told)
-            {
-                barred.told = true;
-                rejections.push((uid.clone(), why));
-            }
-        }
-        rejections
-    }
-
-    pub fn has_untold_rejection(&self) -> bool {
-        self.barred.values().any(|barred| !barred.told)
-    }
-
-    /// Whether a call has come since this was last asked.
-    pub fn take_called(&mut self) -> bool {
-        std::mem::take(&mut self.called)
-    }
-
-    /// Adds the pods used since the last report, and the retired ones that now have no call.
-    pub fn report(&mut self, used: &mut Vec<Uid>, drained: &mut Vec<Uid>) {
-        for seat in &mut self.seats {
-            if seat.used {
-                used.push(seat.uid.clone());
-            }
-            seat.used = seat.in_flight > 0;
-        }
-        for (uid, barred) in &mut self.barred {
-            if self.seats.iter().any(|seat| seat.uid == *uid) {
-                continue;
-            }
-            if barred.owes_drained {
-                barred.owes_drained = false;
-                drained.push(uid.clone());
-            }
-            barred.reports_left -= 1;
-        }
-        self.barred.retain(|_, barred| barred.reports_left > 0);
-    }
-
     fn open_pods(&self) -> u32 {
         count(self.seats.iter().filter(|seat| !seat.closed).count())
-    }
-
-    /// The pods that the waiting calls have a use for, with those that serve; 0 if none waits.
-    pub fn wanted(&self) -> u32 {
-        match (count(self.queue.len()), self.limits.per_pod) {
-            (0, _) => 0,
-            (_, 0) => 1,
-            _ => {
-                let backlog = self.backlog();
-                let new = self.new_pods(backlog).min(self.pace.useful());
-                (backlog.pods + new).min(self.limits.max_pods)
-            }
-        }
-    }
-
-    fn new_pods(&self, backlog: Backlog) -> u32 {
-        let Some(bounds) = self.limits.sharing() else {
-            return backlog.waiting.div_ceil(backlog.per_pod);
-        };
-        let sure = self.calls().div_ceil(self.cost.sure_limit(bounds));
-        let sure = sure.saturating_sub(backlog.pods).min(backlog.waiting);
-        if backlog.pods == 0 || self.pace.is_patient(self.now) {
-            sure
-        } else {
-            sure.max(self.pace.pods_beyond_sharing(backlog, self.now))
-        }
-    }
-
-    fn backlog(&self) -> Backlog {
-        let pods = self.open_pods();
-        let mut per_pod = self.limits.per_pod.max(1);
-        if self.limits.sharing().is_some() {
-            per_pod = per_pod.max(self.calls_on_open_pods() / pods.max(1));
-        }
-        Backlog {
-            waiting: count(self.queue.len()),
-            pods,
-            per_pod,
-        }
-    }
-
-    fn calls_on_open_pods(&self) -> u32 {
-        let open = self.seats.iter().filter(|seat| !seat.closed);
-        open.map(|seat| seat.in_flight).sum()
-    }
-
-    /// Those that the open pods have to serve.
-    fn calls(&self) -> u32 {
-        self.calls_on_open_pods() + count(self.queue.len())
-    }
-
-    /// Whether [`Self::review`] has anything to do.
-    pub fn needs_review(&self) -> bool {
-        if self.limits.per_pod == 0 || self.limits.once_only {
-            return false;
-        }
-        let owes_reading = |seat: &Seat<P>| seat.window.owes_reading();
-        !self.queue.is_empty()
-            || (self.limits.sharing().is_some() && self.seats.iter().any(owes_reading))
-    }
-
-    /// Brings the demand for pods up to the time, and returns the pods to ask for their load. Each
-    /// must get a [`Self::hear`].
-    pub fn review(&mut self) -> Vec<P> {
-        if !self.needs_review() {
-            self.pace.note_emptied();
-            return Vec::new();
-        }
-        self.pace.review(self.backlog(), self.now);
-        let Some(bounds) = self.limits.sharing() else {
-            return Vec::new();
-        };
-        let calls_wait = !self.queue.is_empty();
-        if calls_wait {
-            self.cost.relax(bounds, self.now);
-        }
-        let period = if self.pace.is_patient(self.now) {
-            ASK_PERIOD
-        } else {
-            SLOW_ASK_PERIOD.max(ASK_SPACING * self.open_pods())
-        };
-        let mut pods = Vec::new();
-        for seat in &mut self.seats {
-            let could_take_more = calls_wait && !seat.closed && seat.pauses == 0;
-            if (could_take_more || seat.window.owes_reading()) && seat.window.ask(period, self.now)
-            {
-                pods.push(seat.pod.clone());
-            }
-        }
-        pods
-    }
-
-    pub fn hear(&mut self, uid: &str, answer: Answer) {
-        let Some(seat) = self.seats.iter_mut().find(|seat| *seat.uid == *uid) else {
-            return;
-        };
-        // Sharing may have been turned off since the question.
-        let bounds = self.limits.sharing().unwrap_or(Bounds {
-            base: self.limits.per_pod,
-            ceiling: self.limits.per_pod,
-        });
-        let since = self.pace.waiting_since().unwrap_or(self.now);
-        let window = &mut seat.window;
-        match window.hear(answer, &mut self.cost, bounds, since, self.now) {
-            Some(Finding::Room(calls)) => self.pace.note_room(calls, self.now),
-            Some(Finding::Full) => self.pace.note_full(self.now),
-            None => {}
-        }
-    }
-
-    /// Takes back the room for sharing that was not used since this was last called.
-    pub fn close_unused_room(&mut self) {
-        for seat in &mut self.seats {
-            seat.window.close_unused();
-        }
-    }
-
-    /// The code has changed.
-    pub fn forget_cost(&mut self) {
-        self.cost = Cost::default();
     }
 
     /// The most calls that a runtime may run at once; 0 for no limit.
