@@ -16,27 +16,218 @@ spec:
     - fissile
     kind: FunctionAlias
     plural: functionaliases
+    shortNames:
+    - fnalias
     singular: functionalias
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .spec.functionName
+      name: Function
+      type: string
+    - jsonPath: .status.resolvedVersion
+      name: Serving
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: A name that triggers call, and that you move from one FunctionVersion to another.
         properties:
           spec:
+            description: The versions that are to get the alias's calls.
+            properties:
+              functionName:
+                description: The Function.
+                maxLength: 253
+                minLength: 1
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              packageDigest:
+                description: 'In place of `version`: the newest version whose code has this digest. It may come later.'
+                pattern: ^(sha256:[a-f0-9]{64})?$
+                type: string
+              secondaryVersion:
+                description: The version that gets the rest.
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              sticky:
+                description: 'Calls with the same key go to the same version. Default: the Function''s `state.sticky`.'
+                nullable: true
+                properties:
+                  name:
+                    description: The header's or parameter's name.
+                    type: string
+                  source:
+                    description: Where the key is read from.
+                    enum:
+                    - header
+                    - queryparam
+                    type: string
+                required:
+                - name
+                - source
+                type: object
+              version:
+                description: The name of one of its FunctionVersions.
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              weight:
+                description: The percentage of the calls that go to that version. Default 100.
+                format: int32
+                maximum: 100.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+            required:
+            - functionName
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: give either version or packageDigest
+              rule: (self.?version.orValue('') != '') != (self.?packageDigest.orValue('') != '')
+            - message: weight needs secondaryVersion
+              rule: '!has(self.weight) || (self.?secondaryVersion.orValue('''') != '''')'
+            - message: secondaryVersion must be another than version
+              rule: '!(self.?secondaryVersion.orValue('''') != '''') || self.secondaryVersion != self.?version.orValue('''')'
           status:
+            description: Where calls go now. Routers read this, and not the spec.
+            nullable: true
+            properties:
+              canary:
+                description: The weights that a CanaryConfig has put in the place of the spec's.
+                nullable: true
+                properties:
+                  base:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The spec's weights when it began. Once the spec has others, those are in force.
+                    type: object
+                  name:
+                    description: The CanaryConfig.
+                    type: string
+                  origin:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The weights that were in force when it began. They return if it is edited or deleted before its end.
+                    type: object
+                  step:
+                    description: Names the step for which routers count calls. Empty once the canary has ended; its outcome then outlives it.
+                    type: string
+                  weights:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The weights in force.
+                    type: object
+                type: object
+              conditions:
+                description: Ready and Resolved; and EnvDrift and ConfigDrift, as its version has them.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              epoch:
+                description: Goes up whenever routers have something to learn.
+                format: int64
+                type: integer
+              functionName:
+                description: The Function whose versions serve.
+                type: string
+              history:
+                description: The last 10 versions that it has left, oldest first.
+                items:
+                  properties:
+                    packageDigest:
+                      description: Its digest.
+                      type: string
+                    switchedAt:
+                      description: When the alias left it.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    version:
+                      description: The version's name.
+                      type: string
+                  type: object
+                type: array
+              loading:
+                description: Versions that get a pod, and then calls.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              resolvedVersion:
+                description: The version that serves; of two, the first.
+                type: string
+              step:
+                description: Names the canary's step for which routers count calls.
+                type: string
+              sticky:
+                description: What ties a caller to one of them.
+                nullable: true
+                properties:
+                  name:
+                    description: The header's or parameter's name.
+                    type: string
+                  source:
+                    description: Where the key is read from.
+                    enum:
+                    - header
+                    - queryparam
+                    type: string
+                required:
+                - name
+                - source
+                type: object
+              weights:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                description: Each version's share of the calls, relative to the sum.
+                type: object
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: FunctionAlias
         type: object
     served: true
     storage: true

@@ -40,7 +40,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Where the Function of the same name runs. Read-only.
+        description: Where the Function of the same name runs, or with the name NAME.version, a FunctionVersion. Read-only.
         properties:
           spec:
             description: The Function's settings with their defaults filled in. Written by the operator.
@@ -62,6 +62,9 @@ spec:
                 description: The generation of the Function that this describes.
                 format: int64
                 type: integer
+              functionName:
+                description: 'In a version''s record: the name of its Function.'
+                type: string
               functionResourceVersion:
                 description: The Function's resourceVersion when that generation was first seen.
                 type: string
@@ -72,7 +75,7 @@ spec:
                 minimum: 0.0
                 type: integer
               functionUid:
-                description: The Function's UID.
+                description: The UID of the Function, or of the FunctionVersion.
                 type: string
               hybrid:
                 description: Whether it moves between the pool and a Deployment by itself.
@@ -148,6 +151,9 @@ spec:
                     - websocket
                     type: string
                 type: object
+              version:
+                description: The FunctionVersion that its pods run, if they run one.
+                type: string
               viaService:
                 description: Whether calls go to the Service address rather than to pods.
                 type: boolean

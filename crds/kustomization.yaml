@@ -5,6 +5,9 @@ resources:
 - environments.fission.io.yaml
 - functions.fission.io.yaml
 - packages.fission.io.yaml
+- functionversions.fission.io.yaml
+- functionaliases.fission.io.yaml
+- functionreleases.fission.io.yaml
 - httptriggers.fission.io.yaml
 - timetriggers.fission.io.yaml
 - kuberneteswatchtriggers.fission.io.yaml
@@ -12,7 +15,5 @@ resources:
 - canaryconfigs.fission.io.yaml
 - functionservicerecords.fission.io.yaml
 - platforms.fission.io.yaml
-- functionaliases.fission.io.yaml
-- functionversions.fission.io.yaml
 - workflows.fission.io.yaml
 - workflowruns.fission.io.yaml

@@ -252,6 +252,10 @@ spec:
               buildstatus:
                 description: '`none` for code that needs no build; else `pending`, `running`, `succeeded` or `failed`. Setting a failed one to `pending`, as `fission pkg rebuild` does, tries again.'
                 type: string
+              built:
+                description: 'Once a build has succeeded: the id of its result in the store.'
+                nullable: true
+                type: string
               conditions:
                 description: Ready and FieldsSupported.
                 items:

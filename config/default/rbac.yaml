@@ -16,6 +16,9 @@ rules:
   - environments
   - functions
   - packages
+  - functionversions
+  - functionaliases
+  - functionreleases
   - httptriggers
   - timetriggers
   - kuberneteswatchtriggers
@@ -29,14 +32,32 @@ rules:
   resources:
   - httptriggers
   - canaryconfigs
+  - functionaliases
   verbs:
   - patch
+- apiGroups:
+  - fission.io
+  resources:
+  - functionversions
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - fission.io
+  resources:
+  - functionreleases
+  verbs:
+  - delete
 - apiGroups:
   - fission.io
   resources:
   - environments/status
   - functions/status
   - packages/status
+  - functionversions/status
+  - functionaliases/status
+  - functionreleases/status
   - httptriggers/status
   - timetriggers/status
   - kuberneteswatchtriggers/status
@@ -48,8 +69,6 @@ rules:
 - apiGroups:
   - fission.io
   resources:
-  - functionaliases
-  - functionversions
   - workflows
   - workflowruns
   verbs:
@@ -58,8 +77,6 @@ rules:
 - apiGroups:
   - fission.io
   resources:
-  - functionaliases/status
-  - functionversions/status
   - workflows/status
   - workflowruns/status
   verbs:
@@ -349,6 +366,8 @@ rules:
   resources:
   - httptriggers
   - functionservicerecords
+  - functionaliases
+  - functionreleases
   verbs:
   - list
   - watch
@@ -576,13 +595,14 @@ rules:
   - environments
   - functions
   - packages
+  - functionversions
+  - functionaliases
+  - functionreleases
   - httptriggers
   - timetriggers
   - kuberneteswatchtriggers
   - messagequeuetriggers
   - canaryconfigs
-  - functionaliases
-  - functionversions
   - workflows
   - workflowruns
   - functionservicerecords
@@ -604,13 +624,14 @@ rules:
   - environments
   - functions
   - packages
+  - functionversions
+  - functionaliases
+  - functionreleases
   - httptriggers
   - timetriggers
   - kuberneteswatchtriggers
   - messagequeuetriggers
   - canaryconfigs
-  - functionaliases
-  - functionversions
   - workflows
   - workflowruns
   - packages/status

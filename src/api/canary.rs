@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use super::shift::OUTCOME;
-use super::{kind::FormField, schema::NAME, shift::Shift};
+use super::{kind::FormField, schema::NAME, shift::Shift, steps::Steps};
 
 pub(super) const FORM: &[FormField] = &[
     FormField::new("trigger", "HTTPTrigger", "text"),
@@ -41,10 +41,11 @@ pub struct CanaryConfigSpec {
     /// The HTTPTrigger. Its spec is left as it is.
     #[schemars(length(min = 1, max = 253), pattern(NAME))]
     pub trigger: String,
-    /// The Function that is to get the calls.
+    /// The Function, FunctionAlias or FunctionVersion that is to get the calls.
     #[schemars(length(min = 1, max = 253), pattern(NAME))]
     pub newfunction: String,
-    /// The Function that has them now.
+    /// The one that has them now. If that is a version of the alias which the trigger names, all
+    /// calls to the alias are moved.
     #[schemars(length(min = 1, max = 253), pattern(NAME))]
     pub oldfunction: String,
     /// The percentage of the two's calls that each step moves. Default 20.
@@ -64,6 +65,17 @@ pub struct CanaryConfigSpec {
     /// The calls that the new function must get before a step ends. Default 20.
     #[schemars(range(min = 1))]
     pub minsamples: Option<u32>,
+}
+
+impl CanaryConfigSpec {
+    pub fn steps(&self) -> Steps {
+        Steps {
+            weightincrement: self.weightincrement,
+            duration: self.duration.clone(),
+            failurethreshold: self.failurethreshold,
+            minsamples: self.minsamples,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -89,7 +101,7 @@ pub struct CanaryStatus {
     pub percent: u32,
     /// The trigger's live weights. Absent until it has begun.
     pub live: Option<Shift>,
-    /// The UID of the trigger that they are for.
+    /// The UID of the trigger or alias that they are for.
     pub trigger_uid: String,
     /// When they last changed.
     pub since: Option<Time>,

@@ -33,6 +33,9 @@ catalog! {
     environment::Environment, Code, [];
     function::Function, Code, ["hello.yaml"];
     package::Package, Code, ["package.yaml"];
+    version::FunctionVersion, Code, ["versions.yaml"];
+    alias::FunctionAlias, Routing, [];
+    release::FunctionRelease, Routing, [];
     http_trigger::HTTPTrigger, Routing, [];
     time_trigger::TimeTrigger, Trigger, ["timer.yaml"];
     watch_trigger::KubernetesWatchTrigger, Trigger, ["watch.yaml"];

@@ -23,6 +23,8 @@ pub const SCALABLE: &str = "Scalable";
 pub const ANSWERING: &str = "Answering";
 /// Condition, with provisioned windows: false if one is invalid.
 pub const SCHEDULED: &str = "Scheduled";
+/// Condition, shown only while it is false: `versioning` can publish the spec.
+pub const PUBLISHED: &str = "Published";
 /// An annotation: `true` has every revision loaded at once, and holds back Ready until it has.
 pub const VERIFY: &str = "fissile.io/verify";
 /// An annotation: `service` sends calls through the function's Service, as a mesh needs; `pods`,
@@ -137,11 +139,12 @@ pub struct FunctionSpec {
     pub invocation: Option<Invocation>,
     /// On the pool: pods to keep specialized before any call.
     pub provisioned_concurrency: Option<ProvisionedConcurrency>,
-    /// Stored, but versions are not implemented.
+    /// When FunctionVersions are published, and how many are kept. Default: none is published
+    /// but by `fissile deploy` or by hand.
     pub versioning: Option<Versioning>,
     /// Stored, but MCP tools are not implemented.
     pub tool: Option<Tool>,
-    /// Stored, but the state service is not implemented.
+    /// Only `sticky` has an effect: the state service is not implemented.
     pub state: Option<State>,
 }
 
@@ -371,9 +374,11 @@ impl FunctionSpec {
                 self.executor() != Executor::Container && self.podspec.is_some(),
             ),
             ("invocation", self.invocation.is_some()),
-            ("versioning", self.versioning.is_some()),
             ("tool", self.tool.is_some()),
-            ("state", self.state.is_some()),
+            (
+                "state",
+                self.state.as_ref().is_some_and(State::asks_for_storage),
+            ),
         ])
     }
 }
@@ -420,6 +425,9 @@ pub struct FunctionStatus {
     pub executor: Option<Executor>,
     /// A hash of all that new pods are specialized with.
     pub revision: String,
+    /// The FunctionVersion that equals the spec, if one does.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
     /// The last revision that a pod has loaded.
     pub loaded_revision: String,
     /// Provisioned pods that are serving.
@@ -432,6 +440,6 @@ pub struct FunctionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decisions: Option<Decisions>,
     /// Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and
-    /// Answering while that is false.
+    /// Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
     pub conditions: Vec<Condition>,
 }

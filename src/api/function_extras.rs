@@ -101,12 +101,18 @@ pub struct Topic {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Versioning {
-    /// When a version is published.
+    /// `auto`, the default, publishes a version whenever the code or a setting has changed.
     #[schemars(extend("enum" = ["", "auto", "manual"]))]
     pub mode: String,
-    /// How many versions are kept.
+    /// How many of the newest versions are kept, besides those in use. Default 10.
     #[schemars(range(min = 1))]
     pub retain: Option<u32>,
+}
+
+impl Versioning {
+    pub fn is_automatic(&self) -> bool {
+        self.mode != "manual"
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -136,8 +142,18 @@ pub struct State {
     pub max_keys: i64,
     /// The store that holds them.
     pub backend: String,
-    /// What ties a caller to one pod.
+    /// What ties a caller to one version of an alias that has two.
     pub sticky: Option<Sticky>,
+}
+
+impl State {
+    pub fn asks_for_storage(&self) -> bool {
+        let only_sticky = Self {
+            sticky: self.sticky.clone(),
+            ..Self::default()
+        };
+        self.sticky.is_none() || *self != only_sticky
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

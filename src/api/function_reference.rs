@@ -6,16 +6,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    common::{Problem, flagged},
+    common::Problem,
     reason::Reason,
     schema::{NAME, rules, set},
+    target,
 };
 
-/// Functions' names, and their shares of the calls relative to the sum.
+/// [Targets](target), and their shares of the calls relative to the sum.
 pub type Weights = BTreeMap<String, i64>;
 
 /// The weight of a lone function, so that it reads as a percentage.
-const WHOLE_WEIGHT: i64 = 100;
+pub const WHOLE_WEIGHT: i64 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -39,10 +40,10 @@ pub struct FunctionReference {
     /// HTTPTriggers of type `function-weights`: each Function's share of the calls, relative to the
     /// sum.
     pub functionweights: Option<BTreeMap<String, u32>>,
-    /// Stored, but aliases are not implemented.
+    /// One of its FunctionAliases, to call in place of its present spec.
     #[schemars(length(max = 253))]
     pub alias: String,
-    /// Stored, but versions are not implemented.
+    /// One of its FunctionVersions, to call in place of its present spec.
     #[schemars(length(max = 253))]
     pub version: String,
 }
@@ -58,28 +59,31 @@ impl FunctionReference {
                 .iter()
                 .map(|(name, weight)| (name.clone(), (*weight).into()))
                 .collect(),
-            _ => [(self.name.clone(), WHOLE_WEIGHT)].into(),
+            _ => [(self.target(), WHOLE_WEIGHT)].into(),
         }
     }
 
-    /// Fields in use that are not implemented. Calling the newest code in their place would be
-    /// wrong.
-    pub fn unservable(&self) -> Vec<&'static str> {
-        flagged(&[
-            ("functionref.alias", !self.alias.is_empty()),
-            ("functionref.version", !self.version.is_empty()),
-        ])
+    /// The alias or the version, if it has either.
+    pub fn qualifier(&self) -> Option<&str> {
+        [&*self.alias, &*self.version]
+            .into_iter()
+            .find(|name| !name.is_empty())
     }
 
-    /// The name, for the kinds of trigger that call one function.
-    pub fn single(&self) -> Result<&str, Problem> {
-        let message = match self.unservable().first() {
-            Some(field) => format!("{field} is not implemented; remove it"),
-            None if self.is_weighted() => {
-                "only an HTTPTrigger takes functionweights; give functionref.name".into()
-            }
-            None => return Ok(&self.name),
-        };
-        Err(Problem::new(Reason::Unsupported, message))
+    /// The [target] that it calls, unless it has weights.
+    pub fn target(&self) -> String {
+        match self.qualifier() {
+            Some(qualifier) => target::qualified(&self.name, qualifier),
+            None => self.name.clone(),
+        }
+    }
+
+    /// For the kinds of trigger that call one function.
+    pub fn check_single(&self) -> Result<(), Problem> {
+        if self.is_weighted() {
+            let message = "only an HTTPTrigger takes functionweights; give functionref.name";
+            return Err(Problem::new(Reason::Unsupported, message));
+        }
+        Ok(())
     }
 }

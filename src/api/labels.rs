@@ -13,6 +13,11 @@ pub const FUNCTION_UID: &str = "functionUid";
 /// `true` on a generic pod, `false` once it is claimed.
 pub const MANAGED: &str = "managed";
 pub const SERVED: &str = "fission.io/served";
+/// On the pods and other objects of a version: its name.
+pub const FUNCTION_VERSION: &str = "fission.io/function-version";
+/// On versions and aliases: their Function.
+pub const OF_FUNCTION_NAME: &str = "fission.io/function-name";
+pub const OF_FUNCTION_UID: &str = "fission.io/function-uid";
 /// On the pods and Services that Fission's CLI forwards to.
 pub const APPLICATION: &str = "application";
 

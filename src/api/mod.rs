@@ -9,6 +9,7 @@
     reason = "printer columns repeat `type_`"
 )]
 
+pub mod alias;
 pub mod archive;
 pub mod canary;
 pub mod catalog;
@@ -24,19 +25,24 @@ pub mod labels;
 pub mod owned;
 pub mod package;
 pub mod path_pattern;
+pub mod pinned;
 pub mod platform;
 pub mod queue_trigger;
 pub mod reason;
 pub mod record;
+pub mod release;
 pub mod retry;
 pub mod schedule;
 mod schema;
 mod shift;
+pub mod steps;
 mod strategy;
+pub mod target;
 pub mod text_files;
 pub mod time_trigger;
 pub mod trigger;
 pub mod unsupported;
+pub mod version;
 pub mod watch_trigger;
 pub mod windows;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::labels;
@@ -11,6 +12,27 @@ use crate::support::kubernetes::Watched;
 
 pub fn hash(value: &Value) -> String {
     labels::short_hash(value.to_string().as_bytes())
+}
+
+/// A spec as a person would write it: without the fields that have their type's default.
+pub fn sparse<T: Serialize + Default>(spec: &T) -> Value {
+    let mut sparse = json!(spec);
+    drop_equal(&mut sparse, &json!(T::default()));
+    sparse
+}
+
+fn drop_equal(value: &mut Value, default: &Value) {
+    let (Value::Object(fields), Value::Object(defaults)) = (value, default) else {
+        return;
+    };
+    fields.retain(|name, field| {
+        let Some(default) = defaults.get(name) else {
+            return true;
+        };
+        let differs = field != default;
+        drop_equal(field, default);
+        differs
+    });
 }
 
 /// Labels, annotations or a ConfigMap's data.

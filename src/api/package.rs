@@ -103,6 +103,13 @@ impl PackageSpec {
         }
     }
 
+    /// The digest of the code, or of its source if it is built.
+    pub fn digest(&self, namespace: &str) -> Option<String> {
+        let (Content::Deployment(payload) | Content::Source(payload)) =
+            self.content(namespace).ok()?;
+        super::pinned::digest(&payload)
+    }
+
     /// What follows the address of a `deployment` that was built from this source, as by Fission.
     /// It is in the address because Fission's CLI drops any field that it does not know.
     pub fn built_from(&self) -> String {
@@ -144,6 +151,9 @@ pub struct PackageStatus {
     /// A hash of the source, the command and the builder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_hash: Option<String>,
+    /// Once a build has succeeded: the id of its result in the store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub built: Option<String>,
     /// When the spec or `buildstatus` last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update_timestamp: Option<String>,

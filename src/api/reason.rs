@@ -99,6 +99,11 @@ reasons! {
     CallsFailing: Lasting [Function];
     /// Another CanaryConfig has the trigger; wait for it to end, or delete it.
     CanaryConflict: Lasting [CanaryConfig];
+    /// On `ConfigDrift`, which is then true: a Secret or ConfigMap has changed since the version
+    /// was made, and the version runs with the new content.
+    ConfigChanged: Lasting [FunctionVersion, FunctionAlias];
+    /// On `ConfigDrift`, which is then false: its Secrets and ConfigMaps are as they were.
+    ConfigCurrent: Lasting [FunctionVersion, FunctionAlias];
     /// A ConfigMap that it names does not exist; it recovers when the ConfigMap does.
     ConfigMapNotFound: Lasting [Function];
     /// The consumer is starting, or connecting to the broker.
@@ -112,6 +117,14 @@ reasons! {
     CrossNamespaceReference: Lasting [Function, Package, KubernetesWatchTrigger];
     /// Its Deployment, Service or HPA is being made, or, on `Exposed`, its Ingress or HTTPRoute.
     Deploying: Transient [Function, HTTPTrigger];
+    /// No version has the alias's `packageDigest`, or the version's Package has another; apply the
+    /// one that has it.
+    DigestUnmatched: Lasting [FunctionVersion, FunctionAlias];
+    /// On `EnvDrift`, which is then false: its Environment is as it was.
+    EnvCurrent: Lasting [FunctionVersion, FunctionAlias];
+    /// On `EnvDrift`, which is then true: the Environment has been edited since the version was
+    /// made, and the version runs on it as it is now.
+    EnvGenerationDrift: Lasting [FunctionVersion, FunctionAlias];
     /// Its Environment has no pod yet; see the Environment.
     EnvironmentFilling: Transient [Function];
     /// Its Environment's spec is invalid; see the Environment.
@@ -127,8 +140,10 @@ reasons! {
     /// Its pool has yet to fill; refilling after a claim does not count.
     Filling: Transient [Environment];
     /// A Function that it names does not exist; create it.
-    FunctionNotFound: Lasting
-        [HTTPTrigger, CanaryConfig, TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
+    FunctionNotFound: Lasting [
+        HTTPTrigger, CanaryConfig, TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger,
+        FunctionVersion, FunctionAlias, FunctionRelease
+    ];
     /// A Function that it names is not Ready; see the Function.
     FunctionNotReady: Transient
         [HTTPTrigger, CanaryConfig, TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
@@ -156,7 +171,7 @@ reasons! {
     /// `cron` is not a schedule; correct it.
     InvalidCron: Lasting [TimeTrigger];
     /// `duration` is invalid; give one such as `90s`.
-    InvalidDuration: Lasting [CanaryConfig];
+    InvalidDuration: Lasting [CanaryConfig, FunctionRelease];
     /// `oldfunction` must differ from the new function, and be one that the trigger calls.
     InvalidFunctions: Lasting [CanaryConfig];
     /// Its Secret has no usable keys to check [tokens](edge.md#tokens) with; fix the Secret.
@@ -212,9 +227,11 @@ reasons! {
     /// The runtime refused the revision's code; fix what the message quotes.
     LoadFailed: Lasting [Function, FunctionServiceRecord];
     /// It waits for a pod to load the new revision.
-    Loading: Transient [Function];
+    Loading: Transient [Function, FunctionAlias, FunctionRelease];
     /// The broker refuses the credentials; correct them in the trigger's Secret.
     LoginRefused: Lasting [MessageQueueTrigger];
+    /// Its name would mean two things to a caller; give it another.
+    NameConflict: Lasting [FunctionVersion, FunctionAlias];
     /// On `Isolated`: any pod can call the function with no token, because the cluster does not
     /// enforce NetworkPolicies; the message gives the remedy.
     NetworkPolicyNotEnforced: Lasting [HTTPTrigger];
@@ -228,6 +245,8 @@ reasons! {
     NoMemoryRequest: Lasting [Function];
     /// On `Scalable`: the HPA gets no metrics; check the cluster's metrics server.
     NoMetrics: Lasting [Function];
+    /// A version cannot be made of a `url` that has no checksum; give `checksum.sum`.
+    NotPinned: Lasting [FunctionVersion, Function];
     /// The runtime ran out of memory; raise its memory limit.
     OOMKilled: Lasting [Function, FunctionServiceRecord];
     /// Its Package does not exist; it recovers when the Package does.
@@ -237,12 +256,14 @@ reasons! {
     /// Its Package exists but does not fit its schema, and the pods stay; fix or delete the
     /// Package.
     PackageUnreadable: Lasting [Function];
+    /// It has found its code, and is noting that in its status.
+    Pinning: Transient [FunctionVersion];
     /// A pod did not become ready in time; describe the pod.
     PodNotReady: Lasting [Environment, Function, FunctionServiceRecord];
     /// A quota or admission refuses its pods; fix what the API server's message names.
     PodRefused: Lasting [Environment, Function, Package, MessageQueueTrigger, Platform];
     /// Calls are moving to the new function, step by step.
-    Progressing: Transient [CanaryConfig];
+    Progressing: Transient [CanaryConfig, FunctionRelease];
     /// It waits for its first pods.
     Provisioning: Transient [Function];
     /// On `Delivering`: a message cannot be published to the response or error topic; fix what the
@@ -252,7 +273,12 @@ reasons! {
     Queued: Transient [Package];
     /// A quota or admission refuses an object that the operator writes for it; fix what the API
     /// server's message names.
-    Refused: Lasting [Environment, Function, Package, HTTPTrigger, MessageQueueTrigger, Platform];
+    Refused: Lasting [
+        Environment, Function, Package, HTTPTrigger, MessageQueueTrigger, Platform, FunctionAlias,
+        FunctionRelease
+    ];
+    /// Another release has the calls of one of its functions; remove the function from one of them.
+    ReleaseConflict: Lasting [FunctionRelease];
     /// On `RequestAccepted`: the time in `fissile.io/run-at` is too old to start a run, as after a
     /// restore; set the present time to ask for one.
     RequestExpired: Lasting [TimeTrigger];
@@ -264,7 +290,7 @@ reasons! {
     Retrying: Lasting [TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
     /// Too many calls to the new function failed, so calls went back to the old one; fix the new
     /// function.
-    RolledBack: Lasting [CanaryConfig];
+    RolledBack: Lasting [CanaryConfig, FunctionRelease];
     /// The pool of a new template is filling, or the routers are taking up new settings.
     Rolling: Transient [Environment, Platform];
     /// Another route holds a method of its host and path; choose another host or path.
@@ -275,7 +301,8 @@ reasons! {
     /// host of its own.
     RouteShadowed: Lasting [HTTPTrigger];
     /// The routers have yet to learn of it.
-    RoutersPending: Transient [Function, HTTPTrigger, FunctionServiceRecord];
+    RoutersPending: Transient
+        [Function, HTTPTrigger, FunctionServiceRecord, FunctionAlias, FunctionRelease];
     /// The runtime exited while loading the revision, or after; fix the cause that the message
     /// quotes.
     RuntimeExited: Lasting [Function, FunctionServiceRecord];
@@ -314,14 +341,21 @@ reasons! {
     Unsupported: Lasting [HTTPTrigger, TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
     /// On `FieldsSupported`: the fields that the message lists are stored, but have no effect; they
     /// can be removed.
-    UnsupportedFields: Lasting
-        [Environment, Function, Package, HTTPTrigger, MessageQueueTrigger];
+    UnsupportedFields: Lasting [Environment, Function, Package, HTTPTrigger, MessageQueueTrigger];
     /// Old pods serve until one has loaded the new revision.
     Updating: Transient [Function];
     /// The build could not store its result; `status.buildlog` has the log's end.
     UploadFailed: Lasting [Package];
+    /// A version that is to get the calls does not load, so those that had them go on serving; fix
+    /// what the message quotes.
+    VersionFailed: Lasting [FunctionAlias, FunctionRelease];
+    /// The function has no such version or alias; create it.
+    VersionNotFound: Lasting [
+        FunctionAlias, FunctionRelease, HTTPTrigger, CanaryConfig, TimeTrigger,
+        KubernetesWatchTrigger, MessageQueueTrigger
+    ];
     /// The new function has had fewer calls than `minsamples`.
-    WaitingForSamples: Transient [CanaryConfig];
+    WaitingForSamples: Transient [CanaryConfig, FunctionRelease];
     /// The watch on the API server failed; fix what the message quotes.
     WatchFailed: Lasting [KubernetesWatchTrigger];
     /// Its ServiceAccount may not list and watch the kind; run the commands in the message.

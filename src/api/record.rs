@@ -9,6 +9,7 @@ use super::{
     common::Problem, function::Executor, function_extras::Streaming, kind::FormField,
     reason::Reason,
 };
+use crate::support::kubernetes::Key;
 
 pub(super) const FORM: &[FormField] = &[FormField::new("revision", "Revision", "text")];
 
@@ -24,7 +25,7 @@ pub(super) const FORM: &[FormField] = &[FormField::new("revision", "Revision", "
 #[kube(
     shortname = "fsr",
     status = "RecordStatus",
-    doc = "Where the Function of the same name runs. Read-only."
+    doc = "Where the Function of the same name runs, or with the name NAME.version, a FunctionVersion. Read-only."
 )]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Pods", type_ = "integer", json_path = ".status.servingPods"))]
@@ -36,8 +37,14 @@ pub(super) const FORM: &[FormField] = &[FormField::new("revision", "Revision", "
 #[kube(printcolumn(name = "Revision", type_ = "string", json_path = ".status.revision"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct FunctionServiceRecordSpec {
-    /// The Function's UID.
+    /// The UID of the Function, or of the FunctionVersion.
     pub function_uid: String,
+    /// In a version's record: the name of its Function.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub function_name: String,
+    /// The FunctionVersion that its pods run, if they run one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
     /// The generation of the Function that this describes.
     pub function_generation: i64,
     /// The Function's resourceVersion when that generation was first seen.
@@ -72,6 +79,22 @@ pub struct FunctionServiceRecordSpec {
     pub idle_timeout: u32,
     /// The bounds of a streaming function.
     pub streaming: Option<Streaming>,
+}
+
+impl FunctionServiceRecord {
+    /// Whether it is a FunctionVersion's, and not a Function's own.
+    pub fn is_of_version(&self) -> bool {
+        !self.spec.function_name.is_empty()
+    }
+
+    pub fn function(&self) -> Key {
+        let key = Key::of(&self.metadata);
+        if self.is_of_version() {
+            key.sibling(&self.spec.function_name)
+        } else {
+            key
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

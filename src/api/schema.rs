@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 /// A Kubernetes object name, or the empty string that Fission's CLI writes for "none".
 pub const NAME: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$";
 
+/// A digest of code, or the empty string.
+pub const DIGEST: &str = "^(sha256:[a-f0-9]{64})?$";
+
 /// The value of `x-kubernetes-validations`, from pairs of a CEL rule and its message.
 pub fn rules(rules: &[(&str, &str)]) -> Value {
     rules

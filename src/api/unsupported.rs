@@ -10,15 +10,7 @@ pub struct Kind {
     pub plural: &'static str,
 }
 
-pub const KINDS: [Kind; 4] = [
-    Kind {
-        name: "FunctionAlias",
-        plural: "functionaliases",
-    },
-    Kind {
-        name: "FunctionVersion",
-        plural: "functionversions",
-    },
+pub const KINDS: [Kind; 2] = [
     Kind {
         name: "Workflow",
         plural: "workflows",

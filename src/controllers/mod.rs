@@ -1,12 +1,14 @@
 //! One state machine for each kind. None knows of another: they meet in the API server, the
 //! scheduler and the queries.
 
+mod alias;
 mod canary;
 mod environment;
 mod function;
 mod package;
 mod platform;
 mod queue;
+mod release;
 mod route;
 mod timer;
 pub mod unsupported;
@@ -35,7 +37,10 @@ impl Controllers {
         };
         all.add(environment::EnvironmentController::new)?;
         all.add(function::FunctionController::new)?;
+        all.add(function::VersionController::new)?;
         all.add(function::RecordController::new)?;
+        all.add(alias::AliasController::new)?;
+        all.add(release::ReleaseController::new)?;
         all.add(route::RouteController::new)?;
         all.add(platform::PlatformController::new)?;
         all.add(package::PackageController::new)?;

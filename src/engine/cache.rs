@@ -193,6 +193,14 @@ impl<K: Watched> Cache<K> {
         self.uid_in(&self.inner.lock(), key)
     }
 
+    pub fn has_unreadable(&self, namespace: &str) -> bool {
+        let inner = self.inner.lock();
+        inner
+            .unreadable
+            .keys()
+            .any(|key| key.namespace == namespace)
+    }
+
     /// The name and UID of every object, whether or not it can be read.
     pub fn identities(&self) -> BTreeMap<Key, String> {
         let inner = self.inner.lock();

@@ -80,19 +80,25 @@ impl<'a> Conditions<'a> {
 
     pub fn set(&mut self, type_: &str, verdict: Verdict) {
         let old = condition(self.previous, type_);
-        let (status, problem) = match verdict {
-            Verdict::Good => ("True", Problem::new(Reason::parse(type_), "")),
-            Verdict::Pending(problem) => ("False", problem),
+        let (is_true, problem) = match verdict {
+            Verdict::Good => (true, Problem::new(Reason::parse(type_), "")),
+            Verdict::Pending(problem) => (false, problem),
             Verdict::Bad(problem) => {
                 if old.is_none_or(|old| old.message != problem.message)
                     && !self.warnings.contains(&problem)
                 {
                     self.warnings.push(problem.clone());
                 }
-                ("False", problem)
+                (false, problem)
             }
         };
-        let since = old
+        self.state(type_, is_true, problem);
+    }
+
+    /// For a condition that is not good when it is true. It emits no Event.
+    pub fn state(&mut self, type_: &str, is_true: bool, problem: Problem) {
+        let status = if is_true { "True" } else { "False" };
+        let since = condition(self.previous, type_)
             .filter(|old| old.status == status)
             .map_or(&self.now, |old| &old.last_transition_time);
         self.list.push(Condition {

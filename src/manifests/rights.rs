@@ -103,10 +103,24 @@ fn operator() -> Vec<Right> {
         Right::new(
             Served,
             GROUP,
-            "httptriggers canaryconfigs",
+            "httptriggers canaryconfigs functionaliases",
             "patch",
             "Notes a route's refusal and a canary's outcome in annotations, which a backup \
-             keeps.",
+             keeps. Labels an alias with its function.",
+        ),
+        Right::new(
+            Served,
+            GROUP,
+            "functionversions",
+            "create patch delete",
+            "Publishes and retires them as `spec.versioning` asks, and labels them.",
+        ),
+        Right::new(
+            Served,
+            GROUP,
+            "functionreleases",
+            "delete",
+            "Deletes a preview when its time is up.",
         ),
         Right::new(
             Served,
@@ -137,7 +151,13 @@ fn operator() -> Vec<Right> {
             "Deletes unused layers whose label asks for that.",
         ),
         Right::new(Served, "batch", "jobs", OWN, "Builds source packages."),
-        Right::new(Served, GROUP, &records, OWN, "One per Function."),
+        Right::new(
+            Served,
+            GROUP,
+            &records,
+            OWN,
+            "One per Function and version.",
+        ),
         Right::new(
             Served,
             "apps",
@@ -365,7 +385,7 @@ fn router() -> Vec<Right> {
         Right::new(
             Served,
             GROUP,
-            "httptriggers functionservicerecords",
+            "httptriggers functionservicerecords functionaliases functionreleases",
             "list watch",
             "Builds its tables.",
         ),

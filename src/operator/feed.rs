@@ -1,4 +1,4 @@
-//! Tells the scheduler what the caches know of pods, functions, Environments and routers.
+//! Tells the scheduler what the caches know of pods, functions, versions, Environments and routers.
 
 use std::net::SocketAddr;
 
@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    api::{Environment, Function, FunctionServiceRecord},
+    api::{Environment, Function, FunctionServiceRecord, FunctionVersion, target::record_name},
     engine::{Cache, Delta},
     protocol::{Uid, fetcher::Blob, router::PUBLIC_PORT},
     queries::{Shared, watched},
     scheduler::{Ledger, PodFacts, Scheduler},
-    support::kubernetes::{Watched, is_ready, uid},
+    support::kubernetes::{Key, Watched, is_ready, uid},
 };
 
 #[derive(Clone)]
@@ -19,6 +19,7 @@ pub struct Feed {
     scheduler: Scheduler,
     environments: Cache<Environment>,
     functions: Cache<Function>,
+    versions: Cache<FunctionVersion>,
     records: Cache<FunctionServiceRecord>,
     pods: Cache<Pod>,
     router_pods: Cache<Pod>,
@@ -36,6 +37,7 @@ impl Feed {
             scheduler: shared.scheduler.clone(),
             environments: watched::environments(caches),
             functions: watched::functions(caches),
+            versions: watched::versions(caches),
             records: watched::records(caches),
             pods: watched::pods(caches),
             router_pods: watched::router_pods(caches),
@@ -43,12 +45,15 @@ impl Feed {
         };
         feed.follow(&feed.environments, Self::environment_changed);
         feed.follow(&feed.functions, Self::function_changed);
+        feed.follow(&feed.versions, Self::version_changed);
         feed.follow(&feed.pods, Self::pod_changed);
         feed.follow(&feed.router_pods, |feed, _, ledger, _| {
             feed.expect_routers(ledger);
         });
         feed.follow(&feed.records, Self::stop_awaiting);
         feed.follow(&watched::routes(caches), Self::stop_awaiting);
+        feed.follow(&watched::aliases(caches), Self::stop_awaiting);
+        feed.follow(&watched::releases(caches), Self::stop_awaiting);
         feed
     }
 
@@ -73,6 +78,9 @@ impl Feed {
             }
             for (key, uid) in self.functions.identities() {
                 ledger.add_function(&uid, key, now);
+            }
+            for (key, uid) in self.versions.identities() {
+                ledger.add_function(&uid, record_of(&key), now);
             }
             for pod in self.pods.all() {
                 ledger.pod_seen(PodFacts::of(&pod), now);
@@ -102,6 +110,15 @@ impl Feed {
         }
     }
 
+    fn version_changed(&self, delta: &Delta<FunctionVersion>, ledger: &mut Ledger, now: Timestamp) {
+        if let Some(gone) = &delta.gone {
+            ledger.remove_function(gone, now);
+        }
+        if let Some(uid) = self.versions.uid_of(&delta.key) {
+            ledger.add_function(&uid, record_of(&delta.key), now);
+        }
+    }
+
     fn pod_changed(&self, delta: &Delta<Pod>, ledger: &mut Ledger, now: Timestamp) {
         if let Some(gone) = &delta.gone {
             ledger.pod_gone(&gone.as_str().into(), now);
@@ -122,6 +139,10 @@ impl Feed {
         let routers = pods.iter().filter_map(|pod| serving_router(pod));
         ledger.expect_routers(routers.collect(), self.routers_secret.clone());
     }
+}
+
+fn record_of(version: &Key) -> Key {
+    version.sibling(&record_name(&version.name))
 }
 
 fn serving_router(pod: &Pod) -> Option<(Uid, SocketAddr)> {

@@ -5,12 +5,14 @@ use prometheus::{
 };
 
 use crate::{
+    api::FunctionServiceRecord,
+    engine::Cache,
     queries::{Shared, watched},
     scheduler::{Event, Scheduler},
     support::{admin::register, kubernetes::Key},
 };
 
-const FUNCTION_LABELS: [&str; 2] = ["function_namespace", "function_name"];
+const FUNCTION_LABELS: [&str; 3] = ["function_namespace", "function_name", "function_version"];
 /// Doubling from a quarter of a millisecond to about two minutes.
 const FIRST_BUCKET: f64 = 0.00025;
 const BUCKETS: usize = 20;
@@ -22,6 +24,7 @@ pub struct Metrics {
     cuts: IntCounterVec,
     stages: HistogramVec,
     leader: IntGauge,
+    records: Cache<FunctionServiceRecord>,
 }
 
 impl Metrics {
@@ -52,13 +55,14 @@ impl Metrics {
             )?,
             stages: register(registry, HistogramVec::new(stages, &["kind", "stage"])?)?,
             leader: register(registry, leader)?,
+            records: watched::records(&shared.caches),
         };
         let own = metrics.clone();
         shared.scheduler.events().subscribe(move |it| own.count(it));
         let own = metrics.clone();
-        watched::functions(&shared.caches).on_change(move |delta| {
-            if delta.new.is_none() {
-                own.forget(&delta.key);
+        metrics.records.on_change(move |delta| {
+            if let Some(old) = delta.old.as_ref().filter(|_| delta.new.is_none()) {
+                own.forget(old);
             }
         });
         Ok(metrics)
@@ -70,7 +74,9 @@ impl Metrics {
                 function,
                 stages: Some(stages),
             } => {
-                self.cold_starts.with_label_values(&labels(function)).inc();
+                self.cold_starts
+                    .with_label_values(&self.labels(function))
+                    .inc();
                 for (stage, took) in stages.named() {
                     let histogram = self
                         .stages
@@ -80,19 +86,31 @@ impl Metrics {
             }
             Event::Loaded { function, .. } => {
                 let errors = &self.cold_start_errors;
-                errors.with_label_values(&labels(function)).inc();
+                errors.with_label_values(&self.labels(function)).inc();
             }
             Event::BackgroundWorkCut(function) => {
                 tracing::warn!(%function, "a pod ended before its calls' background work");
-                self.cuts.with_label_values(&labels(function)).inc();
+                self.cuts.with_label_values(&self.labels(function)).inc();
             }
             Event::Wake(..) | Event::WakeSoon(..) => {}
         }
     }
 
-    fn forget(&self, function: &Key) {
+    fn labels(&self, record: &Key) -> [String; 3] {
+        match self.records.get(record) {
+            Some(record) => labels(&record),
+            None => [record.namespace.clone(), record.name.clone(), String::new()],
+        }
+    }
+
+    /// A Function's own record stands for no version, or for one whose series go with its own.
+    fn forget(&self, record: &FunctionServiceRecord) {
+        let mut labels = labels(record);
+        if !record.is_of_version() {
+            labels[2].clear();
+        }
         for counter in [&self.cold_starts, &self.cold_start_errors, &self.cuts] {
-            let _ = counter.remove_label_values(&labels(function));
+            let _ = counter.remove_label_values(&labels);
         }
     }
 
@@ -101,6 +119,7 @@ impl Metrics {
     }
 }
 
-fn labels(function: &Key) -> [&str; 2] {
-    [&function.namespace, &function.name]
+fn labels(record: &FunctionServiceRecord) -> [String; 3] {
+    let Key { namespace, name } = record.function();
+    [namespace, name, record.spec.version.clone()]
 }

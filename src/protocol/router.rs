@@ -94,8 +94,8 @@ pub enum FromRouter {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         called: Vec<Uid>,
     },
-    /// The router has this generation of these routes and records; generation 0 says that it has
-    /// dropped one.
+    /// The router has this generation of these routes and records, or this epoch of these aliases
+    /// and releases; 0 says that it has dropped one.
     Knows(Vec<(Uid, i64)>),
     /// Calls since the last such message, on routes that a canary is moving.
     Samples(Vec<Sample>),
@@ -118,9 +118,11 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
+    /// Or an alias, or a release.
     pub route: Uid,
     /// The canary's step that was in force.
     pub step: String,
+    /// For a route, the target that it called. For the others, the record that took the calls.
     pub function: String,
     pub calls: u32,
     pub errors: u32,

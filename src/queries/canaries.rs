@@ -1,5 +1,5 @@
-//! What the controllers of routes and canaries share. A canary decides a route's live weights, and
-//! the route's status publishes them to the routers.
+//! What the controllers of routes, aliases and canaries share. A canary decides the live weights of
+//! a route or an alias, whose own status publishes them to the routers.
 
 use std::sync::Arc;
 
@@ -7,10 +7,50 @@ use serde_json::json;
 
 use super::{shared::Shared, watched};
 use crate::{
-    api::{CanaryConfig, HTTPTrigger, canary::CanaryPhase, http_trigger::Shift},
+    api::{
+        CanaryConfig, FunctionAlias, HTTPTrigger, canary::CanaryPhase, function_reference::Weights,
+        http_trigger::Shift,
+    },
     engine::{Cache, Step, Target, Write, term},
     support::kubernetes::{Key, Watched, annotation, uid},
 };
+
+/// What a canary moves: a route, or an alias.
+pub struct Subject {
+    pub uid: String,
+    /// The weights of its spec.
+    pub base: Weights,
+    /// What its status has in their place.
+    pub shown: Option<Shift>,
+    has_status: bool,
+    /// The index term of its canaries.
+    term: String,
+}
+
+impl From<&HTTPTrigger> for Subject {
+    fn from(route: &HTTPTrigger) -> Self {
+        Self {
+            uid: uid(&route.metadata).to_owned(),
+            base: route.spec.functionref.weights(),
+            shown: route.shift(),
+            has_status: route.status.is_some(),
+            term: term("HTTPTrigger", &Key::of(&route.metadata)),
+        }
+    }
+}
+
+impl From<&FunctionAlias> for Subject {
+    fn from(alias: &FunctionAlias) -> Self {
+        let uid = uid(&alias.metadata);
+        Self {
+            uid: uid.to_owned(),
+            base: alias.spec.own_weights(),
+            shown: alias.shift(),
+            has_status: alias.status.is_some(),
+            term: term("moves", &Key::of(&alias.metadata).sibling(uid)),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Canaries {
@@ -28,30 +68,35 @@ impl Canaries {
         self.canaries.find(&term("HTTPTrigger", route))
     }
 
-    /// The weights that the route's status is to have. An outcome stays until the spec's weights
+    /// For an alias, only those that have begun.
+    pub fn of(&self, subject: &Subject) -> Vec<Arc<CanaryConfig>> {
+        self.canaries.find(&subject.term)
+    }
+
+    /// The weights that its status is to have. An outcome stays until the spec's weights
     /// are edited, so that deleting a canary that has ended moves no call.
-    pub fn shift_of(&self, route: &HTTPTrigger) -> Option<Shift> {
-        let canaries = self.of_route(&Key::of(&route.metadata));
-        let shifts: Vec<_> = canaries.iter().filter_map(|it| live(it, route)).collect();
+    pub fn shift_of(&self, subject: &Subject) -> Option<Shift> {
+        let canaries = self.of(subject);
+        let shifts: Vec<_> = canaries.iter().filter_map(|it| live(it, subject)).collect();
         if let Some(under_way) = shifts.iter().find(|shift| !shift.step.is_empty()) {
             return Some((*under_way).clone());
         }
-        if let Some(shown) = route.shift() {
+        if let Some(shown) = &subject.shown {
             if let Some(just_ended) = shifts.iter().find(|shift| shift.name == shown.name) {
                 return Some((*just_ended).clone());
             }
-            if let Some(left) = at_rest(&shown) {
+            if let Some(left) = at_rest(shown) {
                 return Some(left);
             }
         }
-        if route.status.is_none()
-            && let Some(rebuilt) = latest_outcome(&canaries, route)
+        if !subject.has_status
+            && let Some(rebuilt) = latest_outcome(&canaries, subject)
         {
             return Some(rebuilt.clone());
         }
         let inherited = canaries
             .iter()
-            .find_map(|it| rollback_of_predecessor(it, route));
+            .find_map(|it| rollback_of_predecessor(it, subject));
         inherited.cloned()
     }
 
@@ -70,32 +115,38 @@ pub fn route_of(canary: &CanaryConfig) -> Key {
 }
 
 fn by_route(canary: &CanaryConfig) -> Vec<String> {
-    vec![term("HTTPTrigger", &route_of(canary))]
+    let route = route_of(canary);
+    let moved = canary
+        .status
+        .iter()
+        .map(|it| route.sibling(&it.trigger_uid));
+    let mut terms = Vec::from_iter(moved.map(|uid| term("moves", &uid)));
+    terms.push(term("HTTPTrigger", &route));
+    terms
 }
 
-/// The canary's weights, if they are for this route as it now is.
-pub fn live<'a>(canary: &'a CanaryConfig, route: &HTTPTrigger) -> Option<&'a Shift> {
+/// The canary's weights, if they are for this subject as it now is.
+pub fn live<'a>(canary: &'a CanaryConfig, subject: &Subject) -> Option<&'a Shift> {
     let status = canary.status.as_ref()?;
     let shift = status.live.as_ref()?;
-    let applies = status.trigger_uid == uid(&route.metadata)
-        && shift.base == route.spec.functionref.weights();
+    let applies = status.trigger_uid == subject.uid && shift.base == subject.base;
     applies.then_some(shift)
 }
 
-fn latest_outcome<'a>(canaries: &'a [Arc<CanaryConfig>], route: &HTTPTrigger) -> Option<&'a Shift> {
-    let ended = canaries.iter().filter(|it| live(it, route).is_some());
+fn latest_outcome<'a>(canaries: &'a [Arc<CanaryConfig>], subject: &Subject) -> Option<&'a Shift> {
+    let ended = canaries.iter().filter(|it| live(it, subject).is_some());
     let latest = ended.max_by_key(|it| it.status.as_ref().map(|status| &status.since))?;
-    live(latest, route)
+    live(latest, subject)
 }
 
 /// A route that is made again from its manifest does not go back to a version that its canary has
 /// found to fail.
-fn rollback_of_predecessor<'a>(canary: &'a CanaryConfig, route: &HTTPTrigger) -> Option<&'a Shift> {
+fn rollback_of_predecessor<'a>(canary: &'a CanaryConfig, subject: &Subject) -> Option<&'a Shift> {
     let status = canary.status.as_ref()?;
     let shift = status.live.as_ref()?;
     let applies = status.status == CanaryPhase::Failed
-        && status.trigger_uid != uid(&route.metadata)
-        && shift.base == route.spec.functionref.weights();
+        && status.trigger_uid != subject.uid
+        && shift.base == subject.base;
     applies.then_some(shift)
 }
 

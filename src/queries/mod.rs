@@ -7,6 +7,7 @@ pub mod canaries;
 pub mod deployments;
 pub mod package_supply;
 pub mod pools;
+pub mod publication;
 pub mod readiness;
 pub mod route_keyring;
 pub mod routes;
@@ -20,6 +21,7 @@ pub mod store;
 #[cfg(test)]
 pub mod testing;
 pub mod triggers;
+pub mod versions;
 pub mod watched;
 
 pub use self::{

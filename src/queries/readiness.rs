@@ -1,11 +1,17 @@
-//! Whether a function can take the calls of a route, trigger or canary.
+//! Whether a function, or one of its aliases or versions, can take the calls of a route, trigger or
+//! canary.
 
-use super::{shared::Shared, watched};
+use super::{
+    shared::Shared,
+    versions::{self, Versions},
+    watched,
+};
 use crate::{
     api::{
-        Function,
-        common::{Problem, READY, holds},
+        Function, FunctionAlias,
+        common::{Problem, READY, condition, holds},
         reason::Reason,
+        target,
     },
     engine::{Cache, Verdict},
     support::kubernetes::Key,
@@ -14,21 +20,41 @@ use crate::{
 #[derive(Clone)]
 pub struct Readiness {
     functions: Cache<Function>,
+    versions: Versions,
 }
 
 impl Readiness {
     pub fn new(shared: &Shared) -> Self {
         Self {
             functions: watched::functions(&shared.caches),
+            versions: Versions::new(shared),
         }
     }
 
+    /// `key` has the name of a [target].
     pub fn function_ready(&self, key: &Key) -> Verdict {
-        let name = &key.name;
+        let (name, qualifier) = target::parts(&key.name);
+        let function = key.sibling(name);
+        let Some(qualifier) = qualifier else {
+            return match self.versions.pin(&function) {
+                Some(version) => self.version_ready(&function, &version),
+                None => self.spec_ready(&function),
+            };
+        };
+        if self.versions.find(&function, qualifier).is_ok() {
+            return self.version_ready(&function, qualifier);
+        }
+        let Some(alias) = self.versions.alias(&function, qualifier) else {
+            let message = format!("Function {name:?} has no alias or version {qualifier:?}");
+            return Verdict::Bad(Problem::new(Reason::VersionNotFound, message));
+        };
+        self.alias_ready(&alias)
+    }
+
+    fn spec_ready(&self, key: &Key) -> Verdict {
         let function = self.functions.get(key);
         if function.is_none() && self.functions.uid_of(key).is_none() {
-            let message = format!("Function {name:?} does not exist; create it");
-            return Verdict::Bad(Problem::new(Reason::FunctionNotFound, message));
+            return Verdict::Bad(function_not_found(key));
         }
         if let Some(function) = function
             && let Some(status) = &function.status
@@ -36,12 +62,44 @@ impl Readiness {
         {
             return Verdict::Good;
         }
-        let message = format!("Function {name:?} is not Ready; its conditions say why");
-        Verdict::pending(Reason::FunctionNotReady, message)
+        not_ready("Function", &key.name)
     }
 
-    /// The listener is called at every change to a Function, whether or not its readiness changes.
-    pub fn on_change(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
-        self.functions.on_change(move |delta| listener(&delta.key));
+    fn version_ready(&self, function: &Key, name: &str) -> Verdict {
+        match self.versions.find(function, name) {
+            Ok(version) if versions::readiness(&version) == Verdict::Good => Verdict::Good,
+            Ok(_) => not_ready("FunctionVersion", name),
+            Err(problem) => Verdict::Bad(problem),
+        }
     }
+
+    /// One that cannot move to its next version still takes calls.
+    fn alias_ready(&self, alias: &FunctionAlias) -> Verdict {
+        let serving = alias.status.as_ref().filter(|status| {
+            let reason = condition(&status.conditions, READY).map(Reason::of);
+            let is_new = status.history.is_empty() && reason == Some(Reason::RoutersPending);
+            !status.routing.weights.is_empty() && !is_new
+        });
+        let Some(status) = serving else {
+            return not_ready("FunctionAlias", &Key::of(&alias.metadata).name);
+        };
+        let function = alias.function();
+        let names = status.routing.weights.keys();
+        versions::worst(names.map(|name| self.version_ready(&function, name)))
+    }
+
+    /// The listener is called with each target whose readiness may have changed.
+    pub fn on_change(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
+        self.versions.on_target_change(listener);
+    }
+}
+
+pub fn function_not_found(key: &Key) -> Problem {
+    let message = format!("Function {:?} does not exist; create it", key.name);
+    Problem::new(Reason::FunctionNotFound, message)
+}
+
+fn not_ready(kind: &str, name: &str) -> Verdict {
+    let message = format!("{kind} {name:?} is not Ready; its conditions say why");
+    Verdict::pending(Reason::FunctionNotReady, message)
 }

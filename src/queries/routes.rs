@@ -2,7 +2,7 @@
 
 use crate::{api::HTTPTrigger, engine::term, support::kubernetes::Key};
 
-/// Those that get any of its calls.
+/// The targets that get any of its calls.
 pub fn functions(route: &HTTPTrigger) -> Vec<Key> {
     let key = Key::of(&route.metadata);
     let mut functions = Vec::new();

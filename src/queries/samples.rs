@@ -1,4 +1,5 @@
-//! The calls that routers have counted on the routes that a canary is moving.
+//! The calls that routers have counted on the routes, aliases and releases that a canary is
+//! moving.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,8 +7,9 @@ use parking_lot::Mutex;
 
 use super::watched;
 use crate::{
-    engine::Caches,
+    engine::{Cache, Caches},
     protocol::{Uid, router::Sample},
+    support::kubernetes::Watched,
 };
 
 #[derive(Clone, Copy, Default)]
@@ -29,13 +31,19 @@ pub struct Samples {
 impl Samples {
     pub(super) fn new(caches: &Caches) -> Self {
         let samples = Self::default();
-        let by_route = samples.by_route.clone();
-        watched::routes(caches).on_change(move |delta| {
+        samples.forget_with(&watched::routes(caches));
+        samples.forget_with(&watched::aliases(caches));
+        samples.forget_with(&watched::releases(caches));
+        samples
+    }
+
+    fn forget_with<K: Watched>(&self, cache: &Cache<K>) {
+        let by_route = self.by_route.clone();
+        cache.on_change(move |delta| {
             if let Some(gone) = &delta.gone {
                 by_route.lock().remove(gone.as_str());
             }
         });
-        samples
     }
 
     /// Counts the route's calls in this step of its canary from now on; with no step, none.

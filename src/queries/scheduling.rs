@@ -26,8 +26,19 @@ pub fn routers_know<Effect: From<Command>>(
     topic: Topic,
     meta: &ObjectMeta,
 ) -> bool {
+    routers_know_epoch(step, scheduler, topic, meta, meta.generation.unwrap_or(1))
+}
+
+/// As [`routers_know`], for an alias or a release. Routers read its status, whose changes its epoch
+/// counts.
+pub fn routers_know_epoch<Effect: From<Command>>(
+    step: &mut Step<Effect>,
+    scheduler: &Scheduler,
+    topic: Topic,
+    meta: &ObjectMeta,
+    generation: i64,
+) -> bool {
     let uid = uid(meta).into();
-    let generation = meta.generation.unwrap_or(1);
     let known = scheduler.read().routers_know(&uid, generation);
     if !known {
         step.effect(Command::AwaitRouters {

@@ -11,11 +11,11 @@ use k8s_openapi::api::{
 
 use crate::{
     api::{
-        CanaryConfig, Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform,
-        TimeTrigger, labels, platform,
+        CanaryConfig, Environment, Function, FunctionAlias, FunctionRelease, FunctionServiceRecord,
+        FunctionVersion, HTTPTrigger, Package, Platform, TimeTrigger, labels, platform,
     },
     engine::{Cache, Caches, Selection, by_owner, term},
-    support::kubernetes::Key,
+    support::kubernetes::{Key, uid},
     workload::ROUTER,
 };
 
@@ -27,6 +27,33 @@ pub fn functions(caches: &Caches) -> Cache<Function> {
     caches.of(Selection::served())
 }
 
+/// Indexed by their Function, and by their own UID.
+pub fn versions(caches: &Caches) -> Cache<FunctionVersion> {
+    caches
+        .of(Selection::served())
+        .indexed(|version: &FunctionVersion| {
+            let own = uid(&version.metadata).to_owned();
+            vec![term("Function", &version.function()), own]
+        })
+}
+
+/// Indexed by their Function.
+pub fn aliases(caches: &Caches) -> Cache<FunctionAlias> {
+    caches
+        .of(Selection::served())
+        .indexed(|alias: &FunctionAlias| vec![term("Function", &alias.function())])
+}
+
+/// Indexed by each of their Functions.
+pub fn releases(caches: &Caches) -> Cache<FunctionRelease> {
+    caches
+        .of(Selection::served())
+        .indexed(|release: &FunctionRelease| {
+            let functions = release.functions();
+            functions.iter().map(|key| term("Function", key)).collect()
+        })
+}
+
 pub fn packages(caches: &Caches) -> Cache<Package> {
     caches.of(Selection::served())
 }
@@ -35,12 +62,12 @@ pub fn routes(caches: &Caches) -> Cache<HTTPTrigger> {
     caches.of(Selection::served())
 }
 
-/// Indexed by the Function that each calls.
+/// Indexed by the target that each calls.
 pub fn timers(caches: &Caches) -> Cache<TimeTrigger> {
     caches
         .of(Selection::served())
         .indexed(|timer: &TimeTrigger| {
-            let function = Key::of(&timer.metadata).sibling(&timer.spec.functionref.name);
+            let function = Key::of(&timer.metadata).sibling(&timer.spec.functionref.target());
             vec![term("Function", &function)]
         })
 }

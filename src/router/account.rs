@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use http::{HeaderMap, Method, Response, StatusCode};
 use opentelemetry::Context;
 
-use super::{failure::Failure, shared::Router, split::Share, table::Route, traces::ColdStart};
+use super::{
+    failure::Failure, lead::Lead, shared::Router, split::Share, table::Route, traces::ColdStart,
+};
 use crate::api::http_trigger::METHODS;
 
 /// A route, and the function that has been drawn from it.
@@ -13,6 +15,9 @@ use crate::api::http_trigger::METHODS;
 pub struct Destination<'a> {
     pub route: &'a Route,
     pub share: &'a Share,
+    pub lead: &'a Lead,
+    /// Empty if the function's pods run none.
+    pub version: &'a str,
 }
 
 /// hyper drops a call whose caller has left, so an account that is dropped unsettled records that.
@@ -40,7 +45,14 @@ impl<'a> Account<'a> {
         if let Some(traces) = &router.traces {
             let path = &destination.route.path;
             let function = &destination.share.function;
-            trace = Some(traces.begin(path, function, method.as_str(), request_id, headers));
+            trace = Some(traces.begin(
+                path,
+                function,
+                destination.version,
+                method.as_str(),
+                request_id,
+                headers,
+            ));
         }
         Self {
             router,
@@ -59,7 +71,12 @@ impl<'a> Account<'a> {
     }
 
     fn record(&self, status: StatusCode, failure: Option<&Failure>, cold: Option<&ColdStart>) {
-        let Destination { route, share } = self.destination;
+        let Destination {
+            route,
+            share,
+            lead,
+            version,
+        } = self.destination;
         let metrics = &self.router.metrics;
         let took = self.began.elapsed();
         // A route may take any method, and a caller must not be able to make series without end.
@@ -69,17 +86,19 @@ impl<'a> Account<'a> {
         } else {
             "OTHER"
         };
-        metrics.observe(route, &share.function, method, status, took);
+        metrics.observe(route, &share.function, version, method, status, took);
         if let Some(traces) = &self.router.traces
             && let Some(call) = &self.trace
         {
             traces.end(call, status, cold);
         }
         if failure.is_none_or(reflects_on_function) {
-            route.split.count(share, status >= StatusCode::BAD_REQUEST);
+            let failed = status >= StatusCode::BAD_REQUEST;
+            route.split.count(share, failed);
+            lead.count(failed);
         }
         if let Some((source, reason)) = blame(status, failure) {
-            metrics.blame(&share.function, source, reason);
+            metrics.blame(&share.function, version, source, reason);
         }
         self.log(status, failure, cold, took);
     }
@@ -102,6 +121,7 @@ impl<'a> Account<'a> {
         }
         let request_id = self.request_id;
         let function = &self.destination.share.function;
+        let version = Some(self.destination.version).filter(|it| !it.is_empty());
         let method = self.method.as_str();
         let path = &self.destination.route.path;
         let (source, reason) = blame(status, failure).unzip();
@@ -114,12 +134,13 @@ impl<'a> Account<'a> {
                 None => "the function answered with an error".to_owned(),
             };
             tracing::warn!(
-                request_id, %function, method, path, status, seconds, start, source, reason,
-                "{detail}"
+                request_id, %function, version, method, path, status, seconds, start, source,
+                reason, "{detail}"
             );
         } else {
             tracing::info!(
-                request_id, %function, method, path, status, seconds, start, source, reason, "call"
+                request_id, %function, version, method, path, status, seconds, start, source,
+                reason, "call"
             );
         }
     }

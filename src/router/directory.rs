@@ -1,4 +1,4 @@
-//! All that the router knows: routes, functions, and which generation of each.
+//! All that the router knows: routes, names, functions, and which generation of each.
 
 use std::{
     collections::HashMap,
@@ -17,6 +17,7 @@ use super::{
     failure::Failure,
     gate::{Gate, Limits},
     kept_logs::KeptLogs,
+    names::Names,
     outbox::Outbox,
     peers::Peers,
     settings::Settings,
@@ -35,10 +36,15 @@ use crate::{
 pub enum Feed {
     Routes,
     Records,
+    Aliases,
+    Releases,
 }
+
+const FEEDS: usize = 4;
 
 pub struct Directory {
     pub table: RwLock<Table>,
+    pub names: RwLock<Names>,
     pub outbox: Arc<Outbox>,
     pub peers: Peers,
     pub keyring: Keyring,
@@ -47,11 +53,11 @@ pub struct Directory {
     /// The router's own, if its node has one.
     pub zone: OnceLock<String>,
     backends: RwLock<Backends>,
-    /// Wakes the calls that wait for a function's record.
+    /// Wakes the calls that wait for a record or a name.
     function_added: Notify,
     /// Per feed, the UID and generation of each object.
-    known: Mutex<[HashMap<Key, (Uid, i64)>; 2]>,
-    listed: watch::Sender<[bool; 2]>,
+    known: Mutex<[HashMap<Key, (Uid, i64)>; FEEDS]>,
+    listed: watch::Sender<[bool; FEEDS]>,
 }
 
 #[derive(Default)]
@@ -64,6 +70,7 @@ impl Directory {
     pub fn new(own: Uid, queue_limit: usize) -> Self {
         Self {
             table: RwLock::default(),
+            names: RwLock::default(),
             outbox: Arc::default(),
             peers: Peers::new(own),
             keyring: Keyring::default(),
@@ -81,21 +88,28 @@ impl Directory {
         self.backends.read().by_name.get(function).cloned()
     }
 
-    /// The function, once it has a record. `None` if it has none by the deadline.
-    pub async fn wait_for_function(
-        &self,
-        function: &Key,
-        deadline: Instant,
-    ) -> Option<Arc<Backend>> {
+    /// Looks again whenever a record or a name has come, until it finds something or the deadline
+    /// has passed.
+    pub async fn wait_for<T>(&self, deadline: Instant, look: impl Fn() -> Option<T>) -> Option<T> {
         loop {
-            // Made before looking, so that a record that comes in between still wakes this call.
+            // Made before looking, so that one that comes in between still wakes this call.
             let added = self.function_added.notified();
-            let backend = self.by_name(function);
-            if backend.is_some() || Instant::now() >= deadline {
-                return backend;
+            let found = look();
+            if found.is_some() || Instant::now() >= deadline {
+                return found;
             }
             timeout_at(deadline, added).await.ok()?;
         }
+    }
+
+    pub fn change_names(&self, change: impl FnOnce(&mut Names)) {
+        change(&mut self.names.write());
+        self.function_added.notify_waiters();
+    }
+
+    /// Whether a caller can name this function, alias or version.
+    pub fn has_target(&self, target: &Key) -> bool {
+        self.by_name(target).is_some() || self.names.read().binding(target).is_some()
     }
 
     pub fn by_uid(&self, function: &str) -> Option<Arc<Backend>> {
@@ -190,13 +204,13 @@ impl Directory {
     }
 
     pub fn is_synced(&self) -> bool {
-        *self.listed.borrow() == [true; 2]
+        *self.listed.borrow() == [true; FEEDS]
     }
 
     pub async fn synced(&self) {
         let mut listed = self.listed.subscribe();
         // This cannot fail, as `self` holds the sender.
-        let _ = listed.wait_for(|listed| *listed == [true; 2]).await;
+        let _ = listed.wait_for(|listed| *listed == [true; FEEDS]).await;
     }
 
     /// Closing idle connections is also what lets a deleted pod see that it has drained.

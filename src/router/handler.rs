@@ -17,6 +17,7 @@ use super::{
     failure::Failure,
     headers::REQUEST_ID,
     invoke::invoke,
+    lead::Choice,
     peers::{DRAWN, Forwarded},
     proof::{EDITION, PROOF, READS},
     reply::{self, Reply},
@@ -25,7 +26,7 @@ use super::{
     table::{Miss, Route},
     upload::Upload,
 };
-use crate::support::kubernetes::Key;
+use crate::{api::target::function_of, support::kubernetes::Key};
 
 pub async fn handle(
     router: &Router,
@@ -68,19 +69,26 @@ pub async fn handle(
         Some(name) if is_passed_on => name.to_str().ok(),
         _ => None,
     };
-    let Some(share) = route.split.draw(drawn) else {
+    let choice = Choice {
+        uri: &arrival.uri,
+        headers: request.headers(),
+        drawn,
+    };
+    let Some(share) = choice.share(&route.split, directory) else {
         return unrouted(router, &Failure::NoRoute, arrival);
     };
 
     let mut admission = tenancy.admit(&router.capacity, &share.function.namespace, version);
-    let mut backend = directory.by_name(&share.function);
+    let mut lead = choice.follow(share, directory);
     // This comes before passing the call on, as only the record says whether it has a home.
-    if backend.is_none()
+    if lead.backend.is_none()
         && admission.is_ok()
         && let Some(deadline) = route.record_deadline
     {
-        backend = directory.wait_for_function(&share.function, deadline).await;
+        let look = || Some(choice.follow(share, directory)).filter(|it| it.backend.is_some());
+        lead = directory.wait_for(deadline, look).await.unwrap_or(lead);
     }
+    let backend = lead.backend.take();
     let mut _waiting = None;
     if let Via::Sibling(holder) = &arrival.caller.via
         && let Some(backend) = &backend
@@ -123,9 +131,12 @@ pub async fn handle(
         };
     }
 
+    let settings = backend.as_ref().map(|(settings, _)| settings.clone());
     let destination = Destination {
         route: &route,
         share,
+        lead: &lead,
+        version: settings.as_ref().map_or("", |it| &it.version),
     };
     let account = Account::open(
         router,
@@ -177,7 +188,7 @@ fn finish(mut response: Response<Reply>, arrival: Arrival) -> Response<Reply> {
 fn find_route(router: &Router, arrival: &Arrival, method: &Method) -> Result<Arc<Route>, Failure> {
     let directory = &router.directory;
     let path = &arrival.decoded_path;
-    let exists = |function: &Key| directory.by_name(function).is_some();
+    let exists = |target: &Key| directory.has_target(target);
     match &arrival.caller.via {
         Via::Public => {}
         Via::Direct => return direct::route(path, exists).ok_or(Failure::NoFunction),
@@ -187,9 +198,10 @@ fn find_route(router: &Router, arrival: &Arrival, method: &Method) -> Result<Arc
     }
     if let Some(grant) = &arrival.grant {
         let granted = directory.peers.granted(grant);
-        let is_granted = |function: &Key| {
-            let backend = directory.by_name(function);
-            backend.is_some_and(|backend| Some(&*backend.uid) == granted)
+        // A grant for a function is one for its aliases and versions too.
+        let is_granted = |target: &Key| {
+            let backend = directory.by_name(&target.sibling(function_of(&target.name)));
+            backend.is_some_and(|backend| Some(&*backend.uid) == granted) && exists(target)
         };
         return direct::route(path, is_granted).ok_or(Failure::NoFunction);
     }

@@ -18,6 +18,8 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id
 pub const COMPONENT: HeaderName = HeaderName::from_static(COMPONENT_HEADER);
 /// The caller's `Host`, when that header must name a Service.
 pub const CALLERS_HOST: HeaderName = HeaderName::from_static("x-fission-host");
+/// The version that takes the call, if its function has one.
+pub const VERSION: HeaderName = HeaderName::from_static("x-fission-function-version");
 const CLAIMS: HeaderName = HeaderName::from_static("x-fission-jwt-claims");
 /// The platform's headers that a trigger sets itself.
 const FROM_TRIGGERS: [&str; 2] = ["x-fission-timer-", "x-fission-mqtrigger-"];
@@ -37,7 +39,7 @@ const IDENTITY: [HeaderName; 4] = [
 ];
 
 /// Room for the headers that the router adds to a call, so that the map grows only once.
-const ADDED_HEADERS: usize = 15;
+const ADDED_HEADERS: usize = 16;
 
 /// What the router tells a function about a call.
 pub struct Call<'a> {

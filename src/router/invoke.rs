@@ -83,8 +83,13 @@ pub async fn invoke(
     }
     if let Via::Sibling(holder) = &arrival.caller.via {
         let caller = sibling::caller(&router.directory, holder).ok_or(Failure::BadCredential)?;
-        let name = HeaderValue::try_from(caller.name).map_err(|_| Failure::BadCredential)?;
-        head.headers.insert(CALLER_HEADER, name);
+        let [_, name, ..] = &caller.identity;
+        head.headers.insert(CALLER_HEADER, name.clone());
+    }
+    if !settings.version.is_empty()
+        && let Ok(version) = HeaderValue::try_from(&settings.version)
+    {
+        head.headers.insert(headers::VERSION, version);
     }
     headers::mark_length(&mut head.headers, &body);
 
@@ -114,14 +119,10 @@ fn log_cut(request_id: &HeaderValue, settings: &Arc<Settings>) -> impl FnOnce(Fa
     let settings = settings.clone();
     move |failure| {
         let request_id = request_id.to_str().unwrap_or_default();
-        let [_, name, namespace, _] = settings
-            .identity
-            .each_ref()
-            .map(|value| value.to_str().unwrap_or_default());
-        let function = format!("{namespace}/{name}");
         tracing::warn!(
             request_id,
-            function,
+            function = %settings.function,
+            version = settings.version,
             reason = failure.reason(),
             "the answer was cut short: {failure}"
         );

@@ -92,7 +92,8 @@ fn tell(directory: &Directory, news: News) -> Vec<FromRouter> {
 /// How calls have ended since the last report, by canary and by function.
 fn call_counts(directory: &Directory) -> Vec<FromRouter> {
     let mut messages = Vec::new();
-    let samples = directory.table.read().take_samples();
+    let mut samples = directory.table.read().take_samples();
+    samples.extend(directory.names.read().take_samples());
     for batch in samples.chunks(BATCH) {
         messages.push(FromRouter::Samples(batch.to_vec()));
     }

@@ -12,19 +12,27 @@ use prometheus::{
 
 use super::{capacity::Capacity, directory::Directory, failure::Failure, table::Route};
 use crate::{
+    api::target::record_name,
     protocol::router::DIRECT_PATH,
     support::{admin::register, kubernetes::Key},
 };
 
-const CALL_LABELS: [&str; 5] = [
+const CALL_LABELS: [&str; 6] = [
     "function_namespace",
     "function_name",
+    "function_version",
     "path",
     "method",
     "code",
 ];
-const BLAME_LABELS: [&str; 4] = ["function_namespace", "function_name", "source", "reason"];
-const FUNCTION_LABELS: [&str; 2] = ["function_namespace", "function_name"];
+const BLAME_LABELS: [&str; 5] = [
+    "function_namespace",
+    "function_name",
+    "function_version",
+    "source",
+    "reason",
+];
+const FUNCTION_LABELS: [&str; 3] = ["function_namespace", "function_name", "function_version"];
 const BUCKETS: [f64; 13] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
 ];
@@ -122,6 +130,7 @@ impl Metrics {
         &self,
         route: &Route,
         function: &Key,
+        version: &str,
         method: &str,
         status: StatusCode,
         took: Duration,
@@ -129,6 +138,7 @@ impl Metrics {
         let labels = [
             &function.namespace,
             &function.name,
+            version,
             &route.path,
             method,
             status.as_str(),
@@ -147,9 +157,9 @@ impl Metrics {
         self.failures.with_label_values(&[component, reason]).inc();
     }
 
-    pub fn blame(&self, function: &Key, source: &str, reason: &str) {
+    pub fn blame(&self, function: &Key, version: &str, source: &str, reason: &str) {
         self.blamed
-            .with_label_values(&[&function.namespace, &function.name, source, reason])
+            .with_label_values(&[&function.namespace, &function.name, version, source, reason])
             .inc();
     }
 
@@ -167,16 +177,19 @@ impl Metrics {
         self.linked.set(directory.outbox.is_linked().into());
         self.waiting.reset();
         let mut queued = 0;
-        directory.each_backend(|key, backend| {
+        directory.each_backend(|_, backend| {
+            let settings = backend.settings();
+            let labels = [
+                &settings.function.namespace,
+                &settings.function.name,
+                &settings.version,
+            ];
             if let shared @ 1.. = backend.inspect(|gate| gate.take_shared()) {
-                self.shared
-                    .with_label_values(&[&key.namespace, &key.name])
-                    .inc_by(shared);
+                self.shared.with_label_values(&labels).inc_by(shared);
             }
             if let waiting @ 1.. = backend.inspect(|gate| gate.waiting()) {
-                self.waiting
-                    .with_label_values(&[&key.namespace, &key.name])
-                    .set(waiting as i64);
+                // A version's own pods and its function's may have the same labels.
+                self.waiting.with_label_values(&labels).add(waiting as i64);
                 queued += waiting as i64;
             }
         });
@@ -184,7 +197,7 @@ impl Metrics {
         self.follow_routes(directory);
     }
 
-    /// Counts the routes, and drops the series of routes and functions that have gone.
+    /// Counts the routes, and drops the series of routes, functions and versions that have gone.
     fn follow_routes(&self, directory: &Directory) {
         let routes: Vec<_> = directory.table.read().routes().cloned().collect();
         self.routes.set(routes.len() as i64);
@@ -196,23 +209,34 @@ impl Metrics {
         }
         let exists =
             |namespace: &str, name: &str| directory.by_name(&Key::new(namespace, name)).is_some();
-        let is_routed = |[namespace, name, path, ..]: [&str; 5]| {
-            live.contains(&[namespace, name, path])
-                || (path == DIRECT_PATH && exists(namespace, name))
+        let is_kept = |namespace: &str, version: &str| {
+            version.is_empty() || exists(namespace, &record_name(version))
+        };
+        let is_routed = |[namespace, name, version, path, ..]: [&str; 6]| {
+            let is_called = live.contains(&[namespace, name, path])
+                || (path == DIRECT_PATH && exists(namespace, name));
+            is_called && is_kept(namespace, version)
         };
         prune(&self.calls, CALL_LABELS, is_routed);
         prune(&self.errors, CALL_LABELS, is_routed);
         prune(&self.latency, CALL_LABELS, is_routed);
-        prune(&self.shared, FUNCTION_LABELS, |[namespace, name]| {
-            exists(namespace, name)
-        });
+        prune(
+            &self.shared,
+            FUNCTION_LABELS,
+            |[namespace, name, version]| exists(namespace, name) && is_kept(namespace, version),
+        );
         let functions: HashSet<_> = live
             .iter()
             .map(|[namespace, name, _]| (*namespace, *name))
             .collect();
-        prune(&self.blamed, BLAME_LABELS, |[namespace, name, ..]| {
-            functions.contains(&(namespace, name)) || exists(namespace, name)
-        });
+        prune(
+            &self.blamed,
+            BLAME_LABELS,
+            |[namespace, name, version, ..]| {
+                let is_called = functions.contains(&(namespace, name)) || exists(namespace, name);
+                is_called && is_kept(namespace, version)
+            },
+        );
     }
 }
 

@@ -34,7 +34,7 @@ use crate::protocol::{Uid, call, sibling::Holder, trigger::granted};
 
 /// On a call from another router: the routers' password, and the [`Caller`].
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
-/// Beside it: the function that was drawn for the call.
+/// Beside it: the record that was drawn for the call.
 pub const DRAWN: HeaderName = HeaderName::from_static("x-fission-drawn");
 /// How long a router that did not answer is passed over.
 const SHUN: Duration = Duration::from_secs(2);
@@ -269,9 +269,7 @@ impl Peers {
                 .cloned();
             headers::prepare_for_peer(request.headers_mut(), upgrade.is_some());
             request.headers_mut().insert(PEER, password);
-            request
-                .headers_mut()
-                .insert(DRAWN, settings.identity[1].clone());
+            request.headers_mut().insert(DRAWN, settings.record.clone());
             let upload = request.body().progress.clone();
             let clock = Clock::behind_a_peer(settings);
             let answer = connection.sender.try_send_request(request);

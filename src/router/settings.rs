@@ -4,8 +4,19 @@ use std::time::Duration;
 
 use http::HeaderValue;
 
+use crate::support::kubernetes::Key;
+
 #[derive(Debug)]
 pub struct Settings {
+    /// The record's name, as one router tells it to another.
+    pub record: HeaderValue,
+    pub function: Key,
+    /// Whether the record is a version's, and not the function's own.
+    pub is_of_version: bool,
+    /// The version that its pods run, or empty.
+    pub version: String,
+    /// The revision that answers calls. It is behind `revision` until that has loaded.
+    pub serving_revision: String,
     /// Whether any of its pods has specialize endpoints to guard.
     pub has_runtime: bool,
     /// Whether it has a limit per pod, and so a home router.
@@ -21,6 +32,13 @@ pub struct Settings {
     pub unavailable_reason: String,
     /// The values of the X-Fission-Function-* headers: UID, name, namespace, resource version.
     pub identity: [HeaderValue; 4],
+}
+
+impl Settings {
+    /// Whether new calls go to pods of this revision, or are about to.
+    pub fn is_current(&self, revision: &str) -> bool {
+        revision == self.revision || revision == self.serving_revision
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

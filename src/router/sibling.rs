@@ -9,11 +9,11 @@ use tokio::{
 };
 use url::{Position, Url};
 
-use super::{direct, directory::Directory, failure::Failure, peers::Peers, table::Route};
-use crate::{
-    protocol::sibling::{Holder, MAX_CREDENTIAL_BYTES},
-    support::kubernetes::Key,
+use super::{
+    direct, directory::Directory, failure::Failure, peers::Peers, same_release, settings::Settings,
+    table::Route,
 };
+use crate::protocol::sibling::{Holder, MAX_CREDENTIAL_BYTES};
 
 /// A fetcher sends its credential at once.
 const CREDENTIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,21 +28,20 @@ pub async fn read_credential(stream: impl AsyncBufRead + Unpin, peers: &Peers) -
 }
 
 /// The calling function, unless it has been deleted. Its namespace may be another tenant's by then.
-pub fn caller(directory: &Directory, holder: &Holder) -> Option<Key> {
-    let settings = directory.by_uid(&holder.function)?.settings();
-    let [_, name, namespace, _] = &settings.identity;
-    Some(Key::new(namespace.to_str().ok()?, name.to_str().ok()?))
+pub fn caller(directory: &Directory, holder: &Holder) -> Option<Arc<Settings>> {
+    Some(directory.by_uid(&holder.function)?.settings())
 }
 
-/// For `/NAME/...`.
+/// For `/NAME/...`, where the name may have an alias or a version.
 pub fn route(directory: &Directory, holder: &Holder, path: &str) -> Result<Arc<Route>, Failure> {
     let caller = caller(directory, holder).ok_or(Failure::BadCredential)?;
     let name = path.split('/').nth(1).unwrap_or_default();
-    let function = caller.sibling(name);
-    if directory.by_name(&function).is_none() {
+    let callee = caller.function.sibling(name);
+    if !directory.has_target(&callee) {
         return Err(Failure::NoSibling);
     }
-    Ok(direct::route_to(function, format!("/{name}")))
+    let target = same_release::target(directory, &caller, &holder.revision, &callee);
+    Ok(direct::route_to(target, format!("/{name}")))
 }
 
 /// A function that knows nothing of its prefix redirects to `/login`, and the caller would follow

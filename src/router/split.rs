@@ -1,15 +1,19 @@
-//! Which of a route's functions gets a call, and what a canary needs to know of how they do.
+//! Which of the targets of a route, alias or release gets a call, and what a canary needs to know of
+//! how they do.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::{
-    api::function_reference::Weights,
+    api::{function_reference::Weights, target},
     protocol::{Uid, router::Sample},
     support::kubernetes::Key,
 };
 
 #[derive(Debug)]
 pub struct Share {
+    /// For a route, what it names. For an alias or a release, a record.
+    pub target: Key,
+    /// That without any alias or version.
     pub function: Key,
     /// The sum of the weights up to and with this one.
     bound: u64,
@@ -18,9 +22,10 @@ pub struct Share {
 }
 
 impl Share {
-    fn new(function: Key, bound: u64) -> Self {
+    fn new(target: Key, bound: u64) -> Self {
         Self {
-            function,
+            function: target.sibling(target::function_of(&target.name)),
+            target,
             bound,
             calls: AtomicU32::new(0),
             errors: AtomicU32::new(0),
@@ -31,7 +36,7 @@ impl Share {
 #[derive(Debug)]
 pub struct Split {
     shares: Vec<Share>,
-    /// The route's UID and the canary's step, while there is one.
+    /// Its object's UID and the canary's step, while there is one.
     sampled: Option<(Uid, String)>,
 }
 
@@ -52,9 +57,9 @@ impl Split {
         Some(Self { shares, sampled })
     }
 
-    pub fn all_to(function: Key) -> Self {
+    pub fn all_to(target: Key) -> Self {
         Self {
-            shares: vec![Share::new(function, 1)],
+            shares: vec![Share::new(target, 1)],
             sampled: None,
         }
     }
@@ -63,18 +68,28 @@ impl Split {
         self.shares.iter().map(|share| &share.function)
     }
 
-    /// `chosen` is the draw of the router that passed the call on. It holds only for one of the
-    /// route's own functions.
-    pub fn draw(&self, chosen: Option<&str>) -> Option<&Share> {
-        if let [only] = &self.shares[..] {
-            return Some(only);
+    pub fn shares(&self) -> &[Share] {
+        &self.shares
+    }
+
+    /// The index of a share. `is_chosen` stands for the draw of a router that passed the call on,
+    /// which holds only for one of these shares. `luck` is spread evenly over all its values; as a
+    /// share grows, it keeps those that it had.
+    pub fn draw(
+        &self,
+        is_chosen: impl Fn(&Share) -> bool,
+        luck: impl FnOnce() -> u64,
+    ) -> Option<usize> {
+        if self.shares.len() == 1 {
+            return Some(0);
         }
-        let is_chosen = |share: &&Share| Some(&*share.function.name) == chosen;
-        if let Some(share) = self.shares.iter().find(is_chosen) {
-            return Some(share);
+        if let Some(chosen) = self.shares.iter().position(is_chosen) {
+            return Some(chosen);
         }
-        let point = fastrand::u64(..self.shares.last()?.bound);
-        self.shares.iter().find(|share| point < share.bound)
+        let point = (u128::from(luck()) * u128::from(self.shares.last()?.bound)) >> u64::BITS;
+        self.shares
+            .iter()
+            .position(|share| point < u128::from(share.bound))
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -101,7 +116,7 @@ impl Split {
                 samples.push(Sample {
                     route: route.clone(),
                     step: step.clone(),
-                    function: share.function.name.clone(),
+                    function: share.target.name.clone(),
                     calls,
                     errors,
                 });
@@ -122,9 +137,10 @@ mod tests {
             .map(|(name, weight)| (name.to_owned(), weight))
             .into();
         let split = Split::new("ns", &weights, None).unwrap();
-        let drawn = |chosen, name| {
+        let drawn = |chosen: Option<&str>, name| {
+            let draw = || split.draw(|it| chosen == Some(&it.target.name), || fastrand::u64(..));
             (0..4000)
-                .filter(|_| split.draw(chosen).unwrap().function.name == name)
+                .filter(|_| split.shares[draw().unwrap()].target.name == name)
                 .count()
         };
         assert!((900..1100).contains(&drawn(None, "a")));

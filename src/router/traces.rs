@@ -72,6 +72,7 @@ impl Traces {
         &self,
         path: &str,
         function: &Key,
+        version: &str,
         method: &str,
         request_id: &str,
         headers: &mut HeaderMap,
@@ -92,6 +93,10 @@ impl Traces {
         let span = span
             .with_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
         let call = caller.with_span(span.start_with_context(&self.tracer, &caller));
+        if !version.is_empty() {
+            call.span()
+                .set_attribute(KeyValue::new("faas.version", version.to_owned()));
+        }
         propagator.inject_context(&call, &mut HeaderInjector(headers));
         call
     }
@@ -172,7 +177,7 @@ mod tests {
         .await;
         let traces = Traces::new(&format!("http://{collector}/"), 100).unwrap();
         let function = Key::new("ns", "f");
-        let call = traces.begin("/hello", &function, "GET", "id", &mut HeaderMap::new());
+        let call = traces.begin("/hello", &function, "", "GET", "id", &mut HeaderMap::new());
         traces.end(&call, StatusCode::OK, None);
         traces.flush().await;
 

@@ -1,4 +1,5 @@
-//! The router's edge with Kubernetes: triggers and records become routes and backends here.
+//! The router's edge with Kubernetes: triggers, records, aliases and releases enter its
+//! tables here.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     api::{
-        FunctionServiceRecord, HTTPTrigger, Platform,
+        FunctionAlias, FunctionRelease, FunctionServiceRecord, HTTPTrigger, Platform,
         function::Executor,
         http_trigger::Reservations,
         labels,
@@ -66,7 +67,15 @@ pub fn start(
     let platforms_listed = Arc::new(Notify::new());
     background.spawn(
         "watch on records",
-        watch_records(scoped(client, namespace), directory.clone()),
+        follow(scoped(client, namespace), directory.clone(), RECORDS),
+    );
+    background.spawn(
+        "watch on aliases",
+        follow(scoped(client, namespace), directory.clone(), ALIASES),
+    );
+    background.spawn(
+        "watch on releases",
+        follow(scoped(client, namespace), directory.clone(), RELEASES),
     );
     background.spawn(
         "watch on the Platform",
@@ -86,12 +95,45 @@ pub fn start(
     );
 }
 
-async fn watch_records(
-    api: Api<DeserializeGuard<FunctionServiceRecord>>,
+/// How the objects of one kind enter the tables.
+struct Kind<K> {
+    feed: Feed,
+    set: fn(&Directory, &Key, Option<&K>),
+    /// What the operator is told that this router has of one.
+    edition: fn(&K) -> i64,
+}
+
+const ROUTES: Kind<HTTPTrigger> = Kind {
+    feed: Feed::Routes,
+    set: set_route,
+    edition: |route| generation(&route.metadata),
+};
+
+const RECORDS: Kind<FunctionServiceRecord> = Kind {
+    feed: Feed::Records,
+    set: set_record,
+    edition: |record| generation(&record.metadata),
+};
+
+const ALIASES: Kind<FunctionAlias> = Kind {
+    feed: Feed::Aliases,
+    set: |directory, key, alias| directory.change_names(|names| names.set_alias(key, alias)),
+    edition: |alias| alias.status.as_ref().map_or(0, |status| status.epoch),
+};
+
+const RELEASES: Kind<FunctionRelease> = Kind {
+    feed: Feed::Releases,
+    set: |directory, key, release| directory.change_names(|names| names.set_release(key, release)),
+    edition: |release| release.status.as_ref().map_or(0, |status| status.epoch),
+};
+
+async fn follow<K: Watched>(
+    api: Api<DeserializeGuard<K>>,
     directory: Arc<Directory>,
+    kind: Kind<K>,
 ) {
     watch(api, watcher::Config::default(), |change| {
-        feed(&directory, Feed::Records, change, set_record)
+        feed(&directory, &kind, change)
     })
     .await;
 }
@@ -122,25 +164,19 @@ async fn watch_routes(
     platforms_listed: Arc<Notify>,
 ) {
     platforms_listed.notified().await;
-    watch(api, watcher::Config::default(), |change| {
-        feed(&directory, Feed::Routes, change, set_route)
-    })
-    .await;
+    follow(api, directory, ROUTES).await;
 }
 
-fn version(meta: &ObjectMeta) -> (Uid, i64) {
-    (uid(meta).into(), meta.generation.unwrap_or(1))
+fn generation(meta: &ObjectMeta) -> i64 {
+    meta.generation.unwrap_or(1)
 }
 
-fn feed<K: Watched>(
-    directory: &Directory,
-    feed: Feed,
-    change: Change<K>,
-    set: fn(&Directory, &Key, Option<&K>),
-) {
+fn feed<K: Watched>(directory: &Directory, kind: &Kind<K>, change: Change<K>) {
+    let feed = kind.feed;
     let apply = |key: &Key, object: Option<&K>| {
-        set(directory, key, object);
-        directory.note(feed, key, object.map(|object| version(object.meta())));
+        (kind.set)(directory, key, object);
+        let edition = object.map(|it| (uid(it.meta()).into(), (kind.edition)(it)));
+        directory.note(feed, key, edition);
     };
     match change {
         Change::Applied(object) => apply(&Key::of(object.meta()), Some(&object)),
@@ -161,7 +197,8 @@ pub fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>
         return directory.table.write().set(key, None, Vec::new());
     };
     let claims = trigger.claims();
-    let is_unchanged = directory.knows(Feed::Routes, key, &version(&trigger.metadata)) && {
+    let edition = (uid(&trigger.metadata).into(), generation(&trigger.metadata));
+    let is_unchanged = directory.knows(Feed::Routes, key, &edition) && {
         let table = directory.table.read();
         let is_same = |route: &Route| {
             route.seniority == trigger.seniority()
@@ -179,9 +216,13 @@ pub fn set_route(directory: &Directory, key: &Key, trigger: Option<&HTTPTrigger>
 }
 
 pub fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServiceRecord>) {
-    let Some(FunctionServiceRecord { spec, status, .. }) = record else {
+    if record.is_none_or(FunctionServiceRecord::is_of_version) {
+        directory.change_names(|names| names.set_record(key, record));
+    }
+    let Some(record) = record else {
         return directory.remove_function(key);
     };
+    let FunctionServiceRecord { spec, status, .. } = record;
     let unwritten = RecordStatus::default();
     let status = status.as_ref().unwrap_or(&unwritten);
     let limits = Limits {
@@ -193,7 +234,7 @@ pub fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServ
     };
     let id = function_id(&key.namespace, &spec.function_uid);
     let serving = places(&id, spec, status);
-    directory.set_function(key, id, settings(key, spec, status), limits, &serving);
+    directory.set_function(key, id, settings(key, record, status), limits, &serving);
     if let Some(own) = directory.zone.get()
         && let Some(backend) = directory.by_name(key)
     {
@@ -206,7 +247,15 @@ pub fn set_record(directory: &Directory, key: &Key, record: Option<&FunctionServ
     }
 }
 
-fn settings(key: &Key, spec: &FunctionServiceRecordSpec, status: &RecordStatus) -> Settings {
+fn settings(key: &Key, record: &FunctionServiceRecord, status: &RecordStatus) -> Settings {
+    let spec = &record.spec;
+    let function = if record.is_of_version() {
+        key.sibling(&spec.function_name)
+    } else {
+        key.clone()
+    };
+    let header =
+        |text: &String| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""));
     let has_runtime = spec.executor != Executor::Container
         || status
             .endpoints
@@ -218,7 +267,7 @@ fn settings(key: &Key, spec: &FunctionServiceRecordSpec, status: &RecordStatus) 
     };
     let identity = [
         &spec.function_uid,
-        &key.name,
+        &function.name,
         &key.namespace,
         &spec.function_resource_version,
     ];
@@ -235,8 +284,12 @@ fn settings(key: &Key, spec: &FunctionServiceRecordSpec, status: &RecordStatus) 
             total: Some(seconds(streaming.max_duration_seconds)).filter(|total| !total.is_zero()),
         }),
         unavailable_reason,
-        identity: identity
-            .map(|text| HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static(""))),
+        identity: identity.map(header),
+        record: header(&key.name),
+        is_of_version: record.is_of_version(),
+        version: spec.version.clone(),
+        serving_revision: status.revision.clone(),
+        function,
     }
 }
 

@@ -15,9 +15,12 @@ use crate::{
 /// The kind of object that a wake-up is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Topic {
+    Alias,
     Environment,
+    /// A Function or a version, by the name of its record.
     Function,
     Record,
+    Release,
     Route,
 }
 

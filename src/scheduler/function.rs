@@ -35,6 +35,7 @@ const STABLE: Duration = Duration::from_secs(60);
 const MISFIT: Duration = Duration::from_secs(600);
 
 pub(super) struct FunctionEntry {
+    /// That of its record.
     pub key: Key,
     pub plan: Plan,
     pub planned_since: Timestamp,

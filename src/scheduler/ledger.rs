@@ -19,6 +19,7 @@ use crate::{
 pub struct Ledger {
     pub(super) active_since: Option<Timestamp>,
     pub(super) pods: HashMap<Uid, Member>,
+    /// By the UID of a Function, or of a version: each has pods, demand and a plan of its own.
     pub(super) functions: HashMap<Uid, FunctionEntry>,
     pub(super) environments: HashMap<Uid, EnvironmentEntry>,
     /// By Environment.
@@ -78,10 +79,10 @@ impl Ledger {
         self.pods.contains_key(uid)
     }
 
-    /// The UID of the function that the pod belongs to, which is known before its labels say so.
-    pub fn owner_of(&self, pod: &str) -> Option<Uid> {
+    /// The record that the pod belongs to, and its revision. They are known before its labels say so.
+    pub fn owner_of(&self, pod: &str) -> Option<(Key, String)> {
         let pod = self.pods.get(pod)?;
-        self.function_of(pod).map(|_| pod.function.clone())
+        Some((self.function_of(pod)?.key.clone(), pod.revision.clone()))
     }
 
     /// The pod as a caller of other functions, once its fetcher has said that it has one.

@@ -42,6 +42,8 @@ pub struct PoolPlan {
     pub requests: Requests,
     /// Whether sustained load brings up a Deployment.
     pub hybrid: bool,
+    /// Whether pods are primed for it. None is for a version that nothing calls.
+    pub wants_priming: bool,
     /// Whether a pod is to load it with no call asking.
     pub verify: bool,
     /// The last good release, which takes calls for as long as this one has not loaded.

@@ -82,6 +82,7 @@ pub fn pool_plan(function: &str, revision: &str, max_pods: u32) -> PoolPlan {
         fit: Default::default(),
         hybrid: false,
         requests: Default::default(),
+        wants_priming: true,
         verify: false,
         fallback: None,
     }

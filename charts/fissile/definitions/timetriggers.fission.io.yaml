@@ -57,7 +57,7 @@ spec:
                 description: The function to call.
                 properties:
                   alias:
-                    description: Stored, but aliases are not implemented.
+                    description: One of its FunctionAliases, to call in place of its present spec.
                     maxLength: 253
                     type: string
                   functionweights:
@@ -82,7 +82,7 @@ spec:
                     - function-weights
                     type: string
                   version:
-                    description: Stored, but versions are not implemented.
+                    description: One of its FunctionVersions, to call in place of its present spec.
                     maxLength: 253
                     type: string
                 type: object

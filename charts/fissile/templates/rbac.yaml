@@ -15,6 +15,9 @@ rules:
   - environments
   - functions
   - packages
+  - functionversions
+  - functionaliases
+  - functionreleases
   - httptriggers
   - timetriggers
   - kuberneteswatchtriggers
@@ -28,14 +31,32 @@ rules:
   resources:
   - httptriggers
   - canaryconfigs
+  - functionaliases
   verbs:
   - patch
+- apiGroups:
+  - fission.io
+  resources:
+  - functionversions
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - fission.io
+  resources:
+  - functionreleases
+  verbs:
+  - delete
 - apiGroups:
   - fission.io
   resources:
   - environments/status
   - functions/status
   - packages/status
+  - functionversions/status
+  - functionaliases/status
+  - functionreleases/status
   - httptriggers/status
   - timetriggers/status
   - kuberneteswatchtriggers/status
@@ -47,8 +68,6 @@ rules:
 - apiGroups:
   - fission.io
   resources:
-  - functionaliases
-  - functionversions
   - workflows
   - workflowruns
   verbs:
@@ -57,8 +76,6 @@ rules:
 - apiGroups:
   - fission.io
   resources:
-  - functionaliases/status
-  - functionversions/status
   - workflows/status
   - workflowruns/status
   verbs:
@@ -348,6 +365,8 @@ rules:
   resources:
   - httptriggers
   - functionservicerecords
+  - functionaliases
+  - functionreleases
   verbs:
   - list
   - watch
@@ -575,13 +594,14 @@ rules:
   - environments
   - functions
   - packages
+  - functionversions
+  - functionaliases
+  - functionreleases
   - httptriggers
   - timetriggers
   - kuberneteswatchtriggers
   - messagequeuetriggers
   - canaryconfigs
-  - functionaliases
-  - functionversions
   - workflows
   - workflowruns
   - functionservicerecords
@@ -603,13 +623,14 @@ rules:
   - environments
   - functions
   - packages
+  - functionversions
+  - functionaliases
+  - functionreleases
   - httptriggers
   - timetriggers
   - kuberneteswatchtriggers
   - messagequeuetriggers
   - canaryconfigs
-  - functionaliases
-  - functionversions
   - workflows
   - workflowruns
   - packages/status

@@ -71,13 +71,13 @@ spec:
                 nullable: true
                 type: integer
               newfunction:
-                description: The Function that is to get the calls.
+                description: The Function, FunctionAlias or FunctionVersion that is to get the calls.
                 maxLength: 253
                 minLength: 1
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                 type: string
               oldfunction:
-                description: The Function that has them now.
+                description: The one that has them now. If that is a version of the alias which the trigger names, all calls to the alias are moved.
                 maxLength: 253
                 minLength: 1
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
@@ -198,7 +198,7 @@ spec:
                 - aborted
                 type: string
               triggerUid:
-                description: The UID of the trigger that they are for.
+                description: The UID of the trigger or alias that they are for.
                 type: string
             type: object
         required:

@@ -60,6 +60,48 @@ metadata:
         },
         {
           "apiVersion": "fission.io/v1",
+          "kind": "FunctionVersion",
+          "metadata": {
+            "name": "hello-v1"
+          },
+          "spec": {
+            "functionName": "hello",
+            "snapshot": {
+              "code": "def main():\n    return \"Hello from version 1!\\n\"\n",
+              "environment": {
+                "name": "python"
+              }
+            }
+          }
+        },
+        {
+          "apiVersion": "fission.io/v1",
+          "kind": "FunctionAlias",
+          "metadata": {
+            "name": "hello-stable"
+          },
+          "spec": {
+            "functionName": "hello",
+            "version": "hello-v1"
+          }
+        },
+        {
+          "apiVersion": "fission.io/v1",
+          "kind": "FunctionRelease",
+          "metadata": {
+            "name": "hello"
+          },
+          "spec": {
+            "unpinned": [
+              "hello"
+            ],
+            "versions": {
+              "hello": "hello-v1"
+            }
+          }
+        },
+        {
+          "apiVersion": "fission.io/v1",
           "kind": "Platform",
           "metadata": {
             "name": "default"
@@ -173,7 +215,7 @@ metadata:
     containerImage: fissile.local/fissile:dev
     description: Functions as a service for Kubernetes, with cold starts in milliseconds
     operatorframework.io/suggested-namespace: fissile-system
-    operators.operatorframework.io/internal-objects: '["functionaliases.fission.io","functionversions.fission.io","workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
+    operators.operatorframework.io/internal-objects: '["workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
   name: fissile.v0.1.0
 spec:
   customresourcedefinitions:
@@ -241,7 +283,7 @@ spec:
         path: phase
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.phase
-      - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering while that is false.
+      - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
         displayName: Conditions
         path: conditions
         x-descriptors:
@@ -259,6 +301,62 @@ spec:
         - urn:alm:descriptor:com.tectonic.ui:text
       statusDescriptors:
       - description: Ready and FieldsSupported.
+        displayName: Conditions
+        path: conditions
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.conditions
+      version: v1
+    - description: A Function's code, layers and settings at one time. It runs beside the Function, with pods of its own.
+      displayName: FunctionVersion
+      kind: FunctionVersion
+      name: functionversions.fission.io
+      specDescriptors:
+      - description: The Function that it is a version of.
+        displayName: Function
+        path: functionName
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:text
+      statusDescriptors:
+      - description: Waiting for something that it needs; Ready; Updating while old pods still serve; Failed if the newest revision cannot start; Invalid if the spec is refused.
+        displayName: Phase
+        path: phase
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.phase
+      - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
+        displayName: Conditions
+        path: conditions
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.conditions
+      version: v1
+    - description: A name that triggers call, and that you move from one FunctionVersion to another.
+      displayName: FunctionAlias
+      kind: FunctionAlias
+      name: functionaliases.fission.io
+      specDescriptors:
+      - description: The Function.
+        displayName: Function
+        path: functionName
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:text
+      - description: The name of one of its FunctionVersions.
+        displayName: Version
+        path: version
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:text
+      statusDescriptors:
+      - description: Ready and Resolved; and EnvDrift and ConfigDrift, as its version has them.
+        displayName: Conditions
+        path: conditions
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.conditions
+      version: v1
+    - description: Moves the calls of several Functions to these versions at once, when all have loaded.
+      displayName: FunctionRelease
+      kind: FunctionRelease
+      name: functionreleases.fission.io
+      specDescriptors: []
+      statusDescriptors:
+      - description: Ready, which is true once the spec is in force.
         displayName: Conditions
         path: conditions
         x-descriptors:
@@ -362,7 +460,7 @@ spec:
         path: trigger
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:text
-      - description: The Function that is to get the calls.
+      - description: The Function, FunctionAlias or FunctionVersion that is to get the calls.
         displayName: New function
         path: newfunction
         x-descriptors:
@@ -374,7 +472,7 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
       version: v1
-    - description: Where the Function of the same name runs. Read-only.
+    - description: Where the Function of the same name runs, or with the name NAME.version, a FunctionVersion. Read-only.
       displayName: FunctionServiceRecord
       kind: FunctionServiceRecord
       name: functionservicerecords.fission.io
@@ -427,20 +525,6 @@ spec:
         path: conditions
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
-      version: v1
-    - description: A kind of Fission's that Fissile stores but does not run.
-      displayName: FunctionAlias
-      kind: FunctionAlias
-      name: functionaliases.fission.io
-      specDescriptors: []
-      statusDescriptors: []
-      version: v1
-    - description: A kind of Fission's that Fissile stores but does not run.
-      displayName: FunctionVersion
-      kind: FunctionVersion
-      name: functionversions.fission.io
-      specDescriptors: []
-      statusDescriptors: []
       version: v1
     - description: A kind of Fission's that Fissile stores but does not run.
       displayName: Workflow
@@ -679,6 +763,9 @@ spec:
           - environments
           - functions
           - packages
+          - functionversions
+          - functionaliases
+          - functionreleases
           - httptriggers
           - timetriggers
           - kuberneteswatchtriggers
@@ -692,14 +779,32 @@ spec:
           resources:
           - httptriggers
           - canaryconfigs
+          - functionaliases
           verbs:
           - patch
+        - apiGroups:
+          - fission.io
+          resources:
+          - functionversions
+          verbs:
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - fission.io
+          resources:
+          - functionreleases
+          verbs:
+          - delete
         - apiGroups:
           - fission.io
           resources:
           - environments/status
           - functions/status
           - packages/status
+          - functionversions/status
+          - functionaliases/status
+          - functionreleases/status
           - httptriggers/status
           - timetriggers/status
           - kuberneteswatchtriggers/status
@@ -711,8 +816,6 @@ spec:
         - apiGroups:
           - fission.io
           resources:
-          - functionaliases
-          - functionversions
           - workflows
           - workflowruns
           verbs:
@@ -721,8 +824,6 @@ spec:
         - apiGroups:
           - fission.io
           resources:
-          - functionaliases/status
-          - functionversions/status
           - workflows/status
           - workflowruns/status
           verbs:
@@ -932,6 +1033,8 @@ spec:
           resources:
           - httptriggers
           - functionservicerecords
+          - functionaliases
+          - functionreleases
           verbs:
           - list
           - watch

@@ -386,7 +386,7 @@ spec:
                         nullable: true
                         properties:
                           alias:
-                            description: Stored, but aliases are not implemented.
+                            description: One of its FunctionAliases, to call in place of its present spec.
                             maxLength: 253
                             type: string
                           functionweights:
@@ -411,7 +411,7 @@ spec:
                             - function-weights
                             type: string
                           version:
-                            description: Stored, but versions are not implemented.
+                            description: One of its FunctionVersions, to call in place of its present spec.
                             maxLength: 253
                             type: string
                         type: object
@@ -446,7 +446,7 @@ spec:
                         nullable: true
                         properties:
                           alias:
-                            description: Stored, but aliases are not implemented.
+                            description: One of its FunctionAliases, to call in place of its present spec.
                             maxLength: 253
                             type: string
                           functionweights:
@@ -471,7 +471,7 @@ spec:
                             - function-weights
                             type: string
                           version:
-                            description: Stored, but versions are not implemented.
+                            description: One of its FunctionVersions, to call in place of its present spec.
                             maxLength: 253
                             type: string
                         type: object
@@ -710,7 +710,7 @@ spec:
                 nullable: true
                 type: array
               state:
-                description: Stored, but the state service is not implemented.
+                description: 'Only `sticky` has an effect: the state service is not implemented.'
                 nullable: true
                 properties:
                   backend:
@@ -731,7 +731,7 @@ spec:
                     format: int64
                     type: integer
                   sticky:
-                    description: What ties a caller to one pod.
+                    description: What ties a caller to one version of an alias that has two.
                     nullable: true
                     properties:
                       name:
@@ -817,18 +817,18 @@ spec:
                     type: string
                 type: object
               versioning:
-                description: Stored, but versions are not implemented.
+                description: 'When FunctionVersions are published, and how many are kept. Default: none is published but by `fissile deploy` or by hand.'
                 nullable: true
                 properties:
                   mode:
-                    description: When a version is published.
+                    description: '`auto`, the default, publishes a version whenever the code or a setting has changed.'
                     enum:
                     - ''
                     - auto
                     - manual
                     type: string
                   retain:
-                    description: How many versions are kept.
+                    description: How many of the newest versions are kept, besides those in use. Default 10.
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
@@ -854,7 +854,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering while that is false.
+                description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -953,6 +953,9 @@ spec:
                 type: integer
               revision:
                 description: A hash of all that new pods are specialized with.
+                type: string
+              version:
+                description: The FunctionVersion that equals the spec, if one does.
                 type: string
             type: object
         required:

@@ -16,27 +16,1352 @@ spec:
     - fissile
     kind: FunctionVersion
     plural: functionversions
+    shortNames:
+    - fnver
     singular: functionversion
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .spec.functionName
+      name: Function
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: A Function's code, layers and settings at one time. It runs beside the Function, with pods of its own.
         properties:
           spec:
+            description: What the version runs. It cannot be changed.
+            properties:
+              envObservedGeneration:
+                description: 'The Environment''s generation at that time. Default: the one that the version first finds.'
+                format: int64
+                type: integer
+              envRuntimeImage:
+                description: The Environment's runtime image at that time.
+                type: string
+              functionGeneration:
+                description: The Function's generation at that time.
+                format: int64
+                type: integer
+              functionName:
+                description: The Function that it is a version of.
+                maxLength: 253
+                minLength: 1
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              functionUID:
+                description: The Function's UID at that time.
+                type: string
+              packageDigest:
+                description: '`sha256:` and the digest of the code or its source. With no `pinned`, the version waits until its Package has this digest.'
+                pattern: ^(sha256:[a-f0-9]{64})?$
+                type: string
+              pinned:
+                description: 'The content of the snapshot''s Package and layers. Default: what those hold when the version first finds them ready.'
+                nullable: true
+                properties:
+                  code:
+                    description: The code, ready to run. Absent if the snapshot has `code` itself, or runs an image.
+                    nullable: true
+                    properties:
+                      checksum:
+                        description: What a download must hash to.
+                        properties:
+                          sum:
+                            description: 64 hex digits.
+                            pattern: ^([0-9a-fA-F]{64})?$
+                            type: string
+                          type:
+                            description: Optional; `sha256` is the only kind.
+                            enum:
+                            - ''
+                            - sha256
+                            type: string
+                        type: object
+                      files:
+                        additionalProperties:
+                          type: string
+                        description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
+                        maxProperties: 64
+                        nullable: true
+                        type: object
+                      literal:
+                        description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
+                        maxLength: 360000
+                        nullable: true
+                        pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
+                        type: string
+                      oci:
+                        description: An image that holds the code. The function's pod pulls it.
+                        nullable: true
+                        properties:
+                          digest:
+                            description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
+                            type: string
+                          image:
+                            description: The image that holds the code.
+                            maxLength: 1024
+                            type: string
+                          imagePullSecrets:
+                            description: Secrets with which to pull it.
+                            items:
+                              description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                              properties:
+                                name:
+                                  description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            nullable: true
+                            type: array
+                          subPath:
+                            description: The folder of the image that holds the code.
+                            type: string
+                        required:
+                        - image
+                        type: object
+                      type:
+                        description: 'Optional: whichever of `literal`, `url` and `oci` is set decides.'
+                        enum:
+                        - ''
+                        - literal
+                        - url
+                        - oci
+                        type: string
+                      url:
+                        description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
+                        maxLength: 8192
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give at most one of literal, url and oci
+                      rule: '[(self.?literal.orValue('''') != ''''), (self.?url.orValue('''') != ''''), (self.?oci.?image.orValue('''') != '''')].filter(given, given).size() <= 1'
+                    - message: files cannot be given with literal, url or oci
+                      rule: '!has(self.files) || size(self.files) == 0 || !((self.?literal.orValue('''') != '''') || (self.?url.orValue('''') != '''') || (self.?oci.?image.orValue('''') != ''''))'
+                  layers:
+                    description: The layers, built, in their order.
+                    items:
+                      properties:
+                        archive:
+                          description: Its content.
+                          properties:
+                            checksum:
+                              description: What a download must hash to.
+                              properties:
+                                sum:
+                                  description: 64 hex digits.
+                                  pattern: ^([0-9a-fA-F]{64})?$
+                                  type: string
+                                type:
+                                  description: Optional; `sha256` is the only kind.
+                                  enum:
+                                  - ''
+                                  - sha256
+                                  type: string
+                              type: object
+                            files:
+                              additionalProperties:
+                                type: string
+                              description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
+                              maxProperties: 64
+                              nullable: true
+                              type: object
+                            literal:
+                              description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
+                              maxLength: 360000
+                              nullable: true
+                              pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
+                              type: string
+                            oci:
+                              description: An image that holds the code. The function's pod pulls it.
+                              nullable: true
+                              properties:
+                                digest:
+                                  description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
+                                  type: string
+                                image:
+                                  description: The image that holds the code.
+                                  maxLength: 1024
+                                  type: string
+                                imagePullSecrets:
+                                  description: Secrets with which to pull it.
+                                  items:
+                                    description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                                    properties:
+                                      name:
+                                        description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                subPath:
+                                  description: The folder of the image that holds the code.
+                                  type: string
+                              required:
+                              - image
+                              type: object
+                            type:
+                              description: 'Optional: whichever of `literal`, `url` and `oci` is set decides.'
+                              enum:
+                              - ''
+                              - literal
+                              - url
+                              - oci
+                              type: string
+                            url:
+                              description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
+                              maxLength: 8192
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give at most one of literal, url and oci
+                            rule: '[(self.?literal.orValue('''') != ''''), (self.?url.orValue('''') != ''''), (self.?oci.?image.orValue('''') != '''')].filter(given, given).size() <= 1'
+                          - message: files cannot be given with literal, url or oci
+                            rule: '!has(self.files) || size(self.files) == 0 || !((self.?literal.orValue('''') != '''') || (self.?url.orValue('''') != '''') || (self.?oci.?image.orValue('''') != ''''))'
+                        name:
+                          description: The Package that it came from.
+                          maxLength: 253
+                          type: string
+                      type: object
+                    maxItems: 5
+                    type: array
+                type: object
+              publishedAt:
+                description: When it was published. A version without this is never deleted by `versioning.retain`.
+                format: date-time
+                nullable: true
+                type: string
+              sequence:
+                description: Its place among that Function's versions, from 1.
+                format: int64
+                minimum: 1.0
+                nullable: true
+                type: integer
+              snapshot:
+                description: A Function's spec. It names the Environment, Secrets and ConfigMaps, and does not pin them.
+                properties:
+                  InvokeStrategy:
+                    description: 'The executor and its scale. Default: the warm pool.'
+                    properties:
+                      ExecutionStrategy:
+                        description: The executor and its scale.
+                        properties:
+                          EagerCreation:
+                            description: 'With a Deployment: start a pod at creation even when MinScale is 0.'
+                            type: boolean
+                          ExecutorType:
+                            description: '`poolmgr` (the default) specializes warm pods on demand. `newdeploy` gives the function a Deployment, Service and HPA. `container` does the same for your own image. `hybrid` starts on the pool, and moves to a Deployment under sustained load.'
+                            enum:
+                            - ''
+                            - poolmgr
+                            - newdeploy
+                            - container
+                            - hybrid
+                            type: string
+                          MaxScale:
+                            description: 'With a Deployment: the most pods. 0 or absent means MinScale, and at least 1; for hybrid, `concurrency`.'
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0.0
+                            type: integer
+                          MinScale:
+                            description: 'With a Deployment: the fewest pods. At 0, the default, there is none while idle.'
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0.0
+                            type: integer
+                          SpecializationTimeout:
+                            description: Seconds that loading the code may take, and that a call may wait for a pod. 0 or absent means 120.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0.0
+                            type: integer
+                          TargetCPUPercent:
+                            description: 'With a Deployment: the HPA''s CPU target, as a percentage of the request. With no metric at all, 80.'
+                            format: int32
+                            maximum: 100.0
+                            minimum: 0.0
+                            type: integer
+                          TargetInFlight:
+                            description: 'With a Deployment: add a pod for every this many calls in flight. There is then no HPA.'
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0.0
+                            type: integer
+                          hpaBehavior:
+                            description: 'With a Deployment: an autoscaling/v2 HorizontalPodAutoscalerBehavior.'
+                            nullable: true
+                            properties:
+                              containers:
+                                items:
+                                  properties:
+                                    env:
+                                      items:
+                                        properties:
+                                          value:
+                                            type: string
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: array
+                              env:
+                                items:
+                                  properties:
+                                    value:
+                                      type: string
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          hpaMetrics:
+                            description: 'With a Deployment: more autoscaling/v2 MetricSpecs for the HPA.'
+                            items:
+                              properties:
+                                containers:
+                                  items:
+                                    properties:
+                                      env:
+                                        items:
+                                          properties:
+                                            value:
+                                              type: string
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        type: array
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
+                                env:
+                                  items:
+                                    properties:
+                                      value:
+                                        type: string
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 32
+                            nullable: true
+                            type: array
+                        type: object
+                        x-kubernetes-validations:
+                        - message: MaxScale cannot be below MinScale
+                          rule: self.?ExecutorType.orValue('') in ['', 'poolmgr'] || self.?MaxScale.orValue(0) == 0 || self.MaxScale >= self.?MinScale.orValue(0)
+                        - message: TargetInFlight takes the HPA's place; remove TargetCPUPercent, hpaMetrics and hpaBehavior
+                          rule: self.?TargetInFlight.orValue(0) == 0 || (self.?TargetCPUPercent.orValue(0) == 0 && !has(self.hpaBehavior) && (!has(self.hpaMetrics) || self.hpaMetrics.size() == 0))
+                      StrategyType:
+                        description: Optional; `execution` is the only strategy.
+                        enum:
+                        - ''
+                        - execution
+                        type: string
+                    type: object
+                  code:
+                    description: Source as plain text, at most 262,144 characters. Use this or `package.packageref`.
+                    maxLength: 262144
+                    type: string
+                  concurrency:
+                    description: 'For poolmgr and hybrid: the most pods at once. 0 or absent means 500.'
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  configmaps:
+                    description: ConfigMaps whose keys appear as files under /configs/NAMESPACE/NAME/. A change of content is a new revision.
+                    items:
+                      properties:
+                        mountPath:
+                          description: A relative folder to use in place of NAMESPACE/NAME.
+                          maxLength: 255
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative folder with no '..'
+                            rule: '!self.matches(''^/|(^|/)[.][.](/|$)|^[./]+$'')'
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                          type: string
+                        namespace:
+                          description: Optional. If given, it must be the Function's own namespace.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  env:
+                    description: Environment variables.
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          maxLength: 128
+                          minLength: 1
+                          pattern: ^[ -<>-~]+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: this name is reserved; set it in the Environment's runtime.container instead
+                            rule: '!self.matches(''^(FISSION_.*|RESOURCE_VERSION_COUNT|(HTTPS?|NO)_PROXY|(https?|no)_proxy|LD_PRELOAD|NODE_OPTIONS|PYTHONPATH)$'')'
+                        value:
+                          description: Its value.
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: A key of a Secret or ConfigMap to take the value from.
+                          nullable: true
+                          properties:
+                            configMapKeyRef:
+                              description: Selects a key of a ConfigMap.
+                              properties:
+                                key:
+                                  description: The key to select.
+                                  type: string
+                                name:
+                                  description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                                optional:
+                                  description: Specify whether the ConfigMap or its key must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                            fieldRef:
+                              description: 'Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels[''<KEY>'']`, `metadata.annotations[''<KEY>'']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs.'
+                              properties:
+                                apiVersion:
+                                  description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                  type: string
+                                fieldPath:
+                                  description: Path of the field to select in the specified API version.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                            resourceFieldRef:
+                              description: 'Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported.'
+                              properties:
+                                containerName:
+                                  description: 'Container name: required for volumes, optional for env vars'
+                                  type: string
+                                divisor:
+                                  description: Specifies the output format of the exposed resources, defaults to "1"
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  description: 'Required: resource to select'
+                                  type: string
+                              required:
+                              - resource
+                              type: object
+                            secretKeyRef:
+                              description: Selects a key of a secret in the pod's namespace
+                              properties:
+                                key:
+                                  description: The key of the secret to select from.  Must be a valid secret key.
+                                  type: string
+                                name:
+                                  description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                                optional:
+                                  description: Specify whether the Secret or its key must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: needs one of secretKeyRef and configMapKeyRef
+                            rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                          - message: only secretKeyRef and configMapKeyRef are allowed
+                            rule: '!has(self.fieldRef) && !has(self.resourceFieldRef)'
+                      required:
+                      - name
+                      type: object
+                    maxItems: 128
+                    nullable: true
+                    type: array
+                    x-kubernetes-validations:
+                    - message: each variable may be set once
+                      rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  envFrom:
+                    description: Secrets and ConfigMaps whose keys become environment variables.
+                    items:
+                      description: EnvFromSource represents the source of a set of ConfigMaps or Secrets
+                      properties:
+                        configMapRef:
+                          description: The ConfigMap to select from
+                          properties:
+                            name:
+                              description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                              type: string
+                            optional:
+                              description: Specify whether the ConfigMap must be defined
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        prefix:
+                          description: Optional text to prepend to the name of each environment variable. Must be a C_IDENTIFIER.
+                          type: string
+                        secretRef:
+                          description: The Secret to select from
+                          properties:
+                            name:
+                              description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                              type: string
+                            optional:
+                              description: Specify whether the Secret must be defined
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                    x-kubernetes-validations:
+                    - message: each entry needs one of secretRef and configMapRef
+                      rule: self.all(e, has(e.secretRef) != has(e.configMapRef))
+                  environment:
+                    description: The Environment that runs the code.
+                    properties:
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                        type: string
+                      namespace:
+                        description: Optional. If given, it must be the referrer's own namespace.
+                        maxLength: 63
+                        type: string
+                    type: object
+                  functionTimeout:
+                    description: Seconds that one call may take. 0 or absent means 60.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  idlePolicy:
+                    description: 'On the pool: `learned` times a pod''s removal, and its return, by the function''s own history of calls. Default `fixed`, which is `idletimeout` alone.'
+                    enum:
+                    - ''
+                    - fixed
+                    - learned
+                    type: string
+                  idletimeout:
+                    description: Seconds without a call after which a pod is removed. Absent means 120; 0 means at once.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  invocation:
+                    description: Stored, but asynchronous calls are not implemented.
+                    nullable: true
+                    properties:
+                      maxAge:
+                        description: How long a call may stay queued.
+                        type: string
+                      onFailure:
+                        description: Where a final failure goes.
+                        nullable: true
+                        properties:
+                          function:
+                            description: A function to call.
+                            nullable: true
+                            properties:
+                              alias:
+                                description: One of its FunctionAliases, to call in place of its present spec.
+                                maxLength: 253
+                                type: string
+                              functionweights:
+                                additionalProperties:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 0.0
+                                  type: integer
+                                description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                                nullable: true
+                                type: object
+                              name:
+                                description: The Function's name.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                              type:
+                                description: '`name` (the default) or `function-weights`.'
+                                enum:
+                                - ''
+                                - name
+                                - function-weights
+                                type: string
+                              version:
+                                description: One of its FunctionVersions, to call in place of its present spec.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: name is required
+                              rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                            - message: type function-weights needs functionweights
+                              rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                            - message: give either alias or version, not both
+                              rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+                          topic:
+                            description: A topic to publish to.
+                            nullable: true
+                            properties:
+                              messageQueueType:
+                                description: The kind of broker.
+                                type: string
+                              topic:
+                                description: The topic's name.
+                                type: string
+                            required:
+                            - messageQueueType
+                            - topic
+                            type: object
+                        type: object
+                      onSuccess:
+                        description: Where a result goes.
+                        nullable: true
+                        properties:
+                          function:
+                            description: A function to call.
+                            nullable: true
+                            properties:
+                              alias:
+                                description: One of its FunctionAliases, to call in place of its present spec.
+                                maxLength: 253
+                                type: string
+                              functionweights:
+                                additionalProperties:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 0.0
+                                  type: integer
+                                description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                                nullable: true
+                                type: object
+                              name:
+                                description: The Function's name.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                              type:
+                                description: '`name` (the default) or `function-weights`.'
+                                enum:
+                                - ''
+                                - name
+                                - function-weights
+                                type: string
+                              version:
+                                description: One of its FunctionVersions, to call in place of its present spec.
+                                maxLength: 253
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: name is required
+                              rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                            - message: type function-weights needs functionweights
+                              rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                            - message: give either alias or version, not both
+                              rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+                          topic:
+                            description: A topic to publish to.
+                            nullable: true
+                            properties:
+                              messageQueueType:
+                                description: The kind of broker.
+                                type: string
+                              topic:
+                                description: The topic's name.
+                                type: string
+                            required:
+                            - messageQueueType
+                            - topic
+                            type: object
+                        type: object
+                      retry:
+                        description: How failed deliveries are repeated.
+                        nullable: true
+                        properties:
+                          backoffBase:
+                            description: The first delay.
+                            type: string
+                          backoffCap:
+                            description: The longest delay.
+                            type: string
+                          jitter:
+                            description: Whether delays are randomized.
+                            nullable: true
+                            type: boolean
+                          maxAttempts:
+                            description: Deliveries in all.
+                            format: int32
+                            maximum: 3.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                    type: object
+                  layers:
+                    description: Packages of dependencies, in the Function's namespace. An earlier one wins over a later one, and the function's own code over all.
+                    items:
+                      properties:
+                        name:
+                          description: The Package's name. Its current content is always followed.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 5
+                    nullable: true
+                    type: array
+                  maxRequestsPerPod:
+                    description: 'For poolmgr and hybrid: rather than wait for a new pod, up to this many calls share one that has CPU and memory to spare. 0 or absent keeps `requestsPerPod` exact.'
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 0.0
+                    type: integer
+                  onceOnly:
+                    description: 'On the pool: give every call a pod of its own, and delete it afterwards.'
+                    type: boolean
+                  package:
+                    description: The Package that holds the code, and the entry point.
+                    properties:
+                      functionName:
+                        description: The entry point, in the runtime's own spelling, such as `app.handler`. It applies to `code` too.
+                        maxLength: 1024
+                        type: string
+                      packageref:
+                        description: The Package. Its current content is always followed.
+                        properties:
+                          name:
+                            description: The Package's name.
+                            maxLength: 253
+                            pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                            type: string
+                          namespace:
+                            description: Optional. If given, it must be the Function's own namespace.
+                            maxLength: 63
+                            type: string
+                          resourceversion:
+                            description: Written by Fission's CLI. As in Fission, it pins nothing.
+                            type: string
+                        type: object
+                    type: object
+                  podspec:
+                    description: 'container: a Kubernetes PodSpec with one container that has one port.'
+                    nullable: true
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            env:
+                              items:
+                                properties:
+                                  value:
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      env:
+                        items:
+                          properties:
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  provisionedConcurrency:
+                    description: 'On the pool: pods to keep specialized before any call.'
+                    nullable: true
+                    properties:
+                      target:
+                        description: How many pods to keep specialized while no window is open, up to `concurrency`. Default 0.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0.0
+                        type: integer
+                      windows:
+                        description: Times with another target. The largest that is open replaces `target`, even if it is lower.
+                        items:
+                          properties:
+                            duration:
+                              description: How long it stays open, such as `90m`.
+                              type: string
+                            name:
+                              description: 'Identifies the window: unique, and of 1 to 63 characters.'
+                              type: string
+                            start:
+                              description: When it opens, written as a TimeTrigger's `cron` is. Its pods are ready by then.
+                              type: string
+                            target:
+                              description: The pods to keep while it is open, up to `concurrency`. It may be 0.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - duration
+                          - name
+                          - start
+                          - target
+                          type: object
+                        maxItems: 32
+                        nullable: true
+                        type: array
+                    type: object
+                  requestsPerPod:
+                    description: 'For poolmgr and hybrid: the most calls on one pod at once. 0 or absent means 1.'
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  resources:
+                    description: CPU and memory, overriding the Environment's one by one.
+                    properties:
+                      claims:
+                        description: Entries of the pod's `resourceClaims` that the container uses.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      limits:
+                        additionalProperties:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: 'The most that the container may use, such as `memory: 256Mi`.'
+                        nullable: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: 'The least that the container is guaranteed, such as `cpu: 100m`.'
+                        nullable: true
+                        type: object
+                    type: object
+                  retainPods:
+                    description: 'On the pool: how many specialized pods to spare when idle. It starts none.'
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  secrets:
+                    description: Secrets whose keys appear as files under /secrets/NAMESPACE/NAME/. A change of content is a new revision.
+                    items:
+                      properties:
+                        mountPath:
+                          description: A relative folder to use in place of NAMESPACE/NAME.
+                          maxLength: 255
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative folder with no '..'
+                            rule: '!self.matches(''^/|(^|/)[.][.](/|$)|^[./]+$'')'
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                          type: string
+                        namespace:
+                          description: Optional. If given, it must be the Function's own namespace.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  state:
+                    description: 'Only `sticky` has an effect: the state service is not implemented.'
+                    nullable: true
+                    properties:
+                      backend:
+                        description: The store that holds them.
+                        type: string
+                      defaultTTL:
+                        description: How long a key lives.
+                        type: string
+                      keyspace:
+                        description: The keys' namespace.
+                        type: string
+                      maxKeys:
+                        description: The most keys.
+                        format: int64
+                        type: integer
+                      maxValueBytes:
+                        description: The largest value.
+                        format: int64
+                        type: integer
+                      sticky:
+                        description: What ties a caller to one version of an alias that has two.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The header's or parameter's name.
+                            type: string
+                          source:
+                            description: Where the key is read from.
+                            enum:
+                            - header
+                            - queryparam
+                            type: string
+                        required:
+                        - name
+                        - source
+                        type: object
+                    type: object
+                  streaming:
+                    description: Bounds a call by silence and total duration, in place of `functionTimeout`.
+                    nullable: true
+                    properties:
+                      idleTimeoutSeconds:
+                        description: Seconds of silence that end a call. 0 or absent means 60.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0.0
+                        type: integer
+                      maxDurationSeconds:
+                        description: Seconds after which a call is ended whatever it does. 0 or absent means no limit.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0.0
+                        type: integer
+                      protocol:
+                        description: 'Any value has the effect of `auto`: the router passes on events, chunks and WebSocket frames alike.'
+                        enum:
+                        - ''
+                        - auto
+                        - sse
+                        - chunked
+                        - websocket
+                        type: string
+                    type: object
+                  tool:
+                    description: Stored, but MCP tools are not implemented.
+                    nullable: true
+                    properties:
+                      alias:
+                        description: The alias that it calls.
+                        type: string
+                      description:
+                        description: What the tool does.
+                        type: string
+                      inputSchema:
+                        description: A JSON Schema of its input.
+                        nullable: true
+                        properties:
+                          containers:
+                            items:
+                              properties:
+                                env:
+                                  items:
+                                    properties:
+                                      value:
+                                        type: string
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          env:
+                            items:
+                              properties:
+                                value:
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      toolName:
+                        description: The name under which it is offered.
+                        type: string
+                    type: object
+                  versioning:
+                    description: 'When FunctionVersions are published, and how many are kept. Default: none is published but by `fissile deploy` or by hand.'
+                    nullable: true
+                    properties:
+                      mode:
+                        description: '`auto`, the default, publishes a version whenever the code or a setting has changed.'
+                        enum:
+                        - ''
+                        - auto
+                        - manual
+                        type: string
+                      retain:
+                        description: How many of the newest versions are kept, besides those in use. Default 10.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: environment.name is required
+                  rule: self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') == 'container' || (self.?environment.?name.orValue('') != '')
+                - message: give the source in code, or a Package in package.packageref.name
+                  rule: self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') == 'container' || (self.?code.orValue('') != '') || (self.?__package__.?packageref.?name.orValue('') != '')
+                - message: give either code or package.packageref.name, not both
+                  rule: '!((self.?code.orValue('''') != '''') && (self.?__package__.?packageref.?name.orValue('''') != ''''))'
+                - message: the container executor needs a podspec
+                  rule: '!(self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('''') == ''container'') || has(self.podspec)'
+                - message: the container executor runs an image, so it takes no code
+                  rule: '!(self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('''') == ''container'') || !(self.?code.orValue('''') != '''')'
+                - message: a hybrid function's pods serve many calls, so it cannot be onceOnly
+                  rule: self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'hybrid' || !self.?onceOnly.orValue(false)
+            required:
+            - functionName
+            - snapshot
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: a version cannot be changed; make another
+              rule: self == oldSelf
           status:
+            description: What the operator last saw. The FunctionServiceRecord NAME.version lists the pods.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              decisions:
+                description: What the operator has decided for it, and why.
+                nullable: true
+                properties:
+                  executor:
+                    description: 'For a hybrid function: what serves it.'
+                    type: string
+                  idle:
+                    description: 'With `idlePolicy: learned`: when it has a pod.'
+                    type: string
+                  pods:
+                    description: 'For a pool function with resources or variables: where its pods come from.'
+                    type: string
+                  provisioned:
+                    description: 'With provisioned windows: how many pods it keeps.'
+                    type: string
+                  replicas:
+                    description: 'With TargetInFlight: how many pods it has.'
+                    type: string
+                type: object
+              envObservedGeneration:
+                description: The Environment's generation, against which EnvDrift is judged.
+                format: int64
+                type: integer
+              executor:
+                description: The executor in force.
+                enum:
+                - poolmgr
+                - newdeploy
+                - container
+                - null
+                nullable: true
+                type: string
+              firstConfig:
+                description: A keyed hash of its Secrets and ConfigMaps as it first found them.
+                type: string
+              loadedRevision:
+                description: The last revision that a pod has loaded.
+                type: string
+              loadedSecrets:
+                description: A keyed hash of its Secrets when it last loaded.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              packageDigest:
+                description: 'With no `packageDigest` in the spec: that of what it has found.'
+                type: string
+              phase:
+                description: Waiting for something that it needs; Ready; Updating while old pods still serve; Failed if the newest revision cannot start; Invalid if the spec is refused.
+                enum:
+                - Waiting
+                - Ready
+                - Updating
+                - Failed
+                - Invalid
+                - null
+                nullable: true
+                type: string
+              pinned:
+                description: 'With no `pinned` in the spec: the content that it has found, and keeps.'
+                nullable: true
+                properties:
+                  code:
+                    description: The code, ready to run. Absent if the snapshot has `code` itself, or runs an image.
+                    nullable: true
+                    properties:
+                      checksum:
+                        description: What a download must hash to.
+                        properties:
+                          sum:
+                            description: 64 hex digits.
+                            pattern: ^([0-9a-fA-F]{64})?$
+                            type: string
+                          type:
+                            description: Optional; `sha256` is the only kind.
+                            enum:
+                            - ''
+                            - sha256
+                            type: string
+                        type: object
+                      files:
+                        additionalProperties:
+                          type: string
+                        description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
+                        maxProperties: 64
+                        nullable: true
+                        type: object
+                      literal:
+                        description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
+                        maxLength: 360000
+                        nullable: true
+                        pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
+                        type: string
+                      oci:
+                        description: An image that holds the code. The function's pod pulls it.
+                        nullable: true
+                        properties:
+                          digest:
+                            description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
+                            type: string
+                          image:
+                            description: The image that holds the code.
+                            maxLength: 1024
+                            type: string
+                          imagePullSecrets:
+                            description: Secrets with which to pull it.
+                            items:
+                              description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                              properties:
+                                name:
+                                  description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            nullable: true
+                            type: array
+                          subPath:
+                            description: The folder of the image that holds the code.
+                            type: string
+                        required:
+                        - image
+                        type: object
+                      type:
+                        description: 'Optional: whichever of `literal`, `url` and `oci` is set decides.'
+                        enum:
+                        - ''
+                        - literal
+                        - url
+                        - oci
+                        type: string
+                      url:
+                        description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
+                        maxLength: 8192
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give at most one of literal, url and oci
+                      rule: '[(self.?literal.orValue('''') != ''''), (self.?url.orValue('''') != ''''), (self.?oci.?image.orValue('''') != '''')].filter(given, given).size() <= 1'
+                    - message: files cannot be given with literal, url or oci
+                      rule: '!has(self.files) || size(self.files) == 0 || !((self.?literal.orValue('''') != '''') || (self.?url.orValue('''') != '''') || (self.?oci.?image.orValue('''') != ''''))'
+                  layers:
+                    description: The layers, built, in their order.
+                    items:
+                      properties:
+                        archive:
+                          description: Its content.
+                          properties:
+                            checksum:
+                              description: What a download must hash to.
+                              properties:
+                                sum:
+                                  description: 64 hex digits.
+                                  pattern: ^([0-9a-fA-F]{64})?$
+                                  type: string
+                                type:
+                                  description: Optional; `sha256` is the only kind.
+                                  enum:
+                                  - ''
+                                  - sha256
+                                  type: string
+                              type: object
+                            files:
+                              additionalProperties:
+                                type: string
+                              description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
+                              maxProperties: 64
+                              nullable: true
+                              type: object
+                            literal:
+                              description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
+                              maxLength: 360000
+                              nullable: true
+                              pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
+                              type: string
+                            oci:
+                              description: An image that holds the code. The function's pod pulls it.
+                              nullable: true
+                              properties:
+                                digest:
+                                  description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
+                                  type: string
+                                image:
+                                  description: The image that holds the code.
+                                  maxLength: 1024
+                                  type: string
+                                imagePullSecrets:
+                                  description: Secrets with which to pull it.
+                                  items:
+                                    description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                                    properties:
+                                      name:
+                                        description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  nullable: true
+                                  type: array
+                                subPath:
+                                  description: The folder of the image that holds the code.
+                                  type: string
+                              required:
+                              - image
+                              type: object
+                            type:
+                              description: 'Optional: whichever of `literal`, `url` and `oci` is set decides.'
+                              enum:
+                              - ''
+                              - literal
+                              - url
+                              - oci
+                              type: string
+                            url:
+                              description: An http or https address of one file or a zip, which the function's pod downloads; or `store://SHA256` for one that `fissile deploy` has uploaded.
+                              maxLength: 8192
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give at most one of literal, url and oci
+                            rule: '[(self.?literal.orValue('''') != ''''), (self.?url.orValue('''') != ''''), (self.?oci.?image.orValue('''') != '''')].filter(given, given).size() <= 1'
+                          - message: files cannot be given with literal, url or oci
+                            rule: '!has(self.files) || size(self.files) == 0 || !((self.?literal.orValue('''') != '''') || (self.?url.orValue('''') != '''') || (self.?oci.?image.orValue('''') != ''''))'
+                        name:
+                          description: The Package that it came from.
+                          maxLength: 253
+                          type: string
+                      type: object
+                    maxItems: 5
+                    type: array
+                type: object
+              provisionedReady:
+                description: Provisioned pods that are serving.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              provisionedSpecTarget:
+                description: 'Provisioned pods that the spec asks for now: by its largest open window, or its target.'
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              provisionedTarget:
+                description: Provisioned pods wanted, after `concurrency` has capped them.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              revision:
+                description: A hash of all that new pods are specialized with.
+                type: string
+              version:
+                description: The FunctionVersion that equals the spec, if one does.
+                type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: FunctionVersion
         type: object
     served: true
     storage: true

@@ -34,6 +34,21 @@ properties:
 - type: olm.gvk
   value:
     group: fission.io
+    kind: FunctionVersion
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: FunctionAlias
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: FunctionRelease
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
     kind: HTTPTrigger
     version: v1
 - type: olm.gvk
@@ -65,16 +80,6 @@ properties:
   value:
     group: fission.io
     kind: Platform
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: FunctionAlias
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: FunctionVersion
     version: v1
 - type: olm.gvk
   value:
@@ -145,6 +150,48 @@ properties:
               },
               "environment": {
                 "name": "python"
+              }
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "FunctionVersion",
+            "metadata": {
+              "name": "hello-v1"
+            },
+            "spec": {
+              "functionName": "hello",
+              "snapshot": {
+                "code": "def main():\n    return \"Hello from version 1!\\n\"\n",
+                "environment": {
+                  "name": "python"
+                }
+              }
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "FunctionAlias",
+            "metadata": {
+              "name": "hello-stable"
+            },
+            "spec": {
+              "functionName": "hello",
+              "version": "hello-v1"
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "FunctionRelease",
+            "metadata": {
+              "name": "hello"
+            },
+            "spec": {
+              "unpinned": [
+                "hello"
+              ],
+              "versions": {
+                "hello": "hello-v1"
               }
             }
           },
@@ -263,7 +310,7 @@ properties:
       containerImage: fissile.local/fissile:dev
       description: Functions as a service for Kubernetes, with cold starts in milliseconds
       operatorframework.io/suggested-namespace: fissile-system
-      operators.operatorframework.io/internal-objects: '["functionaliases.fission.io","functionversions.fission.io","workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
+      operators.operatorframework.io/internal-objects: '["workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
     crdDescriptions:
       owned:
       - description: A language runtime, with a pool of warm generic pods for functions to claim.
@@ -329,7 +376,7 @@ properties:
           path: phase
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.phase
-        - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering while that is false.
+        - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
           displayName: Conditions
           path: conditions
           x-descriptors:
@@ -347,6 +394,62 @@ properties:
           - urn:alm:descriptor:com.tectonic.ui:text
         statusDescriptors:
         - description: Ready and FieldsSupported.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: A Function's code, layers and settings at one time. It runs beside the Function, with pods of its own.
+        displayName: FunctionVersion
+        kind: FunctionVersion
+        name: functionversions.fission.io
+        specDescriptors:
+        - description: The Function that it is a version of.
+          displayName: Function
+          path: functionName
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Waiting for something that it needs; Ready; Updating while old pods still serve; Failed if the newest revision cannot start; Invalid if the spec is refused.
+          displayName: Phase
+          path: phase
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.phase
+        - description: Ready and FieldsSupported; with a Deployment, Scalable; with windows, Scheduled; and Answering and Published while they are false. A version also has EnvDrift and ConfigDrift.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: A name that triggers call, and that you move from one FunctionVersion to another.
+        displayName: FunctionAlias
+        kind: FunctionAlias
+        name: functionaliases.fission.io
+        specDescriptors:
+        - description: The Function.
+          displayName: Function
+          path: functionName
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: The name of one of its FunctionVersions.
+          displayName: Version
+          path: version
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Ready and Resolved; and EnvDrift and ConfigDrift, as its version has them.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: Moves the calls of several Functions to these versions at once, when all have loaded.
+        displayName: FunctionRelease
+        kind: FunctionRelease
+        name: functionreleases.fission.io
+        specDescriptors: []
+        statusDescriptors:
+        - description: Ready, which is true once the spec is in force.
           displayName: Conditions
           path: conditions
           x-descriptors:
@@ -450,7 +553,7 @@ properties:
           path: trigger
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
-        - description: The Function that is to get the calls.
+        - description: The Function, FunctionAlias or FunctionVersion that is to get the calls.
           displayName: New function
           path: newfunction
           x-descriptors:
@@ -462,7 +565,7 @@ properties:
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.conditions
         version: v1
-      - description: Where the Function of the same name runs. Read-only.
+      - description: Where the Function of the same name runs, or with the name NAME.version, a FunctionVersion. Read-only.
         displayName: FunctionServiceRecord
         kind: FunctionServiceRecord
         name: functionservicerecords.fission.io
@@ -515,20 +618,6 @@ properties:
           path: conditions
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.conditions
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: FunctionAlias
-        kind: FunctionAlias
-        name: functionaliases.fission.io
-        specDescriptors: []
-        statusDescriptors: []
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: FunctionVersion
-        kind: FunctionVersion
-        name: functionversions.fission.io
-        specDescriptors: []
-        statusDescriptors: []
         version: v1
       - description: A kind of Fission's that Fissile stores but does not run.
         displayName: Workflow

@@ -175,14 +175,19 @@ impl HTTPTriggerSpec {
         }
     }
 
-    /// The pattern to serve, or why the route cannot be served. Serving a pinned version from the
-    /// newest code, or an asynchronous route synchronously, would do the wrong thing, so such
-    /// routes are left out.
+    /// The pattern to serve, or why the route cannot be served. Serving an asynchronous route
+    /// synchronously would do the wrong thing, so it is left out.
     pub fn pattern(&self) -> Result<PathPattern, Problem> {
         if let Some(field) = self.unservable().first() {
             return Err(Problem::new(
                 Reason::Unsupported,
                 format!("{field} is not implemented, so the route is not served"),
+            ));
+        }
+        if self.functionref.is_weighted() && self.functionref.qualifier().is_some() {
+            return Err(Problem::new(
+                Reason::InvalidWeights,
+                "functionweights takes no alias or version; an alias has weights of its own",
             ));
         }
         let weights = self.functionref.weights();
@@ -204,11 +209,7 @@ impl HTTPTriggerSpec {
     }
 
     fn unservable(&self) -> Vec<&'static str> {
-        [
-            self.functionref.unservable(),
-            flagged(&[("invocationMode", self.invocation_mode == "async")]),
-        ]
-        .concat()
+        flagged(&[("invocationMode", self.invocation_mode == "async")])
     }
 
     /// Fields in use that have no effect.

@@ -1,12 +1,12 @@
-//! The CanaryConfig controller. It decides a route's live weights, and the route's controller
-//! publishes them to the routers.
+//! The CanaryConfig controller. It decides the live weights of a route or an alias, whose own
+//! controller publishes them to the routers.
 //!
 //! Routers count calls under the name of the step that was in force, so a step is judged on its own
 //! calls only. A new leader starts the count again.
 
-mod judgement;
 mod outcome;
 mod rollout;
+mod scope;
 mod step;
 mod view;
 mod watches;

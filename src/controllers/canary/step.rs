@@ -4,16 +4,13 @@ use std::convert::Infallible;
 
 use jiff::Timestamp;
 
-use super::{
-    outcome,
-    rollout::{RECHECK, Rollout},
-    view::View,
-};
+use super::{outcome, rollout::Rollout, view::View};
 use crate::{
     api::{
         CanaryConfig,
         canary::{CanaryPhase, CanaryStatus, OUTCOME},
         common::READY,
+        steps::RECHECK,
     },
     engine::{Conditions, Step, Verdict},
     queries::canaries::{annotate, route_of},
@@ -71,6 +68,10 @@ fn keep_outcome(canary: &CanaryConfig, mut status: CanaryStatus, view: &View) ->
     if status.status == CanaryPhase::Failed
         && let Some(route) = view.routes.get(&route_of(canary))
         && route.status.as_ref().is_some_and(|it| it.canary.is_some())
+        && status
+            .live
+            .as_ref()
+            .is_some_and(|it| it.base == route.spec.functionref.weights())
     {
         status.trigger_uid = uid(&route.metadata).to_owned();
     }

@@ -2,10 +2,11 @@
 
 use crate::{
     api::{CanaryConfig, HTTPTrigger},
-    engine::{Cache, term},
-    queries::{Samples, Shared, canaries::Canaries, readiness::Readiness, watched},
+    engine::Cache,
+    queries::{
+        Samples, Shared, canaries::Canaries, readiness::Readiness, versions::Versions, watched,
+    },
     scheduler::Scheduler,
-    support::kubernetes::Key,
 };
 
 pub struct View {
@@ -13,6 +14,7 @@ pub struct View {
     pub canaries: Canaries,
     pub routes: Cache<HTTPTrigger>,
     pub readiness: Readiness,
+    pub versions: Versions,
     pub samples: Samples,
     pub scheduler: Scheduler,
 }
@@ -20,20 +22,13 @@ pub struct View {
 impl View {
     pub fn new(shared: &Shared) -> Self {
         Self {
-            configs: watched::canaries(&shared.caches).indexed(by_new_function),
+            configs: watched::canaries(&shared.caches),
             canaries: Canaries::new(shared),
             routes: watched::routes(&shared.caches),
             readiness: Readiness::new(shared),
+            versions: Versions::new(shared),
             samples: shared.samples.clone(),
             scheduler: shared.scheduler.clone(),
         }
     }
-}
-
-pub fn new_function(canary: &CanaryConfig) -> Key {
-    Key::of(&canary.metadata).sibling(&canary.spec.newfunction)
-}
-
-fn by_new_function(canary: &CanaryConfig) -> Vec<String> {
-    vec![term("Function", &new_function(canary))]
 }

@@ -1,10 +1,8 @@
-//! What wakes a canary. Counts of calls do not: one that is under way looks at them on a timer.
+//! What wakes a canary. Counts of calls, functions and aliases do not: one that has yet to end looks
+//! at them every second.
 
 use super::view::View;
-use crate::{
-    engine::{Waker, term},
-    support::kubernetes::Key,
-};
+use crate::{engine::Waker, support::kubernetes::Key};
 
 pub fn subscribe(view: &View, wake: &Waker) {
     let wake_canaries = route_waker(view, wake);
@@ -13,11 +11,6 @@ pub fn subscribe(view: &View, wake: &Waker) {
 
     // The canaries of one route take turns.
     view.canaries.on_change(route_waker(view, wake));
-
-    let configs = view.configs.clone();
-    let wake = wake.clone();
-    view.readiness
-        .on_change(move |function| wake.keys(configs.keys(&term("Function", function))));
 }
 
 /// Wakes the canaries of a route.

@@ -146,22 +146,27 @@ fn pull_secret(secret: Key, view: &View) -> Result<PullSecret, Unresolved> {
 
 /// A hash of the present content of the function's Secrets. `None` while one has yet to be read.
 pub fn secrets_hash(function: &Function, view: &View) -> Option<String> {
-    let mut secrets = Contents::new();
+    hash(function, SourceKind::Secret, view)
+}
+
+/// The same, for either kind.
+pub fn hash(function: &Function, kind: SourceKind, view: &View) -> Option<String> {
+    let mut found = Contents::new();
     for source in references::sources(function) {
-        if source.kind != SourceKind::Secret {
+        if source.kind != kind {
             continue;
         }
         match view.sources.look_up(&source) {
             Lookup::Unread => return None,
             Lookup::Missing => {}
             Lookup::Found(content) => {
-                secrets.insert(source, content);
+                found.insert(source, content);
             }
         }
     }
-    let inputs = Inputs::new("Secrets", function, &Value::Null).reading(&secrets);
+    let inputs = Inputs::new("contents", function, &Value::Null).reading(&found);
     Some(view.hashes.get_or(function, inputs, || {
-        let by_name: Vec<_> = secrets
+        let by_name: Vec<_> = found
             .iter()
             .map(|(source, content)| (&source.key.name, content))
             .collect();

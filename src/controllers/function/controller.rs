@@ -44,22 +44,25 @@ impl Controller for FunctionController {
     }
 
     async fn perform(self: &Arc<Self>, effect: Effect, writer: &Writer) -> anyhow::Result<()> {
-        let view = &self.view;
-        match effect {
-            Effect::Schedule(command) => view.scheduler.obey(command),
-            Effect::Read(source) => view.sources.read(source, writer.client()).await?,
-            Effect::Remember(function, release) => {
-                view.untried
-                    .update(&function.key, &function.uid, |held| *held = release);
-            }
-            Effect::Resize(pod, patch) => {
-                let refusal = resize(writer, &pod, patch).await?;
-                view.scheduler
-                    .obey(Command::Resized(pod.uid.into(), refusal));
-            }
-        }
-        Ok(())
+        perform(&self.view, effect, writer).await
     }
+}
+
+pub async fn perform(view: &View, effect: Effect, writer: &Writer) -> anyhow::Result<()> {
+    match effect {
+        Effect::Schedule(command) => view.scheduler.obey(command),
+        Effect::Read(source) => view.sources.read(source, writer.client()).await?,
+        Effect::Remember(function, release) => {
+            view.untried
+                .update(&function.key, &function.uid, |held| *held = release);
+        }
+        Effect::Resize(pod, patch) => {
+            let refusal = resize(writer, &pod, patch).await?;
+            view.scheduler
+                .obey(Command::Resized(pod.uid.into(), refusal));
+        }
+    }
+    Ok(())
 }
 
 /// Returns why the pod will not be resized, if it will not.

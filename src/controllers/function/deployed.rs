@@ -8,7 +8,7 @@ use k8s_openapi::api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutos
 use serde_json::{Value, json};
 
 use super::{
-    effect::Step, idle::is_idle, manifests::Manifests, observed::Observed, outlook::Outlook,
+    effect::Step, idle::is_idle, manifests::Manifests, observed::Observed, outlook::Outlook, prune,
     replicas as in_flight, resolution::Dedicated, scaling::Scaling,
 };
 use crate::{
@@ -49,7 +49,8 @@ impl<'a> Deployed<'a> {
     }
 
     fn manifests(&self) -> Manifests<'_> {
-        Manifests::new(self.observed.function, &self.scaling)
+        let version = self.observed.version.map(|version| version.object);
+        Manifests::new(self.observed.function, &self.scaling).of_version(version)
     }
 
     fn key(&self) -> Key {
@@ -83,6 +84,22 @@ impl<'a> Deployed<'a> {
 
         let live = self.live();
         let least = self.least_replicas(live.is_some()).max(first);
+        let plan = Plan::Deployed(DeployedPlan {
+            revision: revision.clone(),
+            via_service,
+            follows_load,
+            has_fallback: false,
+        });
+        let is_at_zero = least == 0 && live.as_deref().map_or(0, replicas) == 0;
+        if self.observed.is_dormant() && is_at_zero && state.members.is_empty() {
+            prune::all(step, self.observed);
+            return Ok(Outlook::new(
+                self.scaling.executor,
+                plan,
+                revision.clone(),
+                Verdict::Good,
+            ));
+        }
         self.ensure_deployment(step, dedicated, live.as_deref(), least);
         let mut complete = step.ensure(&view.services, manifests.service(template));
         if !follows_load {
@@ -128,12 +145,6 @@ impl<'a> Deployed<'a> {
         };
         let running = current.is_some_and(|current| replicas(&current) > 0)
             && state.members.iter().all(|pod| pod.stage != Stage::Draining);
-        let plan = Plan::Deployed(DeployedPlan {
-            revision: revision.clone(),
-            via_service,
-            follows_load,
-            has_fallback: false,
-        });
         let mut outlook = Outlook::new(self.scaling.executor, plan, revision.clone(), supply);
         outlook.awaited_pods = strategy
             .min_scale

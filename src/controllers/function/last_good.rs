@@ -14,7 +14,7 @@ use super::{
     effect::{Effect, Step},
     layers,
     memo::{Inputs, object_version},
-    observed::Observed,
+    observed::{Observed, Versioned},
     release::{Release, Untried},
     resolution::Resolution,
 };
@@ -93,6 +93,9 @@ impl LastGood {
     /// The stored one; or, for a function that has never loaded, the release that this operator
     /// last saw.
     pub fn find(observed: &Observed) -> Option<Self> {
+        if let Some(version) = observed.version {
+            return Self::of_version(version);
+        }
         if let Some(stored) = Self::stored(observed) {
             return Some(stored);
         }
@@ -101,6 +104,17 @@ impl LastGood {
             release: untried.release.clone(),
             code_version: untried.code_version.clone(),
             ..Self::default()
+        })
+    }
+
+    /// A version's one release, as it last loaded.
+    fn of_version(version: &Versioned) -> Option<Self> {
+        let status = version.object.status.as_ref()?;
+        Some(Self {
+            release: version.release.clone().ok()?,
+            revision: status.running.loaded_revision.clone(),
+            secrets: status.loaded_secrets.clone(),
+            code_version: String::new(),
         })
     }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    layer_content::Content,
+    layer_content::{self, Content},
     memo::{Inputs, spec_version},
     referent::referent,
     resolution::Unresolved,
@@ -14,7 +14,7 @@ use crate::{
     engine::Verdict,
     protocol::layers::Layer,
     queries::package_supply::Supply,
-    support::{kubernetes::Key, sha256},
+    support::kubernetes::Key,
 };
 
 /// They share a ConfigMap, which holds 1 MiB, with the function's own code.
@@ -87,24 +87,15 @@ fn as_layer(verdict: Verdict) -> Verdict {
 }
 
 fn id(function: &Function, package: &Package, payload: &Payload, view: &View) -> String {
-    match payload {
-        Payload::Literal(bytes) => {
-            let inputs = Inputs::new("layer", function, &json!(spec_version(&package.metadata)));
-            view.hashes.get_or(function, inputs, || sha256(bytes))
-        }
-        Payload::Stored(id) => id.sha256.clone(),
-        Payload::Url {
-            sha256: Some(digest),
-            ..
-        } => digest.clone(),
-        Payload::Url { url, sha256: None } => sha256(url.as_bytes()),
-        Payload::Oci {
-            image, sub_path, ..
-        } => sha256(format!("{}/{sub_path}", image.sha256).as_bytes()),
+    if !matches!(payload, Payload::Literal(_)) {
+        return layer_content::id(payload);
     }
+    let inputs = Inputs::new("layer", function, &json!(spec_version(&package.metadata)));
+    view.hashes
+        .get_or(function, inputs, || layer_content::id(payload))
 }
 
-fn check_size(layers: &[Content]) -> Result<(), Problem> {
+pub fn check_size(layers: &[Content]) -> Result<(), Problem> {
     let mut bytes = 0;
     for layer in layers {
         if let Payload::Literal(inline) = &layer.payload {

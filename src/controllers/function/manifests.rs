@@ -17,14 +17,14 @@ use k8s_openapi::{
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{resolution::CodeFiles, scaling::Scaling};
+use super::{owner::owned_meta, resolution::CodeFiles, scaling::Scaling};
 use crate::{
     api::{
-        Function,
+        Function, FunctionVersion,
         common::Problem,
         function::Executor,
         labels,
-        owned::{int32, owned_meta, string_map, string_map_of},
+        owned::{int32, string_map, string_map_of},
         reason::Reason,
     },
     support::kubernetes::{Key, uid},
@@ -55,12 +55,22 @@ pub fn name(function: &Key, uid: &str, executor: Executor) -> String {
 
 pub struct Manifests<'a> {
     function: &'a Function,
+    version: Option<&'a FunctionVersion>,
     scaling: &'a Scaling,
 }
 
 impl<'a> Manifests<'a> {
     pub fn new(function: &'a Function, scaling: &'a Scaling) -> Self {
-        Self { function, scaling }
+        Self {
+            function,
+            version: None,
+            scaling,
+        }
+    }
+
+    /// Has this version own them, if there is one.
+    pub fn of_version(self, version: Option<&'a FunctionVersion>) -> Self {
+        Self { version, ..self }
     }
 
     pub fn name(&self) -> String {
@@ -84,7 +94,7 @@ impl<'a> Manifests<'a> {
         let mut labels = self.selector();
         labels.insert(labels::FUNCTION_NAME.into(), labels::label_value(&key.name));
         labels.insert(labels::FUNCTION_NAMESPACE.into(), key.namespace);
-        owned_meta(self.function, name, labels)
+        owned_meta(self.function, self.version, name, labels)
     }
 
     fn revision_metadata(&self, name: &str, revision: &str) -> ObjectMeta {

@@ -11,16 +11,16 @@ use serde_json::Value;
 
 use super::per_function::PerFunction;
 use crate::{
-    api::Function,
+    api::{Function, FunctionVersion},
     engine::Cache,
     protocol::fetcher::Blob,
     queries::sources::{Content, Source},
     support::kubernetes::{Key, uid},
 };
 
-/// The most entries for one function. A step needs up to 13: a hybrid function's two revisions for
-/// each of two releases, three hashes of Secrets, a signature and five inline layers.
-pub const CAPACITY: usize = 17;
+/// The most entries for one function. A step needs up to 14: a hybrid function's two revisions for
+/// each of two releases, three hashes of Secrets, a signature, five inline layers and its versions.
+pub const CAPACITY: usize = 18;
 
 /// Names an object's spec as it is now.
 pub fn spec_version(meta: &ObjectMeta) -> String {
@@ -88,9 +88,9 @@ pub struct Memo<V> {
 }
 
 impl<V: Clone + Send + 'static> Memo<V> {
-    pub fn new(functions: &Cache<Function>) -> Self {
+    pub fn new(functions: &Cache<Function>, versions: &Cache<FunctionVersion>) -> Self {
         Self {
-            entries: PerFunction::new(functions),
+            entries: PerFunction::new(functions, versions),
             #[cfg(test)]
             misses: Default::default(),
         }

@@ -1,8 +1,9 @@
-//! The controllers of a Function and of its FunctionServiceRecord.
+//! The controllers of a Function, of its versions, and of their FunctionServiceRecords.
 //!
 //! A Function's step ([`step`]) follows its references to a revision ([`resolve`]), chooses the
 //! release to run ([`rollout`]), has an executor supply the pods ([`pooled`], [`deployed`] or
-//! [`hybrid`]), and writes the record and the status.
+//! [`hybrid`]), and writes the record and the status. A version's step ([`version`]) does the same
+//! for the one release that it pins.
 
 mod contents;
 mod controller;
@@ -19,10 +20,12 @@ mod manifests;
 mod memo;
 mod observed;
 mod outlook;
+mod owner;
 mod package_edits;
 mod per_function;
 mod pooled;
 mod prune;
+mod publishing;
 mod record;
 mod references;
 mod referent;
@@ -40,8 +43,11 @@ mod supply;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod version;
 mod view;
 mod warm;
 mod watches;
 
-pub use self::{controller::FunctionController, record::RecordController};
+pub use self::{
+    controller::FunctionController, record::RecordController, version::VersionController,
+};

@@ -9,18 +9,31 @@ use serde_json::{Value, json};
 use super::{
     effect::Step,
     memo::{Inputs, object_version},
-    release::Untried,
+    release::{Release, Untried},
+    resolution::Unresolved,
     view::View,
     warm::Warming,
 };
 use crate::{
-    api::{Function, FunctionServiceRecord, common::Problem},
+    api::{Function, FunctionServiceRecord, FunctionVersion, common::Problem},
     scheduler::FunctionView,
 };
 
+/// What the step of a version knows besides.
+pub struct Versioned<'a> {
+    pub object: &'a FunctionVersion,
+    pub release: Result<Release, Unresolved>,
+    /// Nothing leads to it, so it keeps no pod and no Deployment that a call does not need.
+    pub is_dormant: bool,
+    /// While an alias or a release waits to give it calls: the pods that it starts with. Else 0.
+    pub first_pods: u32,
+}
+
 pub struct Observed<'a> {
-    /// With its newest release, which may not be the one that runs.
+    /// With its newest release, which may not be the one that runs. For a version it has that
+    /// one's spec, UID and status.
     pub function: &'a Function,
+    pub version: Option<&'a Versioned<'a>>,
     /// Its pods and its load, as the scheduler has them.
     pub state: &'a FunctionView,
     pub record: Option<&'a FunctionServiceRecord>,
@@ -34,6 +47,10 @@ pub struct Observed<'a> {
 }
 
 impl Observed<'_> {
+    pub fn is_dormant(&self) -> bool {
+        self.version.is_some_and(|version| version.is_dormant)
+    }
+
     /// [`Step::ensure`] for a ConfigMap with code in it, which that would hash at every step.
     /// `identity` must change whenever the manifest does.
     pub fn ensure_code(

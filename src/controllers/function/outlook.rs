@@ -1,7 +1,10 @@
 //! What an executor makes of a release.
 
 use crate::{
-    api::function::{Decisions, Executor},
+    api::{
+        common::Problem,
+        function::{Decisions, Executor},
+    },
     engine::Verdict,
     scheduler::Plan,
 };
@@ -23,6 +26,8 @@ pub struct Outlook {
     pub unresolved: Option<Verdict>,
     /// The revision that the spec asks for, whichever runs.
     pub asked: String,
+    /// The version that equals the spec, or empty; or why none can be published.
+    pub version: Result<String, Problem>,
     /// The revision in the plan that has loaded, if one has.
     pub loaded: Option<String>,
     /// Whether Ready waits for a pod to load it.
@@ -46,6 +51,7 @@ impl Outlook {
             scalable: None,
             caveat: None,
             unresolved: None,
+            version: Ok(String::new()),
             loaded: None,
             verifying: false,
             has_fallback: false,

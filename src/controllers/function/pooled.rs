@@ -51,6 +51,7 @@ pub fn run(
     let provisioned = observed.warming.provision.target;
     let mut pool_plan = plan(function, pooled, provisioned);
     pool_plan.verify = trial.verify;
+    pool_plan.wants_priming = !observed.is_dormant();
     if let Some(fallback) = trial.fallback
         && let Resolved::Pooled(earlier) | Resolved::Hybrid(earlier, _) = fallback.resolved
     {
@@ -137,6 +138,7 @@ fn plan(function: &Function, pooled: Pooled, min_pods: u32) -> PoolPlan {
         min_pods,
         fit: pooled.fit,
         hybrid: function.spec.is_hybrid(),
+        wants_priming: true,
         verify: false,
         fallback: None,
     }

@@ -52,6 +52,17 @@ pub fn run(step: &mut Step, observed: &Observed, outlook: &Outlook) {
     });
 }
 
+/// Deletes all that was made for a Deployment.
+pub fn all(step: &mut Step, observed: &Observed) {
+    let view = observed.view;
+    let owner = owned_by(&observed.function.metadata);
+    delete_if(step, &view.deployments, &owner, |_| true);
+    delete_if(step, &view.autoscalers, &owner, |_| true);
+    delete_if(step, &view.services, &owner, |_| true);
+    delete_if(step, &view.network_policies, &owner, |_| true);
+    delete_if(step, &view.config_maps, &owner, |_| true);
+}
+
 fn shares_executor(pod: &Member, object: &ObjectMeta) -> bool {
     pod.facts.executor.as_str() == label(object, labels::EXECUTOR_TYPE)
 }

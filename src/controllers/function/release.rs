@@ -8,10 +8,13 @@ use crate::{
     api::{
         Function,
         archive::Payload,
-        common::{Opaque, Reference, Resources},
+        common::{Opaque, Problem, Reference, Resources},
         function::{Executor, FunctionPackage, LayerReference, Mount, Variable},
+        pinned::Pinned,
+        reason::Reason,
     },
     queries::sources::Source,
+    support::kubernetes::Key,
 };
 
 /// What a user has said of a function's pods. It names Secrets and ConfigMaps, and holds none of
@@ -50,6 +53,37 @@ impl Release {
             resources: spec.resources.clone(),
             podspec: spec.podspec.clone(),
         }
+    }
+
+    /// The release of a version, which `function` stands for.
+    pub fn of_pinned(function: &Function, pinned: &Pinned) -> Result<Self, Problem> {
+        let namespace = Key::of(&function.metadata).namespace;
+        let spec = &function.spec;
+        let payload = match &pinned.code {
+            _ if spec.executor() == Executor::Container => None,
+            _ if !spec.code.is_empty() => Some(Payload::Literal(spec.code.clone().into())),
+            Some(archive) => Some(archive.payload("pinned.code", &namespace)?),
+            None => return Err(Problem::new(Reason::InvalidArchive, "pinned has no code")),
+        };
+        let mut release = Self::of(function, payload);
+        for layer in &pinned.layers {
+            let payload = layer.archive.payload("pinned.layers.archive", &namespace)?;
+            release.layers.push(layer_content::Content {
+                package: layer.name.clone(),
+                id: layer_content::id(&payload),
+                payload,
+            });
+        }
+        release.pinned()?;
+        Ok(release)
+    }
+
+    /// Its code and layers, as a version keeps them.
+    pub fn pinned(&self) -> Result<Pinned, Problem> {
+        let package = self.package();
+        let code = self.payload.as_ref().filter(|_| !package.is_empty());
+        let layers = Vec::from_iter(self.layers.iter().map(|it| (&*it.package, &it.payload)));
+        Pinned::of(code.map(|payload| (package, payload)), &layers)
     }
 
     /// The function as it would be with this release, if its executor can run that. Its scale

@@ -61,6 +61,7 @@ pub struct Pooled {
     pub assignment: Assignment,
 }
 
+#[derive(Clone)]
 pub enum Unresolved {
     /// The content of these must be read first.
     Unread(Vec<Source>),

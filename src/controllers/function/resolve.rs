@@ -41,19 +41,41 @@ use crate::{
 /// The release that the Function's spec and its Package ask for.
 pub fn newest(function: &Function, view: &View) -> Result<Resolution, Unresolved> {
     check_namespaces(function)?;
-    if function.spec.executor() == Executor::Container {
-        let release = Release::of(function, None);
-        return of_release(function.clone(), release, String::new(), view);
+    if function.spec.executor() != Executor::Container {
+        environment(function, view)?;
     }
-    environment(function, view)?;
+    let newest = newest_release(function, view)?;
+    let resolution = of_release(function.clone(), newest.release, newest.code_version, view)?;
+    Ok(Resolution {
+        caveat: newest.caveat,
+        ..resolution
+    })
+}
+
+/// The fields are as in a [`Resolution`].
+pub struct NewestRelease {
+    pub release: Release,
+    pub code_version: String,
+    pub caveat: Option<Verdict>,
+}
+
+/// Follows only the references to code and layers.
+pub fn newest_release(function: &Function, view: &View) -> Result<NewestRelease, Unresolved> {
+    if function.spec.executor() == Executor::Container {
+        return Ok(NewestRelease {
+            release: Release::of(function, None),
+            code_version: String::new(),
+            caveat: None,
+        });
+    }
     let code = code(function, view)?;
     let layers = layers::newest(function, view)?;
     let mut release = Release::of(function, Some(code.payload));
     release.layers = layers.contents;
-    let resolution = of_release(function.clone(), release, code.version, view)?;
-    Ok(Resolution {
+    Ok(NewestRelease {
+        release,
+        code_version: code.version,
         caveat: layers::worse(code.caveat, layers.caveat),
-        ..resolution
     })
 }
 
@@ -89,7 +111,7 @@ pub fn of_release(
     })
 }
 
-fn check_namespaces(function: &Function) -> Result<(), Problem> {
+pub fn check_namespaces(function: &Function) -> Result<(), Problem> {
     let own = Key::of(&function.metadata).namespace;
     let spec = &function.spec;
     same_namespace("environment", &spec.environment.namespace, &own)?;

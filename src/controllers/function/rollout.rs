@@ -9,9 +9,10 @@ use super::{
     effect::Step,
     hybrid,
     last_good::{self, LastGood},
+    memo::spec_version,
     observed::Observed,
     outlook::Outlook,
-    pooled,
+    pooled, publishing,
     release::Release,
     resolution::{Resolution, Resolved, Trial, Unresolved},
     resolve,
@@ -40,11 +41,31 @@ pub struct Rollout<'a> {
 
 impl Rollout<'_> {
     pub fn run(&self, step: &mut Step) -> Result<Outlook, Unresolved> {
-        let function = self.observed.function;
-        let newest = match resolve::newest(function, self.observed.view) {
+        if let Some(version) = self.observed.version {
+            return self.run_pinned(step, version.release.clone()?);
+        }
+        let newest = match resolve::newest(self.observed.function, self.observed.view) {
             Ok(newest) => newest,
             Err(unresolved) => return self.stand_in(step, unresolved),
         };
+        let version = publishing::run(step, self.observed, &newest);
+        let outlook = self.choose(step, newest)?;
+        Ok(Outlook { version, ..outlook })
+    }
+
+    /// A version has one release, and nothing to fall back on.
+    fn run_pinned(&self, step: &mut Step, release: Release) -> Result<Outlook, Unresolved> {
+        let Observed { function, view, .. } = *self.observed;
+        let code_version = spec_version(&function.metadata);
+        let resolution = resolve::of_release(function.clone(), release, code_version, view)?;
+        let revision = resolution.revision();
+        let loaded = self.has_loaded(revision).then(|| revision.to_owned());
+        let outlook = self.execute(step, resolution, Trial::default())?;
+        Ok(Outlook { loaded, ..outlook })
+    }
+
+    fn choose(&self, step: &mut Step, newest: Resolution) -> Result<Outlook, Unresolved> {
+        let function = self.observed.function;
         if let Some(outlook) = self.await_build(step, &newest)? {
             return Ok(outlook);
         }
@@ -180,7 +201,8 @@ impl Rollout<'_> {
             Resolved::Pooled(pooled) => pooled::run(step, observed, function, pooled, trial),
             Resolved::Dedicated(dedicated) => {
                 let first = u32::from(verifying && !self.has_failed(&dedicated.revision));
-                Deployed::new(observed).run(step, &dedicated, first)?
+                let awaited = observed.version.map_or(0, |version| version.first_pods);
+                Deployed::new(observed).run(step, &dedicated, first.max(awaited))?
             }
             Resolved::Hybrid(pooled, dedicated) => {
                 hybrid::run(step, observed, function, pooled, &dedicated, trial)

@@ -9,7 +9,8 @@ use crate::{
         FunctionServiceRecord, HTTPTrigger,
         common::{Problem, READY, condition, holds},
         function::{
-            ANSWERING, Decisions, FunctionPhase as Phase, FunctionStatus, SCALABLE, SCHEDULED,
+            ANSWERING, Decisions, FunctionPhase as Phase, FunctionStatus, PUBLISHED, SCALABLE,
+            SCHEDULED,
         },
         http_trigger::ROUTE_ADMITTED,
         reason::Reason,
@@ -21,10 +22,21 @@ use crate::{
 
 const STAMP_WAIT: Duration = Duration::from_secs(1);
 
+pub struct Report {
+    pub status: FunctionStatus,
+    /// Problems that are new.
+    pub warnings: Vec<Problem>,
+}
+
 /// `record_is_settled` says that the record has what this step wants it to.
-pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_settled: bool) {
-    if awaits_stamp(step, observed) {
-        return;
+pub fn report(
+    step: &mut Step,
+    observed: &Observed,
+    outlook: Outlook,
+    record_is_settled: bool,
+) -> Option<Report> {
+    if observed.version.is_none() && awaits_stamp(step, observed) {
+        return None;
     }
     let function = observed.function;
     let spec = &function.spec;
@@ -38,9 +50,7 @@ pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_s
         .record
         .filter(|_| record_is_settled)
         .and_then(current_status);
-    let Some((phase, ready)) = readiness(observed, &outlook, record, conditions.held(READY)) else {
-        return;
-    };
+    let (phase, ready) = readiness(observed, &outlook, record, conditions.held(READY))?;
     conditions.set(READY, steady(&conditions, READY, ready));
     if let Some(scalable) = outlook.scalable {
         conditions.set(SCALABLE, steady(&conditions, SCALABLE, scalable));
@@ -61,6 +71,9 @@ pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_s
             ANSWERING,
             Verdict::Bad(Problem::new(Reason::CallsFailing, cause)),
         );
+    }
+    if let Err(problem) = &outlook.version {
+        conditions.set(PUBLISHED, Verdict::Bad(problem.clone()));
     }
     conditions.set_unsupported(&spec.unsupported());
 
@@ -83,10 +96,14 @@ pub fn write(step: &mut Step, observed: &Observed, outlook: Outlook, record_is_s
         provisioned_target: provision.target,
         provisioned_spec_target: provision.asked,
         revision: outlook.asked,
+        version: outlook.version.unwrap_or_default(),
         loaded_revision,
         conditions: conditions.list,
     };
-    step.status(function, old, status, conditions.warnings);
+    Some(Report {
+        status,
+        warnings: conditions.warnings,
+    })
 }
 
 fn current_status(record: &FunctionServiceRecord) -> Option<&RecordStatus> {
@@ -154,7 +171,7 @@ fn readiness(
         ));
     }
     let routers_have_record = holds(&record.conditions, READY, Some(record.observed_generation));
-    if routers_have_record && routers_have_routes(observed) {
+    if routers_have_record && (observed.version.is_some() || routers_have_routes(observed)) {
         Some((Phase::Ready, Verdict::Good))
     } else {
         Some((Phase::Waiting, Verdict::routers_pending()))

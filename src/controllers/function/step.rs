@@ -1,4 +1,5 @@
-//! One step of a Function: it resolves it to a revision, owns its record, and sums up its health.
+//! One step of a Function or a version: it resolves it to a revision, owns its record, and sums up
+//! its health.
 
 use std::collections::BTreeMap;
 
@@ -7,50 +8,79 @@ use super::{
     effect::{Effect, Step},
     identity,
     last_good::LastGood,
-    observed::Observed,
+    observed::{Observed, Versioned},
     outlook::Outlook,
+    owner::owned_meta,
     prune,
     resolution::Unresolved,
     revocation,
     rollout::Rollout,
-    status,
+    status::{self, Report},
     view::View,
     warm,
 };
 use crate::{
     api::{
-        Function, FunctionServiceRecord, function::Executor, labels, owned::owned_meta,
+        Function, FunctionServiceRecord, function::Executor, labels,
         record::FunctionServiceRecordSpec,
     },
     engine::{Action, Context, Verdict},
     scheduler::{Command, Plan},
-    support::kubernetes::{Key, uid},
+    support::kubernetes::uid,
 };
 
 pub fn step(function: &Function, view: &View, context: &Context) -> Step {
     let mut step = Step::default();
+    if let Some(report) = serve(&mut step, function, None, view, context) {
+        step.status(
+            function,
+            function.status.as_ref(),
+            report.status,
+            report.warnings,
+        );
+    }
+    step
+}
+
+/// Returns the status, unless that has to wait for another step.
+pub fn serve(
+    step: &mut Step,
+    function: &Function,
+    version: Option<&Versioned>,
+    view: &View,
+    context: &Context,
+) -> Option<Report> {
     let id = uid(&function.metadata);
-    let record = view.records.get(&Key::of(&function.metadata));
+    let state = view.scheduler.read().function(id, context.now)?;
+    let record = view.records.get(&state.key);
     if let Some(record) = record.as_deref()
         && record.spec.function_uid != id
     {
-        // It belongs to an earlier Function of this name, and so do its pods.
+        // It belongs to an earlier one of this name, and so do its pods.
         step.delete(record);
-        return step;
+        return None;
     }
-    let Some(state) = view.scheduler.read().function(id, context.now) else {
-        return step;
+    let targets = match version {
+        Some(version) => view.lineage.targets_of(version.object),
+        None if view.lineage.pin(&state.key).is_some() => Vec::new(),
+        None => vec![state.key.clone()],
     };
-    let warming = warm::decide(
-        &mut step,
+    let mut warming = warm::decide(
+        step,
         function,
+        &targets,
         &state,
         record.as_deref(),
         view,
         context.now,
     );
+    if version.is_some_and(|it| it.first_pods > 0) && function.spec.executor() == Executor::Poolmgr
+    {
+        warming.provision.target = warming.provision.target.max(1);
+    }
     let observed = Observed {
         function,
+        version,
         state: &state,
         record: record.as_deref(),
         warming: &warming,
@@ -59,20 +89,20 @@ pub fn step(function: &Function, view: &View, context: &Context) -> Step {
         view,
         now: context.now,
     };
-    identity::revoke(&mut step, &observed);
+    identity::revoke(step, &observed);
 
     let last_good = LastGood::find(&observed);
     let rollout = Rollout {
         observed: &observed,
         last_good: last_good.as_ref(),
     };
-    let outlook = match rollout.run(&mut step) {
+    let outlook = match rollout.run(step) {
         Ok(outlook) => outlook,
         Err(Unresolved::Unread(sources)) => {
             for source in sources {
                 step.effect(Effect::Read(source));
             }
-            return step;
+            return None;
         }
         Err(Unresolved::Pending(problem)) => {
             unresolved(&observed, Plan::Unknown, Verdict::Pending(problem))
@@ -91,15 +121,14 @@ pub fn step(function: &Function, view: &View, context: &Context) -> Step {
         step.actions.insert(1, Action::Effect(warmth.into()));
     }
 
-    revocation::run(&mut step, &observed, last_good.as_ref(), &outlook);
+    revocation::run(step, &observed, last_good.as_ref(), &outlook);
     if outlook.revision.is_empty() {
-        Deployed::new(&observed).wind_down(&mut step);
+        Deployed::new(&observed).wind_down(step);
     } else {
-        prune::run(&mut step, &observed, &outlook);
+        prune::run(step, &observed, &outlook);
     }
     let record_is_settled = step.ensure(&view.records, record_manifest(&observed, &outlook));
-    status::write(&mut step, &observed, outlook, record_is_settled);
-    step
+    status::report(step, &observed, outlook, record_is_settled)
 }
 
 fn unresolved(observed: &Observed, plan: Plan, supply: Verdict) -> Outlook {
@@ -124,6 +153,7 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
         spec,
         ..
     } = function;
+    let version = observed.version.map(|version| version.object);
     let pooled = outlook.executor == Executor::Poolmgr;
     let function_generation = meta.generation.unwrap_or_default();
     // The Function's resource version changes with its status, so following it would never settle.
@@ -135,6 +165,10 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
     };
     let spec = FunctionServiceRecordSpec {
         function_uid: uid(meta).to_owned(),
+        function_name: version
+            .map(|it| it.spec.function_name.clone())
+            .unwrap_or_default(),
+        version: serving_version(observed, outlook),
         function_generation,
         function_resource_version,
         executor: outlook.executor,
@@ -171,12 +205,26 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
         idle_timeout: spec.idle_seconds(),
         streaming: spec.streaming.clone(),
     };
-    let mut metadata = owned_meta(function, &Key::of(meta).name, BTreeMap::new());
+    let mut metadata = owned_meta(function, version, &observed.state.key.name, BTreeMap::new());
     let home = observed.view.settings.namespace.clone();
     metadata.annotations = Some([(labels::INSTALLED_IN.to_owned(), home)].into());
     FunctionServiceRecord {
         metadata,
         spec,
         status: None,
+    }
+}
+
+fn serving_version(observed: &Observed, outlook: &Outlook) -> String {
+    if let Some(version) = observed.version {
+        return version.object.name().to_owned();
+    }
+    let serves_its_spec = !outlook.asked.is_empty()
+        && outlook.revision == outlook.asked
+        && outlook.caveat.is_none()
+        && !outlook.has_fallback;
+    match observed.record {
+        Some(record) if !serves_its_spec => record.spec.version.clone(),
+        _ => outlook.version.clone().unwrap_or_default(),
     }
 }

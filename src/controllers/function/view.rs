@@ -1,4 +1,4 @@
-//! All that a Function's step reads.
+//! All that the step of a Function or a version reads.
 
 use std::sync::Arc;
 
@@ -16,11 +16,13 @@ use super::{
 };
 use crate::{
     api::{
-        Environment, Function, FunctionServiceRecord, HTTPTrigger, Package, Platform, TimeTrigger,
+        Environment, Function, FunctionServiceRecord, FunctionVersion, HTTPTrigger, Package,
+        Platform, TimeTrigger,
     },
     engine::{Cache, Selection, by_namespace, by_owner},
     queries::{
-        Settings, Shared, Sites, Sources, package_supply::Packages, pools::Pools, routes, watched,
+        Settings, Shared, Sites, Sources, package_supply::Packages, pools::Pools, routes,
+        versions::Versions, watched,
     },
     scheduler::Scheduler,
     support::clock::Clock,
@@ -35,7 +37,9 @@ pub struct View {
     pub pools: Pools,
     pub package_supply: Packages,
 
+    pub lineage: Versions,
     pub functions: Cache<Function>,
+    pub versions: Cache<FunctionVersion>,
     pub records: Cache<FunctionServiceRecord>,
     pub environments: Cache<Environment>,
     pub packages: Cache<Package>,
@@ -63,6 +67,7 @@ impl View {
         let functions = watched::functions(caches)
             .indexed(references::terms)
             .indexed(by_namespace);
+        let versions = watched::versions(caches);
         let packages = watched::packages(caches);
         shared.sources.used_by(&functions, references::sources);
         // It listens before anything that wakes a function, so that the step sees the edit.
@@ -86,10 +91,12 @@ impl View {
             config_maps: watched::config_maps(caches),
             network_policies: watched::network_policies(caches),
             package_edits,
-            untried: PerFunction::new(&functions),
-            hashes: Memo::new(&functions),
-            settled: Memo::new(&functions),
+            untried: PerFunction::new(&functions, &versions),
+            hashes: Memo::new(&functions, &versions),
+            settled: Memo::new(&functions, &versions),
+            lineage: Versions::new(shared),
             functions,
+            versions,
             packages,
         }
     }

@@ -1,12 +1,12 @@
-//! What wakes a Function.
+//! What wakes a Function, and what of that wakes a version too.
 
 use super::view::View;
 use crate::{
     api::{Environment, HTTPTrigger, Platform, TimeTrigger, environment::EnvironmentPhase},
-    engine::{Delta, Waker, in_namespace, term},
+    engine::{Cache, Delta, Waker, in_namespace, term},
     queries::scheduling,
     scheduler::Topic,
-    support::kubernetes::Key,
+    support::kubernetes::{Key, Watched},
 };
 
 pub fn subscribe(view: &View, wake: &Waker) {
@@ -14,48 +14,59 @@ pub fn subscribe(view: &View, wake: &Waker) {
     wake.on(&view.records, |delta| [delta.key.clone()]);
     wake.on(&view.routes, called_functions);
     wake.on(&view.timers, timed_functions);
+    let waker = wake.clone();
+    view.lineage
+        .on_change(move |function| waker.key(function.clone()));
+    on_dependencies(view, &view.functions, wake);
+}
+
+/// What `functions` own, and what they name. They are indexed by the latter, and by namespace.
+pub fn on_dependencies<K: Watched>(view: &View, functions: &Cache<K>, wake: &Waker) {
     wake.on_owned(&view.deployments);
     wake.on_owned(&view.services);
     wake.on_owned(&view.autoscalers);
     wake.on_owned(&view.config_maps);
     wake.on_owned(&view.network_policies);
 
-    let functions = view.functions.clone();
+    let all = functions.clone();
     wake.on(&view.platforms, move |delta| {
         if platform_matters(delta) {
-            functions.all_keys()
+            all.all_keys()
         } else {
             Vec::new()
         }
     });
 
-    let wake_referrers = referrers_waker(view, wake);
+    let wake_referrers = referrers_waker(functions, wake);
     view.environments.on_change(move |delta| {
         if environment_matters(delta) {
             wake_referrers(&term("Environment", &delta.key));
         }
     });
 
-    let wake_referrers = referrers_waker(view, wake);
+    let wake_referrers = referrers_waker(functions, wake);
     view.pools
         .on_change(move |environment| wake_referrers(&term("Environment", environment)));
 
-    let wake_referrers = referrers_waker(view, wake);
+    let wake_referrers = referrers_waker(functions, wake);
     view.package_supply
         .on_change(move |package| wake_referrers(&term("Package", package)));
 
-    let wake_referrers = referrers_waker(view, wake);
+    let wake_referrers = referrers_waker(functions, wake);
     view.sites
         .on_change(move |namespace| wake_referrers(&in_namespace(namespace)));
 
-    let wake_referrers = referrers_waker(view, wake);
+    let wake_referrers = referrers_waker(functions, wake);
     view.sources
         .on_change(move |source| wake_referrers(&source.term()));
 }
 
 /// Wakes the functions that have an index term.
-fn referrers_waker(view: &View, wake: &Waker) -> impl Fn(&str) + Send + Sync + use<> {
-    let functions = view.functions.clone();
+fn referrers_waker<K: Watched>(
+    functions: &Cache<K>,
+    wake: &Waker,
+) -> impl Fn(&str) + Send + Sync + use<K> {
+    let functions = functions.clone();
     let wake = wake.clone();
     move |term| wake.keys(functions.keys(term))
 }

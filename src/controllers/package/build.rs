@@ -213,7 +213,10 @@ fn conclude(
             outcome::promote(step, outcome, all);
             return None;
         }
-        Ok(_) => Finding::new("succeeded", Verdict::Good),
+        Ok(archive) => Finding {
+            built: Some(archive.to_string()),
+            ..Finding::new("succeeded", Verdict::Good)
+        },
     };
     Some(Finding {
         log: report.log.clone(),

@@ -8,6 +8,8 @@ pub struct Finding {
     pub ready: Verdict,
     pub log: String,
     pub build: Option<String>,
+    /// The result of that build, if it has succeeded.
+    pub built: Option<String>,
 }
 
 impl Finding {
@@ -17,6 +19,7 @@ impl Finding {
             ready,
             log: String::new(),
             build: None,
+            built: None,
         }
     }
 

@@ -62,6 +62,7 @@ fn write_status(
         buildstatus: finding.phase.into(),
         buildlog: finding.log,
         content_hash: finding.build,
+        built: finding.built,
         last_update_timestamp: Some(updated),
         upload: upload::grant(package, view),
         unused_since,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::upload::announced;
 use crate::{
-    api::{Package, archive::ArchiveId, labels},
+    api::{FunctionVersion, Package, archive::ArchiveId, labels},
     engine::{Cache, Writer},
     queries::{
         Archives, Shared, build_outcome::Outcomes, package_supply::named_archives, store::Store,
@@ -30,6 +30,7 @@ const DEADLINE: Duration = Duration::from_secs(300);
 
 pub struct Sweeper {
     packages: Cache<Package>,
+    versions: Cache<FunctionVersion>,
     pods: Cache<Pod>,
     deployments: Cache<Deployment>,
     config_maps: Cache<ConfigMap>,
@@ -43,6 +44,7 @@ impl Sweeper {
         let caches = &shared.caches;
         Self {
             packages: watched::packages(caches),
+            versions: watched::versions(caches),
             pods: watched::pods(caches),
             deployments: watched::deployments(caches),
             config_maps: watched::config_maps(caches),
@@ -74,8 +76,9 @@ impl Sweeper {
         timeout(DEADLINE, self.archives.sweep(keep, grace_seconds)).await?
     }
 
-    /// What Packages name or have built, and what a function's pod may still have to load. It fails
-    /// while a Package cannot be read, since that one may need any archive.
+    /// What Packages name or have built, what versions pin, and what a function's pod may still have
+    /// to load. It fails while a Package or a version cannot be read, since that one may need any
+    /// archive.
     pub fn referenced(&self) -> anyhow::Result<BTreeSet<ArchiveId>> {
         let mut keep = BTreeSet::new();
         for key in self.packages.identities().keys() {
@@ -87,6 +90,15 @@ impl Sweeper {
                 // It has just been deleted.
                 None => {}
             }
+        }
+        for key in self.versions.identities().keys() {
+            let Some(version) = self.versions.get(key) else {
+                let has_gone = self.versions.uid_of(key).is_none();
+                anyhow::ensure!(has_gone, "FunctionVersion {key} cannot be read; delete it");
+                continue;
+            };
+            let archives = version.pinned().into_iter().flat_map(|it| it.archives());
+            keep.extend(archives.filter_map(|archive| archive.stored(&key.namespace)));
         }
         for pod in self.pods.all() {
             keep.extend(loaded_by(&pod.metadata));

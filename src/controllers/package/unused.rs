@@ -43,18 +43,12 @@ pub fn run(
         .and_then(|it| it.unused_since.clone());
     let since = stored.unwrap_or_else(|| stamp(now));
     if step.elapsed(since.0, GRACE, now) {
-        if has_unreadable_function(&key.namespace, view) {
+        // Such a one may name any layer.
+        if view.functions.has_unreadable(&key.namespace) {
             step.again_in(GRACE);
         } else {
             step.delete(package);
         }
     }
     Some(since)
-}
-
-/// Such a one may name any layer.
-fn has_unreadable_function(namespace: &str, view: &View) -> bool {
-    let all = view.functions.identities();
-    all.keys()
-        .any(|key| key.namespace == namespace && view.functions.get(key).is_none())
 }

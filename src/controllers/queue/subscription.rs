@@ -26,7 +26,7 @@ pub fn read(
     secret: &BTreeMap<String, Blob>,
 ) -> Result<(Subscription, Vec<String>), Problem> {
     let spec = &trigger.spec;
-    spec.functionref.single()?;
+    spec.functionref.check_single()?;
     let mut settings = Settings::new(spec.metadata.as_ref(), secret);
     let keeps_failed = settings.choose("failedMessages", &[("keep", true), ("drop", false)]);
     let keeps_failed = keeps_failed.map_err(invalid)?.unwrap_or(true);

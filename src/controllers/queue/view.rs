@@ -62,13 +62,13 @@ impl View {
             sites: shared.sites.clone(),
             sources: shared.sources.clone(),
             readiness: Readiness::new(shared),
-            destinations: Destinations::new(watched::functions(caches), shared.settings.clone()),
+            destinations: Destinations::new(shared),
         }
     }
 }
 
 pub fn function_of(trigger: &MessageQueueTrigger) -> Key {
-    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.name)
+    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.target())
 }
 
 pub fn secret(trigger: &MessageQueueTrigger) -> Option<Source> {

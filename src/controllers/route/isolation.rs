@@ -81,7 +81,9 @@ impl Isolation {
     /// Whether the function's runtime refuses calls that lack its token. `None` until one of its
     /// kind has said.
     fn checks_callers(&self, key: &Key) -> Option<bool> {
-        let function = self.functions.get(key)?;
+        let function = self
+            .functions
+            .get(&key.sibling(crate::api::target::function_of(&key.name)))?;
         if function.spec.executor() == Executor::Container {
             return Some(false);
         }

@@ -45,7 +45,7 @@ pub fn step(trigger: &HTTPTrigger, view: &View, context: &Context) -> Step<Effec
     let Some(keys) = auth::supply_keys(&mut step, trigger, view, now) else {
         return step;
     };
-    let canary = view.canaries.shift_of(trigger);
+    let canary = view.canaries.shift_of(&trigger.into());
     let counted = canary.as_ref().map(|shift| shift.step.clone());
     step.effect(Effect::CountStep(
         uid(meta).into(),

@@ -26,7 +26,6 @@ use crate::{
     queries::{
         Shared,
         triggers::{Destinations, Tasks, TriggerMetrics},
-        watched,
     },
     support::{kubernetes::Key, term::Term},
 };
@@ -42,10 +41,9 @@ impl TimerController {
     pub fn new(shared: &Shared, wake: &Waker) -> anyhow::Result<Self> {
         let view = View::new(shared, wake);
         watches::subscribe(&view, wake);
-        let functions = watched::functions(&shared.caches);
         let tasks = Tasks::new(
             view.runs.clone(),
-            Destinations::new(functions, shared.settings.clone()),
+            Destinations::new(shared),
             shared.clock.clone(),
             shared.term.clone(),
         );

@@ -103,7 +103,7 @@ fn plan(
     now: Timestamp,
 ) -> Result<Plan, Problem> {
     let spec = &trigger.spec;
-    spec.functionref.single()?;
+    spec.functionref.check_single()?;
     let schedule = schedule(trigger, now)?;
     let retry = spec.retry.clone().unwrap_or_default();
     let delays = retry.delays()?;
@@ -166,7 +166,7 @@ fn follow_attempt(
             time,
             number: claimed.attempts,
             manual: claimed.manual,
-            function: spec.functionref.name.clone(),
+            function: spec.functionref.target(),
             method: spec.method.parse().unwrap_or(http::Method::POST),
             target: target(&spec.subpath),
             patience,

@@ -37,5 +37,5 @@ impl View {
 }
 
 pub fn function_of(trigger: &TimeTrigger) -> Key {
-    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.name)
+    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.target())
 }

@@ -24,7 +24,6 @@ use crate::{
     queries::{
         Shared,
         triggers::{Destinations, Tasks},
-        watched,
     },
 };
 
@@ -38,10 +37,9 @@ impl WatchController {
     pub fn new(shared: &Shared, wake: &Waker) -> anyhow::Result<Self> {
         let view = View::new(shared, wake);
         watches::subscribe(&view, wake);
-        let functions = watched::functions(&shared.caches);
         let tasks = Tasks::new(
             view.runs.clone(),
-            Destinations::new(functions, shared.settings.clone()),
+            Destinations::new(shared),
             shared.clock.clone(),
             shared.term.clone(),
         );

@@ -41,7 +41,7 @@ impl Scope {
         served: Option<&[ServedKind]>,
     ) -> Result<Self, Problem> {
         let spec = &trigger.spec;
-        spec.functionref.single()?;
+        spec.functionref.check_single()?;
         let key = Key::of(&trigger.metadata);
         same_namespace("namespace", &spec.namespace, &key.namespace)?;
         let selector = selector(trigger)?;

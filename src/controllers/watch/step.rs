@@ -64,7 +64,7 @@ pub fn step(trigger: &KubernetesWatchTrigger, view: &View, now: Timestamp) -> St
             }
         }
         Ok(scope) => {
-            let function = &trigger.spec.functionref.name;
+            let function = &trigger.spec.functionref.target();
             let account = &trigger.spec.service_account_name;
             let version = &scope.resource.version;
             let id = format!("{} in {version} as {account:?} to {function}", scope.name);

@@ -39,7 +39,7 @@ impl View {
 }
 
 pub fn function_of(trigger: &KubernetesWatchTrigger) -> Key {
-    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.name)
+    Key::of(&trigger.metadata).sibling(&trigger.spec.functionref.target())
 }
 
 fn terms(trigger: &KubernetesWatchTrigger) -> Vec<String> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 /// Lines are told apart by this much of their text, so one that was cut still equals the whole.
 const COMPARED_BYTES: usize = 1024;
-/// At least what an encoded line takes besides its pod's name and its text.
+/// At least what an encoded line takes besides its pod's name, its version and its text.
 pub(super) const OVERHEAD_BYTES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,8 @@ pub struct Line {
     /// By the clock of its pod's node.
     pub time: Timestamp,
     pub pod: Arc<str>,
+    /// The version that the pod ran, or empty.
+    pub version: Arc<str>,
     /// How many lines with the same time came just before it. CRI-O gives one time to all that it
     /// reads at once.
     pub position: u32,
@@ -36,7 +38,7 @@ impl Line {
 
     /// What it counts for against a bound.
     pub fn size(&self) -> usize {
-        OVERHEAD_BYTES + self.pod.len() + self.text.len()
+        OVERHEAD_BYTES + self.pod.len() + self.version.len() + self.text.len()
     }
 
     #[cfg(test)]
@@ -44,6 +46,7 @@ impl Line {
         Self {
             time: Timestamp::from_second(second).unwrap(),
             pod: pod.into(),
+            version: Arc::default(),
             position: 0,
             repeat: 0,
             text: text.into(),

@@ -15,6 +15,7 @@ const MAX_TEXTS_AT_ONE_TIME: usize = 4096;
 pub struct Reader<R> {
     source: R,
     pod: Arc<str>,
+    version: Arc<str>,
     max_line_bytes: usize,
     /// How many more bytes may be read.
     budget: usize,
@@ -29,12 +30,19 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
         Self {
             source,
             pod: pod.into(),
+            version: Arc::default(),
             max_line_bytes,
             budget: usize::MAX,
             time: Timestamp::MIN,
             position: 0,
             repeats: HashMap::new(),
         }
+    }
+
+    /// The version that the pod runs.
+    pub fn of_version(self, version: &str) -> Self {
+        let version = version.into();
+        Self { version, ..self }
     }
 
     /// After this many bytes, reading fails with [`io::ErrorKind::QuotaExceeded`].
@@ -100,6 +108,7 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
         let line = Line {
             time,
             pod: self.pod.clone(),
+            version: self.version.clone(),
             position: self.position,
             repeat: *repeat,
             text: text.to_owned(),

@@ -17,7 +17,7 @@ pub fn size(lines: &[Line]) -> usize {
 /// time, and some of those are alike, their order among themselves may change.
 pub fn merge(lines: &mut Vec<Line>) {
     // Of two copies, the better one was read from further back, and was not cut.
-    let rank = |line: &Line| Reverse((line.position, line.text.len()));
+    let rank = |line: &Line| Reverse((line.position, line.text.len(), line.version.len()));
     lines.sort_by(|a, b| (a.identity(), rank(a)).cmp(&(b.identity(), rank(b))));
     lines.dedup_by(|a, b| a.identity() == b.identity());
     lines.sort_by(|a, b| (a.time, &a.pod, a.position).cmp(&(b.time, &b.pod, b.position)));
@@ -38,20 +38,25 @@ pub fn trim(lines: &mut Vec<Line>, max_bytes: usize) -> bool {
     dropped > 0
 }
 
-/// `TIME POD POSITION REPEAT TEXT` for each line. It is no longer than their [`size`]. The store
-/// keeps this, so it must not change.
+/// `TIME POD[@VERSION] POSITION REPEAT TEXT` for each line. It is no longer than their [`size`]. The
+/// store keeps this, so it must not change.
 pub fn encode(lines: &[Line]) -> String {
     let mut encoded = String::new();
     for line in lines {
         let Line {
             time,
             pod,
+            version,
             position,
             repeat,
             text,
         } = line;
+        let at = if version.is_empty() { "" } else { "@" };
         // Writing to a String cannot fail.
-        let _ = writeln!(encoded, "{time} {pod} {position} {repeat} {text}");
+        let _ = writeln!(
+            encoded,
+            "{time} {pod}{at}{version} {position} {repeat} {text}"
+        );
     }
     encoded
 }
@@ -64,9 +69,13 @@ pub fn decode(encoded: &[u8]) -> Vec<Line> {
 
 fn decode_line(encoded: &str) -> Option<Line> {
     let mut fields = encoded.splitn(5, ' ');
+    let time = fields.next()?.parse().ok()?;
+    let source = fields.next()?;
+    let (pod, version) = source.split_once('@').unwrap_or((source, ""));
     Some(Line {
-        time: fields.next()?.parse().ok()?,
-        pod: fields.next()?.into(),
+        time,
+        pod: pod.into(),
+        version: version.into(),
         position: fields.next()?.parse().ok()?,
         repeat: fields.next()?.parse().ok()?,
         text: fields.next()?.to_owned(),

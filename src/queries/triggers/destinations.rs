@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    api::Function,
+    api::{Function, function::FunctionSpec, target::function_of},
     engine::Cache,
     protocol::{
         fetcher::Blob,
         router::{DIRECT_PATH, function_id},
         trigger::{Destination, grant},
     },
-    queries::settings::Settings,
+    queries::{settings::Settings, shared::Shared, versions::Versions, watched},
     support::{
         kubernetes::{Key, uid},
         seconds,
@@ -31,34 +31,43 @@ const MARGIN: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Destinations {
     functions: Cache<Function>,
+    versions: Versions,
     settings: Arc<Settings>,
 }
 
 impl Destinations {
-    pub fn new(functions: Cache<Function>, settings: Arc<Settings>) -> Self {
+    pub fn new(shared: &Shared) -> Self {
         Self {
-            functions,
-            settings,
+            functions: watched::functions(&shared.caches),
+            versions: Versions::new(shared),
+            settings: shared.settings.clone(),
         }
     }
 
-    /// `None` while there is no such function.
+    /// `key` has the name of a target. `None` while there is no such function.
     pub fn of(&self, key: &Key, now: Timestamp) -> Option<Destination> {
-        let function = self.functions.get(key)?;
-        let spec = &function.spec;
+        let function_key = key.sibling(function_of(&key.name));
+        let function = self.functions.get(&function_key)?;
         let id = function_id(&key.namespace, uid(&function.metadata));
         let until = (now.as_second() / HOUR + GRANT_HOURS) * HOUR;
-        let call = match &spec.streaming {
-            None => spec.timeout_seconds(),
-            Some(streaming) if streaming.max_duration_seconds == 0 => LONGEST_STREAM_SECONDS,
-            Some(streaming) => streaming.max_duration_seconds,
-        };
-        let wait = spec.timeout_seconds().max(spec.specialization_seconds());
+        // Any of them may come to take the call.
+        let versions = self.versions.of(&function_key);
+        let specs = versions.iter().map(|version| &version.spec.snapshot);
         let home = &self.settings.namespace;
         Some(Destination {
             url: format!("http://{ROUTER}.{home}.svc{DIRECT_PATH}{key}"),
             grant: Blob(grant(&self.settings.routers_key(), &id, until).into()),
-            patience: seconds(wait) + seconds(call) + MARGIN,
+            patience: specs.chain([&function.spec]).map(patience).max()?,
         })
     }
+}
+
+fn patience(spec: &FunctionSpec) -> Duration {
+    let call = match &spec.streaming {
+        None => spec.timeout_seconds(),
+        Some(streaming) if streaming.max_duration_seconds == 0 => LONGEST_STREAM_SECONDS,
+        Some(streaming) => streaming.max_duration_seconds,
+    };
+    let wait = spec.timeout_seconds().max(spec.specialization_seconds());
+    seconds(wait) + seconds(call) + MARGIN
 }

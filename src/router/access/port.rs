@@ -15,8 +15,8 @@ use crate::{
     },
 };
 
-/// The most that Kubernetes takes in an object's name.
-const MAX_NAME_BYTES: usize = 253;
+/// A function's name with an alias or a version, each as long as Kubernetes allows.
+const MAX_NAME_BYTES: usize = 2 * 253 + 1;
 
 pub struct Port {
     router: Arc<Router>,
@@ -66,7 +66,7 @@ fn not_found() -> Reply {
 
 fn function_and_action(path: &str) -> Option<(&str, &str)> {
     let (name, action) = path.strip_prefix(FUNCTIONS_PATH)?.split_once('/')?;
-    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' | b':');
     let is_name = name.len() <= MAX_NAME_BYTES
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(is_allowed);

@@ -55,6 +55,7 @@ impl Ledger {
         let plans: Vec<_> = function
             .plan
             .pool_plans()
+            .filter(|plan| plan.wants_priming)
             .filter(|plan| !plan.assignment.layers.is_empty() && !matches!(plan.fit, Fit::Never(_)))
             .collect();
         for (environment, id) in &before {

@@ -17,13 +17,14 @@ const KEPT_BACK_PREFIXES: [&str; 9] = [
     "container.seccomp.",
     "k8s.v1.cni.cncf.io/",
 ];
-const KEPT_BACK_NAMES: [&str; 7] = [
+const KEPT_BACK_NAMES: [&str; 8] = [
     labels::MANAGED,
     labels::ENVIRONMENT_NAME,
     labels::ENVIRONMENT_UID,
     labels::FUNCTION_NAME,
     labels::FUNCTION_NAMESPACE,
     labels::FUNCTION_UID,
+    labels::FUNCTION_VERSION,
     labels::SERVED,
 ];
 

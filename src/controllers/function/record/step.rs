@@ -98,7 +98,7 @@ pub fn step(record: &FunctionServiceRecord, view: &View, now: Timestamp) -> Step
 
 /// The address of the Service of the record's function, if it has one.
 fn service_address(record: &FunctionServiceRecord, view: &View) -> Option<String> {
-    let key = Key::of(&record.metadata);
+    let key = record.function();
     let name = manifests::name(&key, &record.spec.function_uid, record.spec.executor);
     let service = view.services.get(&key.sibling(&name))?;
     let ip = service.spec.as_ref()?.cluster_ip.as_ref()?.parse().ok()?;

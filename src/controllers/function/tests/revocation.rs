@@ -62,6 +62,7 @@ impl Case {
         let now = self.scene.now;
         let state = self.scene.ledger().function("f-uid", now).unwrap();
         let observed = Observed {
+            version: None,
             function: &self.function,
             state: &state,
             record: None,

@@ -18,6 +18,7 @@ use super::{effect::Step, view::View};
 use crate::{
     api::{Function, FunctionServiceRecord},
     scheduler::{FunctionView, StartTimes, Warmth},
+    support::kubernetes::Key,
 };
 
 /// The time to start a function, until one start has been measured.
@@ -31,9 +32,11 @@ pub struct Warming {
     pub explanation: String,
 }
 
+/// `targets` are the names by which calls reach it.
 pub fn decide(
     step: &mut Step,
     function: &Function,
+    targets: &[Key],
     state: &FunctionView,
     record: Option<&FunctionServiceRecord>,
     view: &View,
@@ -45,7 +48,7 @@ pub fn decide(
     let times = times.unwrap_or_else(|| measured(state, record));
     let time_of_day = view.time_of_day(now);
     let provision = provision::at(step, function, times, time_of_day);
-    let ticks = ticks::near(step, function, view, times, time_of_day);
+    let ticks = ticks::near(step, function, targets, view, times, time_of_day);
     let learns = function.spec.learns_idle_time();
     let history = state.history.as_ref().filter(|_| learns);
     let is_held = history.is_some_and(|history| learned::holds(step, history, times, now));

@@ -26,6 +26,7 @@ pub struct Ticks {
 pub fn near(
     step: &mut Step,
     function: &Function,
+    targets: &[Key],
     view: &View,
     times: StartTimes,
     now: Timestamp,
@@ -33,8 +34,8 @@ pub fn near(
     let spec = &function.spec;
     let calls_per_pod = spec.slots_per_pod().max(spec.shared_slots_per_pod());
     let pods_for = |calls: usize| count(calls).div_ceil(calls_per_pod).min(spec.max_pods());
-    let calling = term("Function", &Key::of(&function.metadata));
-    let timers = view.timers.find(&calling);
+    let calling = |target| view.timers.find(&term("Function", target));
+    let timers = Vec::from_iter(targets.iter().flat_map(calling));
     // Their ticks may all fall together.
     let lead = times.lead(pods_for(timers.len()));
 
@@ -65,7 +66,8 @@ pub fn near(
 /// no next run.
 fn scheduled(timer: &TimeTrigger) -> Option<&TimeTriggerStatus> {
     let status = timer.status.as_ref()?;
-    let is_current = status.cron == timer.spec.cron && timer.spec.functionref.single().is_ok();
+    let is_current =
+        status.cron == timer.spec.cron && timer.spec.functionref.check_single().is_ok();
     (is_current && timer.metadata.deletion_timestamp.is_none()).then_some(status)
 }
 

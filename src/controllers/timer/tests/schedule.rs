@@ -16,7 +16,6 @@ use crate::{
     queries::{
         testing::Scene,
         triggers::{Destinations, Tasks},
-        watched,
     },
     support::testing::object,
 };
@@ -108,8 +107,7 @@ fn a_subpath_stays_a_path() {
 async fn a_task_that_panics_is_a_failure_and_one_that_ends_or_is_replaced_is_not() {
     let shared = Scene::new().shared;
     let view = View::new(&shared, &Waker::of::<TimeTrigger>());
-    let functions = watched::functions(&shared.caches);
-    let destinations = Destinations::new(functions, shared.settings);
+    let destinations = Destinations::new(&shared);
     let tasks = Tasks::new(view.runs.clone(), destinations, shared.clock, shared.term);
     let trigger = hourly(&view);
     let target = Target::of(&trigger);

@@ -16,13 +16,14 @@ use crate::{
     api::reason::Reason,
     engine::{Cache, Writer},
     protocol::logs::{LogId, function_container},
-    queries::{Shared, store::Store, watched},
+    queries::{Shared, store::Store, versions::Versions, watched},
     scheduler::Scheduler,
     support::kubernetes::{Key, uid},
 };
 
 pub struct LogKeeper {
     pods: Cache<Pod>,
+    versions: Versions,
     scheduler: Scheduler,
     store: Store,
     outbox: Arc<Outbox>,
@@ -34,6 +35,7 @@ impl LogKeeper {
         let outbox = Arc::<Outbox>::default();
         Self {
             pods: watched::pods(&shared.caches),
+            versions: Versions::new(shared),
             scheduler: shared.scheduler.clone(),
             store: Store::new(shared),
             sender: Sender::new(shared, outbox.clone()),
@@ -45,6 +47,7 @@ impl LogKeeper {
     pub async fn run(&self, writer: Writer) {
         let lookout = Arc::new(Lookout {
             pods: self.pods.clone(),
+            versions: self.versions.clone(),
             scheduler: self.scheduler.clone(),
             store: self.store.clone(),
             readers: Readers::new(writer.client().clone(), self.outbox.clone()).into(),
@@ -72,6 +75,7 @@ impl LogKeeper {
 
 struct Lookout {
     pods: Cache<Pod>,
+    versions: Versions,
     scheduler: Scheduler,
     store: Store,
     readers: Arc<Readers>,
@@ -90,11 +94,14 @@ impl Lookout {
     /// `None` for a pod that belongs to no function.
     fn source(&self, key: &Key) -> Option<Source> {
         let pod = self.pods.get(key)?;
-        let function = self.scheduler.read().owner_of(uid(&pod.metadata))?;
+        let (record, revision) = self.scheduler.read().owner_of(uid(&pod.metadata))?;
+        // A function has one log for all its versions.
+        let (function, version) = self.versions.running(&record, &revision)?;
         Some(Source {
             pod: key.clone(),
             container: function_container(&pod)?.to_owned(),
             log: LogId::new(&key.namespace, &function)?,
+            version,
         })
     }
 

@@ -45,6 +45,8 @@ pub struct Source {
     pub pod: Key,
     pub container: String,
     pub log: LogId,
+    /// The version that it runs, or empty.
+    pub version: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -159,8 +161,9 @@ impl Readers {
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 404) => return Ok(()),
             stream => Box::pin(stream?),
         };
-        let mut reader =
-            Reader::new(stream, &source.pod.name, MAX_LINE_BYTES).with_budget(MAX_READ_BYTES);
+        let mut reader = Reader::new(stream, &source.pod.name, MAX_LINE_BYTES)
+            .of_version(&source.version)
+            .with_budget(MAX_READ_BYTES);
         let mut last_time = None;
         loop {
             match reader.next().await {
@@ -192,6 +195,7 @@ fn gap(source: &Source, time: jiff::Timestamp) -> Line {
     Line {
         time,
         pod: source.pod.name.as_str().into(),
+        version: source.version.as_str().into(),
         position: u32::MAX,
         repeat: 0,
         text: GAP.to_owned(),

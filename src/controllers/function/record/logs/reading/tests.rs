@@ -26,6 +26,7 @@ fn source(namespace: &str, pod: &str) -> Source {
         pod: Key::new(namespace, pod),
         container: "python".into(),
         log: LogId::new(namespace, "f").unwrap(),
+        version: String::new(),
     }
 }
 

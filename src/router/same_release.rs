@@ -1,0 +1,66 @@
+//! Keeps a call from one function to another within the release that the calling pod runs.
+
+use std::sync::Arc;
+
+use super::{directory::Directory, settings::Settings};
+use crate::{
+    api::{
+        release::{Members, ReleaseRouting},
+        target::{own_spec, qualified, record_name},
+    },
+    support::kubernetes::Key,
+};
+
+/// The target for a call to `callee` from a pod of the record `caller` that has this revision.
+pub fn target(directory: &Directory, caller: &Settings, revision: &str, callee: &Key) -> Key {
+    let (releases, is_moving) = {
+        let names = directory.names.read();
+        let is_moving = names.binding(&caller.function).is_some();
+        (names.releases_with(&caller.function), is_moving)
+    };
+    let settings_of = |record: &str| Some(directory.by_name(&callee.sibling(record))?.settings());
+    let function = &caller.function.name;
+    let members = if caller.is_of_version {
+        of_version(&releases, function, &caller.version)
+    } else if is_moving || !caller.is_current(revision) {
+        let has_revision = |version: &String| {
+            settings_of(&record_name(version)).is_some_and(|it| it.revision == revision)
+        };
+        let deployed = releases.iter().filter(|it| !it.preview);
+        deployed
+            .flat_map(|it| it.all())
+            .find(|it| it.get(function).is_some_and(has_revision))
+    } else {
+        // Such a pod calls what everyone else does, so that an edit to the callee takes effect.
+        None
+    };
+    let Some(version) = members.and_then(|members| members.get(&callee.name)) else {
+        return callee.clone();
+    };
+    // While a release has its calls, the callee's own pods may be about to change.
+    let is_pinned = releases.iter().any(|it| it.pin(&callee.name).is_some());
+    if !is_pinned && settings_of(&callee.name).is_some_and(|it| it.version == *version) {
+        callee.sibling(&own_spec(&callee.name))
+    } else if settings_of(&record_name(version)).is_some() {
+        callee.sibling(&qualified(&callee.name, version))
+    } else {
+        callee.clone()
+    }
+}
+
+/// A version may be in several releases. It goes by one that sends it calls, if there is one.
+fn of_version<'a>(
+    releases: &'a [Arc<ReleaseRouting>],
+    function: &str,
+    version: &str,
+) -> Option<&'a Members> {
+    let pinning = releases.iter().filter(|it| it.pin(function).is_some());
+    let coming = releases.iter().map(|it| &it.next);
+    let previews = releases.iter().filter(|it| it.preview);
+    let mut candidates = pinning
+        .map(|it| &it.versions)
+        .chain(coming)
+        .chain(previews.map(|it| &it.versions))
+        .chain(releases.iter().flat_map(|it| it.all()));
+    candidates.find(|members| members.get(function).is_some_and(|it| it == version))
+}
