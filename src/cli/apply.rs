@@ -15,6 +15,7 @@ use super::{
     rollout::{has_changed, outdate_status, put_package},
     route_check,
     specs::Specs,
+    versions::restored,
     wait::wait,
 };
 use crate::api::{function::VERIFY, unsupported::KINDS};
@@ -62,6 +63,9 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
 
     let mut cluster = Cluster::connect(&common).await?;
     let deadline = Deadline::after(options.timeout);
+    for object in &mut specs.objects {
+        restored::keep_if_equal(&cluster, object).await?;
+    }
     // Every object is checked first, so that one mistake does not leave the folder half applied.
     cluster.dry_run = true;
     let before = check(&cluster, &specs).await?;
@@ -184,6 +188,9 @@ async fn write(
         let settings = specs.settings_of(&object);
         return put_package(cluster, &object, &code, &settings, deadline).await;
     }
+    if object["kind"] == "FunctionVersion" {
+        return restored::put(cluster, &object, &specs.code_of(&object), deadline).await;
+    }
     // The stamp gives new code a new generation, and so a Ready of its own to wait for.
     if let Some(index) = find_package(cluster, &object, earlier) {
         let stamp = earlier[index]["metadata"]["generation"].to_string();
@@ -241,7 +248,11 @@ async fn wait_for_all(
             continue;
         }
         // It is Ready only when it has finished, which takes traffic.
-        if object["kind"] == "CanaryConfig" {
+        if object["kind"] == "CanaryConfig" || object["spec"]["canary"].is_object() {
+            continue;
+        }
+        // An old one may name a Secret that has gone. What calls one waits for it.
+        if object["kind"] == "FunctionVersion" {
             continue;
         }
         let package = find_package(cluster, object, earlier);

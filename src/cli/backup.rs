@@ -22,7 +22,7 @@ use super::{
     forward::Installation,
     object::{is_route_check, items, own_metadata, text},
     output::{note, print},
-    specs::{ARCHIVE_SCHEME, replace_namespace},
+    specs::{ARCHIVE_SCHEME, archive_places, replace_namespace},
 };
 use crate::{
     api::{
@@ -154,12 +154,13 @@ fn note_references(objects: &[Value]) {
     }
 }
 
-/// What a deploy that is under way has made for itself.
+/// A preview, or what a deploy that is under way has made for itself.
 fn is_temporary(object: &Value) -> bool {
     is_route_check(object)
+        || !object["spec"]["previewUntil"].is_null()
         || items(object, "/metadata/ownerReferences")
             .iter()
-            .any(|owner| owner["kind"] == "Package")
+            .any(|owner| owner["kind"] == "Package" || owner["kind"] == "FunctionRelease")
 }
 
 /// The object without what ties it to this namespace or cluster.
@@ -168,25 +169,36 @@ fn portable(kind: &str, object: &Value) -> Value {
     metadata["name"] = object["metadata"]["name"].clone();
     let mut spec = json!({});
     json_patch::merge(&mut spec, object.get("spec").unwrap_or(&json!({})));
+    if kind == "FunctionVersion" {
+        // What it has found is kept in its status, and generations start again.
+        let found = |field: &str| object["status"].get(field).or(object["spec"].get(field));
+        let changes = json!({
+            "pinned": found("pinned"),
+            "packageDigest": found("packageDigest"),
+            "functionUID": null,
+            "envObservedGeneration": null,
+        });
+        json_patch::merge(&mut spec, &changes);
+    }
     replace_namespace(&mut spec, text(object, "/metadata/namespace"), "");
     json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
 }
 
-/// Points each Package at a file in place of the store, and returns the archives for those files.
+/// Points each Package and version at files in place of the store, and returns the archives for
+/// those files.
 fn name_archives(objects: &mut [Value], namespace: &str) -> BTreeSet<ArchiveId> {
     let mut archives = BTreeSet::new();
-    for package in objects
-        .iter_mut()
-        .filter(|object| object["kind"] == "Package")
-    {
-        for field in ["source", "deployment"] {
-            let archive: Archive =
-                serde_json::from_value(package["spec"][field].clone()).unwrap_or_default();
+    for object in objects {
+        for (_, pointer) in archive_places(object) {
+            let Some(place) = object.pointer_mut(&pointer) else {
+                continue;
+            };
+            let archive: Archive = serde_json::from_value(place.clone()).unwrap_or_default();
             // Naming another namespace's archive must not be a way to get a copy of it.
             if let Some(id) = archive.stored(namespace)
                 && (!id.has_namespace() || id.holder == namespace)
             {
-                package["spec"][field] = json!({"url": format!("{ARCHIVE_SCHEME}{}", id.sha256)});
+                *place = json!({"url": format!("{ARCHIVE_SCHEME}{}", id.sha256)});
                 archives.insert(id);
             }
         }

@@ -4,12 +4,13 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use kube::{
-    Api, Client, Config,
+    Api, Client, Config, Resource,
     api::{
         ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
     },
     config::{KubeConfigOptions, Kubeconfig},
 };
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
@@ -21,6 +22,7 @@ use crate::{
     api::{
         HTTPTrigger,
         catalog::{self, GROUP, VERSION},
+        target::function_of,
     },
     manifests,
     support::kubernetes::Key,
@@ -108,6 +110,7 @@ pub struct Written {
     pub outcome: &'static str,
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     pub config: Config,
@@ -117,7 +120,7 @@ pub struct Cluster {
 }
 
 /// A merge patch that leaves `old` equal to `new`.
-fn replacing(old: &Value, new: &Value) -> Value {
+pub fn replacing(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {
         return new.clone();
     };
@@ -134,10 +137,8 @@ fn sends_calls_to(route: &Value, function: &str) -> bool {
     let Ok(route) = serde_json::from_value::<HTTPTrigger>(route.clone()) else {
         return false;
     };
-    route
-        .live_weights()
-        .get(function)
-        .is_some_and(|weight| *weight > 0)
+    let mut weights = route.live_weights().into_iter();
+    weights.any(|(target, weight)| weight > 0 && function_of(&target) == function)
 }
 
 impl Cluster {
@@ -162,10 +163,8 @@ impl Cluster {
     /// The same cluster, which checks writes and does not keep them.
     pub fn only_checking(&self) -> Self {
         Self {
-            client: self.client.clone(),
-            config: self.config.clone(),
-            namespace: self.namespace.clone(),
             dry_run: true,
+            ..self.clone()
         }
     }
 
@@ -227,6 +226,23 @@ impl Cluster {
         Ok(found.iter().map(|object| json!(object)).collect())
     }
 
+    /// Those with these labels, or with "" all. One that does not fit its type is left out.
+    pub async fn list_as<K>(&self, labels: &str) -> anyhow::Result<Vec<K>>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let kind = K::kind(&());
+        let found = self
+            .api(&kind, &self.namespace)
+            .list(&ListParams::default().labels(labels))
+            .await
+            .with_context(|| format!("listing objects of kind {kind}"))?;
+        Ok(found
+            .into_iter()
+            .filter_map(|it| it.try_parse().ok())
+            .collect())
+    }
+
     pub async fn routes_to(&self, function: &str) -> anyhow::Result<Vec<Value>> {
         let mut routes = self.list("HTTPTrigger").await?;
         routes.retain(|route| !is_route_check(route) && sends_calls_to(route, function));
@@ -269,7 +285,7 @@ impl Cluster {
     }
 
     /// `None` if someone else has just created it.
-    async fn create(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+    pub async fn create(&self, object: &Value) -> anyhow::Result<Option<Value>> {
         let api = self.api(text(object, "/kind"), &self.key_of(object).namespace);
         let params = PostParams {
             dry_run: self.dry_run,

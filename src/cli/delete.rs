@@ -33,6 +33,9 @@ struct Namespace {
     inventory: Inventory,
     packages: Vec<Value>,
     canaries: Vec<Value>,
+    releases: Vec<Value>,
+    aliases: Vec<Value>,
+    versions: Vec<Value>,
 }
 
 #[derive(Debug, Default)]
@@ -51,15 +54,21 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     for name in &options.names {
         names.insert(cluster.key(name)?.name);
     }
-    let (inventory, packages, canaries) = try_join!(
+    let (inventory, packages, canaries, releases, aliases, versions) = try_join!(
         Inventory::read(&cluster),
         inventory::list(&cluster, "Package"),
         inventory::list(&cluster, "CanaryConfig"),
+        inventory::list(&cluster, "FunctionRelease"),
+        inventory::list(&cluster, "FunctionAlias"),
+        inventory::list(&cluster, "FunctionVersion"),
     )?;
     let namespace = Namespace {
         inventory,
         packages,
         canaries,
+        releases,
+        aliases,
+        versions,
     };
     let deletion = plan(&namespace, &names).map_err(bad_input)?;
     if let Some(missing) = deletion.missing.first() {
@@ -149,12 +158,37 @@ fn plan<'a>(namespace: &'a Namespace, names: &'a BTreeSet<String>) -> Result<Del
 
     let (going, staying): (Vec<_>, Vec<_>) =
         functions.iter().partition(|it| names.contains(name_of(it)));
+    for release in &namespace.releases {
+        let members = release["spec"]["versions"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        let members = Vec::from_iter(members.map(|(function, _)| function));
+        let stays = |member: &&String| staying.iter().any(|it| name_of(it) == *member);
+        if members.iter().any(|it| names.contains(*it)) && !members.iter().any(stays) {
+            deletion.objects.push(release);
+        }
+    }
+    let is_theirs = |it: &&Value| names.contains(text(it, "/spec/functionName"));
+    deletion
+        .objects
+        .extend(namespace.aliases.iter().filter(is_theirs));
     deletion.objects.extend(&going);
+    // Those that were published go with their owner.
+    let versions = Vec::from_iter(namespace.versions.iter().filter(is_theirs));
+    let written = versions
+        .iter()
+        .filter(|it| items(it, "/metadata/ownerReferences").is_empty());
+    deletion.objects.extend(written);
     for package in &namespace.packages {
         let package_name = name_of(package);
         let is_left_over =
             names.contains(package_name) && going.iter().all(|it| name_of(it) != package_name);
-        let is_their_code = going.iter().any(|it| code_of(it) == package_name);
+        // After a rollback the Function names another Package than the one that deploys write.
+        let was_deployed =
+            |it: &&Value| text(it, "/spec/snapshot/package/packageref/name") == package_name;
+        let is_their_code = going.iter().any(|it| code_of(it) == package_name)
+            || (names.contains(package_name) && versions.iter().any(was_deployed));
         let is_layer = package["spec"]["layer"] == true;
         if is_layer || !(is_their_code || is_left_over) {
             continue;
@@ -222,6 +256,7 @@ mod tests {
             },
             packages: ["shop", "both", "old", "gone", "deps"].map(package).into(),
             canaries: vec![object("CanaryConfig", "c", json!({"trigger": "ab"}))],
+            ..Namespace::default()
         }
     }
 

@@ -64,6 +64,21 @@ impl Repository {
         Some(String::from_utf8_lossy(&printed).trim().to_owned())
     }
 
+    /// The commit that is checked out, with `-dirty` if `path` differs from it.
+    pub fn commit_of(&self, path: &Path) -> Option<String> {
+        let commit = self.git(&["rev-parse", "--verify", "HEAD"])?;
+        let status = [
+            "--no-optional-locks",
+            "--literal-pathspecs",
+            "status",
+            "--porcelain",
+            "--",
+        ];
+        let changes = self.git(&[&status[..], &[path.to_str()?]].concat())?;
+        let mark = if changes.is_empty() { "" } else { "-dirty" };
+        Some(format!("{}{mark}", String::from_utf8_lossy(&commit).trim()))
+    }
+
     /// Files that match an ignore rule, and that Git tracks all the same.
     pub fn tracked_despite_rules(&self) -> Vec<PathBuf> {
         let printed = self

@@ -11,6 +11,7 @@ use crate::api::{
     HTTPTrigger,
     catalog::{self, Category},
     function_reference::Weights,
+    target::function_of,
 };
 
 /// Each object has its `kind`, which the items of a list may lack.
@@ -33,9 +34,12 @@ pub async fn list(cluster: &Cluster, kind: &str) -> anyhow::Result<Vec<Value>> {
 
 /// The functions that a route names, and their shares of its calls.
 pub fn weights(route: &Value) -> Weights {
-    serde_json::from_value::<HTTPTrigger>(route.clone())
-        .map(|route| route.live_weights())
-        .unwrap_or_default()
+    let route = serde_json::from_value::<HTTPTrigger>(route.clone());
+    let mut weights = Weights::new();
+    for (target, weight) in route.iter().flat_map(HTTPTrigger::live_weights) {
+        *weights.entry(function_of(&target).into()).or_default() += weight;
+    }
+    weights
 }
 
 impl Inventory {

@@ -20,8 +20,10 @@ use super::{
     exit::bad_input,
     forward::Installation,
     output::{Format, note, print, print_value},
+    versions::Lineage,
 };
 use crate::{
+    api::target,
     protocol::router::{
         COLD_START_HEADER, COMPONENT_HEADER, DIRECT_PATH, DIRECT_PORT, ROUTER, START_KIND_HEADER,
     },
@@ -40,7 +42,7 @@ const NOT_IN_A_URL: &AsciiSet = &CONTROLS
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The Function.
+    /// The Function, or one of its aliases or versions, as in hello:prod or hello:hello-v3.
     name: String,
     /// Default: POST with --data, else GET.
     #[arg(long, short = 'X', value_parser = method)]
@@ -108,9 +110,14 @@ fn request(options: &Options) -> anyhow::Result<Request<Full<Bytes>>> {
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     let cluster = Cluster::connect(&common).await?;
-    let function = cluster.key(&options.name)?;
+    let (name, qualifier) = target::parts(&options.name);
+    let mut function = cluster.key(name)?;
     let mut request = request(&options).map_err(bad_input)?;
-    cluster.function(&options.name).await?;
+    let stored = cluster.function(name).await?;
+    if let Some(qualifier) = qualifier {
+        let qualifier = alias_or_version(&cluster, &stored, qualifier).await?;
+        function.name = target::qualified(&function.name, &qualifier);
+    }
     let (mut sender, prefix) = connect(&cluster, &options.installation, &function).await?;
     *request.uri_mut() = format!("{prefix}{}", request.uri()).parse()?;
 
@@ -131,11 +138,23 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let command = if is_from_platform { "status" } else { "logs" };
     anyhow::ensure!(
         !has_failed,
-        "the call failed; see `fissile {command} {} -n {}`",
-        options.name,
+        "the call failed; see `fissile {command} {name} -n {}`",
         cluster.namespace
     );
     Ok(())
+}
+
+async fn alias_or_version(
+    cluster: &Cluster,
+    function: &Value,
+    given: &str,
+) -> anyhow::Result<String> {
+    let alias = cluster.get("FunctionAlias", &cluster.key(given)?).await?;
+    if alias["spec"]["functionName"] == function["metadata"]["name"] {
+        return Ok(given.to_owned());
+    }
+    let lineage = Lineage::of(cluster, function).await?;
+    Ok(lineage.find(given)?.name().to_owned())
 }
 
 /// A connection, and what its paths must start with. Whoever may port-forward to a router can call

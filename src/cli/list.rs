@@ -76,13 +76,15 @@ fn callers(inventory: &Inventory) -> HashMap<String, Vec<String>> {
 
 fn rows(inventory: &Inventory, records: &[Value]) -> Vec<Row> {
     let callers = callers(inventory);
-    let pods: HashMap<_, _> = records
-        .iter()
-        .map(|it| (text(it, "/metadata/name"), &it["status"]["servingPods"]))
-        .collect();
+    let mut pods = HashMap::<&str, u64>::new();
+    for record in records {
+        let of_version = record["spec"]["functionName"].as_str();
+        let function = of_version.unwrap_or(text(record, "/metadata/name"));
+        *pods.entry(function).or_default() += record["status"]["servingPods"].as_u64().unwrap_or(0);
+    }
     let row = |function: &Value| {
         let name = text(function, "/metadata/name");
-        let pods = pods.get(name).and_then(|it| it.as_u64()).unwrap_or(0);
+        let pods = pods.get(name).copied().unwrap_or(0);
         let state = match state(function) {
             State::Ready if pods == 0 => "Idle".into(),
             State::Ready => "Serving".into(),

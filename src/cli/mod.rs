@@ -24,6 +24,7 @@ mod migrate;
 mod object;
 mod output;
 mod resource;
+mod rollback;
 mod rollout;
 mod route_check;
 mod service_proxy;
@@ -35,6 +36,7 @@ mod testing;
 mod timer_runs;
 mod timers;
 mod upload;
+mod versions;
 mod wait;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -64,7 +66,11 @@ enum Command {
     Dev(Box<dev::Options>),
     /// List a namespace's functions, how each is doing, and what calls it.
     List,
-    /// Delete functions, with their Packages, routes and triggers.
+    /// List a function's versions, and what differs between them.
+    Versions(versions::Options),
+    /// Go back to an earlier version of a function, or to the last release of a fissile.yaml.
+    Rollback(rollback::Options),
+    /// Delete functions, with their Packages, versions, aliases, routes and triggers.
     Delete(delete::Options),
     /// Apply a Fission spec folder.
     Apply(apply::Options),
@@ -138,6 +144,8 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Deploy(options) => block_on(one_thread(), deploy::run(*options, common)),
         Command::Dev(options) => block_on(one_thread(), dev::run(*options, common)),
         Command::List => block_on(one_thread(), list::run(common)),
+        Command::Versions(options) => block_on(one_thread(), versions::run(options, common)),
+        Command::Rollback(options) => block_on(one_thread(), rollback::run(options, common)),
         Command::Delete(options) => block_on(one_thread(), delete::run(options, common)),
         Command::Apply(options) => block_on(one_thread(), apply::run(options, common)),
         Command::Backup(options) => block_on(one_thread(), backup::run(options, common)),

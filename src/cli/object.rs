@@ -1,5 +1,7 @@
 //! Reads parts of a Kubernetes object that is held as JSON.
 
+use anyhow::Context;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{labels::CHECK_ROUTE, package::UPLOAD};
@@ -20,6 +22,11 @@ pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
         .pointer(pointer)
         .and_then(Value::as_array)
         .map_or(&[], Vec::as_slice)
+}
+
+pub fn typed<K: DeserializeOwned>(object: &Value) -> anyhow::Result<K> {
+    let (kind, name) = (text(object, "/kind"), text(object, "/metadata/name"));
+    K::deserialize(object).with_context(|| format!("reading {kind} {name:?}"))
 }
 
 /// The labels and annotations of a stored object that belong in a manifest of it.

@@ -15,12 +15,15 @@ use super::{
     cluster::Cluster,
     deadline::{Deadline, POLL_PERIOD},
     exit::Code,
-    object::text,
+    object::{items, text},
     output::{name, note, note_log},
     state::{State, false_conditions, last_failure, state},
 };
 use crate::{
-    api::{common::FIELDS_SUPPORTED, function::VERIFY, http_trigger::UNSHADOWED, labels},
+    api::{
+        common::FIELDS_SUPPORTED, function::VERIFY, http_trigger::UNSHADOWED, labels,
+        target::record_name,
+    },
     protocol::build::BUILDER,
     support::kubernetes::Key,
 };
@@ -62,7 +65,7 @@ fn still_ours(written: &Value, live: &Value) -> anyhow::Result<()> {
             "/spec/package/packageref/name",
             "/spec/package/functionName",
         ],
-        "HTTPTrigger" => &["/spec"],
+        "HTTPTrigger" | "FunctionAlias" | "FunctionRelease" => &["/spec"],
         _ => &[],
     };
     let same = fields
@@ -152,13 +155,28 @@ fn warn_of_limits(object: &Value) {
     }
 }
 
-/// Prints the end of the log of a pod in which the Function's code did not load. The record can get
-/// it a moment late.
+/// Prints the end of the log of a pod in which the code did not load: that of a Function, or of a
+/// version that an alias or a release waits for.
 async fn show_trace(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
-    if object["kind"] != "Function" || object["status"]["phase"] != "Failed" {
+    let key = cluster.key_of(object);
+    if object["kind"] == "Function" {
+        return show_trace_in(cluster, object, key).await;
+    }
+    for name in items(object, "/status/loading")
+        .iter()
+        .filter_map(Value::as_str)
+    {
+        let version = cluster.get("FunctionVersion", &key.sibling(name)).await?;
+        show_trace_in(cluster, &version, key.sibling(&record_name(name))).await?;
+    }
+    Ok(())
+}
+
+/// The record can get it a moment late.
+async fn show_trace_in(cluster: &Cluster, object: &Value, key: Key) -> anyhow::Result<()> {
+    if object["status"]["phase"] != "Failed" {
         return Ok(());
     }
-    let key = cluster.key_of(object);
     let began = Instant::now();
     while began.elapsed() < SETTLE {
         let record = cluster.get("FunctionServiceRecord", &key).await?;

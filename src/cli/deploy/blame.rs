@@ -104,3 +104,20 @@ fn variable_signs(name: &str, target: &Target, function: &Value) -> Vec<String> 
     }
     signs
 }
+
+/// An error gets the function that it is about, and the flags or lines that it concerns.
+pub fn explained<T>(count: usize, plan: &Plan, result: anyhow::Result<T>) -> anyhow::Result<T> {
+    let blamed = result.map_err(|error| {
+        let blamed = blame(error, plan.target, &plan.function(&plan.live.function));
+        advise(blamed, plan)
+    });
+    among(count, plan.target, blamed)
+}
+
+/// With `count` functions in one command, an error says which it is about.
+pub fn among<T>(count: usize, target: &Target, result: anyhow::Result<T>) -> anyhow::Result<T> {
+    match result {
+        Err(error) if count > 1 => Err(error.context(target.name.clone())),
+        other => other,
+    }
+}

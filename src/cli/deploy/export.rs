@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{
-    env_secret, notes,
+    blame::among,
+    notes,
     origin::{ORIGIN, Origin},
     plan::Plan,
-    prepare::among,
 };
 use crate::{
     api::{canary::OUTCOME, http_trigger::REFUSED},
@@ -74,7 +74,7 @@ fn manifests(plan: &Plan) -> anyhow::Result<Vec<Value>> {
         note(format!(
             "function/{} needs Secret {:?}, which is not printed, with these keys: {}",
             plan.name(),
-            env_secret::name_for(plan.name()),
+            plan.env_secret,
             Vec::from_iter(variables.keys().map(String::as_str)).join(", ")
         ));
     }

@@ -20,7 +20,7 @@ use crate::{api::function::VERIFY, cli::object::text};
 
 /// An annotation: the entry point, if it was taken from the files rather than given. Such a one
 /// follows the files.
-const INFERRED: &str = "fissile.io/inferred-entry-point";
+pub const INFERRED: &str = "fissile.io/inferred-entry-point";
 
 /// Enough of the code's digest to tell it from the code before.
 const STAMP_LENGTH: usize = 12;
@@ -86,7 +86,7 @@ impl Plan<'_> {
         });
         json_patch::merge(
             &mut changes,
-            &variables::changes(target, &self.removed, live),
+            &variables::changes(target, &self.removed, &self.env_secret, live),
         );
         let layer = self.layer_name();
         let layers = layer::replaced(live, layer.as_deref());

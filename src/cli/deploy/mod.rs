@@ -2,10 +2,11 @@
 //!
 //! It has three stages. `selection.rs` turns the flags and the file into a [`Target`] for each
 //! function. `prepare.rs` reads the code and the cluster, and makes a `Plan` for each. Once the
-//! cluster has checked every plan, `write.rs` carries them out.
+//! cluster has checked every plan, `release.rs` carries them out, with the writes of `write.rs`.
 
 mod app;
 mod blame;
+mod candidate;
 mod checks;
 mod dependencies;
 mod env_file;
@@ -16,6 +17,7 @@ mod function;
 mod layer;
 mod lists;
 mod local;
+mod manner;
 mod notes;
 mod options;
 mod origin;
@@ -23,9 +25,12 @@ mod own_package;
 mod package;
 mod plan;
 mod prepare;
+mod preview;
 mod project;
+mod publish;
 mod record;
 mod references;
+mod release;
 mod route;
 mod scale;
 mod selection;
@@ -45,15 +50,17 @@ use std::{path::PathBuf, slice};
 use serde_json::Value;
 
 use self::{
-    blame::{advise, blame},
+    blame::{blame, explained},
     export::each_once,
     plan::Plan,
-    prepare::among,
+    preview::Preview,
+    release::{Deploy, Outcome},
 };
 pub use self::{
     options::Options,
     project::{schema, write_schema},
-    selection::targets,
+    publish::notes_after_rollback,
+    selection::{Listing, listed, targets},
     target::Target,
 };
 use super::{
@@ -88,80 +95,47 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         return print_objects(&checked, common.output.unwrap_or(Format::Name));
     }
     let deadline = Deadline::after(options.timeout);
-    let plans = prepare::plans(Some(&cluster), &targets).await?;
-    let ready = carry_out(&cluster, plans, &deadline).await?;
-    match common.output {
-        Some(format) => print_objects(&ready, format),
-        None => print_outcome(&cluster, &targets, &ready).await,
+    let mut plans = prepare::plans(Some(&cluster), &targets).await?;
+    check_all(&cluster, &plans, &deadline).await?;
+    let deploy = Deploy {
+        cluster: &cluster,
+        plans: &mut plans,
+        manner: &options.manner,
+        deadline: &deadline,
+    };
+    match (deploy.run().await?, common.output) {
+        (Outcome::Deployed(ready), Some(format)) => print_objects(&ready, format),
+        (Outcome::Deployed(ready), None) => print_outcome(&cluster, &targets, &ready).await,
+        (Outcome::Previewed(preview), format) => print_preview(&plans, preview, format),
     }
 }
 
-/// Deploys one function to the cluster that [`Target::connect`] gave. Its files are read anew each
-/// time, and `on_read` is told which they were.
+/// Deploys one function to the cluster that [`Target::connect`] gave, and makes no version. Its
+/// files are read anew each time, and `on_read` is told which they were.
 pub async fn deploy(
     cluster: &Cluster,
     target: &Target,
     deadline: &Deadline,
     on_read: impl FnOnce(&[PathBuf]),
 ) -> anyhow::Result<()> {
-    let plans = prepare::plans(Some(cluster), slice::from_ref(target)).await?;
+    let mut plans = prepare::plans(Some(cluster), slice::from_ref(target)).await?;
     if let Some(plan) = plans.first() {
         on_read(&plan.source.inputs);
     }
-    carry_out(cluster, plans, deadline).await?;
+    check_all(cluster, &plans, deadline).await?;
+    let mut written = release::roll_out_all(cluster, &mut plans, deadline).await?;
+    release::await_triggers(cluster, &plans, &mut written, deadline).await?;
     Ok(())
 }
 
-/// Returns the objects once they are Ready.
-async fn carry_out(
+/// Every object is checked first, so that one mistake does not leave it half deployed.
+async fn check_all(
     cluster: &Cluster,
-    mut plans: Vec<Plan<'_>>,
+    plans: &[Plan<'_>],
     deadline: &Deadline,
-) -> anyhow::Result<Vec<Value>> {
-    // Every object is checked first, so that one mistake does not leave it half deployed.
-    check(cluster, &plans).await?;
-    check_routes(cluster, &plans, deadline).await?;
-
-    let count = plans.len();
-    let names = Vec::from_iter(plans.iter().map(|plan| plan.name().to_owned()));
-    let mut written = Vec::new();
-    let mut proven_environments = Vec::new();
-    for (index, plan) in plans.iter_mut().enumerate() {
-        if count > 1 {
-            note(format!("deploying {}", plan.name()));
-        }
-        let rolled_out = write::roll_out(cluster, plan, deadline).await;
-        if rolled_out.is_ok() {
-            proven_environments.push(plan.environment.clone());
-        } else if !proven_environments.contains(&plan.environment)
-            && !deadline.cut_short.is_cancelled()
-        {
-            write::restore_environment(cluster, plan).await;
-        }
-        if rolled_out.is_err() && count > 1 {
-            note(format!(
-                "deployed: {:?}; not begun: {:?}",
-                &names[..index],
-                &names[index + 1..]
-            ));
-        }
-        written.push(explained(count, plan, rolled_out)?);
-        notes::say_if_its_package_is_unused(plan);
-    }
-    for (plan, objects) in plans.iter().zip(&mut written) {
-        let awaited = write::await_triggers(cluster, plan, objects, deadline).await;
-        explained(count, plan, awaited)?;
-    }
-    Ok(each_once(written.concat()))
-}
-
-/// An error gets the function that it is about, and the flags or lines that it concerns.
-fn explained<T>(count: usize, plan: &Plan, result: anyhow::Result<T>) -> anyhow::Result<T> {
-    let blamed = result.map_err(|error| {
-        let blamed = blame(error, plan.target, &plan.function(&plan.live.function));
-        advise(blamed, plan)
-    });
-    among(count, plan.target, blamed)
+) -> anyhow::Result<()> {
+    check(cluster, plans).await?;
+    check_routes(cluster, plans, deadline).await
 }
 
 /// Has the API server check every write. Returns what it would store.
@@ -229,7 +203,11 @@ async fn print_outcome(
     ready: &[Value],
 ) -> anyhow::Result<()> {
     for Target { name, .. } in targets {
-        let routes = cluster.routes_to(name).await?;
+        let mut routes = cluster.routes_to(name).await?;
+        routes.retain(|route| {
+            text(route, "/spec/functionref/version").is_empty()
+                && text(route, "/spec/functionref/alias").is_empty()
+        });
         let routes = Vec::from_iter(routes.iter().map(|route| text(route, "/status/route")));
         let mut place = if routes.is_empty() {
             "with no route".into()
@@ -244,5 +222,28 @@ async fn print_outcome(
         }
         print(format!("function/{name} is Ready {place}\n"))?;
     }
+    Ok(())
+}
+
+fn print_preview(plans: &[Plan], preview: Preview, format: Option<Format>) -> anyhow::Result<()> {
+    if let Some(format) = format {
+        let routes = preview.functions.into_iter().filter_map(|(_, route)| route);
+        return print_objects(
+            &Vec::from_iter([preview.release].into_iter().chain(routes)),
+            format,
+        );
+    }
+    for (plan, (version, route)) in plans.iter().zip(&preview.functions) {
+        let place = match route {
+            Some(route) => format!("at {}", text(route, "/status/route")),
+            None => format!("for `fissile invoke {}:{version}`", plan.name()),
+        };
+        print(format!("functionversion/{version} is Ready {place}\n"))?;
+    }
+    let until = text(&preview.release, "/spec/previewUntil");
+    let release = name(&preview.release);
+    note(format!(
+        "no call has moved; the preview ends at {until}, or with `kubectl delete {release}`"
+    ));
     Ok(())
 }

@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    app::Kind, env_secret, function::SHARED_CALLS, origin::Origin, plan::Plan, route::methods,
-    target::Target,
+    app::Kind, function::SHARED_CALLS, origin::Origin, plan::Plan, route::methods, target::Target,
 };
 use crate::{
     api::http_trigger::ANY_METHOD,
@@ -155,13 +154,7 @@ fn warn_of_absent_removals(plan: &Plan) {
             (list @ ("secrets" | "configmaps"), name) if !has(list, "/name", name) => {
                 format!("{name:?} is not among the function's {list}")
             }
-            ("envFile", _)
-                if !has(
-                    "envFrom",
-                    "/secretRef/name",
-                    &env_secret::name_for(plan.name()),
-                ) =>
-            {
+            ("envFile", _) if !has("envFrom", "/secretRef/name", &plan.env_secret) => {
                 "the function has no env file".into()
             }
             ("schedule", _) if plan.dropped_timer().is_none() => {

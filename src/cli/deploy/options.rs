@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use super::{
+    manner::Manner,
     settings::{Build, Key, Route, Settings, Variable, item_key},
     values::{Name, VariableName},
 };
@@ -34,6 +35,8 @@ pub struct Options {
     #[arg(long, default_value = "20m", value_parser = duration::parse)]
     pub timeout: Duration,
 
+    #[command(flatten)]
+    pub(super) manner: Manner,
     #[command(flatten)]
     settings: Settings,
 
@@ -121,6 +124,11 @@ impl Resettable {
 }
 
 impl Options {
+    /// `--canary` or `--preview`, if one is given.
+    pub fn side_by_side(&self) -> Option<&'static str> {
+        self.manner.side_by_side()
+    }
+
     /// What the flags set, with those folded in that `fissile.yaml` spells in another way.
     pub(super) fn settings(&self) -> Settings {
         let mut settings = self.settings.clone();

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     app::Kind,
     env_file::Variables,
+    env_secret,
     features::Features,
     origin::Origin,
     record::Record,
@@ -39,6 +40,8 @@ pub struct Plan<'a> {
     pub removed: BTreeSet<Key>,
     /// The content of the env file, if there is one.
     pub env_file: Option<Variables>,
+    /// The name of the Secret that is to hold that.
+    pub env_secret: String,
     pub environment: String,
     /// The Secret of an earlier deploy, for a folder that has no registry settings.
     pub inherited_secret: Option<String>,
@@ -104,6 +107,12 @@ impl Plan<'_> {
             &self.live.environment,
             &changes,
         ))
+    }
+
+    /// Whether the variables of its env file change, and so go to another Secret.
+    pub fn changes_env_secret(&self) -> bool {
+        let present = env_secret::named_by(self.name(), &self.live.function["spec"]);
+        present.is_some_and(|present| present != self.env_secret)
     }
 
     /// Whether a stored trigger calls this function.

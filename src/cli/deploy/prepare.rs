@@ -4,8 +4,8 @@ use futures::try_join;
 use serde_json::Value;
 
 use super::{
-    blame::blame,
-    checks, env_file, features,
+    blame::{among, blame},
+    checks, env_file, env_secret, features,
     function::chosen_entry_point,
     notes,
     origin::Origin,
@@ -52,14 +52,6 @@ pub async fn plans<'a>(
         notes::say_what_is_unlisted(first, &namespace.functions);
     }
     Ok(plans)
-}
-
-/// With `count` functions in one command, an error says which it is about.
-pub fn among<T>(count: usize, target: &Target, result: anyhow::Result<T>) -> anyhow::Result<T> {
-    match result {
-        Err(error) if count > 1 => Err(error.context(target.name.clone())),
-        other => other,
-    }
 }
 
 #[derive(Default)]
@@ -176,6 +168,7 @@ pub fn from_files(target: &Target, origin: Origin, live: Live) -> anyhow::Result
     let environment = settings.environment.as_deref().unwrap_or(suggested);
     Ok(Plan {
         environment: environment.to_owned(),
+        env_secret: env_secret::present_name(&target.name, &live.function),
         inherited_secret: None,
         features: None,
         shares_package: false,

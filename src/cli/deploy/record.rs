@@ -21,6 +21,9 @@ pub struct Record {
     /// Whether the file called for a route.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub asked_for_route: bool,
+    /// The Function was made ahead of its release, which has yet to give it its triggers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_triggers: bool,
     /// Env files in the code's folder, from its top. Later deploys leave them out too.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub env_files: BTreeSet<PathBuf>,
@@ -36,6 +39,7 @@ impl Record {
     /// The record after a deploy of `target`. One that uses no file leaves the file's part alone.
     pub fn after(&self, target: &Target) -> Self {
         let mut record = self.clone();
+        record.awaits_triggers = false;
         if let Some(listed) = &target.listed {
             record.declared.clone_from(&listed.keys);
             record.stage.clone_from(&listed.stage);
@@ -58,6 +62,7 @@ impl Record {
         let mut record = self.after(target);
         record.declared.extend(self.declared.iter().cloned());
         record.asked_for_route |= self.asked_for_route;
+        record.awaits_triggers = self.awaits_triggers;
         record
     }
 

@@ -46,7 +46,10 @@ impl Plan<'_> {
                 Wanted::AsItIs
             };
         }
-        if self.live.function.is_null() || self.removed.contains("route") {
+        if self.live.function.is_null()
+            || self.record.awaits_triggers
+            || self.removed.contains("route")
+        {
             Wanted::Yes
         } else {
             Wanted::AsItIs

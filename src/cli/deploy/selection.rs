@@ -63,6 +63,29 @@ pub(super) fn targets_in(
     }
 }
 
+/// What the nearest fissile.yaml has, for a command that reads no code.
+#[derive(Default)]
+pub struct Listing {
+    pub namespace: Option<String>,
+    pub functions: Vec<String>,
+}
+
+pub fn listed(stage: Option<&str>) -> anyhow::Result<Listing> {
+    let read = || {
+        let here = std::env::current_dir()?.canonicalize()?;
+        let Some(file) = search::nearest(&here, &here)? else {
+            bail!("there is no fissile.yaml here, or above in this repository; name a function");
+        };
+        let project = Project::read(&file, &here)?;
+        let entries = project.entries(stage)?;
+        Ok(Listing {
+            namespace: project.namespace(stage),
+            functions: entries.into_iter().map(|entry| entry.name).collect(),
+        })
+    };
+    read().map_err(bad_input)
+}
+
 /// The project's functions that the command means. There are none if its path is not listed.
 fn choose(project: &Project, options: &Options, start: &Path) -> anyhow::Result<Vec<Entry>> {
     let mut entries = project.entries(options.stage.as_deref())?;
@@ -97,7 +120,7 @@ fn for_one_function(flag: &str) -> String {
 }
 
 /// A valid name as like the path's as can be.
-fn derived_name(path: &Path) -> Option<String> {
+pub fn derived_name(path: &Path) -> Option<String> {
     let path = match path.file_name() {
         Some(_) => path.to_owned(),
         // Such as `..`, which has a name only once it is resolved.

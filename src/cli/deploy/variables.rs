@@ -12,8 +12,8 @@ use super::{
 };
 use crate::cli::object::{items, text};
 
-/// A merge patch for the spec of the Function `live`.
-pub fn changes(target: &Target, removed: &BTreeSet<Key>, live: &Value) -> Value {
+/// A merge patch for the spec of the Function `live`. `own_secret` is that of its env file.
+pub fn changes(target: &Target, removed: &BTreeSet<Key>, own_secret: &str, live: &Value) -> Value {
     let settings = &target.settings;
     let mut changes = json!({});
     let mut set = |field: &str, entries: Vec<Value>| {
@@ -22,7 +22,7 @@ pub fn changes(target: &Target, removed: &BTreeSet<Key>, live: &Value) -> Value 
         }
     };
     set("env", env(target, removed, live));
-    set("envFrom", env_from(target, removed, live));
+    set("envFrom", env_from(target, removed, own_secret, live));
     for (field, added) in [
         ("secrets", &settings.secrets),
         ("configmaps", &settings.configmaps),
@@ -70,16 +70,25 @@ fn env(target: &Target, removed: &BTreeSet<Key>, live: &Value) -> Vec<Value> {
 
 /// Of two sources that have the same key, the later wins. So the order is the one that was given,
 /// with the env file last, whatever the order in which they were added over time.
-fn env_from(target: &Target, removed: &BTreeSet<Key>, live: &Value) -> Vec<Value> {
-    let own_secret = env_secret::name_for(&target.name);
+fn env_from(
+    target: &Target,
+    removed: &BTreeSet<Key>,
+    own_secret: &str,
+    live: &Value,
+) -> Vec<Value> {
     let secret_of = |entry: &Value| text(entry, "/secretRef/name").to_owned();
     let mut entries = items(live, "/spec/envFrom").to_vec();
+    for entry in &mut entries {
+        if env_secret::number(&target.name, &secret_of(entry)).is_some() {
+            entry["secretRef"]["name"] = own_secret.into();
+        }
+    }
     let mut last = Vec::from_iter(
         (target.settings.env_from_secrets.iter().flatten()).map(|name| name.to_string()),
     );
     let has_env_file = entries.iter().any(|entry| secret_of(entry) == own_secret);
     if target.settings.env_file.is_some() || (has_env_file && !last.is_empty()) {
-        last.push(own_secret.clone());
+        last.push(own_secret.to_owned());
     }
     for name in last {
         // One with a prefix gives other variables, and is kubectl's to manage.

@@ -49,13 +49,15 @@ fn announce(written: Written) -> Value {
 }
 
 /// Returns whether that changed the variables of `function`, which is stored.
-async fn put_env_file(
+pub async fn put_env_file(
     cluster: &Cluster,
     plan: &Plan<'_>,
     function: &Value,
 ) -> anyhow::Result<bool> {
     match &plan.env_file {
-        Some(variables) => env_secret::write(cluster, plan.name(), function, variables).await,
+        Some(variables) => {
+            env_secret::write(cluster, plan.name(), &plan.env_secret, function, variables).await
+        }
         None => Ok(false),
     }
 }
@@ -77,7 +79,7 @@ async fn put_triggers(
 }
 
 /// Writes the Environment if the deploy has one, and learns what its runtime can do.
-async fn prepare_environment(
+pub async fn prepare_environment(
     cluster: &Cluster,
     plan: &mut Plan<'_>,
     deadline: &Deadline,
@@ -101,7 +103,7 @@ async fn prepare_environment(
 }
 
 /// Returns the layer once it is built. Nothing names a new one yet, so a failure harms nothing.
-async fn put_layer(
+pub async fn put_layer(
     cluster: &Cluster,
     plan: &Plan<'_>,
     deadline: &Deadline,
@@ -160,11 +162,19 @@ async fn put_code(
     ready.map(Some)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Triggers {
+    Write,
+    /// For a new function whose release has yet to take over.
+    Withhold,
+}
+
 /// Each object waits for the one before, so a failed build leaves the Function as it was. Returns
 /// them once Ready, but for the triggers: see [`await_triggers`].
 pub async fn roll_out(
     cluster: &Cluster,
     plan: &mut Plan<'_>,
+    when: Triggers,
     deadline: &Deadline,
 ) -> anyhow::Result<Vec<Value>> {
     // What was asked for outright must not wait for a build. What only follows from another change
@@ -197,7 +207,9 @@ pub async fn roll_out(
     }
     let mut manifest = plan.function(&live);
     let last_record = manifest["metadata"]["annotations"][RECORD].clone();
-    let interim_record = Record::of(&live).during(plan.target).to_annotation();
+    let mut interim_record = Record::of(&live).during(plan.target);
+    interim_record.awaits_triggers |= when == Triggers::Withhold;
+    let interim_record = interim_record.to_annotation();
     if interim_record != last_record {
         manifest["metadata"]["annotations"][RECORD] = interim_record.clone();
     }
@@ -212,16 +224,19 @@ pub async fn roll_out(
     // A new function gets its triggers even if it turns out to fail, or the next deploy would leave
     // it with none. Any other keeps those that it has until the new code has loaded.
     let mut triggers = Vec::new();
-    if live.is_null() {
+    if live.is_null() && when == Triggers::Write {
         triggers = put_triggers(cluster, plan, &function).await?;
     }
     let mut function = wait(cluster, &function, package.as_ref(), deadline).await?;
+    if when == Triggers::Withhold {
+        return Ok(vec![function]);
+    }
     if !live.is_null() {
         triggers = put_triggers(cluster, plan, &function).await?;
     }
     delete_all(cluster, &once_loaded).await?;
     if plan.removed.contains("envFile") {
-        env_secret::delete(cluster, plan.name()).await?;
+        env_secret::delete_unused(cluster, plan.name(), &[]).await?;
     }
     if interim_record != last_record {
         let patch = json!({"metadata": {"annotations": {RECORD: last_record}}});
@@ -253,7 +268,7 @@ pub async fn restore_environment(cluster: &Cluster, plan: &Plan<'_>) {
     }
 }
 
-async fn delete_all(cluster: &Cluster, triggers: &[Value]) -> anyhow::Result<()> {
+pub async fn delete_all(cluster: &Cluster, triggers: &[Value]) -> anyhow::Result<()> {
     for trigger in triggers {
         cluster.delete(trigger).await?;
         note(format!("{} deleted", name(trigger)));

@@ -30,7 +30,7 @@ const HEAD_START: Duration = Duration::from_secs(2);
 const LOG_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("dry_run", |it| it.hide(true)), mut_arg("offline", |it| it.hide(true)))]
+#[command(mut_args(hide_if_deploys))]
 pub struct Options {
     /// The port on 127.0.0.1 where the function is served. With 0, any that is free.
     #[arg(long, short, default_value_t = 8000)]
@@ -41,11 +41,21 @@ pub struct Options {
     deploy: deploy::Options,
 }
 
+/// Some of the flags that it shares with `deploy` mean nothing here.
+fn hide_if_deploys(flag: clap::Arg) -> clap::Arg {
+    let id = flag.get_id().as_str();
+    let is_deploys = ["dry_run", "offline", "preview"].contains(&id) || id.starts_with("canary");
+    if is_deploys { flag.hide(true) } else { flag }
+}
+
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
     ensure!(
         options.deploy.dry_run.is_none() && common.output.is_none(),
         bad_input("--dry-run and --output are for `fissile deploy`")
     );
+    if let Some(flag) = options.deploy.side_by_side() {
+        return Err(bad_input(format!("{flag} is for `fissile deploy`")));
+    }
     leave_out_repeated_notes();
     let target = only_target(&options, &common)?;
     let listener = port::bind(options.port).await?;

@@ -108,6 +108,9 @@ async fn watch_pods(
                 }
                 Event::Apply(pod) => pod,
             };
+            if !pods.includes(&pod) {
+                continue;
+            }
             let name = Key::of(&pod.metadata).name;
             if let Some(state) = known.get(&name) {
                 if *state.borrow() != pod {

@@ -12,10 +12,10 @@ use kube::{
 use serde_json::Value;
 
 use crate::{
-    api::labels,
-    cli::{cluster::Cluster, exit::explain, output::note},
+    api::{labels, version::version_of_pod},
+    cli::{cluster::Cluster, exit::explain, object::text, output::note, versions::Lineage},
     protocol::logs::{Reader, Runs, function_container},
-    support::kubernetes::Key,
+    support::kubernetes::{Key, label},
 };
 
 /// A pod serves a second or two before its labels and its status show that.
@@ -30,29 +30,47 @@ pub type Log = Reader<Pin<Box<dyn AsyncBufRead + Send>>>;
 pub struct Pods {
     pub api: Api<Pod>,
     pub selector: String,
+    cluster: Cluster,
+    name: String,
+    /// Without it, those of any function that has or comes to have the name.
+    uid: Option<String>,
 }
 
 impl Pods {
-    pub fn of_function(cluster: &Cluster, uid: &str) -> Self {
-        Self::labelled(cluster, labels::FUNCTION_UID, uid)
-    }
-
-    /// Those of any function that has or comes to have this name.
-    pub fn of_name(cluster: &Cluster, name: &str) -> Self {
-        Self::labelled(cluster, labels::FUNCTION_NAME, &labels::label_value(name))
-    }
-
-    fn labelled(cluster: &Cluster, label: &str, value: &str) -> Self {
+    /// Its versions' pods are among them.
+    pub fn of(cluster: &Cluster, name: &str, uid: Option<&str>) -> Self {
         Self {
             api: Api::namespaced(cluster.client.clone(), &cluster.namespace),
-            selector: format!("{label}={value}"),
+            selector: format!("{}={}", labels::FUNCTION_NAME, labels::label_value(name)),
+            cluster: cluster.clone(),
+            name: name.to_owned(),
+            uid: uid.map(str::to_owned),
         }
+    }
+
+    /// False for a pod that is left of an earlier Function of the name.
+    pub fn includes(&self, pod: &Pod) -> bool {
+        let is_own = |uid: &String| label(&pod.metadata, labels::FUNCTION_UID) == uid;
+        self.uid.as_ref().is_none_or(is_own)
+            || !label(&pod.metadata, labels::FUNCTION_VERSION).is_empty()
     }
 
     pub async fn list(&self) -> anyhow::Result<Vec<Pod>> {
         let params = ListParams::default().labels(&self.selector);
         let found = self.api.list(&params).await.context("listing its pods")?;
-        Ok(found.items)
+        Ok(found.into_iter().filter(|pod| self.includes(pod)).collect())
+    }
+
+    async fn version_of(&self, pod: &Pod) -> anyhow::Result<String> {
+        let labelled = label(&pod.metadata, labels::FUNCTION_VERSION);
+        if !labelled.is_empty() {
+            return Ok(labelled.to_owned());
+        }
+        let function = self.cluster.function(&self.name).await?;
+        let lineage = Lineage::of(&self.cluster, &function).await?;
+        let revision = label(&pod.metadata, labels::REVISION);
+        let current = text(&function, "/status/version");
+        Ok(version_of_pod(revision, current, &lineage.versions).to_owned())
     }
 
     /// Waits a little for the pods that the function's record shows as serving.
@@ -75,7 +93,12 @@ impl Pods {
             ..params
         };
         match self.api.log_stream(&name, &params).await {
-            Ok(stream) => Ok(Some(Reader::new(Box::pin(stream), &name, MAX_LINE_BYTES))),
+            Ok(stream) => {
+                // Reading logs needs no right to versions.
+                let version = self.version_of(pod).await.unwrap_or_default();
+                let log = Log::new(Box::pin(stream), &name, MAX_LINE_BYTES);
+                Ok(Some(log.of_version(&version)))
+            }
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 404) => Ok(None),
             Err(error) => Err(error.into()),
         }

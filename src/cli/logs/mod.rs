@@ -18,6 +18,7 @@ use super::{
     forward::Installation,
     object::text,
     output::note,
+    versions::Lineage,
 };
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
@@ -29,14 +30,18 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let function = cluster.function(&options.name).await?;
     let key = cluster.key(&options.name)?;
     let uid = text(&function, "/metadata/uid");
-    let pods = Pods::of_function(&cluster, uid);
+    let pods = Pods::of(&cluster, &key.name, Some(uid));
     // Reading logs needs no right to records.
     let record = cluster.get("FunctionServiceRecord", &key).await;
     pods.wait_for_serving(&record.unwrap_or_default()).await?;
 
     let kept = Kept::open(&cluster, &options.installation, &key.name, Some(uid)).await;
     let kept = kept.inspect_err(note_only_live).ok();
-    let filter = options.filter();
+    let mut filter = options.filter();
+    if let Some(given) = &options.of_version {
+        let lineage = Lineage::of(&cluster, &function).await?;
+        filter.version = Some(lineage.find(given)?.name().to_owned());
+    }
     let mut lines = history::of_pods(&pods, &filter, options.tail).await?;
     // After the pods, so that one which goes meanwhile is in one or the other.
     if let Some(kept) = &kept {
@@ -73,9 +78,9 @@ pub async fn follow(
     let kept = kept.inspect_err(note_only_live).ok();
     let filter = Filter {
         since: Some(since),
-        request_id: None,
+        ..Filter::default()
     };
-    let pods = Pods::of_name(cluster, &key.name);
+    let pods = Pods::of(cluster, &key.name, None);
     following::run(pods, kept, filter, Printer::new(true)).await
 }
 

@@ -24,6 +24,9 @@ pub struct Options {
     /// Only the lines of the call with this X-Fission-Request-Id.
     #[arg(long, value_name = "ID", value_parser = request_id)]
     request_id: Option<String>,
+    /// Only the lines of this version, such as hello-v3 or 3.
+    #[arg(long = "version", value_name = "VERSION")]
+    pub of_version: Option<String>,
     /// Leave out each line's time.
     #[arg(long)]
     pub no_timestamps: bool,
@@ -55,6 +58,7 @@ impl Options {
         Filter {
             since: self.since,
             request_id: self.request_id.clone(),
+            version: None,
         }
     }
 }
@@ -63,6 +67,7 @@ impl Options {
 pub struct Filter {
     pub since: Option<Timestamp>,
     pub request_id: Option<String>,
+    pub version: Option<String>,
 }
 
 impl Filter {
@@ -70,15 +75,20 @@ impl Filter {
     pub fn selector(&self) -> impl FnMut(&Line) -> bool + use<> {
         let since = self.since;
         let mut request = self.request_id.clone().map(Request::new);
+        let version = self.version.clone();
         move |line| {
             let is_of_request = request.as_mut().is_none_or(|it| it.includes(line));
-            is_of_request && since.is_none_or(|since| line.time >= since)
+            let is_of_version = version.as_ref().is_none_or(|it| **it == *line.version);
+            is_of_request && is_of_version && since.is_none_or(|since| line.time >= since)
         }
     }
 
     /// The end of a sentence about the lines that it selects.
     pub fn describe(&self) -> String {
         let mut words = String::new();
+        if let Some(version) = &self.version {
+            words += &format!(" of {version}");
+        }
         if let Some(id) = &self.request_id {
             words += &format!(" with request id {id}");
         }

@@ -70,12 +70,20 @@ impl Printer {
 
     fn format(&self, line: &Line) -> String {
         let Line {
-            time, pod, text, ..
+            time,
+            pod,
+            version,
+            text,
+            ..
         } = line;
+        let source = match &**version {
+            "" => format!("[{pod}]"),
+            version => format!("[{pod} {version}]"),
+        };
         if self.with_timestamps {
-            format!("{time:.3} [{pod}] {text}\n")
+            format!("{time:.3} {source} {text}\n")
         } else {
-            format!("[{pod}] {text}\n")
+            format!("{source} {text}\n")
         }
     }
 

@@ -22,7 +22,7 @@ use super::{
     build_secret,
     code::Code,
     files::{Settings, Use, lines_of},
-    object::text,
+    object::{items, text},
     output::name,
 };
 use crate::{
@@ -35,7 +35,14 @@ const IGNORE_FILE: &str = ".specignore";
 
 /// Each of these is written before the next, which may refer to it. All other kinds come after
 /// them.
-const KIND_ORDER: [&str; 3] = ["Environment", "Package", "Function"];
+const KIND_ORDER: [&str; 6] = [
+    "Environment",
+    "Package",
+    "Function",
+    "FunctionVersion",
+    "FunctionAlias",
+    "FunctionRelease",
+];
 
 #[derive(Default)]
 pub struct Specs {
@@ -168,18 +175,15 @@ impl Specs {
             .collect()
     }
 
-    /// For each key of [`Self::archives`], the indices of the Packages that name it.
-    fn archive_users(&self) -> BTreeMap<(String, &'static str), Vec<usize>> {
-        let mut users: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    /// For each key of [`Self::archives`], the indices of the objects that name it, and where.
+    fn archive_users(&self) -> BTreeMap<(String, &'static str), Vec<(usize, String)>> {
+        let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (index, object) in self.objects.iter().enumerate() {
-            if object["kind"] != "Package" {
-                continue;
-            }
-            for field in ["source", "deployment"] {
-                let url = text(object, &format!("/spec/{field}/url"));
+            for (field, pointer) in archive_places(object) {
+                let url = text(object, &format!("{pointer}/url"));
                 if let Some(archive) = url.strip_prefix(ARCHIVE_SCHEME) {
                     let key = (archive.to_owned(), field);
-                    users.entry(key).or_default().push(index);
+                    users.entry(key).or_default().push((index, pointer));
                 }
             }
         }
@@ -190,12 +194,12 @@ impl Specs {
     fn pack(&mut self, uploads: &[UploadSpec], root: &Path) -> anyhow::Result<()> {
         for ((wanted, field), packages) in self.archive_users() {
             let Some(upload) = uploads.iter().rfind(|upload| upload.name == wanted) else {
-                let package = name(&self.objects[packages[0]]);
+                let package = name(&self.objects[packages[0].0]);
                 bail!("{package} names archive {wanted:?}, and no ArchiveUploadSpec does");
             };
             let entry_points: Vec<_> = packages
                 .iter()
-                .flat_map(|at| self.entry_points(&self.objects[*at]))
+                .flat_map(|(at, _)| self.entry_points(&self.objects[*at]))
                 .collect();
             let purpose = if field == "source" {
                 Use::Built
@@ -204,10 +208,12 @@ impl Specs {
             };
             let packed = upload.pack(root, &entry_points, purpose, &mut self.warnings);
             let packed = packed.with_context(|| format!("archive {wanted:?}"))?;
-            for index in packages {
+            for (index, pointer) in packages {
                 let package = &mut self.objects[index];
-                package["spec"][field] = packed.code.archive();
-                if packed.settings.is_empty() {
+                if let Some(archive) = package.pointer_mut(&pointer) {
+                    *archive = packed.code.archive();
+                }
+                if packed.settings.is_empty() || package["kind"] != "Package" {
                     continue;
                 }
                 match text(package, "/spec/buildSecret") {
@@ -226,12 +232,13 @@ impl Specs {
         Ok(())
     }
 
-    /// The local code that a Package names.
-    pub fn code_of(&self, package: &Value) -> Vec<&Code> {
-        let named = self
-            .archives
-            .iter()
-            .filter(|((_, field), packed)| package["spec"][field] == packed.code.archive());
+    /// The local code that a Package or a version names.
+    pub fn code_of(&self, object: &Value) -> Vec<&Code> {
+        let places = archive_places(object);
+        let named = self.archives.iter().filter(|((_, field), packed)| {
+            let mut alike = places.iter().filter(|(kind, _)| kind == field);
+            alike.any(|(_, pointer)| object.pointer(pointer) == Some(&packed.code.archive()))
+        });
         named.map(|(_, packed)| &packed.code).collect()
     }
 
@@ -263,6 +270,23 @@ impl Specs {
     }
 }
 
+/// A pointer to each place where the object may have an archive, with the field of a Package that
+/// would hold such a one.
+pub fn archive_places(object: &Value) -> Vec<(&'static str, String)> {
+    match text(object, "/kind") {
+        "Package" => ["source", "deployment"]
+            .map(|field| (field, format!("/spec/{field}")))
+            .into(),
+        "FunctionVersion" => {
+            let layers = 0..items(object, "/spec/pinned/layers").len();
+            let layers = layers.map(|index| format!("/spec/pinned/layers/{index}/archive"));
+            let all = layers.chain(["/spec/pinned/code".to_owned()]);
+            all.map(|pointer| ("deployment", pointer)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Makes the references in a spec that name the namespace `old` name `new`.
 pub fn replace_namespace(value: &mut Value, old: &str, new: &str) {
     match value {
@@ -275,9 +299,8 @@ pub fn replace_namespace(value: &mut Value, old: &str, new: &str) {
             for (name, field) in fields {
                 match name.as_str() {
                     "namespace" if field == old => *field = new.into(),
-                    "environment" | "package" | "packageref" | "secrets" | "configmaps" => {
-                        replace_namespace(field, old, new)
-                    }
+                    "snapshot" | "environment" | "package" | "packageref" | "secrets"
+                    | "configmaps" => replace_namespace(field, old, new),
                     _ => {}
                 }
             }

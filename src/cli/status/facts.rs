@@ -1,16 +1,18 @@
 //! The objects that tell how a function is doing, and what is wrong with them.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     api::{
+        FunctionRelease,
         catalog::{self, Category},
         function::{ANSWERING, SCHEDULED},
         trigger::DELIVERING,
     },
     cli::{
         cluster::Cluster,
+        inventory,
         object::{items, text},
         output::name,
         state::{State, cause_of, false_conditions, state},
@@ -26,6 +28,14 @@ pub struct Facts {
     /// In the order of the Function's `layers`.
     pub layers: Vec<Value>,
     pub record: Value,
+    /// The one that its plain name leads to.
+    pub version: Value,
+    /// The records of its versions.
+    #[serde(rename = "versionRecords")]
+    pub version_records: Vec<Value>,
+    pub aliases: Vec<Value>,
+    /// Those that have its calls, or are about to move them.
+    pub releases: Vec<Value>,
     pub routes: Vec<Value>,
     /// Timers, watches and queues.
     pub triggers: Vec<Value>,
@@ -55,7 +65,24 @@ impl Facts {
                     .await?,
             );
         }
+        let of_function = async |kind| {
+            // Its status needs no right to these.
+            let mut all = inventory::list(cluster, kind).await.unwrap_or_default();
+            all.retain(|it| it["spec"]["functionName"] == *key.name);
+            all
+        };
+        let mut releases: Vec<FunctionRelease> = cluster.list_as("").await.unwrap_or_default();
+        releases.retain(|it| it.spec.pins(&key.name) || it.pin(&key.name).is_some());
+        let pin = releases.iter().find_map(|it| it.pin(&key.name));
+        let version = key.sibling(pin.map_or(text(&function, "/status/version"), |pin| pin));
         Ok(Self {
+            version: cluster
+                .get("FunctionVersion", &version)
+                .await
+                .unwrap_or_default(),
+            version_records: of_function("FunctionServiceRecord").await,
+            aliases: of_function("FunctionAlias").await,
+            releases: releases.iter().map(|it| json!(it)).collect(),
             layers,
             environment: cluster.get("Environment", &environment).await?,
             package: cluster.get("Package", &package).await?,
@@ -67,9 +94,10 @@ impl Facts {
     }
 
     pub fn serving_pods(&self) -> u64 {
-        self.record["status"]["servingPods"]
-            .as_u64()
-            .unwrap_or_default()
+        let records = self.version_records.iter().chain([&self.record]);
+        records
+            .filter_map(|it| it["status"]["servingPods"].as_u64())
+            .sum()
     }
 
     /// What is wrong although the Function is Ready. Its own condition sums up its Environment and
@@ -83,6 +111,11 @@ impl Facts {
         }
         if let Some(cause) = self.routes.iter().find_map(why_not_ready) {
             return Some(format!("a route is not. {cause}"));
+        }
+        for object in self.aliases.iter().chain(&self.releases) {
+            if let State::Stuck(cause) = state(object) {
+                return Some(format!("{} is not. {cause}", name(object)));
+            }
         }
         for trigger in &self.triggers {
             if let Some(cause) = why_trigger_fails(trigger) {

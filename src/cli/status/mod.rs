@@ -2,6 +2,7 @@
 
 mod facts;
 mod screen;
+mod versions;
 
 use anyhow::ensure;
 use serde_json::json;

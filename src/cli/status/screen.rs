@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::facts::{Facts, is_suspended, why_not_ready, why_trigger_fails};
+use super::{
+    facts::{Facts, is_suspended, why_not_ready, why_trigger_fails},
+    versions,
+};
 use crate::{
     api::common::READY,
     cli::{
@@ -30,6 +33,9 @@ pub fn render(facts: &Facts) -> String {
     let mut screen = Screen::default();
     screen.line(&format!("{} {}\n", name(&facts.function), headline(facts)));
     screen.function(&facts.function);
+    for (label, content) in versions::rows(facts) {
+        screen.row(label, &content);
+    }
     screen.environment(facts);
     let code = text(&facts.function, "/spec/package/packageref/name");
     screen.package("Package", code, &facts.package);
@@ -41,7 +47,10 @@ pub fn render(facts: &Facts) -> String {
     }
     screen.routes(facts);
     screen.list("Trigger", &facts.triggers, Screen::trigger);
-    screen.row("Pods", &format!("{} serving", facts.serving_pods()));
+    screen.row(
+        "Pods",
+        &format!("{} serving{}", facts.serving_pods(), versions::pods(facts)),
+    );
     screen.last_start(&facts.record["status"]["lastStart"]);
     if let Some(failure) = last_failure(&facts.function, &facts.record) {
         let time = text(failure, "/time");
@@ -82,8 +91,13 @@ fn reason(cause: Option<String>) -> String {
 }
 
 fn describe_route(route: &Value) -> String {
+    let reference = &route["spec"]["functionref"];
+    let to = match [text(reference, "/alias"), text(reference, "/version")].concat() {
+        qualifier if qualifier.is_empty() => qualifier,
+        qualifier => format!(" to {qualifier}"),
+    };
     format!(
-        "{}: {}",
+        "{}{to}: {}",
         text(route, "/status/route"),
         reason(why_not_ready(route))
     )
