@@ -22,6 +22,7 @@ mod harness;
 
 mod faults;
 mod footprint;
+mod moves;
 mod neighbours;
 mod node;
 mod report;
@@ -131,6 +132,7 @@ fn run_faults(options: &Options, node: node::Node) {
             .collect::<Vec<_>>(),
     );
 
+    moves::install(&ns, &collector);
     let random = fastrand::Rng::with_seed(options.seed);
     let versions = Default::default();
     let mut injector = Injector {
@@ -146,7 +148,9 @@ fn run_faults(options: &Options, node: node::Node) {
     let done = AtomicBool::new(false);
     let mut incidents = Vec::new();
     let mut footprints = Footprints::default();
-    let (attempts, completed) = thread::scope(|scope| {
+    let (attempts, moves, completed) = thread::scope(|scope| {
+        let mover =
+            scope.spawn(|| moves::drive(&ns, fastrand::Rng::with_seed(options.seed), &done));
         let mut callers = Vec::new();
         for workload in &WORKLOADS {
             for caller in 0..workload.callers {
@@ -174,6 +178,7 @@ fn run_faults(options: &Options, node: node::Node) {
                 .into_iter()
                 .flat_map(|caller| caller.join().unwrap())
                 .collect(),
+            mover.join().unwrap(),
             completed,
         )
     });
@@ -197,6 +202,7 @@ fn run_faults(options: &Options, node: node::Node) {
         findings.push(footprints.judge());
     }
     findings.extend(history.findings());
+    findings.extend(moves::findings(&moves, &history.attempts));
     for finding in &findings {
         finding.print();
     }

@@ -70,9 +70,13 @@ pub enum Needs {
     OwnPod,
 }
 
+/// The function whose route names an alias, and the one that is in a release.
+pub const ALIASED: &str = "aliased";
+pub const RELEASED: &str = "released";
+
 /// The first two have more callers than slots, so their limits always bind. The callers of `cold`
 /// outwait its pods.
-pub const WORKLOADS: [Workload; 6] = [
+pub const WORKLOADS: [Workload; 8] = [
     Workload {
         name: "shared",
         kind: Kind::Pool {
@@ -130,6 +134,8 @@ pub const WORKLOADS: [Workload; 6] = [
         idle_seconds: 5,
         needs: Needs::Nothing,
     },
+    Workload::moved(ALIASED),
+    Workload::moved(RELEASED),
 ];
 
 /// One call, as its caller saw it.
@@ -153,6 +159,20 @@ pub enum Outcome {
 }
 
 impl Workload {
+    const fn moved(name: &'static str) -> Self {
+        Self {
+            name,
+            kind: Kind::Pool {
+                requests_per_pod: 1,
+                concurrency: 1,
+            },
+            callers: 1,
+            pause_ms: 40,
+            idle_seconds: 3,
+            needs: Needs::Nothing,
+        }
+    }
+
     /// A new `version` is a new revision.
     pub fn manifest(&self, collector: &Collector, version: u32) -> Value {
         let name = self.name;

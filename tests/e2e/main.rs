@@ -54,4 +54,5 @@ mod store;
 mod streaming;
 mod triggers;
 mod update;
+mod versions;
 mod warm;

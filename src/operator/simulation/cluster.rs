@@ -6,7 +6,9 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{api_server::ApiServer, node::Node, replica::Replica, router::Router, specs};
+use super::{
+    api_server::ApiServer, named::Named, node::Node, replica::Replica, router::Router, specs,
+};
 use crate::support::clock::Clock;
 
 /// For this many ticks a new leader may not know all that the last one did.
@@ -18,6 +20,7 @@ pub struct Cluster {
     pub api: ApiServer,
     pub node: Node,
     pub router: Router,
+    pub named: Named,
     /// The last one is the newest leader. Any before it still believe that they lead.
     pub replicas: Vec<Replica>,
     /// The chance of each kind of fault at each opportunity.
@@ -41,6 +44,7 @@ impl Cluster {
             api: ApiServer::default(),
             node: Node::default(),
             router: Router::default(),
+            named: Named::default(),
             replicas: Vec::new(),
             faults: 0.0,
             tick: 0,

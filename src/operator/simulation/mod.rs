@@ -8,6 +8,7 @@
 mod api_server;
 mod cluster;
 mod fetchers;
+mod named;
 mod node;
 mod operators;
 mod replica;
@@ -18,4 +19,5 @@ mod specs;
 mod tests;
 mod time;
 mod users;
+mod versions;
 mod warm;

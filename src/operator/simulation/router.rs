@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 
 use tokio::sync::mpsc;
 
+use super::{api_server::NAMESPACE, named::Ticket};
 use crate::{
     api::{FunctionServiceRecord, function::Executor},
     protocol::{Uid, router::ToRouter},
-    router::gate::{Gate, Pod},
+    router::{
+        gate::{Gate, Pod},
+        names::Names,
+    },
+    support::kubernetes::Key,
 };
 
 #[derive(Clone)]
@@ -24,7 +29,7 @@ impl Pod for Seat {
 
 pub struct Backend {
     pub name: String,
-    pub gate: Gate<Seat, ()>,
+    pub gate: Gate<Seat, Option<Ticket>>,
 }
 
 pub struct Call {
@@ -43,6 +48,7 @@ pub struct Router {
     pub backends: BTreeMap<Uid, Backend>,
     /// As of this version of the API server.
     pub records: Vec<FunctionServiceRecord>,
+    pub names: Names,
     pub watched_version: u64,
     pub in_flight: Vec<Call>,
     pub link: Option<RouterLink>,
@@ -54,9 +60,20 @@ impl Router {
     pub fn call(&mut self, function: &str) {
         for backend in self.backends.values_mut() {
             if backend.name == function {
-                let _ = backend.gate.enqueue(());
+                let _ = backend.gate.enqueue(None);
             }
         }
+    }
+
+    /// A call that follows aliases and releases. Returns whether a gate has taken it.
+    pub fn call_by_name(&mut self, ticket: Ticket, luck: u64) -> bool {
+        let mut record = ticket.target.clone();
+        if let Some(binding) = self.names.binding(&Key::new(NAMESPACE, &record)) {
+            let drawn = binding.split.draw(|_| false, || luck).unwrap();
+            record.clone_from(&binding.split.shares()[drawn].target.name);
+        }
+        let backend = self.backends.values_mut().find(|it| it.name == record);
+        backend.is_some_and(|it| it.gate.enqueue(Some(ticket)).is_some())
     }
 
     pub fn is_busy(&self) -> bool {

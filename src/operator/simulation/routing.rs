@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 
 use super::{
-    api_server::{NAMESPACE, uid},
+    api_server::{NAMESPACE, key, uid},
     cluster::Cluster,
     router::{Backend, Call, RouterLink, Seat},
 };
@@ -18,7 +18,11 @@ use crate::{
         fetcher::PodState,
         router::{FromRouter, Rejection, function_id},
     },
-    router::gate::{Gate, Limits, Pod, Taken},
+    router::{
+        gate::{Gate, Limits, Pod, Taken},
+        names::Names,
+    },
+    support::kubernetes::Key,
 };
 
 /// That of the first object in the cluster, which is the router's pod.
@@ -79,6 +83,7 @@ impl Cluster {
             let records = self.api.list("FunctionServiceRecord");
             let parse = |record| FunctionServiceRecord::deserialize(record).unwrap();
             self.router.records = records.map(parse).collect();
+            self.router.names = self.names();
         }
         let mut backends = BTreeMap::new();
         for record in &self.router.records {
@@ -110,12 +115,39 @@ impl Cluster {
         self.router.backends = backends;
     }
 
+    fn names(&self) -> Names {
+        let mut names = Names::default();
+        for record in &self.router.records {
+            names.set_record(&Key::of(&record.metadata), Some(record));
+        }
+        for alias in self.api.list("FunctionAlias") {
+            names.set_alias(&key(alias), Deserialize::deserialize(alias).ok().as_ref());
+        }
+        for release in self.api.list("FunctionRelease") {
+            names.set_release(
+                &key(release),
+                Deserialize::deserialize(release).ok().as_ref(),
+            );
+        }
+        names
+    }
+
     fn known_generations(&self) -> FromRouter {
         let records = self.api.list("FunctionServiceRecord");
         let mut known = Vec::new();
         for object in records.chain(self.api.list("HTTPTrigger")) {
             let generation = object["metadata"]["generation"].as_i64().unwrap();
             known.push((uid(object).into(), generation));
+        }
+        for object in self
+            .api
+            .list("FunctionAlias")
+            .chain(self.api.list("FunctionRelease"))
+        {
+            known.push((
+                uid(object).into(),
+                object["status"]["epoch"].as_i64().unwrap_or(0),
+            ));
         }
         FromRouter::Knows(known)
     }
@@ -133,12 +165,15 @@ impl Cluster {
     fn admit_calls(&mut self) {
         for (function, Backend { gate, .. }) in &mut self.router.backends {
             let admitted: Vec<_> = std::iter::from_fn(|| gate.next_admitted()).collect();
-            for ((), Taken { pod: seat, .. }) in admitted {
+            for (ticket, Taken { pod: seat, .. }) in admitted {
                 if let Some(fetcher) = self.node.fetchers.get(&seat.pod)
                     && let PodState::Loaded(claim) = &fetcher.state
                 {
                     let reached = function_id(NAMESPACE, &claim.function);
                     assert_eq!(reached, *function, "a call reached another function's pod");
+                    if let Some(ticket) = &ticket {
+                        self.named.check(ticket, &fetcher.code);
+                    }
                     self.router.answers.push(fetcher.code.clone());
                     self.router.in_flight.push(Call {
                         function: reached,
@@ -152,7 +187,7 @@ impl Cluster {
                     gate.drop_unconfirmed(&seat.pod);
                 }
                 gate.release(&seat.pod);
-                let _ = gate.enqueue(());
+                let _ = gate.enqueue(ticket);
             }
         }
     }

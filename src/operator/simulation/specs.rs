@@ -80,7 +80,7 @@ pub struct Manifest {
 
 /// An object of each other kind. Version 0 is right; 1 is another that is right; 2 names something
 /// that is missing.
-pub fn other_kinds(version: usize) -> [Manifest; 7] {
+pub fn other_kinds(version: usize) -> [Manifest; 10] {
     let function = json!({"name": (["f", "g", "missing"][version])});
     let manifest = |kind, name, spec| Manifest { kind, name, spec };
     [
@@ -128,6 +128,26 @@ pub fn other_kinds(version: usize) -> [Manifest; 7] {
                 "environment": {"name": (["env", "env", "missing"][version])},
                 "deployment": {"type": "literal", "literal": (["YQ==", "Yg==", "Yw=="][version])},
             }),
+        ),
+        manifest(
+            "FunctionVersion",
+            "f-v1",
+            json!({"functionName": "f", "snapshot": self::function("pinned", "poolmgr")}),
+        ),
+        manifest(
+            "FunctionAlias",
+            "alias",
+            json!({"functionName": "f", "version": (["f-v1", "f-v1", "missing"][version])}),
+        ),
+        manifest(
+            "FunctionRelease",
+            "release",
+            [
+                json!({"versions": {"g": "g-v1"}, "unpinned": ["g"]}),
+                json!({"versions": {"f": "f-v1"}}),
+                json!({"versions": {"f": "missing"}}),
+            ][version]
+                .clone(),
         ),
         manifest(
             "Platform",

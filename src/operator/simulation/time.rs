@@ -24,6 +24,7 @@ impl Cluster {
         self.node.run(&mut self.api, &mut self.rng);
         self.run_operators().await;
         self.run_fetchers();
+        self.named.observe(&self.api, self.tick);
         self.run_router();
         let lost = self.node.delete_doomed(&mut self.api);
         // A new leader knows neither the last one's claims nor its pauses at once.

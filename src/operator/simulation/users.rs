@@ -20,6 +20,8 @@ impl Cluster {
         if self.has_every_kind {
             // One that has ended stays so.
             self.delete_canary();
+            // And one that has seen its Environment change goes on saying so.
+            self.api.recreate("FunctionVersion", "f-v1");
             for Manifest { kind, name, spec } in other_kinds(0) {
                 self.api.apply(kind, name, spec);
             }

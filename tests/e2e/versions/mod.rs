@@ -1,0 +1,5 @@
+//! Versions, aliases and releases.
+
+mod aliases;
+mod deploys;
+mod projects;
