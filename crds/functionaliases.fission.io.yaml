@@ -89,6 +89,7 @@ spec:
             required:
             - functionName
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: give either version or packageDigest
               rule: (self.?version.orValue('') != '') != (self.?packageDigest.orValue('') != '')
@@ -130,7 +131,7 @@ spec:
                     type: object
                 type: object
               conditions:
-                description: Ready and Resolved; and EnvDrift and ConfigDrift, as its version has them.
+                description: Ready, Resolved and FieldsSupported; and EnvDrift and ConfigDrift, as its version has them.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -1061,6 +1061,7 @@ spec:
             - functionName
             - snapshot
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: a version cannot be changed; make another
               rule: self == oldSelf

@@ -28,6 +28,7 @@ mod proxy;
 mod real;
 mod redeploy;
 mod report;
+mod rollback;
 mod scale;
 mod scope;
 mod starts;
@@ -53,6 +54,7 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("archive", |subjects, _| cold_start::archive(subjects)),
     ("real", real::run),
     ("redeploy", redeploy::run),
+    ("rollback", rollback::run),
     ("crowd", crowd::run),
     ("proxy", |subjects, _| proxy::run(subjects)),
     ("overload", |subjects, _| overload::run(subjects)),

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{
     function_extras::Sticky,
@@ -50,6 +51,7 @@ pub(super) const FORM: &[FormField] = &[
     json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
 ))]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 #[schemars(extend("required" = ["functionName"], "x-kubernetes-validations" = rules(&[
     (&format!("{} != {}", set("version"), set("packageDigest")),
      "give either version or packageDigest"),
@@ -77,6 +79,10 @@ pub struct FunctionAliasSpec {
     /// Calls with the same key go to the same version. Default: the Function's `state.sticky`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sticky: Option<Sticky>,
+    /// An object may have been stored before its kind had a schema, and must lose nothing.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: Map<String, Value>,
 }
 
 /// Where calls go now. Routers read this, and not the spec.
@@ -98,7 +104,7 @@ pub struct AliasStatus {
     pub canary: Option<Shift>,
     /// The last 10 versions that it has left, oldest first.
     pub history: Vec<FormerTarget>,
-    /// Ready and Resolved; and EnvDrift and ConfigDrift, as its version has them.
+    /// Ready, Resolved and FieldsSupported; and EnvDrift and ConfigDrift, as its version has them.
     pub conditions: Vec<Condition>,
 }
 

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     environment::Environment,
@@ -68,6 +68,7 @@ pub(super) const FORM: &[FormField] = &[FormField::new("functionName", "Function
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend(
     "required" = ["functionName", "snapshot"],
+    "x-kubernetes-preserve-unknown-fields" = true,
     "x-kubernetes-validations" = rules(&[
         ("self == oldSelf", "a version cannot be changed; make another"),
     ]),
@@ -103,6 +104,10 @@ pub struct FunctionVersionSpec {
     pub env_observed_generation: i64,
     /// The Environment's runtime image at that time.
     pub env_runtime_image: String,
+    /// An object may have been stored before its kind had a schema, and must lose nothing.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: Map<String, Value>,
 }
 
 fn sparsely<S: Serializer>(spec: &FunctionSpec, serializer: S) -> Result<S::Ok, S::Error> {
@@ -178,6 +183,7 @@ impl FunctionVersion {
             env_runtime_image: environment
                 .map(|it| it.spec.runtime.image.clone())
                 .unwrap_or_default(),
+            unknown: Map::new(),
         };
         Self {
             metadata,

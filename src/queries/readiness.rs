@@ -27,7 +27,7 @@ impl Readiness {
     pub fn new(shared: &Shared) -> Self {
         Self {
             functions: watched::functions(&shared.caches),
-            versions: Versions::new(shared),
+            versions: Versions::new(&shared.caches),
         }
     }
 

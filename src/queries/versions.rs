@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{shared::Shared, watched};
+use super::watched;
 use crate::{
     api::{
         Function, FunctionAlias, FunctionRelease, FunctionServiceRecord, FunctionVersion,
@@ -14,7 +14,7 @@ use crate::{
         target::version_of_record,
         version::{labels_under, version_of_pod},
     },
-    engine::{Cache, Step, Target, Verdict, Write, term},
+    engine::{Cache, Caches, Step, Target, Verdict, Write, term},
     support::kubernetes::{Key, Watched, label},
 };
 
@@ -28,8 +28,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub fn new(shared: &Shared) -> Self {
-        let caches = &shared.caches;
+    pub fn new(caches: &Caches) -> Self {
         Self {
             functions: watched::functions(caches),
             versions: watched::versions(caches),

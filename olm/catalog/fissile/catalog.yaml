@@ -437,7 +437,7 @@ properties:
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
         statusDescriptors:
-        - description: Ready and Resolved; and EnvDrift and ConfigDrift, as its version has them.
+        - description: Ready, Resolved and FieldsSupported; and EnvDrift and ConfigDrift, as its version has them.
           displayName: Conditions
           path: conditions
           x-descriptors:

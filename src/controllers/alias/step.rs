@@ -68,6 +68,9 @@ pub fn step(alias: &FunctionAlias, view: &View, now: Timestamp) -> Step<Effect> 
     let health = serving.map(|version| versions::readiness(&version));
     conditions.set(READY, worst([resolved.clone()].into_iter().chain(health)));
     conditions.set(RESOLVED, resolved);
+    conditions.set_unsupported(&Vec::from_iter(
+        alias.spec.unknown.keys().map(String::as_str),
+    ));
     if let Ok(version) = view.versions.find(&function, &status.resolved_version)
         && let Some(its) = &version.status
     {

@@ -20,7 +20,7 @@ impl View {
         Self {
             aliases: watched::aliases(&shared.caches).indexed(by_namespace),
             functions: watched::functions(&shared.caches),
-            versions: Versions::new(shared),
+            versions: Versions::new(&shared.caches),
             canaries: Canaries::new(shared),
             publication: Publication::new(shared, Topic::Alias),
         }

@@ -26,7 +26,7 @@ impl View {
             canaries: Canaries::new(shared),
             routes: watched::routes(&shared.caches),
             readiness: Readiness::new(shared),
-            versions: Versions::new(shared),
+            versions: Versions::new(&shared.caches),
             samples: shared.samples.clone(),
             scheduler: shared.scheduler.clone(),
         }

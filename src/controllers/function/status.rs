@@ -75,7 +75,11 @@ pub fn report(
     if let Err(problem) = &outlook.version {
         conditions.set(PUBLISHED, Verdict::Bad(problem.clone()));
     }
-    conditions.set_unsupported(&spec.unsupported());
+    let mut unsupported = spec.unsupported();
+    if let Some(version) = observed.version {
+        unsupported.extend(version.object.spec.unknown.keys().map(String::as_str));
+    }
+    conditions.set_unsupported(&unsupported);
 
     let current_pods = record.map_or(0, |record| {
         serving(record)

@@ -94,7 +94,7 @@ impl View {
             untried: PerFunction::new(&functions, &versions),
             hashes: Memo::new(&functions, &versions),
             settled: Memo::new(&functions, &versions),
-            lineage: Versions::new(shared),
+            lineage: Versions::new(&shared.caches),
             functions,
             versions,
             packages,

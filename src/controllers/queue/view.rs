@@ -62,7 +62,7 @@ impl View {
             sites: shared.sites.clone(),
             sources: shared.sources.clone(),
             readiness: Readiness::new(shared),
-            destinations: Destinations::new(shared),
+            destinations: Destinations::new(&shared.caches, shared.settings.clone()),
         }
     }
 }

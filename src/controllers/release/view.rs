@@ -21,7 +21,7 @@ impl View {
         Self {
             releases: watched::releases(&shared.caches),
             functions: watched::functions(&shared.caches),
-            versions: Versions::new(shared),
+            versions: Versions::new(&shared.caches),
             publication: Publication::new(shared, Topic::Release),
             samples: shared.samples.clone(),
             scheduler: shared.scheduler.clone(),

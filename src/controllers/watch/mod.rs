@@ -39,7 +39,7 @@ impl WatchController {
         watches::subscribe(&view, wake);
         let tasks = Tasks::new(
             view.runs.clone(),
-            Destinations::new(shared),
+            Destinations::new(&shared.caches, shared.settings.clone()),
             shared.clock.clone(),
             shared.term.clone(),
         );

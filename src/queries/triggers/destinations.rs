@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use crate::{
     api::{Function, function::FunctionSpec, target::function_of},
-    engine::Cache,
+    engine::{Cache, Caches},
     protocol::{
         fetcher::Blob,
         router::{DIRECT_PATH, function_id},
         trigger::{Destination, grant},
     },
-    queries::{settings::Settings, shared::Shared, versions::Versions, watched},
+    queries::{settings::Settings, versions::Versions, watched},
     support::{
         kubernetes::{Key, uid},
         seconds,
@@ -36,11 +36,11 @@ pub struct Destinations {
 }
 
 impl Destinations {
-    pub fn new(shared: &Shared) -> Self {
+    pub fn new(caches: &Caches, settings: Arc<Settings>) -> Self {
         Self {
-            functions: watched::functions(&shared.caches),
-            versions: Versions::new(shared),
-            settings: shared.settings.clone(),
+            functions: watched::functions(caches),
+            versions: Versions::new(caches),
+            settings,
         }
     }
 

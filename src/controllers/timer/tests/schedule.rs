@@ -107,7 +107,7 @@ fn a_subpath_stays_a_path() {
 async fn a_task_that_panics_is_a_failure_and_one_that_ends_or_is_replaced_is_not() {
     let shared = Scene::new().shared;
     let view = View::new(&shared, &Waker::of::<TimeTrigger>());
-    let destinations = Destinations::new(&shared);
+    let destinations = Destinations::new(&shared.caches, shared.settings.clone());
     let tasks = Tasks::new(view.runs.clone(), destinations, shared.clock, shared.term);
     let trigger = hourly(&view);
     let target = Target::of(&trigger);

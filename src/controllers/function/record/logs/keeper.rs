@@ -35,7 +35,7 @@ impl LogKeeper {
         let outbox = Arc::<Outbox>::default();
         Self {
             pods: watched::pods(&shared.caches),
-            versions: Versions::new(shared),
+            versions: Versions::new(&shared.caches),
             scheduler: shared.scheduler.clone(),
             store: Store::new(shared),
             sender: Sender::new(shared, outbox.clone()),
