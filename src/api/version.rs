@@ -35,6 +35,8 @@ pub const COMMIT: &str = "fissile.io/commit";
 /// An annotation on a Function: the versions that were deployed to it and not rolled back, oldest
 /// first, with commas between them.
 pub const HISTORY: &str = "fissile.io/history";
+/// An annotation on a version that was made before it was known to load, as for a preview.
+pub const CANDIDATE: &str = "fissile.io/candidate";
 
 /// As the description of `versioning.retain` promises.
 pub const DEFAULT_RETAIN: u32 = 10;
@@ -143,6 +145,12 @@ pub struct Content {
 }
 
 impl FunctionVersion {
+    /// False for a preview, and for the version of a deploy that failed or is still under way.
+    pub fn is_released(&self, function: &Function) -> bool {
+        annotation(&self.metadata, CANDIDATE).is_empty()
+            || history(&function.metadata).contains(&self.name())
+    }
+
     /// The next version of a stored Function. `earlier` are all that have its name.
     pub fn publish<'a>(
         function: &Function,

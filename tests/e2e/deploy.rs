@@ -126,9 +126,11 @@ fn a_function_keeps_its_code_settings_and_privacy() {
     for printed in &export {
         let stored = ns.get(&format!("{}/src", printed.text("/kind")));
         assert_has(printed, json!({"spec": stored["spec"]}));
+        // Applied later, a history would undo what rollbacks know.
+        let less_history = json!({"metadata": {"annotations": {"fissile.io/history": null}}});
         assert_eq!(
             printed["metadata"]["annotations"],
-            stored["metadata"]["annotations"]
+            merged(stored, less_history)["metadata"]["annotations"]
         );
     }
     assert_eq!(
@@ -208,7 +210,16 @@ fn a_project_is_checked_whole_and_its_timer_and_secret_go_with_their_function() 
     assert!(!ns.get("timetrigger/app").is_null());
     user.write("app/main.py", "def main(): return 'mended'");
     user.fissile("deploy --stage live").ok();
-    assert!(ns.get("timetrigger/app").is_null() && ns.get("secret/app-env-file").is_null());
+    assert!(ns.get("timetrigger/app").is_null());
+    assert!(ns.get("function/app").list("/spec/envFrom").is_empty());
+
+    // The file's values are kept for as long as a version names them.
+    user.fissile("rollback app --stage live").ok();
+    assert_eq!(ns.call("/app").text(), "second");
+    user.fissile("deploy --stage live").ok();
+    ns.kubectl(&["delete", "functionversion/app-v1", "functionversion/app-v2"]);
+    user.fissile("deploy --stage live").ok();
+    assert!(ns.get("secret/app-env-file").is_null() && ns.get("secret/app-env-file-2").is_null());
 }
 
 #[test]
@@ -303,7 +314,7 @@ fn a_backup_restores_uploads_in_another_namespace() {
         .ok();
     let saved = user.fissile("backup saved");
     let url = ns.get("package/app")["spec"]["deployment"]["url"].take();
-    assert_mentions(saved.ok(), "saved 4 objects and 1 archives");
+    assert_mentions(saved.ok(), "saved 5 objects and 1 archives");
     assert_mentions(&saved.err, "secret/key");
     user.fissile("backup saved")
         .assert_failed(2, "not an empty folder");

@@ -11,8 +11,11 @@ use super::{
 };
 use crate::{
     api::{
-        FunctionVersion, function::FunctionSpec, labels, package::DELETE_WHEN_UNUSED,
-        version::Content,
+        FunctionVersion,
+        function::FunctionSpec,
+        labels,
+        package::DELETE_WHEN_UNUSED,
+        version::{CANDIDATE, Content},
     },
     cli::{
         build_secret,
@@ -22,7 +25,7 @@ use crate::{
         object::{owner_reference, typed},
         rollout::put_package,
         state::{State, state},
-        versions::{CANDIDATE, Lineage, content},
+        versions::{Lineage, content},
         wait::wait,
     },
 };

@@ -9,16 +9,17 @@ use kube::{
     Api, ResourceExt,
     api::{ListParams, PostParams},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::env_file::Variables;
 use crate::{
-    api::labels,
+    api::{FunctionVersion, labels},
     cli::{
         cluster::Cluster,
         exit::bad_input,
         object::{items, owner_reference, text},
         output::note,
+        versions::Lineage,
     },
 };
 
@@ -80,12 +81,36 @@ pub async fn choose(
     })
 }
 
+/// The same for a deploy that makes no version. It writes over a Secret that no version names.
+pub async fn choose_in_place(
+    cluster: &Cluster,
+    function: &str,
+    live: &Value,
+    variables: &Variables,
+) -> anyhow::Result<String> {
+    let present = present_name(function, live);
+    if live.is_null() {
+        return Ok(present);
+    }
+    let names_it = |version: &FunctionVersion| {
+        named_by(function, &json!(version.spec.snapshot)) == Some(&present)
+    };
+    match Lineage::of(cluster, live).await {
+        Ok(lineage) if !lineage.versions.iter().any(names_it) => Ok(present),
+        _ => choose(cluster, function, live, variables).await,
+    }
+}
+
 async fn all(cluster: &Cluster, function: &str) -> anyhow::Result<Vec<Secret>> {
     let params = ListParams::default().labels(&format!("{OF}={}", labels::label_value(function)));
-    let found = secrets(cluster)
-        .list(&params)
-        .await
-        .context("listing the env file's Secrets")?;
+    let doing = "listing the env file's Secrets";
+    let secrets = secrets(cluster);
+    let mut found = secrets.list(&params).await.context(doing)?.items;
+    // The first is known by its name, whatever its labels.
+    let first = name_for(function);
+    if found.iter().all(|it| it.name_any() != first) {
+        found.extend(secrets.get_opt(&first).await.context(doing)?);
+    }
     Ok(found
         .into_iter()
         .filter(|it| is_owned_by(it, function))

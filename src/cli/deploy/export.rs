@@ -9,12 +9,13 @@ use super::{
     plan::Plan,
 };
 use crate::{
-    api::{canary::OUTCOME, http_trigger::REFUSED},
+    api::{canary::OUTCOME, http_trigger::REFUSED, version::HISTORY},
     cli::{
         build_secret,
         exit::bad_input,
         object::own_metadata,
         output::{Format, name, note, print_manifests},
+        versions::ROLLED_BACK,
     },
 };
 
@@ -57,8 +58,9 @@ fn manifests(plan: &Plan) -> anyhow::Result<Vec<Value>> {
             .get_mut("annotations")
             .and_then(Value::as_object_mut)
         {
-            // These are the operator's to write.
-            annotations.retain(|key, _| key != REFUSED && key != OUTCOME);
+            // These record what has happened in one cluster, and applying them would undo that.
+            annotations
+                .retain(|key, _| ![REFUSED, OUTCOME, HISTORY, ROLLED_BACK].contains(&&**key));
             // The same files are to give the same bytes, wherever they lie.
             if Origin::recorded(live).is_none() {
                 annotations.remove(ORIGIN);

@@ -60,7 +60,7 @@ pub use self::{
     options::Options,
     project::{schema, write_schema},
     publish::notes_after_rollback,
-    selection::{Listing, listed, targets},
+    selection::{Listing, listed, listing_with, targets},
     target::Target,
 };
 use super::{
@@ -119,8 +119,13 @@ pub async fn deploy(
     on_read: impl FnOnce(&[PathBuf]),
 ) -> anyhow::Result<()> {
     let mut plans = prepare::plans(Some(cluster), slice::from_ref(target)).await?;
-    if let Some(plan) = plans.first() {
+    if let Some(plan) = plans.first_mut() {
         on_read(&plan.source.inputs);
+        if let Some(variables) = &plan.env_file {
+            let live = &plan.live.function;
+            plan.env_secret =
+                env_secret::choose_in_place(cluster, plan.name(), live, variables).await?;
+        }
     }
     check_all(cluster, &plans, deadline).await?;
     let mut written = release::roll_out_all(cluster, &mut plans, deadline).await?;

@@ -58,7 +58,7 @@ pub struct Options {
     /// Remove a variable that --var or --secret-var has set.
     #[arg(long, help_heading = "Variables and files", value_name = "NAME")]
     remove_var: Vec<VariableName>,
-    /// Remove the variables of an earlier --env-file, and delete their Secret.
+    /// Remove the variables of an earlier --env-file. Older versions keep theirs.
     #[arg(
         long,
         help_heading = "Variables and files",

@@ -104,12 +104,13 @@ async fn versions(
     Ok(versions)
 }
 
-/// A function that has no route gets none in a preview either.
+/// A function that has no route gets none in a preview either. Nor does one whose paths cannot be
+/// moved under another prefix, since a wider route would open paths that the function's own does not.
 fn route(plan: &Plan, version: &str, release: &Value) -> Option<Value> {
     let own = plan.route()?;
     let mut spec = json!({
         "functionref": {"name": plan.name(), "version": version},
-        "prefix": format!("/{version}"),
+        path_field(&own["spec"])?: format!("/{version}"),
     });
     for field in INHERITED {
         json_patch::merge(&mut spec, &json!({field: own["spec"][field]}));
@@ -118,6 +119,16 @@ fn route(plan: &Plan, version: &str, release: &Value) -> Option<Value> {
     let mut route = plan.object("HTTPTrigger", &name, &Value::Null, &spec);
     route["metadata"]["ownerReferences"] = json!([owner_reference(release)]);
     Some(route)
+}
+
+/// The field that shows the function the same paths as this route does.
+fn path_field(route: &Value) -> Option<&'static str> {
+    let prefix = text(route, "/prefix");
+    if prefix.is_empty() {
+        return (!text(route, "/relativeurl").contains('{')).then_some("relativeurl");
+    }
+    let sees_prefix = route["keepPrefix"] == true && prefix != "/";
+    (!sees_prefix && !prefix.contains('{')).then_some("prefix")
 }
 
 async fn put_route(cluster: &Cluster, route: &Value, deadline: &Deadline) -> anyhow::Result<Value> {
@@ -131,4 +142,23 @@ async fn put_route(cluster: &Cluster, route: &Value, deadline: &Deadline) -> any
     );
     let written = cluster.put_over(route, &live).await?.stored;
     wait(cluster, &written, None, deadline).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_preview_opens_no_path_that_the_route_does_not() {
+        for (route, expected) in [
+            (json!({"prefix": "/app"}), Some("prefix")),
+            (json!({"prefix": "/", "keepPrefix": true}), Some("prefix")),
+            (json!({"relativeurl": "/hook"}), Some("relativeurl")),
+            (json!({"prefix": "/public", "keepPrefix": true}), None),
+            (json!({"prefix": "/u/{id}"}), None),
+            (json!({"relativeurl": "/u/{id}"}), None),
+        ] {
+            assert_eq!(path_field(&route), expected, "{route}");
+        }
+    }
 }

@@ -94,10 +94,12 @@ pub async fn as_deployed(
     let (lineage, version) = take_over(cluster, function, own("Package"), annotations).await?;
     // Whatever is run next should find it in the status and the logs.
     wait(cluster, &json!(lineage.find(&version)?), None, deadline).await?;
+    let specs = lineage.versions.iter().map(|it| json!(it.spec.snapshot));
+    let specs = Vec::from_iter(specs.chain([function["spec"].clone()]));
+    let cleaned = env_secret::delete_unused(cluster, plan.name(), &specs).await;
+    // Whoever has no env file needs no right to Secrets.
     if plan.env_file.is_some() {
-        let specs = lineage.versions.iter().map(|it| json!(it.spec.snapshot));
-        let specs = Vec::from_iter(specs.chain([function["spec"].clone()]));
-        env_secret::delete_unused(cluster, plan.name(), &specs).await?;
+        cleaned?;
     }
     Ok(version)
 }

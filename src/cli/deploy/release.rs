@@ -56,7 +56,7 @@ impl Deploy<'_, '_> {
         };
         let names = self.project_names();
         let names = Vec::from_iter(names.iter().map(String::as_str));
-        let mut release = releases.having(&names);
+        let release = releases.having(&names);
         for plan in self.plans.iter_mut() {
             if let Some(variables) = &plan.env_file {
                 let live = &plan.live.function;
@@ -82,12 +82,13 @@ impl Deploy<'_, '_> {
             || self.manner.canary().is_some()
             || self.plans.iter().any(Plan::changes_env_secret)
             || release.as_ref().is_some_and(|it| !it.is_at_rest());
-        if is_staged || self.plans.iter().any(|it| it.target.listed.is_some()) {
-            release.get_or_insert_with(|| releases.new_named(&self.project_name(), &names));
-        }
-        let objects = match release {
-            Some(release) if is_staged => self.staged(release).await?,
-            release => self.in_place(release).await?,
+        let new = || releases.new_named(&self.project_name(), &names);
+        let objects = if is_staged {
+            self.staged(release.unwrap_or_else(new)).await?
+        } else if self.plans.iter().any(|it| it.target.listed.is_some()) {
+            self.in_place(Some(release.unwrap_or_else(new))).await?
+        } else {
+            self.in_place(release).await?
         };
         Ok(Outcome::Deployed(objects))
     }
@@ -137,22 +138,10 @@ impl Deploy<'_, '_> {
     async fn found(&self, release: Option<&Release>) -> anyhow::Result<Members> {
         let in_force = release.map(Release::in_force).unwrap_or_default();
         let mut found = Members::new();
-        for name in in_force
-            .versions
-            .keys()
-            .filter(|it| self.plan(it).is_none())
-        {
-            let function = self
-                .cluster
-                .get("Function", &self.cluster.key(name)?)
-                .await?;
-            if !function.is_null() {
-                found.extend(
-                    in_force
-                        .versions
-                        .get(name)
-                        .map(|it| (name.clone(), it.clone())),
-                );
+        for (name, version) in &in_force.versions {
+            let key = self.cluster.key(name)?;
+            if self.plan(name).is_none() && !self.cluster.get("Function", &key).await?.is_null() {
+                found.insert(name.clone(), version.clone());
             }
         }
         for plan in self.plans.iter().filter(|it| !it.live.function.is_null()) {
@@ -165,8 +154,9 @@ impl Deploy<'_, '_> {
                         .flatten()
                 }
             };
-            let version = version.or(in_force.versions.get(name).cloned());
-            found.extend(version.map(|version| (name.to_owned(), version)));
+            if let Some(version) = version.or(in_force.versions.get(name).cloned()) {
+                found.insert(name.to_owned(), version);
+            }
         }
         Ok(found)
     }
@@ -183,9 +173,10 @@ impl Deploy<'_, '_> {
         }
         let mut written = roll_out_all(cluster, self.plans, deadline).await?;
         for (plan, objects) in self.plans.iter().zip(&written) {
-            let version =
-                lacking_is_no_fault(publish::as_deployed(cluster, plan, objects, deadline).await);
-            versions.extend(version.map(|version| (plan.name().to_owned(), version)));
+            let published = publish::as_deployed(cluster, plan, objects, deadline).await;
+            if let Some(version) = lacking_is_no_fault(published) {
+                versions.insert(plan.name().to_owned(), version);
+            }
         }
         if let Some(release) = &mut release {
             release.settle(cluster, versions, deadline).await?;
@@ -196,10 +187,6 @@ impl Deploy<'_, '_> {
     async fn staged(&mut self, mut release: Release) -> anyhow::Result<Vec<Value>> {
         let (cluster, deadline) = (self.cluster, self.deadline);
         leave_out_repeated_notes();
-        for plan in self.plans.iter() {
-            let told = plan.dropped().filter(|it| plan.is_told_to_drop(it));
-            write::delete_all(cluster, &Vec::from_iter(told.cloned())).await?;
-        }
         let found = self.found(Some(&release)).await?;
         if release.is_at_rest() && !found.is_empty() {
             release.settle(cluster, found.clone(), deadline).await?;
@@ -210,7 +197,7 @@ impl Deploy<'_, '_> {
             Err(error) => {
                 self.restore_environments().await;
                 if release.in_force().versions == release.object.spec.versions {
-                    note("every function is as it was before");
+                    note("every function runs the code that it ran before");
                 }
                 return Err(error);
             }
@@ -246,16 +233,31 @@ impl Deploy<'_, '_> {
     ) -> anyhow::Result<(Members, Vec<Candidate>)> {
         let cluster = self.cluster;
         let mut candidates = self.build_all().await?;
-        let mut pinned = release.in_force().pinned;
-        for (plan, candidate) in self.plans.iter().zip(&mut candidates) {
-            let version = candidate.version(cluster, plan).await?;
+        let canary = self.manner.canary();
+        let mut changed = Vec::new();
+        for candidate in &candidates {
             let own = candidate.lineage.current(cluster).await?;
-            if own.is_none_or(|own| own.name() != version) {
+            changed.push(own.is_none() || own != candidate.equal());
+        }
+        // A pod knows its release by its version, so two that serve side by side can share none.
+        let shares_none = canary.is_some() && changed.contains(&true);
+        let mut pinned = release.in_force().pinned;
+        for ((plan, candidate), changed) in self.plans.iter().zip(&mut candidates).zip(changed) {
+            let version = if shares_none && !changed {
+                candidate.publish(cluster, plan).await?
+            } else {
+                candidate.version(cluster, plan).await?
+            };
+            if changed || shares_none {
                 pinned.push(plan.name().to_owned());
             }
             versions.insert(plan.name().to_owned(), version);
         }
-        let canary = self.manner.canary();
+        // The new code must not be reached by a trigger that it was to be without.
+        for plan in self.plans.iter() {
+            let told = plan.dropped().filter(|it| plan.is_told_to_drop(it));
+            write::delete_all(cluster, &Vec::from_iter(told.cloned())).await?;
+        }
         if canary.is_some() && pinned.is_empty() {
             note("no code that serves is replaced, so there is no canary");
         } else if canary.is_some() {

@@ -71,19 +71,29 @@ pub struct Listing {
 }
 
 pub fn listed(stage: Option<&str>) -> anyhow::Result<Listing> {
-    let read = || {
-        let here = std::env::current_dir()?.canonicalize()?;
-        let Some(file) = search::nearest(&here, &here)? else {
-            bail!("there is no fissile.yaml here, or above in this repository; name a function");
-        };
-        let project = Project::read(&file, &here)?;
-        let entries = project.entries(stage)?;
-        Ok(Listing {
-            namespace: project.namespace(stage),
-            functions: entries.into_iter().map(|entry| entry.name).collect(),
-        })
+    nearest_listing(stage).map_err(bad_input)?.ok_or_else(|| {
+        bad_input("there is no fissile.yaml here, or above in this repository; name a function")
+    })
+}
+
+/// An empty one, unless the nearest fissile.yaml has this function.
+pub fn listing_with(function: &str) -> anyhow::Result<Listing> {
+    let listing = nearest_listing(None).map_err(bad_input)?;
+    let listing = listing.filter(|it| it.functions.iter().any(|name| name == function));
+    Ok(listing.unwrap_or_default())
+}
+
+fn nearest_listing(stage: Option<&str>) -> anyhow::Result<Option<Listing>> {
+    let here = std::env::current_dir()?.canonicalize()?;
+    let Some(file) = search::nearest(&here, &here)? else {
+        return Ok(None);
     };
-    read().map_err(bad_input)
+    let project = Project::read(&file, &here)?;
+    let entries = project.entries(stage)?;
+    Ok(Some(Listing {
+        namespace: project.namespace(stage),
+        functions: entries.into_iter().map(|entry| entry.name).collect(),
+    }))
 }
 
 /// The project's functions that the command means. There are none if its path is not listed.

@@ -235,9 +235,6 @@ pub async fn roll_out(
         triggers = put_triggers(cluster, plan, &function).await?;
     }
     delete_all(cluster, &once_loaded).await?;
-    if plan.removed.contains("envFile") {
-        env_secret::delete_unused(cluster, plan.name(), &[]).await?;
-    }
     if interim_record != last_record {
         let patch = json!({"metadata": {"annotations": {RECORD: last_record}}});
         function = cluster.patch(&function, patch).await?;

@@ -43,12 +43,10 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         bad_input("a rollback prints plain text; leave out --output")
     );
     leave_out_repeated_notes();
-    let needs_file =
-        options.stage.is_some() || (options.name.is_none() && options.release.is_none());
-    let listed = if needs_file {
-        deploy::listed(options.stage.as_deref())?
-    } else {
-        deploy::Listing::default()
+    let listed = match (&options.name, options.stage.as_deref()) {
+        (Some(name), None) => deploy::listing_with(name)?,
+        (None, None) if options.release.is_some() => deploy::Listing::default(),
+        (_, stage) => deploy::listed(stage)?,
     };
     let mut cluster = Cluster::connect(&common).await?;
     if let Some(namespace) = listed.namespace.filter(|_| common.namespace.is_none()) {

@@ -1,5 +1,7 @@
 //! Takes all the functions of a release back to the release before, at once.
 
+use serde_json::Value;
+
 use super::{
     function::end_move,
     restore::{check, restore},
@@ -45,6 +47,60 @@ pub async fn find(
     }
 }
 
+/// A function that is in the release, or has been.
+struct Member {
+    lineage: Lineage,
+    is_pinned: bool,
+    /// The version that its own spec equals, if that spec has its calls.
+    own: Option<String>,
+}
+
+impl Member {
+    async fn read(cluster: &Cluster, function: &Value, release: &Release) -> anyhow::Result<Self> {
+        let lineage = Lineage::of(cluster, function).await?;
+        let is_pinned = release.object.pin(lineage.name()).is_some();
+        let mut own = None;
+        if !is_pinned {
+            own = lineage
+                .current(cluster)
+                .await?
+                .map(|it| it.name().to_owned());
+        }
+        Ok(Self {
+            lineage,
+            is_pinned,
+            own,
+        })
+    }
+}
+
+/// The release to go back to, less the functions that have been deleted.
+fn earlier(release: &Release, members: &[Member]) -> Option<Members> {
+    let find = |name: &str| members.iter().find(|it| it.lineage.name() == name);
+    let still_there = |versions: &Members| {
+        let mut versions = versions.clone();
+        versions.retain(|function, _| find(function).is_some());
+        versions
+    };
+    let routing = release.in_force();
+    let in_force = still_there(&routing.versions);
+    let mut former = Vec::from_iter(routing.history.iter().map(|it| still_there(&it.versions)));
+    if release.is_deployed() {
+        // An edit, or a deploy that failed, is taken back first.
+        let has_strayed = |(function, version): (&String, &String)| {
+            find(function).is_some_and(|it| !it.is_pinned && it.own.as_ref() != Some(version))
+        };
+        if in_force.iter().any(has_strayed) {
+            return Some(in_force);
+        }
+        let stands = |(function, version): (&String, &String)| {
+            find(function).is_some_and(|it| it.lineage.stands(version))
+        };
+        former.retain(|versions| versions.iter().all(stands));
+    }
+    before_last(former.into_iter().chain([in_force]))
+}
+
 pub async fn roll_back(
     cluster: &Cluster,
     mut release: Release,
@@ -53,20 +109,15 @@ pub async fn roll_back(
     if end_move(cluster, &mut release, deadline).await? {
         return Ok(());
     }
-    let functions = cluster.list("Function").await?;
-    let find = |name: &str| {
-        functions
-            .iter()
-            .find(|it| text(it, "/metadata/name") == name)
-    };
     let in_force = release.in_force();
-    let former = in_force.history.iter().map(|it| &it.versions);
-    let still_there = |versions: &Members| {
-        let mut versions = versions.clone();
-        versions.retain(|function, _| find(function).is_some());
-        versions
-    };
-    let Some(versions) = before_last(former.chain([&in_force.versions]).map(still_there)) else {
+    let mut members = Vec::new();
+    for function in cluster.list("Function").await? {
+        let name = text(&function, "/metadata/name");
+        if in_force.all().any(|versions| versions.contains_key(name)) {
+            members.push(Member::read(cluster, &function, &release).await?);
+        }
+    }
+    let Some(versions) = earlier(&release, &members) else {
         let message = format!(
             "functionrelease/{} has no earlier release to go back to",
             release.name()
@@ -75,15 +126,12 @@ pub async fn roll_back(
     };
 
     let mut moving = Vec::new();
-    for (function, version) in versions
-        .iter()
-        .filter_map(|(name, it)| Some((find(name)?, it)))
-    {
-        let lineage = Lineage::of(cluster, function).await?;
-        let version = lineage.find(version)?.clone();
-        let is_pinned = release.object.pin(lineage.name()).is_some();
-        if is_pinned || lineage.current(cluster).await? != Some(&version) {
-            check(&version)?;
+    for Member { lineage, own, .. } in &members {
+        if let Some(version) = versions.get(lineage.name())
+            && own.as_ref() != Some(version)
+        {
+            let version = lineage.find(version)?;
+            check(version)?;
             moving.push((lineage, version));
         }
     }
@@ -98,14 +146,10 @@ pub async fn roll_back(
             version.name()
         ))?;
     }
-    for added in in_force
-        .versions
-        .keys()
-        .filter(|it| !versions.contains_key(*it))
-    {
-        if find(added).is_some() {
+    for name in members.iter().map(|it| it.lineage.name()) {
+        if in_force.versions.contains_key(name) && !versions.contains_key(name) {
             note(format!(
-                "function/{added} was not in that release, and stays as it is"
+                "function/{name} was not in that release, and stays as it is"
             ));
         }
     }

@@ -22,7 +22,7 @@ use crate::{
         object::owner_reference,
         output::{name, note},
         state::{State, state},
-        versions::{Lineage, content},
+        versions::{Lineage, ROLLED_BACK, content},
         wait::wait,
     },
 };
@@ -67,6 +67,7 @@ pub async fn restore(
     let mut annotations =
         deploy::notes_after_rollback(&function, &json!(version), &Vec::from_iter(renamed));
     annotations[HISTORY] = lineage.history_with(version.name()).into();
+    annotations[ROLLED_BACK] = lineage.rolled_back_by(version).into();
     annotations[VERIFY] = "true".into();
     let references = layers.into_iter().map(|name| LayerReference { name });
     spec.layers = Some(Vec::from_iter(references)).filter(|it| !it.is_empty());

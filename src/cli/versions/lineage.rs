@@ -21,9 +21,8 @@ use crate::{
     support::kubernetes::{Key, annotation, uid},
 };
 
-/// An annotation on a version that was made before it was known to load. Unless its Function's
-/// history has it, it never took over.
-pub const CANDIDATE: &str = "fissile.io/candidate";
+/// An annotation on a Function: the versions that a rollback has left, with commas between them.
+pub const ROLLED_BACK: &str = "fissile.io/rolled-back";
 /// Others may publish at the same time, and take the next name.
 const PUBLISH_TRIES: usize = 8;
 
@@ -107,10 +106,12 @@ impl Lineage {
     pub fn before(&self, current: Option<&FunctionVersion>) -> Option<&FunctionVersion> {
         let deployed = history(&self.function.metadata).into_iter();
         let deployed = Vec::from_iter(deployed.filter_map(|name| self.get(name)));
-        let has_served = |it: &&FunctionVersion| {
-            annotation(&it.metadata, CANDIDATE).is_empty() || deployed.contains(it)
+        let rolled_back = self.rolled_back();
+        let stands = |it: &&FunctionVersion| {
+            deployed.contains(it)
+                || (it.is_released(&self.function) && !rolled_back.contains(&it.name()))
         };
-        let mut served = self.versions.iter().rev().filter(has_served);
+        let mut served = self.versions.iter().rev().filter(stands);
         let versioning = self.function.spec.versioning.as_ref();
         let is_automatic = versioning.is_some_and(Versioning::is_automatic);
         let Some(current) = current else {
@@ -122,6 +123,27 @@ impl Lineage {
             None if !is_automatic && !deployed.is_empty() => deployed.last().copied(),
             _ => served.find(|it| it.rank() < current.rank()),
         }
+    }
+
+    fn rolled_back(&self) -> Vec<&str> {
+        let names = annotation(&self.function.metadata, ROLLED_BACK);
+        names.split_terminator(',').collect()
+    }
+
+    /// The value of [`ROLLED_BACK`] after a rollback to this version.
+    pub fn rolled_back_by(&self, version: &FunctionVersion) -> String {
+        let earlier = self.rolled_back();
+        let left = self.versions.iter().filter(|it| {
+            *it != version && (it.rank() > version.rank() || earlier.contains(&it.name()))
+        });
+        Vec::from_iter(left.map(FunctionVersion::name)).join(",")
+    }
+
+    /// Whether a deploy has put this version in force, and no rollback has taken it back. A Function
+    /// that has lost its history has no objection.
+    pub fn stands(&self, version: &str) -> bool {
+        let deployed = history(&self.function.metadata);
+        deployed.is_empty() || deployed.contains(&version)
     }
 
     /// The value of [`HISTORY`] once this version has taken over.
@@ -193,7 +215,7 @@ impl Lineage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::support::testing::object;
+    use crate::{api::version::CANDIDATE, support::testing::object};
 
     /// It has versions 1 to 5, of which 4 was only a preview.
     fn before(history: &str, versioning: Value, current: Option<&str>) -> Option<String> {
@@ -210,6 +232,20 @@ mod tests {
         };
         let earlier = lineage.before(current.and_then(|name| lineage.get(name)));
         earlier.map(|version| version.name().to_owned())
+    }
+
+    #[test]
+    fn a_version_that_was_rolled_back_is_passed_over_after_an_edit() {
+        let version = |number| object(&format!("f-v{number}"), json!({}));
+        let mut lineage = Lineage {
+            function: object("f", json!({"versioning": {"mode": "auto"}})),
+            versions: vec![version(1), version(2)],
+            others: Vec::new(),
+        };
+        let left = lineage.rolled_back_by(&lineage.versions[0]);
+        lineage.function.metadata.annotations = Some([(ROLLED_BACK.into(), left)].into());
+        lineage.versions.push(version(3));
+        assert_eq!(lineage.before(lineage.get("f-v3")), lineage.get("f-v1"));
     }
 
     #[test]

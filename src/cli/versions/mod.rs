@@ -9,6 +9,6 @@ pub mod releases;
 pub mod restored;
 
 pub use self::{
-    lineage::{CANDIDATE, Lineage},
+    lineage::{Lineage, ROLLED_BACK},
     list::{Options, run, short_commit},
 };

@@ -196,8 +196,9 @@ impl Release {
     /// For an error after the calls have moved.
     pub fn say_it_serves(&self) {
         note(format!(
-            "the calls have moved, and functionrelease/{} keeps them there; an edit of a Function \
-             takes no effect until a deploy or a rollback has ended",
+            "the calls have moved, and functionrelease/{} keeps them there; routes and timers may \
+             be as they were, and an edit of a Function takes no effect, until a deploy or a \
+             rollback has ended",
             self.name()
         ));
     }

@@ -134,7 +134,12 @@ fn primary(alias: &FunctionAlias, view: &View) -> Result<String, Problem> {
     }
     let digest = &spec.package_digest;
     let versions = view.versions.of(&alias.function());
-    match versions.iter().rfind(|version| version.digest() == digest) {
+    let function = view.functions.get(&alias.function());
+    let serving = alias.status.as_ref().map_or("", |it| &it.resolved_version);
+    let mut eligible = versions.iter().filter(|version| {
+        version.name() == serving || function.as_ref().is_some_and(|it| version.is_released(it))
+    });
+    match eligible.rfind(|version| version.digest() == digest) {
         Some(newest) => Ok(newest.name().to_owned()),
         None => {
             let message = format!("no version of {:?} has {digest} yet", spec.function_name);

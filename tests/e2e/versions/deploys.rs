@@ -109,3 +109,22 @@ fn a_backup_has_every_version_with_its_archive() {
     user.fissile(&format!("rollback f {there}")).ok();
     assert_eq!(user.fissile(&format!("invoke f {there}")).ok(), "one");
 }
+
+#[test]
+fn a_preview_does_not_move_an_alias_that_follows_a_digest() {
+    let ns = Namespace::new("preview-digest");
+    ns.install(&[python(2)]);
+    let user = Workspace::of_editor(&ns);
+    let body = "return os.environ['WORD']";
+    deploy(&ns, &user, body, "--var WORD=one").ok();
+    let digest = ns.get("functionversion/f-v1")["spec"]["packageDigest"].take();
+    let spec = json!({"functionName": "f", "packageDigest": digest});
+    ns.deploy(&[object("FunctionAlias", "live", spec)]);
+    deploy(&ns, &user, body, "--var WORD=two --preview").ok();
+    assert_eq!(ns.call("/f-v2").text(), "two");
+    assert_eq!(user.fissile("invoke f:live").ok(), "one");
+
+    deploy(&ns, &user, body, "--var WORD=two").ok();
+    let has_moved = |it: &Value| it["status"]["resolvedVersion"] == "f-v2";
+    ns.wait("functionalias/live", "follows the deploy", has_moved);
+}

@@ -102,3 +102,53 @@ fn a_preview_calls_its_own_siblings_and_a_killed_deploy_leaves_one_release() {
     user.fissile("rollback").ok();
     assert_eq!(ns.call("/front").text(), "one one");
 }
+
+#[test]
+fn a_rollback_takes_an_edit_back_first_and_brings_back_nothing_that_was_rolled_back() {
+    let ns = Namespace::new("release-back");
+    let user = project(&ns);
+    edit(&user, "two");
+    user.fissile("deploy").ok();
+    user.write("back/main.py", "broken(");
+    user.fissile("deploy --only back")
+        .assert_failed(1, "SyntaxError");
+    user.fissile("rollback").ok();
+    assert_eq!(ns.call("/front").text(), "two two");
+    assert!(ns.get("function/back").is_ready());
+
+    user.fissile("rollback back").ok();
+    assert_eq!(ns.call("/front").text(), "two one");
+    user.fissile("rollback").ok();
+    assert_eq!(ns.call("/front").text(), "one one");
+}
+
+#[test]
+fn a_canary_mixes_no_releases_through_a_function_that_is_unchanged() {
+    let ns = Namespace::new("release-canary");
+    ns.install(&[python(3)]);
+    let user = Workspace::of_editor(&ns);
+    let functions =
+        json!({"front": {"path": "front"}, "middle": {"path": "middle"}, "back": {"path": "back"}});
+    let file = json!({"defaults": {"host": ns.name}, "functions": functions});
+    user.write("fissile.yaml", file.to_string());
+    let quick = FRONT.replace("0.3", "0");
+    user.write("middle/main.py", format!("{quick}WORD = 'and'"));
+    let write = |word: &str| {
+        let front = quick.replace("/back", "/middle");
+        user.write("front/main.py", format!("{front}WORD = '{word}'"));
+        user.write("back/main.py", format!("def main(): return '{word}'"));
+    };
+    write("one");
+    user.fissile("deploy").ok();
+    write("two");
+    let replies = ns.without_a_failed_call("/front", || {
+        let flags = "--canary --canary-step 50 --canary-interval 3s --canary-calls 30";
+        user.fissile(&format!("deploy {flags}")).ok();
+    });
+    assert_eq!(
+        answers(&replies),
+        ["one and one", "two and two"].map(String::from).into()
+    );
+    user.fissile("rollback").ok();
+    assert_eq!(ns.call("/front").text(), "one and one");
+}
