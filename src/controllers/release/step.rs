@@ -9,6 +9,7 @@ use crate::{
         common::{Problem, READY, condition, holds},
         reason::Reason,
         release::{FormerRelease, ReleaseRouting, ReleaseStatus},
+        steps::Steps,
     },
     engine::{Conditions, Step, Verdict, term},
     queries::{
@@ -91,6 +92,10 @@ fn advance(
     now: Timestamp,
 ) -> Verdict {
     let spec = &release.spec;
+    // Found only after the announcement, it would be announced and taken back for ever.
+    if let Some(Err(problem)) = spec.canary.as_ref().map(Steps::interval) {
+        return Verdict::Bad(problem);
+    }
     let key = Key::of(&release.metadata);
     let mut loading = Vec::new();
     let mut needs = Vec::new();
