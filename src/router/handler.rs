@@ -26,7 +26,10 @@ use super::{
     table::{Miss, Route},
     upload::Upload,
 };
-use crate::{api::target::function_of, support::kubernetes::Key};
+use crate::{
+    api::{reason::Reason, target::function_of},
+    support::kubernetes::Key,
+};
 
 pub async fn handle(
     router: &Router,
@@ -146,6 +149,10 @@ pub async fn handle(
         began,
         request.headers_mut(),
     );
+    let backend = backend.ok_or_else(|| match directory.by_name(&share.function) {
+        Some(_) => Reason::VersionNotFound,
+        None => Reason::FunctionNotFound,
+    });
     let outcome = match &admission {
         Ok(admission) => invoke(router, &route, backend, &arrival, admission, request).await,
         Err(failure) => Err(failure.clone()),

@@ -19,7 +19,7 @@ use crate::{
 pub async fn invoke(
     router: &Router,
     route: &Route,
-    backend: Option<(Arc<Settings>, Arc<Backend>)>,
+    backend: Result<(Arc<Settings>, Arc<Backend>), Reason>,
     arrival: &Arrival,
     admission: &Arc<Admission>,
     mut request: Request<Upload>,
@@ -31,8 +31,7 @@ pub async fn invoke(
         }
         None => None,
     };
-    let (settings, backend) =
-        backend.ok_or_else(|| Failure::Unavailable(Reason::FunctionNotFound.into()))?;
+    let (settings, backend) = backend.map_err(|reason| Failure::Unavailable(reason.into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
     if request.method() == Method::CONNECT

@@ -13,30 +13,12 @@ use crate::{
 
 /// The target for a call to `callee` from a pod of the record `caller` that has this revision.
 pub fn target(directory: &Directory, caller: &Settings, revision: &str, callee: &Key) -> Key {
-    let (releases, is_moving) = {
-        let names = directory.names.read();
-        let is_moving = names.binding(&caller.function).is_some();
-        (names.releases_with(&caller.function), is_moving)
-    };
-    let settings_of = |record: &str| Some(directory.by_name(&callee.sibling(record))?.settings());
-    let function = &caller.function.name;
-    let members = if caller.is_of_version {
-        of_version(&releases, function, &caller.version)
-    } else if is_moving || !caller.is_current(revision) {
-        let has_revision = |version: &String| {
-            settings_of(&record_name(version)).is_some_and(|it| it.revision == revision)
-        };
-        let deployed = releases.iter().filter(|it| !it.preview);
-        deployed
-            .flat_map(|it| it.all())
-            .find(|it| it.get(function).is_some_and(has_revision))
-    } else {
-        // Such a pod calls what everyone else does, so that an edit to the callee takes effect.
-        None
-    };
+    let releases = directory.names.read().releases_with(&caller.function);
+    let members = of_pod(directory, &releases, caller, revision);
     let Some(version) = members.and_then(|members| members.get(&callee.name)) else {
         return callee.clone();
     };
+    let settings_of = |record: &str| Some(directory.by_name(&callee.sibling(record))?.settings());
     // While a release has its calls, the callee's own pods may be about to change.
     let is_pinned = releases.iter().any(|it| it.pin(&callee.name).is_some());
     if !is_pinned && settings_of(&callee.name).is_some_and(|it| it.version == *version) {
@@ -46,6 +28,32 @@ pub fn target(directory: &Directory, caller: &Settings, revision: &str, callee: 
     } else {
         callee.clone()
     }
+}
+
+/// The release that the calling pod runs.
+fn of_pod<'a>(
+    directory: &Directory,
+    releases: &'a [Arc<ReleaseRouting>],
+    caller: &Settings,
+    revision: &str,
+) -> Option<&'a Members> {
+    let function = &caller.function;
+    if caller.is_of_version {
+        return of_version(releases, &function.name, &caller.version);
+    }
+    let is_moving = directory.names.read().binding(function).is_some();
+    if !is_moving && caller.is_current(revision) {
+        // Such a pod calls what everyone else does, so that an edit to the callee takes effect.
+        return None;
+    }
+    let has_revision = |version: &String| {
+        let backend = directory.by_name(&function.sibling(&record_name(version)));
+        backend.is_some_and(|it| it.settings().revision == revision)
+    };
+    let deployed = releases.iter().filter(|it| !it.preview);
+    deployed
+        .flat_map(|it| it.all())
+        .find(|it| it.get(&function.name).is_some_and(has_revision))
 }
 
 /// A version may be in several releases. It goes by one that sends it calls, if there is one.
