@@ -1,6 +1,9 @@
 //! `fissile rollback` of the pandas function, while it is being called.
 
-use std::time::Instant;
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use crate::{
     examples::PANDAS, harness::*, measure::Series, report::Report, scope::Scope, starts::*,
@@ -10,6 +13,7 @@ use crate::{
 const POOL: usize = 3;
 const ROUNDS: usize = 8;
 const NAME: &str = "rolled";
+const SETTLING: Duration = Duration::from_secs(3);
 const LIMIT_MS: f64 = 1000.0;
 
 pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
@@ -31,16 +35,18 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
     let mut starts = Starts::new("the old code's start", "primed");
     let mut replies = Vec::new();
     for edition in (0..rounds).rev() {
-        fissile.wait_for_pool(NAME, POOL);
-        wait_until_primed(ns, NAME);
-        let former = last_start(ns, NAME);
         replies.extend(ns.under_load(&format!("/{NAME}"), || {
+            // The callers may want a second pod, and would take the primed one.
+            sleep(SETTLING);
+            fissile.wait_for_pool(NAME, POOL);
+            wait_until_primed(ns, NAME);
+            let former = last_start(ns, NAME);
             let start = Instant::now();
             workspace.fissile(&format!("rollback {NAME}")).ok();
             command.push(start.elapsed());
             assert_eq!(fissile.get(NAME).text(), format!("42 {edition}"));
+            starts.push(&start_after(ns, NAME, &former));
         }));
-        starts.push(&start_after(ns, NAME, &former));
     }
 
     let mut report = Report::default();
