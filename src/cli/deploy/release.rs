@@ -197,7 +197,9 @@ impl Deploy<'_, '_> {
             Err(error) => {
                 self.restore_environments().await;
                 if release.in_force().versions == release.object.spec.versions {
-                    note("every function runs the code that it ran before");
+                    note(
+                        "every function runs the code that it ran before, so there is nothing to roll back",
+                    );
                 }
                 return Err(error);
             }

@@ -35,7 +35,7 @@ pub async fn roll_back(
         (Some(to), _) => to,
         (None, Some(before)) => lineage.find(before)?,
         (None, None) => {
-            let message = format!("alias {name} has had no earlier version; give --to");
+            let message = format!("alias {name} has no earlier version to go back to; give --to");
             return Err(Code::Failed.because(message));
         }
     };

@@ -50,8 +50,10 @@ pub async fn roll_back(
     if moves_calls_first {
         release.get_or_insert_with(|| releases.new_named(name, &[name]));
     }
+    // With no --to it stays where it failed, so that the next rollback goes further back.
+    let stay = current.filter(|_| to.is_some() && !moves_calls_first);
     match &mut release {
-        None => restore(cluster, lineage, version, deadline).await?,
+        None => restore_or_stay(cluster, lineage, version, stay, deadline).await?,
         Some(release) => {
             let in_force = release.in_force();
             let mut versions = in_force.versions;
@@ -64,7 +66,7 @@ pub async fn roll_back(
                     .await?;
             }
             if release.is_deployed() {
-                restore(cluster, lineage, version, deadline).await?;
+                restore_or_stay(cluster, lineage, version, stay, deadline).await?;
                 pinned.retain(|it| it != name);
                 release
                     .switch(cluster, versions, &pinned, None, deadline)
@@ -72,9 +74,47 @@ pub async fn roll_back(
             }
         }
     }
-    let was = current.map_or(String::new(), |it| format!(", in place of {}", it.name()));
-    print(format!("function/{name} runs {}{was}\n", version.name()))?;
+    say_it_runs(name, version.name(), current.map(FunctionVersion::name))?;
     note_aliases(cluster, lineage, version).await
+}
+
+/// If the version does not load, the Function is given `stay` again.
+async fn restore_or_stay(
+    cluster: &Cluster,
+    lineage: &Lineage,
+    version: &FunctionVersion,
+    stay: Option<&FunctionVersion>,
+    deadline: &Deadline,
+) -> anyhow::Result<()> {
+    let restored = restore(cluster, lineage, version, deadline).await;
+    if restored.is_err()
+        && let Some(stay) = stay
+    {
+        let mut changed = Lineage::of(cluster, &cluster.function(lineage.name()).await?).await?;
+        // The history is then written as if nothing had been tried.
+        let annotations = &lineage.function.metadata.annotations;
+        changed
+            .function
+            .metadata
+            .annotations
+            .clone_from(annotations);
+        restore(cluster, &changed, stay, deadline).await?;
+        note(format!(
+            "function/{} stays at {}",
+            lineage.name(),
+            stay.name()
+        ));
+    }
+    restored
+}
+
+pub fn say_it_runs(function: &str, version: &str, left: Option<&str>) -> anyhow::Result<()> {
+    match left.filter(|left| *left != version) {
+        Some(left) => print(format!(
+            "function/{function} runs {version}, in place of {left}\n"
+        )),
+        None => print(format!("function/{function} runs {version}\n")),
+    }
 }
 
 /// Ends a canary or a load that is under way, and says whether there was one.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    function::end_move,
+    function::{end_move, say_it_runs},
     restore::{check, restore},
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         deadline::Deadline,
         exit::{Code, bad_input},
         object::text,
-        output::{note, print},
+        output::note,
         versions::{
             Lineage,
             history::before_last,
@@ -140,11 +140,9 @@ pub async fn roll_back(
         .switch(cluster, versions.clone(), &pinned, None, deadline)
         .await?;
     for (lineage, version) in &moving {
-        print(format!(
-            "function/{} runs {}\n",
-            lineage.name(),
-            version.name()
-        ))?;
+        let name = lineage.name();
+        let left = in_force.versions.get(name).map(String::as_str);
+        say_it_runs(name, version.name(), left)?;
     }
     for name in members.iter().map(|it| it.lineage.name()) {
         if in_force.versions.contains_key(name) && !versions.contains_key(name) {

@@ -110,6 +110,11 @@ fn a_rollback_takes_an_edit_back_first_and_brings_back_nothing_that_was_rolled_b
     edit(&user, "two");
     user.fissile("deploy").ok();
     user.write("back/main.py", "broken(");
+    user.fissile("deploy")
+        .assert_failed(1, "nothing to roll back");
+    user.fissile("rollback back --to 3")
+        .assert_failed(1, "stays at back-v2");
+    assert!(ns.get("function/back").is_ready());
     user.fissile("deploy --only back")
         .assert_failed(1, "SyntaxError");
     user.fissile("rollback").ok();
