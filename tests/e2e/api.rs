@@ -301,8 +301,8 @@ fn unimplemented_fields_are_stored_and_reported_and_leave_ready_alone() {
             "allowedFunctionsPerContainer",
         ),
         (
-            function("a", json!({"versioning": {"mode": "auto", "retain": 2}})),
-            "versioning",
+            function("a", json!({"tool": {"description": "Adds."}})),
+            "tool",
         ),
         (
             merged(

@@ -217,7 +217,7 @@ fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
     let mut lines = BufReader::new(logs.stdout.take().unwrap()).lines();
     while !pods.is_empty() {
         let line = lines.next().expect("the logs ended early").unwrap();
-        pods.retain(|pod| line != format!("[{pod}] loaded on {pod}"));
+        pods.retain(|pod| line != format!("[{pod} talker-v1] loaded on {pod}"));
     }
     crate::replicas::run(&["kill", &logs.id().to_string()]);
     logs.wait().unwrap();

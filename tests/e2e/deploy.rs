@@ -127,11 +127,11 @@ fn a_function_keeps_its_code_settings_and_privacy() {
         let stored = ns.get(&format!("{}/src", printed.text("/kind")));
         assert_has(printed, json!({"spec": stored["spec"]}));
         // Applied later, a history would undo what rollbacks know.
-        let less_history = json!({"metadata": {"annotations": {"fissile.io/history": null}}});
-        assert_eq!(
-            printed["metadata"]["annotations"],
-            merged(stored, less_history)["metadata"]["annotations"]
-        );
+        let mut annotations = stored["metadata"]["annotations"].clone();
+        if let Some(annotations) = annotations.as_object_mut() {
+            annotations.remove("fissile.io/history");
+        }
+        assert_eq!(printed["metadata"]["annotations"], annotations);
     }
     assert_eq!(
         (
