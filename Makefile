@@ -37,6 +37,7 @@ lint:
 
 unit:
 	$(CARGO) test --locked
+	hack/with-postgres $(CARGO) test --locked --lib durable::tests
 	hack/env runtimes/check test
 
 e2e: up

@@ -579,18 +579,18 @@ spec:
                     nullable: true
                     type: integer
                   invocation:
-                    description: Stored, but asynchronous calls are not implemented.
+                    description: Lets callers of its routes ask for an asynchronous call, and says how those are repeated. `{}` takes the defaults.
                     nullable: true
                     properties:
                       maxAge:
-                        description: How long a call may stay queued.
+                        description: No attempt begins once a call has been due for this long. Default `6h`.
                         type: string
                       onFailure:
                         description: Where a final failure goes.
                         nullable: true
                         properties:
                           function:
-                            description: A function to call.
+                            description: A function to call, asynchronously.
                             nullable: true
                             properties:
                               alias:
@@ -607,16 +607,17 @@ spec:
                                 nullable: true
                                 type: object
                               name:
-                                description: The Function's name.
+                                description: The Function's name, or the Workflow's.
                                 maxLength: 253
                                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                                 type: string
                               type:
-                                description: '`name` (the default) or `function-weights`.'
+                                description: '`name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.'
                                 enum:
                                 - ''
                                 - name
                                 - function-weights
+                                - workflow
                                 type: string
                               version:
                                 description: One of its FunctionVersions, to call in place of its present spec.
@@ -631,7 +632,7 @@ spec:
                             - message: give either alias or version, not both
                               rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
                           topic:
-                            description: A topic to publish to.
+                            description: Stored, but nothing is published.
                             nullable: true
                             properties:
                               messageQueueType:
@@ -650,7 +651,7 @@ spec:
                         nullable: true
                         properties:
                           function:
-                            description: A function to call.
+                            description: A function to call, asynchronously.
                             nullable: true
                             properties:
                               alias:
@@ -667,16 +668,17 @@ spec:
                                 nullable: true
                                 type: object
                               name:
-                                description: The Function's name.
+                                description: The Function's name, or the Workflow's.
                                 maxLength: 253
                                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                                 type: string
                               type:
-                                description: '`name` (the default) or `function-weights`.'
+                                description: '`name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.'
                                 enum:
                                 - ''
                                 - name
                                 - function-weights
+                                - workflow
                                 type: string
                               version:
                                 description: One of its FunctionVersions, to call in place of its present spec.
@@ -691,7 +693,7 @@ spec:
                             - message: give either alias or version, not both
                               rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
                           topic:
-                            description: A topic to publish to.
+                            description: Stored, but nothing is published.
                             nullable: true
                             properties:
                               messageQueueType:
@@ -706,23 +708,23 @@ spec:
                             type: object
                         type: object
                       retry:
-                        description: How failed deliveries are repeated.
+                        description: 'How a call that fails is repeated. Default: 3 attempts, with delays from 1s to 5m.'
                         nullable: true
                         properties:
                           backoffBase:
-                            description: The first delay.
+                            description: The delay after the first attempt. Each later delay is twice the one before.
                             type: string
                           backoffCap:
                             description: The longest delay.
                             type: string
                           jitter:
-                            description: Whether delays are randomized.
+                            description: Whether each delay is a random part of its length. Default true.
                             nullable: true
                             type: boolean
                           maxAttempts:
-                            description: Deliveries in all.
+                            description: The most attempts, counting the first.
                             format: int32
-                            maximum: 3.0
+                            maximum: 10.0
                             minimum: 1.0
                             nullable: true
                             type: integer

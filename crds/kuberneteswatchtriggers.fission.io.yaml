@@ -67,16 +67,17 @@ spec:
                     nullable: true
                     type: object
                   name:
-                    description: The Function's name.
+                    description: The Function's name, or the Workflow's.
                     maxLength: 253
                     pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                     type: string
                   type:
-                    description: '`name` (the default) or `function-weights`.'
+                    description: '`name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.'
                     enum:
                     - ''
                     - name
                     - function-weights
+                    - workflow
                     type: string
                   version:
                     description: One of its FunctionVersions, to call in place of its present spec.

@@ -13,7 +13,7 @@ resources:
 - kuberneteswatchtriggers.fission.io.yaml
 - messagequeuetriggers.fission.io.yaml
 - canaryconfigs.fission.io.yaml
-- functionservicerecords.fission.io.yaml
-- platforms.fission.io.yaml
 - workflows.fission.io.yaml
 - workflowruns.fission.io.yaml
+- functionservicerecords.fission.io.yaml
+- platforms.fission.io.yaml

@@ -38,6 +38,123 @@ spec:
           spec:
             description: Every field is optional, and so is the object.
             properties:
+              durable:
+                description: Where asynchronous calls and workflow runs are kept.
+                properties:
+                  disabled:
+                    description: Do not run it. Asynchronous calls get 503, and what is stored stays.
+                    type: boolean
+                  keepFailedSeconds:
+                    description: Seconds for which dead letters and failed runs are kept. Default 14 days.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  keepSeconds:
+                    description: Seconds for which what has succeeded or was cancelled is kept. Default 1 day.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  namespacePending:
+                    description: The most unfinished calls and runs of one namespace. Default 1000000.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  namespaceQuota:
+                    description: The most that one namespace's calls and runs may take. Default 2Gi.
+                    pattern: ^([1-9][0-9]*[KMGT]i?)?$
+                    type: string
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The nodes that it may run on.
+                    nullable: true
+                    type: object
+                  postgresSecret:
+                    description: 'Use PostgreSQL in place of a volume: a Secret in Fissile''s namespace with the key `uri`, and `ca.crt` if the server has a private CA. `fissile durable move` sets it and brings the data.'
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                  replicas:
+                    description: 'With PostgreSQL: how many replicas run. Default 2.'
+                    format: int32
+                    maximum: 10.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  resources:
+                    description: CPU and memory, overriding the default requests (100m, 64Mi) one by one.
+                    properties:
+                      claims:
+                        description: Entries of the pod's `resourceClaims` that the container uses.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        nullable: true
+                        type: array
+                      limits:
+                        additionalProperties:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: 'The most that the container may use, such as `memory: 256Mi`.'
+                        nullable: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: 'The least that the container is guaranteed, such as `cpu: 100m`.'
+                        nullable: true
+                        type: object
+                    type: object
+                  size:
+                    description: The size of its volume, which can only grow. Default 10Gi.
+                    pattern: ^([1-9][0-9]*[KMGT]i?)?$
+                    type: string
+                  storageClassName:
+                    description: 'The class of its volume. Default: that of `store`. It counts only while the claim is not bound.'
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                  tolerations:
+                    description: The taints that it tolerates.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
               insecureRegistries:
                 description: Registries, as HOST or HOST:PORT, from which OCI packages are pulled over plain HTTP.
                 items:
@@ -342,7 +459,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, which is about the routers, and StoreReady.
+                description: Ready, which is about the routers; StoreReady; and DurableReady.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -7,6 +7,7 @@ pub mod cli;
 mod consumer;
 mod controllers;
 mod delivery;
+mod durable;
 mod engine;
 mod fetcher;
 mod manifests;

@@ -24,6 +24,8 @@ rules:
   - kuberneteswatchtriggers
   - messagequeuetriggers
   - canaryconfigs
+  - workflows
+  - workflowruns
   verbs:
   - list
   - watch
@@ -63,22 +65,9 @@ rules:
   - kuberneteswatchtriggers/status
   - messagequeuetriggers/status
   - canaryconfigs/status
-  - functionservicerecords/status
-  verbs:
-  - update
-- apiGroups:
-  - fission.io
-  resources:
-  - workflows
-  - workflowruns
-  verbs:
-  - list
-  - watch
-- apiGroups:
-  - fission.io
-  resources:
   - workflows/status
   - workflowruns/status
+  - functionservicerecords/status
   verbs:
   - update
 - apiGroups:
@@ -445,6 +434,89 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: fissile-store
+  namespace: fissile-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fissile-durable
+  namespace: fissile-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fissile-durable
+rules:
+- apiGroups:
+  - fission.io
+  resources:
+  - functionservicerecords
+  - functionaliases
+  - functionreleases
+  - workflows
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - fission.io
+  resources:
+  - workflowruns
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - fission.io
+  resources:
+  - workflowruns/status
+  verbs:
+  - patch
+- apiGroups:
+  - fission.io
+  resources:
+  - functionversions
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - fission.io
+  resources:
+  - platforms
+  verbs:
+  - get
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fissile-durable
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: fissile-durable
+subjects:
+- kind: ServiceAccount
+  name: fissile-durable
   namespace: fissile-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -21,7 +21,7 @@ declare -A VERSION=(
   [kubernetes]=${KUBERNETES_VERSION:-1.34.3} [coredns]=1.8.4 [rust]=1.95.0 [node]=22.22.3 [go]=1.26.3
   [metrics-server]=0.8.1 [kube-router]=2.1.0 [seaweedfs]=4.18 [pillow]=12.0.0
   [kafka]=4.1.1 [traefik]=3.7.1 [gateway-api]=1.5.1
-  [helm]=4.1.3 [cargo-deny]=0.19.0 [syft]=1.44.0
+  [helm]=4.1.3 [cargo-deny]=0.19.0 [syft]=1.44.0 [temporal]=1.7.0
 )
 
 tool_dir() { echo "$FISSILE_CACHE_DIR/tools/$1-${VERSION[$1]}"; }

@@ -68,6 +68,8 @@ download_helm() {
 
 download_syft() { die "Syft comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
 
+download_temporal() { die "Temporal comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
+
 download_traefik() { die "Traefik comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
 
 download_seaweedfs() { die "SeaweedFS comes only from conda-forge: put micromamba, mamba or conda on PATH"; }

@@ -7,7 +7,6 @@
 use kube::{CustomResourceExt, api::ApiResource};
 
 pub use super::kind::{Category, GROUP, Kind, VERSION};
-use super::unsupported;
 
 /// A line is `module::Type, Category, [names of files in config/samples];`.
 macro_rules! catalog {
@@ -41,6 +40,8 @@ catalog! {
     watch_trigger::KubernetesWatchTrigger, Trigger, ["watch.yaml"];
     queue_trigger::MessageQueueTrigger, Trigger, ["kafka.yaml"];
     canary::CanaryConfig, Routing, ["canary.yaml"];
+    workflow::Workflow, Routing, ["workflow.yaml"];
+    workflow_run::WorkflowRun, Routing, [];
     record::FunctionServiceRecord, Record, [];
     platform::Platform, Settings, ["platform.yaml"];
 }
@@ -53,13 +54,9 @@ pub fn of(category: Category) -> impl Iterator<Item = &'static Kind> {
     KINDS.iter().filter(move |kind| kind.category == category)
 }
 
-/// Where the API server keeps a kind of Fissile's group, also one that is only stored.
+/// Where the API server keeps a kind of Fissile's group.
 pub fn resource(name: &str) -> Option<ApiResource> {
-    if let Some(kind) = find(name) {
-        return Some(kind.resource());
-    }
-    let stored = unsupported::KINDS.iter().find(|kind| kind.name == name)?;
-    Some(stored.resource())
+    find(name).map(Kind::resource)
 }
 
 #[cfg(test)]

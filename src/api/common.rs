@@ -200,6 +200,11 @@ pub fn flagged(fields: &[(&'static str, bool)]) -> Vec<&'static str> {
         .collect()
 }
 
+/// Of a size as the Platform writes it.
+pub(super) fn bytes(quantity: &str) -> Option<u64> {
+    amount(&Quantity(quantity.replace('K', "k").replace("ki", "Ki"))).map(|bytes| bytes as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

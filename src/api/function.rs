@@ -12,7 +12,8 @@ use serde_json::Value;
 pub use super::strategy::{ExecutionStrategy, Executor, InvokeStrategy};
 use super::{
     common::{Opaque, Reference, Resources, flagged},
-    function_extras::{Invocation, ProvisionedConcurrency, State, Streaming, Tool, Versioning},
+    function_extras::{ProvisionedConcurrency, State, Streaming, Tool, Versioning},
+    invocation::Invocation,
     kind::FormField,
     schema::{NAME, rules, set},
 };
@@ -135,7 +136,8 @@ pub struct FunctionSpec {
     pub podspec: Option<Opaque>,
     /// Bounds a call by silence and total duration, in place of `functionTimeout`.
     pub streaming: Option<Streaming>,
-    /// Stored, but asynchronous calls are not implemented.
+    /// Lets callers of its routes ask for an asynchronous call, and says how those are repeated. `{}`
+    /// takes the defaults.
     pub invocation: Option<Invocation>,
     /// On the pool: pods to keep specialized before any call.
     pub provisioned_concurrency: Option<ProvisionedConcurrency>,
@@ -337,7 +339,7 @@ impl FunctionSpec {
         let strategy = self.strategy();
         let pool = self.executor() == Executor::Poolmgr;
         let only_pool = pool && !self.is_hybrid();
-        flagged(&[
+        let mut fields = flagged(&[
             ("MinScale", only_pool && strategy.min_scale > 0),
             ("MaxScale", only_pool && strategy.max_scale > 0),
             ("EagerCreation", pool && strategy.eager_creation),
@@ -373,13 +375,14 @@ impl FunctionSpec {
                 "podspec",
                 self.executor() != Executor::Container && self.podspec.is_some(),
             ),
-            ("invocation", self.invocation.is_some()),
             ("tool", self.tool.is_some()),
             (
                 "state",
                 self.state.as_ref().is_some_and(State::asks_for_storage),
             ),
-        ])
+        ]);
+        fields.extend(self.invocation.iter().flat_map(Invocation::unsupported));
+        fields
     }
 }
 

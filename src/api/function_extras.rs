@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{common::Opaque, function_reference::FunctionReference};
+use super::common::Opaque;
 
 /// As the field's description promises.
 const DEFAULT_IDLE_SECONDS: u32 = 60;
@@ -51,51 +51,6 @@ pub struct Window {
     pub duration: String,
     /// The pods to keep while it is open, up to `concurrency`. It may be 0.
     pub target: u32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Invocation {
-    /// How failed deliveries are repeated.
-    pub retry: Option<Retry>,
-    /// How long a call may stay queued.
-    pub max_age: String,
-    /// Where a result goes.
-    pub on_success: Option<Destination>,
-    /// Where a final failure goes.
-    pub on_failure: Option<Destination>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Retry {
-    /// Deliveries in all.
-    #[schemars(range(min = 1, max = 3))]
-    pub max_attempts: Option<u32>,
-    /// The first delay.
-    pub backoff_base: String,
-    /// The longest delay.
-    pub backoff_cap: String,
-    /// Whether delays are randomized.
-    pub jitter: Option<bool>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Destination {
-    /// A function to call.
-    pub function: Option<FunctionReference>,
-    /// A topic to publish to.
-    pub topic: Option<Topic>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Topic {
-    /// The kind of broker.
-    pub message_queue_type: String,
-    /// The topic's name.
-    pub topic: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -30,11 +30,11 @@ pub const WHOLE_WEIGHT: i64 = 100;
         "give either alias or version, not both"),
 ])))]
 pub struct FunctionReference {
-    /// `name` (the default) or `function-weights`.
+    /// `name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.
     #[serde(rename = "type")]
-    #[schemars(extend("enum" = ["", "name", "function-weights"]))]
+    #[schemars(extend("enum" = ["", "name", "function-weights", "workflow"]))]
     pub type_: String,
-    /// The Function's name.
+    /// The Function's name, or the Workflow's.
     #[schemars(length(max = 253), pattern(NAME))]
     pub name: String,
     /// HTTPTriggers of type `function-weights`: each Function's share of the calls, relative to the
@@ -48,9 +48,26 @@ pub struct FunctionReference {
     pub version: String,
 }
 
+fn is_name(text: &str) -> bool {
+    const MAX_BYTES: usize = 253;
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    (1..=MAX_BYTES).contains(&text.len()) && text.bytes().all(is_allowed)
+}
+
 impl FunctionReference {
     pub fn is_weighted(&self) -> bool {
         self.type_ == "function-weights"
+    }
+
+    pub fn is_workflow(&self) -> bool {
+        self.type_ == "workflow"
+    }
+
+    /// A schema does not check every place where one of these is written.
+    pub fn is_one_function(&self) -> bool {
+        matches!(&*self.type_, "" | "name")
+            && is_name(&self.name)
+            && self.qualifier().is_none_or(is_name)
     }
 
     pub fn weights(&self) -> Weights {
@@ -73,6 +90,7 @@ impl FunctionReference {
     /// The [target] that it calls, unless it has weights.
     pub fn target(&self) -> String {
         match self.qualifier() {
+            _ if self.is_workflow() => target::of_workflow(&self.name),
             Some(qualifier) => target::qualified(&self.name, qualifier),
             None => self.name.clone(),
         }

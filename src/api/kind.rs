@@ -15,7 +15,7 @@ pub enum Category {
     Settings,
     /// A source of events that calls one function.
     Trigger,
-    /// How HTTP calls reach a tenant's functions.
+    /// How calls reach a tenant's functions.
     Routing,
     /// Only the operator writes it.
     Record,

@@ -24,7 +24,7 @@ pub const APPLICATION: &str = "application";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const NAME: &str = "app.kubernetes.io/name";
 pub const FISSILE: &str = "fissile";
-/// On Fissile's own pods: `operator`, `router` or `store`.
+/// On Fissile's own pods: `operator`, `router`, `store` or `durable`.
 pub const ROLE: &str = "fissile.io/role";
 /// `true` on a ServiceAccount that functions of its namespace may run as.
 pub const ALLOW_FUNCTIONS: &str = "fissile.io/allow-functions";

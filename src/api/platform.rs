@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{
-    api::core::v1::Toleration,
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Condition},
-};
+use k8s_openapi::{api::core::v1::Toleration, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    common::{Resources, amount},
+    common::{Resources, bytes},
+    durable_settings::DurableSettings,
     kind::FormField,
     schema::NAME,
 };
@@ -19,6 +17,8 @@ use super::{
 /// Condition: the store takes uploads. Functions that need no store run without it.
 pub const STORE_READY: &str = "StoreReady";
 
+/// Condition, once the durable role has been needed: it takes asynchronous calls and runs workflows.
+pub const DURABLE_READY: &str = "DurableReady";
 /// The only name that a Platform may have.
 pub const DEFAULT: &str = "default";
 
@@ -63,6 +63,8 @@ pub struct PlatformSpec {
     pub router: RouterSettings,
     /// Where uploads and the results of builds are kept.
     pub store: StoreSettings,
+    /// Where asynchronous calls and workflow runs are kept.
+    pub durable: DurableSettings,
     /// Registries, as HOST or HOST:PORT, from which OCI packages are pulled over plain HTTP.
     #[schemars(length(max = 64))]
     pub insecure_registries: Option<Vec<String>>,
@@ -173,10 +175,6 @@ pub struct S3 {
     pub secret: String,
 }
 
-fn bytes(quantity: &str) -> Option<u64> {
-    amount(&Quantity(quantity.replace('K', "k").replace("ki", "Ki"))).map(|bytes| bytes as u64)
-}
-
 impl StoreSettings {
     pub fn volume_size(&self) -> &str {
         if self.size.is_empty() {
@@ -258,6 +256,6 @@ pub struct PlatformStatus {
     pub namespace: String,
     /// The operator's version.
     pub version: String,
-    /// Ready, which is about the routers, and StoreReady.
+    /// Ready, which is about the routers; StoreReady; and DurableReady.
     pub conditions: Vec<Condition>,
 }

@@ -120,6 +120,10 @@ reasons! {
     /// No version has the alias's `packageDigest`, or the version's Package has another; apply the
     /// one that has it.
     DigestUnmatched: Lasting [FunctionVersion, FunctionAlias];
+    /// The role that keeps [asynchronous calls and runs](durable.md) is starting.
+    DurableStarting: Transient [Platform, Workflow];
+    /// The [durable role](durable.md) is disabled or cannot start; fix what the message names.
+    DurableUnavailable: Lasting [Platform, Workflow];
     /// On `EnvDrift`, which is then false: its Environment is as it was.
     EnvCurrent: Lasting [FunctionVersion, FunctionAlias];
     /// On `EnvDrift`, which is then true: the Environment has been edited since the version was
@@ -151,6 +155,8 @@ reasons! {
     GatewayAPIMissing: Lasting [HTTPTrigger];
     /// On `Exposed`: no Gateway has accepted the HTTPRoute; check its `parentRefs`.
     GatewayPending: Lasting [HTTPTrigger];
+    /// Its [states](workflows.md) cannot be run; fix the one that the message names.
+    GraphInvalid: Lasting [Workflow];
     /// On `Exposed`: no ingress controller has given the Ingress an address; check its class.
     IngressPending: Lasting [HTTPTrigger];
     /// On `Exposed`: a Gateway refuses the HTTPRoute; fix what the message quotes.
@@ -303,6 +309,8 @@ reasons! {
     /// The routers have yet to learn of it.
     RoutersPending: Transient
         [Function, HTTPTrigger, FunctionServiceRecord, FunctionAlias, FunctionRelease];
+    /// On `Accepted`: it has not started; the message says why.
+    RunRefused: Lasting [WorkflowRun];
     /// The runtime exited while loading the revision, or after; fix the cause that the message
     /// quotes.
     RuntimeExited: Lasting [Function, FunctionServiceRecord];
@@ -338,7 +346,7 @@ reasons! {
     Unschedulable: Lasting [Environment, Function, Package, MessageQueueTrigger, Platform];
     /// It needs something that Fissile lacks, so it has no effect and a route is not served; remove
     /// what the message names.
-    Unsupported: Lasting [HTTPTrigger, TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
+    Unsupported: Lasting [TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
     /// On `FieldsSupported`: the fields that the message lists are stored, but have no effect; they
     /// can be removed.
     UnsupportedFields: Lasting [Environment, Function, Package, HTTPTrigger, MessageQueueTrigger];
@@ -360,6 +368,8 @@ reasons! {
     WatchFailed: Lasting [KubernetesWatchTrigger];
     /// Its ServiceAccount may not list and watch the kind; run the commands in the message.
     WatchForbidden: Lasting [KubernetesWatchTrigger];
+    /// The Workflow that it names does not exist; create it.
+    WorkflowNotFound: Lasting [HTTPTrigger, TimeTrigger, KubernetesWatchTrigger, MessageQueueTrigger];
 }
 
 impl Reason {

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    common::Problem, function::Executor, function_extras::Streaming, kind::FormField,
-    reason::Reason,
+    common::Problem, function::Executor, function_extras::Streaming, invocation::Invocation,
+    kind::FormField, reason::Reason,
 };
 use crate::support::kubernetes::Key;
 
@@ -79,6 +79,9 @@ pub struct FunctionServiceRecordSpec {
     pub idle_timeout: u32,
     /// The bounds of a streaming function.
     pub streaming: Option<Streaming>,
+    /// Its settings for asynchronous calls, if it has opted in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<Invocation>,
 }
 
 impl FunctionServiceRecord {

@@ -35,6 +35,8 @@ pub const COMMIT: &str = "fissile.io/commit";
 /// An annotation on a Function: the versions that were deployed to it and not rolled back, oldest
 /// first, with commas between them.
 pub const HISTORY: &str = "fissile.io/history";
+/// An annotation, with `true`: a workflow run that has not succeeded names it.
+pub const USED_BY_RUNS: &str = "fissile.io/used-by-runs";
 /// An annotation on a version that was made before it was known to load, as for a preview.
 pub const CANDIDATE: &str = "fissile.io/candidate";
 

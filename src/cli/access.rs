@@ -27,7 +27,9 @@ use super::{
     service_proxy::{ROUTERS, remedy},
 };
 use crate::{
-    protocol::access::{ACCOUNT, AUDIENCE, CONNECT, FUNCTIONS_PATH, TOKEN_HEADER, TOKEN_LIFE},
+    protocol::access::{
+        ACCOUNT, AUDIENCE, CONNECT, DURABLE_PATH, FUNCTIONS_PATH, TOKEN_HEADER, TOKEN_LIFE,
+    },
     support::{
         web,
         websocket::{self, Role},
@@ -86,13 +88,22 @@ impl Access {
     /// A connection on which HTTP goes to this function, with its paths unchanged. The router
     /// closes it as any server would: when it is idle, or between calls once it is old.
     pub async fn connect(&self, function: &str) -> anyhow::Result<DuplexStream> {
+        self.open_stream(&format!("{FUNCTIONS_PATH}{function}/{CONNECT}"))
+            .await
+    }
+
+    /// The same, to the namespace's asynchronous calls and workflow runs.
+    pub async fn connect_to_durable(&self) -> anyhow::Result<DuplexStream> {
+        self.open_stream(DURABLE_PATH).await
+    }
+
+    async fn open_stream(&self, path: &str) -> anyhow::Result<DuplexStream> {
         let request = Request::builder()
             .header(CONNECTION, "Upgrade")
             .header(UPGRADE, "websocket")
             .header(SEC_WEBSOCKET_VERSION, "13")
             .header(SEC_WEBSOCKET_KEY, websocket::generate_key());
-        let path = format!("{FUNCTIONS_PATH}{function}/{CONNECT}");
-        let response = self.send(request, &path).await?;
+        let response = self.send(request, path).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(Code::Cluster.because(explain(response).await));
         }

@@ -18,7 +18,7 @@ use super::{
     versions::restored,
     wait::wait,
 };
-use crate::api::{function::VERIFY, unsupported::KINDS};
+use crate::api::function::VERIFY;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -240,11 +240,8 @@ async fn wait_for_all(
     for index in 0..objects.len() {
         let earlier = &objects[..index];
         let object = &objects[index];
-        if KINDS.iter().any(|kind| object["kind"] == kind.name) {
-            note(format!(
-                "warning: {} is stored, but Fissile does not run its kind",
-                name(object)
-            ));
+        // It has no Ready, and may take days.
+        if object["kind"] == "WorkflowRun" {
             continue;
         }
         // It is Ready only when it has finished, which takes traffic.

@@ -84,12 +84,13 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     ))
 }
 
-/// The namespace's objects, of the kinds that people write.
+/// The namespace's objects, of the kinds that people write. A WorkflowRun would run again.
 async fn read_objects(cluster: &Cluster) -> anyhow::Result<Vec<Value>> {
     let mut objects = Vec::new();
     for crd in crds::all() {
         let kind = text(&crd, "/spec/names/kind");
-        if crd["spec"]["scope"] != "Namespaced" || kind == "FunctionServiceRecord" {
+        let is_saved = !["FunctionServiceRecord", "WorkflowRun"].contains(&kind);
+        if crd["spec"]["scope"] != "Namespaced" || !is_saved {
             continue;
         }
         for object in cluster.list(kind).await? {

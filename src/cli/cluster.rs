@@ -317,7 +317,12 @@ impl Cluster {
             }
             live = self.refresh(object).await?;
         }
-        let spec = replacing(&live["spec"], &object["spec"]);
+        // A patch that repeats a stored null removes it, and a version refuses even that change.
+        let spec = if live["spec"] == object["spec"] {
+            json!({})
+        } else {
+            replacing(&live["spec"], &object["spec"])
+        };
         let patch = json!({"metadata": object["metadata"], "spec": spec});
         let stored = self.patch(object, patch).await?;
         let parts = ["/spec", "/metadata/labels", "/metadata/annotations"];

@@ -114,8 +114,17 @@ fn plan<'a>(namespace: &'a Namespace, names: &'a BTreeSet<String>) -> Result<Del
         functions,
         routes,
         triggers,
+        workflows,
     } = &namespace.inventory;
     let mut deletion = Deletion::default();
+    for workflow in workflows {
+        for function in inventory::tasks_of(workflow).intersection(names) {
+            deletion.notes.push(format!(
+                "warning: {} stays, and calls {function}",
+                name(workflow)
+            ));
+        }
+    }
     let mut found = BTreeSet::new();
 
     let mut doomed_routes = Vec::new();
@@ -253,6 +262,7 @@ mod tests {
                     split("ab", json!({"a": 50, "b": 50, "old": 0})),
                 ],
                 triggers: vec![calling("TimeTrigger", "nightly", "shop")],
+                workflows: Vec::new(),
             },
             packages: ["shop", "both", "old", "gone", "deps"].map(package).into(),
             canaries: vec![object("CanaryConfig", "c", json!({"trigger": "ab"}))],

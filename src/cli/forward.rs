@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use bytes::Bytes;
-use http_body_util::Full;
+use hyper::body::Body;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
@@ -19,7 +19,7 @@ use crate::{
 pub struct Installation {
     /// The namespace that Fissile is installed in. Default: the one that it has noted on your
     /// functions' records, or else fissile-system.
-    #[arg(long, env = "FISSILE_NAMESPACE", value_parser = manifests::namespace)]
+    #[arg(long, global = true, env = "FISSILE_NAMESPACE", value_parser = manifests::namespace)]
     fissile_namespace: Option<String>,
 }
 
@@ -44,12 +44,12 @@ impl Installation {
     }
 
     /// A connection to a Ready pod of this role.
-    pub async fn connect(
+    pub async fn connect<B: RequestBody>(
         &self,
         cluster: &Cluster,
         role: &str,
         port: u16,
-    ) -> anyhow::Result<SendRequest<Full<Bytes>>> {
+    ) -> anyhow::Result<SendRequest<B>> {
         let found = self.find(&cluster.client, &cluster.namespace).await;
         let namespace = found.as_deref().unwrap_or(Self::DEFAULT_NAMESPACE);
         let of_role = format!("{}={role}", labels::ROLE);
@@ -65,13 +65,21 @@ impl Installation {
     }
 }
 
+pub trait RequestBody:
+    Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static
+{
+}
+
+impl RequestBody for http_body_util::Full<Bytes> {}
+impl RequestBody for axum::body::Body {}
+
 /// A connection to a Ready pod that has these labels, if there is one.
-pub async fn tunnel(
+pub async fn tunnel<B: RequestBody>(
     client: &Client,
     namespace: &str,
     labels: &str,
     port: u16,
-) -> anyhow::Result<Option<SendRequest<Full<Bytes>>>> {
+) -> anyhow::Result<Option<SendRequest<B>>> {
     let pods = Api::<Pod>::namespaced(client.clone(), namespace);
     let rights = || format!("it takes list on pods and get on pods/portforward in {namespace:?}");
     let found = pods.list(&ListParams::default().labels(labels)).await;

@@ -1,5 +1,7 @@
 //! A namespace's functions and all that names them, for `list` and `delete`.
 
+use std::collections::BTreeSet;
+
 use futures::{future::try_join_all, try_join};
 use serde_json::Value;
 
@@ -12,6 +14,7 @@ use crate::api::{
     catalog::{self, Category},
     function_reference::Weights,
     target::function_of,
+    workflow::WorkflowSpec,
 };
 
 /// Each object has its `kind`, which the items of a list may lack.
@@ -21,6 +24,7 @@ pub struct Inventory {
     pub routes: Vec<Value>,
     /// Timers, watches and queues.
     pub triggers: Vec<Value>,
+    pub workflows: Vec<Value>,
 }
 
 pub async fn list(cluster: &Cluster, kind: &str) -> anyhow::Result<Vec<Value>> {
@@ -55,11 +59,29 @@ impl Inventory {
             functions,
             routes,
             triggers: triggers.concat(),
+            workflows: workflows(cluster).await,
         })
     }
 }
 
-/// The function that a timer, watch or queue calls.
+/// The function that a timer, watch or queue calls. It is empty for one that starts a workflow.
 pub fn called_by(trigger: &Value) -> &str {
+    if trigger["spec"]["functionref"]["type"] == "workflow" {
+        return "";
+    }
     text(trigger, "/spec/functionref/name")
+}
+
+/// None for a role that may not list them.
+pub async fn workflows(cluster: &Cluster) -> Vec<Value> {
+    list(cluster, "Workflow").await.unwrap_or_default()
+}
+
+/// The functions that its Tasks call.
+pub fn tasks_of(workflow: &Value) -> BTreeSet<String> {
+    let spec: WorkflowSpec = serde_json::from_value(workflow["spec"].clone()).unwrap_or_default();
+    spec.targets()
+        .iter()
+        .map(|it| function_of(it).to_owned())
+        .collect()
 }

@@ -24,6 +24,7 @@ use super::{
 };
 use crate::{
     api::target,
+    protocol::durable::{DELAY_HEADER, MODE_HEADER},
     protocol::router::{
         COLD_START_HEADER, COMPONENT_HEADER, DIRECT_PATH, DIRECT_PORT, ROUTER, START_KIND_HEADER,
     },
@@ -56,6 +57,12 @@ pub struct Options {
     /// The path and query that the function sees.
     #[arg(long, default_value = "/")]
     path: String,
+    /// Have the call stored and made later, and print its id.
+    #[arg(long = "async")]
+    is_async: bool,
+    /// With --async: make it no sooner than this from now, such as 90s or 5m.
+    #[arg(long, requires = "is_async", value_parser = super::duration::parse)]
+    delay: Option<std::time::Duration>,
     #[command(flatten)]
     installation: Installation,
 }
@@ -73,7 +80,7 @@ fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
 }
 
 /// The body that `--data` stands for.
-fn read_body(data: &str) -> anyhow::Result<Vec<u8>> {
+pub fn read_body(data: &str) -> anyhow::Result<Vec<u8>> {
     match data.strip_prefix('@') {
         None => Ok(data.into()),
         Some("-") => {
@@ -102,6 +109,12 @@ fn request(options: &Options) -> anyhow::Result<Request<Full<Bytes>>> {
     for (name, value) in &options.header {
         headers.append(name, value.clone());
     }
+    if options.is_async {
+        headers.insert(MODE_HEADER, HeaderValue::from_static("async"));
+    }
+    if let Some(delay) = options.delay {
+        headers.insert(DELAY_HEADER, format!("{}ms", delay.as_millis()).parse()?);
+    }
     headers
         .entry(HOST)
         .or_insert(HeaderValue::from_static("localhost"));
@@ -126,6 +139,14 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         .send_request(request)
         .await
         .context("the call was cut off")?;
+    if options.is_async {
+        let accepted: Value = super::answer::read(response).await?;
+        let id = super::object::text(&accepted, "/invocationId");
+        note(format!(
+            "accepted; `fissile calls show {id} --wait 1m` gives its answer"
+        ));
+        return print(format!("{id}\n"));
+    }
     let milliseconds = (began.elapsed().as_secs_f64() * 10_000.0).round() / 10.0;
     let has_failed = response.status().as_u16() >= 400;
     let is_from_platform = response.headers().contains_key(COMPONENT_HEADER);
@@ -173,7 +194,7 @@ async fn connect(
     }
 }
 
-async fn through_access_port(
+pub async fn through_access_port(
     cluster: &Cluster,
     installation: &Installation,
     function: &Key,

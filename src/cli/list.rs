@@ -71,6 +71,15 @@ fn callers(inventory: &Inventory) -> HashMap<String, Vec<String>> {
     for trigger in &inventory.triggers {
         add(called_by(trigger), trigger, describe(trigger));
     }
+    for workflow in &inventory.workflows {
+        for function in super::inventory::tasks_of(workflow) {
+            add(
+                &function,
+                workflow,
+                format!("workflow {}", text(workflow, "/metadata/name")),
+            );
+        }
+    }
     callers
 }
 
@@ -140,6 +149,7 @@ mod tests {
             ],
             routes: vec![object("HTTPTrigger", "r", to_shop.clone(), "True", "Ready")],
             triggers: vec![object("TimeTrigger", "t", to_shop, "False", "InvalidCron")],
+            workflows: Vec::new(),
         };
         let records = [json!({"metadata": {"name": "shop"}, "status": {"servingPods": 2}})];
         assert_eq!(

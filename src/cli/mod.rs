@@ -1,6 +1,7 @@
 //! The command line: one subcommand per role, and commands for people.
 
 mod access;
+mod answer;
 mod apply;
 mod backup;
 mod build_secret;
@@ -11,6 +12,7 @@ mod delete;
 mod deploy;
 mod dev;
 mod doctor;
+mod durable;
 mod duration;
 mod exit;
 mod files;
@@ -78,6 +80,19 @@ enum Command {
     Backup(backup::Options),
     /// Call a function by name, and say whether it was cold and how long it took.
     Invoke(invoke::Options),
+    /// List, show, cancel, redrive and purge asynchronous calls.
+    Calls(durable::calls::Options),
+    /// Start a workflow, show its progress, and print its output.
+    Run(durable::start::Options),
+    /// List, show, signal, cancel and resume workflow runs.
+    Runs(durable::runs::Options),
+    /// Back up, restore or move all asynchronous calls and workflow runs.
+    Durable {
+        #[command(subcommand)]
+        action: durable::data::Action,
+        #[command(flatten)]
+        installation: forward::Installation,
+    },
     /// Print a function's recent log, also from pods that have gone.
     Logs(logs::Options),
     /// Say whether a function is serving, and if not, why.
@@ -115,6 +130,9 @@ enum Command {
     /// Run the archive store.
     #[command(hide = true)]
     Store(store::Options),
+    /// Run the durable role.
+    #[command(hide = true)]
+    DurableRole(crate::durable::Options),
     /// Run the sidecar of a function pod.
     #[command(hide = true)]
     Fetcher(fetcher::Options),
@@ -150,6 +168,18 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::Apply(options) => block_on(one_thread(), apply::run(options, common)),
         Command::Backup(options) => block_on(one_thread(), backup::run(options, common)),
         Command::Invoke(options) => block_on(one_thread(), invoke::run(options, common)),
+        Command::Calls(options) => block_on(one_thread(), durable::calls::run(options, common)),
+        Command::Run(options) => block_on(one_thread(), durable::start::run(options, common)),
+        Command::Runs(options) => block_on(one_thread(), durable::runs::run(options, common)),
+        Command::Durable {
+            action,
+            installation,
+        } => block_on(
+            one_thread(),
+            durable::data::run(action, installation, common),
+        ),
+        // Its database has a thread of its own.
+        Command::DurableRole(options) => role(one_thread(), crate::durable::run(options)),
         Command::Logs(options) => block_on(one_thread(), logs::run(options, common)),
         Command::Status(options) => block_on(one_thread(), status::run(options, common)),
         Command::Doctor(options) => block_on(one_thread(), doctor::run(options, common)),

@@ -13,6 +13,7 @@ use super::{
     deadline::Deadline,
     duration,
     exit::{Code, bad_input},
+    inventory::called_by,
     object::text,
     output::{Format, name, note, print, print_value},
     state::{State, condition_state},
@@ -80,7 +81,7 @@ fn choose<'a>(timers: &'a [Value], given: &str, namespace: &str) -> anyhow::Resu
     let function = given.strip_prefix("function/").unwrap_or(given);
     let calling: Vec<_> = timers
         .iter()
-        .filter(|timer| timer["spec"]["functionref"]["name"] == function)
+        .filter(|timer| called_by(timer) == function)
         .collect();
     match calling[..] {
         [timer] => Ok(timer),
@@ -131,9 +132,11 @@ async fn run_now(
     output: Option<Format>,
 ) -> anyhow::Result<()> {
     let deadline = Deadline::after(timeout);
-    let function = text(timer, "/spec/functionref/name");
+    let function = called_by(timer);
     can_run(timer)?;
-    cluster.function(function).await?;
+    if !function.is_empty() {
+        cluster.function(function).await?;
+    }
     let time = request_time(timer, cluster_time(cluster).await?)?;
     let patch = json!({"metadata": {"annotations": {RUN_AT: time}}});
     cluster.patch(timer, patch).await?;
@@ -141,10 +144,16 @@ async fn run_now(
     let run = result_of(cluster, timer, time, &deadline).await?;
     show(timer, &json!(run), summary(&run) + "\n", output)?;
     if run.result == DeliveryResult::Succeeded {
+        if function.is_empty() {
+            note(format!(
+                "{}; `fissile runs show` says how it ends",
+                printable(&run.message)
+            ));
+        }
         return Ok(());
     }
     let mut cause = printable(&run.message);
-    if !run.request_id.is_empty() {
+    if !run.request_id.is_empty() && !function.is_empty() {
         let id = printable(&run.request_id);
         let namespace = &cluster.namespace;
         cause += &format!("; see `fissile logs {function} -n {namespace} --request-id {id}`");

@@ -11,8 +11,8 @@ mod queue;
 mod release;
 mod route;
 mod timer;
-pub mod unsupported;
 mod watch;
+mod workflow;
 
 use std::sync::Arc;
 
@@ -47,6 +47,7 @@ impl Controllers {
         all.add(timer::TimerController::new)?;
         all.add(watch::WatchController::new)?;
         all.add(canary::CanaryController::new)?;
+        all.add(workflow::WorkflowController::new)?;
         let queues = all.add(QueueController::new)?;
         Ok(Self {
             drivers: all.drivers,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::{
@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    event::{Answer, Event},
+    event::{Answer, Event, answered},
     report::Reporter,
     retry::{Miss, Next, Policy, Tries, backoff, refusal},
 };
@@ -33,7 +33,7 @@ use crate::{
 /// The most of an answer that is kept to be published.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 /// How long a handler may work on after its deadline, until its pod is stopped.
-const WIND_DOWN: Duration = Duration::from_secs(5);
+pub const WIND_DOWN: Duration = Duration::from_secs(5);
 /// Far more than any error that a router writes.
 const MAX_ERROR_BYTES: usize = 16 << 10;
 /// Routers are in the cluster. One that takes longer is gone, and the next try may find another.
@@ -110,7 +110,7 @@ impl Courier {
             .note(|progress| progress.request_id = last.request_id);
         let answer = last.answer.map_err(Miss::into_message);
         self.reporter
-            .delivered(answer.map(|answer| answered(answer.status)));
+            .delivered(answer.map(|answer| answer.summary()));
     }
 
     pub fn stalled(&self, reason: Reason, cause: String) {
@@ -173,7 +173,7 @@ impl Courier {
             return Miss::Unsent("there is no such function".into()).into();
         };
         let deadline = Instant::now() + destination.patience;
-        let response = match before(deadline, self.send(event, &destination)).await {
+        let response = match before(deadline, send(&self.connections, event, &destination)).await {
             Ok(response) => response,
             Err(miss) => return miss.into(),
         };
@@ -184,23 +184,21 @@ impl Courier {
             answer: before(deadline, receive(response, keep_answer)).await,
         }
     }
+}
 
-    async fn send(
-        &self,
-        event: &Event,
-        destination: &Destination,
-    ) -> Result<Response<Incoming>, Miss> {
-        match self.connections.request(request(event, destination)?).await {
-            Ok(response) => Ok(response),
-            Err(error) if error.is_connect() => {
-                Err(Miss::Unsent("no router can be reached".into()))
-            }
-            Err(_) => Err(Miss::Lost("the connection to the router broke".into())),
-        }
+pub(super) async fn send(
+    connections: &Connections,
+    event: &Event,
+    destination: &Destination,
+) -> Result<Response<Incoming>, Miss> {
+    match connections.request(request(event, destination)?).await {
+        Ok(response) => Ok(response),
+        Err(error) if error.is_connect() => Err(Miss::Unsent("no router can be reached".into())),
+        Err(_) => Err(Miss::Lost("the connection to the router broke".into())),
     }
 }
 
-async fn before<T>(
+pub(super) async fn before<T>(
     deadline: Instant,
     work: impl Future<Output = Result<T, Miss>>,
 ) -> Result<T, Miss> {
@@ -210,12 +208,18 @@ async fn before<T>(
     }
 }
 
-async fn receive(response: Response<Incoming>, keep_answer: bool) -> Result<Answer, Miss> {
-    let (head, body) = response.into_parts();
-    if head.headers.contains_key(COMPONENT_HEADER) {
-        let error = web::collect(body, MAX_ERROR_BYTES).await;
-        return Err(refusal(head.status, &error.unwrap_or_default()));
+/// The function's own answer, unless it is one of the router's errors.
+pub(super) async fn own_answer(response: Response<Incoming>) -> Result<Response<Incoming>, Miss> {
+    if !response.headers().contains_key(COMPONENT_HEADER) {
+        return Ok(response);
     }
+    let (head, body) = response.into_parts();
+    let error = web::collect(body, MAX_ERROR_BYTES).await;
+    Err(refusal(head.status, &error.unwrap_or_default()))
+}
+
+async fn receive(response: Response<Incoming>, keep_answer: bool) -> Result<Answer, Miss> {
+    let (head, body) = own_answer(response).await?.into_parts();
     let body = read(body, keep_answer && head.status.is_success()).await;
     if !head.status.is_success() {
         return Err(Miss::Failed(answered(head.status)));
@@ -238,10 +242,6 @@ fn request(event: &Event, destination: &Destination) -> Result<Request<Full<Byte
     request.headers_mut().clone_from(&event.headers);
     request.headers_mut().insert(GRANT_HEADER, grant);
     Ok(request)
-}
-
-pub fn answered(status: StatusCode) -> String {
-    format!("the function answered {}", status.as_u16())
 }
 
 /// It is read to its end either way: hanging up would cut the function short.

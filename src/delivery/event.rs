@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
+use crate::protocol::durable::RUN_HEADER;
+
 pub struct Event {
     pub method: Method,
     /// The path and query that the function sees.
@@ -15,6 +17,24 @@ pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
+}
+
+impl Answer {
+    /// For a trigger's status.
+    pub fn summary(&self) -> String {
+        let run = self
+            .headers
+            .get(RUN_HEADER)
+            .filter(|_| self.status == StatusCode::ACCEPTED);
+        match run.and_then(|it| it.to_str().ok()) {
+            Some(run) => format!("run {run} has started"),
+            None => answered(self.status),
+        }
+    }
+}
+
+pub fn answered(status: StatusCode) -> String {
+    format!("the function answered {}", status.as_u16())
 }
 
 /// Users' text stays text: a header that HTTP cannot carry is left out.

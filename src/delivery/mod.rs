@@ -1,14 +1,16 @@
-//! The one way in which a trigger calls a function: through a router, and so under the same
+//! The one way in which a trigger or the durable role calls a function: through a router, and so under the same
 //! admission as any other call.
 
 mod courier;
 mod event;
+mod once;
 mod report;
 mod retry;
 
 pub use self::{
-    courier::{Connections, Courier, answered, connections},
-    event::{Answer, Event, headers},
+    courier::{Connections, Courier, WIND_DOWN, connections},
+    event::{Answer, Event, answered, headers},
+    once::{Heard, try_once},
     report::Reporter,
-    retry::{Policy, backoff},
+    retry::{Miss, Policy, backoff},
 };

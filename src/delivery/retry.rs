@@ -17,7 +17,9 @@ const FORGIVEN_LOSSES: u32 = 5;
 /// The router's reasons for a call that has passed a deadline.
 const LATE: [&str; 3] = ["function_timeout", "stream_idle", "stream_max_duration"];
 /// The router's reasons for a call that no function has seen.
-const UNSENT: [&str; 7] = [
+const UNSENT: [&str; 9] = [
+    "quota_exceeded",
+    "durable_unavailable",
     "route_not_found",
     "capacity_exceeded",
     "specialization_failed",

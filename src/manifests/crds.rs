@@ -3,19 +3,10 @@
 use serde_json::{Value, json};
 
 use super::keep::kept;
-use crate::api::{
-    catalog::{self, GROUP, VERSION},
-    unsupported,
-};
+use crate::api::catalog;
 
 pub fn all() -> Vec<Value> {
-    let mut crds = supported();
-    crds.extend(unsupported::KINDS.iter().map(stored_only));
-    crds.into_iter().map(kept).collect()
-}
-
-pub fn supported() -> Vec<Value> {
-    catalog::KINDS.iter().map(of).collect()
+    catalog::KINDS.iter().map(of).map(kept).collect()
 }
 
 fn of(kind: &catalog::Kind) -> Value {
@@ -34,42 +25,6 @@ pub fn schema(crd: &Value) -> &Value {
 
 fn column(name: &str, type_: &str, path: &str) -> Value {
     json!({"name": name, "type": type_, "jsonPath": path})
-}
-
-/// Their specs are stored unchecked.
-fn stored_only(kind: &unsupported::Kind) -> Value {
-    const READY: &str = r#".status.conditions[?(@.type=="Ready")]"#;
-    let opaque = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{GROUP}", kind.plural)},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {
-                "kind": kind.name,
-                "plural": kind.plural,
-                "singular": kind.name.to_lowercase(),
-                "categories": ["fissile"],
-            },
-            "versions": [{
-                "name": VERSION,
-                "served": true,
-                "storage": true,
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": {
-                    "type": "object",
-                    "description": "A kind of Fission's that Fissile stores but does not run.",
-                    "properties": {"spec": opaque, "status": opaque},
-                }},
-                "additionalPrinterColumns": [
-                    column("Ready", "string", &format!("{READY}.status")),
-                    column("Reason", "string", &format!("{READY}.reason")),
-                ],
-            }],
-        },
-    })
 }
 
 pub fn file_name(crd: &Value) -> String {

@@ -77,7 +77,7 @@ fn files(install: &Install, release: &Release) -> anyhow::Result<Vec<File>> {
     files.extend(helm::files(install, release)?);
     files.push(File {
         path: "docs/api.md".into(),
-        text: reference::render(&crds::supported()),
+        text: reference::render(&crds::all()),
     });
     files.push(File {
         path: "docs/reasons.md".into(),

@@ -155,9 +155,8 @@ fn aggregated(into: &str, resources: &str, verbs: &str) -> Value {
 fn for_people() -> [Value; 2] {
     let specs = rights::resources(Kind::is_written_by_tenants);
     let records = rights::resources(|kind| kind.category == Category::Record);
-    let stored_only = rights::stored_only_resources();
-    let readable = format!("{specs} {stored_only} {records}");
-    let writable = format!("{specs} {stored_only} packages/status");
+    let readable = format!("{specs} {records}");
+    let writable = format!("{specs} packages/status");
     [
         aggregated("view", &readable, "get list watch"),
         aggregated(

@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn every_kind_that_shows_a_reason_exists() {
-        let crds = crds::supported();
+        let crds = crds::all();
         for kind in CATALOG.iter().flat_map(|entry| entry.kinds) {
             let exists = crds.iter().any(|crd| crd["spec"]["names"]["kind"] == *kind);
             assert!(exists, "{kind}");

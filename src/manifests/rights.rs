@@ -3,11 +3,8 @@
 
 use self::Scope::{Cluster, Home, Served, WithoutOlm};
 use crate::{
-    api::{
-        catalog::{self, Category, GROUP, Kind},
-        unsupported,
-    },
-    workload::{FISSION_WEBHOOKS, KEEP_POLICY, KEYS_SECRET, OPERATOR, ROUTER, STORE},
+    api::catalog::{self, Category, GROUP, Kind},
+    workload::{DURABLE, FISSION_WEBHOOKS, KEEP_POLICY, KEYS_SECRET, OPERATOR, ROUTER, STORE},
 };
 
 /// Making and repairing. Setting an owner on an existing object takes `delete`.
@@ -63,8 +60,13 @@ impl Right {
 }
 
 /// Each role that has a ServiceAccount, with its rights.
-pub fn by_role() -> [(&'static str, Vec<Right>); 3] {
-    [(OPERATOR, operator()), (ROUTER, router()), (STORE, store())]
+pub fn by_role() -> [(&'static str, Vec<Right>); 4] {
+    [
+        (OPERATOR, operator()),
+        (ROUTER, router()),
+        (STORE, for_scrapers()),
+        (DURABLE, durable()),
+    ]
 }
 
 /// The resources of the catalog's kinds that pass a test.
@@ -72,10 +74,6 @@ pub fn resources(wanted: impl Fn(&Kind) -> bool) -> String {
     let kinds = catalog::KINDS.iter().filter(|kind| wanted(kind));
     let plurals: Vec<_> = kinds.map(|kind| kind.resource().plural).collect();
     plurals.join(" ")
-}
-
-pub fn stored_only_resources() -> String {
-    unsupported::KINDS.map(|kind| kind.plural).join(" ")
 }
 
 fn statuses(resources: &str) -> String {
@@ -91,7 +89,6 @@ fn operator() -> Vec<Right> {
     let namespaced = resources(Kind::is_namespaced);
     let records = resources(|kind| kind.category == Category::Record);
     let settings = resources(|kind| kind.category == Category::Settings);
-    let stored_only = stored_only_resources();
     vec![
         Right::new(
             Served,
@@ -128,20 +125,6 @@ fn operator() -> Vec<Right> {
             &statuses(&namespaced),
             "update",
             "Reports conditions and publishes addresses.",
-        ),
-        Right::new(
-            Served,
-            GROUP,
-            &stored_only,
-            "list watch",
-            "Sees objects of the kinds that it does not run.",
-        ),
-        Right::new(
-            Served,
-            GROUP,
-            &statuses(&stored_only),
-            "update",
-            "Says that they are not supported.",
         ),
         Right::new(
             Served,
@@ -316,7 +299,7 @@ fn operator() -> Vec<Right> {
             "",
             "persistentvolumeclaims",
             "list watch create patch delete",
-            "The store's volume. It deletes only a claim that is not bound.",
+            "The volumes of the store and the durable role. It deletes only a claim that is not bound.",
         ),
         Right::new(
             Home,
@@ -414,7 +397,56 @@ fn router() -> Vec<Right> {
     ]
 }
 
-fn store() -> Vec<Right> {
+fn durable() -> Vec<Right> {
+    let mut rights = vec![
+        Right::new(
+            Served,
+            GROUP,
+            "functionservicerecords functionaliases functionreleases workflows",
+            "list watch",
+            "Learns what to call, and in which version.",
+        ),
+        Right::new(
+            Served,
+            GROUP,
+            "workflowruns",
+            "get list watch patch delete",
+            "Starts their runs, marks them as started, and deletes them as `historyRetention` asks.",
+        ),
+        Right::new(
+            Served,
+            GROUP,
+            "workflowruns/status",
+            "patch",
+            "Says how they do.",
+        ),
+        Right::new(
+            Served,
+            GROUP,
+            "functionversions",
+            "patch",
+            "Marks those that runs name.",
+        ),
+        Right::new(
+            Cluster,
+            "",
+            "namespaces",
+            "get list watch",
+            "Deletes the calls and runs of one that has gone.",
+        ),
+        Right::new(
+            Cluster,
+            GROUP,
+            "platforms",
+            "get",
+            "Learns whether its data is being moved.",
+        ),
+    ];
+    rights.extend(for_scrapers());
+    rights
+}
+
+fn for_scrapers() -> Vec<Right> {
     vec![
         Right::new(
             Cluster,

@@ -186,6 +186,7 @@ impl Peer for RouterPeer<'_> {
                 }
             }
             FromRouter::UnknownKey { jwks_url } => self.shared.route_keys.outdated.emit(&jwks_url),
+            FromRouter::WantsDurable => self.shared.settings.ask_for_durable(),
             message => ledger.router_said(pod, message, now),
         }
     }

@@ -27,7 +27,6 @@ use super::{
     patience::patiently,
 };
 use crate::{
-    controllers::unsupported,
     protocol::OPERATOR_PORT,
     queries::{Settings, watched},
     support::{admin, api_server, clock::Clock, egress, net::Listener, seconds, shutdown},
@@ -160,6 +159,8 @@ async fn prepare(
         store_key: keys.store.clone(),
         ca: keys.bundle.clone().into(),
         ca_changes: Default::default(),
+        durable_is_asked_for: false.into(),
+        durable_asks: Default::default(),
     };
     (keys, settings)
 }
@@ -223,9 +224,6 @@ impl Process {
             (result, ..) = select_all(drivers.map(|driver| driver.run())) => result,
             () = control::serve(listener, self.acceptor.clone(), operator.clone()) => {
                 anyhow::bail!("the operator's port has closed")
-            }
-            () = unsupported::run(&operator.writer, self.options.served()) => {
-                anyhow::bail!("a watch of unsupported kinds has ended")
             }
             () = election.hold(until, &operator.shared.term) => {
                 operator.step_down();

@@ -28,3 +28,5 @@ pub const FUNCTIONS_PATH: &str = "/v1/functions/";
 pub const CONNECT: &str = "connect";
 /// The action that answers with the function's kept log, as [`super::logs::encode`] writes it.
 pub const LOGS: &str = "logs";
+/// Opens such a WebSocket to the namespace's asynchronous calls and workflow runs.
+pub const DURABLE_PATH: &str = "/v1/durable/connect";

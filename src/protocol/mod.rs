@@ -11,6 +11,7 @@ pub mod access;
 pub mod build;
 pub mod call;
 mod content;
+pub mod durable;
 pub mod fetcher;
 pub mod layers;
 pub mod link;

@@ -103,6 +103,8 @@ pub enum FromRouter {
     Outcomes(Vec<Outcome>),
     /// A token names a key that the JWKS at this address did not have.
     UnknownKey { jwks_url: String },
+    /// It has a call for the durable role, which does not answer.
+    WantsDurable,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -165,6 +167,8 @@ pub enum ToRouter {
         executor: Executor,
         #[serde(default)]
         stages: Stages,
+        #[serde(default)]
+        revision: String,
     },
     /// Send this pod no new call, and report when it has none.
     Retire { function: Uid, pod: Uid },

@@ -5,6 +5,7 @@ pub mod archives;
 pub mod build_outcome;
 pub mod canaries;
 pub mod deployments;
+pub mod durable;
 pub mod package_supply;
 pub mod pools;
 pub mod publication;

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{
-        Function, FunctionAlias,
+        Function, FunctionAlias, Workflow,
         common::{Problem, READY, condition, holds},
         reason::Reason,
         target,
@@ -21,18 +21,23 @@ use crate::{
 pub struct Readiness {
     functions: Cache<Function>,
     versions: Versions,
+    workflows: Cache<Workflow>,
 }
 
 impl Readiness {
     pub fn new(shared: &Shared) -> Self {
         Self {
             functions: watched::functions(&shared.caches),
+            workflows: watched::workflows(&shared.caches),
             versions: Versions::new(&shared.caches),
         }
     }
 
     /// `key` has the name of a [target].
     pub fn function_ready(&self, key: &Key) -> Verdict {
+        if let Some(name) = target::workflow_of(&key.name) {
+            return self.workflow_ready(&key.sibling(name));
+        }
         let (name, qualifier) = target::parts(&key.name);
         let function = key.sibling(name);
         let Some(qualifier) = qualifier else {
@@ -49,6 +54,19 @@ impl Readiness {
             return Verdict::Bad(Problem::new(Reason::VersionNotFound, message));
         };
         self.alias_ready(&alias)
+    }
+
+    fn workflow_ready(&self, key: &Key) -> Verdict {
+        let Some(workflow) = self.workflows.get(key) else {
+            let message = format!("Workflow {:?} does not exist; create it", key.name);
+            return Verdict::Bad(Problem::new(Reason::WorkflowNotFound, message));
+        };
+        match &workflow.status {
+            Some(status) if holds(&status.conditions, READY, workflow.metadata.generation) => {
+                Verdict::Good
+            }
+            _ => not_ready("Workflow", &key.name),
+        }
     }
 
     fn spec_ready(&self, key: &Key) -> Verdict {
@@ -90,7 +108,13 @@ impl Readiness {
 
     /// The listener is called with each target whose readiness may have changed.
     pub fn on_change(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
-        self.versions.on_target_change(listener);
+        let listener = std::sync::Arc::new(listener);
+        let tell = listener.clone();
+        self.workflows.on_change(move |delta| {
+            tell(&delta.key.sibling(&target::of_workflow(&delta.key.name)))
+        });
+        self.versions
+            .on_target_change(move |target| listener(target));
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the operator knows of its own installation.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use parking_lot::Mutex;
 use ring::hmac;
 use serde_json::Value;
@@ -27,6 +29,9 @@ pub struct Settings {
     /// The operator's CAs, in PEM.
     pub ca: Mutex<String>,
     pub ca_changes: Signal<()>,
+    /// Whether a router has had a call for the durable role, and found none.
+    pub durable_is_asked_for: AtomicBool,
+    pub durable_asks: Signal<()>,
 }
 
 impl Settings {
@@ -42,6 +47,11 @@ impl Settings {
 
     pub fn routers_key(&self) -> hmac::Key {
         hmac::Key::new(hmac::HMAC_SHA256, self.routers_secret().as_ref())
+    }
+
+    pub fn ask_for_durable(&self) {
+        self.durable_is_asked_for.store(true, Ordering::Relaxed);
+        self.durable_asks.emit(&());
     }
 
     pub fn ca(&self) -> String {

@@ -89,9 +89,9 @@ impl Store {
     /// Tells when [`Self::problem`] may have changed.
     pub fn on_change(&self, listener: impl Fn() + Send + Sync + 'static) {
         let listener = Arc::new(listener);
-        on_stores_object(&self.deployments, listener.clone());
-        on_stores_object(&self.claims, listener.clone());
-        on_stores_object(&self.pods, listener.clone());
+        on_object_of(STORE, &self.deployments, listener.clone());
+        on_object_of(STORE, &self.claims, listener.clone());
+        on_object_of(STORE, &self.pods, listener.clone());
         self.platforms.on_change(move |delta| {
             if delta.changes(|it| it.spec.store.disabled)
                 || delta.changes(|it| it.spec.store.s3.is_some())
@@ -102,14 +102,15 @@ impl Store {
     }
 }
 
-fn on_stores_object<K: Watched>(
+pub fn on_object_of<K: Watched>(
+    role: &'static str,
     cache: &Cache<K>,
     listener: Arc<impl Fn() + Send + Sync + 'static>,
 ) {
     cache.on_change(move |delta| {
         if delta
             .both()
-            .any(|it| label(it.meta(), labels::ROLE) == STORE)
+            .any(|it| label(it.meta(), labels::ROLE) == role)
         {
             listener();
         }

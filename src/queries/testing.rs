@@ -23,6 +23,8 @@ pub fn settings() -> Settings {
         revision_key: key,
         ca: "ca".to_owned().into(),
         ca_changes: Default::default(),
+        durable_is_asked_for: false.into(),
+        durable_asks: Default::default(),
     }
 }
 

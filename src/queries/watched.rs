@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 use crate::{
     api::{
         CanaryConfig, Environment, Function, FunctionAlias, FunctionRelease, FunctionServiceRecord,
-        FunctionVersion, HTTPTrigger, Package, Platform, TimeTrigger, labels, platform,
+        FunctionVersion, HTTPTrigger, Package, Platform, TimeTrigger, Workflow, labels, platform,
     },
     engine::{Cache, Caches, Selection, by_owner, term},
     support::kubernetes::{Key, uid},
@@ -70,6 +70,10 @@ pub fn timers(caches: &Caches) -> Cache<TimeTrigger> {
             let function = Key::of(&timer.metadata).sibling(&timer.spec.functionref.target());
             vec![term("Function", &function)]
         })
+}
+
+pub fn workflows(caches: &Caches) -> Cache<Workflow> {
+    caches.of(Selection::served())
 }
 
 pub fn canaries(caches: &Caches) -> Cache<CanaryConfig> {

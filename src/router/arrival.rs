@@ -6,7 +6,7 @@ use http::{
 };
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 
-use super::{caller::Caller, headers, upload::Upload};
+use super::{caller::Caller, headers, shared::Router, upload::Upload};
 use crate::{
     api::path_pattern::RequestPath,
     protocol::{router::DIRECT_PATH, trigger::GRANT_HEADER},
@@ -18,6 +18,8 @@ pub struct Arrival {
     pub caller: Caller,
     /// A trigger's.
     pub grant: Option<HeaderValue>,
+    /// Whether the durable role has sent it.
+    pub is_delivery: bool,
     pub origin: Option<HeaderValue>,
     pub uri: Uri,
     pub host: String,
@@ -43,7 +45,7 @@ pub fn host(uri: &Uri, headers: &HeaderMap) -> String {
 pub fn read(
     request: Request<Incoming>,
     caller: Caller,
-    max_body_bytes: u64,
+    router: &Router,
 ) -> (Arrival, Request<Upload>) {
     let (mut head, body) = request.into_parts();
     if let Some(authority) = head.uri.authority()
@@ -67,12 +69,13 @@ pub fn read(
     let arrival = Arrival {
         id: new_request_id(),
         caller,
+        is_delivery: grant.is_some() && router.directory.peers.is_delivery(&head.headers),
         grant,
         origin: head.headers.get(ORIGIN).cloned(),
         uri: head.uri.clone(),
         host: host(&head.uri, &head.headers),
         decoded_path: RequestPath::new(head.uri.path()),
     };
-    let upload = Upload::new(body, max_body_bytes);
+    let upload = Upload::new(body, router.max_body_bytes);
     (arrival, Request::from_parts(head, upload))
 }

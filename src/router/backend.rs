@@ -31,6 +31,9 @@ const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 const SHARING_REVIEW_PERIOD: Duration = Duration::from_millis(3);
 const REVIEW_PERIOD: Duration = Duration::from_millis(50);
 
+/// By how much a grant may be ahead of the record.
+const RECORD_LAG: Duration = Duration::from_secs(2);
+
 type Waiter = oneshot::Sender<Result<Slot, Failure>>;
 pub type FunctionGate = Gate<Arc<Upstream>, Waiter>;
 
@@ -53,6 +56,8 @@ struct State {
     is_reviewed: bool,
     /// That of the last call that had to wait. A pod tells its load only to who has it.
     token: Option<HeaderValue>,
+    /// When a pod was last granted with a revision that the record did not name.
+    other_revision: Option<Instant>,
 }
 
 impl Backend {
@@ -66,6 +71,7 @@ impl Backend {
                 wanted: 0,
                 is_reviewed: false,
                 token: None,
+                other_revision: None,
             }),
             outbox,
             made: Instant::now(),
@@ -74,6 +80,23 @@ impl Backend {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.state.lock().settings.clone()
+    }
+
+    /// A pod of this revision is about to take calls.
+    pub fn expect(&self, revision: &str) {
+        let mut state = self.state.lock();
+        if !revision.is_empty() && !state.settings.is_current(revision) {
+            state.other_revision = Some(Instant::now());
+        }
+    }
+
+    /// Whether a pod may run other code than it did with these settings.
+    pub fn has_moved_on(&self, from: &Settings) -> bool {
+        let state = self.state.lock();
+        state.settings.revision != from.revision
+            || state
+                .other_revision
+                .is_some_and(|at| at.elapsed() < RECORD_LAG)
     }
 
     pub fn configure(

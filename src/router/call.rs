@@ -55,6 +55,11 @@ pub async fn send(
                 return Err(blame(&upload, Failure::BrokenBody));
             }
         };
+        if settings.is_step && !settings.is_of_version && backend.has_moved_on(settings) {
+            return Err(Failure::Unavailable(
+                "its function has been deployed anew".into(),
+            ));
+        }
         match slot.pod.connection(settings).await {
             Ok(mut connection) => {
                 set_host(request.headers_mut(), callers_host.as_ref(), &slot.pod);

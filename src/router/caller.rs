@@ -18,6 +18,9 @@ pub enum Via {
     Direct,
     /// A tenant's connection through the access port, which leads to this function alone.
     Access(Arc<Key>),
+    /// A tenant's connection through the access port, which leads to this namespace's calls and runs.
+    /// It is never passed on.
+    Durable(Arc<str>),
     /// A function's own connection. The path names a function of its namespace.
     Sibling(Arc<Holder>),
 }
@@ -43,7 +46,7 @@ impl Caller {
 
     /// Whether every path leads to a function, and none is the router's own.
     pub fn is_tenant(&self) -> bool {
-        matches!(self.via, Via::Access(_) | Via::Sibling(_))
+        matches!(self.via, Via::Access(_) | Via::Durable(_) | Via::Sibling(_))
     }
 }
 
@@ -54,6 +57,7 @@ impl fmt::Display for Caller {
             Via::Public => write!(f, "{address}"),
             Via::Direct => write!(f, "{address} direct"),
             Via::Access(key) => write!(f, "{address} access {} {}", key.namespace, key.name),
+            Via::Durable(namespace) => write!(f, "{address} durable {namespace}"),
             Via::Sibling(holder) => write!(f, "{address} sibling {holder}"),
         }
     }

@@ -42,6 +42,7 @@ pub fn route_to(function: Key, prefix: String) -> Arc<Route> {
         path: DIRECT_PATH.into(),
         pattern: PathPattern::Prefix(prefix),
         keep_prefix: false,
+        is_async: false,
         methods: Vec::new(),
         seniority: Default::default(),
         split: Split::all_to(function),

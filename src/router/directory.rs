@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -26,7 +26,7 @@ use super::{
     upstream::Place,
 };
 use crate::{
-    api::reason::Reason,
+    api::{reason::Reason, target::workflow_of},
     protocol::{Uid, router::REPORT_PERIOD},
     support::kubernetes::Key,
 };
@@ -50,6 +50,8 @@ pub struct Directory {
     pub keyring: Keyring,
     pub kept_logs: KeptLogs,
     pub queue_limit: usize,
+    /// Until the operator has been told.
+    pub wants_durable: AtomicBool,
     /// The router's own, if its node has one.
     pub zone: OnceLock<String>,
     backends: RwLock<Backends>,
@@ -76,6 +78,7 @@ impl Directory {
             keyring: Keyring::default(),
             kept_logs: KeptLogs::default(),
             queue_limit,
+            wants_durable: false.into(),
             zone: OnceLock::new(),
             backends: RwLock::default(),
             function_added: Notify::new(),
@@ -107,9 +110,12 @@ impl Directory {
         self.function_added.notify_waiters();
     }
 
-    /// Whether a caller can name this function, alias or version.
+    /// Whether a caller can name this function, alias or version. Only the durable role knows which
+    /// workflows there are.
     pub fn has_target(&self, target: &Key) -> bool {
-        self.by_name(target).is_some() || self.names.read().binding(target).is_some()
+        self.by_name(target).is_some()
+            || workflow_of(&target.name).is_some()
+            || self.names.read().binding(target).is_some()
     }
 
     pub fn by_uid(&self, function: &str) -> Option<Arc<Backend>> {

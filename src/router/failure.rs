@@ -93,6 +93,9 @@ pub enum Failure {
     CallerLeft,
     #[error("the function did not answer within {0} ({secs} s)", secs = .1.as_secs())]
     Timeout(&'static str, Duration),
+    /// About an asynchronous call or a run.
+    #[error("{1}")]
+    Durable(StatusCode, String),
 }
 
 impl Failure {
@@ -142,6 +145,13 @@ impl Failure {
                 "router",
                 "client_disconnect",
             ),
+            Self::Durable(status, _) => match *status {
+                Code::TOO_MANY_REQUESTS => (*status, "durable", "quota_exceeded"),
+                _ if status.is_server_error() => {
+                    (Code::SERVICE_UNAVAILABLE, "durable", "durable_unavailable")
+                }
+                _ => (*status, "durable", "durable_refused"),
+            },
             Self::PodLost => (Code::BAD_GATEWAY, "router", "pod_lost"),
             Self::PodClosed => (Code::BAD_GATEWAY, "function", "function_error"),
             Self::Timeout(field, _) => {
@@ -171,6 +181,8 @@ impl Failure {
             Self::LoadFailed(_) | Self::PodClosed | Self::UnreadBody | Self::Timeout(..) => {
                 "function"
             }
+            Self::Durable(StatusCode::TOO_MANY_REQUESTS, _) => "capacity",
+            Self::Durable(status, _) if status.is_server_error() => "platform",
             Self::Unavailable(_)
             | Self::NoPod(_)
             | Self::NoOperator
@@ -194,6 +206,7 @@ impl Failure {
             | Self::BodyTooLarge
             | Self::SlowBody
             | Self::CallerLeft
+            | Self::Durable(..)
             | Self::BrokenBody => "caller",
         }
     }

@@ -13,8 +13,9 @@ use super::{
     arrival::{self, Arrival},
     caller::{Caller, Via},
     capacity::Tenancy,
-    cors, direct,
+    cors, delivery, direct,
     failure::Failure,
+    handoff::{self, Handoff},
     headers::REQUEST_ID,
     invoke::invoke,
     lead::Choice,
@@ -27,7 +28,10 @@ use super::{
     upload::Upload,
 };
 use crate::{
-    api::{reason::Reason, target::function_of},
+    api::{
+        reason::Reason,
+        target::{function_of, workflow_of},
+    },
     support::kubernetes::Key,
 };
 
@@ -56,12 +60,20 @@ pub async fn handle(
         return response;
     }
 
-    let (arrival, mut request) = arrival::read(request, caller, router.max_body_bytes);
+    let (arrival, mut request) = arrival::read(request, caller, router);
     let request_id = arrival.id.to_str().unwrap_or_default();
     if let Some(outcome) = preflight(router, &arrival, &request) {
         let mut response = outcome.unwrap_or_else(|failure| reply::error(&failure, request_id));
         response.headers_mut().insert(REQUEST_ID, arrival.id);
         return response;
+    }
+
+    if handoff::is_question(&arrival, &method) {
+        // Boxed, as the next is, so that an ordinary call's future has no room for it.
+        return match Box::pin(handoff::answer(router, &arrival, request)).await {
+            Ok(response) => finish(response, arrival),
+            Err(failure) => unrouted(router, &failure, arrival),
+        };
     }
 
     let route = match find_route(router, &arrival, &method) {
@@ -84,24 +96,47 @@ pub async fn handle(
     let mut admission = tenancy.admit(&router.capacity, &share.function.namespace, version);
     let mut lead = choice.follow(share, directory);
     // This comes before passing the call on, as only the record says whether it has a home.
+    let is_run = workflow_of(&share.target.name).is_some();
     if lead.backend.is_none()
+        && !is_run
         && admission.is_ok()
         && let Some(deadline) = route.record_deadline
     {
         let look = || Some(choice.follow(share, directory)).filter(|it| it.backend.is_some());
         lead = directory.wait_for(deadline, look).await.unwrap_or(lead);
     }
-    let backend = lead.backend.take();
+    let backend = lead
+        .backend
+        .take()
+        .map(|backend| (backend.settings(), backend));
+    let settings = backend.as_ref().map(|(settings, _)| settings.clone());
+    if is_run || handoff::is_async(&route, settings.as_deref(), &arrival, request.headers()) {
+        let handoff = Handoff {
+            router,
+            route: &route,
+            target: &share.target,
+            settings,
+            arrival: &arrival,
+        };
+        let outcome = match admission {
+            Ok(admission) => Box::pin(handoff.accept(&admission, request)).await,
+            Err(failure) => Err(failure),
+        };
+        let mut response = outcome.unwrap_or_else(|failure| fail(router, &failure, request_id));
+        if let Some(cors) = &route.cors {
+            cors.mark(arrival.origin.as_ref(), response.headers_mut());
+        }
+        return finish(response, arrival);
+    }
     let mut _waiting = None;
     if let Via::Sibling(holder) = &arrival.caller.via
-        && let Some(backend) = &backend
+        && let Some((_, backend)) = &backend
     {
         match router.cycles.enter(holder, &backend.uid) {
             Ok(waiting) => _waiting = Some(waiting),
             Err(failure) => admission = Err(failure),
         }
     }
-    let backend = backend.map(|backend| (backend.settings(), backend));
 
     // A call is passed on once, so routers that disagree for a moment cannot loop. Its home checks
     // its token or grant.
@@ -134,7 +169,14 @@ pub async fn handle(
         };
     }
 
-    let settings = backend.as_ref().map(|(settings, _)| settings.clone());
+    if arrival.is_delivery
+        && delivery::only_loads(request.headers())
+        && let Some((settings, backend)) = &backend
+    {
+        let loaded = Box::pin(delivery::load(backend, settings)).await;
+        return loaded.unwrap_or_else(|failure| reply::error(&failure, request_id));
+    }
+
     let destination = Destination {
         route: &route,
         share,
@@ -181,7 +223,7 @@ fn unrouted(router: &Router, failure: &Failure, arrival: Arrival) -> Response<Re
 
 fn finish(mut response: Response<Reply>, arrival: Arrival) -> Response<Reply> {
     match arrival.caller.via {
-        Via::Public => {}
+        Via::Public | Via::Durable(_) => {}
         Via::Direct | Via::Access(_) => direct::mark(&mut response),
         Via::Sibling(_) => {
             let path = arrival.uri.path();
@@ -200,7 +242,7 @@ fn find_route(router: &Router, arrival: &Arrival, method: &Method) -> Result<Arc
         Via::Public => {}
         Via::Direct => return direct::route(path, exists).ok_or(Failure::NoFunction),
         Via::Access(function) if exists(function) => return Ok(direct::whole(function)),
-        Via::Access(_) => return Err(Failure::NoFunction),
+        Via::Access(_) | Via::Durable(_) => return Err(Failure::NoFunction),
         Via::Sibling(holder) => return sibling::route(directory, holder, path),
     }
     if let Some(grant) = &arrival.grant {
@@ -208,9 +250,17 @@ fn find_route(router: &Router, arrival: &Arrival, method: &Method) -> Result<Arc
         // A grant for a function is one for its aliases and versions too.
         let is_granted = |target: &Key| {
             let backend = directory.by_name(&target.sibling(function_of(&target.name)));
-            backend.is_some_and(|backend| Some(&*backend.uid) == granted) && exists(target)
+            // The durable role checks a workflow's.
+            let is_run = granted.is_some() && workflow_of(&target.name).is_some();
+            is_run
+                || (backend.is_some_and(|backend| Some(&*backend.uid) == granted) && exists(target))
         };
-        return direct::route(path, is_granted).ok_or(Failure::NoFunction);
+        let route = direct::route(path, is_granted).ok_or(Failure::NoFunction)?;
+        return Ok(if arrival.is_delivery {
+            delivery::to_own_pods(directory, route)
+        } else {
+            route
+        });
     }
     let table = directory.table.read();
     match table.find(&arrival.host, method.as_str(), path) {

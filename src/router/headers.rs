@@ -11,7 +11,9 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::protocol::{
     call::{MAX_CALLS_HEADER, TIMEOUT_HEADER, TOKEN_HEADER},
+    durable::PASSWORD_HEADER,
     router::COMPONENT_HEADER,
+    trigger::GRANT_HEADER,
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
@@ -43,8 +45,8 @@ const ADDED_HEADERS: usize = 16;
 
 /// What the router tells a function about a call.
 pub struct Call<'a> {
-    pub request_id: &'a HeaderValue,
-    pub identity: &'a [HeaderValue; 4],
+    /// The request's id and the function's identity. A call that is stored gets them as it is made.
+    pub identity: Option<(&'a HeaderValue, &'a [HeaderValue; 4])>,
     pub full_url: &'a str,
     /// What has been taken off the front of the path, or empty.
     pub prefix: &'a str,
@@ -147,6 +149,26 @@ pub fn removed_prefix<'a>(sent: &'a str, seen: &str) -> &'a str {
         .unwrap_or_default()
 }
 
+/// What a call's first router has said of it, which the router that delivers it must keep.
+pub fn said_earlier(headers: &HeaderMap) -> HeaderMap {
+    let is_kept = |name: &HeaderName| {
+        let text = name.as_str();
+        let is_of_this_hop =
+            text.starts_with(PASSWORD_HEADER) || [GRANT_HEADER, "x-fission-drawn"].contains(&text);
+        name == FORWARDED_FOR || (text.starts_with("x-fission-") && !is_of_this_hop)
+    };
+    let kept = headers.iter().filter(|(name, _)| is_kept(name));
+    kept.map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
+/// Puts those back, once the request has been prepared.
+pub fn restore(headers: &mut HeaderMap, said_earlier: HeaderMap) {
+    headers.remove(PREFIX);
+    headers.remove(FULL_URL);
+    headers.extend(said_earlier);
+}
+
 pub fn prepare_request<'a>(
     headers: &mut HeaderMap,
     call: &Call,
@@ -195,9 +217,11 @@ pub fn prepare_request<'a>(
     if let Some(chain) = joined(headers, &FORWARDED_FOR, ", ", Some(&peer)) {
         headers.insert(FORWARDED_FOR, chain);
     }
-    headers.extend(IDENTITY.into_iter().zip(call.identity.clone()));
+    if let Some((request_id, identity)) = call.identity {
+        headers.extend(IDENTITY.into_iter().zip(identity.clone()));
+        headers.insert(REQUEST_ID, request_id.clone());
+    }
     headers.insert(FULL_URL, text(call.full_url));
-    headers.insert(REQUEST_ID, call.request_id.clone());
     for (name, value) in variables {
         if let Ok(name) = HeaderName::try_from(format!("x-fission-params-{name}")) {
             headers.append(name, text(value));
@@ -259,8 +283,7 @@ mod tests {
         let identity = ["u", "n", "ns", "1"].map(HeaderValue::from_static);
         let peer = IpAddr::from([10, 0, 0, 1]);
         let call = Call {
-            request_id: &identity[0],
-            identity: &identity,
+            identity: Some((&identity[0], &identity)),
             full_url: "/a?b",
             prefix: "/a",
             token: Some(HeaderValue::from_static("token")),

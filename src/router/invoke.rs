@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use hyper::{body::Body, upgrade::OnUpgrade};
 
 use super::{
     arrival::Arrival, backend::Backend, call, caller::Via, capacity::Admission, clock::Clock,
-    failure::Failure, headers, relay, reply::Reply, reserved, settings::Settings, shared::Router,
-    sibling, table::Route, upload::Upload,
+    delivery, failure::Failure, headers, relay, reply::Reply, reserved, settings::Settings,
+    shared::Router, sibling, table::Route, upload::Upload,
 };
 use crate::{
     api::{path_pattern::PathPattern, reason::Reason},
@@ -24,13 +24,7 @@ pub async fn invoke(
     admission: &Arc<Admission>,
     mut request: Request<Upload>,
 ) -> Result<Response<Reply>, Failure> {
-    let claims = match &route.guard {
-        Some(guard) => {
-            let keyring = &router.directory.keyring;
-            Some(keyring.admit(guard, request.headers()).await?)
-        }
-        None => None,
-    };
+    let claims = check_token(router, route, request.headers()).await?;
     let (settings, backend) = backend.map_err(|reason| Failure::Unavailable(reason.into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
@@ -42,7 +36,12 @@ pub async fn invoke(
     if request.body().size_hint().lower() > router.max_body_bytes {
         return Err(Failure::BodyTooLarge);
     }
-    let prefix = headers::removed_prefix(arrival.uri.path(), &target);
+    let settings = if arrival.is_delivery {
+        delivery::limited(settings, request.headers())
+    } else {
+        settings
+    };
+    let stored = describe(arrival, &target, claims);
     if let Some(query) = arrival.uri.query() {
         target.extend(["?", query]);
     }
@@ -60,30 +59,19 @@ pub async fn invoke(
         _ => None,
     };
     let call = headers::Call {
-        request_id: &arrival.id,
-        identity: &settings.identity,
-        full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
-        prefix,
+        identity: Some((&arrival.id, &settings.identity)),
         token,
         max_calls: backend.inspect(|gate| gate.max_calls()),
         timeout,
-        host: &arrival.host,
-        peer: arrival.caller.address,
-        granted: arrival.grant.is_some(),
-        claims,
         websocket: upgrade.is_some(),
+        ..stored
     };
-    match &route.pattern {
-        PathPattern::Template(template) => {
-            let variables = template.values(&arrival.decoded_path);
-            headers::prepare_request(&mut head.headers, &call, variables);
-        }
-        _ => headers::prepare_request(&mut head.headers, &call, []),
-    }
-    if let Via::Sibling(holder) = &arrival.caller.via {
-        let caller = sibling::caller(&router.directory, holder).ok_or(Failure::BadCredential)?;
-        let [_, name, ..] = &caller.identity;
-        head.headers.insert(CALLER_HEADER, name.clone());
+    let said_earlier = arrival
+        .is_delivery
+        .then(|| headers::said_earlier(&head.headers));
+    prepare(router, route, arrival, &call, &mut head.headers)?;
+    if let Some(said_earlier) = said_earlier {
+        headers::restore(&mut head.headers, said_earlier);
     }
     if !settings.version.is_empty()
         && let Ok(version) = HeaderValue::try_from(&settings.version)
@@ -110,6 +98,77 @@ pub async fn invoke(
         Err(_) => {}
     }
     outcome
+}
+
+/// Returns its claims, if the route asks for one.
+pub async fn check_token(
+    router: &Router,
+    route: &Route,
+    headers: &HeaderMap,
+) -> Result<Option<HeaderValue>, Failure> {
+    match &route.guard {
+        Some(guard) => router
+            .directory
+            .keyring
+            .admit(guard, headers)
+            .await
+            .map(Some),
+        None => Ok(None),
+    }
+}
+
+/// What can be said of a call before it has a function. `seen` is the path that this will see.
+fn describe<'a>(
+    arrival: &'a Arrival,
+    seen: &str,
+    claims: Option<HeaderValue>,
+) -> headers::Call<'a> {
+    headers::Call {
+        identity: None,
+        full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
+        prefix: headers::removed_prefix(arrival.uri.path(), seen),
+        token: None,
+        max_calls: 0,
+        timeout: None,
+        host: &arrival.host,
+        peer: arrival.caller.address,
+        granted: arrival.grant.is_some(),
+        claims,
+        websocket: false,
+    }
+}
+
+/// Gives a call that is to be stored the headers that its function will get.
+pub fn describe_for_later(
+    router: &Router,
+    route: &Route,
+    arrival: &Arrival,
+    claims: Option<HeaderValue>,
+    headers: &mut HeaderMap,
+) -> Result<(), Failure> {
+    let call = describe(arrival, &route.rewrite(arrival.uri.path()), claims);
+    prepare(router, route, arrival, &call, headers)
+}
+
+fn prepare(
+    router: &Router,
+    route: &Route,
+    arrival: &Arrival,
+    call: &headers::Call,
+    headers: &mut HeaderMap,
+) -> Result<(), Failure> {
+    match &route.pattern {
+        PathPattern::Template(template) => {
+            headers::prepare_request(headers, call, template.values(&arrival.decoded_path))
+        }
+        _ => headers::prepare_request(headers, call, []),
+    }
+    if let Via::Sibling(holder) = &arrival.caller.via {
+        let caller = sibling::caller(&router.directory, holder).ok_or(Failure::BadCredential)?;
+        let [_, name, ..] = &caller.identity;
+        headers.insert(CALLER_HEADER, name.clone());
+    }
+    Ok(())
 }
 
 /// The call's status has been sent and counted by the time its body is cut.

@@ -1,6 +1,6 @@
 //! The router's side of its connection to the operator.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use tokio::time::MissedTickBehavior;
 
@@ -51,6 +51,9 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
                 messages = call_counts(directory);
                 for jwks_url in directory.keyring.take_outdated() {
                     messages.push(FromRouter::UnknownKey { jwks_url });
+                }
+                if directory.wants_durable.swap(false, Ordering::Relaxed) {
+                    messages.push(FromRouter::WantsDurable);
                 }
                 messages.push(report(directory, std::mem::take(&mut drained)));
             }
@@ -140,6 +143,7 @@ fn apply(directory: &Directory, message: ToRouter, drained: &mut Vec<Uid>) {
             address,
             executor,
             stages,
+            revision,
         } => {
             let place = Place {
                 address,
@@ -147,6 +151,7 @@ fn apply(directory: &Directory, message: ToRouter, drained: &mut Vec<Uid>) {
             };
             let upstream = || Arc::new(Upstream::new(pod.clone(), place, Some(stages)));
             if let Some(backend) = directory.by_uid(&function) {
+                backend.expect(&revision);
                 backend.update(|gate| gate.grant(&pod, upstream));
             }
         }

@@ -17,14 +17,17 @@ mod capacity;
 mod clock;
 mod cors;
 mod cycles;
+mod delivery;
 mod dial;
 mod direct;
 mod directory;
+mod durable_client;
 mod failure;
 mod fair;
 pub mod gate;
 mod gauge;
 mod handler;
+mod handoff;
 mod headers;
 mod held;
 mod invoke;
@@ -91,6 +94,9 @@ const MEMORY_RETURN_PERIOD: Duration = Duration::from_secs(1);
 pub struct Options {
     #[command(flatten)]
     dialer: Dialer,
+    /// The durable role's URL.
+    #[arg(long)]
+    durable: String,
     /// This pod's UID.
     #[arg(long, env = "POD_UID")]
     pod_uid: String,
@@ -150,6 +156,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         draining: AtomicBool::new(false),
         close: CancellationToken::new(),
         cycles: Default::default(),
+        durable: durable_client::Client::new(options.durable),
     });
     let ready = directory.clone();
     let stopping = stop.clone();

@@ -30,7 +30,7 @@ use super::{
     upload::Upload,
     upstream::Upstream,
 };
-use crate::protocol::{Uid, call, sibling::Holder, trigger::granted};
+use crate::protocol::{Uid, call, durable, sibling::Holder, trigger::granted};
 
 /// On a call from another router: the routers' password, and the [`Caller`].
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
@@ -200,6 +200,34 @@ impl Peers {
     /// Whom a fetcher's credential names.
     pub fn holder(&self, credential: &str) -> Option<Holder> {
         Holder::of_credential(&self.set.read().as_ref()?.key, credential)
+    }
+
+    pub fn durable_password(&self) -> Option<String> {
+        Some(durable::password(&self.set.read().as_ref()?.key))
+    }
+
+    /// Whether the durable role has sent it.
+    pub fn is_delivery(&self, headers: &HeaderMap) -> bool {
+        self.set
+            .read()
+            .as_ref()
+            .is_some_and(|set| durable::has_password(&set.key, headers))
+    }
+
+    pub fn sign_ticket(&self, subject: &str) -> Option<String> {
+        let tag = hmac::sign(
+            &self.set.read().as_ref()?.key,
+            format!("result:{subject}").as_bytes(),
+        );
+        Some(hex::encode(tag))
+    }
+
+    pub fn is_ticket(&self, subject: &str, tag: &str) -> bool {
+        let set = self.set.read();
+        let both = set.as_ref().zip(hex::decode(tag).ok());
+        both.is_some_and(|(set, tag)| {
+            hmac::verify(&set.key, format!("result:{subject}").as_bytes(), &tag).is_ok()
+        })
     }
 
     /// What the function's runtime asks of a call.

@@ -89,3 +89,12 @@ pub fn error(failure: &Failure, request_id: &str) -> Response<Reply> {
     }
     response
 }
+
+pub fn json(status: StatusCode, body: impl Into<Bytes>) -> Response<Reply> {
+    let mut response = Response::new(Reply::Whole(Some(body.into())));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

@@ -18,16 +18,20 @@ pub fn target(directory: &Directory, caller: &Settings, revision: &str, callee: 
     let Some(version) = members.and_then(|members| members.get(&callee.name)) else {
         return callee.clone();
     };
+    of_version_target(directory, callee, version).unwrap_or_else(|| callee.clone())
+}
+
+/// The function's own pods if they run this version, so that it needs none of its own. `None` if
+/// there is no such version.
+pub fn of_version_target(directory: &Directory, callee: &Key, version: &str) -> Option<Key> {
+    let releases = directory.names.read().releases_with(callee);
     let settings_of = |record: &str| Some(directory.by_name(&callee.sibling(record))?.settings());
     // While a release has its calls, the callee's own pods may be about to change.
     let is_pinned = releases.iter().any(|it| it.pin(&callee.name).is_some());
     if !is_pinned && settings_of(&callee.name).is_some_and(|it| it.version == *version) {
-        callee.sibling(&own_spec(&callee.name))
-    } else if settings_of(&record_name(version)).is_some() {
-        callee.sibling(&qualified(&callee.name, version))
-    } else {
-        callee.clone()
+        return Some(callee.sibling(&own_spec(&callee.name)));
     }
+    settings_of(&record_name(version)).map(|_| callee.sibling(&qualified(&callee.name, version)))
 }
 
 /// The release that the calling pod runs.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use http::HeaderValue;
 
-use crate::support::kubernetes::Key;
+use crate::{api::invocation::Invocation, support::kubernetes::Key};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// The record's name, as one router tells it to another.
     pub record: HeaderValue,
@@ -25,9 +25,13 @@ pub struct Settings {
     /// Whether it has a `maxRequestsPerPod`.
     pub shares: bool,
     pub once_only: bool,
+    /// Set for one call: a workflow's step, which must not reach a later version.
+    pub is_step: bool,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub streaming: Option<StreamLimits>,
+    /// If it has opted in to asynchronous calls.
+    pub invocation: Option<Box<Invocation>>,
     /// Why no new pod can be had, or empty.
     pub unavailable_reason: String,
     /// The values of the X-Fission-Function-* headers: UID, name, namespace, resource version.

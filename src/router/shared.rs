@@ -12,6 +12,7 @@ pub struct Router {
     pub directory: Arc<Directory>,
     pub capacity: Arc<Capacity>,
     pub cycles: Cycles,
+    pub durable: super::durable_client::Client,
     pub metrics: Metrics,
     pub traces: Option<Traces>,
     pub access_log: bool,

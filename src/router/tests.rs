@@ -58,6 +58,7 @@ const PROMPTLY: Duration = Duration::from_secs(3);
 /// With four connections, of which one namespace may have three.
 pub fn router() -> Arc<Router> {
     Arc::new(Router {
+        durable: super::durable_client::Client::new(String::new()),
         directory: Arc::new(Directory::new("own".into(), 10)),
         capacity: Arc::new(Capacity::new(Sizes::new(4, 1024, usize::MAX))),
         metrics: Metrics::new().unwrap(),

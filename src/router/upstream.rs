@@ -268,6 +268,7 @@ impl Upstream {
         let needed = match via {
             Via::Public | Via::Direct => 0,
             Via::Access(_) | Via::Sibling(_) => 1,
+            Via::Durable(_) => return false,
         };
         self.edition.load(Ordering::Relaxed) >= needed
     }

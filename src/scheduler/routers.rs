@@ -126,8 +126,8 @@ impl Ledger {
                 }
                 self.retire(&pod, fault(why), now);
             }
-            // They are about routes, not pods.
-            FromRouter::Samples(_) | FromRouter::UnknownKey { .. } => {}
+            // They are not about pods.
+            FromRouter::Samples(_) | FromRouter::UnknownKey { .. } | FromRouter::WantsDurable => {}
             FromRouter::Outcomes(outcomes) => {
                 for outcome in &outcomes {
                     self.note_outcome(outcome);

@@ -155,6 +155,7 @@ impl Ledger {
                 address,
                 executor: pod.facts.executor,
                 stages,
+                revision: pod.revision.clone(),
             };
             self.effects.push(Effect::Tell(None, grant));
         }

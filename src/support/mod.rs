@@ -6,6 +6,7 @@ pub mod archive;
 pub mod clock;
 pub mod download;
 pub mod egress;
+pub mod exact_json;
 pub mod jwt;
 pub mod kubernetes;
 pub mod layer;

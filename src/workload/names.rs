@@ -3,6 +3,7 @@
 pub use crate::protocol::{
     FISSION_WEBHOOKS, OPERATOR,
     access::PROXY_NAME as ACCESS_PROXY_NAME,
+    durable::DURABLE,
     router::ROUTER,
     store::{PROXY_NAME, STORE},
 };

@@ -139,7 +139,11 @@ fn a_spec_folder_is_checked_whole_then_applied_and_unsupported_kinds_say_so() {
             json!({"type": "url", "url": "archive://code", "checksum": {}}),
         ),
         python(1),
-        object("Workflow", "flow", json!({"startAt": "a"})),
+        object(
+            "Workflow",
+            "flow",
+            json!({"startAt": "a", "states": {"a": {"type": "Succeed"}}}),
+        ),
     ];
     let save = |objects: &[Value]| {
         let documents: Vec<_> = objects
@@ -170,18 +174,12 @@ fn a_spec_folder_is_checked_whole_then_applied_and_unsupported_kinds_say_so() {
     save(&objects);
     let applied = user.fissile("apply .");
     assert_mentions(applied.ok(), "function/probe created");
-    assert_mentions(&applied.err, "workflow/flow is stored, but");
     assert_eq!(ns.call("/probe").json()["version"], "first");
     assert_has(
         &ns.get("function/probe"),
         json!({"spec": {"concurrency": 2}, "metadata": {"annotations": {"fission-uid": "1-2"}}}),
     );
-    assert_mentions(
-        ns.wait_problem("workflow/flow", "Unsupported")
-            .condition("Ready")
-            .text("/message"),
-        "no effect",
-    );
+    assert!(ns.get("workflow/flow").is_ready());
     assert!(
         user.fissile("apply")
             .ok()

@@ -12,10 +12,10 @@ use source::{Import, Module};
 /// Any module may use these.
 const BASE: &str = "protocol api support";
 /// What else each top-level module may use.
-const LAYERS: [(&str, &str); 13] = [
+const LAYERS: [(&str, &str); 14] = [
     (
         "cli",
-        "manifests operator router fetcher store builder consumer",
+        "manifests operator router fetcher store builder consumer durable",
     ),
     (
         "operator",
@@ -26,6 +26,7 @@ const LAYERS: [(&str, &str); 13] = [
     ("store", "delivery"),
     ("builder", "delivery"),
     ("consumer", "delivery"),
+    ("durable", "delivery"),
     ("controllers", "queries scheduler workload engine delivery"),
     ("queries", "scheduler workload engine delivery"),
     ("scheduler", ""),

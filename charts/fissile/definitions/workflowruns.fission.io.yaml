@@ -20,23 +20,150 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
-      name: Ready
+    - jsonPath: .spec.workflowRef
+      name: Workflow
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
-      name: Reason
+    - jsonPath: .status.phase
+      name: Phase
       type: string
+    - jsonPath: .status.activeStates[0]
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: Starts one run of a Workflow. Runs that a trigger or `fissile run` starts have no such object.
         properties:
           spec:
+            description: It is read once, as the run starts.
+            properties:
+              input:
+                description: 'The first document: any JSON, of at most 256 KiB.'
+                x-kubernetes-preserve-unknown-fields: true
+              workflowGeneration:
+                description: A note, which Fission's CLI writes.
+                format: int64
+                type: integer
+              workflowRef:
+                description: The name of the Workflow.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
+            nullable: true
+            properties:
+              activeStates:
+                description: The state that it is in.
+                items:
+                  type: string
+                type: array
+              cause:
+                description: The error's cause, as JSON, cut at 1024 bytes.
+                type: string
+              conditions:
+                description: Accepted.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              errorType:
+                description: The type of the error that ended it.
+                type: string
+              finishedAt:
+                description: When it ended.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              output:
+                description: The last document, up to 64 KiB.
+                x-kubernetes-preserve-unknown-fields: true
+              outputRef:
+                description: 'In place of a larger one: the command that prints it.'
+                type: string
+              phase:
+                description: Pending, Running, Succeeded, Failed, Cancelled or TimedOut.
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                - Cancelled
+                - TimedOut
+                type: string
+              recentEvents:
+                description: The last 20 events.
+                items:
+                  properties:
+                    at:
+                      description: When.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    attempt:
+                      description: In which attempt of that visit.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      type: integer
+                    note:
+                      description: The type of its error.
+                      type: string
+                    seq:
+                      description: Its number, from 1.
+                      format: int64
+                      type: integer
+                    state:
+                      description: In which state.
+                      type: string
+                    type:
+                      description: What happened, such as StepSucceeded.
+                      type: string
+                  type: object
+                type: array
+              startedAt:
+                description: When it started.
+                format: date-time
+                nullable: true
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: WorkflowRun
         type: object
     served: true
     storage: true

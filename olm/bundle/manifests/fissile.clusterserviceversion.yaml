@@ -208,6 +208,40 @@ metadata:
             "trigger": "hello",
             "weightincrement": 25
           }
+        },
+        {
+          "apiVersion": "fission.io/v1",
+          "kind": "Workflow",
+          "metadata": {
+            "name": "greet"
+          },
+          "spec": {
+            "startAt": "pause",
+            "states": {
+              "greet": {
+                "end": true,
+                "function": {
+                  "name": "hello"
+                },
+                "type": "Task"
+              },
+              "pause": {
+                "duration": "1s",
+                "next": "greet",
+                "type": "Wait"
+              }
+            }
+          }
+        },
+        {
+          "apiVersion": "fission.io/v1",
+          "kind": "WorkflowRun",
+          "metadata": {
+            "name": "greet-once"
+          },
+          "spec": {
+            "workflowRef": "greet"
+          }
         }
       ]
     capabilities: Seamless Upgrades
@@ -215,7 +249,7 @@ metadata:
     containerImage: fissile.local/fissile:dev
     description: Functions as a service for Kubernetes, with cold starts in milliseconds
     operatorframework.io/suggested-namespace: fissile-system
-    operators.operatorframework.io/internal-objects: '["workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
+    operators.operatorframework.io/internal-objects: '["functionservicerecords.fission.io"]'
   name: fissile.v0.1.0
 spec:
   customresourcedefinitions:
@@ -372,7 +406,7 @@ spec:
         path: relativeurl
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:text
-      - description: The Function's name.
+      - description: The Function's name, or the Workflow's.
         displayName: Function
         path: functionref.name
         x-descriptors:
@@ -472,6 +506,45 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
       version: v1
+    - description: Calls Functions in order, in parallel or by choice, and survives any restart.
+      displayName: Workflow
+      kind: Workflow
+      name: workflows.fission.io
+      specDescriptors:
+      - description: The name of the first state.
+        displayName: First state
+        path: startAt
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:text
+      statusDescriptors:
+      - description: Validated; and Ready, which is true while its functions are Ready and runs can start.
+        displayName: Conditions
+        path: conditions
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.conditions
+      version: v1
+    - description: Starts one run of a Workflow. Runs that a trigger or `fissile run` starts have no such object.
+      displayName: WorkflowRun
+      kind: WorkflowRun
+      name: workflowruns.fission.io
+      specDescriptors:
+      - description: The name of the Workflow.
+        displayName: Workflow
+        path: workflowRef
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:text
+      statusDescriptors:
+      - description: Pending, Running, Succeeded, Failed, Cancelled or TimedOut.
+        displayName: Phase
+        path: phase
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.phase
+      - description: Accepted.
+        displayName: Conditions
+        path: conditions
+        x-descriptors:
+        - urn:alm:descriptor:io.kubernetes.conditions
+      version: v1
     - description: Where the Function of the same name runs, or with the name NAME.version, a FunctionVersion. Read-only.
       displayName: FunctionServiceRecord
       kind: FunctionServiceRecord
@@ -520,25 +593,11 @@ spec:
         path: phase
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.phase
-      - description: Ready, which is about the routers, and StoreReady.
+      - description: Ready, which is about the routers; StoreReady; and DurableReady.
         displayName: Conditions
         path: conditions
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
-      version: v1
-    - description: A kind of Fission's that Fissile stores but does not run.
-      displayName: Workflow
-      kind: Workflow
-      name: workflows.fission.io
-      specDescriptors: []
-      statusDescriptors: []
-      version: v1
-    - description: A kind of Fission's that Fissile stores but does not run.
-      displayName: WorkflowRun
-      kind: WorkflowRun
-      name: workflowruns.fission.io
-      specDescriptors: []
-      statusDescriptors: []
       version: v1
   description: |
     Fissile runs functions on demand. A function costs nothing while idle and answers its first call in milliseconds, because a warm generic pod is specialized for it. Heavy functions get a Deployment, a Service and an HPA instead.
@@ -643,6 +702,34 @@ spec:
           verbs:
           - create
         serviceAccountName: fissile-store
+      - rules:
+        - apiGroups:
+          - ''
+          resources:
+          - namespaces
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
+          - fission.io
+          resources:
+          - platforms
+          verbs:
+          - get
+        - apiGroups:
+          - authentication.k8s.io
+          resources:
+          - tokenreviews
+          verbs:
+          - create
+        - apiGroups:
+          - authorization.k8s.io
+          resources:
+          - subjectaccessreviews
+          verbs:
+          - create
+        serviceAccountName: fissile-durable
       deployments:
       - label:
           app.kubernetes.io/name: fissile
@@ -771,6 +858,8 @@ spec:
           - kuberneteswatchtriggers
           - messagequeuetriggers
           - canaryconfigs
+          - workflows
+          - workflowruns
           verbs:
           - list
           - watch
@@ -810,22 +899,9 @@ spec:
           - kuberneteswatchtriggers/status
           - messagequeuetriggers/status
           - canaryconfigs/status
-          - functionservicerecords/status
-          verbs:
-          - update
-        - apiGroups:
-          - fission.io
-          resources:
-          - workflows
-          - workflowruns
-          verbs:
-          - list
-          - watch
-        - apiGroups:
-          - fission.io
-          resources:
           - workflows/status
           - workflowruns/status
+          - functionservicerecords/status
           verbs:
           - update
         - apiGroups:
@@ -1039,6 +1115,40 @@ spec:
           - list
           - watch
         serviceAccountName: fissile-router
+      - rules:
+        - apiGroups:
+          - fission.io
+          resources:
+          - functionservicerecords
+          - functionaliases
+          - functionreleases
+          - workflows
+          verbs:
+          - list
+          - watch
+        - apiGroups:
+          - fission.io
+          resources:
+          - workflowruns
+          verbs:
+          - get
+          - list
+          - watch
+          - patch
+          - delete
+        - apiGroups:
+          - fission.io
+          resources:
+          - workflowruns/status
+          verbs:
+          - patch
+        - apiGroups:
+          - fission.io
+          resources:
+          - functionversions
+          verbs:
+          - patch
+        serviceAccountName: fissile-durable
     strategy: deployment
   installModes:
   - supported: true

@@ -86,6 +86,158 @@ spec:
                 maximum: 2147483647
                 minimum: 0.0
                 type: integer
+              invocation:
+                description: Its settings for asynchronous calls, if it has opted in.
+                nullable: true
+                properties:
+                  maxAge:
+                    description: No attempt begins once a call has been due for this long. Default `6h`.
+                    type: string
+                  onFailure:
+                    description: Where a final failure goes.
+                    nullable: true
+                    properties:
+                      function:
+                        description: A function to call, asynchronously.
+                        nullable: true
+                        properties:
+                          alias:
+                            description: One of its FunctionAliases, to call in place of its present spec.
+                            maxLength: 253
+                            type: string
+                          functionweights:
+                            additionalProperties:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0.0
+                              type: integer
+                            description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                            nullable: true
+                            type: object
+                          name:
+                            description: The Function's name, or the Workflow's.
+                            maxLength: 253
+                            pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                            type: string
+                          type:
+                            description: '`name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.'
+                            enum:
+                            - ''
+                            - name
+                            - function-weights
+                            - workflow
+                            type: string
+                          version:
+                            description: One of its FunctionVersions, to call in place of its present spec.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: name is required
+                          rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                        - message: type function-weights needs functionweights
+                          rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                        - message: give either alias or version, not both
+                          rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+                      topic:
+                        description: Stored, but nothing is published.
+                        nullable: true
+                        properties:
+                          messageQueueType:
+                            description: The kind of broker.
+                            type: string
+                          topic:
+                            description: The topic's name.
+                            type: string
+                        required:
+                        - messageQueueType
+                        - topic
+                        type: object
+                    type: object
+                  onSuccess:
+                    description: Where a result goes.
+                    nullable: true
+                    properties:
+                      function:
+                        description: A function to call, asynchronously.
+                        nullable: true
+                        properties:
+                          alias:
+                            description: One of its FunctionAliases, to call in place of its present spec.
+                            maxLength: 253
+                            type: string
+                          functionweights:
+                            additionalProperties:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0.0
+                              type: integer
+                            description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                            nullable: true
+                            type: object
+                          name:
+                            description: The Function's name, or the Workflow's.
+                            maxLength: 253
+                            pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                            type: string
+                          type:
+                            description: '`name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.'
+                            enum:
+                            - ''
+                            - name
+                            - function-weights
+                            - workflow
+                            type: string
+                          version:
+                            description: One of its FunctionVersions, to call in place of its present spec.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: name is required
+                          rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                        - message: type function-weights needs functionweights
+                          rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                        - message: give either alias or version, not both
+                          rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+                      topic:
+                        description: Stored, but nothing is published.
+                        nullable: true
+                        properties:
+                          messageQueueType:
+                            description: The kind of broker.
+                            type: string
+                          topic:
+                            description: The topic's name.
+                            type: string
+                        required:
+                        - messageQueueType
+                        - topic
+                        type: object
+                    type: object
+                  retry:
+                    description: 'How a call that fails is repeated. Default: 3 attempts, with delays from 1s to 5m.'
+                    nullable: true
+                    properties:
+                      backoffBase:
+                        description: The delay after the first attempt. Each later delay is twice the one before.
+                        type: string
+                      backoffCap:
+                        description: The longest delay.
+                        type: string
+                      jitter:
+                        description: Whether each delay is a random part of its length. Default true.
+                        nullable: true
+                        type: boolean
+                      maxAttempts:
+                        description: The most attempts, counting the first.
+                        format: int32
+                        maximum: 10.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                type: object
               maxRequestsPerPod:
                 description: The most calls that may share a pod which has room for them; 0 for no sharing.
                 format: int32

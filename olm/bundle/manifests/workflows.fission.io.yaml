@@ -26,17 +26,397 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: A kind of Fission's that Fissile stores but does not run.
+        description: Calls Functions in order, in parallel or by choice, and survives any restart.
         properties:
           spec:
+            description: A run copies it as it starts, so later edits change only later runs.
+            properties:
+              defaultRetry:
+                description: 'For each Task that has no `retry`. Default: one attempt, and delays from 1s to 1m.'
+                nullable: true
+                properties:
+                  backoffBase:
+                    description: The delay after the first attempt. Each later delay is twice the one before.
+                    type: string
+                  backoffCap:
+                    description: The longest delay.
+                    type: string
+                  jitter:
+                    description: Whether each delay is a random part of its length. Default true.
+                    nullable: true
+                    type: boolean
+                  maxAttempts:
+                    description: The most attempts, counting the first.
+                    format: int32
+                    maximum: 10.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              historyRetention:
+                description: When finished runs are deleted, their WorkflowRuns included.
+                nullable: true
+                properties:
+                  maxAge:
+                    description: 'How long each is kept. Default: as the Platform''s `durable` says.'
+                    type: string
+                  maxCount:
+                    description: How many finished runs are kept.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              startAt:
+                description: The name of the first state.
+                type: string
+              states:
+                additionalProperties:
+                  properties:
+                    branches:
+                      description: 'Parallel: from 1 to 10. Map: the one that runs for each item.'
+                      items:
+                        properties:
+                          startAt:
+                            description: The name of its first state.
+                            type: string
+                          states:
+                            description: From 1 to 20 states, written as the workflow's own are. None is a Parallel or a Map.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      type: array
+                    catch:
+                      description: 'Task, Parallel, Map and Signal: where errors lead. The first that fits is taken.'
+                      items:
+                        properties:
+                          errorType:
+                            description: The error's type, or `Fission.All`.
+                            type: string
+                          next:
+                            description: The next state.
+                            type: string
+                          resultPath:
+                            description: Where in the document the error is written. Default `$`, which replaces the document.
+                            type: string
+                        type: object
+                      type: array
+                    choices:
+                      description: 'Choice: the first that holds is taken.'
+                      items:
+                        properties:
+                          and:
+                            description: 'In place of a test: all of these.'
+                            items:
+                              properties:
+                                booleanEquals:
+                                  description: It is this boolean.
+                                  nullable: true
+                                  type: boolean
+                                isNull:
+                                  description: Whether it is there and null.
+                                  nullable: true
+                                  type: boolean
+                                isPresent:
+                                  description: Whether it is there.
+                                  nullable: true
+                                  type: boolean
+                                numericEquals:
+                                  description: It is this number. Quote one that is not an integer.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                numericGreaterThan:
+                                  description: It is a greater number.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                numericLessThan:
+                                  description: It is a smaller number.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                stringEquals:
+                                  description: It is this text.
+                                  nullable: true
+                                  type: string
+                                variable:
+                                  description: Selects the value that is tested. Give one test with it.
+                                  type: string
+                              type: object
+                            type: array
+                          booleanEquals:
+                            description: It is this boolean.
+                            nullable: true
+                            type: boolean
+                          isNull:
+                            description: Whether it is there and null.
+                            nullable: true
+                            type: boolean
+                          isPresent:
+                            description: Whether it is there.
+                            nullable: true
+                            type: boolean
+                          next:
+                            description: The next state.
+                            type: string
+                          not:
+                            description: 'In place of a test: the opposite of this.'
+                            nullable: true
+                            properties:
+                              booleanEquals:
+                                description: It is this boolean.
+                                nullable: true
+                                type: boolean
+                              isNull:
+                                description: Whether it is there and null.
+                                nullable: true
+                                type: boolean
+                              isPresent:
+                                description: Whether it is there.
+                                nullable: true
+                                type: boolean
+                              numericEquals:
+                                description: It is this number. Quote one that is not an integer.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                              numericGreaterThan:
+                                description: It is a greater number.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                              numericLessThan:
+                                description: It is a smaller number.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                              stringEquals:
+                                description: It is this text.
+                                nullable: true
+                                type: string
+                              variable:
+                                description: Selects the value that is tested. Give one test with it.
+                                type: string
+                            type: object
+                          numericEquals:
+                            description: It is this number. Quote one that is not an integer.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          numericGreaterThan:
+                            description: It is a greater number.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          numericLessThan:
+                            description: It is a smaller number.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          or:
+                            description: 'In place of a test: any of these.'
+                            items:
+                              properties:
+                                booleanEquals:
+                                  description: It is this boolean.
+                                  nullable: true
+                                  type: boolean
+                                isNull:
+                                  description: Whether it is there and null.
+                                  nullable: true
+                                  type: boolean
+                                isPresent:
+                                  description: Whether it is there.
+                                  nullable: true
+                                  type: boolean
+                                numericEquals:
+                                  description: It is this number. Quote one that is not an integer.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                numericGreaterThan:
+                                  description: It is a greater number.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                numericLessThan:
+                                  description: It is a smaller number.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                stringEquals:
+                                  description: It is this text.
+                                  nullable: true
+                                  type: string
+                                variable:
+                                  description: Selects the value that is tested. Give one test with it.
+                                  type: string
+                              type: object
+                            type: array
+                          stringEquals:
+                            description: It is this text.
+                            nullable: true
+                            type: string
+                          variable:
+                            description: Selects the value that is tested. Give one test with it.
+                            type: string
+                        type: object
+                      type: array
+                    default:
+                      description: 'Choice: the next state if none holds.'
+                      type: string
+                    duration:
+                      description: 'Wait: how long.'
+                      type: string
+                    end:
+                      description: 'In place of `next`: the run, or the branch, ends here.'
+                      type: boolean
+                    function:
+                      description: 'Task: what it calls.'
+                      nullable: true
+                      properties:
+                        alias:
+                          description: One of its FunctionAliases, to call in place of its present spec.
+                          maxLength: 253
+                          type: string
+                        functionweights:
+                          additionalProperties:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0.0
+                            type: integer
+                          description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
+                          nullable: true
+                          type: object
+                        name:
+                          description: The Function's name, or the Workflow's.
+                          maxLength: 253
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                          type: string
+                        type:
+                          description: '`name` (the default), `function-weights`, or for a trigger that starts a run, `workflow`.'
+                          enum:
+                          - ''
+                          - name
+                          - function-weights
+                          - workflow
+                          type: string
+                        version:
+                          description: One of its FunctionVersions, to call in place of its present spec.
+                          maxLength: 253
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: name is required
+                        rule: self.?type.orValue('') == 'function-weights' || (self.?name.orValue('') != '')
+                      - message: type function-weights needs functionweights
+                        rule: self.?type.orValue('') != 'function-weights' || (has(self.functionweights) && self.functionweights.size() > 0)
+                      - message: give either alias or version, not both
+                        rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
+                    inputPath:
+                      description: Selects its input from the document. Default `$`.
+                      type: string
+                    itemsPath:
+                      description: 'Map: selects its input''s array, of at most 10000 items.'
+                      type: string
+                    maxConcurrency:
+                      description: 'Parallel and Map: the most branches that run at once. Default 10.'
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    next:
+                      description: The next state.
+                      type: string
+                    outputPath:
+                      description: Selects what goes on, once the result is written. Default `$`.
+                      type: string
+                    resultPath:
+                      description: Where in the document its result is written. Default `$`, which replaces the document.
+                      type: string
+                    retry:
+                      description: 'Task: in place of `defaultRetry`.'
+                      nullable: true
+                      properties:
+                        backoffBase:
+                          description: The delay after the first attempt. Each later delay is twice the one before.
+                          type: string
+                        backoffCap:
+                          description: The longest delay.
+                          type: string
+                        jitter:
+                          description: Whether each delay is a random part of its length. Default true.
+                          nullable: true
+                          type: boolean
+                        maxAttempts:
+                          description: The most attempts, counting the first.
+                          format: int32
+                          maximum: 10.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    signal:
+                      description: 'Signal: the name of the signal that it waits for.'
+                      type: string
+                    timeout:
+                      description: 'Task: how long an attempt may take, within the function''s own limit. Default `5m`. Signal: how long to wait. Default: as long as the run may take.'
+                      type: string
+                    type:
+                      description: Task, Choice, Parallel, Map, Wait, Signal, Succeed or Fail.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: From 1 to 100 states, by name.
+                maxProperties: 1000
+                type: object
+              timeout:
+                description: How long a run may take. Default `24h`.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
+            nullable: true
+            properties:
+              conditions:
+                description: Validated; and Ready, which is true while its functions are Ready and runs can start.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
             type: object
             x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: Workflow
         type: object
     served: true
     storage: true

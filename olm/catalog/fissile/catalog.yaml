@@ -74,22 +74,22 @@ properties:
 - type: olm.gvk
   value:
     group: fission.io
-    kind: FunctionServiceRecord
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
-    kind: Platform
-    version: v1
-- type: olm.gvk
-  value:
-    group: fission.io
     kind: Workflow
     version: v1
 - type: olm.gvk
   value:
     group: fission.io
     kind: WorkflowRun
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: FunctionServiceRecord
+    version: v1
+- type: olm.gvk
+  value:
+    group: fission.io
+    kind: Platform
     version: v1
 - type: olm.package
   value:
@@ -303,6 +303,40 @@ properties:
               "trigger": "hello",
               "weightincrement": 25
             }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "Workflow",
+            "metadata": {
+              "name": "greet"
+            },
+            "spec": {
+              "startAt": "pause",
+              "states": {
+                "greet": {
+                  "end": true,
+                  "function": {
+                    "name": "hello"
+                  },
+                  "type": "Task"
+                },
+                "pause": {
+                  "duration": "1s",
+                  "next": "greet",
+                  "type": "Wait"
+                }
+              }
+            }
+          },
+          {
+            "apiVersion": "fission.io/v1",
+            "kind": "WorkflowRun",
+            "metadata": {
+              "name": "greet-once"
+            },
+            "spec": {
+              "workflowRef": "greet"
+            }
           }
         ]
       capabilities: Seamless Upgrades
@@ -310,7 +344,7 @@ properties:
       containerImage: fissile.local/fissile:dev
       description: Functions as a service for Kubernetes, with cold starts in milliseconds
       operatorframework.io/suggested-namespace: fissile-system
-      operators.operatorframework.io/internal-objects: '["workflows.fission.io","workflowruns.fission.io","functionservicerecords.fission.io"]'
+      operators.operatorframework.io/internal-objects: '["functionservicerecords.fission.io"]'
     crdDescriptions:
       owned:
       - description: A language runtime, with a pool of warm generic pods for functions to claim.
@@ -465,7 +499,7 @@ properties:
           path: relativeurl
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
-        - description: The Function's name.
+        - description: The Function's name, or the Workflow's.
           displayName: Function
           path: functionref.name
           x-descriptors:
@@ -565,6 +599,45 @@ properties:
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.conditions
         version: v1
+      - description: Calls Functions in order, in parallel or by choice, and survives any restart.
+        displayName: Workflow
+        kind: Workflow
+        name: workflows.fission.io
+        specDescriptors:
+        - description: The name of the first state.
+          displayName: First state
+          path: startAt
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Validated; and Ready, which is true while its functions are Ready and runs can start.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: Starts one run of a Workflow. Runs that a trigger or `fissile run` starts have no such object.
+        displayName: WorkflowRun
+        kind: WorkflowRun
+        name: workflowruns.fission.io
+        specDescriptors:
+        - description: The name of the Workflow.
+          displayName: Workflow
+          path: workflowRef
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        statusDescriptors:
+        - description: Pending, Running, Succeeded, Failed, Cancelled or TimedOut.
+          displayName: Phase
+          path: phase
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.phase
+        - description: Accepted.
+          displayName: Conditions
+          path: conditions
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
       - description: Where the Function of the same name runs, or with the name NAME.version, a FunctionVersion. Read-only.
         displayName: FunctionServiceRecord
         kind: FunctionServiceRecord
@@ -613,25 +686,11 @@ properties:
           path: phase
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.phase
-        - description: Ready, which is about the routers, and StoreReady.
+        - description: Ready, which is about the routers; StoreReady; and DurableReady.
           displayName: Conditions
           path: conditions
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.conditions
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: Workflow
-        kind: Workflow
-        name: workflows.fission.io
-        specDescriptors: []
-        statusDescriptors: []
-        version: v1
-      - description: A kind of Fission's that Fissile stores but does not run.
-        displayName: WorkflowRun
-        kind: WorkflowRun
-        name: workflowruns.fission.io
-        specDescriptors: []
-        statusDescriptors: []
         version: v1
     description: |
       Fissile runs functions on demand. A function costs nothing while idle and answers its first call in milliseconds, because a warm generic pod is specialized for it. Heavy functions get a Deployment, a Service and an HPA instead.

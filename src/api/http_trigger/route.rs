@@ -99,7 +99,7 @@ pub struct HTTPTriggerSpec {
     /// The methods to match, or `*` for any. With none here or in `method`, GET. GET includes HEAD.
     #[schemars(length(max = 32), inner(pattern(format!("^({}|[*])$", METHODS.join("|")))))]
     pub methods: Option<Vec<String>>,
-    /// Stored, but asynchronous calls are not implemented.
+    /// With `async`, every call is stored and answered with 202.
     #[schemars(extend("enum" = ["", "async"]))]
     pub invocation_mode: String,
     /// Make an Ingress for the route, in this namespace.
@@ -178,12 +178,6 @@ impl HTTPTriggerSpec {
     /// The pattern to serve, or why the route cannot be served. Serving an asynchronous route
     /// synchronously would do the wrong thing, so it is left out.
     pub fn pattern(&self) -> Result<PathPattern, Problem> {
-        if let Some(field) = self.unservable().first() {
-            return Err(Problem::new(
-                Reason::Unsupported,
-                format!("{field} is not implemented, so the route is not served"),
-            ));
-        }
         if self.functionref.is_weighted() && self.functionref.qualifier().is_some() {
             return Err(Problem::new(
                 Reason::InvalidWeights,
@@ -208,8 +202,8 @@ impl HTTPTriggerSpec {
             .map_err(|cause| Problem::new(Reason::InvalidPath, format!("{path}: {cause}")))
     }
 
-    fn unservable(&self) -> Vec<&'static str> {
-        flagged(&[("invocationMode", self.invocation_mode == "async")])
+    pub fn is_async(&self) -> bool {
+        self.invocation_mode == "async"
     }
 
     /// Fields in use that have no effect.
@@ -223,7 +217,7 @@ impl HTTPTriggerSpec {
             .functionweights
             .as_ref()
             .is_some_and(|weights| !weights.is_empty());
-        let ignored = flagged(&[
+        flagged(&[
             (
                 "functionref.functionweights, without type function-weights",
                 has_weights && !reference.is_weighted(),
@@ -232,8 +226,7 @@ impl HTTPTriggerSpec {
                 "routeConfig.tls, which is the Gateway's to set",
                 gateway.is_some_and(|it| !it.tls.is_empty()),
             ),
-        ]);
-        [self.unservable(), ignored].concat()
+        ])
     }
 }
 

@@ -96,6 +96,11 @@ impl Plan<'_> {
         } else if self.wants_sharing(live) == Some(false) {
             changes["maxRequestsPerPod"] = Value::Null;
         }
+        match target.settings.asynchronous {
+            Some(true) => changes["invocation"] = json!({}),
+            None if !self.removed.contains("async") => {}
+            Some(false) | None => changes["invocation"] = Value::Null,
+        }
         let mut function = self.object("Function", self.name(), live, &changes);
         scale::apply(target, &self.removed, &mut function);
         let origin = json!(self.origin.to_record(Origin::recorded(live))).to_string();

@@ -47,6 +47,13 @@ pub struct Options {
     #[arg(long, help_heading = "Triggers", conflicts_with = "schedule")]
     no_schedule: bool,
 
+    /// Let callers of its routes ask for an asynchronous call.
+    #[arg(long = "async", help_heading = "Triggers")]
+    with_async: bool,
+    /// Take that back, with the function's retries and destinations.
+    #[arg(long, help_heading = "Triggers", conflicts_with = "with_async")]
+    no_async: bool,
+
     /// Set an environment variable. Repeat any flag of this group for several.
     #[arg(long, help_heading = "Variables and files")]
     #[arg(value_name = "NAME=VALUE", value_parser = plain_variable)]
@@ -137,6 +144,9 @@ impl Options {
         }
         if self.with_sharing || self.no_sharing {
             settings.sharing = Some(self.with_sharing);
+        }
+        if self.with_async || self.no_async {
+            settings.asynchronous = Some(self.with_async);
         }
         if self.layer {
             settings.build = Some(Build::Layer);

@@ -117,6 +117,6 @@ impl Plan<'_> {
 
     /// Whether a stored trigger calls this function.
     pub fn is_called_by(&self, trigger: &Value) -> bool {
-        trigger["spec"]["functionref"]["name"] == self.name()
+        crate::cli::inventory::called_by(trigger) == self.name()
     }
 }

@@ -97,6 +97,10 @@ pub struct Settings {
     #[arg(skip)]
     pub sharing: Option<bool>,
 
+    /// Whether callers of its routes may ask for an asynchronous call. Default: false.
+    #[arg(skip)]
+    #[serde(rename = "async")]
+    pub asynchronous: Option<bool>,
     /// How the code is built. Default: by its files and its Environment.
     #[arg(skip)]
     pub build: Option<Build>,

@@ -9,7 +9,7 @@ use super::fission::{ROUTER, Snapshot};
 use crate::{
     api::{
         environment::EnvironmentSpec, function::FunctionSpec, http_trigger::HTTPTriggerSpec,
-        unsupported,
+        workflow::WorkflowSpec,
     },
     cli::{
         object::{items, text},
@@ -69,8 +69,18 @@ fn losses_of(object: &Value) -> Vec<String> {
             known if QUEUE_TYPES.contains(&known) => Vec::new(),
             other => vec![format!("Fissile does not read {other} queues")],
         },
-        kind if unsupported::KINDS.iter().any(|it| it.name == kind) => {
-            vec!["it is kept, but Fissile does not run its kind".into()]
+        "Workflow" => match serde_json::from_value::<WorkflowSpec>(object["spec"].clone())
+            .map(|it| it.check())
+        {
+            Ok(Ok(())) => Vec::new(),
+            Ok(Err(problem)) => vec![format!("Fissile cannot run it: {problem}")],
+            Err(error) => vec![format!("Fissile cannot read it: {error}")],
+        },
+        "WorkflowRun"
+            if object["status"]["finishedAt"].is_null()
+                && !object["status"]["startedAt"].is_null() =>
+        {
+            vec!["its progress is in Fission's store, so it will not go on".into()]
         }
         _ => Vec::new(),
     };
@@ -175,7 +185,7 @@ mod tests {
                 json!({"messageQueueType": "rabbitmq"}),
                 "rabbitmq",
             ),
-            ("Workflow", json!({}), "does not run its kind"),
+            ("Workflow", json!({}), "cannot run it"),
         ] {
             let losses = losses(kind, spec);
             assert!(losses.len() == 1 && losses[0].contains(cause), "{losses:?}");

@@ -39,6 +39,8 @@ pub struct Facts {
     pub routes: Vec<Value>,
     /// Timers, watches and queues.
     pub triggers: Vec<Value>,
+    /// Those that call it.
+    pub workflows: Vec<Value>,
 }
 
 impl Facts {
@@ -49,12 +51,14 @@ impl Facts {
         let mut triggers = Vec::new();
         for kind in catalog::of(Category::Trigger).map(|kind| kind.name) {
             for mut trigger in cluster.list(kind).await? {
-                if trigger["spec"]["functionref"]["name"] == *key.name {
+                if inventory::called_by(&trigger) == key.name {
                     trigger["kind"] = kind.into();
                     triggers.push(trigger);
                 }
             }
         }
+        let mut workflows = inventory::workflows(cluster).await;
+        workflows.retain(|it| inventory::tasks_of(it).contains(&key.name));
         let environment = key.sibling(text(&function, "/spec/environment/name"));
         let package = key.sibling(text(&function, "/spec/package/packageref/name"));
         let mut layers = Vec::new();
@@ -90,6 +94,7 @@ impl Facts {
             function,
             routes,
             triggers,
+            workflows,
         })
     }
 

@@ -47,6 +47,7 @@ pub fn render(facts: &Facts) -> String {
     }
     screen.routes(facts);
     screen.list("Trigger", &facts.triggers, Screen::trigger);
+    screen.list("Workflow", &facts.workflows, Screen::trigger);
     screen.row(
         "Pods",
         &format!("{} serving{}", facts.serving_pods(), versions::pods(facts)),
@@ -255,7 +256,7 @@ impl Screen {
                 self.warnings(route);
             }
         }
-        if facts.routes.is_empty() && facts.triggers.is_empty() {
+        if facts.routes.is_empty() && facts.triggers.is_empty() && facts.workflows.is_empty() {
             self.row("Route", "none: only `fissile invoke` reaches it");
         } else if facts.routes.is_empty() {
             self.row("Route", "none");

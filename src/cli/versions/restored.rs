@@ -11,6 +11,7 @@ use crate::{
         files::Settings,
         object::typed,
         rollout::put_package,
+        specs::replace_namespace,
     },
 };
 
@@ -20,12 +21,21 @@ pub async fn keep_if_equal(cluster: &Cluster, object: &mut Value) -> anyhow::Res
         return Ok(());
     }
     let live = cluster.refresh(object).await?;
-    if let (Ok(stored), Ok(given)) = (
-        typed::<FunctionVersion>(&live),
-        typed::<FunctionVersion>(object),
-    ) && given
-        .pinned()
-        .is_some_and(|it| stored.equals(&given.spec.snapshot, it))
+    // A reference may name its own namespace, or none.
+    let namespace = cluster.key_of(object).namespace;
+    let read = |version: &Value| {
+        let mut version = version.clone();
+        for part in ["spec", "status"] {
+            if let Some(part) = version.get_mut(part) {
+                replace_namespace(part, &namespace, "");
+            }
+        }
+        typed::<FunctionVersion>(&version)
+    };
+    if let (Ok(stored), Ok(given)) = (read(&live), read(object))
+        && given
+            .pinned()
+            .is_some_and(|it| stored.equals(&given.spec.snapshot, it))
     {
         object["spec"] = live["spec"].clone();
     }

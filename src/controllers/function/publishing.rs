@@ -1,4 +1,5 @@
 //! Finds the version that equals a Function, and publishes one if `spec.versioning` asks for that.
+//! With no such field, a Workflow that calls it does, so that its runs can keep their versions.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +10,6 @@ use crate::{
     api::{
         FunctionVersion,
         common::Problem,
-        function_extras::Versioning,
         version::{Content, history},
     },
     engine::term,
@@ -23,8 +23,12 @@ const SETTLE: Duration = Duration::from_secs(1);
 pub fn run(step: &mut Step, observed: &Observed, newest: &Resolution) -> Result<String, Problem> {
     let Observed { function, view, .. } = *observed;
     let versioning = function.spec.versioning.as_ref();
-    let is_automatic = versioning.is_some_and(Versioning::is_automatic);
-    let versions = view.lineage.of(&Key::of(&function.metadata));
+    let key = Key::of(&function.metadata);
+    let is_automatic = match versioning {
+        Some(versioning) => versioning.is_automatic(),
+        None => view.workflows.any(&term("Function", &key)),
+    };
+    let versions = view.lineage.of(&key);
     if newest.caveat.is_some() || (versions.is_empty() && !is_automatic) {
         return Ok(String::new());
     }

@@ -204,6 +204,7 @@ fn record_manifest(observed: &Observed, outlook: &Outlook) -> FunctionServiceRec
         specialization_timeout: spec.specialization_seconds(),
         idle_timeout: spec.idle_seconds(),
         streaming: spec.streaming.clone(),
+        invocation: spec.invocation.clone(),
     };
     let mut metadata = owned_meta(function, version, &observed.state.key.name, BTreeMap::new());
     let home = observed.view.settings.namespace.clone();

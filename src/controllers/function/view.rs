@@ -17,11 +17,11 @@ use super::{
 use crate::{
     api::{
         Environment, Function, FunctionServiceRecord, FunctionVersion, HTTPTrigger, Package,
-        Platform, TimeTrigger,
+        Platform, TimeTrigger, Workflow,
     },
     engine::{Cache, Selection, by_namespace, by_owner},
     queries::{
-        Settings, Shared, Sites, Sources, package_supply::Packages, pools::Pools, routes,
+        Settings, Shared, Sites, Sources, durable, package_supply::Packages, pools::Pools, routes,
         versions::Versions, watched,
     },
     scheduler::Scheduler,
@@ -45,6 +45,7 @@ pub struct View {
     pub packages: Cache<Package>,
     pub routes: Cache<HTTPTrigger>,
     pub timers: Cache<TimeTrigger>,
+    pub workflows: Cache<Workflow>,
     pub platforms: Cache<Platform>,
 
     pub deployments: Cache<Deployment>,
@@ -84,6 +85,7 @@ impl View {
             environments: watched::environments(caches),
             routes: watched::routes(caches).indexed(routes::calling),
             timers: watched::timers(caches),
+            workflows: watched::workflows(caches).indexed(durable::calling),
             platforms: watched::platforms(caches),
             deployments: watched::deployments(caches),
             services: watched::services(caches),

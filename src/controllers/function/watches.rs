@@ -4,7 +4,7 @@ use super::view::View;
 use crate::{
     api::{Environment, HTTPTrigger, Platform, TimeTrigger, environment::EnvironmentPhase},
     engine::{Cache, Delta, Waker, in_namespace, term},
-    queries::scheduling,
+    queries::{durable, scheduling},
     scheduler::Topic,
     support::kubernetes::{Key, Watched},
 };
@@ -14,6 +14,10 @@ pub fn subscribe(view: &View, wake: &Waker) {
     wake.on(&view.records, |delta| [delta.key.clone()]);
     wake.on(&view.routes, called_functions);
     wake.on(&view.timers, timed_functions);
+    wake.on(&view.workflows, |delta| {
+        let edited = delta.both().filter(|_| delta.changes(durable::targets));
+        Vec::from_iter(edited.flat_map(durable::targets))
+    });
     let waker = wake.clone();
     view.lineage
         .on_change(move |function| waker.key(function.clone()));

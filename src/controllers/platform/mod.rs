@@ -5,6 +5,8 @@
 //! what it makes: removing the operator removes the rest, with no finalizer.
 
 mod aliases;
+mod claim;
+mod durable;
 mod status;
 mod step;
 mod store;

@@ -4,12 +4,12 @@ use std::convert::Infallible;
 
 use k8s_openapi::api::apps::v1::Deployment;
 
-use super::view::View;
+use super::{durable, view::View};
 use crate::{
     api::{
         Platform,
         common::{Problem, READY},
-        platform::{PlatformPhase as Phase, PlatformStatus, STORE_READY},
+        platform::{DURABLE_READY, PlatformPhase as Phase, PlatformStatus, STORE_READY},
         reason::Reason,
     },
     engine::{Conditions, Context, Step, Verdict},
@@ -59,6 +59,14 @@ pub fn write(
     };
     conditions.set(READY, ready);
     conditions.set(STORE_READY, store_verdict(progress, view, context));
+    if durable::is_needed(view) {
+        conditions.set(
+            DURABLE_READY,
+            view.durable
+                .problem()
+                .map_or(Verdict::Good, Verdict::Pending),
+        );
+    }
     let ready_routers = router.and_then(|it| it.status.as_ref()?.ready_replicas);
     let status = PlatformStatus {
         observed_generation: platform.metadata.generation.unwrap_or_default(),

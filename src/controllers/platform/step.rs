@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use k8s_openapi::api::apps::v1::Deployment;
 
 use super::{
-    aliases,
+    aliases, durable,
     status::{self, Progress},
     store,
     view::View,
@@ -41,6 +41,9 @@ pub fn step(deployment: &Deployment, view: &View, context: &Context) -> Step<Inf
         is_router_settled: run_router(&mut step, &builder, view),
         is_store_settled: store::run(&mut step, &builder, view),
     };
+    if durable::is_needed(view) {
+        durable::run(&mut step, &builder, view);
+    }
     aliases::keep(&mut step, view);
     if let Some(platform) = platform {
         status::write(&mut step, &platform, progress, view, context);

@@ -4,16 +4,12 @@ use std::convert::Infallible;
 
 use serde_json::json;
 
-use super::view::View;
+use super::{claim, view::View};
 use crate::{
     engine::{Step, Target, Write},
     protocol::store::STORE,
-    queries::{deployments::replicas, store::is_bound},
-    support::kubernetes::{Key, annotation},
-    workload::platform::{
-        builders::Builder,
-        store::{CLAIM_SIZE, is_on_openshift},
-    },
+    queries::deployments::replicas,
+    workload::platform::builders::Builder,
 };
 
 /// Says whether there was nothing to do.
@@ -21,7 +17,7 @@ pub fn run(step: &mut Step<Infallible>, builder: &Builder, view: &View) -> bool 
     let before = step.actions.len();
     let settings = &builder.spec.store;
     if settings.s3.is_none() && !settings.disabled {
-        keep_claim(step, builder, view);
+        claim::keep(step, &builder.store_claim(), view);
     }
     // In format version 1 the CRD of Packages owns it, and would take the archives with it.
     if let Some(claim) = view.claims.get(&view.key(STORE))
@@ -36,9 +32,10 @@ pub fn run(step: &mut Step<Infallible>, builder: &Builder, view: &View) -> bool 
         step.write(Write::Patch(Target::of(&*claim), patch));
     }
     let wanted = u32::from(!settings.disabled);
-    let home = view.namespaces.get(&Key::new("", builder.home));
-    let is_group_assigned = home.is_some_and(|home| is_on_openshift(&home.metadata));
-    step.ensure(&view.deployments, builder.store(wanted, is_group_assigned));
+    step.ensure(
+        &view.deployments,
+        builder.store(wanted, view.is_group_assigned()),
+    );
     if let Some(live) = view.deployments.get(&view.key(STORE))
         && replicas(&live) != wanted
     {
@@ -47,27 +44,4 @@ pub fn run(step: &mut Step<Infallible>, builder: &Builder, view: &View) -> bool 
     step.ensure(&view.services, builder.store_service());
     step.ensure(&view.network_policies, builder.network_policy(STORE));
     step.actions.len() == before
-}
-
-/// A claim's spec is fixed but for its size, and one that is bound is never deleted.
-fn keep_claim(step: &mut Step<Infallible>, builder: &Builder, view: &View) {
-    let Some(live) = view.claims.get(&view.key(STORE)) else {
-        step.ensure(&view.claims, builder.store_claim());
-        return;
-    };
-    let resized = annotation(&live.metadata, CLAIM_SIZE) != builder.spec.store.volume_size();
-    let live_class = live
-        .spec
-        .as_ref()
-        .and_then(|it| it.storage_class_name.as_ref());
-    let reclassed = builder
-        .storage_class()
-        .is_some_and(|class| Some(class) != live_class);
-    if is_bound(&live) {
-        if resized {
-            step.write(Write::Patch(Target::of(&*live), builder.store_claim_size()));
-        }
-    } else if resized || reclassed {
-        step.delete(&*live);
-    }
 }

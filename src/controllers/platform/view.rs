@@ -16,10 +16,12 @@ use crate::{
     engine::{Cache, Selection},
     queries::{
         Settings, Shared, Sites,
+        durable::{Demand, Durable},
         store::{Store, own_objects},
         watched,
     },
     support::kubernetes::Key,
+    workload::platform::volume::is_on_openshift,
 };
 
 pub struct View {
@@ -37,6 +39,8 @@ pub struct View {
     pub sites: Sites,
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
     pub store: Store,
+    pub durable: Durable,
+    pub demand: Demand,
     pub settings: Arc<Settings>,
 }
 
@@ -57,8 +61,15 @@ impl View {
             sites: shared.sites.clone(),
             namespaces: caches.metadata(Selection::cluster()),
             store: Store::new(shared),
+            durable: Durable::new(shared),
+            demand: Demand::new(shared),
             settings: shared.settings.clone(),
         }
+    }
+
+    pub fn is_group_assigned(&self) -> bool {
+        let home = self.namespaces.get(&Key::new("", &self.settings.namespace));
+        home.is_some_and(|home| is_on_openshift(&home.metadata))
     }
 
     /// Of an object in Fissile's own namespace.

@@ -31,7 +31,10 @@ pub fn subscribe(view: &View, wake: &Waker) {
 
     let waker = wake.clone();
     let key = operator.clone();
-    view.store.on_change(move || waker.key(key.clone()));
+    let step = move || waker.key(key.clone());
+    view.store.on_change(step.clone());
+    view.durable.on_change(step.clone());
+    view.demand.on_change(step);
 
     let waker = wake.clone();
     let key = operator.clone();

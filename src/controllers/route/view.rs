@@ -22,7 +22,7 @@ use crate::{
     },
     scheduler::Scheduler,
     support::kubernetes::Key,
-    workload::platform::store::is_on_openshift,
+    workload::platform::volume::is_on_openshift,
 };
 
 /// The index term of the routes that use a JWKS.

@@ -6,10 +6,7 @@ use serde_json::{Value, json};
 
 use super::release::{Release, csv_name};
 use crate::{
-    api::{
-        catalog::{self, Category, GROUP, VERSION},
-        unsupported,
-    },
+    api::catalog::{self, Category, GROUP, VERSION},
     manifests::{
         crds,
         install::{Install, OLDEST_KUBERNETES},
@@ -18,7 +15,7 @@ use crate::{
     },
     support::yaml,
     workload::{
-        OPERATOR, ROUTER, STORE,
+        DURABLE, OPERATOR, ROUTER, STORE,
         platform::builders::{qualified, role_labels},
     },
 };
@@ -89,9 +86,6 @@ fn owned(crd: &Value) -> Value {
 /// The CRDs whose objects consoles should not offer to create.
 fn hidden() -> Vec<String> {
     let mut names = Vec::new();
-    for kind in unsupported::KINDS {
-        names.push(format!("{}.{GROUP}", kind.plural));
-    }
     for kind in catalog::of(Category::Record) {
         names.push(format!("{}.{GROUP}", kind.resource().plural));
     }
@@ -121,9 +115,9 @@ pub fn build(install: &Install, release: &Release, crds: &[Value]) -> anyhow::Re
     let icon = BASE64_STANDARD.encode(include_bytes!("icon.svg"));
     let modes =
         INSTALL_MODES.map(|(mode, supported)| json!({"type": mode, "supported": supported}));
-    let permissions = [OPERATOR, ROUTER].map(|role| permission(role, Scope::Served));
+    let permissions = [OPERATOR, ROUTER, DURABLE].map(|role| permission(role, Scope::Served));
     let cluster_permissions =
-        [OPERATOR, ROUTER, STORE].map(|role| permission(role, Scope::Cluster));
+        [OPERATOR, ROUTER, STORE, DURABLE].map(|role| permission(role, Scope::Cluster));
     let mut csv = json!({
         "apiVersion": "operators.coreos.com/v1alpha1",
         "kind": "ClusterServiceVersion",

@@ -80,7 +80,7 @@ pub struct Manifest {
 
 /// An object of each other kind. Version 0 is right; 1 is another that is right; 2 names something
 /// that is missing.
-pub fn other_kinds(version: usize) -> [Manifest; 10] {
+pub fn other_kinds(version: usize) -> [Manifest; 11] {
     let function = json!({"name": (["f", "g", "missing"][version])});
     let manifest = |kind, name, spec| Manifest { kind, name, spec };
     [
@@ -148,6 +148,11 @@ pub fn other_kinds(version: usize) -> [Manifest; 10] {
                 json!({"versions": {"f": "missing"}}),
             ][version]
                 .clone(),
+        ),
+        manifest(
+            "Workflow",
+            "flow",
+            json!({"startAt": "a", "states": {"a": {"type": "Task", "function": {"name": "f", "alias": (["alias", "missing", "alias"][version])}, "end": true}}}),
         ),
         manifest(
             "Platform",

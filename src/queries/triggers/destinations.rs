@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    api::{Function, function::FunctionSpec, target::function_of},
+    api::{
+        Function, Workflow,
+        function::FunctionSpec,
+        target::{function_of, workflow_of},
+    },
     engine::{Cache, Caches},
     protocol::{
         fetcher::Blob,
@@ -27,11 +31,14 @@ const GRANT_HOURS: i64 = 25;
 const LONGEST_STREAM_SECONDS: u32 = 3600;
 /// So that the router's own deadlines come first, and it can say which was missed.
 const MARGIN: Duration = Duration::from_secs(15);
+/// Longer than a router waits for the durable role to take a run.
+const RUN_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Destinations {
     functions: Cache<Function>,
     versions: Versions,
+    workflows: Cache<Workflow>,
     settings: Arc<Settings>,
 }
 
@@ -39,6 +46,7 @@ impl Destinations {
     pub fn new(caches: &Caches, settings: Arc<Settings>) -> Self {
         Self {
             functions: watched::functions(caches),
+            workflows: watched::workflows(caches),
             versions: Versions::new(caches),
             settings,
         }
@@ -46,19 +54,27 @@ impl Destinations {
 
     /// `key` has the name of a target. `None` while there is no such function.
     pub fn of(&self, key: &Key, now: Timestamp) -> Option<Destination> {
-        let function_key = key.sibling(function_of(&key.name));
-        let function = self.functions.get(&function_key)?;
-        let id = function_id(&key.namespace, uid(&function.metadata));
+        let (uid, patience) = match workflow_of(&key.name) {
+            Some(name) => (self.workflows.uid_of(&key.sibling(name))?, RUN_PATIENCE),
+            None => self.of_function(&key.sibling(function_of(&key.name)))?,
+        };
+        let id = function_id(&key.namespace, &uid);
         let until = (now.as_second() / HOUR + GRANT_HOURS) * HOUR;
-        // Any of them may come to take the call.
-        let versions = self.versions.of(&function_key);
-        let specs = versions.iter().map(|version| &version.spec.snapshot);
         let home = &self.settings.namespace;
         Some(Destination {
             url: format!("http://{ROUTER}.{home}.svc{DIRECT_PATH}{key}"),
             grant: Blob(grant(&self.settings.routers_key(), &id, until).into()),
-            patience: specs.chain([&function.spec]).map(patience).max()?,
+            patience,
         })
+    }
+
+    fn of_function(&self, key: &Key) -> Option<(String, Duration)> {
+        let function = self.functions.get(key)?;
+        // Any of them may come to take the call.
+        let versions = self.versions.of(key);
+        let specs = versions.iter().map(|version| &version.spec.snapshot);
+        let longest = specs.chain([&function.spec]).map(patience).max()?;
+        Some((uid(&function.metadata).to_owned(), longest))
     }
 }
 

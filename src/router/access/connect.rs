@@ -1,4 +1,4 @@
-//! A tenant's connection to one function, inside a WebSocket. The API server's proxy would rewrite
+//! A tenant's connection to one function, or to the durable role, inside a WebSocket. The API server's proxy would rewrite
 //! the links and redirects of plain replies, and take the `Authorization` header for itself.
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
@@ -21,7 +21,6 @@ use crate::{
         shared::Router,
     },
     support::{
-        kubernetes::Key,
         net::{Reply, reply},
         websocket::{self, Role},
     },
@@ -31,7 +30,12 @@ use crate::{
 /// begun by then may go on until this.
 const MAX_LIFE: Duration = Duration::from_secs(4 * 3600);
 
-pub fn accept(router: &Arc<Router>, function: Key, mut request: Request<Incoming>) -> Reply {
+pub fn accept(
+    router: &Arc<Router>,
+    namespace: &str,
+    via: Via,
+    mut request: Request<Incoming>,
+) -> Reply {
     let key = request.headers().get(SEC_WEBSOCKET_KEY);
     let accept = key
         .filter(|_| headers::asks_for_websocket(request.headers()))
@@ -41,12 +45,12 @@ pub fn accept(router: &Arc<Router>, function: Key, mut request: Request<Incoming
         return reply(StatusCode::BAD_REQUEST, message);
     };
     let tenancy = Arc::new(Tenancy::default());
-    let admission = match tenancy.admit(&router.capacity, &function.namespace, Version::HTTP_11) {
+    let admission = match tenancy.admit(&router.capacity, namespace, Version::HTTP_11) {
         Ok(admission) => admission,
         Err(failure) => return reply(failure.status(), format!("{failure}\n")),
     };
     let upgrade = hyper::upgrade::on(&mut request);
-    let serving = serve(router.clone(), function, tenancy, upgrade);
+    let serving = serve(router.clone(), via, tenancy, upgrade);
     router.tasks.spawn(async move {
         let _ = timeout(MAX_LIFE, serving).await;
         drop(admission);
@@ -60,7 +64,7 @@ pub fn accept(router: &Arc<Router>, function: Key, mut request: Request<Incoming
     response
 }
 
-async fn serve(router: Arc<Router>, function: Key, tenancy: Arc<Tenancy>, upgrade: OnUpgrade) {
+async fn serve(router: Arc<Router>, via: Via, tenancy: Arc<Tenancy>, upgrade: OnUpgrade) {
     let Ok(upgraded) = upgrade.await else {
         return;
     };
@@ -68,7 +72,7 @@ async fn serve(router: Arc<Router>, function: Key, tenancy: Arc<Tenancy>, upgrad
     // As through a port-forward: the peer is the API server, whose address says nothing.
     let caller = Caller {
         address: Ipv4Addr::LOCALHOST.into(),
-        via: Via::Access(Arc::new(function)),
+        via,
     };
     let close = router.close.child_token();
     let expiry = async {

@@ -7,8 +7,8 @@ use hyper::body::Incoming;
 
 use super::{connect, logs, review::Reviews};
 use crate::{
-    protocol::access::{CONNECT, FUNCTIONS_PATH, LOGS, TOKEN_HEADER},
-    router::shared::Router,
+    protocol::access::{CONNECT, DURABLE_PATH, FUNCTIONS_PATH, LOGS, TOKEN_HEADER},
+    router::{caller::Via, shared::Router},
     support::{
         kubernetes::Key,
         net::{self, Listener, Reply, reply},
@@ -48,12 +48,25 @@ impl Port {
             Err(refusal) => return reply(refusal.status(), format!("{refusal}\n")),
         };
         let path = request.uri().path().to_owned();
+        if request.method() == Method::GET && path == DURABLE_PATH {
+            return connect::accept(
+                &self.router,
+                &namespace,
+                Via::Durable(namespace.as_str().into()),
+                request,
+            );
+        }
         let Some((name, action)) = function_and_action(&path) else {
             return not_found();
         };
         let function = Key::new(&namespace, name);
         match (request.method(), action) {
-            (&Method::GET, CONNECT) => connect::accept(&self.router, function, request),
+            (&Method::GET, CONNECT) => connect::accept(
+                &self.router,
+                &namespace,
+                Via::Access(function.into()),
+                request,
+            ),
             (&Method::GET, LOGS) => logs::answer(&self.router.directory, &function).await,
             _ => not_found(),
         }
@@ -66,7 +79,7 @@ fn not_found() -> Reply {
 
 fn function_and_action(path: &str) -> Option<(&str, &str)> {
     let (name, action) = path.strip_prefix(FUNCTIONS_PATH)?.split_once('/')?;
-    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' | b':');
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' | b':' | b'@');
     let is_name = name.len() <= MAX_NAME_BYTES
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(is_allowed);

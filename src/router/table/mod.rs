@@ -34,6 +34,7 @@ pub struct Route {
     pub path: String,
     pub pattern: PathPattern,
     pub keep_prefix: bool,
+    pub is_async: bool,
     pub methods: Vec<&'static str>,
     pub seniority: Seniority,
     pub split: Split,
@@ -60,6 +61,7 @@ impl Route {
             path: spec.path().0.to_owned(),
             pattern: spec.pattern().ok()?,
             keep_prefix: spec.keep_prefix,
+            is_async: spec.is_async(),
             methods: spec.all_methods(),
             seniority: trigger.seniority(),
             split: Split::new(

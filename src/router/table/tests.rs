@@ -9,6 +9,7 @@ fn route(age: i64, spec: &'static str) -> Route {
         .strip_suffix('*')
         .map_or((path, false), |path| (path, true));
     Route {
+        is_async: false,
         host: host.into(),
         path: path.into(),
         pattern: PathPattern::parse(path, prefix).unwrap(),

@@ -7,7 +7,7 @@ use k8s_openapi::{
         apps::v1::Deployment,
         core::v1::{
             ConfigMap, Container, EnvVar, EnvVarSource, PodSpec, ResourceFieldSelector,
-            SecretVolumeSource, Service, ServicePort, ServiceSpec,
+            SecretVolumeSource, Service, ServicePort, ServiceSpec, VolumeMount,
         },
         networking::v1::{
             NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort,
@@ -24,7 +24,7 @@ use super::role::{self, CPU_REQUEST, KEY_VOLUME, main_port, selector};
 use crate::{
     api::{labels, owned::owned_metadata, platform::PlatformSpec},
     protocol::{
-        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT, access, call::ROUTERS_KEY_FILE,
+        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT, access, call::ROUTERS_KEY_FILE, durable::DURABLE,
         router::DIRECT_PORT, sibling,
     },
     support::egress,
@@ -102,6 +102,11 @@ fn cpu_request_variable() -> EnvVar {
         }),
         ..Default::default()
     }
+}
+
+pub(super) fn routers_key_mount() -> VolumeMount {
+    let folder = Path::new(ROUTERS_KEY_FILE).parent().and_then(Path::to_str);
+    read_only_mount(KEY_VOLUME, folder.unwrap_or_default())
 }
 
 pub struct Builder<'a> {
@@ -188,10 +193,6 @@ impl Builder<'_> {
     }
 
     fn router_container(&self) -> Container {
-        let key_folder = Path::new(ROUTERS_KEY_FILE)
-            .parent()
-            .and_then(Path::to_str)
-            .unwrap_or_default();
         let mut container = role::container(ROUTER, self.image);
         let ports = container.ports.get_or_insert_default();
         ports.push(container_port(ACCESS_PORT_NAME, access::PORT));
@@ -203,10 +204,7 @@ impl Builder<'_> {
                 field_variable("NODE_NAME", "spec.nodeName"),
                 cpu_request_variable(),
             ]),
-            volume_mounts: Some(vec![
-                credentials_mount(),
-                read_only_mount(KEY_VOLUME, key_folder),
-            ]),
+            volume_mounts: Some(vec![credentials_mount(), routers_key_mount()]),
             resources: Some(role::resources(CPU_REQUEST, &self.spec.router.resources)),
             ..container
         }
@@ -219,7 +217,15 @@ impl Builder<'_> {
             tracing,
             ..
         } = self.spec;
-        let mut arguments = vec![ROUTER.to_owned(), operator_argument(self.home)];
+        let mut arguments = vec![
+            ROUTER.to_owned(),
+            operator_argument(self.home),
+            format!(
+                "--durable=http://{DURABLE}.{}.svc:{}",
+                self.home,
+                main_port(DURABLE)
+            ),
+        ];
         if let Some(namespace) = self.watch_namespace {
             arguments.push(format!("--watch-namespace={namespace}"));
         }
@@ -312,7 +318,7 @@ impl Builder<'_> {
     }
 
     /// Anyone may call a router or the store, and ask for metrics; only Fissile's own pods may
-    /// reach the operator.
+    /// reach the operator, and only routers the durable role.
     pub fn network_policy(&self, role: &str) -> Value {
         let mut main = match role {
             // No selector can name the API server, which is who calls the access port.
@@ -323,6 +329,12 @@ impl Builder<'_> {
             main.from = Some(vec![NetworkPolicyPeer {
                 namespace_selector: Some(LabelSelector::default()),
                 pod_selector: Some(label_selector(labels::MANAGED_BY, labels::FISSILE)),
+                ..Default::default()
+            }]);
+        }
+        if role == DURABLE {
+            main.from = Some(vec![NetworkPolicyPeer {
+                pod_selector: Some(selector(ROUTER)),
                 ..Default::default()
             }]);
         }

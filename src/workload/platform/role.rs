@@ -19,7 +19,10 @@ use kube::api::ObjectMeta;
 use crate::{
     api::{common::Resources, labels},
     protocol::{
-        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT, router::PUBLIC_PORT, store::GRANTED_PORT,
+        HEALTH_PORT, METRICS_PORT, OPERATOR_PORT,
+        durable::{self, DURABLE},
+        router::PUBLIC_PORT,
+        store::GRANTED_PORT,
     },
     workload::{
         names::{KEYS_SECRET, ROUTER, STORE},
@@ -59,6 +62,7 @@ pub(super) fn main_port(role: &str) -> u16 {
     match role {
         ROUTER => PUBLIC_PORT,
         STORE => GRANTED_PORT,
+        DURABLE => durable::PORT,
         _ => OPERATOR_PORT,
     }
 }

@@ -1,104 +1,46 @@
 //! The store's objects.
 
 use k8s_openapi::api::{
-    apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy},
-    core::v1::{
-        Container, PersistentVolumeClaim, PersistentVolumeClaimSpec,
-        PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, Volume,
-        VolumeResourceRequirements,
-    },
+    apps::v1::{Deployment, DeploymentSpec},
+    core::v1::{Container, PodSpec},
 };
-use kube::api::ObjectMeta;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     builders::{Builder, role_service, service_port},
     role::{self, KEY_VOLUME},
+    volume::{self, Claim, DATA_VOLUME},
 };
 use crate::{
     api::labels,
     protocol::store::{FORWARDED_PORT, GRANTED_PORT, IDENTITY, KEY, STORE, VOLUME_DIR},
-    support::kubernetes::annotation,
     workload::{
-        parts::{manifest, mount, quantities, read_only_mount, secret_variables, string_map},
+        parts::{manifest, mount, read_only_mount, secret_variables},
         placement,
     },
 };
 
-/// On the claim: the size that was last asked for, since the API server respells quantities.
-pub const CLAIM_SIZE: &str = "fissile.io/size";
-/// The group of the user that Fissile's image runs as.
-const GROUP: i64 = 65532;
 /// The label's value by which Fission's CLI finds the store.
 const APPLICATION: &str = "fission-storage";
-const DATA_VOLUME: &str = "data";
 const CPU_REQUEST: &str = "50m";
 const HTTPS_PORT: u16 = 443;
 
-/// Whether this is a namespace of OpenShift, which gives each its own groups and refuses any other.
-pub fn is_on_openshift(namespace: &ObjectMeta) -> bool {
-    !annotation(namespace, "openshift.io/sa.scc.uid-range").is_empty()
-}
-
-fn data_volume() -> Volume {
-    Volume {
-        name: DATA_VOLUME.into(),
-        persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
-            claim_name: STORE.into(),
-            ..Default::default()
-        }),
-        ..Default::default()
-    }
-}
-
 impl Builder<'_> {
-    /// A merge patch for the part of the claim that can change.
-    pub fn store_claim_size(&self) -> Value {
-        let size = self.spec.store.volume_size();
-        json!({
-            "metadata": {"annotations": {CLAIM_SIZE: size}},
-            "spec": {"resources": {"requests": {"storage": size}}},
-        })
+    pub fn store_claim(&self) -> Claim<'_> {
+        let settings = &self.spec.store;
+        Claim {
+            role: STORE,
+            namespace: self.home,
+            size: settings.volume_size(),
+            class: Some(&*settings.storage_class_name).filter(|it| !it.is_empty()),
+        }
     }
 
-    /// `None` for the cluster's default.
-    pub fn storage_class(&self) -> Option<&String> {
-        Some(&self.spec.store.storage_class_name).filter(|class| !class.is_empty())
-    }
-
-    /// It has no owner, so that no uninstall takes the archives with it.
-    pub fn store_claim(&self) -> Value {
-        let size = self.spec.store.volume_size();
-        json!(PersistentVolumeClaim {
-            metadata: ObjectMeta {
-                name: Some(STORE.into()),
-                namespace: Some(self.home.into()),
-                labels: Some(role::labels(STORE)),
-                annotations: Some(string_map(&[(CLAIM_SIZE, size)])),
-                ..Default::default()
-            },
-            spec: Some(PersistentVolumeClaimSpec {
-                access_modes: Some(vec!["ReadWriteOnce".into()]),
-                storage_class_name: self.storage_class().cloned(),
-                resources: Some(VolumeResourceRequirements {
-                    requests: Some(quantities(&[("storage", size)])),
-                    ..Default::default()
-                }),
-                ..Default::default()
-            }),
-            ..Default::default()
-        })
-    }
-
-    /// `is_group_assigned` is what [`is_on_openshift`] says of Fissile's namespace.
     pub fn store(&self, replicas: u32, is_group_assigned: bool) -> Value {
         let pod = self.store_pod(is_group_assigned);
         let deployment = Deployment {
             spec: Some(DeploymentSpec {
-                strategy: Some(DeploymentStrategy {
-                    type_: Some("Recreate".into()),
-                    ..Default::default()
-                }),
+                strategy: Some(volume::one_pod_at_a_time()),
                 ..role::deployment_spec(STORE, replicas, &[(labels::APPLICATION, APPLICATION)], pod)
             }),
             ..Default::default()
@@ -111,7 +53,7 @@ impl Builder<'_> {
         let mut volumes = vec![role::key_volume(role::keys(&[KEY.0, IDENTITY]))];
         let mut mounts = vec![read_only_mount(KEY_VOLUME, KEY.1)];
         if settings.s3.is_none() {
-            volumes.push(data_volume());
+            volumes.push(volume::data_volume(STORE));
             mounts.push(mount(DATA_VOLUME, VOLUME_DIR));
         }
         let container = Container {
@@ -127,11 +69,7 @@ impl Builder<'_> {
         PodSpec {
             node_selector: settings.node_selector.clone(),
             tolerations: Some(placement::tolerations(settings.tolerations.clone())),
-            security_context: Some(PodSecurityContext {
-                fs_group: (!is_group_assigned).then_some(GROUP),
-                fs_group_change_policy: Some("OnRootMismatch".into()),
-                ..role::pod_security()
-            }),
+            security_context: Some(volume::pod_security(is_group_assigned)),
             volumes: Some(volumes),
             ..self.pod(STORE, container)
         }

@@ -13,7 +13,7 @@ use crate::{
         state::{cause_of, false_conditions},
     },
     manifests::OLDEST_KUBERNETES,
-    protocol::{OPERATOR, router::ROUTER, store::STORE},
+    protocol::{OPERATOR, durable::DURABLE, router::ROUTER, store::STORE},
 };
 
 /// Of missing rights, enough to see what is wrong.
@@ -53,8 +53,12 @@ pub fn roles(facts: &Facts) -> Result<Vec<Finding>, &String> {
         ))]);
     }
     let mut findings = Vec::new();
-    for role in [OPERATOR, ROUTER, STORE] {
+    for role in [OPERATOR, ROUTER, STORE, DURABLE] {
         let Some(deployment) = facts.role(role)? else {
+            // It is made when it is first needed.
+            if role == DURABLE {
+                continue;
+            }
             findings.push(problem(
                 format!("the operator has not made the {role}"),
                 format!("read its log: kubectl -n {home} logs deployment/operator"),
@@ -63,7 +67,7 @@ pub fn roles(facts: &Facts) -> Result<Vec<Finding>, &String> {
         };
         let wanted = deployment["spec"]["replicas"].as_u64().unwrap_or(1);
         let ready = deployment["status"]["readyReplicas"].as_u64().unwrap_or(0);
-        let is_off = wanted == 0 && role == STORE;
+        let is_off = wanted == 0 && [STORE, DURABLE].contains(&role);
         if (ready < wanted || ready == 0) && !is_off {
             let cause = why_unready(deployment, role, facts.pods.as_ref()?);
             let report = if ready == 0 { problem } else { warning };

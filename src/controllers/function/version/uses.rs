@@ -3,15 +3,15 @@
 use crate::{
     api::{
         CanaryConfig, Function, FunctionAlias, FunctionRelease, FunctionVersion, HTTPTrigger,
-        KubernetesWatchTrigger, MessageQueueTrigger, TimeTrigger,
+        KubernetesWatchTrigger, MessageQueueTrigger, TimeTrigger, Workflow,
         function::FunctionSpec,
         function_reference::FunctionReference,
         target,
-        version::{history, retained},
+        version::{USED_BY_RUNS, history, retained},
     },
     engine::{Cache, Caches, Selection, Waker, term},
     queries::watched,
-    support::kubernetes::{Key, Watched},
+    support::kubernetes::{Key, Watched, annotation},
 };
 
 /// Each includes those before it.
@@ -58,8 +58,8 @@ impl Uses {
         uses.follow(watched::releases(caches), of_release, wake);
         uses.follow(watched::canaries(caches), of_canary, wake);
         uses.follow(watched::functions(caches), of_function, wake);
-        let of_version = |it: &FunctionVersion| of_destinations(&it.spec.snapshot);
         uses.follow(watched::versions(caches), of_version, wake);
+        uses.follow(watched::workflows(caches), of_workflow, wake);
         let of_timer = |it: &TimeTrigger| called(&it.spec.functionref);
         uses.follow(watched::timers(caches), of_timer, wake);
         let of_watch = |it: &KubernetesWatchTrigger| called(&it.spec.functionref);
@@ -173,6 +173,22 @@ fn of_function(function: &Function) -> Named {
     let deployed = deployed.take(retained(function).unwrap_or_default());
     named.extend(deployed.map(|name| (Use::Keeps, name.to_owned())));
     named
+}
+
+fn of_version(version: &FunctionVersion) -> Named {
+    let mut named = of_destinations(&version.spec.snapshot);
+    if !annotation(&version.metadata, USED_BY_RUNS).is_empty() {
+        named.push((Use::Keeps, version.name().to_owned()));
+    }
+    named
+}
+
+fn of_workflow(workflow: &Workflow) -> Named {
+    let functions = workflow
+        .spec
+        .all_states()
+        .filter_map(|it| it.function.as_ref());
+    functions.flat_map(called).collect()
 }
 
 fn of_destinations(spec: &FunctionSpec) -> Named {

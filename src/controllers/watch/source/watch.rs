@@ -18,7 +18,7 @@ use crate::{
         reason::Reason,
         watch_trigger::{Checkpoint, EventType, WatchedEvent},
     },
-    delivery::{Courier, Event, Policy, answered, backoff, headers},
+    delivery::{Courier, Event, Policy, backoff, headers},
     support::{
         clock::{Clock, stamp},
         kubernetes::{Key, uid, version},
@@ -317,7 +317,7 @@ impl Watch {
         };
         match self.courier.deliver(&event, policy).await {
             Ok(answer) => {
-                self.courier.reporter.delivered(Ok(answered(answer.status)));
+                self.courier.reporter.delivered(Ok(answer.summary()));
                 if change.body.is_none() {
                     self.ahead.insert(change.event.uid.clone(), version);
                 }
