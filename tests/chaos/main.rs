@@ -1,7 +1,8 @@
 //! Mixed load on the local cluster while its parts are killed, paused, cut off and edited, and one
 //! tenant's worst beside a quiet one. `make chaos` runs it.
 //!
-//! - `NAME...`: only these parts: `faults`, or a scenario of [`neighbours`].
+//! - `NAME...`: only these parts: `faults`, a database of [`durable`], or a scenario of
+//!   [`neighbours`].
 //! - `--seconds N`: how long faults go on, by default 75. Every kind of fault happens once, however
 //!   long that takes.
 //! - `--pace N`: floods come N times as fast, for an optimized build.
@@ -20,6 +21,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod durable;
 mod faults;
 mod footprint;
 mod moves;
@@ -45,6 +47,7 @@ use report::{Finding, History};
 use workload::{Collector, Kind, Outcome, POOL_RANGE, WORKLOADS, now};
 
 const FAULTS: &str = "faults";
+const DATABASES: [&str; 2] = [durable::SQLITE, durable::POSTGRES];
 
 struct Options {
     /// Empty for all.
@@ -69,7 +72,10 @@ impl Options {
                 "--seed" => seed = arguments.next()?.parse().ok()?,
                 "--pace" => pace = arguments.next()?.parse().ok()?,
                 "--soak" => soak = true,
-                name if name == FAULTS || SCENARIOS.iter().any(|it| it.name == name) => {
+                name if name == FAULTS
+                    || DATABASES.contains(&name)
+                    || SCENARIOS.iter().any(|it| it.name == name) =>
+                {
                     parts.push(flag)
                 }
                 _ => return None,
@@ -94,7 +100,9 @@ impl Options {
 
 fn main() -> ExitCode {
     let Some(options) = Options::parse() else {
-        let scenarios = SCENARIOS.map(|scenario| scenario.name).join(" | ");
+        let scenarios = [&DATABASES[..], &SCENARIOS.map(|scenario| scenario.name)]
+            .concat()
+            .join(" | ");
         eprintln!(
             "usage: chaos [--seconds N] [--seed N] [--pace N] [--soak] [{FAULTS} | {scenarios}]..."
         );
@@ -110,7 +118,11 @@ fn main() -> ExitCode {
     if options.includes(FAULTS) {
         run_faults(&options, node);
     }
-    if was_fair {
+    let mut has_passed = was_fair;
+    for database in DATABASES.into_iter().filter(|it| options.includes(it)) {
+        has_passed &= durable::run_on(database, options.seed);
+    }
+    if has_passed {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE

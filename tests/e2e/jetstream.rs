@@ -233,6 +233,36 @@ fn failures_are_retried_then_set_aside() {
 }
 
 #[test]
+fn a_message_starts_a_run_whose_task_names_a_version() {
+    let ns = Namespace::new("nats-flow");
+    let nats = Nats::start(&STREAMS, None);
+    let worker = function(
+        "worker",
+        json!({"code": "def main(): return 'one'", "versioning": {"mode": "auto"}}),
+    );
+    let version = json!({"name": "worker", "version": "worker-v1"});
+    let task = json!({"type": "Task", "function": version, "resultPath": "$.said", "end": true});
+    ns.install(&[
+        python(1),
+        worker,
+        object(
+            "Workflow",
+            "flow",
+            json!({"startAt": "a", "states": {"a": task}}),
+        ),
+        nats.trigger(json!({"functionref": {"type": "workflow", "name": "flow"}})),
+    ]);
+    nats.send(&[r#"{"n": 1}"#]);
+    let replies = until("it has a reply", || nats.read("out"), |it| !it.is_empty());
+    let reply: Value = serde_json::from_str(&replies[0].body).unwrap();
+    let show = format!("runs show {} --wait 1m", reply.text("/runId"));
+    assert_mentions(
+        Workspace::of_editor(&ns).fissile(&show).ok(),
+        r#"{"n":1,"said":"one"}"#,
+    );
+}
+
+#[test]
 fn failures_are_kept_by_default() {
     let ns = Namespace::new("nats-kept");
     let nats = Nats::start(&STREAMS, None);

@@ -20,6 +20,7 @@ mod cli;
 mod cluster;
 mod container;
 mod deploy;
+mod durable;
 mod edge;
 mod environment;
 mod evidence;

@@ -107,7 +107,7 @@ fn an_editor_uploads_to_its_own_namespace_and_nobody_else_can_read_or_write_ther
 
 /// Forwards as Fission's CLI does: to a pod with this label, and the last port of the first Service
 /// that has it.
-fn forward(application: &str) -> (Background, SocketAddr) {
+fn forward_to(application: &str) -> (Background, SocketAddr) {
     let selector = format!("application={application}");
     let [pods, services] = ["pods", "services"]
         .map(|kind| kubectl_json(SYSTEM, &["get", kind, "--selector", &selector]));
@@ -118,21 +118,13 @@ fn forward(application: &str) -> (Background, SocketAddr) {
         TcpStream::connect_timeout(&address(pod, port), seconds(5)).is_err(),
         "port {port} is open to other pods"
     );
-    let (tunnel, local) = Background::listening(&[
-        "kubectl",
-        "port-forward",
-        "--namespace",
-        SYSTEM,
-        pod.name(),
-        &format!(":{port}"),
-    ]);
-    (tunnel, ([127, 0, 0, 1], local).into())
+    forward(&format!("pod/{}", pod.name()), port)
 }
 
 #[test]
 fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
     let ns = Namespace::new("forwarded");
-    let (_tunnel, store) = forward("fission-storage");
+    let (_tunnel, store) = forward_to("fission-storage");
     let code = probe_with(&format!("# {}", ns.name));
     let form = format!(
         "--edge\r\nContent-Disposition: form-data; name=\"uploadfile\"; filename=\"f\"\r\n\r\n\
@@ -170,7 +162,7 @@ fn fissions_upload_and_test_calls_work_through_a_port_forward_alone() {
         ]
         .concat(),
     );
-    let (_tunnel, router) = forward("fission-router");
+    let (_tunnel, router) = forward_to("fission-router");
     let call = |path: &str| {
         Call::new(
             "GET",

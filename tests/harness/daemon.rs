@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicU16, Ordering},
 };
 
-use super::{NODE, until};
+use super::{NODE, SYSTEM, until};
 
 /// A server that is killed when this is dropped.
 pub struct Daemon(Child);
@@ -31,6 +31,10 @@ impl Daemon {
         )
         .unwrap();
         daemon
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
     }
 }
 
@@ -89,4 +93,18 @@ impl Drop for Background {
     fn drop(&mut self) {
         let _ = self.0.wait();
     }
+}
+
+/// A port-forward to an object in Fissile's namespace, such as `pod/NAME`.
+pub fn forward(object: &str, port: u16) -> (Background, SocketAddr) {
+    let port = format!(":{port}");
+    let (tunnel, local) = Background::listening(&[
+        "kubectl",
+        "port-forward",
+        "--namespace",
+        SYSTEM,
+        object,
+        &port,
+    ]);
+    (tunnel, ([127, 0, 0, 1], local).into())
 }

@@ -12,6 +12,7 @@ mod namespace;
 mod objects;
 mod pages;
 mod pki;
+mod postgres;
 pub mod queues;
 mod reader;
 pub mod replicas;
@@ -23,7 +24,7 @@ pub use serde_json::{Value, json};
 
 pub use self::{
     archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*,
-    objects::*, pki::*, system::*, traces::*, wait::*,
+    objects::*, pki::*, postgres::*, system::*, traces::*, wait::*,
 };
 
 /// The repository's root.

@@ -112,3 +112,26 @@ pub fn documents(yaml: &str) -> Vec<Value> {
         .filter(|document| !document.is_null())
         .collect()
 }
+
+/// Deletes the durable role's claim and data, and offers its volume again: the cluster has only four.
+pub fn lose_durable_volume() {
+    let claim = kubectl_json(SYSTEM, &["get", "pvc/durable"]);
+    let volume = format!("pv/{}", claim.text("/spec/volumeName"));
+    kubectl(SYSTEM, &["delete", "pvc/durable", "deployment/durable"]);
+    let path = kubectl(
+        SYSTEM,
+        &["get", &volume, "--output=jsonpath={.spec.local.path}"],
+    );
+    for file in std::fs::read_dir(path).unwrap() {
+        std::fs::remove_file(file.unwrap().path()).unwrap();
+    }
+    kubectl(
+        SYSTEM,
+        &[
+            "patch",
+            &volume,
+            "--type=merge",
+            r#"--patch={"spec": {"claimRef": null}}"#,
+        ],
+    );
+}

@@ -1,0 +1,6 @@
+//! Asynchronous calls and workflows.
+
+mod calls;
+mod fixtures;
+mod storage;
+mod workflows;
