@@ -15,6 +15,7 @@ mod api_server;
 mod bare;
 mod cold_start;
 mod crowd;
+mod durable;
 mod examples;
 mod floor;
 mod hybrid;
@@ -61,6 +62,8 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("writes", |subjects, _| writes::run(subjects)),
     ("wake", |subjects, _| wake::run(subjects)),
     ("hybrid", |subjects, _| hybrid::run(subjects)),
+    ("durable", |subjects, _| durable::speed(subjects)),
+    ("backlog", |subjects, _| durable::backlog(subjects)),
     ("scale", |subjects, _| scale::run(subjects)),
 ];
 
