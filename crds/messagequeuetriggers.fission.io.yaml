@@ -41,11 +41,30 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Calls a Function in the same namespace for each Kafka or NATS JetStream message.
+        description: Calls a Function in the same namespace for the messages of Kafka, NATS JetStream, RabbitMQ, Amazon SQS or Redis.
         properties:
           spec:
             description: Which messages go to which function.
             properties:
+              batch:
+                description: Deliver several messages in one call, in the form of Lambda's SQS event.
+                nullable: true
+                properties:
+                  size:
+                    description: The most messages in one call. Default 10.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  wait:
+                    description: 'How long a message waits for others, at most `5m`. Default: it goes with those that are there.'
+                    maxLength: 32
+                    type: string
+                type: object
+              cloudEvents:
+                description: Describe each call in the headers of a binary-mode CloudEvent.
+                type: boolean
               contentType:
                 description: The Content-Type of messages that have none. Default application/json.
                 maxLength: 1024
@@ -58,7 +77,7 @@ spec:
                 nullable: true
                 type: integer
               errorTopic:
-                description: 'Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`, which is made when it is first needed and keeps messages for 30 days.'
+                description: 'Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`, which is made when it is first needed.'
                 maxLength: 1024
                 type: string
               functionref:
@@ -103,7 +122,7 @@ spec:
                 - message: give either alias or version, not both
                   rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
               maxReplicaCount:
-                description: 'Kafka: the most partitions that are worked on at once, unless metadata has `concurrent`. 0 or absent means 100.'
+                description: The most calls at once, unless metadata has `concurrent` or the broker is NATS. 0 or absent means 100.
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
@@ -116,7 +135,7 @@ spec:
                 minimum: 0.0
                 type: integer
               messageQueueType:
-                description: '`kafka` (the default) or `nats-jetstream`.'
+                description: '`kafka` (the default), `nats-jetstream`, `rabbitmq`, `aws-sqs-queue`, `redis` for a list, or `redis-streams`.'
                 maxLength: 63
                 type: string
               metadata:
@@ -140,7 +159,7 @@ spec:
                 - keda
                 type: string
               podspec:
-                description: The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and imagePullSecrets, and its one container's resources.
+                description: The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and imagePullSecrets, and its one container's resources. A namespace's triggers share a pod if they agree in this.
                 nullable: true
                 properties:
                   containers:
@@ -203,7 +222,7 @@ spec:
                 pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
                 type: string
               topic:
-                description: The topic, or the subject, to read.
+                description: The topic, subject, queue, list or stream to read.
                 maxLength: 1024
                 type: string
             required:

@@ -49,6 +49,9 @@ spec:
           spec:
             description: When to call which function.
             properties:
+              cloudEvents:
+                description: Describe each call in the headers of a binary-mode CloudEvent.
+                type: boolean
               cron:
                 description: Five fields, or six with the seconds first; or a word such as `@daily` or `@every 90s`. It is read in UTC unless it starts with a zone, as in `CRON_TZ=Europe/Paris 30 8 * * MON-FRI`.
                 maxLength: 1024

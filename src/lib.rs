@@ -14,6 +14,7 @@ mod manifests;
 mod operator;
 mod protocol;
 mod queries;
+mod queues;
 mod router;
 mod scheduler;
 mod store;

@@ -14,6 +14,8 @@ const { refuseUpgrade } = require("./websockets");
 const DEFAULT_TIMEOUT_MS = 900_000;
 // Lambda's smallest size, for a container with no limit.
 const DEFAULT_MEGABYTES = 128;
+// On a queue trigger's call with a batch, whose body is the event. Routers pass it from no other.
+const BATCH = "x-fission-mqtrigger-batch";
 
 /** @implements {Service} */
 class LambdaHandler {
@@ -36,7 +38,10 @@ class LambdaHandler {
   async accept(request, response, timeoutMs = DEFAULT_TIMEOUT_MS) {
     const deadline = performance.now() + timeoutMs;
     mount(request, response);
-    const event = toEvent(request, await readBytes(request), new Date());
+    const body = await readBytes(request);
+    const isBatch = BATCH in request.headers;
+    const described = toEvent(request, isBatch ? Buffer.alloc(0) : body, new Date());
+    const event = isBatch ? JSON.parse(body.toString()) : described;
 
     return (invocation) => {
       let answered = false;
@@ -46,12 +51,13 @@ class LambdaHandler {
         answered = true;
         invocation.work(async () => {
           if (error !== undefined && error !== null) throw error;
-          if (!response.headersSent) send(response, toReply(result));
+          // Lambda heeds no status in the answer to a batch.
+          if (!response.headersSent) send(response, toReply(isBatch ? (JSON.stringify(result) ?? "null") : result));
         });
       };
       invocation.work(async () => {
         const handler = this.#handler;
-        const returned = handler(event, contextOf(event, deadline, callback), callback);
+        const returned = handler(event, contextOf(described, deadline, callback), callback);
         if (typeof returned?.then === "function") callback(null, await returned);
         else if (!this.#mayCallBack || (handler.length < 3 && isResult(returned))) callback(null, returned);
       });

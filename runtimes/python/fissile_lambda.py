@@ -1,6 +1,7 @@
 """Calls an AWS Lambda handler as API Gateway would, with a version 2.0 event and a context."""
 
 import inspect
+import json
 import os
 import time
 import uuid
@@ -25,6 +26,8 @@ MAX_TIMEOUT_MILLIS = 900_000
 MAX_MEMORY_MB = 10_240
 # The whole body is held in the event.
 MAX_BODY_BYTES = 32 << 20
+# On a queue trigger's call with a batch, whose body is the event. Routers pass it from no other.
+BATCH = "HTTP_X_FISSION_MQTRIGGER_BATCH"
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,12 @@ class LambdaCall:
         if len(body) > MAX_BODY_BYTES:
             text = f"a Lambda handler takes a body of at most {MAX_BODY_BYTES >> 20} MiB"
             reply = Reply(413, [("content-type", "text/plain")], text.encode())
+        elif BATCH in environ:
+            result = self._invoke(environ, body)
+            # Lambda heeds no status here.
+            if isinstance(result, dict):
+                result = {name: value for name, value in result.items() if name != "statusCode"}
+            reply = parse_result(result)
         else:
             reply = parse_result(self._invoke(environ, body))
         start_response(f"{reply.status} ", reply.framed_headers())
@@ -97,7 +106,10 @@ class LambdaCall:
         )
         scope = {**self._exchange.scope}
         scope["headers"] = visible_headers(scope, self._address)
-        event = build_event(scope, self._address, body, context.aws_request_id, self._arrival)
+        if BATCH in environ:
+            event = json.loads(body)
+        else:
+            event = build_event(scope, self._address, body, context.aws_request_id, self._arrival)
         result = self._handler(event, context)
         return run_coroutine(result) if inspect.iscoroutine(result) else result
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     common::{Problem, duration},
     reason::Reason,
-    schema::{NAME, rules, set},
+    schema::rules,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -147,47 +147,5 @@ impl CorsConfig {
             Err(cause) if !self.max_age.is_empty() => invalid(format!("maxAge: {cause}")),
             _ => Ok(()),
         }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(extend("x-kubernetes-validations" = rules(&[
-    ("has(self.jwt) != self.?public.orValue(false)", "give one of jwt and public: true"),
-])))]
-pub struct Auth {
-    /// Calls need a signed token that has not expired, in the header `Authorization: Bearer`.
-    pub jwt: Option<Jwt>,
-    /// Anyone may call. A route that has had `jwt` is opened only by this.
-    pub public: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = rules(&[
-    (&format!("{} != {}", set("secret"), set("jwksUrl")), "give one of secret and jwksUrl"),
-    (&format!("!{} || (has(self.audiences) && self.audiences.size() > 0)", set("jwksUrl")),
-        "jwksUrl needs audiences, or every token of that provider would pass"),
-])))]
-pub struct Jwt {
-    /// A Secret with the keys: public ones in entries named *.pem, *.pub or *.json (a JWKS), and
-    /// shared ones of at least 32 bytes in entries named secret or *.secret.
-    #[schemars(length(max = 253), pattern(NAME))]
-    pub secret: String,
-    /// The address of a JWKS. It must be among the Platform's jwksUrls.
-    #[schemars(length(max = 2048))]
-    pub jwks_url: String,
-    /// The token's `iss` must be this. Default: any.
-    #[schemars(length(max = 2048))]
-    pub issuer: String,
-    /// The token's `aud` must have one of these. Default: any.
-    #[schemars(length(max = 32), inner(length(min = 1, max = 2048)))]
-    pub audiences: Option<Vec<String>>,
-}
-
-impl Jwt {
-    /// Names where the keys come from.
-    pub fn source(&self) -> String {
-        format!("{} {}", self.secret, self.jwks_url)
     }
 }

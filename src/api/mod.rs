@@ -34,6 +34,7 @@ pub mod reason;
 pub mod record;
 pub mod release;
 pub mod retry;
+pub mod route_auth;
 pub mod schedule;
 mod schema;
 mod shift;

@@ -32,7 +32,7 @@ pub(super) const FORM: &[FormField] = &[FormField::new("topic", "Topic", "text")
 )]
 #[kube(
     status = "QueueStatus",
-    doc = "Calls a Function in the same namespace for each Kafka or NATS JetStream message."
+    doc = "Calls a Function in the same namespace for the messages of Kafka, NATS JetStream, RabbitMQ, Amazon SQS or Redis."
 )]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Topic", type_ = "string", json_path = ".spec.topic"))]
@@ -50,10 +50,11 @@ pub(super) const FORM: &[FormField] = &[FormField::new("topic", "Topic", "text")
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["topic", "functionref"]))]
 pub struct MessageQueueTriggerSpec {
-    /// `kafka` (the default) or `nats-jetstream`.
+    /// `kafka` (the default), `nats-jetstream`, `rabbitmq`, `aws-sqs-queue`, `redis` for a list, or
+    /// `redis-streams`.
     #[schemars(length(max = 63))]
     pub message_queue_type: String,
-    /// The topic, or the subject, to read.
+    /// The topic, subject, queue, list or stream to read.
     #[schemars(length(max = 1024))]
     pub topic: String,
     /// The function to call.
@@ -62,7 +63,7 @@ pub struct MessageQueueTriggerSpec {
     #[schemars(length(max = 1024))]
     pub resp_topic: String,
     /// Where a message goes once its last try has failed. Default: `fissile-failed.NAMESPACE.NAME`,
-    /// which is made when it is first needed and keeps messages for 30 days.
+    /// which is made when it is first needed.
     #[schemars(length(max = 1024))]
     pub error_topic: String,
     /// How often a call that failed is tried again. Calls that did not reach the function do not
@@ -70,6 +71,10 @@ pub struct MessageQueueTriggerSpec {
     pub max_retries: u32,
     /// The delays between those attempts. Without it they grow from 0.1 s to 5 s.
     pub retry: Option<Retry>,
+    /// Deliver several messages in one call, in the form of Lambda's SQS event.
+    pub batch: Option<BatchSpec>,
+    /// Describe each call in the headers of a binary-mode CloudEvent.
+    pub cloud_events: bool,
     /// The Content-Type of messages that have none. Default application/json.
     #[schemars(length(max = 1024))]
     pub content_type: String,
@@ -81,7 +86,7 @@ pub struct MessageQueueTriggerSpec {
     /// Optional. Either way the consumer is Fissile's own.
     #[schemars(extend("enum" = ["", "fission", "keda"]))]
     pub mqtkind: String,
-    /// Kafka: the most partitions that are worked on at once, unless metadata has `concurrent`. 0
+    /// The most calls at once, unless metadata has `concurrent` or the broker is NATS. 0
     /// or absent means 100.
     pub max_replica_count: Option<u32>,
     /// Stored, but there is always one consumer pod.
@@ -91,8 +96,20 @@ pub struct MessageQueueTriggerSpec {
     /// Stored, but the consumer pod stays.
     pub cooldown_period: Option<u32>,
     /// The consumer pod's nodeSelector, tolerations, affinity, runtimeClassName and
-    /// imagePullSecrets, and its one container's resources.
+    /// imagePullSecrets, and its one container's resources. A namespace's triggers share a pod if
+    /// they agree in this.
     pub podspec: Option<Opaque>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BatchSpec {
+    /// The most messages in one call. Default 10.
+    #[schemars(range(min = 1, max = 1000))]
+    pub size: Option<u32>,
+    /// How long a message waits for others, at most `5m`. Default: it goes with those that are there.
+    #[schemars(length(max = 32))]
+    pub wait: String,
 }
 
 /// What the operator last saw.

@@ -65,6 +65,10 @@ pub struct TimeTriggerSpec {
     pub cron: String,
     /// The function to call.
     pub functionref: FunctionReference,
+    /// Describe each call in the headers of a binary-mode CloudEvent.
+    #[serde(rename = "cloudEvents")]
+    pub cloud_events: bool,
+
     /// The call's method. Default POST.
     #[schemars(extend("enum" = [[""].as_slice(), &METHODS].concat()))]
     pub method: String,

@@ -75,6 +75,9 @@ pub struct KubernetesWatchTriggerSpec {
     pub labelselector: Option<BTreeMap<String, String>>,
     /// The function to call.
     pub functionref: FunctionReference,
+    /// Describe each call in the headers of a binary-mode CloudEvent.
+    #[serde(rename = "cloudEvents")]
+    pub cloud_events: bool,
 }
 
 /// What the operator last saw.

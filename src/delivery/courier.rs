@@ -155,6 +155,9 @@ impl Courier {
             }
             if let Miss::Unsent(cause) = miss {
                 self.stalled(Reason::CallNotSent, cause.clone());
+                if stop.is_cancelled() {
+                    return Err(tried);
+                }
             }
             if next == Next::Soon {
                 sleep(pause).await;

@@ -5,6 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use crate::protocol::durable::RUN_HEADER;
 
+/// Far more than a router takes, and far fewer than would fill a map, which then panics.
+const MAX_HEADERS: usize = 1000;
+
 pub struct Event {
     pub method: Method,
     /// The path and query that the function sees.
@@ -40,11 +43,10 @@ pub fn answered(status: StatusCode) -> String {
 /// Users' text stays text: a header that HTTP cannot carry is left out.
 pub fn headers<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for (name, value) in pairs {
+    for (name, value) in pairs.into_iter().take(MAX_HEADERS) {
         if let Ok(name) = HeaderName::try_from(name)
             && let Ok(value) = HeaderValue::from_bytes(value)
         {
-            // A map that is full refuses the rest. The router refuses far fewer.
             let _ = headers.try_append(name, value);
         }
     }

@@ -1,6 +1,7 @@
 //! The one way in which a trigger or the durable role calls a function: through a router, and so under the same
 //! admission as any other call.
 
+pub mod cloud_event;
 mod courier;
 mod event;
 mod once;

@@ -44,10 +44,6 @@ impl Reporter {
         self.changed.notify_one();
     }
 
-    pub fn in_flight(&self) -> u32 {
-        self.progress.lock().in_flight
-    }
-
     pub fn source(&self, state: Result<(), Problem>) {
         self.note(|progress| progress.source = Some(state));
     }

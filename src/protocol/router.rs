@@ -1,6 +1,6 @@
 //! Messages between a router and the operator.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -137,6 +137,9 @@ pub struct RouteKeys {
     pub source: String,
     /// With none, no token passes.
     pub entries: Vec<(Format, Blob)>,
+    /// The names of API keys, by their SHA-256.
+    #[serde(default)]
+    pub api_keys: BTreeMap<String, String>,
     /// The Unix time after which they are too old to trust.
     pub until: Option<i64>,
 }

@@ -1,7 +1,11 @@
 //! How a trigger may call its function, and what a queue's consumer and the operator say to each
 //! other.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use ring::hmac;
 use serde::{Deserialize, Serialize};
@@ -45,55 +49,95 @@ pub struct Destination {
     pub patience: Duration,
 }
 
-/// What a consumer is to do. It holds the credentials, so that its pod needs no Secret and an edit
-/// restarts nothing.
+/// A consumer answers with pairs of a trigger's UID and its [`Progress`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToConsumer {
-    /// `id` changes when the subscription does. With no destination the function does not exist.
-    Consume {
-        id: String,
-        subscription: Box<Subscription>,
-        destination: Option<Destination>,
-    },
+    Order(Box<Order>),
+    /// End the subscriptions of all but the triggers with these UIDs.
+    Keep(BTreeSet<String>),
 }
 
+/// What a consumer is to do for one trigger. It holds the credentials, so that the pod needs no Secret
+/// and an edit restarts nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    /// Its UID.
+    pub trigger: String,
+    /// It changes when the subscription does.
+    pub id: String,
+    pub subscription: Arc<Subscription>,
+    /// `None` if the function does not exist.
+    pub destination: Option<Destination>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Subscription {
     /// The trigger's name.
     pub name: String,
-    #[serde(default)]
     pub namespace: String,
     pub topic: String,
     pub response_topic: String,
     pub error_topic: String,
     /// With no `error_topic`: the topic that the consumer makes for messages that fail. Empty to
     /// drop them.
-    #[serde(default)]
     pub failed_topic: String,
+    /// Empty for JSON.
     pub content_type: String,
+    /// Whether that wins over a message's own.
+    pub forces_content_type: bool,
     pub retries: u32,
-    /// Left out when absent, so that it does not change the order's id.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+
     pub delays: Option<Delays>,
     pub parallel: usize,
     pub servers: Vec<String>,
-    /// Kafka's consumer group, or JetStream's durable consumer.
+    /// The name under which the broker notes what has been read.
     pub group: String,
     pub login: Option<Login>,
     pub tls: Option<Tls>,
-    pub broker: Broker,
+    /// The `messageQueueType`.
+    pub broker: String,
+    /// The settings that only this broker has.
+    pub options: BTreeMap<String, Blob>,
+    /// How long after a crash the messages that were held come again.
+    pub lease: Duration,
+    pub batch: Option<Batch>,
+    pub cloud_events: bool,
+    /// When the trigger was made, in Unix milliseconds.
+    pub created: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Broker {
-    /// `since`: where partitions with no committed offset start, in Unix milliseconds. Default: at
-    /// their beginning.
-    Kafka { since: Option<i64> },
-    /// With no stream named, the one that has the subject.
-    JetStream {
-        stream: Option<String>,
-        ack_wait: Duration,
-    },
+impl Subscription {
+    pub fn option(&self, name: &str) -> Option<&str> {
+        str::from_utf8(&self.options.get(name)?.0).ok()
+    }
+
+    pub fn set_option(&mut self, name: &str, value: Option<String>) {
+        if let Some(value) = value {
+            self.options.insert(name.into(), Blob(value.into()));
+        }
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.batch.map_or(1, |it| it.size)
+    }
+
+    /// The most messages that are held at once.
+    pub fn window(&self) -> usize {
+        self.parallel * self.batch_size()
+    }
+
+    /// With the public authorities, unless it has others.
+    pub fn require_tls(&mut self) {
+        self.tls.get_or_insert_default();
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub size: usize,
+    /// How long its first message waits for more.
+    pub wait: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,7 +160,7 @@ pub enum Mechanism {
 }
 
 /// All in PEM.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tls {
     /// Default: the public authorities.
     pub ca: Option<Blob>,

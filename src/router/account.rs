@@ -148,7 +148,11 @@ impl<'a> Account<'a> {
 
 /// What the router refuses of a caller, or for want of its own means, says nothing of the function.
 fn reflects_on_function(failure: &Failure) -> bool {
-    failure.source() != "caller" && !matches!(failure, Failure::NoKeys | Failure::ShareUsed)
+    failure.source() != "caller"
+        && !matches!(
+            failure,
+            Failure::NoKeys | Failure::NoDecision(_) | Failure::ShareUsed
+        )
 }
 
 /// Whose fault a failed call is, and why.

@@ -29,8 +29,17 @@ pub enum Failure {
     NoToken,
     #[error("the token is refused: {0}")]
     BadToken(&'static str),
+    #[error("{0}")]
+    BadKey(String),
+    #[error("the call is not allowed: {0}")]
+    Forbidden(String),
+    #[error("it cannot be told whether the call is allowed: {0}")]
+    NoDecision(&'static str),
+    /// With the seconds to wait.
+    #[error("the route's rate limit has been reached")]
+    RateLimited(u64),
     #[error(
-        "the route has no keys to check the token with; `kubectl describe httptrigger` gives \
+        "the route has no keys to check the call with; `kubectl describe httptrigger` gives \
          the cause"
     )]
     NoKeys,
@@ -110,7 +119,16 @@ impl Failure {
             Self::Cycle => (Code::LOOP_DETECTED, "router", "call_cycle"),
             Self::WrongMethod(_) => (Code::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
             Self::ReservedPath => (Code::FORBIDDEN, "router", "reserved_path"),
-            Self::NoToken | Self::BadToken(_) => (Code::UNAUTHORIZED, "router", "unauthorized"),
+            Self::NoToken | Self::BadToken(_) | Self::BadKey(_) => {
+                (Code::UNAUTHORIZED, "router", "unauthorized")
+            }
+            Self::Forbidden(_) => (Code::FORBIDDEN, "router", "forbidden"),
+            Self::NoDecision(_) => (
+                Code::SERVICE_UNAVAILABLE,
+                "router",
+                "authorization_unavailable",
+            ),
+            Self::RateLimited(_) => (Code::TOO_MANY_REQUESTS, "router", "rate_limited"),
             Self::NoKeys => (Code::SERVICE_UNAVAILABLE, "router", "keys_unavailable"),
             Self::ForeignOrigin => (Code::FORBIDDEN, "router", "origin_not_allowed"),
             Self::BodyTooLarge => (Code::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
@@ -189,6 +207,7 @@ impl Failure {
             | Self::Unreachable
             | Self::PodLost
             | Self::RouterLost
+            | Self::NoDecision(_)
             | Self::NoKeys => "platform",
             Self::QueueFull | Self::AtCapacity(_) | Self::RouterFull | Self::ShareUsed => {
                 "capacity"
@@ -202,6 +221,9 @@ impl Failure {
             | Self::ReservedPath
             | Self::NoToken
             | Self::BadToken(_)
+            | Self::BadKey(_)
+            | Self::Forbidden(_)
+            | Self::RateLimited(_)
             | Self::ForeignOrigin
             | Self::BodyTooLarge
             | Self::SlowBody

@@ -110,26 +110,11 @@ pub async fn handle(
         .take()
         .map(|backend| (backend.settings(), backend));
     let settings = backend.as_ref().map(|(settings, _)| settings.clone());
-    if is_run || handoff::is_async(&route, settings.as_deref(), &arrival, request.headers()) {
-        let handoff = Handoff {
-            router,
-            route: &route,
-            target: &share.target,
-            settings,
-            arrival: &arrival,
-        };
-        let outcome = match admission {
-            Ok(admission) => Box::pin(handoff.accept(&admission, request)).await,
-            Err(failure) => Err(failure),
-        };
-        let mut response = outcome.unwrap_or_else(|failure| fail(router, &failure, request_id));
-        if let Some(cors) = &route.cors {
-            cors.mark(arrival.origin.as_ref(), response.headers_mut());
-        }
-        return finish(response, arrival);
-    }
+    let is_handed_off =
+        is_run || handoff::is_async(&route, settings.as_deref(), &arrival, request.headers());
     let mut _waiting = None;
-    if let Via::Sibling(holder) = &arrival.caller.via
+    if !is_handed_off
+        && let Via::Sibling(holder) = &arrival.caller.via
         && let Some((_, backend)) = &backend
     {
         match router.cycles.enter(holder, &backend.uid) {
@@ -139,13 +124,13 @@ pub async fn handle(
     }
 
     // A call is passed on once, so routers that disagree for a moment cannot loop. Its home checks
-    // its token or grant.
+    // its token or grant, and counts it against its route's limit.
     let may_pass_on = !is_passed_on
         && method != Method::CONNECT
         && request.body().size_hint().lower() <= router.max_body_bytes;
     if may_pass_on
         && let Some((settings, backend)) = &backend
-        && settings.has_home
+        && ((settings.has_home && !is_handed_off) || route.has_rate_limit())
         && let Ok(admitted) = &admission
     {
         let forwarded = directory
@@ -167,6 +152,25 @@ pub async fn handle(
                 Request::new(Upload::empty())
             }
         };
+    }
+
+    if is_handed_off {
+        let handoff = Handoff {
+            router,
+            route: &route,
+            target: &share.target,
+            settings,
+            arrival: &arrival,
+        };
+        let outcome = match admission {
+            Ok(admission) => Box::pin(handoff.accept(&admission, request)).await,
+            Err(failure) => Err(failure),
+        };
+        let mut response = outcome.unwrap_or_else(|failure| fail(router, &failure, request_id));
+        if let Some(cors) = &route.cors {
+            cors.mark(arrival.origin.as_ref(), response.headers_mut());
+        }
+        return finish(response, arrival);
     }
 
     if arrival.is_delivery

@@ -43,6 +43,16 @@ const IDENTITY: [HeaderName; 4] = [
 /// Room for the headers that the router adds to a call, so that the map grows only once.
 const ADDED_HEADERS: usize = 16;
 
+/// What a route's checks have made of a call.
+#[derive(Default)]
+pub struct Pass {
+    /// Of a token, encoded as they came.
+    pub claims: Option<HeaderValue>,
+    pub told: Vec<(HeaderName, HeaderValue)>,
+    /// The header with a credential that the function is not to have.
+    pub withheld: Option<HeaderName>,
+}
+
 /// What the router tells a function about a call.
 pub struct Call<'a> {
     /// The request's id and the function's identity. A call that is stored gets them as it is made.
@@ -61,8 +71,7 @@ pub struct Call<'a> {
     pub websocket: bool,
     /// It comes from a trigger.
     pub granted: bool,
-    /// Of the token that has been checked.
-    pub claims: Option<HeaderValue>,
+    pub pass: Pass,
 }
 
 /// Only WebSocket upgrades are passed on: any other, such as h2c, would be a way round the router.
@@ -196,7 +205,11 @@ pub fn prepare_request<'a>(
     headers
         .entry(FORWARDED_PROTO)
         .or_insert(HeaderValue::from_static("http"));
-    if let Some(claims) = &call.claims {
+    if let Some(name) = &call.pass.withheld {
+        headers.remove(name);
+    }
+    headers.extend(call.pass.told.iter().cloned());
+    if let Some(claims) = &call.pass.claims {
         headers.insert(CLAIMS, claims.clone());
     }
     if call.websocket {
@@ -293,7 +306,7 @@ mod tests {
             peer,
             websocket: false,
             granted: false,
-            claims: None,
+            pass: Pass::default(),
         };
         prepare_request(&mut headers, &call, [("id", variable)]);
         headers

@@ -7,13 +7,35 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use hyper::{body::Body, upgrade::OnUpgrade};
 
 use super::{
-    arrival::Arrival, backend::Backend, call, caller::Via, capacity::Admission, clock::Clock,
-    delivery, failure::Failure, headers, relay, reply::Reply, reserved, settings::Settings,
-    shared::Router, sibling, table::Route, upload::Upload,
+    arrival::Arrival,
+    auth::{Asked, Callee},
+    backend::Backend,
+    call,
+    caller::Via,
+    capacity::Admission,
+    clock::Clock,
+    delivery,
+    directory::Directory,
+    failure::Failure,
+    headers::{self, Pass},
+    relay,
+    reply::Reply,
+    reserved,
+    settings::Settings,
+    shared::Router,
+    sibling,
+    table::Route,
+    upload::Upload,
 };
 use crate::{
     api::{path_pattern::PathPattern, reason::Reason},
-    protocol::sibling::CALLER_HEADER,
+    protocol::{
+        fetcher::Blob,
+        router::{DIRECT_PATH, PUBLIC_PORT},
+        sibling::CALLER_HEADER,
+        trigger::Destination,
+    },
+    support::kubernetes::Key,
 };
 
 pub async fn invoke(
@@ -24,7 +46,7 @@ pub async fn invoke(
     admission: &Arc<Admission>,
     mut request: Request<Upload>,
 ) -> Result<Response<Reply>, Failure> {
-    let claims = check_token(router, route, request.headers()).await?;
+    let pass = check(router, route, arrival, request.method(), request.headers()).await?;
     let (settings, backend) = backend.map_err(|reason| Failure::Unavailable(reason.into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
@@ -41,7 +63,7 @@ pub async fn invoke(
     } else {
         settings
     };
-    let stored = describe(arrival, &target, claims);
+    let stored = describe(arrival, &target, pass);
     if let Some(query) = arrival.uri.query() {
         target.extend(["?", query]);
     }
@@ -100,29 +122,45 @@ pub async fn invoke(
     outcome
 }
 
-/// Returns its claims, if the route asks for one.
-pub async fn check_token(
+pub async fn check(
     router: &Router,
     route: &Route,
+    arrival: &Arrival,
+    method: &Method,
     headers: &HeaderMap,
-) -> Result<Option<HeaderValue>, Failure> {
-    match &route.guard {
-        Some(guard) => router
-            .directory
-            .keyring
-            .admit(guard, headers)
-            .await
-            .map(Some),
-        None => Ok(None),
-    }
+) -> Result<Pass, Failure> {
+    let Some(guard) = &route.guard else {
+        return Ok(Pass::default());
+    };
+    let directory = &router.directory;
+    let asked = Asked {
+        method,
+        host: &arrival.host,
+        uri: &arrival.uri,
+        headers,
+    };
+    let find = |name: &str| authorizer(directory, &Key::new(&guard.namespace, name));
+    // Boxed, so that the future of a call to an open route has no room for it.
+    Box::pin(router.checks.admit(&directory.keyring, guard, asked, find)).await
+}
+
+/// It is called through this router's own port, as a trigger would call it.
+fn authorizer(directory: &Directory, function: &Key) -> Option<Callee> {
+    let backend = directory.by_name(function)?;
+    let settings = backend.settings();
+    let destination = Destination {
+        url: format!("http://127.0.0.1:{PUBLIC_PORT}{DIRECT_PATH}{function}"),
+        grant: Blob(directory.peers.grant(&backend.uid)?.into()),
+        patience: settings.start_timeout + settings.timeout,
+    };
+    Some(Callee {
+        destination,
+        edition: format!("{} {}", backend.uid, settings.serving_revision),
+    })
 }
 
 /// What can be said of a call before it has a function. `seen` is the path that this will see.
-fn describe<'a>(
-    arrival: &'a Arrival,
-    seen: &str,
-    claims: Option<HeaderValue>,
-) -> headers::Call<'a> {
+fn describe<'a>(arrival: &'a Arrival, seen: &str, pass: Pass) -> headers::Call<'a> {
     headers::Call {
         identity: None,
         full_url: arrival.uri.path_and_query().map_or("/", |url| url.as_str()),
@@ -133,7 +171,7 @@ fn describe<'a>(
         host: &arrival.host,
         peer: arrival.caller.address,
         granted: arrival.grant.is_some(),
-        claims,
+        pass,
         websocket: false,
     }
 }
@@ -143,10 +181,10 @@ pub fn describe_for_later(
     router: &Router,
     route: &Route,
     arrival: &Arrival,
-    claims: Option<HeaderValue>,
+    pass: Pass,
     headers: &mut HeaderMap,
 ) -> Result<(), Failure> {
-    let call = describe(arrival, &route.rewrite(arrival.uri.path()), claims);
+    let call = describe(arrival, &route.rewrite(arrival.uri.path()), pass);
     prepare(router, route, arrival, &call, headers)
 }
 

@@ -43,6 +43,7 @@ mod pulse;
 mod relay;
 mod reply;
 mod reserved;
+mod review;
 mod same_release;
 mod server;
 mod settings;
@@ -156,6 +157,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         draining: AtomicBool::new(false),
         close: CancellationToken::new(),
         cycles: Default::default(),
+        checks: Default::default(),
         durable: durable_client::Client::new(options.durable),
     });
     let ready = directory.clone();
@@ -172,6 +174,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     )?;
 
     let client = api_server::client().await?;
+    let _ = router
+        .checks
+        .reviews
+        .set(review::Reviews::new(client.clone()));
     if let Some(node) = &options.node {
         watches::learn_zone(&client, node, &directory).await;
     }

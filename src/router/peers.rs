@@ -30,7 +30,11 @@ use super::{
     upload::Upload,
     upstream::Upstream,
 };
-use crate::protocol::{Uid, call, durable, sibling::Holder, trigger::granted};
+use crate::protocol::{
+    Uid, call, durable,
+    sibling::Holder,
+    trigger::{grant, granted},
+};
 
 /// On a call from another router: the routers' password, and the [`Caller`].
 pub const PEER: HeaderName = HeaderName::from_static("x-fissile-peer");
@@ -195,6 +199,16 @@ impl Peers {
             grant.to_str().ok()?,
             jiff::Timestamp::now().as_second(),
         )
+    }
+
+    /// For a call of this router's own. It allows for clocks that differ.
+    pub fn grant(&self, function: &str) -> Option<String> {
+        const SECONDS: i64 = 600;
+        Some(grant(
+            &self.set.read().as_ref()?.key,
+            function,
+            jiff::Timestamp::now().as_second() + SECONDS,
+        ))
     }
 
     /// Whom a fetcher's credential names.

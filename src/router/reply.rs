@@ -76,7 +76,12 @@ pub fn error(failure: &Failure, request_id: &str) -> Response<Reply> {
         status,
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
     ) {
-        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        let seconds = if let Failure::RateLimited(seconds) = failure {
+            *seconds
+        } else {
+            1
+        };
+        headers.insert(RETRY_AFTER, seconds.into());
     }
     let (name, value) = match failure {
         Failure::WrongMethod(allowed) => (ALLOW, allowed.as_str()),

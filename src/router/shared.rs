@@ -5,13 +5,15 @@ use std::sync::{Arc, atomic::AtomicBool};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    capacity::Capacity, cycles::Cycles, directory::Directory, metrics::Metrics, traces::Traces,
+    auth::Checks, capacity::Capacity, cycles::Cycles, directory::Directory, metrics::Metrics,
+    traces::Traces,
 };
 
 pub struct Router {
     pub directory: Arc<Directory>,
     pub capacity: Arc<Capacity>,
     pub cycles: Cycles,
+    pub checks: Checks,
     pub durable: super::durable_client::Client,
     pub metrics: Metrics,
     pub traces: Option<Traces>,

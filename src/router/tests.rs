@@ -69,6 +69,7 @@ pub fn router() -> Arc<Router> {
         draining: AtomicBool::new(false),
         close: Default::default(),
         cycles: Default::default(),
+        checks: Default::default(),
     })
 }
 

@@ -38,7 +38,7 @@ pub fn client_trusting(authorities: &str) -> anyhow::Result<Client> {
 
 /// No redirect is followed. reqwest's own TLS settings need the system's CA files, which the image
 /// lacks.
-fn builder_with(tls: rustls::ClientConfig) -> ClientBuilder {
+pub fn builder_with(tls: rustls::ClientConfig) -> ClientBuilder {
     let builder = Client::builder()
         .tls_backend_preconfigured(tls)
         .redirect(redirect::Policy::none())

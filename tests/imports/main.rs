@@ -12,10 +12,10 @@ use source::{Import, Module};
 /// Any module may use these.
 const BASE: &str = "protocol api support";
 /// What else each top-level module may use.
-const LAYERS: [(&str, &str); 14] = [
+const LAYERS: [(&str, &str); 15] = [
     (
         "cli",
-        "manifests operator router fetcher store builder consumer durable",
+        "manifests operator router fetcher store builder consumer durable queues",
     ),
     (
         "operator",
@@ -25,9 +25,13 @@ const LAYERS: [(&str, &str); 14] = [
     ("fetcher", "delivery"),
     ("store", "delivery"),
     ("builder", "delivery"),
-    ("consumer", "delivery"),
+    ("consumer", "queues delivery"),
+    ("queues", "delivery"),
     ("durable", "delivery"),
-    ("controllers", "queries scheduler workload engine delivery"),
+    (
+        "controllers",
+        "queries queues scheduler workload engine delivery",
+    ),
     ("queries", "scheduler workload engine delivery"),
     ("scheduler", ""),
     ("workload", ""),

@@ -47,6 +47,54 @@ spec:
                 description: 'Who may call. Default: anyone.'
                 nullable: true
                 properties:
+                  apiKeys:
+                    description: Calls need one of a Secret's keys.
+                    nullable: true
+                    properties:
+                      header:
+                        description: The header that has the key. In `Authorization` it follows `Bearer`. Default X-Api-Key.
+                        maxLength: 64
+                        pattern: ^[-A-Za-z0-9]*$
+                        type: string
+                      secret:
+                        description: A Secret. Each line of an entry is a key of at least 16 characters, and has the entry's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                        type: string
+                    required:
+                    - secret
+                    type: object
+                  authorizer:
+                    description: A function that decides on each call that has passed the other checks.
+                    nullable: true
+                    properties:
+                      cacheSeconds:
+                        description: How long a decision holds for calls that look the same to it. Default 60.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      function:
+                        description: 'A Function of this namespace. It allows a call by answering `{"allow": true}`.'
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                        type: string
+                      headers:
+                        description: 'The call''s headers that it is shown. Default: Authorization.'
+                        items:
+                          maxLength: 64
+                          minLength: 1
+                          pattern: ^[-A-Za-z0-9]*$
+                          type: string
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                    required:
+                    - function
+                    type: object
                   jwt:
                     description: 'Calls need a signed token that has not expired, in the header `Authorization: Bearer`.'
                     nullable: true
@@ -61,7 +109,7 @@ spec:
                         nullable: true
                         type: array
                       issuer:
-                        description: 'The token''s `iss` must be this. Default: any.'
+                        description: 'The token''s `iss` must be this. Default: any. With no `secret` or `jwksUrl`, its keys are found by OpenID discovery, and it must be among the Platform''s jwksUrls.'
                         maxLength: 2048
                         type: string
                       jwksUrl:
@@ -76,16 +124,111 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: give one of secret and jwksUrl
-                      rule: (self.?secret.orValue('') != '') != (self.?jwksUrl.orValue('') != '')
-                    - message: jwksUrl needs audiences, or every token of that provider would pass
-                      rule: '!(self.?jwksUrl.orValue('''') != '''') || (has(self.audiences) && self.audiences.size() > 0)'
+                      rule: '!((self.?secret.orValue('''') != '''') && (self.?jwksUrl.orValue('''') != ''''))'
+                    - message: give one of secret and jwksUrl, or an issuer whose keys can be discovered
+                      rule: (self.?secret.orValue('') != '') || (self.?jwksUrl.orValue('') != '') || (self.?issuer.orValue('') != '')
+                    - message: a provider's key set needs audiences, or every token of that provider would pass
+                      rule: (self.?secret.orValue('') != '') || (has(self.audiences) && self.audiences.size() > 0)
                   public:
-                    description: Anyone may call. A route that has had `jwt` is opened only by this.
+                    description: Anyone may call. A route that has been closed is opened only by this.
                     type: boolean
+                  rateLimit:
+                    description: Calls beyond this get 429.
+                    nullable: true
+                    properties:
+                      burst:
+                        description: 'How many may come at once after a pause. Default: `calls`.'
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      by:
+                        description: 'A claim whose every value has a limit of its own. `sub` is a token''s subject, or an API key''s name. Default: the route has one limit.'
+                        maxLength: 256
+                        type: string
+                      calls:
+                        description: How many calls may come in `seconds`.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1.0
+                        type: integer
+                      seconds:
+                        description: Default 1.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    required:
+                    - calls
+                    type: object
+                  rules:
+                    description: A call gets 403 unless it meets every rule for its method.
+                    items:
+                      properties:
+                        claims:
+                          additionalProperties:
+                            items:
+                              type: string
+                            type: array
+                          description: Each of these claims must be, or have in its list, one of its values. A dot leads into an object. An API key's name is the claim `sub`.
+                          maxProperties: 32
+                          nullable: true
+                          type: object
+                        methods:
+                          description: 'The methods that it is for. GET includes HEAD. Default: all.'
+                          items:
+                            maxLength: 32
+                            pattern: ^(GET|HEAD|POST|PUT|PATCH|DELETE|CONNECT|OPTIONS|TRACE)$
+                            type: string
+                          maxItems: 16
+                          nullable: true
+                          type: array
+                        name:
+                          description: 'What a refusal calls it. Default: its number, from 1.'
+                          maxLength: 64
+                          type: string
+                        scopes:
+                          description: The token's `scope` or `scp` must have all of these.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          nullable: true
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a rule needs scopes or claims
+                        rule: (has(self.scopes) && self.scopes.size() > 0) || (has(self.claims) && self.claims.size() > 0)
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  serviceAccounts:
+                    description: Calls need a token of one of these ServiceAccounts, for the audience `fissile.io/routes/NAMESPACE`. Each is NAME in this namespace, NAMESPACE/NAME or NAMESPACE/*.
+                    items:
+                      maxLength: 317
+                      pattern: ^([-a-z0-9]+/)?([-a-z0-9.]+|[*])$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    nullable: true
+                    type: array
                 type: object
                 x-kubernetes-validations:
-                - message: 'give one of jwt and public: true'
-                  rule: has(self.jwt) != self.?public.orValue(false)
+                - message: 'give either public: true, or one of jwt, apiKeys, serviceAccounts and authorizer'
+                  rule: ((has(self.jwt) || has(self.apiKeys) || has(self.serviceAccounts)) || has(self.authorizer)) != self.?public.orValue(false)
+                - message: give only one of jwt, apiKeys and serviceAccounts
+                  rule: '[has(self.jwt), has(self.apiKeys), has(self.serviceAccounts)].filter(it, it).size() <= 1'
+                - message: rules need jwt, apiKeys or serviceAccounts
+                  rule: (has(self.jwt) || has(self.apiKeys) || has(self.serviceAccounts)) || !has(self.rules)
+                - message: rateLimit.by needs jwt, apiKeys or serviceAccounts
+                  rule: (has(self.jwt) || has(self.apiKeys) || has(self.serviceAccounts)) || self.?rateLimit.?by.orValue('') == ''
+                - message: an API key has only the claim sub, which is its name
+                  rule: '!has(self.apiKeys) || self.?rateLimit.?by.orValue('''') in ['''', ''sub'']'
+                - message: an API key has no scopes; name the keys in claims.sub
+                  rule: '!has(self.apiKeys) || !has(self.rules) || self.rules.all(it, !has(it.scopes))'
               corsConfig:
                 description: Let pages of other origins call the route. Without it, CORS is left to the function.
                 nullable: true
@@ -320,7 +463,7 @@ spec:
             - message: the path '/' needs a host
               rule: (self.?host.orValue('') != '') || (self.?relativeurl.orValue('') != '/' && self.?prefix.orValue('') != '/')
             - message: 'this would drop auth and open the route; keep it, or open it with auth: {public: true}'
-              rule: has(self.auth) || !oldSelf.?auth.?jwt.hasValue()
+              rule: has(self.auth) || !has(oldSelf.auth) || oldSelf.auth.?public.orValue(false)
           status:
             description: What the operator last saw.
             nullable: true

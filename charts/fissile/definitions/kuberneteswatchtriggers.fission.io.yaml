@@ -50,6 +50,9 @@ spec:
                 description: 'The kind''s group and version, such as `cert-manager.io/v1`. Default: the preferred version of the group that has the kind.'
                 maxLength: 317
                 type: string
+              cloudEvents:
+                description: Describe each call in the headers of a binary-mode CloudEvent.
+                type: boolean
               functionref:
                 description: The function to call.
                 properties:

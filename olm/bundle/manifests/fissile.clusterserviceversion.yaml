@@ -462,12 +462,12 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:io.kubernetes.conditions
       version: v1
-    - description: Calls a Function in the same namespace for each Kafka or NATS JetStream message.
+    - description: Calls a Function in the same namespace for the messages of Kafka, NATS JetStream, RabbitMQ, Amazon SQS or Redis.
       displayName: MessageQueueTrigger
       kind: MessageQueueTrigger
       name: messagequeuetriggers.fission.io
       specDescriptors:
-      - description: The topic, or the subject, to read.
+      - description: The topic, subject, queue, list or stream to read.
         displayName: Topic
         path: topic
         x-descriptors:

@@ -15,10 +15,11 @@ use crate::{
     api::{
         common::{Problem, flagged},
         function_reference::{FunctionReference, Weights},
-        http_edge::{Auth, CorsConfig, IngressConfig, Jwt, RouteConfig},
+        http_edge::{CorsConfig, IngressConfig, RouteConfig},
         kind::FormField,
         path_pattern::PathPattern,
         reason::Reason,
+        route_auth::{Auth, Jwt},
         schema::{rules, set},
         shift::{OUTCOME, Shift},
     },
@@ -75,7 +76,7 @@ pub const FORM: &[FormField] = &[
         set("host")),
         "the path '/' needs a host"),
     // Fission's CLI writes back only the fields that it knows.
-    ("has(self.auth) || !oldSelf.?auth.?jwt.hasValue()",
+    ("has(self.auth) || !has(oldSelf.auth) || oldSelf.auth.?public.orValue(false)",
         "this would drop auth and open the route; keep it, or open it with auth: {public: true}"),
 ])))]
 pub struct HTTPTriggerSpec {
@@ -147,6 +148,10 @@ impl HTTPTriggerSpec {
         self.auth.as_ref()?.jwt.as_ref()
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.auth.as_ref().is_some_and(Auth::is_closed)
+    }
+
     fn takes_any_method(&self) -> bool {
         self.methods.iter().flatten().any(|it| it == ANY_METHOD)
     }
@@ -175,8 +180,7 @@ impl HTTPTriggerSpec {
         }
     }
 
-    /// The pattern to serve, or why the route cannot be served. Serving an asynchronous route
-    /// synchronously would do the wrong thing, so it is left out.
+    /// The pattern to serve, or why the route cannot be served.
     pub fn pattern(&self) -> Result<PathPattern, Problem> {
         if self.functionref.is_weighted() && self.functionref.qualifier().is_some() {
             return Err(Problem::new(

@@ -5,9 +5,11 @@
 //! cluster has checked every plan, `release.rs` carries them out, with the writes of `write.rs`.
 
 mod app;
+mod auth;
 mod blame;
 mod candidate;
 mod checks;
+mod closing;
 mod dependencies;
 mod env_file;
 mod env_secret;
@@ -97,6 +99,11 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
     let deadline = Deadline::after(options.timeout);
     let mut plans = prepare::plans(Some(&cluster), &targets).await?;
     check_all(&cluster, &plans, &deadline).await?;
+    if options.side_by_side() != Some("--preview") {
+        for plan in &mut plans {
+            closing::close_routes(&cluster, plan).await?;
+        }
+    }
     let deploy = Deploy {
         cluster: &cluster,
         plans: &mut plans,
@@ -128,6 +135,9 @@ pub async fn deploy(
         }
     }
     check_all(cluster, &plans, deadline).await?;
+    for plan in &mut plans {
+        closing::close_routes(cluster, plan).await?;
+    }
     let mut written = release::roll_out_all(cluster, &mut plans, deadline).await?;
     release::await_triggers(cluster, &plans, &mut written, deadline).await?;
     Ok(())

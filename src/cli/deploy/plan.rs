@@ -26,6 +26,8 @@ pub struct Live {
     pub function: Value,
     pub route: Value,
     pub timer: Value,
+    /// The deploy has already changed who may call the route.
+    pub has_new_auth: bool,
 }
 
 /// What to write, each as a merge patch over what is there: settings made with kubectl stay.

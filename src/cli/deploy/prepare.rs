@@ -84,6 +84,7 @@ async fn in_cluster<'a>(
     )?;
     checks::same_origin(target, &origin, &function)?;
     let live = Live {
+        has_new_auth: false,
         function,
         package,
         route,

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 
-use super::{settings::Variable, target::Target};
+use super::{auth::GivenAuth, settings::Variable, target::Target};
 use crate::cli::{cluster::Cluster, exit::bad_input};
 
 /// Someone who may not read them cannot tell, and leaves it to the operator.
@@ -44,7 +44,12 @@ pub async fn check(cluster: &Cluster, target: &Target) -> anyhow::Result<()> {
             }
         }
     }
-    for name in whole_secrets {
+    let keys = settings
+        .auth
+        .as_ref()
+        .map(GivenAuth::secret)
+        .filter(|it| !it.is_empty());
+    for name in whole_secrets.iter().map(|it| &***it).chain(keys) {
         if matches!(secrets.get_metadata_opt(name).await, Ok(None)) {
             return Err(missing("Secret", name));
         }

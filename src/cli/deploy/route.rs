@@ -100,6 +100,10 @@ impl Plan<'_> {
         if settings.host.is_some() || is_default("host") {
             changes["host"] = json!(settings.host);
         }
-        Some(self.object("HTTPTrigger", self.name(), live, &changes))
+        let mut route = self.object("HTTPTrigger", self.name(), live, &changes);
+        if let Some(auth) = &settings.auth {
+            route["spec"]["auth"] = auth.0.clone();
+        }
+        Some(route)
     }
 }

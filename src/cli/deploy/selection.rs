@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{
     options::Options,
     project::{Entry, Project, search},
+    settings::overlay,
     settings::{Build, NAME_LISTS, Settings, keys},
     target::{GivenBy, Listed, Target},
 };
@@ -312,7 +313,7 @@ fn lay_over(settings: &mut Value, flags: &Value) {
     if flags["build"] == "layer" || flags["build"] == "none" {
         patch["buildcmd"] = Value::Null;
     }
-    json_patch::merge(settings, &patch);
+    overlay(settings, &patch);
 }
 
 fn remove(settings: &mut Value, key: &str) {

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::auth::GivenAuth;
 use super::values::{
     CallDeadline, Cpu, Cron, EnvironmentName, Host, Memory, Name, VariableName, least_pods, method,
     most_pods,
@@ -51,6 +52,10 @@ pub struct Settings {
     /// Match only this Host header.
     #[arg(long, help_heading = "Triggers")]
     pub host: Option<Host>,
+    /// Who may call the route, and how often: all of its `auth`, such as '{apiKeys: {secret: keys}}'.
+    /// Only '{public: true}' opens it again. Default, for a new route: anyone.
+    #[arg(long, help_heading = "Triggers", value_name = "YAML", value_parser = GivenAuth::parse)]
+    pub auth: Option<GivenAuth>,
     /// Call the function on this schedule, such as '30 2 * * *' or @daily. It is in UTC unless it
     /// starts with a zone, as in 'CRON_TZ=Europe/Paris 30 2 * * *'.
     #[arg(long, help_heading = "Triggers", value_name = "CRON")]
@@ -159,6 +164,14 @@ pub type Key = String;
 
 pub fn item_key(setting: &str, name: &str) -> Key {
     format!("{setting}.{name}")
+}
+
+/// Both are a [`Settings`] as JSON. Parts of two `auth`s would make a third that nobody wrote.
+pub fn overlay(settings: &mut Value, later: &Value) {
+    if later["auth"].is_object() {
+        json_patch::merge(settings, &json!({"auth": null}));
+    }
+    json_patch::merge(settings, later);
 }
 
 /// The keys of what is set in `settings`, which is a [`Settings`] as JSON.

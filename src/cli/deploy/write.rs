@@ -73,7 +73,11 @@ async fn put_triggers(
         .into_iter()
         .chain(plan.timer_owned_by(function))
     {
-        stored.push(announce(cluster.put(&trigger).await?));
+        let mut written = cluster.put(&trigger).await?;
+        if trigger["kind"] == "HTTPTrigger" && plan.live.has_new_auth {
+            written.outcome = "configured";
+        }
+        stored.push(announce(written));
     }
     Ok(stored)
 }

@@ -17,8 +17,6 @@ use crate::{
     },
 };
 
-const QUEUE_TYPES: [&str; 3] = ["", "kafka", "nats-jetstream"];
-
 pub struct Report {
     found: String,
     /// What will stop working, or stop being protected.
@@ -66,7 +64,7 @@ fn losses_of(object: &Value) -> Vec<String> {
         "Function" => without_effect(object, FunctionSpec::unsupported),
         "HTTPTrigger" => without_effect(object, HTTPTriggerSpec::unsupported),
         "MessageQueueTrigger" => match text(object, "/spec/messageQueueType") {
-            known if QUEUE_TYPES.contains(&known) => Vec::new(),
+            known if crate::queues::brokers::find(known).is_ok() => Vec::new(),
             other => vec![format!("Fissile does not read {other} queues")],
         },
         "Workflow" => match serde_json::from_value::<WorkflowSpec>(object["spec"].clone())
@@ -182,8 +180,8 @@ mod tests {
             ),
             (
                 "MessageQueueTrigger",
-                json!({"messageQueueType": "rabbitmq"}),
-                "rabbitmq",
+                json!({"messageQueueType": "gcp-pubsub"}),
+                "gcp-pubsub",
             ),
             ("Workflow", json!({}), "cannot run it"),
         ] {

@@ -7,7 +7,7 @@ use super::{
     versions,
 };
 use crate::{
-    api::common::READY,
+    api::{common::READY, route_auth::Auth},
     cli::{
         object::{items, text},
         output::{name, quoted},
@@ -46,7 +46,9 @@ pub fn render(facts: &Facts) -> String {
         screen.package("Layer", text(named, "/name"), layer);
     }
     screen.routes(facts);
-    screen.list("Trigger", &facts.triggers, Screen::trigger);
+    let mut triggers = facts.triggers.clone();
+    triggers.sort_by_key(|it| why_trigger_fails(it).is_none());
+    screen.list("Trigger", &triggers, Screen::trigger);
     screen.list("Workflow", &facts.workflows, Screen::trigger);
     screen.row(
         "Pods",
@@ -97,8 +99,11 @@ fn describe_route(route: &Value) -> String {
         qualifier if qualifier.is_empty() => qualifier,
         qualifier => format!(" to {qualifier}"),
     };
+    let is_closed = serde_json::from_value::<Auth>(route["spec"]["auth"].clone())
+        .is_ok_and(|it| it.is_closed());
+    let open = if is_closed { "" } else { ", open to anyone" };
     format!(
-        "{}{to}: {}",
+        "{}{to}: {}{open}",
         text(route, "/status/route"),
         reason(why_not_ready(route))
     )

@@ -1,14 +1,11 @@
-//! The MessageQueueTrigger controller. It runs the trigger's consumer, and tells it what to
+//! The MessageQueueTrigger controller. It runs a namespace's consumer, and tells it what to
 //! consume.
 
 mod consumers;
 mod effect;
-mod jetstream;
-mod kafka;
-mod settings;
+
 mod step;
-mod subscription;
-mod topics;
+
 mod view;
 mod watches;
 mod workload;
@@ -45,9 +42,9 @@ impl QueueController {
         })
     }
 
-    /// Fails unless the pod is the consumer of a trigger of its own namespace.
+    /// Fails unless the pod is a consumer.
     pub fn authorize(&self, pod: &Uid) -> anyhow::Result<()> {
-        self.consumers.orders_for(pod)?;
+        self.consumers.consumer_of(pod)?;
         Ok(())
     }
 
@@ -75,7 +72,7 @@ impl Controller for QueueController {
         match effect {
             Effect::Read(secret) => self.view.sources.read(secret, writer.client()).await?,
             Effect::Order(trigger, order) => self.consumers.order(&trigger, *order),
-            Effect::Halt(trigger) => self.view.runs.halt(&trigger),
+            Effect::Halt(trigger) => self.consumers.halt(&trigger),
         }
         Ok(())
     }

@@ -4,23 +4,24 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
     effect::Effect,
-    subscription,
-    view::{View, consumed_by, function_of, secret},
+    view::{View, consumer_term, function_of, secret},
     workload,
 };
 use crate::{
     api::{MessageQueueTrigger, common::Problem, queue_trigger::BINDING_READY, reason::Reason},
     engine::{Conditions, Context, Step, Target, Verdict, owned_by},
-    protocol::trigger::{Progress, Subscription, ToConsumer},
+    protocol::trigger::{Order, Progress, Subscription},
     queries::{
         deployments::pods_refused,
         sources::{Content, Unavailable},
         triggers::{Health, Run, SILENCE, is_due},
     },
+    queues::subscription,
     scheduler::PodFacts,
     support::{
         clock::stamp,
@@ -36,7 +37,7 @@ const GRANT_RENEWAL: Duration = Duration::from_secs(3600);
 /// What a valid spec comes to.
 struct Plan {
     subscription: Subscription,
-    deployment: Value,
+    pod: Value,
     /// The fields in use that have no effect.
     ignored: Vec<String>,
 }
@@ -59,18 +60,17 @@ pub fn step(trigger: &MessageQueueTrigger, view: &View, context: &Context) -> St
     let mut ignored = Vec::new();
     let mut stall = None;
     status.lag = None;
+    delete_unused_consumers(&mut step, trigger, view);
     let source = match plan {
         Err(problem) => {
-            stop_consumer(&mut step, trigger, view);
+            if view.runs.current(meta).is_some() {
+                step.effect(Effect::Halt(uid(meta).to_owned()));
+            }
             Err(problem)
         }
         Ok(plan) => {
             let run = order(&mut step, trigger, plan.subscription, view, now);
-            // The kubelet backs off if a pod comes before its ConfigMap.
-            let ca = workload::ca_config_map(trigger, &view.settings);
-            if step.ensure(&view.config_maps, ca) {
-                step.ensure(&view.deployments, plan.deployment);
-            }
+            keep_consumer(&mut step, trigger, plan.pod, view);
             let Some(run) = run else { return step };
             let source = match reported(&mut step, &run, now) {
                 Some(source) => source,
@@ -136,18 +136,50 @@ fn plan(trigger: &MessageQueueTrigger, secret: &Content, view: &View) -> Result<
     let site = view.sites.of(&Key::of(&trigger.metadata).namespace);
     Ok(Plan {
         subscription,
-        deployment: workload::deployment(trigger, &site)?,
+        pod: workload::pod(trigger, &site)?,
         ignored,
     })
 }
 
-fn stop_consumer(step: &mut Step<Effect>, trigger: &MessageQueueTrigger, view: &View) {
-    let meta = &trigger.metadata;
-    if view.runs.current(meta).is_some() {
-        step.effect(Effect::Halt(uid(meta).to_owned()));
+/// The first of its triggers does that.
+fn keep_consumer(step: &mut Step<Effect>, trigger: &MessageQueueTrigger, pod: Value, view: &View) {
+    let mut members = view
+        .queues
+        .find(&consumer_term(&workload::consumer_of(trigger)));
+    members.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    if members
+        .first()
+        .is_some_and(|first| first.metadata.uid == trigger.metadata.uid)
+    {
+        let metadata = workload::metadata(trigger, &members);
+        // The kubelet backs off if a pod comes before its ConfigMap.
+        if step.ensure(
+            &view.config_maps,
+            workload::ca_config_map(metadata.clone(), &view.settings),
+        ) {
+            step.ensure(&view.deployments, workload::deployment(metadata, pod));
+        }
     }
-    for deployment in view.deployments.find(&owned_by(meta)) {
-        step.delete(&*deployment);
+}
+
+fn delete_unused_consumers(step: &mut Step<Effect>, trigger: &MessageQueueTrigger, view: &View) {
+    let owned = owned_by(&trigger.metadata);
+    let is_unused = |object: &ObjectMeta| !view.queues.any(&consumer_term(&Key::of(object)));
+    for deployment in view
+        .deployments
+        .find(&owned)
+        .iter()
+        .filter(|it| is_unused(&it.metadata))
+    {
+        step.delete(&**deployment);
+    }
+    for config_map in view
+        .config_maps
+        .find(&owned)
+        .iter()
+        .filter(|it| is_unused(&it.metadata))
+    {
+        step.delete(&**config_map);
     }
 }
 
@@ -162,14 +194,13 @@ fn order(
     let meta = &trigger.metadata;
     let id = view.settings.sign(&json!(subscription));
     let run = view.runs.get(meta, &id);
-    let order = ToConsumer::Consume {
+    let order = Order {
+        trigger: uid(meta).to_owned(),
         id,
         subscription: subscription.into(),
         destination: view.destinations.of(&function_of(trigger), now),
     };
-    let stands = view
-        .runs
-        .inspect(uid(meta), |_, given| *given.borrow() == order);
+    let stands = view.runs.inspect(uid(meta), |_, given| **given == order);
     if stands != Some(true) {
         step.effect(Effect::Order(Target::of(trigger), order.into()));
     }
@@ -201,12 +232,15 @@ fn why_silent(trigger: &MessageQueueTrigger, view: &View, context: &Context) -> 
     if let Some(refusal) = &context.refusal {
         return Verdict::Bad(refusal.clone());
     }
-    for deployment in view.deployments.find(&owned_by(&trigger.metadata)) {
-        if let Some(problem) = pods_refused(&deployment) {
-            return Verdict::Bad(problem);
-        }
+    let consumer = workload::consumer_of(trigger);
+    if let Some(problem) = view
+        .deployments
+        .get(&consumer)
+        .and_then(|it| pods_refused(&it))
+    {
+        return Verdict::Bad(problem);
     }
-    for pod in view.consumer_pods.find(&consumed_by(trigger)) {
+    for pod in view.consumer_pods.find(&consumer_term(&consumer)) {
         if let Some(problem) = PodFacts::of(&pod).start_problem {
             return Verdict::Bad(problem);
         }

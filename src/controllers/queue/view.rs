@@ -6,12 +6,12 @@ use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Pod},
 };
-use tokio::sync::watch;
 
+use super::workload;
 use crate::{
-    api::{MessageQueueTrigger, labels},
+    api::{MessageQueueTrigger, labels, trigger::TriggerPhase},
     engine::{Cache, Selection, Waker, by_namespace, term},
-    protocol::trigger::ToConsumer,
+    protocol::trigger::Order,
     queries::{
         Settings, Shared, Sites, Sources,
         readiness::Readiness,
@@ -23,12 +23,12 @@ use crate::{
 };
 
 /// Each holds its newest order, for every consumer that connects.
-pub type QueueRuns = Runs<MessageQueueTrigger, watch::Sender<ToConsumer>>;
+pub type QueueRuns = Runs<MessageQueueTrigger, Arc<Order>>;
 
 pub struct View {
     pub settings: Arc<Settings>,
     pub queues: Cache<MessageQueueTrigger>,
-    /// By their own UID, and by [`consumes_for`].
+    /// By their own UID, and by [`consumer_term`].
     pub consumer_pods: Cache<Pod>,
     pub deployments: Cache<Deployment>,
     pub config_maps: Cache<ConfigMap>,
@@ -75,28 +75,32 @@ pub fn secret(trigger: &MessageQueueTrigger) -> Option<Source> {
     Source::secret(&trigger.metadata, &trigger.spec.secret)
 }
 
-/// The index term that a trigger shares with its consumer's pods.
-pub fn consumed_by(trigger: &MessageQueueTrigger) -> String {
-    let meta = &trigger.metadata;
-    term("consumer", &Key::of(meta).sibling(uid(meta)))
+/// The consumer that reads for it, unless it is invalid or being deleted.
+pub fn joined_consumer(trigger: &MessageQueueTrigger) -> Option<Key> {
+    let phase = trigger.status.as_ref().and_then(|it| it.phase);
+    let is_member =
+        phase != Some(TriggerPhase::Invalid) && trigger.metadata.deletion_timestamp.is_none();
+    is_member.then(|| workload::consumer_of(trigger))
 }
 
-/// The same term, from the pod's side.
-pub fn consumes_for(pod: &Pod) -> String {
-    let meta = &pod.metadata;
-    term(
-        "consumer",
-        &Key::of(meta).sibling(label(meta, labels::CONSUMER)),
-    )
+pub fn consumer_of_pod(pod: &Pod) -> Key {
+    Key::of(&pod.metadata).sibling(label(&pod.metadata, labels::CONSUMER))
+}
+
+/// The index term that a consumer's triggers share with its pods.
+pub fn consumer_term(consumer: &Key) -> String {
+    term("consumer", consumer)
 }
 
 fn trigger_terms(trigger: &MessageQueueTrigger) -> Vec<String> {
-    vec![
-        term("Function", &function_of(trigger)),
-        consumed_by(trigger),
-    ]
+    let mut terms = vec![term("Function", &function_of(trigger))];
+    terms.extend(joined_consumer(trigger).as_ref().map(consumer_term));
+    terms
 }
 
 fn pod_terms(pod: &Pod) -> Vec<String> {
-    vec![uid(&pod.metadata).to_owned(), consumes_for(pod)]
+    vec![
+        uid(&pod.metadata).to_owned(),
+        consumer_term(&consumer_of_pod(pod)),
+    ]
 }

@@ -1,5 +1,7 @@
-//! The objects of a queue's consumer. They hold nothing of the subscription, so an edit to that
-//! restarts no pod.
+//! The objects of a consumer. They hold nothing of its subscriptions, so an edit to one restarts no
+//! pod.
+
+use std::sync::Arc;
 
 use k8s_openapi::{
     api::{
@@ -9,7 +11,9 @@ use k8s_openapi::{
         },
     },
     apimachinery::pkg::{
-        api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString,
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, OwnerReference},
+        util::intstr::IntOrString,
     },
 };
 use kube::api::ObjectMeta;
@@ -20,11 +24,11 @@ use crate::{
         MessageQueueTrigger,
         common::Problem,
         labels,
-        owned::{owned_meta, string_map},
+        owned::{controller_reference, hash, owned_meta, string_map},
         reason::Reason,
     },
     queries::Settings,
-    support::kubernetes::{Key, uid},
+    support::kubernetes::Key,
     workload::Site,
     workload::parts::{credentials_mount, credentials_volume},
     workload::pod::{
@@ -34,46 +38,61 @@ use crate::{
 };
 
 const CONSUMER: &str = "consumer";
-/// With the rest, the names of the Deployment's pods then stay within 63 characters.
-const MAX_TRIGGER_NAME: usize = 28;
-/// Enough to tell a trigger from an earlier one of its name.
-const UID_DIGITS: usize = 6;
+const NAME: &str = "fissile-consumer";
+const HASH_DIGITS: usize = 8;
+/// It stays while any of them does.
+const MAX_OWNERS: usize = 8;
 /// Its calls get 25 s, and then it commits and leaves its group.
 const GRACE_SECONDS: i64 = 40;
 
-fn metadata(trigger: &MessageQueueTrigger) -> ObjectMeta {
-    let name = Key::of(&trigger.metadata).name;
-    let uid = uid(&trigger.metadata);
-    let own = format!(
-        "{CONSUMER}-{}-{}",
-        labels::dns_label(&name, MAX_TRIGGER_NAME),
-        &labels::short_hash(uid.as_bytes())[..UID_DIGITS]
-    );
-    let labels = string_map(&[
-        (labels::CONSUMER, uid),
-        (labels::TRIGGER_NAME, &labels::label_value(&name)),
-    ]);
-    owned_meta(trigger, &own, labels)
+/// A namespace's triggers share one, but for those that ask for another pod.
+pub fn consumer_of(trigger: &MessageQueueTrigger) -> Key {
+    let key = Key::of(&trigger.metadata);
+    let asked = trigger
+        .spec
+        .podspec
+        .as_ref()
+        .and_then(|_| overrides(trigger).ok());
+    match asked.filter(|it| *it != json!(PodSpec::default())) {
+        Some(pod) => key.sibling(&format!("{NAME}-{}", &hash(&pod)[..HASH_DIGITS])),
+        None => key.sibling(NAME),
+    }
 }
 
-pub fn ca_config_map(trigger: &MessageQueueTrigger, settings: &Settings) -> ConfigMap {
+/// `members` are the triggers that share it with this one.
+pub fn metadata(trigger: &MessageQueueTrigger, members: &[Arc<MessageQueueTrigger>]) -> ObjectMeta {
+    let name = consumer_of(trigger).name;
+    let reference = |owner: &Arc<MessageQueueTrigger>| OwnerReference {
+        controller: Some(false),
+        ..controller_reference(&**owner)
+    };
+    ObjectMeta {
+        owner_references: Some(members.iter().take(MAX_OWNERS).map(reference).collect()),
+        ..owned_meta(trigger, &name, string_map(&[(labels::CONSUMER, &name)]))
+    }
+}
+
+pub fn ca_config_map(metadata: ObjectMeta, settings: &Settings) -> ConfigMap {
     ConfigMap {
-        metadata: metadata(trigger),
+        metadata,
         data: Some(string_map(&[("ca.crt", &settings.ca())])),
         ..Default::default()
     }
 }
 
-/// It is JSON because its merged PodSpec is.
-pub fn deployment(trigger: &MessageQueueTrigger, site: &Site) -> Result<Value, Problem> {
-    let metadata = metadata(trigger);
-    let mut pod = base_pod(&Key::of(&metadata).name, site);
+pub fn pod(trigger: &MessageQueueTrigger, site: &Site) -> Result<Value, Problem> {
+    let mut pod = base_pod(&consumer_of(trigger).name, site);
     let overrides =
         overrides(trigger).map_err(|cause| Problem::new(Reason::InvalidPodTemplate, cause))?;
     merge(&mut pod, &overrides);
     site.bounds.satisfy(&mut pod);
     harden(&mut pod, true, false);
-    let selector = string_map(&[(labels::CONSUMER, uid(&trigger.metadata))]);
+    Ok(pod)
+}
+
+/// It is JSON because its merged PodSpec is.
+pub fn deployment(metadata: ObjectMeta, pod: Value) -> Value {
+    let selector = string_map(&[(labels::CONSUMER, &Key::of(&metadata).name)]);
     let strategy = DeploymentStrategy {
         type_: Some("RollingUpdate".into()),
         rolling_update: Some(RollingUpdateDeployment {
@@ -106,7 +125,7 @@ pub fn deployment(trigger: &MessageQueueTrigger, site: &Site) -> Result<Value, P
     };
     let mut manifest = json!(deployment);
     manifest["spec"]["template"]["spec"] = pod;
-    Ok(manifest)
+    manifest
 }
 
 /// The PodSpec that the trigger's overrides are laid over.
@@ -141,7 +160,7 @@ fn base_pod(ca_config_map: &str, site: &Site) -> Value {
     json!(spec)
 }
 
-/// The pod holds a token that is good for the trigger's credentials, so only where it runs and its
+/// The pod holds a token that is good for its triggers' credentials, so only where it runs and its
 /// size may change.
 fn overrides(trigger: &MessageQueueTrigger) -> Result<Value, String> {
     let podspec = json!(trigger.spec.podspec.clone().unwrap_or_default());

@@ -1,13 +1,20 @@
-//! Gives the routers the keys of a route that asks for a token. Without them they let nobody in.
+//! Gives the routers the keys of a route that asks for a token or an API key. Without them
+//! they let nobody in.
 
 use jiff::Timestamp;
 
 use super::{
+    api_keys,
     effect::Effect,
     view::{View, secret},
 };
 use crate::{
-    api::{HTTPTrigger, common::Problem, http_edge::Jwt, reason::Reason},
+    api::{
+        HTTPTrigger,
+        common::Problem,
+        reason::Reason,
+        route_auth::{DISCOVERY_PATH, Jwt},
+    },
     engine::{Step, Verdict},
     protocol::{fetcher::Blob, router::RouteKeys},
     queries::sources::{Content, Unavailable},
@@ -27,48 +34,68 @@ pub fn supply_keys(
     now: Timestamp,
 ) -> Option<Verdict> {
     let route = uid(&trigger.metadata).into();
-    let Some(jwt) = trigger.spec.jwt() else {
+    let auth = trigger.spec.auth.as_ref();
+    let Some(auth) = auth.filter(|it| it.jwt.is_some() || it.api_keys.is_some()) else {
         step.effect(Effect::SetKeys(route, None));
         return Some(Verdict::Good);
     };
-    let mut until = None;
-    let entries = if let Some(secret) = secret(trigger) {
-        match view.sources.require(secret) {
-            Ok(content) => from_secret(jwt, &content),
-            Err(Unavailable::Refused(problem)) => Err(problem),
-            Err(Unavailable::Unread(secret)) => {
-                step.effect(Effect::Read(secret));
-                return None;
-            }
+    let content = match secret(trigger)
+        .map(|it| view.sources.require(it))
+        .transpose()
+    {
+        Ok(content) => Ok(content),
+        Err(Unavailable::Refused(problem)) => Err(problem),
+        Err(Unavailable::Unread(secret)) => {
+            step.effect(Effect::Read(secret));
+            return None;
         }
-    } else if let Err(problem) = check_allowed(&jwt.jwks_url, view) {
+    };
+    let mut keys = RouteKeys {
+        source: auth.source(),
+        entries: Vec::new(),
+        api_keys: Default::default(),
+        until: None,
+    };
+    let Some(jwt) = &auth.jwt else {
+        let read = content.and_then(|content| {
+            api_keys::read(
+                auth.secret(),
+                &content.unwrap_or_default(),
+                &mut keys.api_keys,
+            )
+        });
+        step.effect(Effect::SetKeys(route, Some(keys)));
+        return Some(read.map_or_else(Verdict::Bad, |()| Verdict::Good));
+    };
+    let entries = if let Some(content) = content.transpose() {
+        content.and_then(|content| from_secret(jwt, &content))
+    } else if let Err(problem) = check_allowed(&jwt.keys_url(), view) {
         Err(problem)
     } else {
-        match view.key_sets.current(step, &jwt.jwks_url, now) {
+        match view.key_sets.current(step, &jwt.keys_url(), now) {
             Ok(set) => {
-                until = Some(set.until);
+                keys.until = Some(set.until);
                 Ok(vec![(Format::Jwks, set.keys)])
             }
             // Routers go on with what an earlier leader gave them, until that is too old.
             Err(verdict) => return Some(verdict),
         }
     };
-    let keys = RouteKeys {
-        source: jwt.source(),
-        entries: entries.clone().unwrap_or_default(),
-        until,
-    };
+    keys.entries = entries.clone().unwrap_or_default();
     step.effect(Effect::SetKeys(route, Some(keys)));
     Some(entries.map_or_else(Verdict::Bad, |_| Verdict::Good))
 }
 
 fn check_allowed(url: &str, view: &View) -> Result<(), Problem> {
-    if let Some(platform) = view.platform()
-        && platform.spec.jwks_urls.iter().flatten().any(|it| it == url)
-    {
+    let issuer = url.strip_suffix(DISCOVERY_PATH);
+    let is_it = |listed: &String| listed == url || issuer == Some(listed.trim_end_matches('/'));
+    if view.allowed_key_urls().iter().any(is_it) {
         return Ok(());
     }
-    let message = format!("an administrator must add {url} to the Platform's jwksUrls");
+    let message = format!(
+        "an administrator must add {} to the Platform's jwksUrls",
+        issuer.unwrap_or(url)
+    );
     Err(Problem::new(Reason::JwksNotAllowed, message))
 }
 

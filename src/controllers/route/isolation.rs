@@ -107,7 +107,7 @@ impl Isolation {
         loop {
             sleep(RECHECK).await;
             let mut guarded = routes.all();
-            guarded.retain(|route| route.spec.jwt().is_some());
+            guarded.retain(|route| route.spec.is_closed());
             if guarded.is_empty() {
                 probed = None;
                 continue;

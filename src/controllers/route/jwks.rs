@@ -3,15 +3,17 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use url::Url;
 
 use super::effect::Effect;
 use crate::{
-    api::{common::Problem, reason::Reason},
+    api::{common::Problem, reason::Reason, route_auth::DISCOVERY_PATH},
     engine::{Step, Verdict},
     protocol::fetcher::Blob,
     support::{
@@ -46,10 +48,13 @@ struct Fetched {
     /// The last good set.
     set: Option<Trusted>,
     failure: Option<String>,
+    /// The Platform's addresses, when it was last due.
+    allowed: Vec<String>,
 }
 
 struct Request {
     url: String,
+    allowed: Vec<String>,
     asked: Timestamp,
 }
 
@@ -99,9 +104,11 @@ impl KeySets {
 
     /// Leaves it to [`Self::keep_fetching`], so that a slow provider holds up no other route.
     /// Routes that ask at once share one fetch.
-    pub fn refresh(&self, url: String, now: Timestamp) {
+    pub fn refresh(&self, url: String, allowed: Vec<String>, now: Timestamp) {
         let mut by_url = self.by_url.lock();
-        self.ask(by_url.entry(url.clone()).or_default(), url, RETRY, now);
+        let known = by_url.entry(url.clone()).or_default();
+        known.allowed = allowed;
+        self.ask(known, url, RETRY, now);
     }
 
     /// As [`Self::refresh`], for a set that may have a new key. Anyone can claim so with a token, so
@@ -116,7 +123,11 @@ impl KeySets {
         if age(known.asked, now) >= spacing {
             known.asked = now;
             // It cannot fail: the other end is in `self` too.
-            let _ = self.requests.send(Request { url, asked: now });
+            let _ = self.requests.send(Request {
+                url,
+                allowed: known.allowed.clone(),
+                asked: now,
+            });
         }
     }
 
@@ -131,8 +142,15 @@ impl KeySets {
         anyhow::bail!("the fetching of key sets has stopped")
     }
 
-    async fn serve(&self, Request { url, asked }: Request) {
-        let outcome = tokio::time::timeout(TIMEOUT, fetch(&url)).await;
+    async fn serve(
+        &self,
+        Request {
+            url,
+            allowed,
+            asked,
+        }: Request,
+    ) {
+        let outcome = tokio::time::timeout(TIMEOUT, fetch(&url, &allowed)).await;
         let mut by_url = self.by_url.lock();
         let known = by_url.entry(url.clone()).or_default();
         match outcome.map_err(anyhow::Error::from).flatten() {
@@ -149,16 +167,78 @@ impl KeySets {
     }
 }
 
-async fn fetch(url: &str) -> anyhow::Result<Blob> {
+async fn get(url: &str) -> anyhow::Result<Bytes> {
     let response = web::send(web::client()?.get(url)).await?;
     ensure!(
         response.status() == http::StatusCode::OK,
         "it answered {}",
         response.status()
     );
-    let set = web::collect(response.into_body(), MAX_BYTES).await?;
+    web::collect(response.into_body(), MAX_BYTES).await
+}
+
+/// The address of the key set that an issuer's OpenID configuration names.
+fn discovered(issuer: &str, configuration: &[u8], allowed: &[String]) -> anyhow::Result<String> {
+    #[derive(serde::Deserialize)]
+    struct Configuration {
+        issuer: String,
+        jwks_uri: String,
+    }
+    let found: Configuration =
+        serde_json::from_slice(configuration).context("it is no OpenID configuration")?;
+    ensure!(
+        found.issuer.trim_end_matches('/') == issuer,
+        "it is that of another issuer, {:?}",
+        found.issuer
+    );
+    let is_own = Url::parse(&found.jwks_uri)?.origin() == Url::parse(issuer)?.origin();
+    ensure!(
+        is_own || allowed.contains(&found.jwks_uri),
+        "its keys are on another host; an administrator must add {} to the Platform's jwksUrls",
+        found.jwks_uri
+    );
+    Ok(found.jwks_uri)
+}
+
+async fn fetch(url: &str, allowed: &[String]) -> anyhow::Result<Blob> {
+    let mut set = get(url).await?;
+    if let Some(issuer) = url.strip_suffix(DISCOVERY_PATH) {
+        set = get(&discovered(issuer, &set, allowed)?)
+            .await
+            .context("its key set")?;
+    }
     KeySet::default()
         .add(Format::Jwks, &set)
         .map_err(anyhow::Error::msg)?;
     Ok(Blob(set))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_issuer_leads_only_to_its_own_host_or_to_an_address_that_is_allowed() {
+        let leads = |issuer: &str, keys: &str| {
+            let configuration = serde_json::json!({"issuer": issuer, "jwks_uri": keys}).to_string();
+            discovered(
+                "https://a.example",
+                configuration.as_bytes(),
+                &["https://b.example/k".into()],
+            )
+            .is_ok()
+        };
+        assert!(
+            leads("https://a.example/", "https://a.example/k")
+                && leads("https://a.example", "https://b.example/k")
+        );
+        for keys in [
+            "http://a.example/k",
+            "https://a.example:8443/k",
+            "https://a.example@c.example/k",
+        ] {
+            assert!(!leads("https://a.example", keys), "{keys}");
+        }
+        assert!(!leads("https://c.example", "https://a.example/k"));
+    }
 }

@@ -2,6 +2,7 @@
 //! tables.
 
 mod admission;
+mod api_keys;
 mod auth;
 mod effect;
 mod exposure;
@@ -76,7 +77,11 @@ impl Controller for RouteController {
         match effect {
             Effect::Schedule(command) => self.view.scheduler.obey(*command),
             Effect::Read(secret) => self.view.sources.read(secret, writer.client()).await?,
-            Effect::FetchKeys(url) => self.view.key_sets.refresh(url, self.clock.now()),
+            Effect::FetchKeys(url) => {
+                self.view
+                    .key_sets
+                    .refresh(url, self.view.allowed_key_urls(), self.clock.now())
+            }
             Effect::SetKeys(route, keys) => self.route_keys.set(route, keys),
             Effect::CountStep(route, step) => self.samples.count_step(route, step),
         }

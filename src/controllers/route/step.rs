@@ -10,7 +10,7 @@ use super::{
     exposure,
     isolation::ISOLATED,
     neighbours, router_service,
-    view::View,
+    view::{View, authorizer},
 };
 use crate::{
     api::{
@@ -80,13 +80,14 @@ pub fn step(trigger: &HTTPTrigger, view: &View, context: &Context) -> Step<Effec
             .iter()
             .map(|key| view.readiness.function_ready(key)),
     );
+    needs.extend(authorizer(trigger).map(|key| view.readiness.function_ready(&key)));
     let unmet = needs.into_iter().find(|need| *need != Verdict::Good);
     conditions.set(READY, unmet.unwrap_or(Verdict::Good));
     conditions.set(ROUTE_ADMITTED, admitted);
     if let Some(exposed) = exposed {
         conditions.set(EXPOSED, exposed);
     }
-    if spec.jwt().is_some()
+    if spec.is_closed()
         && let Some(isolated) = view.isolation.verdict(&functions)
     {
         conditions.set(ISOLATED, isolated);

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{HTTPTrigger, Platform, http_trigger::Reservations},
-    engine::{Cache, Selection, by_owner},
+    engine::{Cache, Selection, by_owner, term},
     queries::{
         Settings, Shared, Sites, Sources, canaries::Canaries, readiness::Readiness, routes,
         sources::Source, watched,
@@ -27,6 +27,9 @@ use crate::{
 
 /// The index term of the routes that use a JWKS.
 pub const USES_JWKS: &str = "jwks";
+
+/// The kind of index term by which routes name their authorizers.
+pub const AUTHORIZER: &str = "authorizer";
 
 pub struct View {
     pub settings: Arc<Settings>,
@@ -54,7 +57,8 @@ impl View {
         let routes = watched::routes(caches)
             .indexed(neighbours::terms)
             .indexed(routes::calling)
-            .indexed(by_jwks);
+            .indexed(by_jwks)
+            .indexed(by_authorizer);
         shared
             .sources
             .used_by(&routes, |route| secret(route).into_iter().collect());
@@ -83,6 +87,12 @@ impl View {
         watched::platform(&self.platforms)
     }
 
+    pub fn allowed_key_urls(&self) -> Vec<String> {
+        self.platform()
+            .and_then(|it| it.spec.jwks_urls.clone())
+            .unwrap_or_default()
+    }
+
     /// Every namespace there is marked before it can have a pod, so this never changes.
     pub fn is_on_openshift(&self) -> bool {
         let home = self.namespaces.get(&Key::new("", &self.settings.namespace));
@@ -99,7 +109,7 @@ pub fn secret(route: &HTTPTrigger) -> Option<Source> {
     if route.checks().is_some() {
         return None;
     }
-    Source::secret(&route.metadata, &route.spec.jwt()?.secret)
+    Source::secret(&route.metadata, route.spec.auth.as_ref()?.secret())
 }
 
 fn by_jwks(route: &HTTPTrigger) -> Vec<String> {
@@ -109,4 +119,13 @@ fn by_jwks(route: &HTTPTrigger) -> Vec<String> {
     } else {
         Vec::new()
     }
+}
+
+pub fn authorizer(route: &HTTPTrigger) -> Option<Key> {
+    let function = &route.spec.auth.as_ref()?.authorizer.as_ref()?.function;
+    Some(Key::of(&route.metadata).sibling(function))
+}
+
+fn by_authorizer(route: &HTTPTrigger) -> Vec<String> {
+    Vec::from_iter(authorizer(route).map(|key| term(AUTHORIZER, &key)))
 }

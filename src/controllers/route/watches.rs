@@ -6,7 +6,7 @@ use super::{
     exposure_spec::is_exposed,
     neighbours,
     router_service::SERVICE,
-    view::{USES_JWKS, View},
+    view::{AUTHORIZER, USES_JWKS, View},
 };
 use crate::{
     api::HTTPTrigger,
@@ -47,8 +47,10 @@ pub fn subscribe(view: &View, wake: &Waker) {
 /// Its functions, its Secret and its canaries.
 fn on_references(view: &View, wake: &Waker) {
     let wake_term = term_waker(view, wake);
-    view.readiness
-        .on_change(move |function| wake_term(&term("Function", function)));
+    view.readiness.on_change(move |function| {
+        wake_term(&term("Function", function));
+        wake_term(&term(AUTHORIZER, function));
+    });
 
     let wake_term = term_waker(view, wake);
     view.sources

@@ -19,6 +19,7 @@ pub struct Attempt {
     /// From 1.
     pub number: u32,
     pub manual: bool,
+    pub cloud_events: bool,
     pub function: String,
     pub method: http::Method,
     /// The request's path and query.

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::effect::Attempt;
 use crate::{
     api::TimeTrigger,
-    delivery::{Event, Policy, headers},
+    delivery::{Event, Policy, cloud_event::CloudEvent, headers},
     queries::triggers::Tasks,
 };
 
@@ -19,12 +19,28 @@ pub fn start(tasks: &Tasks<TimeTrigger>, attempt: Attempt) {
     if attempt.manual {
         pairs.push(("x-fission-timer-manual", b"true"));
     }
-    let event = Event {
+    let mut event = Event {
         method: attempt.method,
         target: attempt.target,
         headers: headers(pairs),
         body: Default::default(),
     };
+    if attempt.cloud_events {
+        let type_ = if attempt.manual {
+            "timer.manual"
+        } else {
+            "timer.tick"
+        };
+        let described = CloudEvent {
+            plural: "timetriggers",
+            trigger: &attempt.trigger.key,
+            type_,
+            id: &format!("{type_}/{}", attempt.time),
+            subject: "",
+            time: &attempt.time,
+        };
+        described.describe(&mut event.headers);
+    }
     let policy = Policy {
         give_up: Some(Instant::now() + attempt.patience),
         ..Default::default()

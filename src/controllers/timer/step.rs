@@ -166,6 +166,7 @@ fn follow_attempt(
             time,
             number: claimed.attempts,
             manual: claimed.manual,
+            cloud_events: spec.cloud_events,
             function: spec.functionref.target(),
             method: spec.method.parse().unwrap_or(http::Method::POST),
             target: target(&spec.subpath),

@@ -18,6 +18,7 @@ pub struct Order {
     pub trigger: Target,
     pub id: String,
     pub function: String,
+    pub cloud_events: bool,
     pub scope: Scope,
     pub from: Checkpoint,
 }

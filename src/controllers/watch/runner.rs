@@ -29,6 +29,7 @@ pub fn start(
     tasks.start(&order.trigger, &order.id, &order.function, |courier| {
         let reporter = courier.reporter.clone();
         let mut watch = Watch::new(objects, order.from, courier, tasks.clock().clone());
+        watch.described_as = order.cloud_events.then(|| order.trigger.key.clone());
         async move {
             match account {
                 Some(account) => run_while_allowed(&mut watch, &account, &reporter).await,

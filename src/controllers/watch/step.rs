@@ -67,12 +67,17 @@ pub fn step(trigger: &KubernetesWatchTrigger, view: &View, now: Timestamp) -> St
             let function = &trigger.spec.functionref.target();
             let account = &trigger.spec.service_account_name;
             let version = &scope.resource.version;
-            let id = format!("{} in {version} as {account:?} to {function}", scope.name);
+            let cloud_events = trigger.spec.cloud_events;
+            let id = format!(
+                "{} in {version} as {account:?} to {function}, {cloud_events}",
+                scope.name
+            );
             let Some(run) = view.runs.get(meta, &id) else {
                 step.effect(Effect::Start(Box::new(Order {
                     trigger: Target::of(trigger),
                     id,
                     function: function.clone(),
+                    cloud_events,
                     from: starting_point(status.checkpoint, &scope),
                     scope,
                 })));

@@ -4,7 +4,7 @@
 mod connect;
 mod logs;
 mod port;
-mod review;
+
 #[cfg(test)]
 mod tests;
 

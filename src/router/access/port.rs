@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 
-use super::{connect, logs, review::Reviews};
+use super::{connect, logs};
 use crate::{
     protocol::access::{CONNECT, DURABLE_PATH, FUNCTIONS_PATH, LOGS, TOKEN_HEADER},
-    router::{caller::Via, shared::Router},
+    router::{caller::Via, review::Reviews, shared::Router},
     support::{
         kubernetes::Key,
         net::{self, Listener, Reply, reply},

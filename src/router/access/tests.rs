@@ -29,8 +29,8 @@ use tokio::{
 };
 
 use super::{
+    super::review::{Refusal, Reviews},
     Port,
-    review::{Refusal, Reviews},
 };
 use crate::{
     protocol::{

@@ -121,7 +121,7 @@ impl Handoff<'_> {
         } = self;
         let (head, body) = request.into_parts();
         let mut headers = head.headers;
-        let claims = invoke::check_token(router, self.route, &headers).await?;
+        let pass = invoke::check(router, self.route, arrival, &head.method, &headers).await?;
         let is_run = workflow_of(&self.target.name).is_some();
         if !is_run && self.settings.is_none() {
             return Err(Failure::Unavailable(Reason::FunctionNotFound.into()));
@@ -143,7 +143,7 @@ impl Handoff<'_> {
         if !submission.dedup_key.is_empty() {
             submission.caller = duplicate::digest(
                 &headers,
-                claims.as_ref(),
+                pass.claims.as_ref(),
                 &[
                     submission.method.as_bytes(),
                     arrival.uri.path().as_bytes(),
@@ -153,7 +153,7 @@ impl Handoff<'_> {
             );
         }
         let wait = ticket::preferred_wait(&headers);
-        invoke::describe_for_later(router, self.route, arrival, claims, &mut headers)?;
+        invoke::describe_for_later(router, self.route, arrival, pass, &mut headers)?;
         headers.remove(CONTENT_LENGTH);
         headers.remove(TRANSFER_ENCODING);
         submission.headers = Headers::of(&headers);

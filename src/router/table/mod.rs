@@ -74,9 +74,19 @@ impl Route {
                 .cors_config
                 .as_ref()
                 .map(|cors| Cors::new(cors, &spec.all_methods()).into()),
-            guard: spec.jwt().map(|jwt| Guard::new(id, jwt).into()),
+            guard: spec
+                .auth
+                .as_ref()
+                .filter(|it| it.is_closed() || it.rate_limit.is_some())
+                .map(|auth| Guard::new(id, &Key::of(&trigger.metadata).namespace, auth).into()),
             record_deadline: None,
         })
+    }
+
+    pub fn has_rate_limit(&self) -> bool {
+        self.guard
+            .as_ref()
+            .is_some_and(|it| it.auth.rate_limit.is_some())
     }
 
     fn is_prefix(&self) -> bool {

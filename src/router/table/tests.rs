@@ -126,7 +126,7 @@ fn head_goes_where_get_does_unless_an_equal_route_lists_it() {
 #[test]
 fn an_encoded_slash_ends_no_segment_and_is_no_way_round_a_token() {
     let mut table = table(&["GET /u/a/b", "GET /u/{name}", "GET /app*"]);
-    let guard = Guard::new("uid".into(), &Default::default());
+    let guard = Guard::new("uid".into(), "ns", &Default::default());
     add(
         &mut table,
         "",

@@ -13,7 +13,14 @@ use super::{
 use crate::support::yaml::{self, locate};
 
 /// The only settings that are numbers. Any other number is text that needed no quotes.
-const NUMBERS: [&str; 2] = ["minScale", "maxScale"];
+const NUMBERS: [&str; 6] = [
+    "minScale",
+    "maxScale",
+    "calls",
+    "seconds",
+    "burst",
+    "cacheSeconds",
+];
 
 #[derive(Debug)]
 pub struct Document {

@@ -167,7 +167,7 @@ impl Project {
             if matches!(path[..], ["functions", _] | ["stages", _, "functions", _]) {
                 has_own_route_settings |= !block["host"].is_null() || !block["methods"].is_null();
             }
-            json_patch::merge(&mut settings, block);
+            super::settings::overlay(&mut settings, block);
             for key in keys(block) {
                 let mut key_path = path.clone();
                 key_path.extend(key.splitn(2, '.'));

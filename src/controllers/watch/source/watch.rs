@@ -18,7 +18,7 @@ use crate::{
         reason::Reason,
         watch_trigger::{Checkpoint, EventType, WatchedEvent},
     },
-    delivery::{Courier, Event, Policy, backoff, headers},
+    delivery::{Courier, Event, Policy, backoff, cloud_event::CloudEvent, headers},
     support::{
         clock::{Clock, stamp},
         kubernetes::{Key, uid, version},
@@ -56,6 +56,8 @@ pub struct Watch {
     ahead: HashMap<String, u64>,
     courier: Courier,
     clock: Clock,
+    /// The trigger, if its calls are CloudEvents.
+    pub described_as: Option<Key>,
 }
 
 fn event(type_: EventType, meta: &ObjectMeta) -> WatchedEvent {
@@ -81,6 +83,7 @@ impl Watch {
             .map(|saved| Roster::restore(&saved));
         let backlog = Backlog::restore(std::mem::take(&mut checkpoint.held), Instant::now());
         Self {
+            described_as: None,
             objects,
             checkpoint,
             roster,
@@ -308,7 +311,18 @@ impl Watch {
             ("x-kubernetes-event-type", type_),
             ("x-kubernetes-object-type", kind),
         ];
-        let headers = headers(pairs.map(|(name, value)| (name, value.as_bytes())));
+        let mut headers = headers(pairs.map(|(name, value)| (name, value.as_bytes())));
+        if let Some(trigger) = &self.described_as {
+            let described = CloudEvent {
+                plural: "kuberneteswatchtriggers",
+                trigger,
+                type_: &format!("watch.{}", type_.to_ascii_lowercase()),
+                id: &format!("{}/{version}/{type_}", change.event.uid),
+                subject: &change.event.name,
+                time: "",
+            };
+            described.describe(&mut headers);
+        }
         let event = Event {
             method: Method::POST,
             target: "/".into(),

@@ -1,0 +1,42 @@
+//! The settings of a subscription to Kafka.
+
+use crate::{
+    protocol::trigger::{Mechanism, Subscription},
+    queues::{settings::Settings, topics::check_topics},
+};
+
+/// Kafka's own limit.
+const MAX_TOPIC_LENGTH: usize = 249;
+
+pub fn configure(settings: &mut Settings, subscription: &mut Subscription) -> Result<(), String> {
+    check_topics(subscription, |_, topic| is_topic(topic))?;
+    for server in settings.servers(&["bootstrapServers", "brokerList"])? {
+        let address = server.rsplit("://").next().unwrap_or_default();
+        subscription.servers.push(address.to_owned());
+    }
+    if let Some(group) = settings.take(&["consumerGroup"]) {
+        subscription.group = group;
+    }
+    let from_the_start = [("latest", false), ("earliest", true)];
+    if settings.choose("offsetResetPolicy", &from_the_start)? == Some(true) {
+        // So partitions with no committed offset start at their beginning.
+        subscription.created = None;
+    }
+    let mechanisms = [
+        ("none", None),
+        ("plaintext", Some(Mechanism::Plain)),
+        ("scram_sha256", Some(Mechanism::ScramSha256)),
+        ("scram_sha512", Some(Mechanism::ScramSha512)),
+    ];
+    if let Some(mechanism) = settings.choose("sasl", &mechanisms)?.flatten() {
+        let login = settings.password(mechanism)?;
+        subscription.login = Some(login.ok_or("sasl needs a username and a password")?);
+    }
+
+    Ok(())
+}
+
+fn is_topic(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=MAX_TOPIC_LENGTH).contains(&name.len()) && name.bytes().all(is_allowed)
+}
