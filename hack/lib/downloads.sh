@@ -70,6 +70,10 @@ download_syft() { die "Syft comes only from conda-forge: put micromamba, mamba o
 
 download_temporal() { die "Temporal comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
 
+download_rabbitmq() { die "RabbitMQ comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
+
+download_valkey() { die "Valkey comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
+
 download_traefik() { die "Traefik comes only from conda-forge: put micromamba, mamba or conda on PATH"; }
 
 download_seaweedfs() { die "SeaweedFS comes only from conda-forge: put micromamba, mamba or conda on PATH"; }

@@ -245,6 +245,15 @@ fn failures_are_retried_then_set_aside() {
 }
 
 #[test]
+fn a_lambda_handler_takes_batches() {
+    let kafka = Kafka::start(&TOPICS, None);
+    let ns = Namespace::new("kafka-batch");
+    let record =
+        conformance::a_batch_retries_only_what_failed_and_poison_takes_nothing_along(&ns, &kafka);
+    assert_eq!(record["eventSource"], "kafka");
+}
+
+#[test]
 fn failures_are_kept_by_default() {
     let ns = Namespace::new("kafka-kept");
     a_message_that_fails_is_kept_by_default_and_can_be_sent_again(

@@ -13,10 +13,12 @@ mod harness;
 use harness::replicas;
 
 mod autoscaling;
+mod brokers;
 mod ingress;
 mod kafka;
 mod monitoring;
 mod network;
+mod oidc;
 mod postgres;
 mod proxy;
 mod registry;

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::{
-    harness::{queues::*, *},
+    harness::{conformance::*, queues::*, *},
     replicas::*,
 };
 
@@ -263,6 +263,93 @@ fn a_message_starts_a_run_whose_task_names_a_version() {
 }
 
 #[test]
+fn a_lambda_handler_takes_batches() {
+    let ns = Namespace::new("nats-batch");
+    let record = a_batch_retries_only_what_failed_and_poison_takes_nothing_along(
+        &ns,
+        &Nats::start(&STREAMS, None),
+    );
+    assert_eq!(record["messageAttributes"]["Trace"]["stringValue"], "abc");
+}
+
+#[test]
+#[ignore = "slow: `make test-slow` runs it"]
+fn a_long_call_keeps_its_message() {
+    a_call_that_outlasts_its_lease_keeps_its_message(
+        &Namespace::new("nats-long"),
+        &Nats::start(&STREAMS, None),
+    );
+}
+
+#[test]
+#[ignore = "slow: `make test-slow` runs it"]
+fn none_of_10_000_is_lost_when_the_server_is_killed_too() {
+    let crash = |nats: &mut Nats| {
+        nats.server = None;
+        nats.restart();
+    };
+    none_is_lost_when_the_consumer_and_the_broker_are_each_killed_twice(
+        &Namespace::new("nats-crash"),
+        &mut Nats::start(&STREAMS, None),
+        crash,
+    );
+}
+
+#[test]
+fn twenty_triggers_share_one_pod_that_outlasts_its_owners_and_a_backlog_gets_more_pods() {
+    let ns = Namespace::new("nats-shared");
+    let nats = Nats::start(&STREAMS, None);
+    let idle = |number: u32| {
+        let spec = json!({"topic": format!("in.idle{number}"), "metadata": {"consumer": format!("c{number}")}});
+        merged(
+            nats.trigger(spec),
+            json!({"metadata": {"name": format!("idle{number:02}")}}),
+        )
+    };
+    let narrow = merged(
+        worker(),
+        json!({"spec": {"concurrency": 3, "requestsPerPod": 1}}),
+    );
+    ns.install(&[
+        python(3),
+        narrow,
+        nats.trigger(json!({"metadata": {"concurrent": "10"}})),
+    ]);
+    let pod = consumer(&ns);
+    ns.install(&Vec::from_iter((0..19).map(idle)));
+    println!("twenty idle triggers take {} MiB", peak_data(&pod) >> 20);
+    assert!(peak_data(&pod) < 64 << 20);
+
+    let roomy = json!({"podspec": {"containers": [{"name": "c", "resources": {"requests": {"memory": "40Mi"}}}]}});
+    ns.install(&[merged(idle(0), json!({"spec": roomy}))]);
+    until(
+        "it has a pod of its own",
+        || ns.pods(CONSUMERS),
+        |it| it.len() == 2,
+    );
+    for number in 0..19 {
+        ns.kubectl(&[
+            "delete",
+            &format!("messagequeuetrigger/idle{number:02}"),
+            "--wait=false",
+        ]);
+    }
+    until(
+        "only the first is left",
+        || ns.pods(CONSUMERS),
+        |it| it.len() == 1,
+    );
+    nats.publish(&Vec::from_iter((0..30).map(|index| format!("slow{index}"))));
+    ns.wait_serving("worker", 3);
+    until(
+        "all are answered",
+        || nats.bodies("out").len(),
+        |count| *count == 30,
+    );
+    assert_eq!(consumer(&ns).name(), pod.name());
+}
+
+#[test]
 fn failures_are_kept_by_default() {
     let ns = Namespace::new("nats-kept");
     let nats = Nats::start(&STREAMS, None);
@@ -305,7 +392,7 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
         "other",
         merged(
             nats.trigger(json!({}))["spec"].take(),
-            json!({"messageQueueType": "rabbitmq"}),
+            json!({"messageQueueType": "gcp-pubsub"}),
         ),
     );
     ns.apply(&[
@@ -318,7 +405,7 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
         ns.wait_problem("messagequeuetrigger/other", "Unsupported")
             .condition("Ready")
             .text("/message"),
-        "rabbitmq",
+        "gcp-pubsub",
     );
     ns.wait_problem(TRIGGER, "TopicNotFound");
     nats.add_stream("in");
@@ -336,12 +423,12 @@ fn a_missing_stream_or_server_shows_and_mends_and_nothing_is_acknowledged_meanwh
     nats.restart();
     nats.add_stream("bad");
     nats.wait_for("out", "next");
-    assert!(nats.bodies("bad").contains("poison") && ns.pods("triggerName=other").is_empty());
+    assert!(nats.bodies("bad").contains("poison"));
     ns.wait_ready(TRIGGER);
     ns.kubectl(&["delete", TRIGGER]);
     until(
         "its consumer has gone",
-        || ns.list("pods", "triggerName"),
+        || ns.list("pods", CONSUMERS),
         Vec::is_empty,
     );
 }

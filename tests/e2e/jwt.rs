@@ -202,7 +202,7 @@ fn only_a_good_token_passes_and_without_keys_none_does() {
     assert_mentions(&edited(json!({})).unwrap_err(), "would drop auth");
     assert_mentions(
         &edited(json!({"auth": {"public": false}})).unwrap_err(),
-        "one of jwt and public",
+        "either public: true, or one of jwt",
     );
     edited(json!({"auth": {"public": true}})).unwrap();
     until(

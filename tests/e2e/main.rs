@@ -10,6 +10,7 @@ use harness::replicas;
 
 mod api;
 mod apps;
+mod authorization;
 mod availability;
 mod builds;
 mod bursts;

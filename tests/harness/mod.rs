@@ -3,6 +3,7 @@
 
 mod archives;
 mod cli;
+pub mod conformance;
 mod daemon;
 mod http;
 mod index;

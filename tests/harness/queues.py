@@ -22,6 +22,11 @@ def main():
         os._exit(1)
     if body == "large":
         return "x" * (2 << 20)
+    if body == "huge":
+        return "x" * (9 << 20)
+    if body == "long":
+        tries[body] += 1
+        time.sleep(7)
     if body in ("poison", "flaky"):
         tries[body] += 1
         if body == "poison" or tries[body] < 3:

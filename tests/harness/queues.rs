@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{replicas::*, *};
 
 pub const TRIGGER: &str = "messagequeuetrigger/queue";
+pub const CONSUMERS: &str = "fissile.io/consumer";
 const MESSAGES: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,21 @@ pub trait Broker {
     /// order.
     fn publish(&self, bodies: &[String]);
     fn read(&self, topic: &str) -> Vec<Message>;
+
+    /// Whether its messages can have any.
+    fn has_headers(&self) -> bool {
+        true
+    }
+
+    /// The name of the topic that is made for failed messages.
+    fn failed_topic(&self, ns: &Namespace) -> String {
+        format!("fissile-failed.{}.queue", ns.name)
+    }
+
+    /// The message whose answer cannot be published, and a word of the cause.
+    fn oversized(&self) -> (&'static str, &'static str) {
+        ("large", "too large")
+    }
 
     fn send(&self, bodies: &[&str]) {
         self.publish(
@@ -60,21 +76,16 @@ pub fn worker() -> Value {
     )
 }
 
-fn operator_metric(ns: &Namespace, name: &str) -> Option<f64> {
+pub fn operator_metric(ns: &Namespace, name: &str) -> Option<f64> {
     metric(&Replicas::settled().leader, name, &ns.name)
 }
 
-fn consumer(ns: &Namespace) -> Value {
+pub fn consumer(ns: &Namespace) -> Value {
     let running = |pods: &Vec<Value>| match &pods[..] {
         [pod] => pod.phase() == "Running" && !pod.is_terminating(),
         _ => false,
     };
-    until(
-        "one consumer runs",
-        || ns.list("pods", "triggerName=queue"),
-        running,
-    )
-    .remove(0)
+    until("one consumer runs", || ns.list("pods", CONSUMERS), running).remove(0)
 }
 
 /// Returns the headers that the function saw.
@@ -95,7 +106,7 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(
     ns.deploy(&[worker()]);
     broker.wait_for("out", "early");
 
-    broker.send(&["poison", "flaky", "headers", "large"]);
+    broker.send(&["poison", "flaky", "headers", broker.oversized().0]);
     let slow: Vec<_> = (0..8).map(|index| format!("slow{index}:")).collect();
     broker.publish(&slow);
     until(
@@ -120,7 +131,7 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(
     let topics = broker.spec();
     let expected = json!({
         "content-type": "text/plain",
-        "trace": "abc",
+        "trace": broker.has_headers().then_some("abc"),
         "x-fission-grant": null,
         "x-fission-mqtrigger-topic": topics["topic"],
         "x-fission-mqtrigger-resptopic": topics["respTopic"],
@@ -138,11 +149,14 @@ pub fn failures_are_retried_then_set_aside_and_block_nothing(
         .collect();
     for (body, cause) in [
         ("poison", "answered 500"),
-        ("large", "too large"),
+        broker.oversized(),
         ("crash", "closed the connection"),
     ] {
-        assert_mentions(&causes[body]["X-Fissile-Error"], cause);
-        assert_eq!(causes[body]["Trace"], "abc");
+        assert_eq!(causes[body].is_empty(), !broker.has_headers());
+        if broker.has_headers() {
+            assert_mentions(&causes[body]["X-Fissile-Error"], cause);
+            assert_eq!(causes[body]["Trace"], "abc");
+        }
     }
     let status = ns.wait(TRIGGER, "has no lag", |it| {
         it["status"]["lag"] == 0 && it.text("/status/lastFailure/message").contains("closed")
@@ -187,17 +201,18 @@ pub fn a_message_that_fails_is_kept_by_default_and_can_be_sent_again(
     ]);
     broker.send(&["poison", "next"]);
     broker.wait_for("out", "next");
-    let kept_in = format!("fissile-failed.{}.queue", ns.name);
+    let kept_in = broker.failed_topic(ns);
     ns.wait(TRIGGER, "says where it is", |it| {
         it.text("/status/lastFailure/message").ends_with(&kept_in)
     });
 
-    let code = "from flask import request\ndef main():\n    return request.data.decode() + request.headers['Trace']\n";
+    let code = "from flask import request\ndef main():\n    return request.data.decode() + request.headers.get('Trace', 'abc')\n";
     ns.install(&[function("worker", json!({"code": code}))]);
     let mut again = broker.trigger(json!({"topic": kept_in, "errorTopic": ""}));
     again["metadata"]["name"] = "queue-again".into();
     let settings = again["spec"]["metadata"].as_object_mut().unwrap();
     settings.retain(|name, _| !["stream", "consumer", "consumerGroup"].contains(&name.as_str()));
+
     if settings.contains_key("bootstrapServers") {
         settings.insert("offsetResetPolicy".into(), "earliest".into());
     }
