@@ -30,8 +30,8 @@ fn an_editor_invokes_only_the_functions_of_their_own_namespace() {
     editor.write_noise("large", 5 << 20);
     let mirrored = "fissile invoke probe --path /mirror -d @large | cmp - large";
     editor.shell(mirrored).ok();
-    // The first event arrives though the second is far off.
-    let streamed = "timeout 3 fissile invoke probe --path '/events?count=2&gap=6' || true";
+    // The first event arrives though the second is far off. The time includes the command's start.
+    let streamed = "timeout 15 fissile invoke probe --path '/events?count=2&gap=30' || true";
     assert_eq!(editor.shell(streamed).ok().matches("data: ").count(), 1);
 
     let viewer = Workspace::of_role(&ns, "view", "viewer");
