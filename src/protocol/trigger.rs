@@ -157,6 +157,10 @@ pub enum Mechanism {
     Plain,
     ScramSha256,
     ScramSha512,
+    /// The user and the password are an OAuth client's id and secret.
+    OAuth,
+    /// They are the two parts of an access key.
+    AwsIam,
 }
 
 /// All in PEM.

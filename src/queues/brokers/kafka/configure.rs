@@ -1,7 +1,8 @@
 //! The settings of a subscription to Kafka.
 
+use super::login;
 use crate::{
-    protocol::trigger::{Mechanism, Subscription},
+    protocol::trigger::Subscription,
     queues::{settings::Settings, topics::check_topics},
 };
 
@@ -22,18 +23,7 @@ pub fn configure(settings: &mut Settings, subscription: &mut Subscription) -> Re
         // So partitions with no committed offset start at their beginning.
         subscription.created = None;
     }
-    let mechanisms = [
-        ("none", None),
-        ("plaintext", Some(Mechanism::Plain)),
-        ("scram_sha256", Some(Mechanism::ScramSha256)),
-        ("scram_sha512", Some(Mechanism::ScramSha512)),
-    ];
-    if let Some(mechanism) = settings.choose("sasl", &mechanisms)?.flatten() {
-        let login = settings.password(mechanism)?;
-        subscription.login = Some(login.ok_or("sasl needs a username and a password")?);
-    }
-
-    Ok(())
+    login::configure(settings, subscription)
 }
 
 fn is_topic(name: &str) -> bool {

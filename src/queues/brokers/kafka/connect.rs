@@ -5,10 +5,11 @@ use krafka::{
     auth::{AuthConfig, TlsConfig},
 };
 
+use super::login;
 use crate::{
     api::{common::Problem, reason::Reason},
-    protocol::trigger::{Login, Mechanism, Subscription},
-    queues::session::{BROKER_TIMEOUT, credential, unreachable},
+    protocol::trigger::Subscription,
+    queues::session::{BROKER_TIMEOUT, unreachable},
 };
 
 pub async fn connect(subscription: &Subscription) -> Result<Kafka, Problem> {
@@ -24,21 +25,7 @@ pub async fn connect(subscription: &Subscription) -> Result<Kafka, Problem> {
 }
 
 fn security(subscription: &Subscription) -> Result<AuthConfig, Problem> {
-    let login = match &subscription.login {
-        Some(Login::Password {
-            mechanism,
-            user,
-            password,
-        }) => {
-            let password = credential("password", password)?.to_owned();
-            match mechanism {
-                Mechanism::Plain => AuthConfig::sasl_plain(user, password),
-                Mechanism::ScramSha256 => AuthConfig::sasl_scram_sha256(user, password),
-                Mechanism::ScramSha512 => AuthConfig::sasl_scram_sha512(user, password),
-            }
-        }
-        _ => AuthConfig::plaintext(),
-    };
+    let login = login::of(subscription)?;
     let Some(tls) = &subscription.tls else {
         return Ok(login);
     };

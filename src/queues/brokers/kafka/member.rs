@@ -82,7 +82,7 @@ pub async fn consume(session: &Session, stop: &CancellationToken) -> Result<(), 
 async fn join(kafka: &Kafka, session: &Session) -> krafka::Result<(Arc<Member>, Arc<Consumer>)> {
     let subscription = &session.subscription;
     let topic = &subscription.topic;
-    let handler = Handler::new(session, Arc::new(TopicPublisher::new(kafka)));
+    let handler = Handler::new(session, Arc::new(TopicPublisher::new(subscription)));
     let lanes = Lanes::new(handler, session);
     let member = Arc::new(Member {
         topic: topic.clone(),

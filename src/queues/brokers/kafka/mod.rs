@@ -3,6 +3,7 @@
 mod configure;
 mod connect;
 mod lanes;
+mod login;
 mod member;
 mod offsets;
 mod publisher;
