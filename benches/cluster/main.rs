@@ -13,6 +13,7 @@ mod harness;
 
 mod api_server;
 mod bare;
+mod brokers;
 mod cold_start;
 mod crowd;
 mod durable;
@@ -64,6 +65,7 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("hybrid", |subjects, _| hybrid::run(subjects)),
     ("durable", |subjects, _| durable::speed(subjects)),
     ("backlog", |subjects, _| durable::backlog(subjects)),
+    ("brokers", |subjects, _| brokers::run(subjects)),
     ("scale", |subjects, _| scale::run(subjects)),
 ];
 

@@ -68,6 +68,14 @@ impl Process {
             / TICKS_PER_SECOND
     }
 
+    /// The same to the nanosecond, but only of the threads that it has now.
+    pub fn thread_seconds(&self) -> f64 {
+        let threads = fs::read_dir(self.0.join("task")).unwrap();
+        let stats = threads.flat_map(|it| fs::read_to_string(it.unwrap().path().join("schedstat")));
+        let nanoseconds = stats.map(|it| it.split(' ').next().unwrap().parse::<f64>().unwrap());
+        nanoseconds.sum::<f64>() / 1e9
+    }
+
     /// The sum of the lines of `smaps_rollup` that start so, in megabytes of a million bytes.
     pub fn megabytes(&self, prefix: &str) -> f64 {
         let rollup = fs::read_to_string(self.0.join("smaps_rollup")).unwrap();

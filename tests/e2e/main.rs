@@ -3,7 +3,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[allow(dead_code, reason = "the add-ons' tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the add-ons' tests use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
 use harness::replicas;

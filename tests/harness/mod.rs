@@ -2,6 +2,7 @@
 //! Fissile as a user does: through kubectl and the router.
 
 mod archives;
+pub mod brokers;
 mod cli;
 pub mod conformance;
 mod daemon;

@@ -4,6 +4,7 @@ mod calls;
 mod fixtures;
 mod steps;
 
+pub use self::fixtures::deploy_trivial;
 use self::fixtures::*;
 use crate::{
     harness::{replicas::*, *},

@@ -1,7 +1,7 @@
 //! Every kind of trigger's calls, as the CloudEvents SDK for Python reads them.
 
-use super::{TOPICS, server::*};
-use crate::harness::{queues::*, *};
+use super::TOPICS;
+use crate::harness::{brokers::*, queues::*, *};
 
 const READER: &str = "
 import json, sys

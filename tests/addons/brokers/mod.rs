@@ -1,13 +1,11 @@
 //! The suite that every broker must pass, and what is particular to some.
 
 mod cloud_events;
-mod server;
 mod sqs;
 
 use std::collections::BTreeSet;
 
-use self::server::*;
-use crate::harness::{conformance::*, queues::*, *};
+use crate::harness::{brokers::*, conformance::*, queues::*, *};
 
 const TOPICS: [&str; 3] = ["in", "out", "bad"];
 

@@ -1,7 +1,7 @@
 //! SNS, FIFO queues and signatures, against moto.
 
-use super::{TOPICS, server::*};
-use crate::harness::{queues::*, *};
+use super::TOPICS;
+use crate::harness::{brokers::*, queues::*, *};
 
 #[test]
 fn a_notification_is_unwrapped_and_answers_and_errors_go_to_topics() {

@@ -188,7 +188,7 @@ impl Server {
         input.rewind().unwrap();
         let mut client = python_program("python");
         client
-            .arg(format!("{ROOT}/tests/addons/brokers/clients.py"))
+            .arg(format!("{ROOT}/tests/harness/brokers/clients.py"))
             .args([self.kind, &self.address.to_string()]);
         client.arg(if self.is_secure {
             self.folder.path().as_os_str()
