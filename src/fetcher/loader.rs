@@ -82,7 +82,7 @@ impl Loader<'_> {
             }
             Ok((status, text)) => {
                 let status = status.as_u16();
-                let message = format!("the runtime refused the code ({status}): {}", text.trim());
+                let message = format!("the runtime refused the code ({status}): {}", gist(&text));
                 Problem::new(Reason::LoadFailed, message)
             }
             Err(error) => {
@@ -147,10 +147,44 @@ fn refuse_layers(assignment: &Assignment, cause: &str) -> Result<(), Problem> {
     Err(Problem::new(Reason::LoadFailed, message))
 }
 
+/// Jetty answers with a whole page, whose title has the message.
+fn gist(answer: &str) -> &str {
+    let answer = answer.trim();
+    let title = answer
+        .split_once("<title>")
+        .and_then(|(_, rest)| rest.split_once("</title>"));
+    match title {
+        Some((title, _)) if answer.starts_with('<') => title.trim(),
+        _ => answer,
+    }
+}
+
 fn with_hint(problem: Problem, code: &Path) -> Problem {
+    if code.join("META-INF/MANIFEST.MF").is_file() {
+        let hint = "the jar was unpacked; set keeparchive: true on the Environment";
+        let message = format!("({hint}) {problem}");
+        return Problem::new(problem.reason, message);
+    }
     let Some(name) = place::wrapping_folder(code) else {
         return problem;
     };
     let message = format!("(all of the zip is in the folder {name:?}) {problem}");
     Problem::new(problem.reason, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jvms_refusal_is_one_line_and_names_keeparchive() {
+        let page = "<html>\n<head>\n<title>Error 500 Request failed.</title>\n</head></html>";
+        assert_eq!(gist(page), "Error 500 Request failed.");
+        assert_eq!(gist("no <title>x</title>\n"), "no <title>x</title>");
+        let code = tempfile::tempdir().unwrap();
+        std::fs::create_dir(code.path().join("META-INF")).unwrap();
+        std::fs::write(code.path().join("META-INF/MANIFEST.MF"), "").unwrap();
+        let problem = with_hint(Problem::new(Reason::LoadFailed, "refused"), code.path());
+        assert!(problem.message.contains("keeparchive"));
+    }
 }

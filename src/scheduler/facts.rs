@@ -42,6 +42,8 @@ const RESIZE_FAILED: &str = "Error";
 
 /// Enough for a stack trace, and little enough to keep several in a status.
 const LOG_TAIL_BYTES: usize = 2048;
+/// Of each exception.
+const JVM_FRAMES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
@@ -221,6 +223,17 @@ fn exit(container: &ContainerStatus) -> Option<Exit> {
 }
 
 pub fn log_tail(log: &str) -> String {
+    let mut frames = 0;
+    // A JVM prints an exception's message first, and then enough frames to push it out.
+    let is_kept = |line: &&str| {
+        frames = if line.starts_with("\tat ") {
+            frames + 1
+        } else {
+            0
+        };
+        frames <= JVM_FRAMES
+    };
+    let log = String::from_iter(log.split_inclusive('\n').filter(is_kept));
     let start = log.ceil_char_boundary(log.len().saturating_sub(LOG_TAIL_BYTES));
     log[start..].to_owned()
 }
@@ -318,5 +331,17 @@ mod tests {
         });
         let facts = PodFacts::of(&serde_json::from_value(pod).unwrap());
         assert_eq!((&*facts.container, facts.memory_limit), ("python", Some(2)));
+    }
+
+    #[test]
+    fn a_jvms_frames_do_not_push_its_message_out_of_the_tail() {
+        let log = format!(
+            "Caused by: no database\n{}",
+            "\tat a.B.c(B.java:1)\n".repeat(200)
+        );
+        assert_eq!(
+            log_tail(&log),
+            "Caused by: no database\n\tat a.B.c(B.java:1)\n\tat a.B.c(B.java:1)\n"
+        );
     }
 }

@@ -6,9 +6,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{function::FunctionEntry, ledger::Ledger, life::Stage, plan::PoolPlan};
+use crate::api::record::Start;
 
 /// Most releases load sooner, and then no pod is spent on the old one.
 const HEAD_START: Duration = Duration::from_secs(5);
+
+/// Loading the old code, as a JVM's, may take as long as the new, and would then win a caller nothing.
+fn head_start(last: Option<&Start>) -> Duration {
+    let micros = last.map_or(0, |it| {
+        u64::from(it.fetch_micros) + u64::from(it.load_micros)
+    });
+    HEAD_START.max(2 * Duration::from_micros(micros))
+}
 
 impl Ledger {
     pub(super) fn serves(&self, function: &FunctionEntry, revision: &str) -> bool {
@@ -29,7 +38,8 @@ impl Ledger {
         if !is_on_trial {
             return None;
         }
-        function.planned_since.checked_add(HEAD_START).ok()
+        let head_start = head_start(function.starts.last.as_ref());
+        function.planned_since.checked_add(head_start).ok()
     }
 
     /// The plan by which waiting calls get their pods.
@@ -55,5 +65,22 @@ impl Ledger {
     ) -> bool {
         self.plan_for_calls(function, now)
             .is_some_and(|chosen| chosen.revision() == plan.revision())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_that_loads_slowly_gets_twice_its_last_time() {
+        let after = |load_micros| {
+            head_start(Some(&Start {
+                load_micros,
+                ..Start::default()
+            }))
+        };
+        assert_eq!(after(2000), HEAD_START);
+        assert_eq!(after(8_000_000), Duration::from_secs(16));
     }
 }

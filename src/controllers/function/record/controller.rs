@@ -20,8 +20,8 @@ use crate::{
     support::kubernetes::Key,
 };
 
-/// Enough for a stack trace.
-const LOG_LINES: i64 = 40;
+/// Enough for a JVM's stack trace.
+const LOG_LINES: i64 = 250;
 /// A bound for when those lines are very long.
 const LOG_BYTES: i64 = 64 << 10;
 /// A node that does not answer must not keep a failed pod from being deleted.
