@@ -125,6 +125,16 @@ fn plan<'a>(namespace: &'a Namespace, names: &'a BTreeSet<String>) -> Result<Del
             ));
         }
     }
+    for route in routes {
+        let authorizer = text(route, "/spec/auth/authorizer/function");
+        let stays = weights(route).iter().any(|(it, _)| !names.contains(it));
+        if stays && names.contains(authorizer) {
+            deletion.notes.push(format!(
+                "warning: {} refuses every call without {authorizer}, its authorizer",
+                name(route)
+            ));
+        }
+    }
     let mut found = BTreeSet::new();
 
     let mut doomed_routes = Vec::new();

@@ -12,13 +12,18 @@ use crate::api::route_auth::Auth;
 #[schemars(with = "Auth")]
 pub struct GivenAuth(pub Value);
 
-fn unknown_field<'a>(given: &'a Value, known: &Value) -> Option<&'a str> {
+/// Says which it is, and which there are in its place.
+fn unknown_field(given: &Value, known: &Value) -> Option<String> {
     match given {
         Value::Object(fields) => fields
             .iter()
             .find_map(|(name, value)| match known.get(name) {
                 Some(known) => unknown_field(value, known),
-                None => Some(name),
+                None => {
+                    let names = known.as_object().into_iter().flatten();
+                    let names = Vec::from_iter(names.map(|(name, _)| name.as_str())).join(", ");
+                    Some(format!("it has no field {name:?}, only {names}"))
+                }
             }),
         Value::Array(items) => (0..)
             .zip(items)
@@ -37,7 +42,7 @@ impl TryFrom<Value> for GivenAuth {
         let read: Auth =
             serde_path_to_error::deserialize(&given).map_err(|error| error.to_string())?;
         match unknown_field(&given, &json!(read)) {
-            Some(name) => Err(format!("it has no field {name:?}")),
+            Some(complaint) => Err(complaint),
             None => Ok(Self(given)),
         }
     }

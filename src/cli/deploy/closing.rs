@@ -5,23 +5,11 @@ use serde_json::{Value, json};
 
 use super::plan::Plan;
 use crate::cli::{
-    cluster::Cluster,
+    cluster::{Cluster, replacing},
     exit::bad_input,
     object::{items, text},
     output::{name, note},
 };
-
-/// A merge patch that leaves nothing of `old`.
-fn replacing(old: &Value, new: &Value) -> Value {
-    let mut patch = new.clone();
-    if let (Value::Object(old), Value::Object(fields)) = (old, &mut patch) {
-        for (field, value) in old {
-            let given = fields.entry(field).or_insert(Value::Null);
-            *given = replacing(value, given);
-        }
-    }
-    patch
-}
 
 fn is_preview(route: &Value) -> bool {
     let owners = items(route, "/metadata/ownerReferences");

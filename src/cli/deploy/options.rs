@@ -41,7 +41,7 @@ pub struct Options {
     settings: Settings,
 
     /// Make no route, and delete the one that an earlier deploy made.
-    #[arg(long, help_heading = "Triggers", conflicts_with_all = ["route", "methods", "host"])]
+    #[arg(long, help_heading = "Triggers", conflicts_with_all = ["route", "methods", "host", "auth"])]
     no_route: bool,
     /// Delete the timer that an earlier deploy made.
     #[arg(long, help_heading = "Triggers", conflicts_with = "schedule")]

@@ -77,6 +77,12 @@ async fn put_triggers(
         if trigger["kind"] == "HTTPTrigger" && plan.live.has_new_auth {
             written.outcome = "configured";
         }
+        if trigger["kind"] == "HTTPTrigger"
+            && written.outcome == "created"
+            && trigger["spec"]["auth"].is_null()
+        {
+            note("its route is open to anyone who can reach the router; --auth closes it");
+        }
         stored.push(announce(written));
     }
     Ok(stored)

@@ -8,6 +8,7 @@ use crate::{
         FunctionRelease,
         catalog::{self, Category},
         function::{ANSWERING, SCHEDULED},
+        reason::Reason,
         trigger::DELIVERING,
     },
     cli::{
@@ -147,7 +148,24 @@ pub fn why_trigger_fails(trigger: &Value) -> Option<String> {
     if is_suspended(trigger) {
         return why_not_ready(trigger);
     }
-    why_not_ready(trigger).or_else(|| why_false(trigger, DELIVERING))
+    why_not_ready(trigger).or_else(|| why_not_delivering(trigger))
+}
+
+fn why_not_delivering(trigger: &Value) -> Option<String> {
+    let cause = why_false(trigger, DELIVERING)?;
+    let reason = Reason::CallFailed;
+    let last = ["lastRun", "lastDelivery"]
+        .map(|field| &trigger["status"][field])
+        .into_iter()
+        .find(|it| it["result"] == "Failed");
+    match last {
+        // The condition only points to the status.
+        Some(last) if cause.starts_with(&format!("{reason}:")) => Some(format!(
+            "{reason}: its last call failed: {}",
+            text(last, "/message")
+        )),
+        _ => Some(cause),
+    }
 }
 
 /// The cause, if the object has this condition and it is false.

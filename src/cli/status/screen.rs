@@ -59,6 +59,8 @@ pub fn render(facts: &Facts) -> String {
         let time = text(failure, "/time");
         screen.row("Last failure", &format!("{time} {}", cause_of(failure)));
         screen.log_tail(text(failure, "/logTail"));
+        // Some runtimes write their log late.
+        screen.row("", "`fissile logs` has the whole log");
     }
     screen.text
 }
@@ -157,6 +159,9 @@ impl Screen {
 
     fn trigger(&mut self, label: &str, trigger: &Value) {
         self.row(label, &describe_trigger(trigger));
+        if let Some(cause) = why_not_ready(trigger) {
+            self.row("", &format!("{cause:.MAX_MESSAGE_CHARS$}"));
+        }
         let status = timer_runs::status_of(trigger);
         if let Some(next) = &status.next_run {
             self.row("", &format!("{} is the next run", next.0));

@@ -69,6 +69,10 @@ impl Link {
             Some("NOAUTH" | "WRONGPASS") => login_refused(error),
             _ if error.kind() == ErrorKind::AuthenticationFailed => login_refused(error),
             None | Some("LOADING" | "READONLY" | "BUSY") => unreachable(&self.subscription, error),
+            Some("WRONGTYPE") => Problem::new(
+                Reason::SubscriptionRefused,
+                "the key holds another type of value: `redis` takes lists, and `redis-streams` streams",
+            ),
             Some(_) => Problem::new(Reason::SubscriptionRefused, error.to_string()),
         }
     }
