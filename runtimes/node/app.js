@@ -4,6 +4,7 @@
 const http = require("node:http");
 const { createRequire } = require("node:module");
 const { mount } = require("./address");
+const { trackExpress } = require("./exceptions");
 const { sendText } = require("./reply");
 const { passUpgrade, refuseUpgrade } = require("./websockets");
 
@@ -52,6 +53,8 @@ class App {
         if (!invocation.stopping) process.kill(process.pid, "SIGTERM");
         return;
       }
+      // Only now, since an app may add routes after it has begun to listen.
+      trackExpress(this.#server);
       this.#count(request.socket, response);
       invocation.followPromises();
       invocation.work(async () => this.#server.emit("request", request, response));

@@ -4,6 +4,7 @@
 const { DEFAULT_TERMS, TOKEN, parseTerms } = require("./admission");
 const { readBody } = require("./body");
 const { Dependencies } = require("./dependencies");
+const { track } = require("./exceptions");
 const { describeFailure, logFailure } = require("./failure");
 const { V1_CODE, parsePrime, parseSpecialize } = require("./orders");
 const { Declined, Refused } = require("./priming");
@@ -82,6 +83,7 @@ class Control {
     if (this.#claimed) return sendText(response, 400, "specialize is accepted only once");
     this.#claimed = true;
     this.terms = terms;
+    track(order.filepath);
 
     try {
       this.service = await this.#dependencies.load(order, this.#hold);

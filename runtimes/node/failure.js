@@ -1,6 +1,8 @@
 /** How failures are told: in full in the log, and in one line for the Function's status. */
 "use strict";
 
+const { report } = require("./exceptions");
+
 const MAX_MESSAGE_LENGTH = 300;
 
 /**
@@ -17,6 +19,7 @@ function logFailure(message, error) {
  */
 function logCallFailure(request, error) {
   logFailure(`the function failed (request ${request.headers["x-fission-request-id"] ?? "-"})`, error);
+  report(error, request);
 }
 
 /**

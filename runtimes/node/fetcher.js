@@ -16,4 +16,4 @@ function holdFetcher() {
     .unref();
 }
 
-module.exports = { holdFetcher };
+module.exports = { FUNCTIONS_URL, holdFetcher };

@@ -3,6 +3,7 @@
 
 const { setTimeout: sleep } = require("node:timers/promises");
 const { Call, currentCall, unfinished } = require("./background");
+const { report } = require("./exceptions");
 const { logCallFailure, logFailure } = require("./failure");
 const { closeOnlyAfter } = require("./hangup");
 const { flushLines } = require("./logs");
@@ -103,8 +104,9 @@ class Invocation {
 /** @param {unknown} error An exception or rejection that nothing caught. */
 function failCurrentCall(error) {
   const call = currentCall.getStore();
-  if (call) call.fail(error);
-  else logFailure("uncaught exception", error);
+  if (call) return call.fail(error);
+  logFailure("uncaught exception", error);
+  report(error);
 }
 
 module.exports = { Invocation, failCurrentCall };

@@ -11,6 +11,7 @@ from fissile_app import FunctionApp
 from fissile_bound import holdings
 from fissile_declining import Declined
 from fissile_entry import HINT, EntryPoint, parse_entry_point
+from fissile_exceptions import track
 from fissile_kinds import Kind
 from fissile_lambda import lambda_variables
 from fissile_layers import search_first, show_to_children, with_layers
@@ -107,6 +108,7 @@ class Host:
             self.app.cover_leftover_context()
         self.function = self._start(loaded, order.filepath)
         self.learner.loaded()
+        track(order.filepath)
         note_kept()
         guard_own_handlers()
         self.context = contextvars.copy_context()

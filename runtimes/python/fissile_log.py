@@ -4,6 +4,7 @@ import logging
 import os
 
 from fissile_background import Call, on_behalf_of
+from fissile_exceptions import report
 from fissile_lines import tag_output
 
 # Also `flask.current_app.logger`, which takes the application's name.
@@ -34,5 +35,6 @@ def log_failure(call: Call, error: BaseException) -> None:
     request_id = call.request_id.decode("latin-1") or "-"
     with on_behalf_of(call):
         log.error("the function failed (request %s)", request_id, exc_info=error)
+    report(call, error)
     if isinstance(error, MemoryError):
         os._exit(1)

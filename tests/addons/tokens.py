@@ -1,6 +1,6 @@
 """A token endpoint for the client `me`, whose secret is `right`. Its tokens are not signed.
 
-    tokens.py ADDRESS PEM-FILE
+Usage: tokens.py ADDRESS PEM-FILE
 """
 
 import base64
