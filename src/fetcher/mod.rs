@@ -4,6 +4,7 @@
 //! operator, so it has no control port to defend.
 
 mod bounds;
+mod exceptions;
 mod lifecycle;
 mod links;
 mod load;
@@ -28,6 +29,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, watch};
 
 use self::{
+    exceptions::Exceptions,
     lifecycle::{Lifecycle, Orders},
     runtime::Runtime,
     server::Server,
@@ -37,7 +39,7 @@ use self::{
 use crate::{
     protocol::{
         Role,
-        fetcher::{Assignment, FETCHER_PORT, FetcherReport, RUNTIME_PORT, ToFetcher},
+        fetcher::{Assignment, FETCHER_PORT, FetcherReport, FromFetcher, RUNTIME_PORT, ToFetcher},
         layers::Priming,
         link::{Dialer, Link},
         sibling::LOCAL_PORT,
@@ -91,9 +93,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         // Another container has the port, and the function can still be served.
         Err(error) => tracing::warn!("this pod cannot call other functions: {error:#}"),
     }
+    let exceptions = Arc::<Exceptions>::default();
+    let reported = exceptions.clone();
+    tasks.spawn(
+        "the port for exceptions",
+        async move { reported.listen().await },
+    );
     tasks.spawn(
         "the link to the operator",
-        stay_linked(options.dialer, lifecycle.report.subscribe(), inbox),
+        stay_linked(
+            options.dialer,
+            lifecycle.report.subscribe(),
+            inbox,
+            exceptions,
+        ),
     );
     tasks.spawn(
         "the pod's lifecycle",
@@ -148,10 +161,15 @@ impl Inbox {
     }
 }
 
-async fn stay_linked(dialer: Dialer, mut reports: watch::Receiver<FetcherReport>, inbox: Inbox) {
+async fn stay_linked(
+    dialer: Dialer,
+    mut reports: watch::Receiver<FetcherReport>,
+    inbox: Inbox,
+    exceptions: Arc<Exceptions>,
+) {
     loop {
         let link = dialer.connect(Role::Fetcher).await;
-        if let Err(error) = exchange_messages(link, &mut reports, &inbox).await {
+        if let Err(error) = exchange_messages(link, &mut reports, &inbox, &exceptions).await {
             tracing::info!("lost the operator: {error}");
         }
     }
@@ -161,6 +179,7 @@ async fn exchange_messages(
     mut link: Link,
     reports: &mut watch::Receiver<FetcherReport>,
     inbox: &Inbox,
+    exceptions: &Exceptions,
 ) -> anyhow::Result<()> {
     reports.mark_changed();
     loop {
@@ -169,6 +188,11 @@ async fn exchange_messages(
                 changed?;
                 let report = reports.borrow_and_update().clone();
                 link.send(&report).await?;
+            }
+            taken = exceptions.take() => {
+                for exception in taken {
+                    link.send(&FromFetcher::Exception { exception }).await?;
+                }
             }
             message = link.receive() => {
                 if !inbox.deliver(message?) {

@@ -3,7 +3,7 @@
 use kube::Client;
 use tokio::time::Instant;
 
-use super::{feed::Feed, metrics::Metrics};
+use super::{feed::Feed, history::Keeper, metrics::Metrics};
 use crate::{
     controllers::Controllers,
     engine::Writer,
@@ -16,6 +16,7 @@ pub struct Operator {
     pub shared: Shared,
     pub writer: Writer,
     pub controllers: Controllers,
+    pub history: Keeper,
     feed: Feed,
     metrics: Metrics,
 }
@@ -30,6 +31,7 @@ impl Operator {
         let feed = Feed::new(&shared);
         Ok(Self {
             metrics: Metrics::new(&shared)?,
+            history: Keeper::new(&shared),
             controllers: Controllers::new(&shared, &writer)?,
             shared,
             writer,

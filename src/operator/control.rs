@@ -17,12 +17,16 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::{net::TcpStream, sync::mpsc, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::{assembly::Operator, reviews::Reviews};
+use super::{
+    assembly::Operator,
+    history::{Inbox, Note},
+    reviews::Reviews,
+};
 use crate::{
     protocol::{
         Hello, Role, Uid, VERSION, Welcome,
         access::SERVICE,
-        fetcher::{Blob, FetcherReport, ToFetcher},
+        fetcher::{Blob, FetcherReport, FromFetcher, ToFetcher},
         link::Link,
         router::{FromRouter, ToRouter},
         sibling::{self, Pass},
@@ -70,16 +74,24 @@ impl Control {
         let greeting = timeout(GREETING_TIMEOUT, self.greet(stream, address));
         let (mut link, role, pod) = greeting.await??;
         let shared = &self.operator.shared;
+        let history = &self.operator.history.inbox;
         match role {
             Role::Router => {
                 link.allow_incoming(ROUTER_FRAME);
                 link.send(&log_access(&shared.settings)).await?;
-                converse(RouterPeer { shared }, link, &pod, &shared.scheduler).await
+                converse(
+                    RouterPeer { shared, history },
+                    link,
+                    &pod,
+                    &shared.scheduler,
+                )
+                .await
             }
             Role::Fetcher => {
                 let peer = CallingPeer {
                     fetcher: FetcherPeer { address },
                     shared,
+                    history,
                     has_pass: AtomicBool::new(false),
                 };
                 let ended = converse(peer, link, &pod, &shared.scheduler).await;
@@ -162,6 +174,7 @@ pub trait Peer {
 
 pub struct RouterPeer<'a> {
     pub shared: &'a Shared,
+    pub history: &'a Inbox,
 }
 
 impl Peer for RouterPeer<'_> {
@@ -187,6 +200,19 @@ impl Peer for RouterPeer<'_> {
             }
             FromRouter::UnknownKey { jwks_url } => self.shared.route_keys.outdated.emit(&jwks_url),
             FromRouter::WantsDurable => self.shared.settings.ask_for_durable(),
+            FromRouter::Counted(counted) => self.history.tell(Note::Counted(counted)),
+            FromRouter::Ask {
+                id,
+                namespace,
+                question,
+            } => {
+                self.history.tell(Note::Asked {
+                    router: pod.clone(),
+                    id,
+                    namespace,
+                    question,
+                });
+            }
             message => ledger.router_said(pod, message, now),
         }
     }
@@ -223,15 +249,16 @@ impl Peer for FetcherPeer {
     }
 }
 
-/// A fetcher, which is also sent its pod's means of calling other functions.
+/// A fetcher, which is also sent its pod's means of calling other functions, and reports exceptions.
 struct CallingPeer<'a> {
     fetcher: FetcherPeer,
     shared: &'a Shared,
+    history: &'a Inbox,
     has_pass: AtomicBool,
 }
 
 impl Peer for CallingPeer<'_> {
-    type In = FetcherReport;
+    type In = FromFetcher;
     type Out = ToFetcher;
     const QUEUE: usize = FetcherPeer::QUEUE + 1;
 
@@ -243,8 +270,20 @@ impl Peer for CallingPeer<'_> {
         self.fetcher.joined(ledger, pod, now);
     }
 
-    fn said(&self, ledger: &mut Ledger, pod: &Uid, report: FetcherReport, now: Timestamp) {
-        self.fetcher.said(ledger, pod, report, now);
+    fn said(&self, ledger: &mut Ledger, pod: &Uid, message: FromFetcher, now: Timestamp) {
+        match message {
+            FromFetcher::Report(report) => self.fetcher.said(ledger, pod, *report, now),
+            FromFetcher::Exception { exception } => {
+                // The pod cannot choose whose exception it is.
+                if let Some((record, revision)) = ledger.owner_of(pod) {
+                    self.history.tell(Note::Raised {
+                        record,
+                        revision,
+                        exception,
+                    });
+                }
+            }
+        }
         if !self.has_pass.load(Ordering::Relaxed)
             && let Some(holder) = ledger.holder(pod)
         {

@@ -6,6 +6,7 @@ mod control;
 mod feed;
 mod fission;
 mod guard;
+mod history;
 mod keys;
 mod leader;
 mod lost_routers;

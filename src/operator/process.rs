@@ -17,6 +17,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::Instant};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     assembly::Operator,
@@ -219,12 +220,16 @@ impl Process {
         let operator = &self.operator;
         operator.begin_to_lead(until);
         let listener = Listener::bind(OPERATOR_PORT, MAX_CONNECTIONS)?;
+        let keeping = operator.clone();
+        let history =
+            AbortOnDropHandle::new(tokio::spawn(async move { keeping.history.run().await }));
         let drivers = operator.controllers.drivers.iter().cloned();
         tokio::select! {
             (result, ..) = select_all(drivers.map(|driver| driver.run())) => result,
             () = control::serve(listener, self.acceptor.clone(), operator.clone()) => {
                 anyhow::bail!("the operator's port has closed")
             }
+            _ = history => anyhow::bail!("the keeper of figures has ended"),
             () = election.hold(until, &operator.shared.term) => {
                 operator.step_down();
                 Err(LeaseLost.into())

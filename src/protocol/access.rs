@@ -28,5 +28,9 @@ pub const FUNCTIONS_PATH: &str = "/v1/functions/";
 pub const CONNECT: &str = "connect";
 /// The action that answers with the function's kept log, as [`super::logs::encode`] writes it.
 pub const LOGS: &str = "logs";
+/// These three answer a [`super::history::Question`], in JSON. The first two are actions.
+pub const FIGURES: &str = "figures";
+pub const ERRORS: &str = "errors";
+pub const FIGURES_PATH: &str = "/v1/figures";
 /// Opens such a WebSocket to the namespace's asynchronous calls and workflow runs.
 pub const DURABLE_PATH: &str = "/v1/durable/connect";

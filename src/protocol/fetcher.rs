@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use super::content::{Blob, Code, Login};
 use super::{
     Uid,
+    history::Exception,
     layers::{Layer, Primed, Priming, Usage},
     sibling::Pass,
 };
@@ -99,6 +100,13 @@ pub struct File {
     /// Relative to [`SECRETS_DIR`] or [`CONFIGS_DIR`].
     pub path: String,
     pub content: Blob,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum FromFetcher {
+    Report(Box<FetcherReport>),
+    Exception { exception: Exception },
 }
 
 /// Sent on connecting and at every change.

@@ -13,6 +13,7 @@ pub mod call;
 mod content;
 pub mod durable;
 pub mod fetcher;
+pub mod history;
 pub mod layers;
 pub mod link;
 pub mod logs;

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Uid, fetcher::Blob};
+use super::{
+    Uid,
+    fetcher::Blob,
+    history::{Counted, Question},
+};
 use crate::{
     api::{function::Executor, record::StartKind},
     support::jwt::Format,
@@ -105,6 +109,14 @@ pub enum FromRouter {
     UnknownKey { jwks_url: String },
     /// It has a call for the durable role, which does not answer.
     WantsDurable,
+    /// Calls since the last such message, for functions' recent figures.
+    Counted(Vec<Counted>),
+    /// For a tenant of this namespace.
+    Ask {
+        id: u64,
+        namespace: String,
+        question: Question,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -182,6 +194,8 @@ pub enum ToRouter {
         store_namespace: String,
         secret: Blob,
     },
+    /// To [`FromRouter::Ask`].
+    Answer { id: u64, json: String },
     /// No pod is coming. Only the reason is sent, as callers see it and a message could quote code.
     Refuse {
         function: Uid,

@@ -6,7 +6,8 @@ use http::{HeaderMap, Method, Response, StatusCode};
 use opentelemetry::Context;
 
 use super::{
-    failure::Failure, lead::Lead, shared::Router, split::Share, table::Route, traces::ColdStart,
+    failure::Failure, lead::Lead, shared::Router, split::Share, table::Route, tallies::Ending,
+    traces::ColdStart,
 };
 use crate::api::http_trigger::METHODS;
 
@@ -87,6 +88,16 @@ impl<'a> Account<'a> {
             "OTHER"
         };
         metrics.observe(route, &share.function, version, method, status, took);
+        let ending = Ending {
+            status,
+            failure,
+            took,
+            request_id: self.request_id,
+        };
+        self.router
+            .directory
+            .tallies
+            .count(&share.function, version, &ending);
         if let Some(traces) = &self.router.traces
             && let Some(call) = &self.trace
         {

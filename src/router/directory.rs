@@ -20,9 +20,11 @@ use super::{
     names::Names,
     outbox::Outbox,
     peers::Peers,
+    questions::Questions,
     settings::Settings,
     silence,
     table::Table,
+    tallies::Tallies,
     upstream::Place,
 };
 use crate::{
@@ -49,6 +51,8 @@ pub struct Directory {
     pub peers: Peers,
     pub keyring: Keyring,
     pub kept_logs: KeptLogs,
+    pub tallies: Tallies,
+    pub questions: Questions,
     pub queue_limit: usize,
     /// Until the operator has been told.
     pub wants_durable: AtomicBool,
@@ -77,6 +81,8 @@ impl Directory {
             peers: Peers::new(own),
             keyring: Keyring::default(),
             kept_logs: KeptLogs::default(),
+            tallies: Tallies::default(),
+            questions: Questions::default(),
             queue_limit,
             wants_durable: false.into(),
             zone: OnceLock::new(),

@@ -36,6 +36,8 @@ pub async fn stay_linked(dialer: Dialer, directory: Arc<Directory>) {
 async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> {
     let mut messages = Vec::new();
     directory.retell();
+    // The calls of a whole outage would be counted in this minute.
+    directory.tallies.take();
     directory.each_backend(|_, backend| messages.extend(demand(backend, true)));
     messages.retain(|message| !matches!(message, FromRouter::Want { pods: 0, .. }));
     let mut reports = tokio::time::interval(REPORT_PERIOD);
@@ -47,6 +49,7 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
         }
         tokio::select! {
             news = directory.outbox.take() => messages = tell(directory, news),
+            asked = directory.questions.take() => messages = asked,
             _ = reports.tick() => {
                 messages = call_counts(directory);
                 for jwks_url in directory.keyring.take_outdated() {
@@ -105,6 +108,9 @@ fn call_counts(directory: &Directory) -> Vec<FromRouter> {
     for batch in outcomes.chunks(BATCH) {
         messages.push(FromRouter::Outcomes(batch.to_vec()));
     }
+    for batch in directory.tallies.take().chunks(BATCH) {
+        messages.push(FromRouter::Counted(batch.to_vec()));
+    }
     messages
 }
 
@@ -160,6 +166,7 @@ fn apply(directory: &Directory, message: ToRouter, drained: &mut Vec<Uid>) {
             None => drained.push(pod),
         },
         ToRouter::Keys { route, keys } => directory.keyring.set(route, keys),
+        ToRouter::Answer { id, json } => directory.questions.answer(id, json),
         ToRouter::LogAccess {
             store_namespace,
             secret,

@@ -40,6 +40,7 @@ mod outbox;
 mod peers;
 mod proof;
 mod pulse;
+mod questions;
 mod relay;
 mod reply;
 mod reserved;
@@ -54,6 +55,7 @@ mod sizes;
 mod socket;
 pub mod split;
 pub mod table;
+mod tallies;
 #[cfg(test)]
 mod tests;
 mod traces;

@@ -127,7 +127,11 @@ impl Ledger {
                 self.retire(&pod, fault(why), now);
             }
             // They are not about pods.
-            FromRouter::Samples(_) | FromRouter::UnknownKey { .. } | FromRouter::WantsDurable => {}
+            FromRouter::Samples(_)
+            | FromRouter::UnknownKey { .. }
+            | FromRouter::WantsDurable
+            | FromRouter::Counted(_)
+            | FromRouter::Ask { .. } => {}
             FromRouter::Outcomes(outcomes) => {
                 for outcome in &outcomes {
                     self.note_outcome(outcome);

@@ -116,7 +116,10 @@ impl Router {
                     Some(backend) => backend.gate.retire(&pod),
                     None => drained.push(pod),
                 },
-                ToRouter::Routers { .. } | ToRouter::Keys { .. } | ToRouter::LogAccess { .. } => {}
+                ToRouter::Routers { .. }
+                | ToRouter::Keys { .. }
+                | ToRouter::LogAccess { .. }
+                | ToRouter::Answer { .. } => {}
             }
         }
         drained

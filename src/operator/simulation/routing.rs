@@ -44,7 +44,10 @@ impl Cluster {
         self.admit_calls();
         outbox.extend(self.report(drained, is_new_link));
         let shared = &self.replicas[index].operator.shared;
-        let peer = RouterPeer { shared };
+        let peer = RouterPeer {
+            shared,
+            history: &self.replicas[index].operator.history.inbox,
+        };
         for message in outbox {
             let router = ROUTER_UID.into();
             let scheduler = &shared.scheduler;
@@ -61,13 +64,19 @@ impl Cluster {
                 return (index, false);
             }
             let shared = &self.replicas[index].operator.shared;
-            let peer = RouterPeer { shared };
+            let peer = RouterPeer {
+                shared,
+                history: &self.replicas[index].operator.history.inbox,
+            };
             let scheduler = &shared.scheduler;
             scheduler.apply(|ledger, now| peer.left(ledger, &router, now));
         }
         let index = self.rng.usize(..self.replicas.len());
         let shared = &self.replicas[index].operator.shared;
-        let peer = RouterPeer { shared };
+        let peer = RouterPeer {
+            shared,
+            history: &self.replicas[index].operator.history.inbox,
+        };
         let (sender, inbox) = mpsc::channel(RouterPeer::QUEUE);
         let scheduler = &shared.scheduler;
         scheduler.routers().insert(router.clone(), sender);

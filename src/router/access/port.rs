@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
-use http::{Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode, header::CONTENT_TYPE};
 use hyper::body::Incoming;
 
 use super::{connect, logs};
 use crate::{
-    protocol::access::{CONNECT, DURABLE_PATH, FUNCTIONS_PATH, LOGS, TOKEN_HEADER},
+    protocol::{
+        access::{
+            CONNECT, DURABLE_PATH, ERRORS, FIGURES, FIGURES_PATH, FUNCTIONS_PATH, LOGS,
+            TOKEN_HEADER,
+        },
+        history::{Question, Span},
+    },
     router::{caller::Via, review::Reviews, shared::Router},
     support::{
         kubernetes::Key,
@@ -56,6 +62,10 @@ impl Port {
                 request,
             );
         }
+        let span = Span::of_query(request.uri().query());
+        if request.method() == Method::GET && path == FIGURES_PATH {
+            return self.ask(&namespace, Question::Overview(span)).await;
+        }
         let Some((name, action)) = function_and_action(&path) else {
             return not_found();
         };
@@ -68,8 +78,31 @@ impl Port {
                 request,
             ),
             (&Method::GET, LOGS) => logs::answer(&self.router.directory, &function).await,
+            (&Method::GET, FIGURES) => {
+                self.ask(&namespace, Question::Detail(function.name, span))
+                    .await
+            }
+            (&Method::GET, ERRORS) => self.ask(&namespace, Question::Errors(function.name)).await,
             _ => not_found(),
         }
+    }
+
+    async fn ask(&self, namespace: &str, question: Question) -> Reply {
+        let Some(json) = self
+            .router
+            .directory
+            .questions
+            .ask(namespace, question)
+            .await
+        else {
+            let message = "the operator, which keeps figures and exceptions, does not answer\n";
+            return reply(StatusCode::SERVICE_UNAVAILABLE, message);
+        };
+        let mut response = reply(StatusCode::OK, json);
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        response
     }
 }
 
