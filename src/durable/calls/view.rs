@@ -1,5 +1,7 @@
 //! Reads calls for those who may see them.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::settle::Outcome;
@@ -106,6 +108,18 @@ pub fn list(
     all.sort_by(|a, b| b.id.cmp(&a.id));
     all.truncate(most as usize);
     Ok(all)
+}
+
+/// How many calls wait, run and are dead letters. Counting stops at 100,000, so that it stays quick.
+pub fn backlog(sql: &mut dyn Sql, namespace: &str) -> anyhow::Result<BTreeMap<&'static str, i64>> {
+    let query = "SELECT COUNT(*) FROM
+        (SELECT 1 FROM calls WHERE run = '' AND namespace = ?1 AND state = ?2 LIMIT 100000) AS found";
+    let mut counts = BTreeMap::new();
+    for state in ["queued", "running", "failed"] {
+        let count = sql.one(query, &[&namespace, &state], Row::int)?;
+        counts.insert(state, count.unwrap_or_default());
+    }
+    Ok(counts)
 }
 
 /// The first ids after this one, of calls in one state.

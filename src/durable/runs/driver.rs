@@ -224,10 +224,15 @@ impl<'a, 't> Driver<'a, 't> {
                 timeout,
             } => {
                 let attempt = thread.place.failures + 1;
+                // A retry has the same.
+                let shows_input = self.shows_documents && attempt == 1;
                 self.record(
                     "StepScheduled",
                     Event {
                         attempt: Some(attempt),
+                        input: shows_input
+                            .then(|| shown(exact_json::to_text(&body)))
+                            .flatten(),
                         ..self.about(thread)
                     },
                 )?;

@@ -1,6 +1,6 @@
 //! A namespace's calls.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
@@ -43,6 +43,14 @@ pub async fn list(
         .reader
         .read(move |sql| view::list(sql, &namespace, &filter, most));
     Ok(Json(list.await?))
+}
+
+pub async fn backlog(
+    State(role): Shared,
+    Path(namespace): Path<String>,
+) -> Result<Json<BTreeMap<&'static str, i64>>> {
+    let counts = role.reader.read(move |sql| view::backlog(sql, &namespace));
+    Ok(Json(counts.await?))
 }
 
 pub async fn show(

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::common::{Shared, Wait, page_size, read_until};
 use crate::{
-    api::workflow_run::Phase,
+    api::{workflow::WorkflowSpec, workflow_run::Phase},
     durable::{
         error::Result,
         runs::{self, find, view},
@@ -95,6 +95,18 @@ pub async fn events(
     let read = role.database.run(move |tx| {
         let run = find(tx, &namespace, &name)?;
         Ok(view::events(tx.sql, &run.id, options.after)?)
+    });
+    read.await.map(Json)
+}
+
+/// The Workflow as it was when the run started.
+pub async fn spec(
+    State(role): Shared,
+    Path((namespace, name)): Named,
+) -> Result<Json<WorkflowSpec>> {
+    let read = role.database.run(move |tx| {
+        let run = find(tx, &namespace, &name)?;
+        Ok(WorkflowSpec::clone(&run.spec(tx.sql)?))
     });
     read.await.map(Json)
 }
