@@ -1,7 +1,7 @@
-//! Reads what the durable role, or a router in its place, has answered.
+//! Reads what a router has answered, for itself or for another role.
 
 use http::Response;
-use hyper::body::Incoming;
+use hyper::body::Body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -11,7 +11,9 @@ use crate::support::web;
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 /// The answer's JSON, or its error with the exit code that fits.
-pub async fn read<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::Result<T> {
+pub async fn read<T: DeserializeOwned>(
+    response: Response<impl Body<Error: Into<tower::BoxError>>>,
+) -> anyhow::Result<T> {
     let status = response.status();
     let body = web::collect(response.into_body(), MAX_ANSWER_BYTES).await?;
     if status.is_success() {
@@ -26,5 +28,5 @@ pub async fn read<T: DeserializeOwned>(response: Response<Incoming>) -> anyhow::
         500.. => Code::Cluster,
         _ => Code::Failed,
     };
-    Err(code.because(message))
+    Err(code.because(message.trim()))
 }

@@ -49,18 +49,33 @@ struct Deletion<'a> {
 }
 
 pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<()> {
-    let cluster = Cluster::connect(&common).await?;
+    let notes = delete(&Cluster::connect(&common).await?, &options).await?;
+    notes.iter().for_each(note);
+    Ok(())
+}
+
+/// As the command does. Returns what stays, and why.
+pub async fn one(cluster: &Cluster, name: &str) -> anyhow::Result<Vec<String>> {
+    let options = Options {
+        names: vec![name.to_owned()],
+        dry_run: false,
+        ignore_not_found: false,
+    };
+    delete(cluster, &options).await
+}
+
+async fn delete(cluster: &Cluster, options: &Options) -> anyhow::Result<Vec<String>> {
     let mut names = BTreeSet::new();
     for name in &options.names {
         names.insert(cluster.key(name)?.name);
     }
     let (inventory, packages, canaries, releases, aliases, versions) = try_join!(
-        Inventory::read(&cluster),
-        inventory::list(&cluster, "Package"),
-        inventory::list(&cluster, "CanaryConfig"),
-        inventory::list(&cluster, "FunctionRelease"),
-        inventory::list(&cluster, "FunctionAlias"),
-        inventory::list(&cluster, "FunctionVersion"),
+        Inventory::read(cluster),
+        inventory::list(cluster, "Package"),
+        inventory::list(cluster, "CanaryConfig"),
+        inventory::list(cluster, "FunctionRelease"),
+        inventory::list(cluster, "FunctionAlias"),
+        inventory::list(cluster, "FunctionVersion"),
     )?;
     let namespace = Namespace {
         inventory,
@@ -89,10 +104,7 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
             print(format!("{} deleted\n", name(object)))?;
         }
     }
-    for line in deletion.notes {
-        note(line);
-    }
-    Ok(())
+    Ok(deletion.notes)
 }
 
 fn name_of(object: &Value) -> &str {

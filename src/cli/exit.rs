@@ -35,6 +35,14 @@ pub fn bad_input(cause: impl std::fmt::Display) -> anyhow::Error {
     Code::BadInput.because(cause)
 }
 
+/// The HTTP status with which the API server has refused something, if that is the error.
+pub fn refusal(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref()? {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
 /// The exit code for an error, and what to tell the user.
 pub fn explain(error: &anyhow::Error) -> (Code, String) {
     let Some(kube_error) = error.downcast_ref::<kube::Error>() else {

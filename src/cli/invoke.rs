@@ -33,7 +33,7 @@ use crate::{
 
 /// With `--output`, the whole answer is held in memory.
 const MAX_PRINTED_BODY_BYTES: usize = 64 << 20;
-const NOT_IN_A_URL: &AsciiSet = &CONTROLS
+pub const NOT_IN_A_URL: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'#')
     .add(b'"')
@@ -71,7 +71,7 @@ fn method(text: &str) -> Result<Method, http::method::InvalidMethod> {
     Method::from_bytes(text.to_uppercase().as_bytes())
 }
 
-fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+pub fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once(':').context("expected NAME: VALUE")?;
     Ok((
         name.trim().parse()?,
@@ -221,14 +221,14 @@ async fn through_port_forward(
 }
 
 /// What the router says of a call that waited for a pod.
-struct Start<'a> {
+pub struct Start<'a> {
     kind: Option<&'a str>,
     /// Such as `pod=0.1, fetch=2.0`, in milliseconds.
     stages: &'a str,
 }
 
 impl<'a> Start<'a> {
-    fn of<B>(response: &'a Response<B>) -> Option<Self> {
+    pub fn of<B>(response: &'a Response<B>) -> Option<Self> {
         let header = |name| response.headers().get(name)?.to_str().ok();
         Some(Self {
             kind: header(START_KIND_HEADER),
@@ -243,7 +243,7 @@ impl<'a> Start<'a> {
         }
     }
 
-    fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         let mut milliseconds = json!({});
         for (stage, took) in self.stages.split(", ").filter_map(|it| it.split_once('=')) {
             milliseconds[stage] = json!(took.parse::<f64>().ok());

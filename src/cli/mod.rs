@@ -7,6 +7,7 @@ mod backup;
 mod build_secret;
 mod cluster;
 mod code;
+mod console;
 mod deadline;
 mod delete;
 mod deploy;
@@ -18,6 +19,7 @@ mod exit;
 mod files;
 mod forward;
 mod git;
+mod history;
 mod inventory;
 mod invoke;
 mod list;
@@ -97,6 +99,12 @@ enum Command {
     Logs(logs::Options),
     /// Say whether a function is serving, and if not, why.
     Status(status::Options),
+    /// Show recent calls, errors, latency, cold starts and pod time, by function or by version.
+    Top(history::top::Options),
+    /// Show a function's exceptions, timeouts and crashes, in groups.
+    Errors(history::errors::Options),
+    /// Serve a web console on this machine, and open it.
+    Console(console::Options),
     /// Check a cluster before or after an install, and give the remedy for each problem.
     Doctor(doctor::Options),
     /// Move a cluster from Fission to Fissile, or back.
@@ -182,6 +190,9 @@ fn run(Cli { common, command }: Cli) -> anyhow::Result<()> {
         Command::DurableRole(options) => role(one_thread(), crate::durable::run(options)),
         Command::Logs(options) => block_on(one_thread(), logs::run(options, common)),
         Command::Status(options) => block_on(one_thread(), status::run(options, common)),
+        Command::Top(options) => block_on(one_thread(), history::top::run(options, common)),
+        Command::Errors(options) => block_on(one_thread(), history::errors::run(options, common)),
+        Command::Console(options) => block_on(one_thread(), console::run(options, common)),
         Command::Doctor(options) => block_on(one_thread(), doctor::run(options, common)),
         Command::Migrate(options) => block_on(one_thread(), migrate::run(options, common)),
         Command::Schema => print(deploy::schema()),

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use parking_lot::Mutex;
@@ -18,8 +19,18 @@ pub enum Format {
     Name,
 }
 
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
+/// For the console, which shows results on its page, and must not end halfway through a change.
+pub fn mute_results() {
+    IS_MUTED.store(true, Ordering::Relaxed);
+}
+
 /// A reader that has gone, as `head` does, ends the program quietly.
 pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    if IS_MUTED.load(Ordering::Relaxed) {
+        return Ok(());
+    }
     let mut out = io::stdout().lock();
     match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),

@@ -22,7 +22,7 @@ mod local;
 mod manner;
 mod notes;
 mod options;
-mod origin;
+pub mod origin;
 mod own_package;
 mod package;
 mod plan;

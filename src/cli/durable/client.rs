@@ -33,10 +33,14 @@ pub fn encoded(text: &str) -> PercentEncode<'_> {
 
 impl Client {
     pub async fn open(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Self> {
-        Ok(Self {
-            access: Access::open(cluster, installation).await?,
+        Ok(Self::through(Access::open(cluster, installation).await?))
+    }
+
+    pub fn through(access: Access) -> Self {
+        Self {
+            access,
             sender: None,
-        })
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<T> {

@@ -37,15 +37,41 @@ impl Mark {
     }
 }
 
+type Sink = Box<dyn Fn(&Line) -> anyhow::Result<()> + Send + Sync>;
+
 pub struct Printer {
-    with_timestamps: bool,
+    sink: Sink,
     marks: Mutex<HashMap<Arc<str>, Mark>>,
 }
 
+fn format(line: &Line, with_timestamps: bool) -> String {
+    let Line {
+        time,
+        pod,
+        version,
+        text,
+        ..
+    } = line;
+    let source = match &**version {
+        "" => format!("[{pod}]"),
+        version => format!("[{pod} {version}]"),
+    };
+    if with_timestamps {
+        format!("{time:.3} {source} {text}\n")
+    } else {
+        format!("{source} {text}\n")
+    }
+}
+
 impl Printer {
+    /// To standard output.
     pub fn new(with_timestamps: bool) -> Self {
+        Self::to(Box::new(move |line| print(format(line, with_timestamps))))
+    }
+
+    pub fn to(sink: Sink) -> Self {
         Self {
-            with_timestamps,
+            sink,
             marks: Mutex::default(),
         }
     }
@@ -68,27 +94,8 @@ impl Printer {
         }
     }
 
-    fn format(&self, line: &Line) -> String {
-        let Line {
-            time,
-            pod,
-            version,
-            text,
-            ..
-        } = line;
-        let source = match &**version {
-            "" => format!("[{pod}]"),
-            version => format!("[{pod} {version}]"),
-        };
-        if self.with_timestamps {
-            format!("{time:.3} {source} {text}\n")
-        } else {
-            format!("{source} {text}\n")
-        }
-    }
-
     pub fn print(&self, line: Line) -> anyhow::Result<()> {
-        print(self.format(&line))?;
+        (self.sink)(&line)?;
         self.note_seen(line);
         Ok(())
     }
@@ -115,9 +122,9 @@ mod tests {
     #[test]
     fn a_line_ends_in_its_pod_and_text_with_or_without_its_time() {
         let line = Line::at(1, "pod", "hello");
-        let stamped = Printer::new(true).format(&line);
+        let stamped = format(&line, true);
         assert_eq!(stamped, "1970-01-01T00:00:01.000Z [pod] hello\n");
-        assert_eq!(Printer::new(false).format(&line), "[pod] hello\n");
+        assert_eq!(format(&line, false), "[pod] hello\n");
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod restore;
 
 use std::time::Duration;
 
+pub use self::function::end_move;
 use super::{
     cluster::{self, Cluster},
     deadline::Deadline,
@@ -58,16 +59,30 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
             project::find(&cluster, &listed.functions, options.release.as_deref()).await?;
         return project::roll_back(&cluster, release, &deadline).await;
     };
+    one(
+        &cluster,
+        name,
+        options.alias.as_deref(),
+        options.to.as_deref(),
+        &deadline,
+    )
+    .await
+}
+
+/// A function, or one of its aliases.
+pub async fn one(
+    cluster: &Cluster,
+    name: &str,
+    alias: Option<&str>,
+    to: Option<&str>,
+    deadline: &Deadline,
+) -> anyhow::Result<()> {
     let function = cluster.function(name).await?;
     let (lineage, releases) =
-        futures::try_join!(Lineage::of(&cluster, &function), Releases::read(&cluster))?;
-    let to = options
-        .to
-        .as_deref()
-        .map(|to| lineage.find(to))
-        .transpose()?;
-    match &options.alias {
-        Some(alias) => alias::roll_back(&cluster, &lineage, alias, to, &deadline).await,
-        None => function::roll_back(&cluster, &lineage, &releases, to, &deadline).await,
+        futures::try_join!(Lineage::of(cluster, &function), Releases::read(cluster))?;
+    let to = to.map(|to| lineage.find(to)).transpose()?;
+    match alias {
+        Some(alias) => alias::roll_back(cluster, &lineage, alias, to, deadline).await,
+        None => function::roll_back(cluster, &lineage, &releases, to, deadline).await,
     }
 }

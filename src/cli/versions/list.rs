@@ -21,6 +21,21 @@ const HEADINGS: [&str; 6] = ["VERSION", "MADE", "COMMIT", "STATE", "SERVES AS", 
 /// As Git shortens it.
 const COMMIT_DIGITS: usize = 7;
 
+const CURRENT: &str = "current";
+
+#[derive(serde::Serialize)]
+pub struct Summary {
+    name: String,
+    made: String,
+    commit: String,
+    state: String,
+    roles: Vec<String>,
+    /// From the one before.
+    changes: String,
+    /// If it is inline.
+    code: String,
+}
+
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The Function.
@@ -42,45 +57,65 @@ pub async fn run(options: Options, common: cluster::Options) -> anyhow::Result<(
         ));
         return Ok(());
     }
-    let (aliases, releases, current) = try_join!(
-        cluster.list_as(""),
-        cluster.list_as(""),
-        lineage.current(&cluster)
-    )?;
-    let pin = releases
-        .iter()
-        .find_map(|it: &FunctionRelease| it.pin(name));
-    let current = pin
-        .map(String::as_str)
-        .or(current.map(FunctionVersion::name));
-
-    let mut rows = Vec::new();
-    let mut before = None;
-    for version in &lineage.versions {
-        let mut roles = roles(version, &aliases, &releases);
-        if current == Some(version.name()) {
-            roles.insert(0, "current".into());
-        }
-        let created = version.metadata.creation_timestamp.as_ref();
-        let made = version.spec.published_at.as_ref().or(created);
+    let all = summaries(&cluster, &lineage).await?;
+    let cells = |it: &Summary| {
         let row = [
-            version.name().to_owned(),
-            made.map(|time| time.0.to_string()).unwrap_or_default(),
-            short_commit(version),
-            state(version),
-            roles.join(", "),
-            changes(before, version),
+            it.name.clone(),
+            it.made.clone(),
+            it.commit.clone(),
+            it.state.clone(),
+            it.roles.join(", "),
+            it.changes.clone(),
         ];
-        rows.push(row.map(|cell| if cell.is_empty() { "-".into() } else { cell }));
-        before = Some(version);
-    }
-    print(table(HEADINGS, rows))?;
-    if current.is_none() {
+        row.map(|cell| if cell.is_empty() { "-".into() } else { cell })
+    };
+    print(table(HEADINGS, all.iter().map(cells)))?;
+    if !all
+        .iter()
+        .any(|it| it.roles.iter().any(|role| role == CURRENT))
+    {
         note(format!(
             "function/{name} has been changed since, and equals none of these"
         ));
     }
     Ok(())
+}
+
+/// The oldest first.
+pub async fn summaries(cluster: &Cluster, lineage: &Lineage) -> anyhow::Result<Vec<Summary>> {
+    let (aliases, releases, current) = try_join!(
+        cluster.list_as(""),
+        cluster.list_as(""),
+        lineage.current(cluster)
+    )?;
+    let pin = releases
+        .iter()
+        .find_map(|it: &FunctionRelease| it.pin(lineage.name()));
+    let current = pin
+        .map(String::as_str)
+        .or(current.map(FunctionVersion::name));
+
+    let mut all = Vec::new();
+    let mut before = None;
+    for version in &lineage.versions {
+        let mut roles = roles(version, &aliases, &releases);
+        if current == Some(version.name()) {
+            roles.insert(0, CURRENT.into());
+        }
+        let created = version.metadata.creation_timestamp.as_ref();
+        let made = version.spec.published_at.as_ref().or(created);
+        all.push(Summary {
+            name: version.name().to_owned(),
+            made: made.map(|time| time.0.to_string()).unwrap_or_default(),
+            commit: short_commit(version),
+            state: state(version),
+            roles,
+            changes: changes(before, version),
+            code: version.spec.snapshot.code.clone(),
+        });
+        before = Some(version);
+    }
+    Ok(all)
 }
 
 pub fn short_commit(version: &FunctionVersion) -> String {

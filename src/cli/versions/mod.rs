@@ -10,5 +10,5 @@ pub mod restored;
 
 pub use self::{
     lineage::{Lineage, ROLLED_BACK},
-    list::{Options, run, short_commit},
+    list::{Options, run, short_commit, summaries},
 };
