@@ -9,7 +9,7 @@ SHELL_SCRIPTS = $(shell grep -rlE --exclude-dir=node_modules --exclude-dir='.?*'
 
 # Each step builds on the one before it.
 .NOTPARALLEL:
-.PHONY: build prerequisites up down demo lint unit e2e test test-all test-slow test-versions test-upgrade test-addons test-nodes test-oldest test-helm test-olm test-olm-v1 test-migrate release chaos soak bench replay generate install uninstall
+.PHONY: build prerequisites up down demo lint unit e2e test test-all test-slow test-versions test-upgrade test-addons test-console test-nodes test-oldest test-helm test-olm test-olm-v1 test-migrate release chaos soak bench replay generate install uninstall
 
 build:
 	hack/build $(PROFILE)
@@ -45,7 +45,7 @@ e2e: up
 
 test: up lint unit e2e
 
-test-all: test test-slow chaos test-versions test-upgrade test-addons test-nodes test-helm test-oldest
+test-all: test test-slow chaos test-versions test-upgrade test-addons test-console test-nodes test-helm test-oldest
 
 test-slow: up
 	SIMULATION_SEEDS=27 $(CARGO) test --locked --lib any_history_of
@@ -61,6 +61,9 @@ test-addons: up
 	hack/addons
 	hack/cargo-in-cluster test addons $(FILTER)
 	hack/test-ipv6
+
+test-console: up
+	hack/test-console $(FILTER)
 
 test-nodes: up
 	hack/cargo-in-cluster test nodes --test-threads 1 --nocapture $(FILTER); \

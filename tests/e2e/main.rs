@@ -27,6 +27,7 @@ mod environment;
 mod evidence;
 mod failures;
 mod fitting;
+mod history;
 mod hosts;
 mod hybrid;
 mod identity;
