@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { after, afterEach, before, test } from "node:test";
 import { checkLooks, confirm, launch, open, press, sees } from "./browser.js";
-import { Namespace, object, python, until } from "./cluster.js";
+import { Namespace, PYTHON_IMAGE, object, python, until } from "./cluster.js";
 import { CHECKOUT, MARKUP, PASSWORD, openShop } from "./shop.js";
 
 const ns = new Namespace();
@@ -102,9 +102,7 @@ test("an edit warns of Git, and never overwrites someone else's", async () => {
   await press(page, "Deploy");
   await sees(page, "Changed by someone else");
   assert.equal(ns.get("function/checkout").spec.code, CHECKOUT);
-  await press(page, "Load their version, and drop my changes");
-  await until("it has reloaded", async () => (await page.getByLabel("Code").inputValue()) === CHECKOUT);
-  await page.getByLabel("Code").fill(CHECKOUT.replace("3", "4"));
+  await press(page, "Keep the fields that I changed");
   await press(page, "Review");
   await press(page, "Deploy");
   await until("the new code answers", async () => (await ns.call("checkout")).body.includes("4"));
@@ -205,6 +203,13 @@ test("triggers and pools are shown, and a timer is suspended", async () => {
   await sees(page, /^[1-9] generic/);
   await sees(page, /^[1-9]\d* specialized/);
   await checkLooks(page, "environments");
+  ns.apply(object("Environment", "a-typo", { runtime: { image: "fissile.local/pyton:dev" }, poolsize: 0 }));
+  await sees(page, "fissile.local/pyton:dev");
+  await page.locator("section", { hasText: "a-typo" }).getByRole("button", { name: "Change image" }).click();
+  await page.getByLabel("Runtime image").fill(PYTHON_IMAGE);
+  await confirm(page, "Change it");
+  await sees(page, "Changed the image of a-typo");
+  assert.equal(ns.get("environment/a-typo").spec.runtime.image, PYTHON_IMAGE);
 });
 
 test("an administrator sees the platform's parts, and an editor only that it answers", async () => {

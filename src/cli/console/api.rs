@@ -106,6 +106,9 @@ async fn of_namespace(
         ("GET", ["figures"]) => ask(console, cluster, Question::Overview(asked.span())).await,
         ("POST", ["plan"]) => reply::json(&editor::preview(cluster, &asked.read()?).await?),
         ("POST", ["deploy"]) => reply::json(&editor::deploy(cluster, &asked.read()?).await?),
+        ("POST", ["environments", name, "image"]) => {
+            reply::json(&editor::change_image(cluster, name, &asked.read()?).await?)
+        }
         ("POST", ["timers", name, "suspend"]) => {
             let timer =
                 json!({"kind": "TimeTrigger", "metadata": {"name": cluster.key(name)?.name}});

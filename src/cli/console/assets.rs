@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = files![
     "main.js",
     "pages/call.js",
     "pages/calls.js",
+    "pages/code.js",
     "pages/durable.js",
     "pages/editor.js",
     "pages/environments.js",
@@ -42,6 +43,7 @@ const FILES: &[(&str, &str)] = files![
     "pages/workflows.js",
     "parts.css",
     "place.js",
+    "start.js",
     "store.js",
     "widgets.js",
 ];

@@ -11,7 +11,7 @@ use super::{
     inbox::{Inbox, Note},
 };
 use crate::{
-    api::{Function, FunctionServiceRecord, record::Failure},
+    api::{Function, FunctionServiceRecord, reason::Reason, record::Failure},
     engine::{Cache, Delta},
     protocol::{
         history::{Counted, Exception, Question},
@@ -63,8 +63,10 @@ fn pods(record: Option<&FunctionServiceRecord>) -> usize {
         .map_or(0, |it| it.endpoints.len())
 }
 
-fn failures(record: &FunctionServiceRecord) -> &[Failure] {
-    record.status.as_ref().map_or(&[], |it| &it.failures)
+/// A pod that is retired for a call that it never answered is already counted, as that call's timeout.
+fn failures(record: &FunctionServiceRecord) -> impl Iterator<Item = &Failure> {
+    let all = record.status.iter().flat_map(|it| &it.failures);
+    all.filter(|it| it.reason != Reason::Unresponsive)
 }
 
 fn record_changed(inbox: &Inbox, delta: &Delta<FunctionServiceRecord>) {
@@ -76,7 +78,7 @@ fn record_changed(inbox: &Inbox, delta: &Delta<FunctionServiceRecord>) {
         return;
     };
     for failure in failures(new) {
-        if !failures(old).contains(failure) {
+        if !failures(old).any(|it| it == failure) {
             inbox.tell(Note::PodFailed(delta.key.clone(), failure.clone()));
         }
     }

@@ -87,7 +87,7 @@ pub async fn deploy(cluster: &Cluster, edit: &Edit) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn make(cluster: &Cluster, write: &Write) -> anyhow::Result<()> {
+pub async fn make(cluster: &Cluster, write: &Write) -> anyhow::Result<()> {
     let (read, spec) = match write {
         Write::Create(object) => {
             let created = cluster.create(object).await?;

@@ -44,7 +44,8 @@ function boxesOf(graph, idOf, after) {
       x: 0,
       y: 0,
     };
-    return [box, ...branches.flatMap((it, at) => boxesOf(it, (inner) => branchId(name, at, inner), onward))];
+    const inner = branches.flatMap((it, at) => boxesOf(it, (inner) => branchId(name, at, inner), onward));
+    return [box, ...inner.map((it) => (state.type === "Map" ? { ...it, name: `${it.name} (each)` } : it))];
   });
 }
 
@@ -143,6 +144,6 @@ export function drawGraph(graph, about) {
   return h(
     "div.scroll.graph",
     { tabindex: 0, role: "group", "aria-label": "Graph" },
-    h("svg", { width, height }, h("g", {}, edges), states),
+    h("svg", { width, viewBox: `0 0 ${width} ${height}` }, h("g", {}, edges), states),
   );
 }

@@ -74,6 +74,7 @@ function open(context) {
   document.title = [name, title, given, "Fissile"].filter(Boolean).join(" · ");
 
   const picker = namespacePicker(context, given, section);
+  const isUnknown = context.namespaces.length > 0 && !context.namespaces.includes(given);
   const sections = Object.entries(SECTIONS);
   drawWith(() => {
     const { outage } = store;
@@ -97,6 +98,7 @@ function open(context) {
         "main",
         { id: "content", tabindex: -1 },
         outage && notice("bad", "Disconnected: this may be out of date", prose(outage.message)),
+        isUnknown && notice("idle", `The cluster had no namespace ${given} when this page was loaded`),
         h("div.screen", { key: `${base}/${part}/${name}` }, draw()),
       ),
       toast(),

@@ -82,7 +82,12 @@ export function empty(title, advice, action) {
 /** @param {Failure} failure */
 export function failed({ status, message }) {
   if (status === 403) return notice("idle", "You may not see this", prose(message));
-  if (status === 401) return notice("bad", "Not signed in", prose("Open the address that `fissile console` printed."));
+  if (status === 401)
+    return notice(
+      "bad",
+      "Not signed in",
+      prose("Open the whole address that `fissile console` printed. It is new at each launch."),
+    );
   return notice("bad", status === 0 || status === 502 ? "Disconnected" : "That did not work", prose(message));
 }
 

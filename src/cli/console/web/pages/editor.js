@@ -1,16 +1,16 @@
 /** Creates a function, or edits one. Nothing is written until the user has seen the YAML. */
 
 import { failureOf, get, load, post } from "../api.js";
+import { diff } from "../diff.js";
 import { h, redraw, redrawNow } from "../dom.js";
 import { go, guardUnsaved } from "../place.js";
 import { badge, bind, block, button, card, field, heading, notice, prose, select, show } from "../widgets.js";
+import { codeBox, drawDiff } from "./code.js";
 import { LANGUAGES, likelyImage, starterFor } from "./languages.js";
 
 /** @typedef {{name: string, environment: string, image: string, code: string, variables: [string, string][], route: string, schedule: string}} Form */
 /** @typedef {{form: Form, basis: unknown, warnings: string[], references: string[]}} Draft */
 /** @typedef {{verb: string, object: string, yaml: string}} Step */
-
-const INDENT = "    ";
 
 /** @type {import("../place.js").Screen} */
 export function editor(place) {
@@ -34,6 +34,8 @@ class Editor {
   #plan;
   /** @type {import("../api.js").Failure | undefined} */
   #failure;
+  /** @type {{draft: Draft, lines: import("../diff.js").Line[]} | undefined} What someone else has made of it. */
+  #theirs;
   #isBusy = false;
 
   /** @param {import("../place.js").Place} place */
@@ -121,14 +123,7 @@ class Editor {
         h("p.muted", {}, prose("Its code is in a Package or an image. Change it with `fissile deploy`.")),
       );
     }
-    const area = h("textarea.mono.code", {
-      ...bind(form, "code"),
-      "aria-label": "Code",
-      wrap: "off",
-      required: true,
-      onkeydown: keepIndent,
-    });
-    return card("Code", area);
+    return card("Code", codeBox(form));
   }
 
   /** @param {Draft} draft */
@@ -176,10 +171,6 @@ class Editor {
       yaml && block(`YAML of ${object}`, yaml),
     ];
     const isConflict = this.#failure?.status === 409;
-    const reload = button("Load their version, and drop my changes", async () => {
-      this.#failure = undefined;
-      await this.#draft.reload();
-    });
     const deploy = button("Deploy", () => this.#deploy(draft), {
       class: "primary",
       id: "deploy",
@@ -193,13 +184,44 @@ class Editor {
           "bad",
           isConflict ? "Changed by someone else" : "That cannot be deployed",
           prose(this.#failure.message),
-          isConflict && reload,
+          isConflict && this.#conflict(draft),
         ),
       steps?.length === 0 && notice("idle", "Nothing has changed"),
       steps?.length
         ? card("This will be applied", h("div.stack", {}, steps.map(step), h("div.toolbar", {}, deploy)))
         : h("div.toolbar", { key: "review" }, h("button.primary", {}, this.#isBusy ? "Checking…" : "Review")),
     );
+  }
+
+  /** @param {Draft} draft */
+  #conflict(draft) {
+    const theirs = this.#theirs;
+    if (!theirs) return null;
+    const settle = (/** @type {Partial<Form>} */ kept) => () => {
+      this.#saved = JSON.stringify(theirs.draft.form);
+      Object.assign(draft, theirs.draft, { form: { ...theirs.draft.form, ...kept } });
+      this.#failure = undefined;
+      redrawNow();
+    };
+    const opened = JSON.parse(this.#saved);
+    const mine = Object.entries(draft.form).filter(([name, it]) => JSON.stringify(it) !== JSON.stringify(opened[name]));
+    return h(
+      "div.stack",
+      {},
+      drawDiff(theirs.lines),
+      h(
+        "div.toolbar",
+        {},
+        button("Keep the fields that I changed", settle(Object.fromEntries(mine))),
+        button("Load their version, and drop my changes", settle({})),
+      ),
+    );
+  }
+
+  async #readTheirs() {
+    const { base, name } = this.#place;
+    const draft = await get(`${base}/functions/${name}/form`).catch(() => undefined);
+    this.#theirs = draft && { draft, lines: diff(JSON.parse(this.#saved).code, draft.form.code) };
   }
 
   /** @param {() => Promise<void>} work */
@@ -213,6 +235,7 @@ class Editor {
     } catch (error) {
       this.#failure = failureOf(error);
       this.#plan = undefined;
+      if (this.#failure.status === 409) await this.#readTheirs();
     }
     this.#isBusy = false;
     redrawNow();
@@ -290,17 +313,4 @@ function variables(form, references) {
       ),
     ),
   );
-}
-
-/**
- * Tab is left to move the focus, so a new line indents itself.
- * @param {KeyboardEvent & {target: HTMLTextAreaElement}} event
- */
-function keepIndent(event) {
-  if (event.key !== "Enter" || event.isComposing) return;
-  const { value, selectionStart } = event.target;
-  const line = value.slice(0, selectionStart).split("\n").at(-1) ?? "";
-  const deeper = line.endsWith(":") ? INDENT : line.endsWith("{") ? INDENT.slice(2) : "";
-  // Unlike setting the value, this can be undone.
-  if (document.execCommand("insertText", false, `\n${/^\s*/.exec(line)?.[0]}${deeper}`)) event.preventDefault();
 }

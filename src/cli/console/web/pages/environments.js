@@ -1,13 +1,15 @@
 /** A namespace's Environments, and the pods of their pools. */
 
+import { act, confirmed, managedNote } from "../actions.js";
+import { post } from "../api.js";
 import { shares } from "../charts.js";
 import { h } from "../dom.js";
 import { plural } from "../format.js";
 import { healthOf } from "../health.js";
-import { badge, card, empty, facts, heading, notice, prose, show } from "../widgets.js";
+import { badge, bind, button, card, empty, facts, field, heading, notice, prose, show } from "../widgets.js";
 
 /** @type {import("../place.js").Screen} */
-export function environmentsScreen({ store, remedies }) {
+export function environmentsScreen({ base, store, remedies, rights }) {
   const draw = (/** @type {import("../store.js").Item} */ environment) => {
     const { name, spec, status } = environment;
     const health = healthOf(environment);
@@ -50,7 +52,12 @@ export function environmentsScreen({ store, remedies }) {
           ["Used by", plural(users, "function")],
         ]),
       ),
-      badge(health),
+      h(
+        "div.actions",
+        {},
+        badge(health),
+        rights.value?.edit && button("Change image", () => changeImage(base, environment)),
+      ),
     );
   };
   const list = () => {
@@ -66,4 +73,21 @@ export function environmentsScreen({ store, remedies }) {
     );
   };
   return () => [heading("Environments"), show(store.state("Environment"), list)];
+}
+
+/**
+ * @param {string} base
+ * @param {import("../store.js").Item} environment
+ */
+async function changeImage(base, environment) {
+  const image = { from: environment.spec.image, to: environment.spec.image };
+  const form = [
+    field("Runtime image", h("input.mono", bind(image, "to")), "Its functions move to pods of the new image."),
+    managedNote(environment),
+  ];
+  if (!(await confirmed(`Change the image of ${environment.name}?`, form, "Change it"))) return;
+  await act("Changing the image", async () => {
+    await post(`${base}/environments/${environment.name}/image`, image);
+    return `Changed the image of ${environment.name}`;
+  });
 }

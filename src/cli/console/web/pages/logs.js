@@ -10,6 +10,8 @@ import { empty, failed, link, notice, prose, search, show } from "../widgets.js"
 
 const KEPT_LINES = 5000;
 const SHOWN_LINES = 500;
+/** A terminal's codes for colours. */
+const COLOUR = new RegExp(`${String.fromCharCode(27)}\\[[0-9;]*m`, "g");
 const REQUEST = /^\[([0-9a-f]{32})\] /;
 
 /** @type {import("../place.js").Screen} */
@@ -30,7 +32,8 @@ export function logsTab({ base, name, signal }) {
       if (line.caughtUp) Object.assign(log, { value: lines, failure: undefined });
       else if (line.failure) log.failure = line.failure;
       else if (line.onlyLive) onlyLive = line.onlyLive;
-      else if (lines.push({ ...line, id: nextId++ }) > 2 * KEPT_LINES) lines.splice(0, KEPT_LINES);
+      else if (lines.push({ ...line, text: line.text.replace(COLOUR, ""), id: nextId++ }) > 2 * KEPT_LINES)
+        lines.splice(0, KEPT_LINES);
     },
     failed: (failure) => (log.failure = failure),
   });

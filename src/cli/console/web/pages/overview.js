@@ -7,6 +7,7 @@ import { NONE, count, duration } from "../format.js";
 import { describeTrigger, functions, healthOf } from "../health.js";
 import { param, withParam } from "../place.js";
 import { badge, card, empty, facts, link, notice, prose, showFresh, table, tabs, tiles, when } from "../widgets.js";
+import { moves } from "./versions.js";
 
 /** @typedef {import("../charts.js").Point} Point */
 /** @typedef {import("../place.js").Place} Place */
@@ -37,6 +38,7 @@ export function overviewTab(place) {
   const denied = () =>
     notice("idle", "You may not see its figures", prose("They take the role `edit`, as kept logs do."));
   return () => [
+    moves(place),
     h(
       "div.stack",
       { key: "figures" },

@@ -4,7 +4,7 @@ import { act, confirmed } from "../actions.js";
 import { Refusal, get, load, post } from "../api.js";
 import { h } from "../dom.js";
 import { duration } from "../format.js";
-import { drawGraph } from "../graph.js";
+import { drawGraph, layOut } from "../graph.js";
 import { param, setParam } from "../place.js";
 import { badge, bind, block, button, card, empty, facts, field, heading, link, notice, when } from "../widgets.js";
 import { showDurable, stateBadge } from "./durable.js";
@@ -85,12 +85,15 @@ export function runScreen({ base, name, signal }) {
       loaded.value && stateBadge(loaded.value.run.phase),
       loaded.value && actions(loaded.value),
     ),
-    showDurable(loaded, drawRun),
+    showDurable(loaded, (whole) => drawRun(whole, base)),
   ];
 }
 
-/** @param {Whole} whole */
-function drawRun(whole) {
+/**
+ * @param {Whole} whole
+ * @param {string} base
+ */
+function drawRun(whole, base) {
   const { run, graph, steps } = whole;
   const chosen = param("state") || run.state;
   const drawn = drawGraph(graph, ({ id }) => ({
@@ -98,14 +101,22 @@ function drawRun(whole) {
     isChosen: id === chosen,
     choose: () => setParam("state", id),
   }));
-  const taken = steps.byState.get(chosen) ?? [];
+  const hasFailed = (/** @type {Step} */ it) => Number(Boolean(it.ended?.errorType));
+  const taken = (steps.byState.get(chosen) ?? []).toReversed().sort((a, b) => hasFailed(b) - hasFailed(a));
+  const called = layOut(graph).boxes.get(chosen)?.state.function?.name;
+  const links =
+    called &&
+    h(
+      "div.actions",
+      {},
+      link(`${base}/functions/${called}/errors`, "Exceptions"),
+      link(`${base}/functions/${called}/logs`, "Log"),
+    );
   const details = taken.length
     ? [
-        taken.length > SHOWN_STEPS && h("p.muted", {}, `The last ${SHOWN_STEPS} of ${taken.length}.`),
-        taken
-          .slice(-SHOWN_STEPS)
-          .reverse()
-          .map((it) => drawStep(it, run)),
+        taken.length > SHOWN_STEPS &&
+          h("p.muted", {}, `${SHOWN_STEPS} of ${taken.length}: those that failed, and then the last.`),
+        taken.slice(0, SHOWN_STEPS).map((it) => drawStep(it, run)),
       ]
     : empty("No step", "The run has not come here, or this state calls nothing and waits for nothing.");
   return [
@@ -117,7 +128,7 @@ function drawRun(whole) {
       h(
         "div.stack",
         {},
-        card(`State ${chosen.split("/").at(-1)}`, h("div.stack", {}, details)),
+        card(`State ${chosen.split("/").at(-1)}`, h("div.stack", {}, details), links),
         card(
           "Run",
           h(

@@ -8,16 +8,15 @@ import { h } from "../dom.js";
 import { NONE, count, duration } from "../format.js";
 import { healthOf } from "../health.js";
 import { param, setParam } from "../place.js";
-import { badge, block, button, card, empty, field, select, showFresh, table, when } from "../widgets.js";
+import { badge, button, card, empty, field, select, showFresh, table, when } from "../widgets.js";
+import { drawDiff } from "./code.js";
 
 /** @typedef {{name: string, made: string, commit: string, state: string, roles: string[], changes: string, code: string}} Version */
 /** @typedef {import("../place.js").Place} Place */
 /** @typedef {{to?: string, alias?: string, release?: string}} Order */
 
 const SECONDS = 4;
-const CONTEXT_LINES = 3;
 const COLOURS = ["blue", "amber"];
-const MARKS = { " ": "same", "-": "removed", "+": "added" };
 
 /** @type {import("../place.js").Screen} */
 export function versionsTab(place) {
@@ -30,8 +29,11 @@ export function versionsTab(place) {
   /** @type {{key: string, lines: import("../diff.js").Line[]} | undefined} */
   let compared;
 
-  /** @param {Order} order */
-  const rollBack = async (order) => {
+  /**
+   * @param {Order} order
+   * @param {boolean} [isLater] Than the current version.
+   */
+  const rollBack = async (order, isLater) => {
     const { to, alias, release } = order;
     const what = release ? `the canary of ${release}` : alias ? `the alias ${alias}` : `${place.name} to ${to}`;
     const changed = place.store.get(
@@ -40,18 +42,24 @@ export function versionsTab(place) {
     );
     const consequence = release
       ? "All calls to that release's functions go back to the versions that they had."
-      : "Calls move once the earlier version has loaded. A canary that is under way ends.";
-    if (!(await confirmed(`Roll back ${what}?`, [consequence, managedNote(changed)], "Roll back"))) return;
-    await act(`Rolling back ${what}`, async () => {
+      : "Calls move once that version has loaded. A canary that is under way ends.";
+    const [verb, doing, done] = isLater ? ["Move", "Moving", "Moved"] : ["Roll back", "Rolling back", "Rolled back"];
+    if (!(await confirmed(`${verb} ${what}?`, [consequence, managedNote(changed)], verb))) return;
+    await act(`${doing} ${what}`, async () => {
       await post(`${address}/rollback`, order);
       await versions.reload();
-      return `Rolled back ${what}`;
+      return `${done} ${what}`;
     });
   };
-  const action = (/** @type {Version} */ it) =>
-    place.rights.value?.edit &&
-    !it.roles.includes("current") &&
-    button("Roll back", () => rollBack({ to: it.name }), { "aria-label": `Roll back to ${it.name}` });
+  const action = (/** @type {Version} */ it) => {
+    const all = versions.value ?? [];
+    const current = all.findIndex((version) => version.roles.includes("current"));
+    const isOnTrial = it.roles.some((role) => role.startsWith("canary "));
+    if (!place.rights.value?.edit || all[current] === it || isOnTrial || it.state !== "Ready") return null;
+    const isLater = current >= 0 && all.indexOf(it) > current;
+    const label = isLater ? "Move on" : "Roll back";
+    return button(label, () => rollBack({ to: it.name }, isLater), { "aria-label": `${label} to ${it.name}` });
+  };
 
   const list = (/** @type {Version[]} */ all) =>
     table("Versions", all.toReversed(), (it) => it.name, [
@@ -112,25 +120,12 @@ export function versionsTab(place) {
   ];
 }
 
-/** @param {import("../diff.js").Line[]} lines */
-function drawDiff(lines) {
-  const differs = (/** @type {import("../diff.js").Line} */ [mark]) => mark !== " ";
-  if (!lines.some(differs)) return h("p.muted", {}, "Their code is the same.");
-  const isShown = lines.map((_, at) =>
-    lines.slice(Math.max(0, at - CONTEXT_LINES), at + CONTEXT_LINES + 1).some(differs),
-  );
-  const drawn = lines.map(([mark, text], at) =>
-    isShown[at] ? h("div", { class: MARKS[mark] }, `${mark} ${text}`) : isShown[at - 1] && h("div.muted", {}, "  …"),
-  );
-  return block("Difference in the code", drawn);
-}
-
 /**
  * Canaries and aliases.
  * @param {Place} place
- * @param {(order: Order) => void} rollBack
+ * @param {(order: Order) => void} [rollBack] Without it, only the canaries are shown.
  */
-function moves({ store, name, rights }, rollBack) {
+export function moves({ store, name, rights }, rollBack) {
   /**
    * @param {string} title
    * @param {import("../store.js").Item} item
@@ -145,6 +140,7 @@ function moves({ store, name, rights }, rollBack) {
     );
     const undo =
       order &&
+      rollBack &&
       rights.value?.edit &&
       button("Roll back", () => rollBack(order), { "aria-label": `Roll back: ${title}` });
     return card(
@@ -153,7 +149,7 @@ function moves({ store, name, rights }, rollBack) {
       h("div.actions", {}, badge(health), undo),
     );
   };
-  const aliases = store.all("FunctionAlias").filter((it) => it.spec.functionName === name);
+  const aliases = store.all("FunctionAlias").filter((it) => rollBack && it.spec.functionName === name);
   const releases = store
     .all("FunctionRelease")
     .filter(({ status }) => !status.preview && status.loading?.includes(status.next?.[name]));
