@@ -100,7 +100,7 @@ pub fn single(subjects: &[Subject]) -> Report {
     for (it, cold) in subjects.iter().zip(&cold) {
         report.note(format!("p99, ms: {}", it.name), cold.quantile(0.99));
     }
-    report.at_most("median / the floor", median / least, 2.0);
+    report.at_most("median / the floor", median / least, 1.5);
     report.at_most(
         "median / the floor plus one PATCH",
         median / (least + patch.median()),

@@ -12,10 +12,20 @@ pub struct Closed {
 
 /// Each connection makes one call after another. All must succeed.
 pub fn wrk(address: SocketAddr, function: &str, connections: usize, seconds: u32) -> Closed {
+    wrk_with(&[], address, function, connections, seconds)
+}
+
+pub fn wrk_with(
+    headers: &[String],
+    address: SocketAddr,
+    function: &str,
+    connections: usize,
+    seconds: u32,
+) -> Closed {
     let url = format!("http://{address}/{function}");
     let size = format!("-c{connections}");
     let time = format!("-d{seconds}");
-    let output = run(&[
+    let mut command = vec![
         "wrk",
         "-t1",
         &size,
@@ -23,7 +33,9 @@ pub fn wrk(address: SocketAddr, function: &str, connections: usize, seconds: u32
         "--timeout=30",
         "--latency",
         &url,
-    ]);
+    ];
+    command.extend(headers.iter().flat_map(|it| ["--header", it]));
+    let output = run(&command);
     assert!(
         !output.contains("Non-2xx") && !output.contains("Socket errors"),
         "calls failed: {output}"

@@ -27,6 +27,7 @@ mod mirror;
 mod overload;
 mod process;
 mod proxy;
+mod python;
 mod real;
 mod redeploy;
 mod report;
@@ -59,6 +60,7 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("rollback", rollback::run),
     ("crowd", crowd::run),
     ("proxy", |subjects, _| proxy::run(subjects)),
+    ("python", |subjects, _| python::run(subjects)),
     ("overload", |subjects, _| overload::run(subjects)),
     ("writes", |subjects, _| writes::run(subjects)),
     ("wake", |subjects, _| wake::run(subjects)),
@@ -66,7 +68,7 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("durable", |subjects, _| durable::speed(subjects)),
     ("backlog", |subjects, _| durable::backlog(subjects)),
     ("brokers", |subjects, _| brokers::run(subjects)),
-    ("scale", |subjects, _| scale::run(subjects)),
+    ("scale", scale::run),
 ];
 
 #[derive(Parser)]

@@ -1,6 +1,14 @@
 //! What a process of the local cluster uses, from /proc.
 
-use std::{ffi::OsStr, fs, net::IpAddr, path::PathBuf, process::Command};
+use std::{
+    ffi::OsStr,
+    fmt::Display,
+    fs,
+    io::{BufRead, BufReader},
+    net::IpAddr,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
 
 use crate::harness::{replicas::*, *};
 
@@ -12,6 +20,10 @@ impl Process {
     /// The pod's main process.
     pub fn of(pod: &Value) -> Self {
         Self(process(container(pod)))
+    }
+
+    pub fn with_id(id: impl Display) -> Self {
+        Self(format!("/proc/{id}").into())
     }
 
     pub fn fetcher(pod: &Value) -> Self {
@@ -68,7 +80,45 @@ impl Process {
             / TICKS_PER_SECOND
     }
 
-    /// The same to the nanosecond, but only of the threads that it has now.
+    /// With that of the descendants that it has now.
+    pub fn family_seconds(&self) -> f64 {
+        let threads = fs::read_dir(self.0.join("task")).unwrap();
+        let lists = threads.flat_map(|it| fs::read_to_string(it.unwrap().path().join("children")));
+        let children = Vec::from_iter(lists).join(" ");
+        let children = children
+            .split_whitespace()
+            .map(|it| Self::with_id(it).family_seconds());
+        self.cpu_seconds() + children.sum::<f64>()
+    }
+
+    /// Runs `work`, and counts the system calls that this process makes meanwhile.
+    pub fn count_system_calls<T>(&self, work: impl FnOnce() -> T) -> (f64, T) {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut strace = Command::new("strace")
+            .args([
+                "--follow-forks",
+                "--summary-only",
+                "--summary-columns=calls,name",
+                "--output",
+            ])
+            .arg(log.path())
+            .arg("--attach")
+            .arg(self.0.file_name().unwrap())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut said = BufReader::new(strace.stderr.take().unwrap()).lines();
+        let first = said.next().unwrap().unwrap();
+        assert!(first.contains("attached"), "{first}");
+        let result = work();
+        run(&["kill", "-INT", &strace.id().to_string()]);
+        strace.wait().unwrap();
+        let summary = fs::read_to_string(log.path()).unwrap();
+        let total = summary.lines().find_map(|it| it.strip_suffix("total"));
+        (total.unwrap().trim().parse().unwrap(), result)
+    }
+
+    /// The same as [`Self::cpu_seconds`] to the nanosecond, but only of the threads that it has now.
     pub fn thread_seconds(&self) -> f64 {
         let threads = fs::read_dir(self.0.join("task")).unwrap();
         let stats = threads.flat_map(|it| fs::read_to_string(it.unwrap().path().join("schedstat")));

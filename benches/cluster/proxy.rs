@@ -96,14 +96,10 @@ pub fn run(subjects: &[Subject]) -> Report {
 
     let mut ways = vec![
         Way::new("direct", backend, vec![]),
-        Way::new(
-            "nginx",
-            proxy,
-            vec![Process(format!("/proc/{}", pid.trim()).into())],
-        ),
+        Way::new("nginx", proxy, vec![Process::with_id(pid.trim())]),
         Way::new("Fissile", address(&home, 8888), vec![Process::of(&home)]),
         Way::new(
-            "Fissile, through both routers",
+            "Fissile, at another router",
             address(&away, 8888),
             vec![Process::of(&home), Process::of(&away)],
         ),
@@ -124,12 +120,23 @@ pub fn run(subjects: &[Subject]) -> Report {
         unreachable!()
     };
     let added = |way: &Way| way.latency.median() - direct.latency.median();
-    report.note("latency added by forwarding, µs", added(both) - added(own));
-    report.at_most("latency added / nginx's", added(own) / added(nginx), 1.2);
+    for (name, way) in [("nginx", nginx), ("Fissile", own)] {
+        let (made, load) = way.proxies[0].count_system_calls(|| wrk(way.address, "warm", 1, 1));
+        report.note(
+            format!("system calls for a call at one connection: {name}"),
+            made / load.calls,
+        );
+    }
+    report.at_most("latency added / nginx's", added(own) / added(nginx), 1.0);
     report.at_least(
         "calls per CPU-second / nginx's",
         own.efficiency.median() / nginx.efficiency.median(),
-        1.0,
+        1.1,
+    );
+    report.at_least(
+        "the same at another router, with both routers' CPU",
+        both.efficiency.median() / nginx.efficiency.median(),
+        0.9,
     );
     for peer in peer {
         report.at_least(

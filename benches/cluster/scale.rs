@@ -14,11 +14,15 @@ use crate::{
     measure::{Series, wait_for_quiet},
     process::Process,
     report::Report,
+    scope::Scope,
     subject::{Subject, code, home_and_away, names, prepare_client},
 };
 
 const POOL: usize = 3;
 const SAMPLES: usize = 15;
+/// Longer than an idle thread lasts, as one that ends takes its time with it.
+const SETTLING: Duration = Duration::from_secs(12);
+const REST: Duration = Duration::from_secs(20);
 const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
@@ -36,7 +40,7 @@ fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
         used() - before
     };
     within(
-        seconds(600),
+        seconds(1800),
         "the operator has caught up",
         busy,
         |seconds| *seconds < 0.1,
@@ -78,16 +82,22 @@ fn time_to_answer(
 }
 
 /// Returns the medians of a cold start and a warm call.
-fn latencies(api: &ApiServer, fissile: &Subject, size: usize, report: &mut Report) -> [f64; 2] {
+fn latencies(
+    api: &ApiServer,
+    fissile: &Subject,
+    size: usize,
+    scope: &Scope,
+    report: &mut Report,
+) -> [f64; 2] {
     let [mut cold, mut warm, mut direct, mut applied, mut posted] = [
         "first call, ms",
         "warm call, µs",
-        "the same with no router, µs",
+        "its pod's health check, with no router, µs",
         "kubectl's start to an answer, ms",
         "first write to an answer, ms",
     ]
     .map(|what| Series::new(format!("{what}: at {size}")));
-    for name in names(&format!("at{size}f"), SAMPLES) {
+    for name in names(&format!("at{size}f"), scope.samples_or(SAMPLES)) {
         fissile.add(std::slice::from_ref(&name), &json!({}));
         cold.push(fissile.cold_call(&name, POOL));
         applied.push(time_to_answer(fissile, &format!("{name}a"), |objects| {
@@ -103,7 +113,7 @@ fn latencies(api: &ApiServer, fissile: &Subject, size: usize, report: &mut Repor
         direct.samples.push(
             wrk(
                 address(&fissile.ns.part_of("warm", "pods"), 8888),
-                "warm",
+                "healthz",
                 1,
                 1,
             )
@@ -137,6 +147,21 @@ fn memory(size: usize, report: &mut Report) -> [f64; 2] {
         Process::of(&routers[0]).megabytes("Anonymous:"),
     );
     [operator, router]
+}
+
+/// Of the leader and the routers together, in thousandths of a core.
+fn cpu_at_rest(size: usize, report: &mut Report) -> f64 {
+    let Replicas {
+        leader, routers, ..
+    } = Replicas::settled();
+    let roles = Vec::from_iter(routers.iter().chain([&leader]).map(Process::of));
+    let used = || roles.iter().map(Process::thread_seconds).sum::<f64>();
+    thread::sleep(SETTLING);
+    let before = used();
+    thread::sleep(REST);
+    let millicores = 1000.0 * (used() - before) / REST.as_secs_f64();
+    report.note(format!("CPU at rest at {size}, millicores"), millicores);
+    millicores
 }
 
 /// From deleting every operator and router until a cold function answers through a new router.
@@ -173,7 +198,7 @@ fn time_restart(fissile: &Subject) -> Duration {
     start.elapsed()
 }
 
-pub fn run(subjects: &[Subject]) -> Report {
+pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
     let fissile = &subjects[0];
     let api = ApiServer::connect();
     let mut report = Report::default();
@@ -183,8 +208,9 @@ pub fn run(subjects: &[Subject]) -> Report {
     fissile.add(&["warm".into()], &json!({"idletimeout": 3600}));
     fissile.call("warm");
     grow(&api, fissile, 1..10);
-    let few = latencies(&api, fissile, 10, &mut report);
+    let few = latencies(&api, fissile, 10, scope, &mut report);
     memory(10, &mut report);
+    let few_at_rest = cpu_at_rest(10, &mut report);
 
     grow(&api, fissile, 10..1000);
     let [at_1000, router] = memory(1000, &mut report);
@@ -199,24 +225,41 @@ pub fn run(subjects: &[Subject]) -> Report {
         report.at_most("router's memory at 1000 / the peer's", router / theirs, 0.2);
         peer.clear();
     }
-    grow(&api, fissile, 1000..5000);
-    let [at_5000, _] = memory(5000, &mut report);
-    grow(&api, fissile, 5000..10_000);
-    let [operator, _] = memory(10_000, &mut report);
-    let many = latencies(&api, fissile, 10_000, &mut report);
-    report.at_most("first call at 10000 / at 10", many[0] / few[0], 1.2);
-    report.at_most("warm call at 10000 / at 10", many[1] / few[1], 1.2);
-    report.at_most("operator's memory at 10000, MB", operator, 150.0);
-    let slopes = [(at_5000 - at_1000) / 4000.0, (operator - at_5000) / 5000.0];
+    grow(&api, fissile, 1000..10_000);
+    let [at_10_000, _] = memory(10_000, &mut report);
+    report.at_most("operator's memory at 10000, MB", at_10_000, 100.0);
+    let restart = time_restart(fissile).as_secs_f64();
+    report.at_most("clean restart to serving at 10000, s", restart, 10.0);
+
+    let size = scope.functions.max(10_000);
+    if size > 10_000 {
+        grow(&api, fissile, 10_000..size);
+        let [operator, _] = memory(size, &mut report);
+        let later = (operator - at_10_000) / (size - 10_000) as f64;
+        let earlier = (at_10_000 - at_1000) / 9000.0;
+        report.at_most(
+            "operator's memory for each function from 10000 on / before",
+            later / earlier,
+            1.2,
+        );
+    }
+    fissile.call("warm");
+    let many = latencies(&api, fissile, size, scope, &mut report);
     report.at_most(
-        "operator's memory for each function from 5000 on / before",
-        slopes[1] / slopes[0],
+        format!("first call at {size} / at 10"),
+        many[0] / few[0],
         1.2,
     );
     report.at_most(
-        "clean restart to serving at 10000, s",
-        time_restart(fissile).as_secs_f64(),
-        10.0,
+        format!("warm call at {size} / at 10"),
+        many[1] / few[1],
+        1.2,
+    );
+    let at_rest = cpu_at_rest(size, &mut report);
+    report.at_most(
+        format!("CPU at rest at {size} / at 10"),
+        at_rest / few_at_rest,
+        1.2,
     );
     report
 }

@@ -1,4 +1,4 @@
-//! The options that narrow `real`, `redeploy`, `rollback` and `crowd`, for a quick look.
+//! The options that narrow `real`, `redeploy`, `rollback`, `crowd` and `scale`, for a quick look.
 
 use std::num::NonZeroUsize;
 
@@ -9,9 +9,12 @@ pub struct Scope {
     /// Run only these cases of `real` and `crowd`. Default: all.
     #[arg(long = "case", value_delimiter = ',', value_parser = case_names())]
     cases: Vec<String>,
-    /// How many samples `real`, `redeploy`, `rollback` and `crowd` take of each thing.
+    /// How many samples `real`, `redeploy`, `rollback`, `crowd` and `scale` take of each thing.
     #[arg(long)]
     samples: Option<NonZeroUsize>,
+    /// How many functions `scale` goes on to, after 10,000.
+    #[arg(long, default_value_t = 50_000)]
+    pub functions: usize,
 }
 
 fn case_names() -> Vec<&'static str> {

@@ -39,12 +39,12 @@ pub fn names(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}{index}")).collect()
 }
 
-/// The router that has served the function's calls, and the other.
+/// The router that has served most of the function's calls, and the other.
 pub fn home_and_away(function: &str) -> [Value; 2] {
     let mut routers = Replicas::settled().routers;
     let label = format!("function_name=\"{function}\"");
-    routers
-        .sort_by_key(|router| metric(router, "fission_function_calls_total", &label) == Some(0.0));
+    let calls = |router: &Value| metric(router, "fission_function_calls_total", &label);
+    routers.sort_by_key(|router| std::cmp::Reverse(calls(router).unwrap_or(0.0) as u64));
     routers
 }
 
