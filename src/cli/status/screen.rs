@@ -434,6 +434,10 @@ mod tests {
         facts.record["status"]["failures"] = json!([old]);
         assert!(!render(&facts).contains("Last failure"));
         facts.record["status"]["failures"] = json!([new, old]);
-        assert!(render(&facts).ends_with("  | new trace\n"));
+        let screen = render(&facts);
+        assert!(
+            screen.contains("  | new trace\n") && !screen.contains("old trace"),
+            "{screen}"
+        );
     }
 }
