@@ -53,6 +53,7 @@ pub(super) const FORM: &[FormField] = &[
     group = "fission.io",
     version = "v1",
     kind = "Function",
+    derive = "PartialEq",
     namespaced,
     category = "fissile",
     shortname = "fn"

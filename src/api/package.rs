@@ -30,6 +30,7 @@ pub(super) const FORM: &[FormField] = &[FormField::new("deployment.url", "URL", 
     group = "fission.io",
     version = "v1",
     kind = "Package",
+    derive = "PartialEq",
     namespaced,
     category = "fissile",
     shortname = "pkg"

@@ -19,6 +19,7 @@ pub(super) const FORM: &[FormField] = &[FormField::new("revision", "Revision", "
     group = "fission.io",
     version = "v1",
     kind = "FunctionServiceRecord",
+    derive = "PartialEq",
     namespaced,
     category = "fissile"
 )]

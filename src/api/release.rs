@@ -27,6 +27,7 @@ pub(super) const FORM: &[FormField] = &[];
     group = "fission.io",
     version = "v1",
     kind = "FunctionRelease",
+    derive = "PartialEq",
     namespaced,
     category = "fissile",
     shortname = "fnrel"

@@ -3,17 +3,15 @@
 
 use std::{
     any::TypeId,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use kube::api::ObjectMeta;
-use kube_runtime::{
-    reflector::{ObjectRef, Store, store::Writer},
-    watcher::Event,
-};
 use parking_lot::Mutex;
+use serde::Serialize;
 
+use super::shelf::Shelf;
 use crate::support::{
     kubernetes::{Change, Key, Watched, uid, version},
     signal::Signal,
@@ -59,21 +57,22 @@ type Terms<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 /// A handle: its clones are the same cache. Only the engine can write to it.
 #[derive(Clone)]
 pub struct Cache<K: Watched> {
-    store: Store<K>,
     inner: Arc<Mutex<Inner<K>>>,
     changes: Signal<Delta<K>>,
 }
 
 struct Inner<K: Watched> {
-    writer: Writer<K>,
+    objects: Shelf<K>,
     terms: Vec<Terms<K>>,
     /// The types of those functions, so that one which several ask for runs once.
     term_types: HashSet<TypeId>,
-    index: HashMap<String, BTreeSet<Key>>,
+    /// One set for all terms, since most have one object, and a set of their own would be large.
+    index: BTreeSet<(Box<str>, Arc<Key>)>,
     /// The UIDs of objects that exist, but do not fit their type.
     unreadable: BTreeMap<Key, String>,
     /// The newest resource version that the watch has delivered.
     watched: u64,
+    edition: u64,
 }
 
 enum State<K> {
@@ -82,27 +81,18 @@ enum State<K> {
     Absent,
 }
 
-pub(super) fn object_ref<K: Watched>(key: &Key) -> ObjectRef<K> {
-    let mut reference = ObjectRef::new(&key.name);
-    reference.namespace = Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty());
-    reference
-}
-
 impl<K: Watched> Default for Cache<K> {
     fn default() -> Self {
-        let mut writer = Writer::default();
-        writer.apply_watcher_event(&Event::InitDone);
-        let store = writer.as_reader();
         let inner = Inner {
-            writer,
+            objects: Shelf::default(),
             terms: Vec::new(),
             term_types: HashSet::new(),
-            index: HashMap::new(),
+            index: BTreeSet::new(),
             unreadable: BTreeMap::new(),
             watched: 0,
+            edition: 0,
         };
         Self {
-            store,
             inner: Arc::new(Mutex::new(inner)),
             changes: Signal::default(),
         }
@@ -110,22 +100,73 @@ impl<K: Watched> Default for Cache<K> {
 }
 
 impl<K: Watched> Inner<K> {
-    fn add_to_index(&mut self, key: &Key, object: &K) {
+    fn add_to_index(&mut self, key: &Arc<Key>, object: &K) {
         for term in self.terms.iter().flat_map(|terms| terms(object)) {
-            self.index.entry(term).or_default().insert(key.clone());
+            self.index.insert((term.as_str().into(), key.clone()));
         }
     }
 
     fn remove_from_index(&mut self, key: &Key, object: &K) {
+        let key = Arc::new(key.clone());
         for term in self.terms.iter().flat_map(|terms| terms(object)) {
-            let Some(keys) = self.index.get_mut(&term) else {
-                continue;
-            };
-            keys.remove(key);
-            if keys.is_empty() {
-                self.index.remove(&term);
-            }
+            self.index.remove(&(term.into(), key.clone()));
         }
+    }
+
+    fn indexed_under<'a>(&'a self, term: &'a str) -> impl Iterator<Item = &'a Key> {
+        let from_there = self.index.range((Box::from(term), Arc::default())..);
+        from_there
+            .take_while(move |(found, _)| **found == *term)
+            .map(|(_, key)| &**key)
+    }
+
+    fn keys(&self) -> Vec<Arc<Key>> {
+        let identities = self.objects.identities();
+        identities.map(|(key, _)| key.clone()).collect()
+    }
+
+    fn uid_of(&self, key: &Key) -> Option<String> {
+        match self.objects.uid_of(key) {
+            Some(uid) => Some(uid.to_owned()),
+            None => self.unreadable.get(key).cloned(),
+        }
+    }
+
+    /// `None` if this is no news.
+    fn set(&mut self, key: Key, at: u64, state: State<K>) -> Option<Delta<K>> {
+        let old = self.objects.peek(&key);
+        let old_uid = self.uid_of(&key);
+        if let Some(old) = &old {
+            let held = version(old.meta());
+            if held > at || (held == at && matches!(state, State::Present(_))) {
+                return None;
+            }
+            self.remove_from_index(&key, old);
+        }
+        self.unreadable.remove(&key);
+        let mut new = None;
+        match state {
+            State::Present(mut object) => {
+                slim(object.meta_mut());
+                let object = new.insert(Arc::new(object));
+                let key = self.objects.insert(&key, object.clone());
+                self.add_to_index(&key, object);
+            }
+            State::Unreadable(uid) => {
+                self.unreadable.insert(key.clone(), uid);
+                self.objects.remove(&key);
+            }
+            State::Absent if old_uid.is_none() => return None,
+            State::Absent => self.objects.remove(&key),
+        }
+        self.edition += 1;
+        let new_uid = self.uid_of(&key);
+        Some(Delta {
+            gone: old_uid.filter(|old| Some(old) != new_uid.as_ref()),
+            new,
+            old,
+            key,
+        })
     }
 }
 
@@ -140,10 +181,22 @@ impl<K: Watched> Cache<K> {
         if is_new {
             let mut inner = self.inner.lock();
             inner.terms.push(Box::new(terms));
-            for object in self.store.state() {
-                inner.add_to_index(&Key::of(object.meta()), &object);
+            for key in inner.keys() {
+                if let Some(object) = inner.objects.peek(&key) {
+                    inner.add_to_index(&key, &object);
+                }
             }
         }
+        self
+    }
+
+    /// For a kind of which there may be very many: those not in use take little room, and some
+    /// microseconds to get.
+    pub fn packed(self) -> Self
+    where
+        K: Serialize + PartialEq,
+    {
+        self.inner.lock().objects.pack_from_now_on();
         self
     }
 
@@ -153,30 +206,39 @@ impl<K: Watched> Cache<K> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.store.get(&object_ref(key))
+        self.inner.lock().objects.get(key)
     }
 
     /// By namespace and name.
     pub fn all(&self) -> Vec<Arc<K>> {
-        let mut all = self.store.state();
-        all.sort_unstable_by(|a, b| place(a.meta()).cmp(&place(b.meta())));
-        all
+        self.each().collect()
+    }
+
+    /// As [`Self::all`], with only one unpacked at a time.
+    pub fn each(&self) -> impl Iterator<Item = Arc<K>> {
+        let keys = self.inner.lock().keys();
+        keys.into_iter().filter_map(|key| self.peek(&key))
+    }
+
+    /// As [`Self::get`], for a walk over many.
+    pub fn peek(&self, key: &Key) -> Option<Arc<K>> {
+        self.inner.lock().objects.peek(key)
+    }
+
+    /// It changes whenever anything in the cache does.
+    pub fn edition(&self) -> u64 {
+        self.inner.lock().edition
     }
 
     pub fn all_keys(&self) -> Vec<Key> {
-        self.all().iter().map(|it| Key::of(it.meta())).collect()
+        let inner = self.inner.lock();
+        let identities = inner.objects.identities();
+        identities.map(|(key, _)| Key::clone(key)).collect()
     }
 
     /// By namespace and name.
     pub fn keys(&self, term: &str) -> Vec<Key> {
-        let inner = self.inner.lock();
-        inner
-            .index
-            .get(term)
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect()
+        self.inner.lock().indexed_under(term).cloned().collect()
     }
 
     pub fn find(&self, term: &str) -> Vec<Arc<K>> {
@@ -185,12 +247,12 @@ impl<K: Watched> Cache<K> {
     }
 
     pub fn any(&self, term: &str) -> bool {
-        self.inner.lock().index.contains_key(term)
+        self.inner.lock().indexed_under(term).next().is_some()
     }
 
     /// The UID of the object with this name, whether or not it can be read.
     pub fn uid_of(&self, key: &Key) -> Option<String> {
-        self.uid_in(&self.inner.lock(), key)
+        self.inner.lock().uid_of(key)
     }
 
     pub fn has_unreadable(&self, namespace: &str) -> bool {
@@ -205,21 +267,10 @@ impl<K: Watched> Cache<K> {
     pub fn identities(&self) -> BTreeMap<Key, String> {
         let inner = self.inner.lock();
         let mut identities = inner.unreadable.clone();
-        for object in self.store.state() {
-            identities.insert(Key::of(object.meta()), uid(object.meta()).to_owned());
+        for (key, uid) in inner.objects.identities() {
+            identities.insert(Key::clone(key), uid.to_owned());
         }
         identities
-    }
-
-    fn uid_in(&self, inner: &Inner<K>, key: &Key) -> Option<String> {
-        match self.get(key) {
-            Some(object) => Some(uid(object.meta()).to_owned()),
-            None => inner.unreadable.get(key).cloned(),
-        }
-    }
-
-    pub(super) fn store(&self) -> Store<K> {
-        self.store.clone()
     }
 
     pub(super) fn apply(&self, change: Change<K>) {
@@ -240,7 +291,7 @@ impl<K: Watched> Cache<K> {
     fn apply_one(&self, key: Key, at: u64, state: State<K>) {
         let mut inner = self.inner.lock();
         inner.watched = inner.watched.max(at);
-        let delta = self.set(&mut inner, key, at, state);
+        let delta = inner.set(key, at, state);
         drop(inner);
         self.announce(delta);
     }
@@ -248,7 +299,7 @@ impl<K: Watched> Cache<K> {
     fn keep_only(&self, present: &HashSet<Key>) {
         for key in self.identities().into_keys() {
             if !present.contains(&key) {
-                let delta = self.set(&mut self.inner.lock(), key, u64::MAX, State::Absent);
+                let delta = self.inner.lock().set(key, u64::MAX, State::Absent);
                 self.announce(delta);
             }
         }
@@ -263,7 +314,7 @@ impl<K: Watched> Cache<K> {
             return;
         }
         let key = Key::of(object.meta());
-        let delta = self.set(&mut inner, key, at, State::Present(object));
+        let delta = inner.set(key, at, State::Present(object));
         drop(inner);
         self.announce(delta);
     }
@@ -272,50 +323,6 @@ impl<K: Watched> Cache<K> {
         if let Some(delta) = delta {
             self.changes.emit(&delta);
         }
-    }
-
-    /// `None` if this is no news.
-    fn set(&self, inner: &mut Inner<K>, key: Key, at: u64, state: State<K>) -> Option<Delta<K>> {
-        let old = self.get(&key);
-        let old_uid = self.uid_in(inner, &key);
-        if let Some(old) = &old {
-            let held = version(old.meta());
-            if held > at || (held == at && matches!(state, State::Present(_))) {
-                return None;
-            }
-            inner.remove_from_index(&key, old);
-        }
-        inner.unreadable.remove(&key);
-        match state {
-            State::Present(mut object) => {
-                slim(object.meta_mut());
-                inner.add_to_index(&key, &object);
-                inner.writer.apply_watcher_event(&Event::Apply(object));
-            }
-            State::Unreadable(uid) => {
-                inner.unreadable.insert(key.clone(), uid);
-                remove(&mut inner.writer, old.as_deref());
-            }
-            State::Absent if old_uid.is_none() => return None,
-            State::Absent => remove(&mut inner.writer, old.as_deref()),
-        }
-        let new_uid = self.uid_in(inner, &key);
-        Some(Delta {
-            gone: old_uid.filter(|old| Some(old) != new_uid.as_ref()),
-            new: self.get(&key),
-            old,
-            key,
-        })
-    }
-}
-
-fn place(meta: &ObjectMeta) -> [Option<&str>; 2] {
-    [meta.namespace.as_deref(), meta.name.as_deref()]
-}
-
-fn remove<K: Watched>(writer: &mut Writer<K>, object: Option<&K>) {
-    if let Some(object) = object {
-        writer.apply_watcher_event(&Event::Delete(object.clone()));
     }
 }
 
@@ -395,5 +402,29 @@ mod tests {
         cache.apply(Change::Deleted(package(3).metadata.into()));
         assert_eq!(*seen.lock(), [None, package(1).metadata.uid]);
         assert!(cache.identities().is_empty());
+    }
+
+    #[test]
+    fn an_object_that_has_been_packed_is_found_changed_and_deleted_as_any_other() {
+        let cache = Cache::default()
+            .packed()
+            .indexed(|it: &Package| vec![it.spec.buildcmd.clone()]);
+        let named = |name: u64, version| {
+            let mut package = package(version);
+            package.metadata.name = Some(name.to_string());
+            package
+        };
+        for name in 1..=600 {
+            cache.put(named(name, name));
+        }
+        assert_eq!(*cache.find("1")[0], named(1, 1));
+        cache.put(named(2, 1));
+        cache.put(named(3, 700));
+        cache.apply(Change::Deleted(named(4, 701).metadata.into()));
+        let found = ["2", "3", "4", "700"].map(|term| cache.any(term));
+        assert_eq!(
+            (found, cache.each().count()),
+            ([true, false, false, true], 599)
+        );
     }
 }

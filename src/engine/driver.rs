@@ -1,15 +1,19 @@
 //! Runs any controller: steps the objects that are woken, carries out the actions, and backs off.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Resource, api::ObjectMeta, core::PartialObjectMeta};
-use kube_runtime::controller::{Action as Next, Config};
 use parking_lot::Mutex;
+use tokio::{
+    task::{JoinError, JoinSet},
+    time::{Instant, sleep_until},
+};
 
 use super::{
-    cache::{Cache, object_ref},
+    agenda::Agenda,
+    cache::Cache,
     caches::Caches,
     controller::{Context, Controller},
     selection::Selection,
@@ -27,14 +31,14 @@ use crate::{
 };
 
 /// Objects of one kind that are reconciled at once.
-const CONCURRENCY: u16 = 16;
+const CONCURRENCY: usize = 16;
 /// A new leader looks at this many objects and then pauses, so that a function with a waiting call
 /// need not queue behind thousands.
 const SWEEP_BATCH: usize = 50;
 const SWEEP_PAUSE: Duration = Duration::from_millis(5);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
-/// A step that asks for longer is simply run early. The work queue cannot hold years.
+/// A step that asks for longer is simply run early.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// A [`Driver`] of any kind.
@@ -112,23 +116,37 @@ impl<C: Controller> Driver<C> {
         }
     }
 
-    async fn drive(self: Arc<Self>) {
-        let objects = self.controller.objects();
+    /// Returns only if a step has panicked.
+    async fn drive(self: Arc<Self>) -> Result<(), JoinError> {
         // The waker keeps keys from here on, so none falls between it and the sweep.
-        let woken = self.waker.stream();
-        let keys = stream::select(woken, sweep(objects.all_keys()).boxed());
-        let reconcile = |object: Arc<C::Object>, driver: Arc<Self>| async move {
-            Ok::<_, Infallible>(match driver.reconcile(&object).await {
-                Some(delay) => Next::requeue(delay.min(LONGEST_WAIT)),
-                None => Next::await_change(),
-            })
-        };
-        kube_runtime::Controller::for_stream(stream::pending(), objects.store())
-            .reconcile_on(keys.map(|key| object_ref(&key)))
-            .with_config(Config::default().concurrency(CONCURRENCY))
-            .run(reconcile, |_, never, _| match *never {}, self.clone())
-            .for_each(|_| std::future::ready(()))
-            .await;
+        let mut woken = self.waker.stream().boxed();
+        let mut unseen = sweep(self.controller.objects().all_keys()).boxed().fuse();
+        let mut agenda = Agenda::default();
+        let mut turns = JoinSet::new();
+        loop {
+            while turns.len() < CONCURRENCY
+                && let Some(key) = agenda.begin(Instant::now())
+            {
+                let driver = self.clone();
+                turns.spawn(async move { (driver.turn(&key).await, key) });
+            }
+            let has_room = turns.len() < CONCURRENCY;
+            let next = agenda.next_time().filter(|_| has_room);
+            tokio::select! {
+                Some(ended) = turns.join_next() => {
+                    let (again, key) = ended?;
+                    agenda.end(key, again.map(|delay| Instant::now() + delay.min(LONGEST_WAIT)));
+                }
+                Some(key) = woken.next() => agenda.add(key, Instant::now()),
+                Some(key) = unseen.next() => agenda.add(key, Instant::now()),
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+            }
+        }
+    }
+
+    async fn turn(&self, key: &Key) -> Option<Duration> {
+        let object = self.controller.objects().get(key)?;
+        self.reconcile(&object).await
     }
 
     /// Returns when to look again if nothing changes.
@@ -241,7 +259,7 @@ impl<C: Controller> Running for Driver<C> {
         let background = self.controller.clone().run(self.writer.clone());
         async move {
             tokio::select! {
-                () = self.drive() => {}
+                result = self.drive() => result?,
                 result = background => result?,
             }
             anyhow::bail!("the {} controller has stopped", C::NAME)

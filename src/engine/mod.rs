@@ -1,6 +1,7 @@
 //! What every controller runs on: caches, wake-ups, the driver and its writes. It names no
 //! controller.
 
+mod agenda;
 mod cache;
 mod caches;
 mod conditions;
@@ -9,6 +10,7 @@ mod driver;
 mod index;
 mod manifest;
 mod selection;
+mod shelf;
 mod step;
 mod waker;
 mod writer;

@@ -180,7 +180,8 @@ pub struct RouterPeer<'a> {
 impl Peer for RouterPeer<'_> {
     type In = FromRouter;
     type Out = ToRouter;
-    const QUEUE: usize = 65_536;
+    /// One that joins is sent the keys of every closed route at once.
+    const QUEUE: usize = 1 << 20;
 
     fn peers(scheduler: &Scheduler) -> &Peers<ToRouter> {
         scheduler.routers()

@@ -82,10 +82,10 @@ impl Feed {
             for (key, uid) in self.versions.identities() {
                 ledger.add_function(&uid, record_of(&key), now);
             }
-            for pod in self.pods.all() {
+            for pod in self.pods.each() {
                 ledger.pod_seen(PodFacts::of(&pod), now);
             }
-            for record in self.records.all() {
+            for record in self.records.each() {
                 ledger.adopt(&record, now);
             }
             self.expect_routers(ledger);

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     protocol::OPERATOR_PORT,
     queries::{Settings, watched},
-    support::{admin, api_server, clock::Clock, egress, net::Listener, seconds, shutdown},
+    support::{admin, api_server, clock::Clock, egress, memory, net::Listener, seconds, shutdown},
     workload::{KEYS_SECRET, OPERATOR},
 };
 
@@ -101,6 +101,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         client,
     };
     let admin = process.serve_admin()?;
+    tokio::spawn(memory::keep_returning());
     let result = tokio::select! {
         result = process.serve(&mut election) => result,
         _ = admin => Err(anyhow::anyhow!("the health port has closed")),

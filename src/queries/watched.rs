@@ -24,13 +24,14 @@ pub fn environments(caches: &Caches) -> Cache<Environment> {
 }
 
 pub fn functions(caches: &Caches) -> Cache<Function> {
-    caches.of(Selection::served())
+    caches.of(Selection::served()).packed()
 }
 
 /// Indexed by their Function, and by their own UID.
 pub fn versions(caches: &Caches) -> Cache<FunctionVersion> {
     caches
         .of(Selection::served())
+        .packed()
         .indexed(|version: &FunctionVersion| {
             let own = uid(&version.metadata).to_owned();
             vec![term("Function", &version.function()), own]
@@ -48,6 +49,7 @@ pub fn aliases(caches: &Caches) -> Cache<FunctionAlias> {
 pub fn releases(caches: &Caches) -> Cache<FunctionRelease> {
     caches
         .of(Selection::served())
+        .packed()
         .indexed(|release: &FunctionRelease| {
             let functions = release.functions();
             functions.iter().map(|key| term("Function", key)).collect()
@@ -55,11 +57,11 @@ pub fn releases(caches: &Caches) -> Cache<FunctionRelease> {
 }
 
 pub fn packages(caches: &Caches) -> Cache<Package> {
-    caches.of(Selection::served())
+    caches.of(Selection::served()).packed()
 }
 
 pub fn routes(caches: &Caches) -> Cache<HTTPTrigger> {
-    caches.of(Selection::served())
+    caches.of(Selection::served()).packed()
 }
 
 /// Indexed by the target that each calls.
@@ -81,7 +83,7 @@ pub fn canaries(caches: &Caches) -> Cache<CanaryConfig> {
 }
 
 pub fn records(caches: &Caches) -> Cache<FunctionServiceRecord> {
-    caches.of(Selection::served())
+    caches.of(Selection::served()).packed()
 }
 
 pub fn platforms(caches: &Caches) -> Cache<Platform> {
@@ -96,7 +98,9 @@ pub fn platform(platforms: &Cache<Platform>) -> Option<Arc<Platform>> {
 /// Those of pools and functions. Steps read them from the scheduler, which joins them with what
 /// their fetchers say.
 pub fn pods(caches: &Caches) -> Cache<Pod> {
-    caches.of(Selection::made().with_label(labels::EXECUTOR_TYPE))
+    caches
+        .of(Selection::made().with_label(labels::EXECUTOR_TYPE))
+        .packed()
 }
 
 pub fn router_pods(caches: &Caches) -> Cache<Pod> {

@@ -14,7 +14,6 @@ use super::{
     effect::{Effect, Topic},
     environment::EnvironmentEntry,
     facts::Origin,
-    function::FunctionEntry,
     ledger::Ledger,
     member::Member,
     plan::PoolPlan,
@@ -83,8 +82,11 @@ impl Ledger {
     /// A primed pod suits few functions, so it is taken by one that needs it, and not offered to
     /// all that wait.
     fn take_primed(&mut self, environment: &Uid, function: &Uid, now: Timestamp) {
-        let has_layers = |function: &FunctionEntry| !function.starts.stacks.is_empty();
-        while self.functions.get(function).is_some_and(has_layers) {
+        while self
+            .functions
+            .get(function)
+            .is_some_and(|it| !it.starts.stacks.is_empty())
+        {
             let owed = self.owed(function, environment, now);
             let Some(&(plan, _)) = owed.first() else {
                 return;

@@ -20,7 +20,8 @@ pub struct Ledger {
     pub(super) active_since: Option<Timestamp>,
     pub(super) pods: HashMap<Uid, Member>,
     /// By the UID of a Function, or of a version: each has pods, demand and a plan of its own.
-    pub(super) functions: HashMap<Uid, FunctionEntry>,
+    /// They are boxed, since half of the map can be empty.
+    pub(super) functions: HashMap<Uid, Box<FunctionEntry>>,
     pub(super) environments: HashMap<Uid, EnvironmentEntry>,
     /// By Environment.
     pub(super) stacks: HashMap<Uid, Stacks>,
@@ -48,7 +49,7 @@ impl Ledger {
     pub fn add_function(&mut self, uid: &str, key: Key, now: Timestamp) {
         self.functions
             .entry(uid.into())
-            .or_insert_with(|| FunctionEntry::new(key, now));
+            .or_insert_with(|| Box::new(FunctionEntry::new(key, now)));
     }
 
     pub fn remove_function(&mut self, uid: &str, now: Timestamp) {
@@ -102,6 +103,7 @@ impl Ledger {
     pub(super) fn function_of(&self, pod: &Member) -> Option<&FunctionEntry> {
         self.functions
             .get(&pod.function)
+            .map(Box::as_ref)
             .filter(|function| function.key.namespace == pod.facts.key.namespace)
     }
 

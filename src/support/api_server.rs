@@ -82,7 +82,44 @@ where
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
+        .map_request(stream_the_newest)
         .map_err(BoxError::from)
         .service(legacy::Client::builder(TokioExecutor::new()).build(connector));
     Ok(BoxService::new(service))
+}
+
+/// kube asks for a streamed list at version 0, which an API server may answer from a cache of any age.
+/// What is missing from a list gets deleted, so it must be the newest, which no version stands for.
+fn stream_the_newest<B>(mut request: Request<B>) -> Request<B> {
+    let is_streamed = |query: &str| query.contains("&sendInitialEvents=true&");
+    if request.uri().query().is_some_and(is_streamed)
+        && let Some(newest) = request.uri().to_string().strip_suffix("&resourceVersion=0")
+        && let Ok(newest) = newest.parse()
+    {
+        *request.uri_mut() = newest;
+    }
+    request
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stream_the_newest;
+
+    #[test]
+    fn a_streamed_list_is_of_the_newest_version_and_a_watch_resumes_where_it_was() {
+        use kube::{api::WatchParams, core::Request};
+
+        let query = |params: WatchParams, version| {
+            let request = Request::new("/api/v1/pods")
+                .watch(&params, version)
+                .unwrap();
+            stream_the_newest(request).uri().query().unwrap().to_owned()
+        };
+        let streamed = query(WatchParams::streaming_lists(), "0");
+        assert!(
+            streamed.ends_with("&resourceVersionMatch=NotOlderThan"),
+            "{streamed}"
+        );
+        assert!(query(WatchParams::default(), "7").ends_with("&resourceVersion=7"));
+    }
 }

@@ -136,16 +136,55 @@ pub async fn watch_metadata<K>(
     follow(api, config, |meta| DeserializeGuard(Ok(meta)), on).await;
 }
 
+/// How a watch gets all objects. A stream comes from the API server's cache, which costs it least.
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    StreamAsked,
+    StreamBegun,
+    Streamed,
+    InPages,
+}
+
+impl Listing {
+    /// Kubernetes 1.33 refuses to stream, as does any release on an old etcd. A stream that is
+    /// read too slowly is cut, and could be so for ever.
+    fn gives_up_streaming<K>(&mut self, event: &watcher::Result<watcher::Event<K>>) -> bool {
+        use watcher::{Error, Event};
+        let before = *self;
+        let is_refusal = match event {
+            // With 429 its cache is only being filled.
+            Err(Error::WatchStartFailed(kube::Error::Api(status))) => status.code != 429,
+            _ => false,
+        };
+        *self = match (before, event) {
+            (Self::StreamAsked | Self::Streamed, _) if is_refusal => Self::InPages,
+            // kube goes on after a line that it cannot read, and the list would lack that object.
+            (Self::StreamBegun, Err(_)) => Self::InPages,
+            (Self::StreamAsked | Self::Streamed, Ok(Event::Init)) => Self::StreamBegun,
+            (Self::StreamBegun, Ok(Event::Init)) => Self::InPages,
+            (Self::StreamBegun, Ok(Event::InitDone)) => Self::Streamed,
+            _ => before,
+        };
+        *self == Self::InPages && before != Self::InPages
+    }
+}
+
 async fn follow<W: Watched, K: Watched>(
     api: Api<W>,
     config: watcher::Config,
     guard: fn(W) -> DeserializeGuard<K>,
     mut on: impl FnMut(Change<K>),
 ) {
-    let mut events = watcher(api, config).boxed();
+    let mut events = watcher(api.clone(), config.clone().streaming_lists()).boxed();
+    let mut listing = Listing::StreamAsked;
     let mut backoff = Backoff::new(FIRST_WATCH_RETRY, SLOWEST_WATCH_RETRY);
     let mut listed = HashSet::new();
     while let Some(event) = events.next().await {
+        if listing.gives_up_streaming(&event) {
+            tracing::debug!(kind = %K::kind(&()), "listing in pages");
+            events = watcher(api.clone(), config.clone()).boxed();
+            continue;
+        }
         let object = match event {
             Err(error) => {
                 tracing::warn!(kind = %K::kind(&()), "watch failed: {error}");
@@ -180,6 +219,84 @@ async fn follow<W: Watched, K: Watched>(
                 tracing::warn!(kind = %K::kind(&()), %object, "unreadable: {}", invalid.error);
                 on(Change::Unreadable(Box::new(invalid.metadata)));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, sync::Arc};
+
+    use http::{Request, Response};
+    use kube::client::Body;
+    use parking_lot::Mutex;
+    use serde_json::{Value, json};
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    fn pod(name: &str) -> Value {
+        json!({"kind": "Pod", "apiVersion": "v1", "metadata": {"name": name, "resourceVersion": "1"}})
+    }
+
+    /// What is first listed when a streamed list is answered so, and how many were asked for.
+    async fn listed(status: u16, lines: Vec<Value>) -> (Vec<String>, usize) {
+        let streams = Arc::new(Mutex::new(0));
+        let counted = streams.clone();
+        let api_server = tower::service_fn(move |request: Request<Body>| {
+            let query = request.uri().query().unwrap().to_owned();
+            let lines = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
+            let is_stream = query.contains("sendInitialEvents");
+            *counted.lock() += usize::from(is_stream);
+            async move {
+                let page = json!({"metadata": {"resourceVersion": "1"}, "items": [pod("paged")]});
+                let (status, body) = match is_stream {
+                    true => (status, lines),
+                    false => (200, page.to_string()),
+                };
+                tokio::task::yield_now().await;
+                let response = Response::builder().status(status);
+                Ok::<_, Infallible>(response.body(Body::from(body.into_bytes())).unwrap())
+            }
+        });
+        let api = Api::<DeserializeGuard<Pod>>::all(Client::new(api_server, "ns"));
+        let (sender, mut lists) = mpsc::unbounded_channel();
+        let watching = watch(api, Default::default(), |change| {
+            if let Change::Listed(keys) = change {
+                sender.send(keys).unwrap();
+            }
+        });
+        let keys = tokio::select! {
+            () = watching => panic!("the watch ended"),
+            keys = lists.recv() => keys.unwrap(),
+        };
+        let streams = *streams.lock();
+        (keys.into_iter().map(|key| key.name).collect(), streams)
+    }
+
+    #[tokio::test]
+    async fn a_list_is_streamed_if_that_works_and_a_part_of_one_is_never_taken_for_all() {
+        let added = json!({"type": "ADDED", "object": pod("streamed")});
+        let mut end = json!({"type": "BOOKMARK", "object": pod("")});
+        end["object"]["metadata"]["annotations"] = json!({"k8s.io/initial-events-end": "true"});
+        let refusal = |code| json!({"status": "Failure", "code": code, "message": "no"});
+        let old_etcd = json!({"type": "ERROR", "object": refusal(500)});
+        for (status, lines, name, streams) in [
+            (200, vec![added.clone(), end.clone()], "streamed", 1),
+            (
+                200,
+                vec![added.clone(), json!("unreadable"), end],
+                "paged",
+                1,
+            ),
+            (422, vec![refusal(422)], "paged", 1),
+            (200, vec![old_etcd], "paged", 1),
+            (200, vec![added], "paged", 2),
+        ] {
+            assert_eq!(
+                listed(status, lines).await,
+                (vec![name.to_owned()], streams)
+            );
         }
     }
 }

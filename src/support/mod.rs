@@ -11,6 +11,7 @@ pub mod jwt;
 pub mod kubernetes;
 pub mod layer;
 pub mod links;
+pub mod memory;
 pub mod net;
 pub mod pack;
 mod pasted;

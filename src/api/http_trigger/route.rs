@@ -45,6 +45,7 @@ pub const FORM: &[FormField] = &[
     group = "fission.io",
     version = "v1",
     kind = "HTTPTrigger",
+    derive = "PartialEq",
     namespaced,
     category = "fissile"
 )]

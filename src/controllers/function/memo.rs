@@ -15,7 +15,10 @@ use crate::{
     engine::Cache,
     protocol::fetcher::Blob,
     queries::sources::{Content, Source},
-    support::kubernetes::{Key, uid},
+    support::{
+        kubernetes::{Key, uid},
+        sha256,
+    },
 };
 
 /// The most entries for one function. A step needs up to 14: a hybrid function's two revisions for
@@ -56,7 +59,8 @@ impl PartialEq for Read {
 pub struct Inputs {
     purpose: &'static str,
     generation: Option<i64>,
-    details: String,
+    /// Their hash, as they can run to kilobytes and there is an entry for every function.
+    details: Box<str>,
     reads: Vec<Read>,
 }
 
@@ -66,7 +70,7 @@ impl Inputs {
         Self {
             purpose,
             generation: function.metadata.generation,
-            details: details.to_string(),
+            details: sha256(details.to_string().as_bytes()).into(),
             reads: Vec::new(),
         }
     }
@@ -128,6 +132,7 @@ impl<V: Clone + Send + 'static> Memo<V> {
             if entries.len() == CAPACITY {
                 entries.pop_front();
             }
+            entries.reserve_exact(1);
             entries.push_back((inputs, value));
         });
     }

@@ -8,6 +8,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Pod},
 };
 use kube::api::ObjectMeta;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::upload::announced;
@@ -37,6 +38,8 @@ pub struct Sweeper {
     outcomes: Outcomes,
     archives: Archives,
     store: Store,
+    /// What Packages and versions named at these editions of the caches. Reading them all is slow.
+    named: Mutex<Option<([u64; 3], BTreeSet<ArchiveId>)>>,
 }
 
 impl Sweeper {
@@ -51,6 +54,7 @@ impl Sweeper {
             outcomes: Outcomes::new(shared),
             archives: shared.archives.clone(),
             store: Store::new(shared),
+            named: Mutex::default(),
         }
     }
 
@@ -80,27 +84,19 @@ impl Sweeper {
     /// to load. It fails while a Package or a version cannot be read, since that one may need any
     /// archive.
     pub fn referenced(&self) -> anyhow::Result<BTreeSet<ArchiveId>> {
-        let mut keep = BTreeSet::new();
-        for key in self.packages.identities().keys() {
-            match self.packages.get(key) {
-                Some(package) => keep.extend(self.needed_by(&package)),
-                None if self.packages.uid_of(key).is_some() => {
-                    anyhow::bail!("Package {key} cannot be read; correct or delete it")
-                }
-                // It has just been deleted.
-                None => {}
-            }
-        }
-        for key in self.versions.identities().keys() {
-            let Some(version) = self.versions.get(key) else {
-                let has_gone = self.versions.uid_of(key).is_none();
-                anyhow::ensure!(has_gone, "FunctionVersion {key} cannot be read; delete it");
-                continue;
-            };
-            let archives = version.pinned().into_iter().flat_map(|it| it.archives());
-            keep.extend(archives.filter_map(|archive| archive.stored(&key.namespace)));
-        }
-        for pod in self.pods.all() {
+        // Outcomes are kept in ConfigMaps.
+        let editions = [
+            self.packages.edition(),
+            self.versions.edition(),
+            self.config_maps.edition(),
+        ];
+        let known = self.named.lock().take_if(|(of, _)| *of == editions);
+        let mut keep = match known {
+            Some((_, named)) => named,
+            None => self.find_named()?,
+        };
+        *self.named.lock() = Some((editions, keep.clone()));
+        for pod in self.pods.each() {
             keep.extend(loaded_by(&pod.metadata));
         }
         for deployment in self.deployments.all() {
@@ -112,6 +108,30 @@ impl Sweeper {
         }
         for release in self.config_maps.all() {
             keep.extend(loaded_by(&release.metadata));
+        }
+        Ok(keep)
+    }
+
+    fn find_named(&self) -> anyhow::Result<BTreeSet<ArchiveId>> {
+        let mut keep = BTreeSet::new();
+        for key in self.packages.identities().keys() {
+            match self.packages.peek(key) {
+                Some(package) => keep.extend(self.needed_by(&package)),
+                None if self.packages.uid_of(key).is_some() => {
+                    anyhow::bail!("Package {key} cannot be read; correct or delete it")
+                }
+                // It has just been deleted.
+                None => {}
+            }
+        }
+        for key in self.versions.identities().keys() {
+            let Some(version) = self.versions.peek(key) else {
+                let has_gone = self.versions.uid_of(key).is_none();
+                anyhow::ensure!(has_gone, "FunctionVersion {key} cannot be read; delete it");
+                continue;
+            };
+            let archives = version.pinned().into_iter().flat_map(|it| it.archives());
+            keep.extend(archives.filter_map(|archive| archive.stored(&key.namespace)));
         }
         Ok(keep)
     }

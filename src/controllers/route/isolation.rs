@@ -29,6 +29,7 @@ use crate::{
 /// pod.
 pub const ISOLATED: &str = "Isolated";
 
+const CLOSED: &str = "closed";
 const RECHECK: Duration = Duration::from_secs(2);
 const PROBE_PERIOD: Duration = Duration::from_secs(30);
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
@@ -102,13 +103,14 @@ impl Isolation {
         clock: &Clock,
         wake: &Waker,
     ) -> anyhow::Result<()> {
+        let routes = routes.clone().indexed(|route: &HTTPTrigger| {
+            Vec::from_iter(route.spec.is_closed().then(|| CLOSED.to_owned()))
+        });
         let mut probed: Option<Instant> = None;
         let mut known = None;
         loop {
             sleep(RECHECK).await;
-            let mut guarded = routes.all();
-            guarded.retain(|route| route.spec.is_closed());
-            if guarded.is_empty() {
+            if !routes.any(CLOSED) {
                 probed = None;
                 continue;
             }
@@ -122,7 +124,7 @@ impl Isolation {
             let news = Some((is_enforced, self.scheduler.read().runtime_news()));
             if known != news {
                 known = news;
-                wake.keys(guarded.iter().map(|route| Key::of(&route.metadata)));
+                wake.keys(routes.keys(CLOSED));
             }
         }
     }

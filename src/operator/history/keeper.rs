@@ -127,7 +127,7 @@ impl Keeper {
             groups: Groups::default(),
             running: HashMap::new(),
         };
-        for record in self.records.all() {
+        for record in self.records.each() {
             let key = Key::of(&record.metadata);
             // A function that is broken must not look sound to a new leader's users.
             for failure in failures(&record) {

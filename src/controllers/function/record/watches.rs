@@ -18,7 +18,7 @@ pub fn subscribe(view: &View, wake: &Waker) {
     let records = view.records.clone();
     let wake = wake.clone();
     view.sites.on_zone_change(move |former| {
-        for record in records.all() {
+        for record in records.each() {
             let mut endpoints = record.status.iter().flat_map(|it| &it.endpoints);
             if endpoints.any(|it| it.zone.as_deref() == former) {
                 wake.key(Key::of(&record.metadata));

@@ -64,7 +64,7 @@ impl LogKeeper {
             }
         });
         // The last leader may not have finished with these.
-        for pod in self.pods.all() {
+        for pod in self.pods.each() {
             if may_need_reading(&pod) {
                 lookout.look_at(&Key::of(&pod.metadata));
             }

@@ -23,7 +23,7 @@ use crate::{
         store::Right,
     },
     queries::{Settings, Shared, store::Store, watched},
-    support::{Backoff, download::succeeded, sha256, web},
+    support::{Backoff, download::succeeded, kubernetes::uid, sha256, web},
 };
 
 /// The lines that come within this time share a write.
@@ -51,7 +51,8 @@ impl Sender {
     pub fn new(shared: &Shared, outbox: Arc<Outbox>) -> Self {
         Self {
             settings: shared.settings.clone(),
-            functions: watched::functions(&shared.caches),
+            functions: watched::functions(&shared.caches)
+                .indexed(|it: &Function| vec![uid(&it.metadata).to_owned()]),
             store: Store::new(shared),
             outbox,
             // One may have gone while there was no leader.
@@ -113,9 +114,8 @@ impl Sender {
             return Ok(());
         }
         let client = web::client_trusting(&self.settings.ca())?;
-        let existing = self.existing();
         for _ in 0..waiting.div_ceil(WRITES_AT_ONCE) {
-            let writes = (0..WRITES_AT_ONCE).map(|_| self.send_next(&client, &existing, writer));
+            let writes = (0..WRITES_AT_ONCE).map(|_| self.send_next(&client, writer));
             for written in join_all(writes).await {
                 written?;
             }
@@ -123,17 +123,12 @@ impl Sender {
         Ok(())
     }
 
-    async fn send_next(
-        &self,
-        client: &web::Client,
-        existing: &HashSet<LogId>,
-        writer: &Writer,
-    ) -> anyhow::Result<()> {
+    async fn send_next(&self, client: &web::Client, writer: &Writer) -> anyhow::Result<()> {
         let Some((log, lines)) = self.outbox.take() else {
             return Ok(());
         };
-        // Its function has gone since the lines were read, or is newer than the list.
-        if !existing.contains(&log) {
+        // Its function has gone since the lines were read.
+        if !self.functions.any(log.uid()) {
             self.needs_sweep.store(true, Ordering::SeqCst);
         }
         let right = Right::AppendLog {
