@@ -19,6 +19,7 @@ use rustls::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     time::{Instant, sleep, timeout, timeout_at},
 };
@@ -53,8 +54,8 @@ const CONNECTS_PER_DIAL: usize = 5;
 
 /// Neither end waits to write without reading, or two that both had much to say would wait for each
 /// other.
-pub struct Link {
-    frames: Framed<TlsStream<TcpStream>, LengthDelimitedCodec>,
+pub struct Link<S = TlsStream<TcpStream>> {
+    frames: Framed<S, LengthDelimitedCodec>,
     backlog: Backlog,
     heard: Instant,
     spoke: Instant,
@@ -89,10 +90,16 @@ impl Backlog {
 
 impl Link {
     pub fn new(stream: impl Into<TlsStream<TcpStream>>, max_incoming: usize) -> Self {
+        Self::over(stream.into(), max_incoming)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Link<S> {
+    pub fn over(stream: S, max_incoming: usize) -> Self {
         let codec = LengthDelimitedCodec::builder()
             .max_frame_length(max_incoming)
             .new_codec();
-        let frames = Framed::with_capacity(stream.into(), codec, INITIAL_BUFFER);
+        let frames = Framed::with_capacity(stream, codec, INITIAL_BUFFER);
         Self {
             frames,
             backlog: Backlog::default(),

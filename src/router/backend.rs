@@ -1,21 +1,26 @@
 //! One function as the router knows it: the owner of its [`Gate`], and the waiting and waking
 //! around it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::{
-    sync::oneshot,
+    sync::{mpsc::UnboundedSender, oneshot},
     time::{Instant, sleep, timeout_at},
 };
 
 use super::{
     failure::Failure,
     gate::{Gate, Limits, Start, Taken, Ticket},
+    loan_messages::{Parties, ToLender},
     outbox::Outbox,
     settings::Settings,
-    upstream::{Place, Upstream},
+    upstream::{Connection, Place, Upstream},
 };
 use crate::protocol::{
     Uid,
@@ -27,7 +32,7 @@ use crate::protocol::{
 const LOAD_FAILURE_GRACE: Duration = Duration::from_millis(500);
 /// How often a call that is past its first deadline looks whether it still has a reason to wait.
 const RECHECK_PERIOD: Duration = Duration::from_secs(1);
-/// How often the gate is reviewed while calls wait: with sharing, and without.
+/// How often the gate is reviewed while calls wait: with sharing or loans, and without.
 const SHARING_REVIEW_PERIOD: Duration = Duration::from_millis(3);
 const REVIEW_PERIOD: Duration = Duration::from_millis(50);
 
@@ -37,10 +42,18 @@ const RECORD_LAG: Duration = Duration::from_secs(2);
 type Waiter = oneshot::Sender<Result<Slot, Failure>>;
 pub type FunctionGate = Gate<Arc<Upstream>, Waiter>;
 
+/// The functions that are not at rest. Periodic work visits only these.
+pub type Stirred = Mutex<Vec<Weak<Backend>>>;
+
+/// A function's call token, after the password of the routers' key that gave it.
+pub type KeptToken = Mutex<Option<(String, HeaderValue)>>;
+
 pub struct Backend {
     pub uid: Uid,
+    pub call_token: KeptToken,
     state: Mutex<State>,
     outbox: Arc<Outbox>,
+    stirred: Arc<Stirred>,
     /// The gate's time counts from this.
     made: Instant,
 }
@@ -58,12 +71,21 @@ struct State {
     token: Option<HeaderValue>,
     /// When a pod was last granted with a revision that the record did not name.
     other_revision: Option<Instant>,
+    parties: Parties,
+    /// Whether it is among the [`Stirred`].
+    is_stirred: bool,
 }
 
 impl Backend {
-    pub fn new(uid: Uid, settings: Arc<Settings>, outbox: Arc<Outbox>) -> Self {
+    pub fn new(
+        uid: Uid,
+        settings: Arc<Settings>,
+        outbox: Arc<Outbox>,
+        stirred: Arc<Stirred>,
+    ) -> Self {
         Self {
             uid,
+            call_token: Mutex::default(),
             state: Mutex::new(State {
                 gate: Gate::new(Limits::default()),
                 settings,
@@ -72,8 +94,11 @@ impl Backend {
                 is_reviewed: false,
                 token: None,
                 other_revision: None,
+                parties: Parties::default(),
+                is_stirred: false,
             }),
             outbox,
+            stirred,
             made: Instant::now(),
         }
     }
@@ -118,8 +143,9 @@ impl Backend {
     }
 
     /// Counts a call that the function answered, or that failed by its own fault.
-    pub fn count(&self, pod: Option<Uid>, failed: bool) {
+    pub fn count(self: &Arc<Self>, pod: Option<Uid>, failed: bool) {
         let mut state = self.state.lock();
+        self.stir(&mut state);
         let none = |pod: &Option<Uid>| Outcome {
             function: self.uid.clone(),
             pod: pod.clone(),
@@ -144,6 +170,33 @@ impl Backend {
         outcomes
     }
 
+    fn stir(self: &Arc<Self>, state: &mut State) {
+        if !std::mem::replace(&mut state.is_stirred, true) {
+            self.stirred.lock().push(Arc::downgrade(self));
+        }
+    }
+
+    /// If so, the caller must take it off the [`Stirred`].
+    pub fn comes_to_rest(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_stirred = !state.gate.is_at_rest() || !state.outcomes.is_empty();
+        !state.is_stirred
+    }
+
+    /// `home` is the link to the function's present home. Another router's loan is returned.
+    pub fn take_borrowed(
+        self: &Arc<Self>,
+        home: Option<&UnboundedSender<ToLender>>,
+    ) -> Option<Slot> {
+        let taken = self.update_loans(|gate, parties| {
+            if !home.is_some_and(|home| parties.has_lender(home)) {
+                gate.return_loans();
+            }
+            gate.take_borrowed()
+        });
+        Some(Slot::new(self, taken?))
+    }
+
     /// For what cannot free a slot or change demand.
     pub fn inspect<T>(&self, look: impl FnOnce(&mut FunctionGate) -> T) -> T {
         look(&mut self.state.lock().gate)
@@ -152,18 +205,29 @@ impl Backend {
     /// Changes the gate, admits whoever now fits, and has the operator told of any change in
     /// demand.
     pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut FunctionGate) -> T) -> T {
+        self.update_loans(|gate, _| change(gate))
+    }
+
+    pub fn update_loans<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut FunctionGate, &mut Parties) -> T,
+    ) -> T {
         let mut state = self.state.lock();
-        let gate = &mut state.gate;
+        let State { gate, parties, .. } = &mut *state;
         gate.set_time(self.made.elapsed());
-        let result = change(gate);
+        let result = change(gate, parties);
         let mut admitted = Vec::new();
         while let Some(next) = gate.next_admitted() {
             admitted.push(next);
         }
+        parties.tell(&self.uid, gate);
         let wanted = gate.wanted();
         let has_rejection = gate.has_untold_rejection();
         let news = wanted != state.wanted || has_rejection;
         state.wanted = wanted;
+        if !state.gate.is_at_rest() {
+            self.stir(&mut state);
+        }
         // The router may be exiting, and then there is nothing to review.
         if !state.is_reviewed
             && state.gate.needs_review()
@@ -192,7 +256,7 @@ impl Backend {
             for pod in self.update(Gate::review) {
                 tokio::spawn(self.clone().ask_load(pod));
             }
-            let period = if self.settings().shares {
+            let period = if self.settings().shares || self.inspect(|gate| gate.has_lent()) {
                 SHARING_REVIEW_PERIOD
             } else {
                 REVIEW_PERIOD
@@ -350,6 +414,12 @@ impl Drop for Slot {
             }
         });
     }
+}
+
+/// A slot on loan from the function's home, and a connection to its pod.
+pub struct Borrowed {
+    pub slot: Slot,
+    pub connection: Connection,
 }
 
 pub struct Pause {

@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     abandoned,
-    backend::Backend,
+    backend::{Backend, Borrowed},
     capacity::{Admission, STALL},
     clock::Clock,
     failure::Failure,
-    gate::Pod,
+    gate::{Gate, Pod},
     headers::CALLERS_HOST,
     held::{Answered, Held},
     settings::Settings,
@@ -32,6 +32,7 @@ pub async fn send(
     backend: &Arc<Backend>,
     settings: &Settings,
     admission: &Arc<Admission>,
+    mut borrowed: Option<Borrowed>,
     mut request: Request<Upload>,
 ) -> Result<Answered, Failure> {
     let arrived = Instant::now();
@@ -48,19 +49,27 @@ pub async fn send(
         .filter(|host| !host.is_empty())
         .cloned();
     loop {
-        let slot = tokio::select! {
-            biased;
-            slot = backend.acquire(settings, token.as_ref(), arrived) => slot?,
-            Err(_) = request.body_mut().read_ahead(admission) => {
-                return Err(blame(&upload, Failure::BrokenBody));
-            }
+        let (slot, connection) = match borrowed.take() {
+            Some(Borrowed { slot, connection }) => (slot, Some(connection)),
+            None => tokio::select! {
+                biased;
+                slot = backend.acquire(settings, token.as_ref(), arrived) => (slot?, None),
+                Err(_) = request.body_mut().read_ahead(admission) => {
+                    return Err(blame(&upload, Failure::BrokenBody));
+                }
+            },
         };
         if settings.is_step && !settings.is_of_version && backend.has_moved_on(settings) {
             return Err(Failure::Unavailable(
                 "its function has been deployed anew".into(),
             ));
         }
-        match slot.pod.connection(settings).await {
+        let is_borrowed = connection.is_some();
+        let connection = match connection {
+            Some(connection) => Ok(connection),
+            None => slot.pod.connection(settings).await,
+        };
+        match connection {
             Ok(mut connection) => {
                 set_host(request.headers_mut(), callers_host.as_ref(), &slot.pod);
                 let clock = Clock::start(settings);
@@ -98,6 +107,13 @@ pub async fn send(
                             return Err(failure);
                         };
                         request = unsent;
+                        // If its pod has gone just now, this router stands in for the home, for this one call.
+                        if is_borrowed && let Some(slot) = held.slot {
+                            match slot.pod.connection(settings).await {
+                                Ok(connection) => borrowed = Some(Borrowed { slot, connection }),
+                                Err(_) => backend.update(Gate::return_loans),
+                            }
+                        }
                     }
                     Err(Failure::Timeout(..)) if upload.stage() == Stage::Receiving => {
                         return Err(Failure::SlowBody);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{Arc, OnceLock, Weak, atomic::AtomicBool},
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     auth::Keyring,
-    backend::Backend,
+    backend::{Backend, Stirred},
     failure::Failure,
     gate::{Gate, Limits},
     kept_logs::KeptLogs,
@@ -59,6 +59,7 @@ pub struct Directory {
     /// The router's own, if its node has one.
     pub zone: OnceLock<String>,
     backends: RwLock<Backends>,
+    stirred: Arc<Stirred>,
     /// Wakes the calls that wait for a record or a name.
     function_added: Notify,
     /// Per feed, the UID and generation of each object.
@@ -87,6 +88,7 @@ impl Directory {
             wants_durable: false.into(),
             zone: OnceLock::new(),
             backends: RwLock::default(),
+            stirred: Arc::default(),
             function_added: Notify::new(),
             known: Mutex::default(),
             listed: watch::Sender::default(),
@@ -128,10 +130,23 @@ impl Directory {
         self.backends.read().by_uid.get(function).cloned()
     }
 
-    pub fn each_backend(&self, mut visit: impl FnMut(&Key, &Arc<Backend>)) {
-        for (key, backend) in &self.backends.read().by_name {
-            visit(key, backend);
-        }
+    pub fn each_backend(&self, visit: impl FnMut(&Arc<Backend>)) {
+        self.backends.read().by_name.values().for_each(visit);
+    }
+
+    /// Visits the functions that have pods, calls or anything to report.
+    pub fn each_stirred(&self, visit: impl FnMut(&Arc<Backend>)) {
+        let stirred = Vec::from_iter(self.stirred.lock().iter().filter_map(Weak::upgrade));
+        stirred.iter().for_each(visit);
+    }
+
+    /// The list is not locked meanwhile, since a backend locks it under its own lock.
+    fn forget_those_at_rest(&self) {
+        let stirred = self.stirred.lock().clone();
+        let has_settled = |it: &Weak<Backend>| it.upgrade().is_none_or(|it| it.comes_to_rest());
+        let mut settled = Vec::from_iter(stirred.iter().map(has_settled)).into_iter();
+        // Others only add to its end.
+        self.stirred.lock().retain(|_| settled.next() != Some(true));
     }
 
     pub fn set_function(
@@ -153,6 +168,7 @@ impl Directory {
             uid.clone(),
             settings.clone(),
             self.outbox.clone(),
+            self.stirred.clone(),
         ));
         backend.configure(settings, limits, serving);
         let mut backends = self.backends.write();
@@ -230,7 +246,9 @@ impl Directory {
         loop {
             tokio::time::sleep(REPORT_PERIOD).await;
             self.peers.close_idle();
-            self.each_backend(|_, backend| {
+            self.forget_those_at_rest();
+            self.each_stirred(|backend| {
+                backend.update(Gate::review_loans);
                 backend.inspect(|gate| {
                     gate.close_unused_room();
                     for pod in gate.pods() {

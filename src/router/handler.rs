@@ -17,8 +17,9 @@ use super::{
     failure::Failure,
     handoff::{self, Handoff},
     headers::REQUEST_ID,
-    invoke::invoke,
+    invoke::{find_shortcut, invoke, may_borrow},
     lead::Choice,
+    loans::{borrower, lender},
     peers::{DRAWN, Forwarded},
     proof::{EDITION, PROOF, READS},
     reply::{self, Reply},
@@ -47,6 +48,9 @@ pub async fn handle(
     let directory = &router.directory;
     let passed_on = directory.peers.unwrap_caller(request.headers_mut());
     let is_passed_on = passed_on.is_some();
+    if is_passed_on && lender::is_asked_for(request.headers()) {
+        return lender::accept(directory, request);
+    }
     let caller = passed_on.unwrap_or(peer);
     if !caller.is_tenant()
         && let Some(body) = built_in(&method, request.uri().path())
@@ -128,7 +132,23 @@ pub async fn handle(
     let may_pass_on = !is_passed_on
         && method != Method::CONNECT
         && request.body().size_hint().lower() <= router.max_body_bytes;
+    let borrows = backend.as_ref().filter(|(settings, _)| {
+        may_pass_on && !is_handed_off && admission.is_ok() && may_borrow(&route, settings, &arrival)
+    });
+    let mut shortcut = None;
+    if let Some(backend) = borrows {
+        shortcut = find_shortcut(
+            router,
+            &route,
+            backend,
+            &arrival,
+            &method,
+            request.headers(),
+        )
+        .await;
+    }
     if may_pass_on
+        && shortcut.is_none()
         && let Some((settings, backend)) = &backend
         && ((settings.has_home && !is_handed_off) || route.has_rate_limit())
         && let Ok(admitted) = &admission
@@ -146,7 +166,12 @@ pub async fn handle(
             .await;
         request = match forwarded {
             Forwarded::Here(request) => request,
-            Forwarded::Done(Ok(response)) => return response,
+            Forwarded::Done(Ok(response)) => {
+                if borrows.is_some() {
+                    borrower::note_passed_on(directory, backend);
+                }
+                return response;
+            }
             Forwarded::Done(Err(failure)) => {
                 admission = Err(failure);
                 Request::new(Upload::empty())
@@ -200,7 +225,12 @@ pub async fn handle(
         None => Reason::FunctionNotFound,
     });
     let outcome = match &admission {
-        Ok(admission) => invoke(router, &route, backend, &arrival, admission, request).await,
+        Ok(admission) => {
+            invoke(
+                router, &route, backend, &arrival, admission, shortcut, request,
+            )
+            .await
+        }
         Err(failure) => Err(failure.clone()),
     };
     let (mut response, failure) = match outcome {

@@ -9,7 +9,7 @@ use hyper::{body::Body, upgrade::OnUpgrade};
 use super::{
     arrival::Arrival,
     auth::{Asked, Callee},
-    backend::Backend,
+    backend::{Backend, Borrowed},
     call,
     caller::Via,
     capacity::Admission,
@@ -18,6 +18,7 @@ use super::{
     directory::Directory,
     failure::Failure,
     headers::{self, Pass},
+    loans::borrower,
     relay,
     reply::Reply,
     reserved,
@@ -38,15 +39,58 @@ use crate::{
     support::kubernetes::Key,
 };
 
+/// A call that has passed its route's checks, and has a borrowed slot, so that it need not go to its home.
+pub struct Shortcut {
+    pass: Pass,
+    borrowed: Borrowed,
+}
+
+/// Only the home can count a rate, or see that functions wait for each other. And an authorizer must
+/// not be asked here and again there.
+pub fn may_borrow(route: &Route, settings: &Settings, arrival: &Arrival) -> bool {
+    let has_authorizer = route
+        .guard
+        .as_ref()
+        .is_some_and(|it| it.auth.authorizer.is_some());
+    let is_of_function = matches!(arrival.caller.via, Via::Sibling(_));
+    let needs_home = route.has_rate_limit() || has_authorizer || is_of_function;
+    settings.has_home && !needs_home && !arrival.is_delivery && !settings.once_only
+}
+
+/// `None` if this router is the function's home, or must pass the call on.
+pub async fn find_shortcut(
+    router: &Router,
+    route: &Route,
+    (settings, backend): &(Arc<Settings>, Arc<Backend>),
+    arrival: &Arrival,
+    method: &Method,
+    headers: &HeaderMap,
+) -> Option<Shortcut> {
+    if !backend.inspect(|gate| gate.has_borrowed()) {
+        return None;
+    }
+    let home = router.directory.peers.home_of(&backend.uid)?;
+    let pass = check(router, route, arrival, method, headers).await.ok()?;
+    let borrowed = borrower::take(backend, settings, &home).await?;
+    Some(Shortcut { pass, borrowed })
+}
+
 pub async fn invoke(
     router: &Router,
     route: &Route,
     backend: Result<(Arc<Settings>, Arc<Backend>), Reason>,
     arrival: &Arrival,
     admission: &Arc<Admission>,
+    shortcut: Option<Shortcut>,
     mut request: Request<Upload>,
 ) -> Result<Response<Reply>, Failure> {
-    let pass = check(router, route, arrival, request.method(), request.headers()).await?;
+    let (pass, borrowed) = match shortcut {
+        Some(Shortcut { pass, borrowed }) => (pass, Some(borrowed)),
+        None => (
+            check(router, route, arrival, request.method(), request.headers()).await?,
+            None,
+        ),
+    };
     let (settings, backend) = backend.map_err(|reason| Failure::Unavailable(reason.into()))?;
     let mut target = route.rewrite(arrival.uri.path());
     // A tunnel would carry requests past this check.
@@ -72,7 +116,10 @@ pub async fn invoke(
     let (mut head, body) = request.into_parts();
     head.uri = Uri::try_from(target).map_err(|_| Failure::NoRoute)?;
     let token = if settings.has_runtime {
-        router.directory.peers.call_token(&backend.uid)
+        router
+            .directory
+            .peers
+            .call_token(&backend.uid, &backend.call_token)
     } else {
         None
     };
@@ -104,7 +151,7 @@ pub async fn invoke(
 
     let request = Request::from_parts(head, body);
     let mut pod = None;
-    let outcome = match call::send(&backend, &settings, admission, request).await {
+    let outcome = match call::send(&backend, &settings, admission, borrowed, request).await {
         Ok(answered) => {
             pod = Some(answered.held.pod.uid.clone());
             let on_cut = log_cut(&arrival.id, &settings);

@@ -38,7 +38,7 @@ async fn converse(mut link: Link, directory: &Directory) -> std::io::Result<()> 
     directory.retell();
     // The calls of a whole outage would be counted in this minute.
     directory.tallies.take();
-    directory.each_backend(|_, backend| messages.extend(demand(backend, true)));
+    directory.each_stirred(|backend| messages.extend(demand(backend, true)));
     messages.retain(|message| !matches!(message, FromRouter::Want { pods: 0, .. }));
     let mut reports = tokio::time::interval(REPORT_PERIOD);
     reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -104,7 +104,7 @@ fn call_counts(directory: &Directory) -> Vec<FromRouter> {
         messages.push(FromRouter::Samples(batch.to_vec()));
     }
     let mut outcomes = Vec::new();
-    directory.each_backend(|_, backend| outcomes.extend(backend.take_outcomes()));
+    directory.each_stirred(|backend| outcomes.extend(backend.take_outcomes()));
     for batch in outcomes.chunks(BATCH) {
         messages.push(FromRouter::Outcomes(batch.to_vec()));
     }
@@ -118,7 +118,7 @@ fn report(directory: &Directory, mut drained: Vec<Uid>) -> FromRouter {
     let mut used = Vec::new();
     let mut load = Vec::new();
     let mut called = Vec::new();
-    directory.each_backend(|_, backend| {
+    directory.each_stirred(|backend| {
         backend.inspect(|gate| {
             gate.report(&mut used, &mut drained);
             if gate.take_called() {

@@ -177,7 +177,7 @@ impl Metrics {
         self.linked.set(directory.outbox.is_linked().into());
         self.waiting.reset();
         let mut queued = 0;
-        directory.each_backend(|_, backend| {
+        directory.each_backend(|backend| {
             let settings = backend.settings();
             let labels = [
                 &settings.function.namespace,

@@ -34,6 +34,8 @@ mod invoke;
 mod kept_logs;
 mod lead;
 mod link;
+mod loan_messages;
+mod loans;
 mod metrics;
 pub mod names;
 mod outbox;
@@ -64,10 +66,7 @@ mod upload;
 mod upstream;
 mod watches;
 
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -82,7 +81,7 @@ use crate::{
         link::Dialer,
         router::{DIRECT_PORT, PUBLIC_PORT},
     },
-    support::{admin, api_server, net::Listener, shutdown, tls},
+    support::{admin, api_server, memory, net::Listener, shutdown, tls},
 };
 
 /// Only port-forwards reach the direct port.
@@ -90,8 +89,6 @@ const MAX_DIRECT_CONNECTIONS: usize = 256;
 /// Any pod can connect to the access port. A connection to a function stops counting here once it
 /// counts against its namespace.
 const MAX_ACCESS_CONNECTIONS: usize = 256;
-/// Often enough that a burst's memory is back within seconds, and too seldom to slow calls.
-const MEMORY_RETURN_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -196,7 +193,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         link::stay_linked(options.dialer, directory.clone()),
     );
     background.spawn("connection sweep", directory.sweep_connections());
-    background.spawn("return of memory", give_memory_back());
+    background.spawn("return of memory", memory::keep_returning());
     let result = tokio::select! {
         result = serve_once_synced(&router, client, stop) => result,
         error = background.failure() => Err(error),
@@ -236,13 +233,4 @@ async fn serve_once_synced(
     };
     server::serve(listeners, tenants, router.clone(), stop).await;
     Ok(())
-}
-
-/// The allocator returns unused memory to the kernel only as it allocates, which a quiet router
-/// hardly does.
-async fn give_memory_back() {
-    loop {
-        tokio::time::sleep(MEMORY_RETURN_PERIOD).await;
-        mimalloc::collect(false);
-    }
 }

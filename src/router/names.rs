@@ -57,6 +57,9 @@ pub struct Names {
     releases: HashMap<Key, Release>,
     /// By a function: the releases that have it, or have had.
     releases_with: HashMap<Key, BTreeSet<Key>>,
+    /// Those that have a canary under way.
+    sampled_aliases: BTreeSet<Key>,
+    sampled_releases: BTreeSet<Key>,
 }
 
 impl Names {
@@ -95,11 +98,16 @@ impl Names {
     }
 
     pub fn set_alias(&mut self, key: &Key, alias: Option<&FunctionAlias>) {
-        self.aliases
-            .set(key, alias.and_then(|alias| of_alias(key, alias)));
+        let bound = alias.and_then(|alias| of_alias(key, alias));
+        self.sampled_aliases.remove(key);
+        if bound.as_ref().is_some_and(|(_, it)| it.split.is_sampled()) {
+            self.sampled_aliases.insert(key.clone());
+        }
+        self.aliases.set(key, bound);
     }
 
     pub fn set_release(&mut self, key: &Key, release: Option<&FunctionRelease>) {
+        self.sampled_releases.remove(key);
         if let Some(old) = self.releases.remove(key) {
             for function in functions(key, &old.routing) {
                 if let Some(releases) = self.releases_with.get_mut(&function) {
@@ -127,6 +135,9 @@ impl Names {
                 );
             }
         }
+        if bindings.values().any(|it| it.split.is_sampled()) {
+            self.sampled_releases.insert(key.clone());
+        }
         for function in functions(key, &routing) {
             self.releases_with
                 .entry(function)
@@ -139,8 +150,13 @@ impl Names {
 
     /// The calls that canaries have counted since this was last asked.
     pub fn take_samples(&self) -> Vec<Sample> {
-        let of_releases = self.releases.values().flat_map(|it| it.bindings.values());
-        let bindings = self.aliases.by_target.values().chain(of_releases);
+        let releases = self
+            .sampled_releases
+            .iter()
+            .filter_map(|key| self.releases.get(key));
+        let of_alias = |key| self.aliases.by_target.get(self.aliases.targets.get(key)?);
+        let of_aliases = self.sampled_aliases.iter().filter_map(of_alias);
+        let bindings = of_aliases.chain(releases.flat_map(|it| it.bindings.values()));
         bindings.flat_map(|it| it.split.take_samples()).collect()
     }
 }

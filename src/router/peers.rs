@@ -1,6 +1,6 @@
 //! Several routers. A pool function has one *home* router, which keeps its slots and its queue, so
 //! that `requestsPerPod` holds and no call waits while a slot is free. The others pass its calls on
-//! as they came.
+//! as they came, unless it has lent them a slot.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -12,10 +12,14 @@ use std::{
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use parking_lot::{Mutex, RwLock};
 use ring::hmac;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    time::{Instant, sleep, sleep_until, timeout_at},
+};
 use tokio_util::task::TaskTracker;
 
 use super::{
+    backend::KeptToken,
     call::blame,
     caller::Caller,
     capacity::Admission,
@@ -23,6 +27,7 @@ use super::{
     failure::Failure,
     headers,
     held::{Answered, Held},
+    loan_messages::ToLender,
     proof::{PROOF, proof},
     relay,
     reply::Reply,
@@ -30,10 +35,13 @@ use super::{
     upload::Upload,
     upstream::Upstream,
 };
-use crate::protocol::{
-    Uid, call, durable,
-    sibling::Holder,
-    trigger::{grant, granted},
+use crate::{
+    protocol::{
+        Uid, call, durable,
+        sibling::Holder,
+        trigger::{grant, granted},
+    },
+    support::count,
 };
 
 /// On a call from another router: the routers' password, and the [`Caller`].
@@ -62,8 +70,10 @@ struct Set {
     routers: Vec<Arc<Peer>>,
 }
 
-struct Peer {
-    upstream: Arc<Upstream>,
+pub struct Peer {
+    pub upstream: Arc<Upstream>,
+    /// The link over which it lends to this router, once that has asked.
+    pub loans: Mutex<Option<UnboundedSender<ToLender>>>,
     shunned_until: Mutex<Instant>,
     /// When it last answered a call. One that is only busy does, though it is slow to take a new
     /// connection.
@@ -87,6 +97,7 @@ impl Peer {
         };
         Self {
             upstream: Arc::new(upstream),
+            loans: Mutex::default(),
             shunned_until: Mutex::new(now),
             heard: Mutex::new(now),
             checks: tokio::sync::Mutex::new(checks),
@@ -244,11 +255,17 @@ impl Peers {
         })
     }
 
-    /// What the function's runtime asks of a call.
-    pub fn call_token(&self, function: &str) -> Option<HeaderValue> {
-        call::token(&self.set.read().as_ref()?.key, function)
-            .try_into()
-            .ok()
+    /// What the function's runtime asks of a call. `kept` saves working it out for each.
+    pub fn call_token(&self, function: &str, kept: &KeptToken) -> Option<HeaderValue> {
+        let set = self.set.read();
+        let set = set.as_ref()?;
+        let mut kept = kept.lock();
+        kept.take_if(|(password, _)| *password != set.password);
+        if kept.is_none() {
+            let token = call::token(&set.key, function).try_into().ok()?;
+            *kept = Some((set.password.clone(), token));
+        }
+        kept.as_ref().map(|(_, token)| token.clone())
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {
@@ -269,20 +286,25 @@ impl Peers {
         }
     }
 
-    /// The function's home and the header that admits a call there, unless that is this router.
-    fn home(&self, function: &str, caller: &Caller) -> Option<(Arc<Peer>, HeaderValue)> {
-        let set = self.set.read().clone()?;
+    pub fn count(&self) -> u32 {
+        let set = self.set.read();
+        count(set.as_ref().map_or(1, |set| set.routers.len()))
+    }
+
+    /// The function's home, unless that is this router.
+    pub fn home_of(&self, function: &str) -> Option<Arc<Peer>> {
+        let set = self.set.read();
         let now = Instant::now();
-        let reachable = set
-            .routers
-            .iter()
-            .filter(|peer| *peer.shunned_until.lock() <= now);
+        let routers = set.as_ref()?.routers.iter();
+        let reachable = routers.filter(|peer| *peer.shunned_until.lock() <= now);
         let home = reachable.max_by_key(|peer| weight(&peer.upstream.uid, function))?;
-        if home.upstream.uid == self.own {
-            return None;
-        }
-        let header = format!("{} {caller}", set.password);
-        Some((home.clone(), header.try_into().ok()?))
+        (home.upstream.uid != self.own).then(|| home.clone())
+    }
+
+    /// The value of [`PEER`], which admits a call at another router.
+    pub fn password_for(&self, caller: &Caller) -> Option<HeaderValue> {
+        let header = format!("{} {caller}", self.set.read().as_ref()?.password);
+        header.try_into().ok()
     }
 
     pub async fn forward(
@@ -295,7 +317,10 @@ impl Peers {
         tasks: &TaskTracker,
     ) -> Forwarded {
         for _ in 0..MAX_TRIES {
-            let Some((peer, password)) = self.home(function, caller) else {
+            let Some(peer) = self.home_of(function) else {
+                break;
+            };
+            let Some(password) = self.password_for(caller) else {
                 break;
             };
             let Ok(mut connection) = peer.upstream.connection(settings).await else {
@@ -394,8 +419,8 @@ mod tests {
     fn homes(peers: &Peers) -> Vec<Uid> {
         let home = |index| {
             peers
-                .home(&format!("ns/{index}"), &CALLER)
-                .map_or(peers.own.clone(), |(peer, _)| peer.upstream.uid.clone())
+                .home_of(&format!("ns/{index}"))
+                .map_or(peers.own.clone(), |peer| peer.upstream.uid.clone())
         };
         (0..900).map(home).collect()
     }
@@ -450,7 +475,7 @@ mod tests {
     fn only_the_password_lets_a_call_name_its_caller() {
         let sender = router("x", &["b"]);
         let receiver = router("b", &["b"]);
-        let genuine = sender.home("f", &CALLER).unwrap().1;
+        let genuine = sender.password_for(&CALLER).unwrap();
         for (value, caller) in [
             (genuine, Some(CALLER)),
             (HeaderValue::from_static("00 127.0.0.1 direct"), None),
@@ -459,5 +484,16 @@ mod tests {
             assert_eq!(receiver.unwrap_caller(&mut headers), caller);
             assert!(headers.is_empty());
         }
+    }
+
+    #[test]
+    fn a_kept_token_goes_with_the_key() {
+        let peers = router("a", &[]);
+        let kept = KeptToken::default();
+        let first = peers.call_token("f", &kept).unwrap();
+        peers.update(b"another", Vec::new());
+        let second = peers.call_token("f", &kept).unwrap();
+        assert_ne!(first, second);
+        assert_eq!(Some(second), peers.call_token("f", &KeptToken::default()));
     }
 }

@@ -9,7 +9,9 @@ pub const PROOF: HeaderName = HeaderName::from_static("x-fissile-proof");
 pub const READS: HeaderName = HeaderName::from_static("x-fissile-reads");
 /// It rises with each kind of caller that routers can name to each other. During an upgrade, a
 /// router that does not know a caller's kind would take its call for a public one.
-pub const EDITION: u32 = 1;
+pub const EDITION: u32 = 2;
+/// The first whose routers lend slots.
+pub const LENDING_EDITION: u32 = 2;
 
 pub fn edition(header: Option<&HeaderValue>) -> u32 {
     let text = header.and_then(|value| value.to_str().ok());

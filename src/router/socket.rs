@@ -125,7 +125,11 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0.lock().stream).poll_write_vectored(cx, data)
+        // `writev` takes a longer way through the kernel than `send`.
+        match data {
+            [only] => self.poll_write(cx, only),
+            _ => Pin::new(&mut self.0.lock().stream).poll_write_vectored(cx, data),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -57,10 +57,14 @@ const PROMPTLY: Duration = Duration::from_secs(3);
 
 /// With four connections, of which one namespace may have three.
 pub fn router() -> Arc<Router> {
+    router_with("own", 4)
+}
+
+pub fn router_with(uid: &str, connections: usize) -> Arc<Router> {
     Arc::new(Router {
         durable: super::durable_client::Client::new(String::new()),
-        directory: Arc::new(Directory::new("own".into(), 10)),
-        capacity: Arc::new(Capacity::new(Sizes::new(4, 1024, usize::MAX))),
+        directory: Arc::new(Directory::new(uid.into(), 10)),
+        capacity: Arc::new(Capacity::new(Sizes::new(connections, 1024, usize::MAX))),
         metrics: Metrics::new().unwrap(),
         traces: None,
         access_log: false,
@@ -73,11 +77,11 @@ pub fn router() -> Arc<Router> {
     })
 }
 
-fn key() -> Key {
+pub fn key() -> Key {
     Key::new("team", "f")
 }
 
-fn trigger() -> HTTPTrigger {
+pub fn trigger() -> HTTPTrigger {
     let trigger = json!({
         "metadata": {"namespace": "team", "name": "f", "uid": "route", "generation": 1},
         "spec": {"relativeurl": "/f", "methods": ["GET"], "functionref": {"name": "f"}},
@@ -244,6 +248,12 @@ async fn start_for_siblings() -> (Arc<Router>, [SocketAddr; 2]) {
         record.spec.function_uid = name.into();
         watches::set_record(&router.directory, &Key::new(namespace, name), Some(&record));
     }
+    let addresses = listen(&router).await;
+    (router, addresses)
+}
+
+/// Returns the addresses of its public port and its port for siblings.
+pub async fn listen(router: &Arc<Router>) -> [SocketAddr; 2] {
     let bind = async || Listener::bind_loopback(0, 16).await.unwrap();
     let listeners = Listeners {
         public: bind().await,
@@ -258,7 +268,7 @@ async fn start_for_siblings() -> (Arc<Router>, [SocketAddr; 2]) {
         router.clone(),
         Default::default(),
     ));
-    (router, addresses)
+    addresses
 }
 
 async fn call_as(port: SocketAddr, secret: &[u8], function: &str, path: &str) -> String {
@@ -267,7 +277,7 @@ async fn call_as(port: SocketAddr, secret: &[u8], function: &str, path: &str) ->
     send(port, &format!("{credential}\n"), path).await
 }
 
-async fn send(port: SocketAddr, preface: &str, path: &str) -> String {
+pub async fn send(port: SocketAddr, preface: &str, path: &str) -> String {
     let headers = "host: h\r\nconnection: close\r\nx-fission-caller: x\r\ntraceparent: t";
     let sent = format!("{preface}GET {path} HTTP/1.1\r\n{headers}\r\n\r\n");
     let mut stream = TcpStream::connect(port).await.unwrap();

@@ -28,7 +28,7 @@ use super::{
     dial::open,
     gate::Pod,
     gauge::Gauge,
-    proof::{PROOF, READS, edition, proof},
+    proof::{LENDING_EDITION, PROOF, READS, edition, proof},
     pulse::Pulse,
     settings::Settings,
     socket::Controls,
@@ -271,6 +271,10 @@ impl Upstream {
             Via::Durable(_) => return false,
         };
         self.edition.load(Ordering::Relaxed) >= needed
+    }
+
+    pub fn lends(&self) -> bool {
+        self.edition.load(Ordering::Relaxed) >= LENDING_EDITION
     }
 
     /// One question does for all the connections that were open before it was asked.

@@ -150,6 +150,45 @@ fn limits_hold_across_routers_and_either_router_can_fill_every_slot() {
 }
 
 #[test]
+fn steady_calls_are_served_by_the_router_that_gets_them_and_a_lent_slot_comes_back_when_needed() {
+    let ns = Namespace::new("loans");
+    ns.deploy(&[
+        python(1),
+        function("shared", json!({"requestsPerPod": 4, "concurrency": 1})),
+    ]);
+    let replicas = Replicas::settled();
+    let call = |router, path: &str| replicas.request(router, &ns, "GET", path);
+    let served = |router: usize| {
+        metric(
+            &replicas.routers[router],
+            "fission_function_calls_total",
+            &ns.name,
+        )
+        .unwrap_or(0.0)
+    };
+    assert_eq!(call(0, "/shared").send().status, 200);
+    let away = usize::from(served(0) > 0.0);
+
+    let call_steadily = || {
+        in_parallel(3, |_| {
+            let connection = client();
+            for _ in 0..150 {
+                assert_eq!(call(away, "/shared").via(&connection).send().status, 200);
+            }
+        });
+        served(away)
+    };
+    within(seconds(120), "it has borrowed", call_steadily, |calls| {
+        *calls > 0.0
+    });
+    let replies = in_parallel(8, |index| call(index % 2, "/shared/sleep?seconds=1").send());
+    assert_eq!(
+        (most_sharing(&replies), pods_behind(&replies).len()),
+        (4, 1)
+    );
+}
+
+#[test]
 fn websockets_streams_errors_and_the_callers_address_pass_through_either_router() {
     const ECHO: &str =
         r#"module.exports = (socket) => socket.on("message", (data) => socket.send(data));"#;

@@ -23,6 +23,7 @@ impl<P: Pod, W> Gate<P, W> {
         match (count(self.queue.len()), self.limits.per_pod) {
             (0, _) => 0,
             (_, 0) => 1,
+            _ if self.loans.awaits_slots(self.now) => 0,
             _ => {
                 let backlog = self.backlog();
                 let new = self.new_pods(backlog).min(self.pace.useful());

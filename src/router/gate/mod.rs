@@ -2,6 +2,7 @@
 //! be tested.
 
 mod demand;
+pub mod loans;
 mod reports;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use self::loans::Loans;
 use super::burst::{
     cost::{Bounds, Cost, Ended},
     pace::Pace,
@@ -120,6 +122,7 @@ pub struct Gate<P, W> {
     pace: Pace,
     /// Calls that went beyond `requestsPerPod`, since this was last asked.
     shared: u64,
+    loans: Loans,
 }
 
 impl<P: Pod, W> Gate<P, W> {
@@ -136,6 +139,7 @@ impl<P: Pod, W> Gate<P, W> {
             cost: Cost::default(),
             pace: Pace::default(),
             shared: 0,
+            loans: Loans::default(),
         }
     }
 
@@ -177,7 +181,7 @@ impl<P: Pod, W> Gate<P, W> {
                 0 => !seat.pod.is_pooled() || (seat.in_flight == 0 && !superseded),
                 limit => {
                     let limit = sharing.map_or(limit, |bounds| self.room(seat, bounds));
-                    seat.in_flight < limit || seat.pod.is_service()
+                    self.taken(seat) < limit || seat.pod.is_service()
                 }
             };
             !seat.closed && seat.pauses == 0 && has_room
@@ -187,10 +191,14 @@ impl<P: Pod, W> Gate<P, W> {
             .filter(free)
             .min_by_key(|at| self.seats[*at].cost())?;
         self.turn = index + 1;
+        Some(self.occupy(index))
+    }
+
+    fn occupy(&mut self, index: usize) -> Taken<P> {
         let seat = &mut self.seats[index];
         seat.in_flight += 1;
         seat.used = true;
-        if let Some(bounds) = sharing {
+        if let Some(bounds) = self.limits.sharing() {
             seat.window.begin(seat.in_flight, self.now);
             self.shared += u64::from(seat.in_flight > bounds.base && !seat.pod.is_service());
         }
@@ -203,7 +211,7 @@ impl<P: Pod, W> Gate<P, W> {
             let uid = seat.uid.clone();
             self.reject(&uid, Rejection::Spent);
         }
-        Some(Taken { pod, start })
+        Taken { pod, start }
     }
 
     fn room(&self, seat: &Seat<P>, bounds: Bounds) -> u32 {
@@ -219,6 +227,7 @@ impl<P: Pod, W> Gate<P, W> {
         self.tickets += 1;
         self.queue.insert(self.tickets, waiter);
         self.pace.note_queued(self.now);
+        self.loans.note_wait(self.now);
         Some(self.tickets)
     }
 
@@ -376,6 +385,7 @@ impl<P: Pod, W> Gate<P, W> {
             seat.closed = true;
         }
         self.seats.retain(|seat| seat.in_flight > 0);
+        self.return_loans();
     }
 
     fn open_pods(&self) -> u32 {
@@ -409,6 +419,12 @@ impl<P: Pod, W> Gate<P, W> {
         };
         let pods = calls.div_ceil(self.cost.limit(bounds)).max(self.wanted());
         calls.min(pods.saturating_mul(bounds.base))
+    }
+
+    /// Whether it has nothing to report, to close or to review until it is next changed.
+    pub fn is_at_rest(&self) -> bool {
+        let is_empty = self.seats.is_empty() && self.barred.is_empty() && self.queue.is_empty();
+        is_empty && !self.called && self.loans.is_at_rest()
     }
 
     pub fn waiting(&self) -> usize {

@@ -7,7 +7,7 @@ impl Pod for &str {
     }
 }
 
-fn gate(per_pod: u32, max_pods: u32, pods: &[&'static str]) -> Gate<&'static str, u32> {
+pub fn gate(per_pod: u32, max_pods: u32, pods: &[&'static str]) -> Gate<&'static str, u32> {
     let mut gate = Gate::new(Limits {
         per_pod,
         ceiling: 0,
@@ -29,11 +29,11 @@ fn list(gate: &mut Gate<&'static str, u32>, pods: &[&'static str]) {
     );
 }
 
-fn take(gate: &mut Gate<&'static str, u32>) -> Option<&'static str> {
+pub fn take(gate: &mut Gate<&'static str, u32>) -> Option<&'static str> {
     gate.try_take().map(|taken| taken.pod)
 }
 
-fn next(gate: &mut Gate<&'static str, u32>) -> Option<(u32, &'static str)> {
+pub fn next(gate: &mut Gate<&'static str, u32>) -> Option<(u32, &'static str)> {
     gate.next_admitted().map(|(call, taken)| (call, taken.pod))
 }
 
