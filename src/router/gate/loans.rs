@@ -3,53 +3,19 @@
 //! A slot is the home's or one borrower's, never both, so the limit stays exact. Once a call has to
 //! wait at the home, all loans are recalled: free slots come back at once, and others as their calls end.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use super::{Gate, Pod, Seat, Taken};
 use crate::protocol::Uid;
 
 /// Nothing is lent for this long after a call has had to wait.
 const CALM: Duration = Duration::from_secs(2);
-/// No pod is asked for while recalled slots may be on their way back.
-const RECALL_PATIENCE: Duration = Duration::from_millis(10);
 /// Calls between two reviews that make a loan worth asking for. Below that, routers with a pod each
 /// would keep more pods than the calls need.
 pub const STEADY: u32 = 50;
 
 /// Numbers of slots, by pod.
 pub type Slots = Vec<(Uid, u32)>;
-
-#[derive(Default)]
-pub struct Loans {
-    lent: HashMap<Uid, u32>,
-    /// Since when the present loans are being recalled.
-    recalled: Option<Duration>,
-    last_wait: Option<Duration>,
-    borrowed: HashMap<Uid, u32>,
-    is_returning: bool,
-    /// Since the last review: calls that had a borrowed slot, and those that went to the home.
-    served: u32,
-    passed_on: u32,
-}
-
-impl Loans {
-    pub fn lent_of(&self, pod: &str) -> u32 {
-        self.lent.get(pod).copied().unwrap_or(0)
-    }
-
-    pub fn note_wait(&mut self, now: Duration) {
-        self.last_wait = Some(now);
-    }
-
-    pub fn awaits_slots(&self, now: Duration) -> bool {
-        let is_recent = |at| now.saturating_sub(at) < RECALL_PATIENCE;
-        !self.lent.is_empty() && self.recalled.is_none_or(is_recent)
-    }
-
-    pub fn is_at_rest(&self) -> bool {
-        self.lent.is_empty() && self.borrowed.is_empty() && self.passed_on == 0
-    }
-}
 
 fn is_open<P: Pod>(seat: &Seat<P>) -> bool {
     !seat.closed && seat.pauses == 0 && !seat.pod.is_service()
@@ -205,7 +171,10 @@ mod tests {
     use std::collections::VecDeque;
 
     use super::{
-        super::tests::{gate, next, take},
+        super::{
+            loan_book::RECALL_PATIENCE,
+            tests::{gate, next, take},
+        },
         *,
     };
 

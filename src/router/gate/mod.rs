@@ -2,6 +2,7 @@
 //! be tested.
 
 mod demand;
+mod loan_book;
 pub mod loans;
 mod reports;
 #[cfg(test)]
@@ -12,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use self::loans::Loans;
+use self::loan_book::Loans;
 use super::burst::{
     cost::{Bounds, Cost, Ended},
     pace::Pace,
