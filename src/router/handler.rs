@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{
     account::{Account, Destination},
     arrival::{self, Arrival},
+    auth,
     caller::{Caller, Via},
     capacity::Tenancy,
     cors, delivery, direct,
@@ -131,6 +132,10 @@ pub async fn handle(
     // its token or grant, and counts it against its route's limit.
     let may_pass_on = !is_passed_on
         && method != Method::CONNECT
+        && route
+            .guard
+            .as_ref()
+            .is_none_or(|it| !auth::is_ambiguous(it, request.headers()))
         && request.body().size_hint().lower() <= router.max_body_bytes;
     let borrows = backend.as_ref().filter(|(settings, _)| {
         may_pass_on && !is_handed_off && admission.is_ok() && may_borrow(&route, settings, &arrival)

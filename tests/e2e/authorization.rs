@@ -150,11 +150,14 @@ def main():
     )]);
     ns.wait_ready("httptrigger/probe");
     call("/probe", "no").assert_error(403, "forbidden");
-    let dropped = ns
-        .request("GET", "/probe")
-        .header("authorization", "yes")
-        .header("connection", "authorization");
-    dropped.send().assert_error(403, "forbidden");
+    let replicas = Replicas::settled();
+    for router in 0..2 {
+        let dropped = replicas
+            .request(router, &ns, "GET", "/probe")
+            .header("authorization", "yes")
+            .header("connection", "authorization");
+        dropped.send().assert_error(403, "forbidden");
+    }
     for word in ["vague", "broken"] {
         call("/probe", word).assert_error(503, "authorization_unavailable");
     }

@@ -34,6 +34,12 @@ pub struct Asked<'a> {
     pub headers: &'a HeaderMap,
 }
 
+/// Whether the route refuses a call for how its headers are written. Passing it on would tidy them.
+pub fn is_ambiguous(guard: &Guard, headers: &HeaderMap) -> bool {
+    let authorizer = guard.auth.authorizer.as_ref();
+    authorizer.is_some_and(|it| authorizer::shown_headers(it, headers).is_err())
+}
+
 impl Checks {
     /// The limit comes before the authorizer, which it so protects too. `find` gives the function of
     /// that name.
