@@ -14,6 +14,7 @@ TIMEOUT = b"x-fissile-timeout-ms"
 HIDDEN = (TOKEN, MAX_CALLS, TIMEOUT)
 # Fits the default grace period of a function's pod, 90 s.
 DEFAULT_BACKGROUND_SECONDS = 80
+MAX_DIGITS = 15
 
 Headers = dict[bytes, bytes]
 
@@ -51,7 +52,7 @@ def timeout_millis(headers: Headers) -> int | None:
 
 
 def _count(text: bytes) -> int | None:
-    return int(text) if re.fullmatch(rb"\d{1,15}", text) else None
+    return int(text) if text.isdigit() and len(text) <= MAX_DIGITS else None
 
 
 class Turns:
@@ -63,27 +64,33 @@ class Turns:
         self._running = 0
         self._waiting: deque[tuple[int | None, asyncio.Future[None]]] = deque()
 
-    def join(self, limit: int | None) -> asyncio.Future[None]:
-        """Return a turn, which is done once the call may run. It must be given to `leave`."""
+    def join(self, limit: int | None) -> asyncio.Future[None] | None:
+        """Return None if the call may run now, or else a turn, which is done once it may.
+
+        Either must be given to `leave`.
+        """
+        if not self._waiting and self._has_room(limit):
+            self._running += 1
+            return None
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((limit, turn))
         self._advance()
         return turn
 
-    def leave(self, turn: asyncio.Future[None]) -> None:
-        if turn.done():
+    def leave(self, turn: asyncio.Future[None] | None) -> None:
+        if turn is None or turn.done():
             self._running -= 1
         else:
             self._waiting = deque(entry for entry in self._waiting if entry[1] is not turn)
         self._advance()
 
+    def _has_room(self, limit: int | None) -> bool:
+        if limit is not None and self._running >= limit:
+            return False
+        return not self._running or self._running < self._capacity()
+
     def _advance(self) -> None:
-        while self._waiting:
-            limit, turn = self._waiting[0]
-            if limit is not None and self._running >= limit:
-                return
-            if self._running and self._running >= self._capacity():
-                return
-            self._waiting.popleft()
+        while self._waiting and self._has_room(self._waiting[0][0]):
+            _limit, turn = self._waiting.popleft()
             self._running += 1
             turn.set_result(None)

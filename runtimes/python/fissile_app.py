@@ -7,13 +7,19 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import flask
+from flask.sessions import SecureCookieSessionInterface
 from werkzeug.urls import uri_to_iri
 from werkzeug.utils import cached_property
 
 from fissile_log import log
 from fissile_loops import run_coroutine
+
+# Flask 2.2 to 3.1 have it. With any other, every reply is a `Response`.
+_REQUEST_CONTEXT = getattr(flask.globals, "_cv_request", None)
+HTML = ("Content-Type", "text/html; charset=utf-8")
 
 
 class Request(flask.Request):
@@ -82,3 +88,30 @@ class FunctionApp(flask.Flask):
         if isinstance(result, tuple) and result and result[0] is None:
             return "", *result[1:]
         return result
+
+    def finalize_request(self, *arguments: Any, **options: Any) -> Any:
+        """Making and sending a `Response` takes as long as all else that Flask does for a call."""
+        result = arguments[0]
+        if type(result) in (str, bytes) and not self._needs_response():
+            return _plain_reply(result.encode() if type(result) is str else result)
+        return super().finalize_request(*arguments, **options)
+
+    def _needs_response(self) -> bool:
+        """Whether the function has set up anything that would see it or change it."""
+        return bool(
+            _REQUEST_CONTEXT is None
+            or _REQUEST_CONTEXT.get()._after_request_functions
+            or self.after_request_funcs
+            or self.config["SECRET_KEY"]
+            or type(self.session_interface) is not SecureCookieSessionInterface
+            or self.response_class is not flask.Response
+            or getattr(flask.request_finished, "receivers", None)
+        )
+
+
+def _plain_reply(body: bytes) -> WSGIApplication:
+    def reply(_environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        start_response("200 OK", [HTML, ("Content-Length", str(len(body)))])
+        return [body]
+
+    return reply

@@ -26,10 +26,10 @@ class Exchange:
         self.request_id = self.request_headers.get(REQUEST_ID, b"")
         self.connection: Connection = scope["state"]["connection"]
         self._transport = self.connection.corked
-        self.loop = asyncio.get_running_loop()
+        self.loop = self.connection.loop
         # Whether the function is at work on the reply.
         self.running = False
-        self.more_body = True
+        self.more_body = not self.connection.has_no_body()
         self.cut_short = False
         self.status = 500
         self.headers: HeaderList = []
@@ -52,7 +52,7 @@ class Exchange:
         turn = turns.join(max_calls(self.request_headers))
         self.connection.begin_call()
         try:
-            if not turn.done():
+            if turn and not turn.done():
                 self.connection.read_ahead(True)
                 either = [turn, self.connection.caller_left]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

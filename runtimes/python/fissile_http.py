@@ -41,6 +41,7 @@ class CorkedTransport:
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self._held: list[bytes] | None = None
+        self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -90,6 +91,10 @@ class Connection(HttpToolsProtocol):
 
     def has_whole_request(self) -> bool:
         return not self.cycle.more_body
+
+    def has_no_body(self) -> bool:
+        """False if a later request has arrived too, whose cycle this would be."""
+        return not (self.cycle.more_body or self.cycle.body or self.pipeline)
 
     def begin_call(self) -> None:
         self._in_call = True

@@ -55,7 +55,9 @@ class WsgiCall:
 
     async def answer(self, app: WSGIApplication, address: Address, threads: Threads) -> None:
         exchange = self._exchange
-        body = io.BufferedReader(RequestBody(await exchange.read_chunk(), self._next_chunk))
+        body: io.BufferedIOBase = io.BytesIO()
+        if exchange.more_body:
+            body = io.BufferedReader(RequestBody(await exchange.read_chunk(), self._next_chunk))
         environ = build_environ(exchange.scope, address, body)
         rest = await threads.run(lambda: self._run(app, environ))
         await exchange.write(rest, more=False)
@@ -105,8 +107,8 @@ class WsgiCall:
             raise exc_info[1]
         self._exchange.status = int(status[:3])
         self._exchange.headers = [encode_header(name, value) for name, value in headers]
-        lengths = (int(value) for name, value in headers if name.lower() == "content-length")
-        self._length = next(lengths, None)
+        lengths = [int(value) for name, value in headers if name.lower() == "content-length"]
+        self._length = lengths[0] if lengths else None
         return self._write_chunk
 
     def _write_chunk(self, chunk: bytes) -> None:

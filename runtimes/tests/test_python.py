@@ -224,3 +224,53 @@ def test_bytes_of_a_routers_header_that_are_not_utf_8_are_kept(generic):
 
 def test_a_load_error_keeps_what_utf_8_cannot_hold(generic):
     assert r"\udcff" in generic.specialize("raise ValueError(chr(0xDCFF))").text
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+@pytest.mark.parametrize("value", ["'caf\\xe9'", "b'\\xff'", "''"])
+def test_text_and_bytes_are_sent_as_a_response_of_them_is(generic, method, value):
+    code = f"""
+import flask
+def main(): return {value} if flask.request.path == "/plain" else flask.make_response({value})
+"""
+    generic.specialize(code)
+    plain, made = (generic.call(path, method) for path in ("/plain", "/made"))
+    assert (plain.status, plain.body) == (made.status, made.body)
+    assert plain.headers.items() == made.headers.items()
+
+
+@pytest.mark.parametrize(
+    ("at_load", "in_call"),
+    [
+        ("app.after_request(mark)", ""),
+        ("", "flask.after_this_request(mark)"),
+        ("flask.request_finished.connect(on_signal)", ""),
+        ("app.secret_key = 'key'", "flask.session['seen'] = True"),
+        ("app.session_interface = Sessions()", ""),
+        ("app.response_class = Marked", ""),
+    ],
+)
+def test_what_changes_responses_also_changes_a_reply_of_plain_text(generic, at_load, in_call):
+    code = f"""
+import flask
+app = flask.current_app
+def mark(response):
+    response.set_cookie("seen")
+    return response
+def on_signal(sender, response): mark(response)
+class Sessions(flask.sessions.SessionInterface):
+    def open_session(self, app, request): return {{}}
+    def save_session(self, app, session, response): mark(response)
+class Marked(flask.Response):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        mark(self)
+{at_load}
+def main():
+    {in_call}
+    return "text"
+"""
+    assert generic.specialize(code).status == 200
+    reply = generic.call("/")
+    assert reply.text == "text"
+    assert reply.headers["set-cookie"]
