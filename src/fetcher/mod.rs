@@ -10,6 +10,7 @@ mod links;
 mod load;
 mod loader;
 mod oci;
+mod operator;
 mod place;
 mod priming;
 mod runtime;
@@ -26,11 +27,10 @@ mod volumes;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use tokio::sync::{mpsc, watch};
-
 use self::{
     exceptions::Exceptions,
-    lifecycle::{Lifecycle, Orders},
+    lifecycle::Lifecycle,
+    operator::{Inbox, stay_linked},
     runtime::Runtime,
     server::Server,
     siblings::Siblings,
@@ -38,10 +38,8 @@ use self::{
 };
 use crate::{
     protocol::{
-        Role,
-        fetcher::{Assignment, FETCHER_PORT, FetcherReport, FromFetcher, RUNTIME_PORT, ToFetcher},
-        layers::Priming,
-        link::{Dialer, Link},
+        fetcher::{Assignment, FETCHER_PORT, RUNTIME_PORT},
+        link::Dialer,
         sibling::LOCAL_PORT,
     },
     support::{net::Listener, shutdown, tasks::Supervisor},
@@ -121,85 +119,4 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         siblings.unused().await;
     };
     tasks.run_until(drained).await
-}
-
-/// Where the messages of the operator go.
-struct Inbox {
-    assign: mpsc::Sender<Arc<Assignment>>,
-    prime: watch::Sender<Option<Arc<Priming>>>,
-    siblings: Arc<Siblings>,
-}
-
-impl Inbox {
-    fn new(siblings: Arc<Siblings>) -> (Self, Orders) {
-        let (assign, assignments) = mpsc::channel(1);
-        let (prime, primings) = watch::channel(None);
-        let orders = Orders {
-            assignments,
-            primings,
-        };
-        (
-            Self {
-                assign,
-                prime,
-                siblings,
-            },
-            orders,
-        )
-    }
-
-    /// False if the pod is past taking it.
-    fn deliver(&self, message: ToFetcher) -> bool {
-        match message {
-            ToFetcher::Assign(assignment) => self.assign.try_send(assignment).is_ok(),
-            ToFetcher::Prime(priming) => self.prime.send(Some(priming)).is_ok(),
-            ToFetcher::Pass(pass) => {
-                self.siblings.set_pass(pass);
-                true
-            }
-        }
-    }
-}
-
-async fn stay_linked(
-    dialer: Dialer,
-    mut reports: watch::Receiver<FetcherReport>,
-    inbox: Inbox,
-    exceptions: Arc<Exceptions>,
-) {
-    loop {
-        let link = dialer.connect(Role::Fetcher).await;
-        if let Err(error) = exchange_messages(link, &mut reports, &inbox, &exceptions).await {
-            tracing::info!("lost the operator: {error}");
-        }
-    }
-}
-
-async fn exchange_messages(
-    mut link: Link,
-    reports: &mut watch::Receiver<FetcherReport>,
-    inbox: &Inbox,
-    exceptions: &Exceptions,
-) -> anyhow::Result<()> {
-    reports.mark_changed();
-    loop {
-        tokio::select! {
-            changed = reports.changed() => {
-                changed?;
-                let report = reports.borrow_and_update().clone();
-                link.send(&report).await?;
-            }
-            taken = exceptions.take() => {
-                for exception in taken {
-                    link.send(&FromFetcher::Exception { exception }).await?;
-                }
-            }
-            message = link.receive() => {
-                if !inbox.deliver(message?) {
-                    // Already assigned: tell this operator to what.
-                    reports.mark_changed();
-                }
-            }
-        }
-    }
 }

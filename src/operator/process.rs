@@ -92,7 +92,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     waiting.abort();
     let _ = waiting.await;
 
-    let mut election = Election::new(&client, &options.namespace, &options.pod_name);
+    // A new leader may have thousands of handshakes and steps ahead of its first renewal.
+    let for_lease = api_server::client_apart().await?;
+    let mut election = Election::new(&for_lease, &options.namespace, &options.pod_name);
     let process = Process {
         operator: Arc::new(Operator::new(settings, client.clone(), Clock::system())?),
         acceptor: Arc::new(Mutex::new(keys.acceptor)),

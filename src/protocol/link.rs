@@ -45,9 +45,11 @@ const INITIAL_BUFFER: usize = 1024;
 /// A link is needed for every cold start, so dials are tried again quickly.
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_millis(400);
+/// Between the dials of a peer that no call waits for.
+const LEISURE: Duration = Duration::from_secs(4);
 /// Failed dials before the first warning, which a handover of the lead should not cause.
 const QUIET_TRIES: u64 = 20;
-/// Failed dials between warnings: about a minute's worth.
+/// Failed dials between warnings: about a minute's worth, or 13 at leisure.
 const TRIES_PER_WARNING: u64 = 200;
 /// Connections tried in one dial. With two replicas, all five miss the leader one time in 32.
 const CONNECTS_PER_DIAL: usize = 5;
@@ -222,10 +224,31 @@ pub struct Dialer {
 impl Dialer {
     /// Tries until it succeeds.
     pub async fn connect(&self, role: Role) -> Link {
-        let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
+        let backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
+        self.keep_trying(role, backoff, || race(|| self.dial(STEP_TIMEOUT)))
+            .await
+    }
+
+    /// For a peer that no call waits for. A leader that goes may leave thousands, whose lookups,
+    /// dials and token reviews must not hold up the peers that a cold start needs. So it waits for a
+    /// slow leader, where a rival dial would add to that one's work.
+    pub async fn connect_at_leisure(&self, role: Role) -> Link {
+        sleep(LEISURE.mul_f64(fastrand::f64())).await;
+        let backoff = Backoff::new(LEISURE, LEISURE);
+        self.keep_trying(role, backoff, || self.dial(SILENCE_LIMIT))
+            .await
+    }
+
+    async fn keep_trying<Dial: Future<Output = anyhow::Result<Link>>>(
+        &self,
+        role: Role,
+        mut backoff: Backoff,
+        dial: impl Fn() -> Dial,
+    ) -> Link {
         let mut tries = 0_u64;
         loop {
-            match self.try_connect(role).await {
+            let greeted = async { self.greet(dial().await?, role).await };
+            match greeted.await {
                 Ok(link) => return link,
                 Err(error) if tries % TRIES_PER_WARNING == QUIET_TRIES => {
                     tracing::warn!(
@@ -253,7 +276,7 @@ impl Dialer {
             .with_context(|| format!("reading {name}"))
     }
 
-    async fn dial(&self) -> anyhow::Result<Link> {
+    async fn dial(&self, handshake_timeout: Duration) -> anyhow::Result<Link> {
         let stream = timeout(STEP_TIMEOUT, self.leader()).await??;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(
@@ -263,12 +286,11 @@ impl Dialer {
         stream.set_nodelay(true)?;
         let connector = TlsConnector::from(Arc::new(config));
         let handshake = connector.connect(ServerName::try_from(SERVER_NAME)?, stream);
-        let stream = timeout(STEP_TIMEOUT, handshake).await??;
+        let stream = timeout(handshake_timeout, handshake).await??;
         Ok(Link::new(stream, MAX_FRAME_TO_PEER))
     }
 
-    async fn try_connect(&self, role: Role) -> anyhow::Result<Link> {
-        let mut link = race(|| self.dial()).await?;
+    async fn greet(&self, mut link: Link, role: Role) -> anyhow::Result<Link> {
         link.send(&Hello {
             version: VERSION,
             role,

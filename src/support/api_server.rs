@@ -1,6 +1,6 @@
 //! Connections to the API server.
 
-use std::time::Duration;
+use std::{future::pending, thread, time::Duration};
 
 use anyhow::Context;
 use http::{Request, Response};
@@ -19,7 +19,9 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use kube::{Client, Config, client::ConfigExt};
-use tower::{BoxError, util::BoxService};
+use tokio::runtime::Builder;
+use tokio_util::task::AbortOnDropHandle;
+use tower::{BoxError, ServiceExt, util::BoxService};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch is silent for long, so keepalives find a dead API server: after 15 + 3 * 5 = 30 s.
@@ -34,6 +36,26 @@ type Service<B> = BoxService<Request<B>, Response<Incoming>, BoxError>;
 pub async fn client() -> anyhow::Result<Client> {
     let config = Config::infer().await.context("finding the cluster")?;
     Ok(Client::new(service(&config)?, config.default_namespace))
+}
+
+/// As [`client`], with connections and a thread of its own. Its requests do not queue behind the
+/// other tasks of the process, however many those are.
+pub async fn client_apart() -> anyhow::Result<Client> {
+    let config = Config::infer().await.context("finding the cluster")?;
+    apart(service(&config)?, config.default_namespace)
+}
+
+fn apart(service: Service<kube::client::Body>, namespace: String) -> anyhow::Result<Client> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    thread::Builder::new().spawn(move || runtime.block_on(pending::<()>()))?;
+    // A client calls its service from a task that it starts where it is made.
+    let _there = handle.enter();
+    let service = service.map_future(|request| {
+        let task = AbortOnDropHandle::new(tokio::spawn(request));
+        async move { task.await? }
+    });
+    Ok(Client::new(service, namespace))
 }
 
 /// Requests to the API server with any body. kube's client takes only one that is whole in memory.
@@ -103,7 +125,33 @@ fn stream_the_newest<B>(mut request: Request<B>) -> Request<B> {
 
 #[cfg(test)]
 mod tests {
-    use super::stream_the_newest;
+    use super::*;
+
+    #[test]
+    fn a_client_apart_is_answered_while_every_worker_is_busy() {
+        use crate::support::net::{reply, serve_locally};
+
+        let one_worker = || {
+            Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .build()
+        };
+        let (server, busy) = (one_worker().unwrap(), one_worker().unwrap());
+        let answer = async |_: Request<_>| reply(http::StatusCode::OK, "renewed");
+        let address = server.block_on(serve_locally(answer));
+        let config = Config::new(format!("http://{address}").parse().unwrap());
+        let (release, blocked) = std::sync::mpsc::channel::<()>();
+        let blocker = busy.spawn(async move { blocked.recv_timeout(Duration::from_secs(30)) });
+        let text = busy.block_on(async {
+            let client = apart(service(&config).unwrap(), "system".into()).unwrap();
+            let request = Request::get("/lease").body(Vec::new()).unwrap();
+            client.request_text(request).await
+        });
+        assert_eq!(text.unwrap(), "renewed");
+        assert!(!blocker.is_finished(), "it waited for the worker");
+        drop(release);
+    }
 
     #[test]
     fn a_streamed_list_is_of_the_newest_version_and_a_watch_resumes_where_it_was() {
