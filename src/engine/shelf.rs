@@ -12,7 +12,7 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::support::kubernetes::{Key, Watched, uid};
 
-const MAX_WHOLE: usize = 512;
+const MAX_WHOLE: usize = 256;
 /// One that is unpacked this often within the period stays whole until it changes. Some steps read
 /// thousands of neighbours.
 const OFTEN: u32 = 32;

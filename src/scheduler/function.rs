@@ -34,6 +34,7 @@ const STABLE: Duration = Duration::from_secs(60);
 /// room by then.
 const MISFIT: Duration = Duration::from_secs(600);
 
+/// There is one for every function, so what few of them have is boxed.
 pub(super) struct FunctionEntry {
     /// That of its record.
     pub key: Key,
@@ -50,7 +51,7 @@ pub(super) struct FunctionEntry {
     pub proven: String,
     /// By revision.
     pub setbacks: BTreeMap<String, Setback>,
-    pub crashes: Option<Crashes>,
+    pub crashes: Option<Box<Crashes>>,
     /// By revision.
     pub fitted: BTreeMap<String, Fitted>,
     pub load: Load,
@@ -58,7 +59,7 @@ pub(super) struct FunctionEntry {
     pub warm: Warm,
     pub answers: Option<Answers>,
     /// The last pod that ended with work still running.
-    pub cut: Option<Failure>,
+    pub cut: Option<Box<Failure>>,
 }
 
 /// A revision that did not load.
@@ -183,10 +184,12 @@ impl FunctionEntry {
             self.crashes = None;
             return;
         }
-        let crashes = self.crashes.get_or_insert_with(|| Crashes {
-            count: 0,
-            rest_until: now,
-            backoff: Backoff::new(FIRST_REST, LONGEST_CRASH_REST),
+        let crashes = self.crashes.get_or_insert_with(|| {
+            Box::new(Crashes {
+                count: 0,
+                rest_until: now,
+                backoff: Backoff::new(FIRST_REST, LONGEST_CRASH_REST),
+            })
         });
         crashes.count = crashes.count.saturating_add(1);
         crashes.rest_until = now.checked_add(crashes.backoff.next()).unwrap_or(now);

@@ -111,7 +111,7 @@ impl Ledger {
         }
         let message = "work that a call left running did not end in time; \
                        raise terminationGracePeriod";
-        function.cut = Some(Failure {
+        function.cut = Some(Box::new(Failure {
             time: Some(stamp(now)),
             pod: facts.key.name.clone(),
             revision: pod.revision.clone(),
@@ -119,7 +119,7 @@ impl Ledger {
             message: message.into(),
             exit_code: exit.code,
             log_tail: exit.log_tail.clone(),
-        });
+        }));
         let key = function.key.clone();
         self.effects.push(Effect::BackgroundWorkCut(key));
     }

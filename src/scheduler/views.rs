@@ -101,7 +101,7 @@ impl Ledger {
             fallback: function.fallback().map(|plan| plan.revision().to_owned()),
             proven: function.proven.clone(),
             failing: function.answers.as_ref().map(Answers::are_failing),
-            cut: function.cut.clone(),
+            cut: function.cut.as_deref().cloned(),
             fits: newest_plan.and_then(|plan| function.fits(plan)),
             pods_to_make: self.pods_to_make(function, now),
             load: function.load.clone(),

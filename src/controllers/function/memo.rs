@@ -7,6 +7,7 @@ use std::{
 };
 
 use kube::api::ObjectMeta;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::per_function::PerFunction;
@@ -24,6 +25,8 @@ use crate::{
 /// The most entries for one function. A step needs up to 14: a hybrid function's two revisions for
 /// each of two releases, three hashes of Secrets, a signature, five inline layers and its versions.
 pub const CAPACITY: usize = 18;
+/// The most functions that have entries. One that has lost its own works them out at its next step.
+pub const MAX_FUNCTIONS: usize = 1024;
 
 /// Names an object's spec as it is now.
 pub fn spec_version(meta: &ObjectMeta) -> String {
@@ -59,7 +62,7 @@ impl PartialEq for Read {
 pub struct Inputs {
     purpose: &'static str,
     generation: Option<i64>,
-    /// Their hash, as they can run to kilobytes and there is an entry for every function.
+    /// Their hash, as they can run to kilobytes.
     details: Box<str>,
     reads: Vec<Read>,
 }
@@ -87,6 +90,8 @@ impl Inputs {
 pub struct Memo<V> {
     /// The most recently used is last.
     entries: PerFunction<VecDeque<(Inputs, V)>>,
+    /// The UIDs of functions, in the order in which they got their first entry.
+    arrivals: Mutex<VecDeque<String>>,
     #[cfg(test)]
     pub misses: std::sync::atomic::AtomicUsize,
 }
@@ -95,6 +100,7 @@ impl<V: Clone + Send + 'static> Memo<V> {
     pub fn new(functions: &Cache<Function>, versions: &Cache<FunctionVersion>) -> Self {
         Self {
             entries: PerFunction::new(functions, versions),
+            arrivals: Mutex::default(),
             #[cfg(test)]
             misses: Default::default(),
         }
@@ -127,7 +133,9 @@ impl<V: Clone + Send + 'static> Memo<V> {
 
     pub fn put(&self, function: &Function, inputs: Inputs, value: V) {
         let meta = &function.metadata;
+        let mut is_first = false;
         self.entries.update(&Key::of(meta), uid(meta), |entries| {
+            is_first = entries.is_empty();
             entries.retain(|(known, _)| known.generation == inputs.generation);
             if entries.len() == CAPACITY {
                 entries.pop_front();
@@ -135,6 +143,19 @@ impl<V: Clone + Send + 'static> Memo<V> {
             entries.reserve_exact(1);
             entries.push_back((inputs, value));
         });
+        if is_first {
+            self.make_room_for(uid(meta));
+        }
+    }
+
+    fn make_room_for(&self, function: &str) {
+        let mut arrivals = self.arrivals.lock();
+        arrivals.push_back(function.to_owned());
+        if arrivals.len() > MAX_FUNCTIONS
+            && let Some(oldest) = arrivals.pop_front()
+        {
+            self.entries.forget(&oldest);
+        }
     }
 
     #[cfg(test)]

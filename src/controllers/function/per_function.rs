@@ -42,6 +42,10 @@ impl<T: Default + Send + 'static> PerFunction<T> {
         self.by_uid.lock().get_mut(uid).map(visit)
     }
 
+    pub fn forget(&self, uid: &str) {
+        self.by_uid.lock().remove(uid);
+    }
+
     /// Does nothing if the function has gone since its step began, as nothing would remove the
     /// entry.
     pub fn update(&self, key: &Key, uid: &str, update: impl FnOnce(&mut T)) {

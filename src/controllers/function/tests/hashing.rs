@@ -6,7 +6,10 @@ use serde_json::{from_value, json};
 
 use super::case::{Case, edited, put_secret};
 use crate::{
-    controllers::function::{memo::CAPACITY, resolve},
+    controllers::function::{
+        memo::{CAPACITY, Inputs, MAX_FUNCTIONS},
+        resolve,
+    },
     protocol::fetcher::{Blob, Code},
     support::kubernetes::Change,
 };
@@ -165,4 +168,23 @@ fn a_functions_hashes_are_bounded_and_go_with_it() {
     put_secret(&case.scene, 50, "rotated");
     assert!(resolve::newest(&function, view).is_ok());
     assert_eq!(view.hashes.held("f-uid"), None);
+}
+
+#[test]
+fn only_so_many_functions_keep_hashes_and_one_that_lost_them_keeps_its_revision() {
+    let case = Case::under("poolmgr");
+    let revision = case.revision();
+    let view = case.view();
+    for index in 0..MAX_FUNCTIONS {
+        assert!(view.hashes.held("f-uid").is_some());
+        let mut other = (*case.function()).clone();
+        other.metadata.name = Some(format!("other{index}"));
+        other.metadata.uid = Some(format!("other{index}-uid"));
+        view.functions.feed(Change::Applied(other.clone()));
+        let inputs = Inputs::new("test", &other, &json!(null));
+        view.hashes.put(&other, inputs, String::new());
+    }
+    assert_eq!(view.hashes.held("f-uid"), None);
+    assert_eq!(view.hashes.held("other0-uid"), Some(1));
+    assert_eq!(case.revision(), revision);
 }
