@@ -4,6 +4,7 @@ This module is imported anew when a function brings its own Flask, so it must su
 """
 
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,16 @@ from fissile_loops import run_coroutine
 # Flask 2.2 to 3.1 have it. With any other, every reply is a `Response`.
 _REQUEST_CONTEXT = getattr(flask.globals, "_cv_request", None)
 HTML = ("Content-Type", "text/html; charset=utf-8")
+
+
+def _reply_makers() -> tuple[object, ...]:
+    """What a function or a tracing agent may replace in Flask itself."""
+    app, response = flask.Flask, flask.Response
+    steps = (app.finalize_request, app.make_response, app.process_response)
+    return (*steps, response.default_mimetype, response.default_status)
+
+
+_STOCK_MAKERS = _reply_makers()
 
 
 class Request(flask.Request):
@@ -106,6 +117,8 @@ class FunctionApp(flask.Flask):
             or type(self.session_interface) is not SecureCookieSessionInterface
             or self.response_class is not flask.Response
             or getattr(flask.request_finished, "receivers", None)
+            or not vars(self).keys().isdisjoint(("make_response", "process_response"))
+            or any(map(operator.is_not, _reply_makers(), _STOCK_MAKERS))
         )
 
 

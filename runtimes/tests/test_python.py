@@ -248,6 +248,8 @@ def main(): return {value} if flask.request.path == "/plain" else flask.make_res
         ("app.secret_key = 'key'", "flask.session['seen'] = True"),
         ("app.session_interface = Sessions()", ""),
         ("app.response_class = Marked", ""),
+        ("app.process_response = mark", ""),
+        ("flask.Flask.make_response = lambda app, text: Marked(text)", ""),
     ],
 )
 def test_what_changes_responses_also_changes_a_reply_of_plain_text(generic, at_load, in_call):
@@ -274,3 +276,9 @@ def main():
     reply = generic.call("/")
     assert reply.text == "text"
     assert reply.headers["set-cookie"]
+
+
+def test_plain_text_has_the_default_type_that_the_function_has_set(generic):
+    code = "import flask\nflask.Response.default_mimetype = 'text/plain'\ndef main(): return 'text'"
+    generic.specialize(code)
+    assert generic.call("/").headers["content-type"] == "text/plain; charset=utf-8"
