@@ -39,6 +39,13 @@ spec:
               {{ $value | humanizePercentage }} of calls to {{ $labels.function_namespace }}/{{ $labels.function_name }}
               reach no pod.
             remedy: docs/operations.md#fissileplatformerrors
+        - alert: FissileDurableUnavailable
+          expr: sum(rate(fission_invocation_failures_total{reason="durable_unavailable"}[5m])) > 0
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: Asynchronous calls and workflow runs are refused, as the durable role cannot store them.
+            remedy: docs/operations.md#fissiledurableunavailable
         - alert: FissileReconcilesFailing
           expr: sum by (machine) (rate(fissile_reconciles_total{result="retry"}[5m])) > 0
           for: 15m
@@ -85,5 +92,5 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: Calls to {{ $labels.function_namespace }}/{{ $labels.function_name }} are refused with 429.
+            summary: Calls to {{ $labels.function_namespace }}/{{ $labels.function_name }} are refused for want of room.
             remedy: docs/operations.md#fissilefunctionatcapacity

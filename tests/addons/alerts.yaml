@@ -14,6 +14,7 @@ tests:
       - {series: 'fissile_call_failures_total{function_name="f", source="platform"}', values: 0+5x30}
       - {series: 'fissile_call_failures_total{function_name="f", source="function"}', values: 0+40x30}
       - {series: 'fissile_call_failures_total{function_name="f", source="caller"}', values: 0+500x30}
+      - {series: 'fission_invocation_failures_total{reason="quota_exceeded"}', values: 0+9x30}
       - {series: 'fissile_reconciles_total{result="ok"}', values: 0+9x30}
       - {series: 'fissile_reconciles_total{result="retry"}', values: 0+0x25 1+0x4}
       - {series: 'fissile_cold_start_seconds_bucket{stage="pod", le="1"}', values: 0+9x30}
@@ -22,6 +23,18 @@ tests:
       - expr: &firing count without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: []
+
+  - name: the durable role is down
+    interval: 1m
+    input_series:
+      - *router
+      - *leader
+      - {series: 'fission_invocation_failures_total{reason="durable_unavailable"}', values: 0+1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 8m, exp_samples: []}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="FissileDurableUnavailable"}', value: 1}]
 
   - name: the router is gone
     interval: 1m
