@@ -3,10 +3,10 @@
 # Fissile's image, with its tag or digest. Every role runs it.
 image: "fissile.local/fissile:dev"
 
-# For the operator, the router and the store, each as {name: SECRET}.
+# For all of Fissile's own pods, each as {name: SECRET}.
 imagePullSecrets: []
 
-# For the operator, the router and the store. The chart makes the class `fissile`.
+# For all of Fissile's own pods. The chart makes the class `fissile`.
 priorityClassName: "fissile"
 
 # The operator's variables. It hands on HTTPS_PROXY, HTTP_PROXY, NO_PROXY and EXTRA_CA_CERTS.
@@ -15,7 +15,7 @@ env: []
 # How many operators run. One leads, and the others stand by.
 replicas: 2
 
-# The operator's CPU and memory. The Platform has those of the router and the store.
+# The operator's CPU and memory. The Platform has those of the other roles.
 resources: {"requests":{"cpu":"250m","memory":"64Mi"}}
 
 # The nodes that operators may run on.

@@ -21,6 +21,7 @@ pub fn say_what_changes(plan: &Plan) {
     note_dropped_methods(plan);
     note_methods_of_a_former_handler(plan);
     note_what_a_schedule_means(plan);
+    warn_of_unused_auth(plan);
     warn_of_absent_removals(plan);
 }
 
@@ -124,6 +125,14 @@ fn note_methods_of_a_former_handler(plan: &Plan) {
 fn has_no_route_by_default(plan: &Plan) -> bool {
     let settings = &plan.target.settings;
     settings.schedule.is_some() && settings.route.is_none() && plan.route().is_none()
+}
+
+fn warn_of_unused_auth(plan: &Plan) {
+    // One in fissile.yaml is there for the deploy that makes a route.
+    let is_from_a_flag = plan.target.listed.is_none() && plan.target.settings.auth.is_some();
+    if is_from_a_flag && plan.route().is_none() {
+        note("warning: it has no route, so --auth is not kept; give it again with --route");
+    }
 }
 
 fn note_what_a_schedule_means(plan: &Plan) {

@@ -39,6 +39,7 @@ pub fn of(snapshot: &Snapshot) -> Report {
         losses.extend(losses_of(object).into_iter().map(about));
         changes.extend(change_of(object).map(about));
     }
+    changes.push("asynchronous calls and dead letters that Fission has stored stay behind; let its queue empty first".into());
     changes.push("functions that call each other through Fission's Service router-internal need a route, or to call by name".into());
     let counts = Vec::from_iter(counts.iter().map(|(kind, count)| format!("{count} {kind}")));
     Report {

@@ -54,13 +54,13 @@ pub fn settings() -> Vec<Setting> {
             "imagePullSecrets",
             format!("{POD}/imagePullSecrets"),
             Kind::Whole(objects()),
-            "For the operator, the router and the store, each as {name: SECRET}.",
+            "For all of Fissile's own pods, each as {name: SECRET}.",
         ),
         setting(
             "priorityClassName",
             format!("{POD}/priorityClassName"),
             Kind::Whole(json!({"type": "string"})),
-            "For the operator, the router and the store. The chart makes the class `fissile`.",
+            "For all of Fissile's own pods. The chart makes the class `fissile`.",
         ),
         setting(
             "env",
@@ -79,7 +79,7 @@ pub fn settings() -> Vec<Setting> {
             "resources",
             format!("{CONTAINER}/resources"),
             Kind::Whole(resources),
-            "The operator's CPU and memory. The Platform has those of the router and the store.",
+            "The operator's CPU and memory. The Platform has those of the other roles.",
         ),
         setting(
             "nodeSelector",
