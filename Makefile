@@ -93,7 +93,7 @@ soak: up
 bench: PROFILE := release
 bench: up
 	hack/prerequisites bench
-	hack/addons brokers
+	hack/addons bench
 	$(if $(FILTER)$(ARGS),,hack/cargo-in-cluster test e2e --ignored $(TIMED_TEST))
 	hack/cargo-in-cluster --profile $(PROFILE) bench cluster $(ARGS) $(FILTER)
 

@@ -21,4 +21,6 @@ mod store;
 mod support;
 mod workload;
 
+// For the benchmarks.
+pub use protocol::{AUDIENCE, OPERATOR_PORT, Role, fetcher as fetcher_protocol, link::Dialer};
 pub use scheduler::{Forecast, Pauses, SHORTEST_PAUSE, StartTimes};

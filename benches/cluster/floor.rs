@@ -14,22 +14,19 @@ use crate::{
     subject::{code, prepare_client},
 };
 
-const CODE_PATH: &str = "/userfunc/deployarchive";
+pub const CODE_PATH: &str = "/userfunc/deployarchive";
+
+/// The pod is of the Environment `floor`.
+pub fn place(ns: &Namespace, pod: &Value, code: &str) {
+    let script = format!(r#"printf %s "$0" > {CODE_PATH}"#);
+    let exec = ["exec", pod.name(), "--container=floor", "--"];
+    ns.kubectl(&[&exec[..], &["sh", "-c", &script, code]].concat());
+}
 
 /// The runtime accepts specialize from loopback only, so this program runs again in the pod's
 /// network namespace.
 pub fn time(ns: &Namespace, pod: &Value) -> Duration {
-    let script = format!(r#"printf %s "$0" > {CODE_PATH}"#);
-    ns.kubectl(&[
-        "exec",
-        pod.name(),
-        "--container=floor",
-        "--",
-        "sh",
-        "-c",
-        &script,
-        &code("floor"),
-    ]);
+    place(ns, pod, &code("floor"));
     let output = Process::of(pod)
         .beside(env::current_exe().unwrap())
         .arg("--time-floor")

@@ -16,10 +16,13 @@ mod bare;
 mod brokers;
 mod cold_start;
 mod crowd;
+mod crowding;
 mod durable;
 mod examples;
+mod fleet;
 mod floor;
 mod hybrid;
+mod instructions;
 mod layer;
 mod load;
 mod measure;
@@ -68,6 +71,7 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("durable", |subjects, _| durable::speed(subjects)),
     ("backlog", |subjects, _| durable::backlog(subjects)),
     ("brokers", |subjects, _| brokers::run(subjects)),
+    ("fleet", fleet::run),
     ("scale", scale::run),
 ];
 
@@ -96,6 +100,7 @@ fn main() -> ExitCode {
         floor::print();
         return ExitCode::SUCCESS;
     }
+    fleet::remove_nodes();
     let mut results = json!({"peer": options.peer.is_some()});
     let mut met = true;
     let folder = format!("{ROOT}/target/bench");

@@ -2,10 +2,11 @@
 //! and no log. nginx runs in the network namespace of Fissile's router, so that the kernel does the
 //! same work for both.
 
-use std::{fs, net::SocketAddr};
+use std::{fs, net::SocketAddr, path::Path};
 
 use crate::{
     harness::{replicas::*, *},
+    instructions,
     load::wrk,
     measure::{Series, in_turn, wait_for_quiet},
     process::Process,
@@ -72,6 +73,30 @@ impl Way {
     }
 }
 
+/// Both run on the node. This router has no operator, so it is the function's home.
+fn count_instructions(fissile: &Subject, nginx_folder: &Path, report: &mut Report) {
+    let folder = nginx_folder.to_str().unwrap();
+    let nginx = ["nginx", "-c", "nginx.conf", "-p", folder];
+    let router = [
+        "fissile",
+        "router",
+        "--operator=127.0.0.1:1",
+        "--durable=https://127.0.0.1:1",
+        "--pod-uid=counted",
+        "--watch-namespace",
+        &fissile.ns.name,
+    ];
+    for (name, command, port) in [
+        ("nginx", &nginx[..], NGINX_PORT),
+        ("Fissile", &router, 8888),
+    ] {
+        report.note(
+            format!("instructions for a call, outside the kernel: {name}"),
+            instructions::for_a_call(command, SocketAddr::new(*NODE, port)),
+        );
+    }
+}
+
 pub fn run(subjects: &[Subject]) -> Report {
     let container = json!({"name": "python", "command": ["node", "-e", BACKEND]});
     for subject in subjects {
@@ -127,6 +152,7 @@ pub fn run(subjects: &[Subject]) -> Report {
             made / load.calls,
         );
     }
+    count_instructions(&subjects[0], folder.path(), &mut report);
     report.at_most("latency added / nginx's", added(own) / added(nginx), 1.0);
     report.at_least(
         "calls per CPU-second / nginx's",

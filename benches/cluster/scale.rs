@@ -9,6 +9,7 @@ use std::{
 
 use crate::{
     api_server::ApiServer,
+    crowding,
     harness::{replicas::*, *},
     load::wrk,
     measure::{Series, wait_for_quiet},
@@ -26,25 +27,8 @@ const REST: Duration = Duration::from_secs(20);
 const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
-    subject
-        .ns
-        .apply(&[subject.package("filler", literal(code("filler")))]);
-    let last = range.end - 1;
-    let functions = range.map(|index| subject.function(&format!("n{index}"), "filler", json!({})));
-    api.create(&subject.ns, functions.flatten(), 8);
-    subject.wait_for_route(&format!("n{last}"));
-    let used = || Process::of(&Replicas::settled().leader).cpu_seconds();
-    let busy = || {
-        let before = used();
-        thread::sleep(seconds(2));
-        used() - before
-    };
-    within(
-        seconds(1800),
-        "the operator has caught up",
-        busy,
-        |seconds| *seconds < 0.1,
-    );
+    let names = Vec::from_iter(range.map(|index| format!("n{index}")));
+    crowding::add(api, subject, &names, |_| json!({}));
     wait_for_quiet();
 }
 

@@ -1,6 +1,9 @@
-//! The options that narrow `real`, `redeploy`, `rollback`, `crowd` and `scale`, for a quick look.
+//! The options that narrow `real`, `redeploy`, `rollback`, `crowd`, `fleet` and `scale`, for a quick
+//! look.
 
 use std::num::NonZeroUsize;
+
+use clap::builder::RangedU64ValueParser;
 
 use crate::{crowd, examples::EXAMPLES};
 
@@ -15,6 +18,9 @@ pub struct Scope {
     /// How many functions `scale` goes on to, after 10,000.
     #[arg(long, default_value_t = 50_000)]
     pub functions: usize,
+    /// How many function pods `fleet` simulates.
+    #[arg(long, default_value_t = 5000, value_parser = RangedU64ValueParser::<usize>::from(20..=20_000))]
+    pub pods: usize,
 }
 
 fn case_names() -> Vec<&'static str> {

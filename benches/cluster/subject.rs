@@ -239,26 +239,36 @@ impl Subject {
         let namespace = &self.ns.name;
         // Whole collections, since kubectl would delete thousands one by one. The API server stops
         // each after a minute.
-        for plural in [
+        let own = [
             "httptriggers",
             "functions",
             "functionservicerecords",
             "packages",
             "environments",
-        ] {
-            let path = format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}");
+        ]
+        .map(|plural| format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}"));
+        let made = [
+            ("apis/apps", "deployments"),
+            ("apis/apps", "replicasets"),
+            ("api", "pods"),
+        ]
+        .map(|(group, plural)| {
+            format!("/{group}/v1/namespaces/{namespace}/{plural}?labelSelector=environmentName")
+        });
+        for path in own.iter().chain(&made) {
             within(
-                seconds(600),
-                &path,
-                || try_kubectl(namespace, &["delete", "--raw", &path], "").err(),
+                seconds(1800),
+                path,
+                || try_kubectl(namespace, &["delete", "--raw", path], "").err(),
                 Option::is_none,
             );
         }
-        self.ns.kubectl(&[
-            "delete",
-            "deployments,replicasets,pods",
-            "--selector=environmentName",
-        ]);
+        within(
+            seconds(600),
+            "the namespace's pods have gone",
+            || self.ns.list("pods", "environmentName").len(),
+            |count| *count == 0,
+        );
     }
 }
 

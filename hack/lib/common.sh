@@ -22,7 +22,7 @@ declare -A VERSION=(
   [metrics-server]=0.8.1 [kube-router]=2.1.0 [seaweedfs]=4.18 [pillow]=12.0.0
   [kafka]=4.1.1 [traefik]=3.7.1 [gateway-api]=1.5.1
   [helm]=4.1.3 [cargo-deny]=0.19.0 [syft]=1.44.0 [temporal]=1.7.0
-  [rabbitmq]=4.2.5 [valkey]=9.1.0 [oidc-provider]=9.16.1
+  [rabbitmq]=4.2.5 [valkey]=9.1.0 [oidc-provider]=9.16.1 [kwok]=0.8.0
 )
 
 tool_dir() { echo "$FISSILE_CACHE_DIR/tools/$1-${VERSION[$1]}"; }
