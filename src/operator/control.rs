@@ -19,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     assembly::Operator,
+    door,
     history::{Inbox, Note},
     reviews::Reviews,
 };
@@ -50,23 +51,20 @@ struct Control {
 }
 
 pub async fn serve(listener: Listener, acceptor: Arc<Mutex<TlsAcceptor>>, operator: Arc<Operator>) {
-    let room = listener.room();
     let control = Arc::new(Control {
         acceptor,
         reviews: Reviews::new(operator.writer.client().clone()),
         operator,
     });
-    loop {
-        let permit = room.clone().acquire_owned().await;
-        let Accepted { stream, peer } = listener.accept().await;
+    let attend = |Accepted { stream, peer }| {
         let control = control.clone();
-        tokio::spawn(async move {
+        async move {
             if let Err(error) = control.attend(stream, peer).await {
                 tracing::debug!(%peer, "a peer left: {error:#}");
             }
-            drop(permit);
-        });
-    }
+        }
+    };
+    door::admit(listener, attend).await;
 }
 
 impl Control {

@@ -3,6 +3,7 @@
 
 mod assembly;
 mod control;
+mod door;
 mod feed;
 mod fission;
 mod guard;

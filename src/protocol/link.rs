@@ -47,6 +47,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_millis(400);
 /// Between the dials of a peer that no call waits for.
 const LEISURE: Duration = Duration::from_secs(4);
+/// The most that a peer other than a router adds to its wait, once a leader has turned it away.
+const TURNED_AWAY: Duration = Duration::from_secs(2);
 /// Failed dials before the first warning, which a handover of the lead should not cause.
 const QUIET_TRIES: u64 = 20;
 /// Failed dials between warnings: about a minute's worth, or 13 at leisure.
@@ -210,6 +212,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Link<S> {
     }
 }
 
+/// Most often because the leader has more peers at its door than it can greet.
+#[derive(Debug, thiserror::Error)]
+#[error("the handshake failed")]
+struct NoHandshake;
+
 /// How a peer reaches the operator.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Dialer {
@@ -248,15 +255,18 @@ impl Dialer {
         let mut tries = 0_u64;
         loop {
             let greeted = async { self.greet(dial().await?, role).await };
-            match greeted.await {
+            let error = match greeted.await {
                 Ok(link) => return link,
-                Err(error) if tries % TRIES_PER_WARNING == QUIET_TRIES => {
-                    tracing::warn!(
-                        operator = self.operator,
-                        "cannot reach the operator: {error:#}"
-                    )
-                }
-                Err(_) => {}
+                Err(error) => error,
+            };
+            if tries % TRIES_PER_WARNING == QUIET_TRIES {
+                tracing::warn!(
+                    operator = self.operator,
+                    "cannot reach the operator: {error:#}"
+                );
+            }
+            if error.is::<NoHandshake>() && role != Role::Router {
+                sleep(TURNED_AWAY.mul_f64(fastrand::f64())).await;
             }
             tries += 1;
             sleep(backoff.next()).await;
@@ -286,7 +296,9 @@ impl Dialer {
         stream.set_nodelay(true)?;
         let connector = TlsConnector::from(Arc::new(config));
         let handshake = connector.connect(ServerName::try_from(SERVER_NAME)?, stream);
-        let stream = timeout(handshake_timeout, handshake).await??;
+        let stream = timeout(handshake_timeout, handshake)
+            .await?
+            .context(NoHandshake)?;
         Ok(Link::new(stream, MAX_FRAME_TO_PEER))
     }
 

@@ -34,11 +34,6 @@ const CALLERS: usize = 200;
 /// A pool of the size that a wave needs is rare, so most changes of leader have a tenth of it.
 const CHANGES: [Change; 3] = [
     Change {
-        name: "deleted-with-large-pools",
-        is_clean: true,
-        pool_divisor: 1,
-    },
-    Change {
         name: "deleted",
         is_clean: true,
         pool_divisor: 10,
@@ -47,6 +42,11 @@ const CHANGES: [Change; 3] = [
         name: "killed",
         is_clean: false,
         pool_divisor: 10,
+    },
+    Change {
+        name: "deleted-with-large-pools",
+        is_clean: true,
+        pool_divisor: 1,
     },
 ];
 
@@ -182,9 +182,6 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
     let leader = Process::of(&Replicas::settled().leader);
     report.note("operator's memory, MB", leader.megabytes("Rss:"));
 
-    // A run is long, and what follows can fail.
-    eprintln!("So far:\n{report}");
-
     let serving = |fleet: &Fleet| fleet.stand_ins.count(|pod| pod.function.is_some());
     for change in &CHANGES {
         let before = serving(&fleet);
@@ -192,6 +189,8 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
         fleet.settle(before);
 
         fleet.change_leader(change, &mut report);
+        // A run is long, and what follows can fail.
+        eprintln!("So far:\n{report}");
         fleet.settle(before + 1);
         assert_eq!(
             serving(&fleet),
@@ -200,7 +199,6 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
         );
     }
     report.note("function pods", serving(&fleet) as f64);
-    eprintln!("So far:\n{report}");
     // While kwok is there to end the pods.
     fissile.clear();
     drop(nodes);
