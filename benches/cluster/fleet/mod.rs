@@ -2,6 +2,7 @@
 //! change of leader takes. The operators, routers and control plane are real.
 
 mod nodes;
+mod sources;
 mod stand_ins;
 
 use std::time::Instant;

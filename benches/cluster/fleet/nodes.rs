@@ -3,6 +3,7 @@
 
 use std::{env, fs, process::Command};
 
+use super::sources;
 use crate::harness::{replicas::run, *};
 
 const LABEL: &str = "fissile.io/simulated";
@@ -45,6 +46,7 @@ fn node(index: usize) -> Value {
 impl Nodes {
     pub fn add(count: usize) -> Self {
         run(&["ip", "route", "replace", "local", POD_RANGE, "dev", "lo"]);
+        sources::spread();
         let stages = format!(
             "{}/kwok-stages.yaml",
             env::var("FISSILE_CACHE_DIR").unwrap()
@@ -93,6 +95,7 @@ impl Drop for Nodes {
 
 /// Also those of a run that was interrupted, whose pods cannot end while they are there.
 pub fn remove_nodes() {
+    sources::undo();
     let nodes = format!("/api/v1/nodes?labelSelector={LABEL}");
     let _ = try_kubectl(SYSTEM, &["delete", "--raw", &nodes], "");
     let _ = Command::new("ip")
