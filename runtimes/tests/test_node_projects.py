@@ -171,11 +171,12 @@ def test_a_layout_that_leaves_the_source_is_refused(tmp_path):
 
 
 def test_a_failed_download_does_not_log_the_registrys_password(index, tmp_path):
-    del index.files["/tea/-/tea-1.0.0.tgz"]
-    files = {"package.json": package("shop", dependencies={"tea": "1"})}
+    # It has no dependencies: pnpm downloads several at once, and reports only the first to fail.
+    del index.files["/unused/-/unused-1.0.0.tgz"]
+    files = {"package.json": package("shop", dependencies={"unused": "1"})}
     files["pnpm-workspace.yaml"] = "packages: []"
     registry = {"NPM_CONFIG_REGISTRY": f"http://builder:{SECRET}@{index.host}/"}
-    index.files["/tea"] = index.files["/tea"].replace(b"//", f"//builder:{SECRET}@".encode())
+    index.files["/unused"] = index.files["/unused"].replace(b"//", f"//builder:{SECRET}@".encode())
     built = build("node", tmp_path, files, registry)
     assert (built.status, SECRET in built.log, "builder:****@" in built.log) == (1, False, True)
 
