@@ -46,7 +46,7 @@ fn ca_params(made: Timestamp) -> CertificateParams {
 
 impl Authority {
     fn new(made: Timestamp) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = tls::new_key()?;
         Ok(Self {
             made,
             certificate: ca_params(made).self_signed(&key)?.pem(),
@@ -57,7 +57,7 @@ impl Authority {
     /// A new key and its certificate for this name, in PEM.
     fn issue(&self, name: &str) -> anyhow::Result<String> {
         let issuer = Issuer::new(ca_params(self.made), KeyPair::from_pem(&self.key)?);
-        let key = KeyPair::generate()?;
+        let key = tls::new_key()?;
         let certificate = CertificateParams::new([name.to_owned()])?.signed_by(&key, &issuer)?;
         Ok(certificate.pem() + &key.serialize_pem())
     }
@@ -193,7 +193,48 @@ fn lasting_key(data: &mut Stored, name: &str) -> anyhow::Result<hmac::Key> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use rcgen::{PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384, SignatureAlgorithm};
+    use rustls::{
+        NamedGroup,
+        pki_types::{PrivateKeyDer, pem::PemObject},
+    };
+    use tokio_rustls::TlsConnector;
+
     use super::*;
+
+    /// The curves of the key exchange and of the server's key.
+    async fn handshake_under(authority: &Authority) -> (NamedGroup, &'static SignatureAlgorithm) {
+        let identity = authority.issue(SERVER_NAME).unwrap();
+        let acceptor = tls::acceptor(identity.as_bytes()).unwrap();
+        let config = tls::from_pem(Some(authority.certificate.as_bytes()), None).unwrap();
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let name = SERVER_NAME.try_into().unwrap();
+        let client = TlsConnector::from(Arc::new(config)).connect(name, near);
+        let (client, _server) = tokio::try_join!(client, acceptor.accept(far)).unwrap();
+        let exchange = client.get_ref().1.negotiated_key_exchange_group().unwrap();
+        let key = PrivateKeyDer::from_pem_slice(identity.as_bytes()).unwrap();
+        (
+            exchange.name(),
+            KeyPair::try_from(&key).unwrap().algorithm(),
+        )
+    }
+
+    #[tokio::test]
+    async fn a_handshake_uses_the_quick_curves_also_under_a_stored_ca_on_another() {
+        let made = Timestamp::UNIX_EPOCH;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap();
+        let stored = Authority {
+            made,
+            certificate: ca_params(made).self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        };
+        for authority in [Authority::new(made).unwrap(), stored] {
+            let quick = (NamedGroup::X25519, &PKCS_ECDSA_P256_SHA256);
+            assert_eq!(handshake_under(&authority).await, quick);
+        }
+    }
 
     #[test]
     fn whatever_signs_was_published_long_before_and_old_keys_go() {

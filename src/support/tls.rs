@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
+    ClientConfig, NamedGroup, RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, ring::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_rustls::TlsAcceptor;
@@ -13,12 +14,22 @@ use tokio_rustls::TlsAcceptor;
 /// The variable with authorities to trust beside the public ones, in PEM.
 pub const EXTRA_CA: &str = "EXTRA_CA_CERTS";
 
+/// It prefers X25519. ring has no quick code for P-384, which rustls would try first, and a new
+/// leader makes a handshake with every function pod.
 #[expect(
     deprecated,
     reason = "ring has no post-quantum key exchange, but it is what kube and rcgen are built with"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(CryptoProvider {
+        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
+        ..rustls::crypto::ring::default_provider()
+    })
+}
+
+/// On P-256, where rcgen's own choice is P-384: see [`provider`].
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 pub fn client(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
@@ -31,7 +42,12 @@ pub fn client(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
 pub fn acceptor(identity: &[u8]) -> anyhow::Result<TlsAcceptor> {
     let certificate = CertificateDer::from_pem_slice(identity)?;
     let key = PrivateKeyDer::from_pem_slice(identity)?;
-    let config = ServerConfig::builder_with_provider(provider())
+    let mut provider = Arc::unwrap_or_clone(provider());
+    // A server of rustls would insist on it, whatever the order.
+    provider
+        .kx_groups
+        .retain(|group| group.name() != NamedGroup::secp384r1);
+    let config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![certificate], key)?;
@@ -40,9 +56,9 @@ pub fn acceptor(identity: &[u8]) -> anyhow::Result<TlsAcceptor> {
 
 /// For clients that check no certificate, such as scrapers and the API server's Service proxy.
 pub fn self_signed_acceptor() -> anyhow::Result<TlsAcceptor> {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let pem = identity.cert.pem() + &identity.signing_key.serialize_pem();
-    acceptor(pem.as_bytes())
+    let key = new_key()?;
+    let certificate = CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?;
+    acceptor((certificate.pem() + &key.serialize_pem()).as_bytes())
 }
 
 /// The public authorities, and the private ones that this process has been given.
