@@ -15,6 +15,7 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::support::term::Term;
@@ -38,6 +39,8 @@ pub struct Election {
     /// The Lease's last resource version.
     seen: Option<String>,
     seen_since: Instant,
+    /// The answer to this replica's last write, until a renewal has used it.
+    written: Mutex<Option<Lease>>,
 }
 
 fn holder(lease: &Lease) -> &str {
@@ -53,6 +56,7 @@ impl Election {
             identity: identity.to_owned(),
             seen: None,
             seen_since: Instant::now(),
+            written: Mutex::default(),
         }
     }
 
@@ -102,9 +106,15 @@ impl Election {
         }
     }
 
-    /// False if the Lease is another's.
+    /// False if the Lease is another's. A first attempt is one request, since a change of leader is
+    /// when the API server is slowest.
     async fn renew(&self) -> kube::Result<bool> {
-        match self.api.get_opt(LEASE).await? {
+        let written = self.written.lock().take();
+        let found = match written {
+            Some(lease) => Some(lease),
+            None => self.api.get_opt(LEASE).await?,
+        };
+        match found {
             Some(lease) if holder(&lease) != self.identity => return Ok(false),
             Some(mut lease) => {
                 let now = MicroTime(jiff::Timestamp::now());
@@ -171,14 +181,16 @@ impl Election {
             },
             spec: Some(self.fresh_spec()),
         };
-        self.api.create(&PostParams::default(), &lease).await?;
+        let created = self.api.create(&PostParams::default(), &lease).await?;
+        *self.written.lock() = Some(created);
         Ok(())
     }
 
     /// The write carries the version that was read.
     async fn replace(&self, lease: Lease) -> kube::Result<()> {
         let params = PostParams::default();
-        self.api.replace(LEASE, &params, &lease).await?;
+        let replaced = self.api.replace(LEASE, &params, &lease).await?;
+        *self.written.lock() = Some(replaced);
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use super::*;
 #[derive(Clone, Default)]
 struct Server {
     lease: Arc<Mutex<Option<Value>>>,
+    delay: Arc<Mutex<Duration>>,
 }
 
 fn failure(code: u16, reason: &str) -> (u16, Value) {
@@ -48,6 +49,8 @@ impl Server {
                 if is_lost {
                     std::future::pending::<()>().await;
                 }
+                let delay = *server.delay.lock();
+                sleep(delay).await;
                 let (head, body) = request.into_parts();
                 let body = body.collect_bytes().await.unwrap();
                 let (code, answer) = server.answer(&head.method, &body);
@@ -92,6 +95,33 @@ async fn half_a_second_between_outages_is_enough_to_renew() {
         let leader = campaign(server.candidate("a", in_outage));
         let history = leaders(&[leader], 60).await;
         assert!(history.iter().all(Option::is_some), "offset {offset}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_outlasts_an_api_server_that_takes_seconds_over_each_request() {
+    let server = Server::default();
+    let leader = [campaign(server.candidate("a", |_| false))];
+    assert_eq!(leaders(&leader, 1).await, [Some(0); 10]);
+    *server.delay.lock() = Duration::from_millis(3500);
+    assert_eq!(leaders(&leader, 30).await, [Some(0); 300]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_keeps_a_lease_that_is_edited_and_gives_up_one_that_is_taken() {
+    let server = Server::default();
+    let mut election = server.candidate("a", |_| false);
+    let until = election.win().await;
+    let held = tokio::spawn(async move { election.hold(until, &Term::default()).await });
+    for (holder, is_lost) in [("a", false), ("b", true)] {
+        let mut lease = server.lease.lock().clone().unwrap();
+        lease["spec"]["holderIdentity"] = holder.into();
+        assert_eq!(
+            server.answer(&Method::PUT, lease.to_string().as_bytes()).0,
+            200
+        );
+        sleep(if is_lost { RENEW_PERIOD * 2 } else { TERM * 2 }).await;
+        assert_eq!(held.is_finished(), is_lost);
     }
 }
 
