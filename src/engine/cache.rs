@@ -3,7 +3,7 @@
 
 use std::{
     any::TypeId,
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::shelf::Shelf;
+use super::{index::Index, shelf::Shelf};
 use crate::support::{
     kubernetes::{Change, Key, Watched, uid, version},
     signal::Signal,
@@ -66,8 +66,7 @@ struct Inner<K: Watched> {
     terms: Vec<Terms<K>>,
     /// The types of those functions, so that one which several ask for runs once.
     term_types: HashSet<TypeId>,
-    /// One set for all terms, since most have one object, and a set of their own would be large.
-    index: BTreeSet<(Box<str>, Arc<Key>)>,
+    index: Index,
     /// The UIDs of objects that exist, but do not fit their type.
     unreadable: BTreeMap<Key, String>,
     /// The newest resource version that the watch has delivered.
@@ -87,7 +86,7 @@ impl<K: Watched> Default for Cache<K> {
             objects: Shelf::default(),
             terms: Vec::new(),
             term_types: HashSet::new(),
-            index: BTreeSet::new(),
+            index: Index::default(),
             unreadable: BTreeMap::new(),
             watched: 0,
             edition: 0,
@@ -102,22 +101,15 @@ impl<K: Watched> Default for Cache<K> {
 impl<K: Watched> Inner<K> {
     fn add_to_index(&mut self, key: &Arc<Key>, object: &K) {
         for term in self.terms.iter().flat_map(|terms| terms(object)) {
-            self.index.insert((term.as_str().into(), key.clone()));
+            self.index.add(&term, key);
         }
     }
 
     fn remove_from_index(&mut self, key: &Key, object: &K) {
         let key = Arc::new(key.clone());
         for term in self.terms.iter().flat_map(|terms| terms(object)) {
-            self.index.remove(&(term.into(), key.clone()));
+            self.index.remove(&term, &key);
         }
-    }
-
-    fn indexed_under<'a>(&'a self, term: &'a str) -> impl Iterator<Item = &'a Key> {
-        let from_there = self.index.range((Box::from(term), Arc::default())..);
-        from_there
-            .take_while(move |(found, _)| **found == *term)
-            .map(|(_, key)| &**key)
     }
 
     fn keys(&self) -> Vec<Arc<Key>> {
@@ -238,7 +230,7 @@ impl<K: Watched> Cache<K> {
 
     /// By namespace and name.
     pub fn keys(&self, term: &str) -> Vec<Key> {
-        self.inner.lock().indexed_under(term).cloned().collect()
+        self.inner.lock().index.under(term).cloned().collect()
     }
 
     pub fn find(&self, term: &str) -> Vec<Arc<K>> {
@@ -247,7 +239,7 @@ impl<K: Watched> Cache<K> {
     }
 
     pub fn any(&self, term: &str) -> bool {
-        self.inner.lock().indexed_under(term).next().is_some()
+        self.inner.lock().index.under(term).next().is_some()
     }
 
     /// The UID of the object with this name, whether or not it can be read.

@@ -20,6 +20,8 @@ use crate::{
 
 /// How long a router may go without a report and still count as heard.
 const SILENCE: Duration = REPORT_PERIOD.saturating_mul(4);
+/// The generation by which a router says that it has dropped an object.
+const DROPPED: i64 = 0;
 
 #[derive(Default)]
 pub(super) struct Roster {
@@ -46,7 +48,7 @@ pub(super) struct Router {
     /// Calls in flight or waiting at its last report, by function.
     pub load: BTreeMap<Uid, u32>,
     /// The generation that it has of each route and record.
-    pub knows: HashMap<Uid, i64>,
+    knows: HashMap<Uid, i64>,
 }
 
 impl Router {
@@ -100,6 +102,21 @@ impl Roster {
             .values()
             .filter_map(|router| router.heard_since)
             .max()
+    }
+
+    /// Routers know much the same, so they share the text of each UID.
+    pub fn note_known(&mut self, router: &Uid, object: &Uid, generation: i64) {
+        let mut routers = self.connected.values();
+        let shared = routers.find_map(|it| it.knows.get_key_value(object));
+        let object = shared.map_or(object, |(uid, _)| uid).clone();
+        let Some(router) = self.connected.get_mut(router) else {
+            return;
+        };
+        if generation == DROPPED {
+            router.knows.remove(&object);
+        } else {
+            router.knows.insert(object, generation);
+        }
     }
 
     pub fn all_know(&self, object: &Uid, generation: i64) -> bool {

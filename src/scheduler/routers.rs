@@ -21,9 +21,6 @@ use crate::{
     support::kubernetes::Key,
 };
 
-/// The generation by which a router says that it has dropped an object.
-const DROPPED: i64 = 0;
-
 impl Ledger {
     pub fn expect_routers(&mut self, mut routers: Vec<(Uid, SocketAddr)>, secret: Blob) {
         routers.sort();
@@ -139,11 +136,7 @@ impl Ledger {
             }
             FromRouter::Knows(versions) => {
                 for (object, generation) in &versions {
-                    if *generation == DROPPED {
-                        entry.knows.remove(object);
-                    } else {
-                        entry.knows.insert(object.clone(), *generation);
-                    }
+                    self.routers.note_known(router, object, *generation);
                 }
                 for (object, _) in &versions {
                     self.wake_if_known(object);
