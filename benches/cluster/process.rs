@@ -26,6 +26,14 @@ impl Process {
         Self(format!("/proc/{id}").into())
     }
 
+    /// That of the cluster in whose network this runs.
+    pub fn api_server() -> Self {
+        let own = std::process::id().to_string();
+        let search = ["--ns", &own, "--nslist", "net", "--exact", "kube-apiserver"];
+        let found = Command::new("pgrep").args(search).output().unwrap();
+        Self::with_id(String::from_utf8(found.stdout).unwrap().trim())
+    }
+
     pub fn fetcher(pod: &Value) -> Self {
         let statuses = ["/status/containerStatuses", "/status/initContainerStatuses"]
             .map(|list| pod.list(list));

@@ -125,6 +125,10 @@ fn memory(size: usize, report: &mut Report) -> [f64; 2] {
         routers.iter().map(resident).fold(0.0, f64::max),
     ];
     report.note(format!("operator's memory at {size}, MB"), operator);
+    report.note(
+        "    of which not its program's file",
+        Process::of(&leader).megabytes("Anonymous:"),
+    );
     report.note(format!("router's memory at {size}, MB"), router);
     report.note(
         "    of which not its program's file",
@@ -149,13 +153,16 @@ fn cpu_at_rest(size: usize, report: &mut Report) -> f64 {
 }
 
 /// From deleting every operator and router until a cold function answers through a new router.
-fn time_restart(fissile: &Subject) -> Duration {
-    fissile.add(&["after".into()], &json!({}));
+fn time_restart(fissile: &Subject, size: usize, report: &mut Report) -> f64 {
+    let name = format!("after{size}");
+    fissile.add(std::slice::from_ref(&name), &json!({}));
     wait_for_quiet();
     let old: Vec<_> = role_pods("router")
         .iter()
         .map(|pod| pod.name().to_owned())
         .collect();
+    let api_server = Process::api_server();
+    let used_before = api_server.cpu_seconds();
     let start = Instant::now();
     kubectl(
         SYSTEM,
@@ -177,9 +184,20 @@ fn time_restart(fissile: &Subject) -> Duration {
             .into_iter()
             .find(|address| std::net::TcpStream::connect(address).is_ok())
     };
-    let router = until("a new router listens", listening, Option::is_some).unwrap();
-    assert_eq!(Call::new("GET", router, "/after").send().text(), "after");
-    start.elapsed()
+    let router = within(
+        seconds(300),
+        "a new router listens",
+        listening,
+        Option::is_some,
+    );
+    let call = Call::new("GET", router.unwrap(), &format!("/{name}"));
+    assert_eq!(call.send().text(), name);
+    let took = start.elapsed().as_secs_f64();
+    report.note(
+        format!("the API server's CPU during the restart at {size}, s"),
+        api_server.cpu_seconds() - used_before,
+    );
+    took
 }
 
 pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
@@ -212,11 +230,13 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
     grow(&api, fissile, 1000..10_000);
     let [at_10_000, _] = memory(10_000, &mut report);
     report.at_most("operator's memory at 10000, MB", at_10_000, 100.0);
-    let restart = time_restart(fissile).as_secs_f64();
+    let restart = time_restart(fissile, 10_000, &mut report);
     report.at_most("clean restart to serving at 10000, s", restart, 10.0);
 
     let size = scope.functions.max(10_000);
     if size > 10_000 {
+        // A run is long, and what follows can fail.
+        eprintln!("So far:\n{report}");
         grow(&api, fissile, 10_000..size);
         let [operator, _] = memory(size, &mut report);
         let later = (operator - at_10_000) / (size - 10_000) as f64;
@@ -245,5 +265,10 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
         at_rest / few_at_rest,
         1.2,
     );
+    if size > 10_000 {
+        eprintln!("So far:\n{report}");
+        let restart = time_restart(fissile, size, &mut report);
+        report.note(format!("clean restart to serving at {size}, s"), restart);
+    }
     report
 }
