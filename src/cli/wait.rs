@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api::{
         common::FIELDS_SUPPORTED, function::VERIFY, http_trigger::UNSHADOWED, labels,
-        target::record_name,
+        reason::Reason, target::record_name,
     },
     protocol::build::BUILDER,
     support::kubernetes::Key,
@@ -32,6 +32,8 @@ use crate::{
 const SETTLE: Duration = Duration::from_secs(3);
 /// After this long, a wait says what it is for.
 const QUIET: Duration = Duration::from_secs(10);
+/// A pod's log can be read only once its node has reported the container, which a busy one does late.
+const SLOWEST_NODE: Duration = Duration::from_secs(30);
 
 /// As [`state`], but a Function that asks for its code to be loaded must show that it has been.
 fn verified_state(object: &Value) -> State {
@@ -131,7 +133,11 @@ pub async fn wait(
                 return Ok(live);
             }
             State::Stuck(cause) if is_over => {
-                show_trace(cluster, &live).await?;
+                let tracing = deadline.bound("its log", show_trace(cluster, &live));
+                // The failure is the news, whatever becomes of its log.
+                if let Ok(Err(error)) = tracing.await {
+                    note(format!("warning: its log cannot be read: {error:#}"));
+                }
                 return Err(Code::Failed.because(format!("{} is not Ready: {cause}", name(object))));
             }
             State::Stuck(cause) | State::InProgress(cause) => format!("{} ({cause})", name(object)),
@@ -172,22 +178,41 @@ async fn show_trace(cluster: &Cluster, object: &Value) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The record can get it a moment late.
+/// How long the record may take to show the log of the object's failure.
+fn patience_for_trace(object: &Value, record: &Value) -> Duration {
+    let has_run = false_conditions(object).any(|condition| {
+        let reason = Reason::parse(text(condition, "/reason"));
+        matches!(reason, Reason::LoadFailed | Reason::RuntimeExited)
+    });
+    if has_run && last_failure(object, record).is_none() {
+        SLOWEST_NODE
+    } else {
+        SETTLE
+    }
+}
+
 async fn show_trace_in(cluster: &Cluster, object: &Value, key: Key) -> anyhow::Result<()> {
     if object["status"]["phase"] != "Failed" {
         return Ok(());
     }
     let began = Instant::now();
-    while began.elapsed() < SETTLE {
+    let mut has_said_why = false;
+    loop {
         let record = cluster.get("FunctionServiceRecord", &key).await?;
         let trace = last_failure(object, &record).map_or("", |failure| text(failure, "/logTail"));
         if !trace.is_empty() {
             note_log(trace);
-            break;
+            return Ok(());
+        }
+        if began.elapsed() >= patience_for_trace(object, &record) {
+            return Ok(());
+        }
+        if began.elapsed() >= SETTLE && !has_said_why {
+            note(format!("{} has failed; waiting for its log", name(object)));
+            has_said_why = true;
         }
         sleep(POLL_PERIOD).await;
     }
-    Ok(())
 }
 
 /// Prints a build's log as it is written, and says whether it had any line. `None` if it cannot be
@@ -240,6 +265,20 @@ mod tests {
             verified_state(&function(2, "old")),
             State::Stuck(_)
         ));
+    }
+
+    #[test]
+    fn only_the_log_of_code_that_has_run_is_awaited_for_long_and_only_until_it_is_recorded() {
+        let patience = |reason: &str, recorded: &str| {
+            let ready = json!({"type": READY, "status": "False", "reason": reason});
+            let function = json!({"status": {"revision": "new", "conditions": [ready]}});
+            let record = json!({"status": {"failures": [{"revision": recorded, "logTail": ""}]}});
+            patience_for_trace(&function, &record)
+        };
+        assert_eq!(patience("LoadFailed", "old"), SLOWEST_NODE);
+        assert_eq!(patience("RuntimeExited", "old"), SLOWEST_NODE);
+        assert_eq!(patience("LoadFailed", "new"), SETTLE);
+        assert_eq!(patience("Refused", "old"), SETTLE);
     }
 
     #[test]
