@@ -63,12 +63,11 @@ impl Election {
     /// Returns when the first term ends.
     pub async fn win(&mut self) -> Instant {
         loop {
-            let asked = Instant::now();
-            match timeout(CALL_TIMEOUT, self.claim()).await {
-                Ok(Ok(true)) => return asked + TERM,
-                Ok(Ok(false)) => sleep(POLL_PERIOD).await,
-                failed => {
-                    tracing::warn!("cannot read or take the Lease: {failed:?}");
+            match self.claim().await {
+                Ok(Some(asked)) => return asked + TERM,
+                Ok(None) => sleep(POLL_PERIOD).await,
+                Err(error) => {
+                    tracing::warn!("cannot read or take the Lease: {error:#}");
                     sleep(FAILED_POLL_PERIOD).await;
                 }
             }
@@ -126,11 +125,13 @@ impl Election {
         Ok(true)
     }
 
-    /// Takes the Lease if it may.
-    async fn claim(&mut self) -> kube::Result<bool> {
-        let Some(lease) = self.api.get_opt(LEASE).await? else {
-            self.create().await?;
-            return Ok(true);
+    /// Takes the Lease if it may, and returns when it set out to write.
+    async fn claim(&mut self) -> anyhow::Result<Option<Instant>> {
+        let found = timeout(CALL_TIMEOUT, self.api.get_opt(LEASE)).await??;
+        let asked = Instant::now();
+        let Some(lease) = found else {
+            timeout(CALL_TIMEOUT, self.create()).await??;
+            return Ok(Some(asked));
         };
         if lease.metadata.resource_version != self.seen {
             self.seen.clone_from(&lease.metadata.resource_version);
@@ -138,11 +139,11 @@ impl Election {
         }
         let is_free = holder(&lease).is_empty() || holder(&lease) == self.identity;
         if !is_free && self.seen_since.elapsed() < DURATION {
-            return Ok(false);
+            return Ok(None);
         }
         let spec = Some(self.fresh_spec());
-        self.replace(Lease { spec, ..lease }).await?;
-        Ok(true)
+        timeout(CALL_TIMEOUT, self.replace(Lease { spec, ..lease })).await??;
+        Ok(Some(asked))
     }
 
     /// Frees the Lease, so that the standby need not wait for it to expire.

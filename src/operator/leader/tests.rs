@@ -108,6 +108,19 @@ async fn a_leader_outlasts_an_api_server_that_takes_seconds_over_each_request() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_of_two_wins_and_stays_while_each_request_takes_seconds() {
+    let server = Server::default();
+    *server.delay.lock() = Duration::from_millis(2500);
+    let terms = ["a", "b"].map(|name| campaign(server.candidate(name, |_| false)));
+    let history = leaders(&terms, 40).await;
+    assert!(history[55].is_some(), "{history:?}");
+    assert!(
+        history[55..].iter().all(|it| *it == history[55]),
+        "{history:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_leader_keeps_a_lease_that_is_edited_and_gives_up_one_that_is_taken() {
     let server = Server::default();
     let mut election = server.candidate("a", |_| false);
