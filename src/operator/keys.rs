@@ -197,7 +197,7 @@ mod tests {
 
     use rcgen::{PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384, SignatureAlgorithm};
     use rustls::{
-        NamedGroup,
+        ClientConfig, NamedGroup, RootCertStore,
         pki_types::{PrivateKeyDer, pem::PemObject},
     };
     use tokio_rustls::TlsConnector;
@@ -205,10 +205,24 @@ mod tests {
     use super::*;
 
     /// The curves of the key exchange and of the server's key.
-    async fn handshake_under(authority: &Authority) -> (NamedGroup, &'static SignatureAlgorithm) {
+    async fn handshake_under(
+        authority: &Authority,
+        first_choice: NamedGroup,
+    ) -> (NamedGroup, &'static SignatureAlgorithm) {
         let identity = authority.issue(SERVER_NAME).unwrap();
         let acceptor = tls::acceptor(identity.as_bytes()).unwrap();
-        let config = tls::from_pem(Some(authority.certificate.as_bytes()), None).unwrap();
+        let mut roots = RootCertStore::empty();
+        let ca = tls::certificates("ca", authority.certificate.as_bytes());
+        roots.add_parsable_certificates(ca.unwrap());
+        let mut provider = Arc::unwrap_or_clone(tls::provider());
+        provider
+            .kx_groups
+            .sort_by_key(|it| it.name() != first_choice);
+        let config = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let (near, far) = tokio::io::duplex(1 << 16);
         let name = SERVER_NAME.try_into().unwrap();
         let client = TlsConnector::from(Arc::new(config)).connect(name, near);
@@ -222,7 +236,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_handshake_uses_the_quick_curves_also_under_a_stored_ca_on_another() {
+    async fn a_handshake_uses_the_quick_curves_whatever_the_ca_and_the_client_have() {
         let made = Timestamp::UNIX_EPOCH;
         let key = KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap();
         let stored = Authority {
@@ -232,7 +246,9 @@ mod tests {
         };
         for authority in [Authority::new(made).unwrap(), stored] {
             let quick = (NamedGroup::X25519, &PKCS_ECDSA_P256_SHA256);
-            assert_eq!(handshake_under(&authority).await, quick);
+            for first_choice in [NamedGroup::X25519, NamedGroup::secp384r1] {
+                assert_eq!(handshake_under(&authority, first_choice).await, quick);
+            }
         }
     }
 
