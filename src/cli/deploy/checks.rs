@@ -134,7 +134,7 @@ pub fn choose_environment(all: &[Value], namespace: &str, plan: &Plan) -> anyhow
     Err(bad_input(format!(
         "{problem}; namespace {namespace:?} has {names:?}. Choose with --env, or make one with \
          --image and the runtime image that came with your install, such as \
-         REGISTRY/fissile-python:TAG"
+         REGISTRY/fissile-python:TAG or REGISTRY/fissile-node:TAG"
     )))
 }
 
