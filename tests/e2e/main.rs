@@ -12,6 +12,7 @@ mod api;
 mod apps;
 mod authorization;
 mod availability;
+mod bad_input;
 mod builds;
 mod bursts;
 mod callers;
