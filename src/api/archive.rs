@@ -3,6 +3,7 @@
 use std::fmt;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
 use k8s_openapi::api::core::v1::LocalObjectReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,7 +83,7 @@ pub struct Oci {
 /// An archive that has passed its checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
-    Literal(Vec<u8>),
+    Literal(Bytes),
     Url {
         url: String,
         sha256: Option<String>,
@@ -274,9 +275,9 @@ impl Archive {
     /// `field` is where it stands in a Package of `namespace`.
     pub fn payload(&self, field: &str, namespace: &str) -> Result<Payload, Problem> {
         let payload = match (self.given_literal(), &self.oci) {
-            (Some(literal), _) => decode(literal).map(Payload::Literal),
+            (Some(literal), _) => decode(literal).map(literal_of),
             (None, _) if let Some(files) = self.given_files() => text_files::zip(files)
-                .map(Payload::Literal)
+                .map(literal_of)
                 .map_err(|cause| format!("files {cause}")),
             (None, Some(oci)) if self.url.is_empty() => oci.payload(),
             _ => self.addressed(namespace),
@@ -323,6 +324,11 @@ impl Archive {
     }
 }
 
+/// It may be held for long, so it keeps no spare room.
+fn literal_of(bytes: Vec<u8>) -> Payload {
+    Payload::Literal(bytes.into_boxed_slice().into())
+}
+
 /// `base64` wraps its output in lines, and people paste it so.
 fn decode(literal: &str) -> Result<Vec<u8>, String> {
     let invalid = |cause: String| format!("literal {cause}");
@@ -356,7 +362,7 @@ mod tests {
     fn a_literal_wrapped_in_lines_decodes_like_a_plain_one() {
         assert_eq!(
             payload(json!({"literal": "aGVs\r\nbG8=\n"})),
-            Ok(Payload::Literal(b"hello".into()))
+            Ok(Payload::Literal("hello".into()))
         );
     }
 

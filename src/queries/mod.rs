@@ -6,6 +6,7 @@ pub mod build_outcome;
 pub mod canaries;
 pub mod deployments;
 pub mod durable;
+mod literals;
 pub mod package_supply;
 pub mod pools;
 pub mod publication;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     archives::{Archives, Presence},
     build_outcome::Outcomes,
+    literals::Literals,
     shared::Shared,
     sources::{Source, Sources},
     watched,
@@ -39,6 +40,7 @@ pub struct Packages {
     outcomes: Outcomes,
     archives: Archives,
     sources: Sources,
+    literals: Literals,
 }
 
 impl Packages {
@@ -47,6 +49,7 @@ impl Packages {
         shared.sources.used_by(&packages, pull_secrets);
         Self {
             sources: shared.sources.clone(),
+            literals: Literals::new(&packages),
             packages,
             platforms: watched::platforms(&shared.caches),
             outcomes: Outcomes::new(shared),
@@ -64,7 +67,7 @@ impl Packages {
                 Supply::none(not_uploaded())
             }
             Ok(Content::Deployment(payload)) => Supply {
-                payload: Some(payload),
+                payload: Some(self.literals.shared(package, payload)),
                 current: Verdict::Good,
             },
             Ok(Content::Source(_)) => self.built(package),
@@ -92,7 +95,7 @@ impl Packages {
     /// How a fetcher or a builder gets the payload.
     pub fn code(&self, payload: &Payload) -> Code {
         match payload.clone() {
-            Payload::Literal(bytes) => Code::Inline(Blob(bytes.into())),
+            Payload::Literal(bytes) => Code::Inline(Blob(bytes)),
             Payload::Url { url, sha256 } => Code::Url { url, sha256 },
             Payload::Stored(id) => Code::Stored {
                 url: self.archives.url(Right::Read(&id)),

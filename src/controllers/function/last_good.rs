@@ -6,6 +6,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -76,7 +77,7 @@ fn signature(observed: &Observed, release: &str, files: &BTreeMap<String, ByteSt
 }
 
 /// The bytes that stand beside the JSON, each with its key.
-fn inline_parts(release: &mut Release) -> Vec<(String, &mut Vec<u8>)> {
+fn inline_parts(release: &mut Release) -> Vec<(String, &mut Bytes)> {
     let mut parts = Vec::new();
     if let Some(Payload::Literal(bytes)) = &mut release.payload {
         parts.push((CODE.to_owned(), bytes));
@@ -135,7 +136,7 @@ impl LastGood {
         }
         let mut stored: Self = serde_json::from_str(text).ok()?;
         for (key, bytes) in inline_parts(&mut stored.release) {
-            bytes.clone_from(&files.get(&key)?.0);
+            *bytes = files.get(&key)?.0.clone().into();
         }
         stored.code_version = version;
         Some(stored)
@@ -153,7 +154,7 @@ impl LastGood {
         }
         let mut files = BTreeMap::from([(CODE.to_owned(), ByteString::default())]);
         for (key, bytes) in inline_parts(&mut self.release) {
-            files.insert(key, ByteString(std::mem::take(bytes)));
+            files.insert(key, ByteString(std::mem::take(bytes).into()));
         }
         let text = json!(self).to_string();
         let identity = json!([text, self.code_version]);

@@ -196,7 +196,7 @@ impl<'a> Recipe<'a> {
         let Payload::Literal(bytes) = self.source else {
             return None;
         };
-        let file = (MOUNTED_CODE.1.to_owned(), ByteString(bytes.clone()));
+        let file = (MOUNTED_CODE.1.to_owned(), ByteString(bytes.to_vec()));
         Some(ConfigMap {
             metadata: metadata(package, &self.build, "-source"),
             binary_data: Some([file].into()),

@@ -37,7 +37,7 @@ impl Case {
         let view = View::new(&scene.shared);
         put_secret(&scene, 1, "first");
         let last_good = LastGood {
-            release: Release::of(&function, Some(Payload::Literal(Vec::new()))),
+            release: Release::of(&function, Some(Payload::Literal("".into()))),
             revision: "1".into(),
             secrets: contents::secrets_hash(&function, &view).unwrap(),
             code_version: String::new(),
