@@ -121,12 +121,7 @@ impl<'a> Account<'a> {
         cold: Option<&ColdStart>,
         took: Duration,
     ) {
-        let is_notable = match failure {
-            Some(Failure::CallerLeft | Failure::BrokenBody) => true,
-            // These come in floods, and turning one away must be cheap.
-            Some(Failure::ShareUsed) => false,
-            _ => status.is_server_error(),
-        };
+        let is_notable = is_notable(status, failure);
         if !is_notable && !self.router.access_log {
             return;
         }
@@ -154,6 +149,40 @@ impl<'a> Account<'a> {
                 reason, "call"
             );
         }
+    }
+}
+
+/// Whether it is logged with no access log.
+fn is_notable(status: StatusCode, failure: Option<&Failure>) -> bool {
+    match failure {
+        Some(Failure::CallerLeft | Failure::BrokenBody) => true,
+        // These come in floods, and turning one away must be cheap.
+        Some(Failure::ShareUsed) => false,
+        _ => status.is_server_error(),
+    }
+}
+
+/// An asynchronous call or a run that is not accepted reaches no function, and so has no account.
+pub fn log_refused_handoff(
+    route: &Route,
+    share: &Share,
+    request_id: &str,
+    method: &Method,
+    began: Instant,
+    failure: &Failure,
+) {
+    if is_notable(failure.status(), Some(failure)) {
+        tracing::warn!(
+            request_id,
+            function = %share.function,
+            method = method.as_str(),
+            path = route.path,
+            status = failure.status().as_u16(),
+            seconds = began.elapsed().as_secs_f64(),
+            source = failure.source(),
+            reason = failure.reason(),
+            "{failure}"
+        );
     }
 }
 

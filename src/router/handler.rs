@@ -9,7 +9,7 @@ use hyper::body::{Body, Incoming};
 use serde_json::json;
 
 use super::{
-    account::{Account, Destination},
+    account::{self, Account, Destination},
     arrival::{self, Arrival},
     auth,
     caller::{Caller, Via},
@@ -196,7 +196,10 @@ pub async fn handle(
             Ok(admission) => Box::pin(handoff.accept(&admission, request)).await,
             Err(failure) => Err(failure),
         };
-        let mut response = outcome.unwrap_or_else(|failure| fail(router, &failure, request_id));
+        let mut response = outcome.unwrap_or_else(|failure| {
+            account::log_refused_handoff(&route, share, request_id, &method, began, &failure);
+            fail(router, &failure, request_id)
+        });
         if let Some(cors) = &route.cors {
             cors.mark(arrival.origin.as_ref(), response.headers_mut());
         }

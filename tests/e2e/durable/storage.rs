@@ -75,10 +75,21 @@ fn with_no_storage_calls_are_refused_clearly_and_a_backup_brings_back_what_was_l
             .text("/message")
             .contains("not bound")
     });
-    let refusal = asynchronous(&ns, "/f")
-        .send()
-        .assert_error(503, "durable_unavailable");
-    assert_mentions(&refusal, "DurableReady");
+    let refusal = asynchronous(&ns, "/f").send();
+    assert_mentions(
+        &refusal.assert_error(503, "durable_unavailable"),
+        "DurableReady",
+    );
+    until(
+        "a router has logged the refusal",
+        || {
+            kubectl(
+                SYSTEM,
+                &["logs", "--selector=fissile.io/role=router", "--tail=50"],
+            )
+        },
+        |log| log.contains(refusal.header("x-fission-request-id")),
+    );
     assert!(ns.get("platform/default").is_ready() && ns.get("function/f").is_ready());
     assert_eq!(notes(&ns, "f").len(), 1);
 
