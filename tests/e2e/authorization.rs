@@ -264,3 +264,26 @@ fn a_deploy_closes_the_route_and_its_previews_first_and_a_later_auth_replaces_an
     );
     assert_eq!(ns.call("/f").text(), "three");
 }
+
+#[test]
+fn a_closed_route_that_a_deploy_deleted_comes_back_only_with_an_auth() {
+    let ns = Namespace::new("auth-reopen");
+    ns.install(&[python(1), secret("keys", json!({"a": OLD}))]);
+    let user = Workspace::of_editor(&ns);
+    user.write("f.py", "def main(): return 'one'");
+    let with_route = format!("deploy f.py --host {}", ns.name);
+    user.fissile(&format!(
+        "{with_route} --auth '{{apiKeys: {{secret: keys}}}}'"
+    ))
+    .ok();
+    user.fissile("deploy f.py --no-route").ok();
+    user.fissile("deploy f.py").ok();
+
+    user.fissile(&with_route)
+        .assert_failed(2, "its last route had `auth`");
+    user.fissile(&format!("{with_route} --auth '{{public: true}}'"))
+        .ok();
+    user.fissile("deploy f.py --no-route").ok();
+    user.fissile(&with_route).ok();
+    assert_eq!(ns.call("/f").text(), "one");
+}

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    origin::Origin, plan::Plan, record::Record, scale, source::names_a_language, target::Target,
+    closing, origin::Origin, plan::Plan, record::Record, scale, source::names_a_language,
+    target::Target,
 };
 use crate::cli::{
     exit::bad_input,
@@ -87,6 +88,7 @@ pub fn consistent(plan: &Plan, earlier: &[Plan]) -> anyhow::Result<()> {
             )));
         }
     }
+    closing::refuse_to_reopen(plan)?;
     scale::check(target, &plan.function(&plan.live.function))
 }
 

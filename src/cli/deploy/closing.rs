@@ -1,9 +1,12 @@
-//! Closes a function's routes before any new code can serve.
+//! Closes a function's routes before any new code can serve, and lets none open by being made again.
 
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::plan::Plan;
+use super::{
+    plan::Plan,
+    record::{RECORD, Record},
+};
 use crate::cli::{
     cluster::{Cluster, replacing},
     exit::bad_input,
@@ -15,6 +18,39 @@ fn is_preview(route: &Value) -> bool {
     let owners = items(route, "/metadata/ownerReferences");
     text(route, "/metadata/name").starts_with("preview-")
         && owners.iter().any(|it| it["kind"] == "FunctionRelease")
+}
+
+fn is_open(route: &Value) -> bool {
+    let auth = &route["spec"]["auth"];
+    auth.is_null() || auth["public"] == true
+}
+
+/// Comes before the deploy deletes its route.
+pub async fn note_dropped_route(cluster: &Cluster, plan: &Plan<'_>) -> anyhow::Result<()> {
+    let Some(route) = plan.dropped_route() else {
+        return Ok(());
+    };
+    let function = cluster.get("Function", &cluster.key(plan.name())?).await?;
+    let mut record = Record::of(&function);
+    let is_closed = !is_open(route);
+    if !function.is_null() && record.had_closed_route != is_closed {
+        record.had_closed_route = is_closed;
+        let patch = json!({"metadata": {"annotations": {RECORD: record.to_annotation()}}});
+        cluster.patch(&function, patch).await?;
+    }
+    Ok(())
+}
+
+pub fn refuse_to_reopen(plan: &Plan) -> anyhow::Result<()> {
+    let is_made_anew = plan.live.route.is_null() && plan.route().is_some();
+    ensure!(
+        !(is_made_anew && plan.record.had_closed_route && plan.target.settings.auth.is_none()),
+        bad_input(
+            "its last route had `auth`, and the new one would be open to anyone; give --auth again, \
+             or --auth '{public: true}'"
+        )
+    );
+    Ok(())
 }
 
 /// Its previews are closed too. An `auth` that opens a route waits for the rest of the deploy.
@@ -37,7 +73,7 @@ pub async fn close_routes(cluster: &Cluster, plan: &mut Plan<'_>) -> anyhow::Res
                 plan.live.has_new_auth |= patched["spec"]["auth"] != *old;
                 plan.live.route = patched;
             }
-        } else if old.is_null() || old["public"] == true {
+        } else if is_open(&route) {
             let open = format!(
                 "{} also calls {}, and is open to anyone; close it with kubectl",
                 name(&route),

@@ -24,6 +24,9 @@ pub struct Record {
     /// The Function was made ahead of its release, which has yet to give it its triggers.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_triggers: bool,
+    /// The last route that a deploy deleted had `auth`, so the next is not open unasked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub had_closed_route: bool,
     /// Env files in the code's folder, from its top. Later deploys leave them out too.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub env_files: BTreeSet<PathBuf>,

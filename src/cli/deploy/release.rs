@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     blame::explained,
     candidate::Candidate,
+    closing::note_dropped_route,
     env_secret,
     export::each_once,
     manner::Manner,
@@ -257,6 +258,7 @@ impl Deploy<'_, '_> {
         }
         // The new code must not be reached by a trigger that it was to be without.
         for plan in self.plans.iter() {
+            note_dropped_route(cluster, plan).await?;
             let told = plan.dropped().filter(|it| plan.is_told_to_drop(it));
             write::delete_all(cluster, &Vec::from_iter(told.cloned())).await?;
         }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     checks::same_origin,
+    closing::note_dropped_route,
     env_secret, features, layer,
     notes::say_how_it_runs,
     plan::Plan,
@@ -193,6 +194,7 @@ pub async fn roll_out(
         .dropped()
         .cloned()
         .partition(|trigger| plan.is_told_to_drop(trigger));
+    note_dropped_route(cluster, plan).await?;
     delete_all(cluster, &at_once).await?;
     let environment = prepare_environment(cluster, plan, deadline).await?;
     say_how_it_runs(plan);
