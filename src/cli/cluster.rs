@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, Config, Resource,
     api::{
@@ -200,6 +201,19 @@ impl Cluster {
             Ok(found) => Ok(json!(found)),
             Err(kube::Error::Api(status)) if is_missing_object(&status) => Ok(Value::Null),
             Err(error) => Err(error).context(format!("reading {kind} {key}")),
+        }
+    }
+
+    /// A user who may not read Namespaces is given the benefit of the doubt.
+    pub async fn check_namespace(&self) -> anyhow::Result<()> {
+        let namespaces = Api::<Namespace>::all(self.client.clone());
+        match namespaces.get_metadata(&self.namespace).await {
+            Err(kube::Error::Api(status)) if is_missing_object(&status) => Err(bad_input(format!(
+                "there is no namespace {0:?}; make it with `kubectl create namespace {0}`, or \
+                 choose another with -n",
+                self.namespace
+            ))),
+            _ => Ok(()),
         }
     }
 

@@ -31,6 +31,9 @@ pub async fn plans<'a>(
     if let Some(cluster) = cluster {
         (namespace.environments, namespace.functions) =
             try_join!(cluster.list("Environment"), cluster.list("Function"))?;
+        if namespace.environments.is_empty() && !targets.iter().all(Target::is_export) {
+            cluster.check_namespace().await?;
+        }
     }
     // Others may run on the Environment that one of them writes.
     let mut ordered = Vec::from_iter(targets);
