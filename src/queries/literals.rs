@@ -78,7 +78,7 @@ mod tests {
         );
         assert_eq!(bytes_of(&literals, &package, "two"), "two");
 
-        packages.feed(Change::Deleted(package.metadata.clone()));
+        packages.feed(Change::Deleted(Box::new(package.metadata.clone())));
         assert_eq!(bytes_of(&literals, &package, "two"), "two");
         assert!(literals.held.lock().is_empty());
     }
