@@ -130,6 +130,14 @@ impl Forecast {
         (f64::from(current) > f64::from(lately.pods()) * SLACK).then_some(lately)
     }
 
+    /// While calls wait, a pool grows only as fast as its nodes start pods. This is the size that it
+    /// would still have if it had grown at once, when calls were waiting at `waited`.
+    pub fn catch_up(&self, current: u32, waited: f64, now: f64) -> Option<Need> {
+        let lately = self.need(now as i64, HOLD);
+        let is_recent = now - waited <= (SUDDEN + HOLD) as f64;
+        (is_recent && lately.pods() > current).then_some(lately)
+    }
+
     /// Seconds until it should be asked again. `None` if only a claim can change the answer.
     pub fn next_look(&self, now: f64) -> Option<u32> {
         let at = now as i64;

@@ -34,11 +34,15 @@ pub fn choose(
     let Some((PoolRange { min, max }, forecast)) = environment.spec.pool.zip(forecast) else {
         return Size::unexplained(environment.spec.pool_size());
     };
-    if let Some(wait) = forecast.next_look(clock_seconds(now)) {
+    let at = clock_seconds(now);
+    if let Some(wait) = forecast.next_look(at) {
         step.again_in(seconds(wait));
     }
     let unchanged = Size::unexplained(current.min(max).max(min));
-    let Some(need) = forecast.resize(current, clock_seconds(now)) else {
+    let behind = scheduled
+        .last_short
+        .and_then(|waited| forecast.catch_up(current, clock_seconds(waited), at));
+    let Some(need) = behind.or_else(|| forecast.resize(current, at)) else {
         return unchanged;
     };
     let total = need.pods();

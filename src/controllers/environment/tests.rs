@@ -111,6 +111,27 @@ fn a_pool_starts_no_more_pods_at_once_than_their_nodes_can_take() {
 }
 
 #[test]
+fn a_pool_that_was_held_back_by_slow_starts_then_grows_to_the_size_of_the_burst() {
+    let mut scene = Scene::new();
+    let range = json!({"runtime": {"image": "a"}, "pool": {"min": 0, "max": 9}});
+    let environment: Environment = object("env", range);
+    create_pool(&scene, &environment);
+    let functions = Vec::from_iter((0..5).map(|index| format!("f{index}")));
+    for function in &functions {
+        scene.plan(function, "1", 5);
+        scene.want(function, 1);
+    }
+    let scaled = |scene: &Scene| patches(&run(scene, &environment), "/spec/replicas");
+    assert_eq!(scaled(&scene), [3]);
+
+    scene.pass(10_000);
+    for function in &functions {
+        scene.want(function, 0);
+    }
+    assert_eq!(scaled(&scene), [6]);
+}
+
+#[test]
 fn a_pool_shrinks_only_after_claims_are_paused_and_relabels_have_settled() {
     let mut scene = Scene::new();
     let pool = create_pool(&scene, &environment("a", 3));
