@@ -280,7 +280,7 @@ fn a_closed_route_that_a_deploy_deleted_comes_back_only_with_an_auth() {
     user.fissile("deploy f.py").ok();
 
     user.fissile(&with_route)
-        .assert_failed(2, "its last route had `auth`");
+        .assert_failed(2, "deleted a route to f that had `auth`");
     user.fissile(&format!("{with_route} --auth '{{public: true}}'"))
         .ok();
     user.fissile("deploy f.py --no-route").ok();

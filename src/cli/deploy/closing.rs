@@ -45,10 +45,12 @@ pub fn refuse_to_reopen(plan: &Plan) -> anyhow::Result<()> {
     let is_made_anew = plan.live.route.is_null() && plan.route().is_some();
     ensure!(
         !(is_made_anew && plan.record.had_closed_route && plan.target.settings.auth.is_none()),
-        bad_input(
-            "its last route had `auth`, and the new one would be open to anyone; give --auth again, \
-             or --auth '{public: true}'"
-        )
+        bad_input(format!(
+            "an earlier deploy deleted a route to {} that had `auth`, and the new one would be open \
+             to anyone; give --auth or set `auth` in fissile.yaml, as '{{public: true}}' if it is to \
+             be open",
+            plan.name()
+        ))
     );
     Ok(())
 }
