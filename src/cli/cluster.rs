@@ -218,13 +218,15 @@ impl Cluster {
     }
 
     pub async fn function(&self, name: &str) -> anyhow::Result<Value> {
-        match self.get("Function", &self.key(name)?).await? {
-            Value::Null => Err(bad_input(format!(
-                "namespace {:?} has no Function {name:?}; `fissile list` shows those that it has",
-                self.namespace
-            ))),
-            found => Ok(found),
+        let found = self.get("Function", &self.key(name)?).await?;
+        if !found.is_null() {
+            return Ok(found);
         }
+        self.check_namespace().await?;
+        Err(bad_input(format!(
+            "namespace {:?} has no Function {name:?}; `fissile list` shows those that it has",
+            self.namespace
+        )))
     }
 
     pub async fn refresh(&self, object: &Value) -> anyhow::Result<Value> {

@@ -27,6 +27,7 @@ pub async fn run(common: cluster::Options) -> anyhow::Result<()> {
         cluster.list("FunctionServiceRecord")
     )?;
     if inventory.functions.is_empty() {
+        cluster.check_namespace().await?;
         note(format!(
             "namespace {:?} has no functions; `fissile deploy FOLDER` makes one",
             cluster.namespace

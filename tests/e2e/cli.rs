@@ -199,9 +199,13 @@ fn logs_follow_every_pod_and_status_and_exit_codes_say_what_is_wrong() {
     user.write("talker.py", probe_with("print('loaded on', POD)"));
     user.fissile("deploy talker.py")
         .assert_failed(2, "there is no Environment \"python\"");
-    Workspace::of_administrator(&ns)
-        .shell("echo 'def main(): pass' > f.py; fissile deploy f.py -n never-made")
-        .assert_failed(2, "there is no namespace \"never-made\"");
+    let administrator = Workspace::of_administrator(&ns);
+    administrator.write("f.py", "def main(): pass");
+    for command in ["deploy f.py", "list", "status f"] {
+        administrator
+            .shell(&format!("fissile {command} -n never-made"))
+            .assert_failed(2, "there is no namespace \"never-made\"");
+    }
     ns.install(&[python(2)]);
     user.fissile(&format!("deploy talker.py --no-sharing --host {}", ns.name))
         .ok();
