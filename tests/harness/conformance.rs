@@ -58,6 +58,22 @@ pub fn a_call_that_outlasts_its_lease_keeps_its_message(ns: &Namespace, broker: 
     assert_eq!(ns.call("/worker").json()["tries"], json!({"long": 1}));
 }
 
+/// `earlier` messages have been published already. It returns with a backlog still waiting.
+fn publish_as_room_allows(broker: &impl Broker, bodies: &[String], earlier: usize) {
+    let deepest = broker.deepest_backlog();
+    let mut total = earlier;
+    for wave in bodies.chunks(deepest / 2) {
+        total += wave.len();
+        if total > deepest {
+            let answered = || broker.bodies("out").len();
+            within(seconds(180), "there is room", answered, |answered| {
+                total - answered <= deepest
+            });
+        }
+        broker.publish(wave);
+    }
+}
+
 /// `crash` loses the broker, and brings it back with what it had stored.
 pub fn none_is_lost_when_the_consumer_and_the_broker_are_each_killed_twice<B: Broker>(
     ns: &Namespace,
@@ -72,7 +88,7 @@ pub fn none_is_lost_when_the_consumer_and_the_broker_are_each_killed_twice<B: Br
     for (round, part) in all.chunks(MESSAGES / 4).enumerate() {
         let before = settled();
         let pod = consumer(ns);
-        broker.publish(part);
+        publish_as_room_allows(broker, part, round * part.len());
         let seen = within(seconds(180), "it is under way", settled, |it| {
             *it > before + 100.0
         });

@@ -28,6 +28,11 @@ pub trait Broker {
         true
     }
 
+    /// The most messages that a test may leave waiting in it.
+    fn deepest_backlog(&self) -> usize {
+        usize::MAX
+    }
+
     /// The name of the topic that is made for failed messages.
     fn failed_topic(&self, ns: &Namespace) -> String {
         format!("fissile-failed.{}.queue", ns.name)

@@ -59,7 +59,8 @@ impl Server {
         let mut command = match self.kind {
             RABBITMQ => self.rabbitmq(),
             SQS => {
-                let mut command = python_program("moto_server");
+                let mut command = python_program("python");
+                command.arg(format!("{ROOT}/tests/harness/brokers/aws.py"));
                 command.args([
                     "-H",
                     &self.address.ip().to_string(),
@@ -249,6 +250,11 @@ impl Broker for Server {
 
     fn has_headers(&self) -> bool {
         self.kind != LISTS
+    }
+
+    /// moto walks a whole queue for each message that it hands out or deletes.
+    fn deepest_backlog(&self) -> usize {
+        if self.kind == SQS { 1000 } else { usize::MAX }
     }
 
     fn failed_topic(&self, ns: &Namespace) -> String {
