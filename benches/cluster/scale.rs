@@ -23,7 +23,8 @@ const POOL: usize = 3;
 const SAMPLES: usize = 15;
 /// Longer than an idle thread lasts, as one that ends takes its time with it.
 const SETTLING: Duration = Duration::from_secs(12);
-const REST: Duration = Duration::from_secs(20);
+/// Long enough for all that a role does on a timer.
+const REST: Duration = Duration::from_secs(60);
 const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 fn grow(api: &ApiServer, subject: &Subject, range: Range<usize>) {
@@ -143,12 +144,16 @@ fn cpu_at_rest(size: usize, report: &mut Report) -> f64 {
         leader, routers, ..
     } = Replicas::settled();
     let roles = Vec::from_iter(routers.iter().chain([&leader]).map(Process::of));
-    let used = || roles.iter().map(Process::thread_seconds).sum::<f64>();
+    let used = || Vec::from_iter(roles.iter().map(Process::thread_seconds));
     thread::sleep(SETTLING);
     let before = used();
     thread::sleep(REST);
-    let millicores = 1000.0 * (used() - before) / REST.as_secs_f64();
+    let each = used().into_iter().zip(before);
+    let each = each.map(|(after, before)| 1000.0 * (after - before) / REST.as_secs_f64());
+    let each = Vec::from_iter(each);
+    let millicores = each.iter().sum();
     report.note(format!("CPU at rest at {size}, millicores"), millicores);
+    report.note("    of which the leader", each[routers.len()]);
     millicores
 }
 
