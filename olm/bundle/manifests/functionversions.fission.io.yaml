@@ -68,11 +68,9 @@ spec:
                 type: string
               pinned:
                 description: 'The content of the snapshot''s Package and layers. Default: what those hold when the version first finds them ready.'
-                nullable: true
                 properties:
                   code:
                     description: The code, ready to run. Absent if the snapshot has `code` itself, or runs an image.
-                    nullable: true
                     properties:
                       checksum:
                         description: What a download must hash to.
@@ -93,17 +91,14 @@ spec:
                           type: string
                         description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
                         maxProperties: 64
-                        nullable: true
                         type: object
                       literal:
                         description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
                         maxLength: 360000
-                        nullable: true
                         pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
                         type: string
                       oci:
                         description: An image that holds the code. The function's pod pulls it.
-                        nullable: true
                         properties:
                           digest:
                             description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
@@ -123,7 +118,6 @@ spec:
                               required:
                               - name
                               type: object
-                            nullable: true
                             type: array
                           subPath:
                             description: The folder of the image that holds the code.
@@ -175,17 +169,14 @@ spec:
                                 type: string
                               description: 'The text of each file, by its path: at most 64 files and 200,000 bytes.'
                               maxProperties: 64
-                              nullable: true
                               type: object
                             literal:
                               description: 'One file or a zip, in base64: at most 262,144 bytes once decoded.'
                               maxLength: 360000
-                              nullable: true
                               pattern: ^[A-Za-z0-9+/\s]*(=\s*){0,2}$
                               type: string
                             oci:
                               description: An image that holds the code. The function's pod pulls it.
-                              nullable: true
                               properties:
                                 digest:
                                   description: The image's digest, such as `sha256:9f86...`. Required, unless `image` ends in it.
@@ -205,7 +196,6 @@ spec:
                                     required:
                                     - name
                                     type: object
-                                  nullable: true
                                   type: array
                                 subPath:
                                   description: The folder of the image that holds the code.
@@ -242,13 +232,11 @@ spec:
               publishedAt:
                 description: When it was published. A version without this is never deleted by `versioning.retain`.
                 format: date-time
-                nullable: true
                 type: string
               sequence:
                 description: Its place among that Function's versions, from 1.
                 format: int64
                 minimum: 1.0
-                nullable: true
                 type: integer
               snapshot:
                 description: A Function's spec. It names the Environment, Secrets and ConfigMaps, and does not pin them.
@@ -303,7 +291,6 @@ spec:
                             type: integer
                           hpaBehavior:
                             description: 'With a Deployment: an autoscaling/v2 HorizontalPodAutoscalerBehavior.'
-                            nullable: true
                             properties:
                               containers:
                                 items:
@@ -358,7 +345,6 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             maxItems: 32
-                            nullable: true
                             type: array
                         type: object
                         x-kubernetes-validations:
@@ -408,7 +394,6 @@ spec:
                       - name
                       type: object
                     maxItems: 64
-                    nullable: true
                     type: array
                   env:
                     description: Environment variables.
@@ -425,11 +410,9 @@ spec:
                             rule: '!self.matches(''^(FISSION_.*|RESOURCE_VERSION_COUNT|(HTTPS?|NO)_PROXY|(https?|no)_proxy|LD_PRELOAD|NODE_OPTIONS|PYTHONPATH)$'')'
                         value:
                           description: Its value.
-                          nullable: true
                           type: string
                         valueFrom:
                           description: A key of a Secret or ConfigMap to take the value from.
-                          nullable: true
                           properties:
                             configMapKeyRef:
                               description: Selects a key of a ConfigMap.
@@ -467,7 +450,6 @@ spec:
                                   type: string
                                 divisor:
                                   description: Specifies the output format of the exposed resources, defaults to "1"
-                                  nullable: true
                                   x-kubernetes-int-or-string: true
                                 resource:
                                   description: 'Required: resource to select'
@@ -501,7 +483,6 @@ spec:
                       - name
                       type: object
                     maxItems: 128
-                    nullable: true
                     type: array
                     x-kubernetes-validations:
                     - message: each variable may be set once
@@ -540,7 +521,6 @@ spec:
                           type: object
                       type: object
                     maxItems: 64
-                    nullable: true
                     type: array
                     x-kubernetes-validations:
                     - message: each entry needs one of secretRef and configMapRef
@@ -576,22 +556,18 @@ spec:
                     format: int32
                     maximum: 2147483647
                     minimum: 0.0
-                    nullable: true
                     type: integer
                   invocation:
                     description: Lets callers of its routes ask for an asynchronous call, and says how those are repeated. `{}` takes the defaults.
-                    nullable: true
                     properties:
                       maxAge:
                         description: No attempt begins once a call has been due for this long. Default `6h`.
                         type: string
                       onFailure:
                         description: Where a final failure goes.
-                        nullable: true
                         properties:
                           function:
                             description: A function to call, asynchronously.
-                            nullable: true
                             properties:
                               alias:
                                 description: One of its FunctionAliases, to call in place of its present spec.
@@ -604,7 +580,6 @@ spec:
                                   minimum: 0.0
                                   type: integer
                                 description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
-                                nullable: true
                                 type: object
                               name:
                                 description: The Function's name, or the Workflow's.
@@ -633,7 +608,6 @@ spec:
                               rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
                           topic:
                             description: Stored, but nothing is published.
-                            nullable: true
                             properties:
                               messageQueueType:
                                 description: The kind of broker.
@@ -648,11 +622,9 @@ spec:
                         type: object
                       onSuccess:
                         description: Where a result goes.
-                        nullable: true
                         properties:
                           function:
                             description: A function to call, asynchronously.
-                            nullable: true
                             properties:
                               alias:
                                 description: One of its FunctionAliases, to call in place of its present spec.
@@ -665,7 +637,6 @@ spec:
                                   minimum: 0.0
                                   type: integer
                                 description: 'HTTPTriggers of type `function-weights`: each Function''s share of the calls, relative to the sum.'
-                                nullable: true
                                 type: object
                               name:
                                 description: The Function's name, or the Workflow's.
@@ -694,7 +665,6 @@ spec:
                               rule: '!((self.?alias.orValue('''') != '''') && (self.?version.orValue('''') != ''''))'
                           topic:
                             description: Stored, but nothing is published.
-                            nullable: true
                             properties:
                               messageQueueType:
                                 description: The kind of broker.
@@ -709,7 +679,6 @@ spec:
                         type: object
                       retry:
                         description: 'How a call that fails is repeated. Default: 3 attempts, with delays from 1s to 5m.'
-                        nullable: true
                         properties:
                           backoffBase:
                             description: The delay after the first attempt. Each later delay is twice the one before.
@@ -719,14 +688,12 @@ spec:
                             type: string
                           jitter:
                             description: Whether each delay is a random part of its length. Default true.
-                            nullable: true
                             type: boolean
                           maxAttempts:
                             description: The most attempts, counting the first.
                             format: int32
                             maximum: 10.0
                             minimum: 1.0
-                            nullable: true
                             type: integer
                         type: object
                     type: object
@@ -744,7 +711,6 @@ spec:
                       - name
                       type: object
                     maxItems: 5
-                    nullable: true
                     type: array
                   maxRequestsPerPod:
                     description: 'For poolmgr and hybrid: rather than wait for a new pod, up to this many calls share one that has CPU and memory to spare. 0 or absent keeps `requestsPerPod` exact.'
@@ -781,7 +747,6 @@ spec:
                     type: object
                   podspec:
                     description: 'container: a Kubernetes PodSpec with one container that has one port.'
-                    nullable: true
                     properties:
                       containers:
                         items:
@@ -809,7 +774,6 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   provisionedConcurrency:
                     description: 'On the pool: pods to keep specialized before any call.'
-                    nullable: true
                     properties:
                       target:
                         description: How many pods to keep specialized while no window is open, up to `concurrency`. Default 0.
@@ -843,7 +807,6 @@ spec:
                           - target
                           type: object
                         maxItems: 32
-                        nullable: true
                         type: array
                     type: object
                   requestsPerPod:
@@ -869,21 +832,18 @@ spec:
                           required:
                           - name
                           type: object
-                        nullable: true
                         type: array
                       limits:
                         additionalProperties:
                           pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         description: 'The most that the container may use, such as `memory: 256Mi`.'
-                        nullable: true
                         type: object
                       requests:
                         additionalProperties:
                           pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         description: 'The least that the container is guaranteed, such as `cpu: 100m`.'
-                        nullable: true
                         type: object
                     type: object
                   retainPods:
@@ -917,11 +877,9 @@ spec:
                       - name
                       type: object
                     maxItems: 64
-                    nullable: true
                     type: array
                   state:
                     description: 'Only `sticky` has an effect: the state service is not implemented.'
-                    nullable: true
                     properties:
                       backend:
                         description: The store that holds them.
@@ -942,7 +900,6 @@ spec:
                         type: integer
                       sticky:
                         description: What ties a caller to one version of an alias that has two.
-                        nullable: true
                         properties:
                           name:
                             description: The header's or parameter's name.
@@ -960,7 +917,6 @@ spec:
                     type: object
                   streaming:
                     description: Bounds a call by silence and total duration, in place of `functionTimeout`.
-                    nullable: true
                     properties:
                       idleTimeoutSeconds:
                         description: Seconds of silence that end a call. 0 or absent means 60.
@@ -986,7 +942,6 @@ spec:
                     type: object
                   tool:
                     description: Stored, but MCP tools are not implemented.
-                    nullable: true
                     properties:
                       alias:
                         description: The alias that it calls.
@@ -996,7 +951,6 @@ spec:
                         type: string
                       inputSchema:
                         description: A JSON Schema of its input.
-                        nullable: true
                         properties:
                           containers:
                             items:
@@ -1028,7 +982,6 @@ spec:
                     type: object
                   versioning:
                     description: 'When FunctionVersions are published, and how many are kept. Default: none is published but by `fissile deploy` or by hand.'
-                    nullable: true
                     properties:
                       mode:
                         description: '`auto`, the default, publishes a version whenever the code or a setting has changed.'
@@ -1042,7 +995,6 @@ spec:
                         format: int32
                         maximum: 2147483647
                         minimum: 1.0
-                        nullable: true
                         type: integer
                     type: object
                 type: object
