@@ -47,9 +47,12 @@ fn a_good_version_is_promoted_step_by_step_through_a_change_of_leader_and_only_o
     ns.apply(&[canary("c", json!({"weightincrement": 40}))]);
     ns.wait_problem("canaryconfig/c", "FunctionNotFound");
     ns.apply(&[answering("new")]);
-    let idle = ns.wait("canaryconfig/c", "waits for calls", |it| {
-        it.condition("Ready")["reason"] == "WaitingForSamples"
-    });
+    let once_idle = || {
+        ns.wait("canaryconfig/c", "waits for calls", |it| {
+            it.condition("Ready")["reason"] == "WaitingForSamples"
+        })
+    };
+    let idle = once_idle();
     assert_eq!(
         idle["status"]["live"]["weights"],
         json!({"old": 60, "new": 40})
@@ -67,7 +70,8 @@ fn a_good_version_is_promoted_step_by_step_through_a_change_of_leader_and_only_o
         ],
     );
     Replicas::settled();
-    assert_eq!(ns.get("canaryconfig/c")["status"], idle["status"]);
+    // A new leader judges no step until it has heard from every router.
+    assert_eq!(once_idle()["status"], idle["status"]);
 
     let mut steps = Vec::new();
     ns.without_a_failed_call("/split", || {
