@@ -16,7 +16,9 @@ const ROUNDS: usize = 31;
 const CONNECTIONS: usize = 8;
 
 fn executor(name: &str) -> Value {
-    json!({"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": name}}, "concurrency": 2})
+    // One pod each: a hybrid would otherwise scale up to its concurrency.
+    let strategy = json!({"ExecutorType": name, "MaxScale": 1});
+    json!({"InvokeStrategy": {"ExecutionStrategy": strategy}, "concurrency": 2})
 }
 
 pub fn run(subjects: &[Subject]) -> Report {

@@ -21,6 +21,11 @@ pub fn for_a_call(command: &[&str], address: SocketAddr) -> f64 {
     wrk(address, "warm", 1, 1);
     run(&["vgdb", &pid, "zero"]);
     let calls = wrk(address, "warm", 1, 2).calls;
+    assert!(
+        calls > 0.0,
+        "{} answered no call under Valgrind",
+        command[0]
+    );
     run(&["vgdb", &pid, "dump"]);
     let counts = fs::read_to_string(folder.path().join("counts.1")).unwrap();
     let total = counts.lines().find_map(|it| it.strip_prefix("totals: "));
