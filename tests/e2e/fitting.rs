@@ -41,46 +41,48 @@ fn taciturn() -> Value {
 }
 
 #[test]
-fn a_claimed_pod_is_resized_before_its_code_loads_whether_or_not_the_runtime_tells_its_limit() {
-    let ns = Namespace::new("resize");
-    for (name, runtime) in [("told", json!({})), ("untold", taciturn())] {
-        ns.deploy(&[
-            small(runtime),
-            larger(
-                name,
-                json!({"requests": {"cpu": "50m"}, "limits": {"cpu": "1"}}),
-            ),
-        ]);
-        // The kubelet can take 10 s over a resize that comes while it is still starting the pod.
-        let ready = |pod: &Value| {
-            let containers = pod.list("/status/containerStatuses");
-            let runs = |it: &Value| it["ready"] == true && it["resources"].is_object();
-            !containers.is_empty() && containers.iter().all(runs)
-        };
-        let pool = until(
-            "one pod is warm",
-            || ns.list("pods", "managed=true"),
-            |pods| matches!(&pods[..], [pod] if ready(pod)),
-        );
-        let reply = ns.call(&format!("/{name}"));
-        println!("{name}: {:?}", reply.elapsed);
-        assert_has(
-            &reply.json(),
-            json!({"pod": pool[0].name(), "version": 256}),
-        );
-        let pod = ns.get(&format!("pod/{}", reply.pod()));
-        let expected = json!({
-            "requests": {"cpu": "50m", "memory": "32Mi", "ephemeral-storage": "0"},
-            "limits": {"cpu": "1", "memory": "256Mi", "ephemeral-storage": "4Gi"},
-        });
-        assert_eq!(pod["spec"]["containers"][0]["resources"], expected);
-        decision(&ns, name, "resized in place");
-        assert_eq!(
-            ns.get(&format!("function/{name}"))
-                .condition("FieldsSupported")["status"],
-            "True"
-        );
-    }
+fn a_claimed_pod_is_resized_before_its_code_loads_where_the_runtime_tells_its_limit() {
+    assert_resized_before_loading(&Namespace::new("resize"), json!({}));
+}
+
+#[test]
+fn a_claimed_pod_is_resized_before_its_code_loads_where_only_its_status_tells_its_limit() {
+    // Other tests' pods can delay this one's status by more than the 10 s that a resize gets.
+    assert_resized_before_loading(&Namespace::exclusive("resize"), taciturn());
+}
+
+/// The Environment is new and has one function, so that the pod which is warm is the one claimed.
+fn assert_resized_before_loading(ns: &Namespace, runtime: Value) {
+    let resources = json!({"requests": {"cpu": "50m"}, "limits": {"cpu": "1"}});
+    ns.deploy(&[small(runtime), larger("probe", resources)]);
+    // The kubelet can take 10 s over a resize that comes while it is still starting the pod.
+    let ready = |pod: &Value| {
+        let containers = pod.list("/status/containerStatuses");
+        let runs = |it: &Value| it["ready"] == true && it["resources"].is_object();
+        !containers.is_empty() && containers.iter().all(runs)
+    };
+    let pool = until(
+        "one pod is warm",
+        || ns.list("pods", "managed=true"),
+        |pods| matches!(&pods[..], [pod] if ready(pod)),
+    );
+    let reply = ns.call("/probe");
+    println!("the first call took {:?}", reply.elapsed);
+    assert_has(
+        &reply.json(),
+        json!({"pod": pool[0].name(), "version": 256}),
+    );
+    let pod = ns.get(&format!("pod/{}", reply.pod()));
+    let expected = json!({
+        "requests": {"cpu": "50m", "memory": "32Mi", "ephemeral-storage": "0"},
+        "limits": {"cpu": "1", "memory": "256Mi", "ephemeral-storage": "4Gi"},
+    });
+    assert_eq!(pod["spec"]["containers"][0]["resources"], expected);
+    decision(ns, "probe", "resized in place");
+    assert_eq!(
+        ns.get("function/probe").condition("FieldsSupported")["status"],
+        "True"
+    );
 }
 
 /// Kubernetes 1.33 refuses to lower a memory limit in place, and later releases allow it.
