@@ -6,6 +6,7 @@ pub mod brokers;
 mod cli;
 pub mod conformance;
 mod daemon;
+mod diagnosis;
 mod http;
 mod index;
 mod kubectl;

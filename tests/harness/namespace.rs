@@ -45,6 +45,7 @@ impl Namespace {
     }
 
     fn create(purpose: &str, roles: Box<dyn Sync>) -> Self {
+        diagnosis::remember_causes();
         let suffix: [u8; 3] = generate(&SystemRandom::new()).unwrap().expose();
         let name = format!("e2e-{purpose}-{}", hex::encode(suffix));
         kubectl(&name, &["create", "namespace", &name]);
@@ -57,6 +58,7 @@ impl Namespace {
 
     /// One that is made if it is missing, and is not deleted.
     pub fn lasting(name: &str) -> Self {
+        diagnosis::remember_causes();
         let ns = Self {
             name: name.into(),
             _roles: Box::new(()),
@@ -64,37 +66,6 @@ impl Namespace {
         };
         ns.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})]);
         ns
-    }
-
-    fn print_diagnosis(&self) {
-        let show = |namespace: &str, command: &str| {
-            let output = try_kubectl(namespace, &command.split(' ').collect::<Vec<_>>(), "");
-            eprintln!(
-                "--- kubectl -n {namespace} {command}\n{}",
-                output.unwrap_or_else(|complaint| complaint)
-            );
-        };
-        show(
-            &self.name,
-            "get fissile,deployments,services,hpa,replicasets,jobs,pods --output=wide",
-        );
-        show(
-            &self.name,
-            concat!(
-                "get fissile --output=jsonpath=",
-                r#"{range.items[*]}{.kind}/{.metadata.name}{"\t"}{.status}{"\n"}{end}"#
-            ),
-        );
-        show(&self.name, "events");
-        show(
-            &self.name,
-            "logs --selector=environmentName --all-containers --prefix --ignore-errors --tail=10",
-        );
-        show(SYSTEM, "get pods");
-        show(
-            SYSTEM,
-            "logs --selector=fissile.io/role --prefix --ignore-errors --tail=60",
-        );
     }
 
     #[track_caller]
@@ -275,7 +246,7 @@ impl Namespace {
 impl Drop for Namespace {
     fn drop(&mut self) {
         if thread::panicking() {
-            self.print_diagnosis();
+            diagnosis::print(&self.name);
         }
         if !self.lasts
             && let Err(complaint) = try_kubectl(
