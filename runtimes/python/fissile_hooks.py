@@ -1,4 +1,4 @@
-"""Wraps built-in functions for a while, under every name that loaded modules have for them.
+"""Wraps built-in functions for a while, under every name in loaded modules and their classes.
 
 An audit hook would be simpler, but it cannot be removed, slows even `id()`, and misses `stat`.
 """
@@ -6,7 +6,8 @@ An audit hook would be simpler, but it cannot be removed, slows even `id()`, and
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -25,9 +26,9 @@ class StandIn:
     A Python function would not: as a class's attribute it is bound, and `os.supports_fd` lacks it.
     """
 
-    def __init__(self, original: Function, around: Around) -> None:
+    def __init__(self, original: Function, around: Around | None = None) -> None:
         self.__wrapped__ = original
-        self.around: Around | None = around
+        self.around = around
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if around := self.around:
@@ -47,31 +48,65 @@ class StandIn:
         return pkgutil.resolve_name, (f"{self.__wrapped__.__module__}:{self.__wrapped__.__name__}",)
 
 
+@dataclass
+class Place:
+    """A name that a module or a class has for a function."""
+
+    owner: Namespace | type
+    name: str
+    original: object
+
+    def swap(self, old: object, new: object) -> None:
+        """What other code has put there since stays."""
+        if _attributes(self.owner).get(self.name) is not old:
+            return
+        if isinstance(self.owner, dict):
+            self.owner[self.name] = new
+        else:
+            setattr(self.owner, self.name, new)
+
+
 class Hooks:
     def __init__(self, functions: Iterable[Function], among: Iterable[Namespace] = ()) -> None:
         """Finds the names, which takes milliseconds. Installing takes microseconds."""
-        wanted = {id(function) for function in functions}
-        self._places: list[tuple[Namespace, str, Function]] = [
-            (namespace, name, value)
-            for namespace in among or namespaces().values()
-            for name, value in list(namespace.items())
-            if id(value) in wanted
+        self._stand_ins = {id(function): StandIn(function) for function in functions}
+        self._places = [
+            (Place(owner, name, value), stand_in)
+            for owner in among or _modules_and_classes()
+            for name, value in list(_attributes(owner).items())
+            if (stand_in := self._stand_ins.get(id(_unwrapped(value))))
         ]
-        self._stand_ins: dict[Function, StandIn] = {}
 
     def install(self, arounds: dict[Function, Around]) -> None:
-        self._stand_ins = {each: StandIn(each, around) for each, around in arounds.items()}
-        for namespace, name, original in self._places:
-            if namespace.get(name) is original:
-                namespace[name] = self._stand_ins[original]
+        for function, around in arounds.items():
+            self._stand_ins[id(function)].around = around
+        for place, stand_in in self._places:
+            place.swap(place.original, stand_in)
 
     def remove(self) -> None:
         for stand_in in self._stand_ins.values():
             stand_in.around = None
-        for namespace, name, original in self._places:
-            # What other code has put there since then stays.
-            if original in self._stand_ins and namespace.get(name) is self._stand_ins[original]:
-                namespace[name] = original
+        for place, stand_in in self._places:
+            place.swap(stand_in, place.original)
+
+
+def _modules_and_classes() -> list[Namespace | type]:
+    """Classes keep such functions too: since Python 3.13, the one behind `Path.glob` does."""
+    modules = namespaces().values()
+    values = (value for module in modules for value in list(module.values()))
+    classes = {id(value): value for value in values if issubclass(type(value), type)}
+    return [*modules, *classes.values()]
+
+
+def _attributes(owner: Namespace | type) -> Mapping[str, Any]:
+    return owner if isinstance(owner, dict) else vars(owner)
+
+
+def _unwrapped(value: Any) -> object:
+    """A module that was imported under earlier hooks may have kept their stand-in."""
+    while type(value) is staticmethod or (type(value) is StandIn and value.around is None):
+        value = value.__wrapped__
+    return value
 
 
 def namespaces() -> dict[str, Namespace]:

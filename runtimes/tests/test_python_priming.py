@@ -182,6 +182,7 @@ def test_a_damaged_table_of_sections_is_no_error():
         ("import os; os.environ['A'] = '1'", "variable"),
         ("import os; os.path.exists('/secrets/team/key')", "/secrets/team/key"),
         ("import glob; glob.glob('/configs/*')", "/configs"),
+        ("import pathlib; list(pathlib.Path('/configs').glob('*'))", "/configs"),
         ("import os; os.path.isdir(os.environ['USERFUNCVOL'] + '/user')", "/user"),
     ],
 )
@@ -193,6 +194,26 @@ def test_what_cannot_be_imported_ahead_is_refused_by_name(generic, source, cause
     assert (reply.status, reply.json["import"]) == (422, "bad")
     assert cause in reply.json["cause"]
     assert generic.specialize("def main(): pass", layers=layers).status == 409
+
+
+KEEPER = """
+import os
+from os import access
+class Files:
+    plain = os.access
+    static = staticmethod(os.access)
+"""
+
+
+@pytest.mark.parametrize("kept", ["access", "Files.plain", "Files().static"])
+@pytest.mark.parametrize("earlier", [[], ["keeper"]])
+def test_a_read_is_noticed_through_a_function_that_an_earlier_import_kept(generic, kept, earlier):
+    reader = f"import keeper; keeper.{kept}('/secrets/team/key', 0)"
+    layers = generic.add_layers({"keeper.py": KEEPER, "reader.py": reader})
+    assert generic.prime(layers, earlier).status == 200
+    reply = generic.prime(layers, ["keeper", "reader"])
+    assert (reply.status, reply.json["import"]) == (422, "reader")
+    assert "/secrets/team/key" in reply.json["cause"]
 
 
 def test_prime_is_only_for_loopback_and_a_generic_runtime(generic):
