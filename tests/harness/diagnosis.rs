@@ -1,6 +1,6 @@
 //! What a failing test prints: the state of its namespace and of the roles, and then its cause.
 
-use std::{cell::RefCell, panic, sync::Once};
+use std::{any::Any, cell::RefCell, panic, sync::Once};
 
 use super::*;
 
@@ -18,6 +18,16 @@ pub fn remember_causes() {
             report(failure);
         }));
     });
+}
+
+/// Fails this thread with a failure that was caught, perhaps on another thread.
+pub fn pass_on(failure: Box<dyn Any + Send>) -> ! {
+    let formatted = failure.downcast_ref::<String>().map(String::as_str);
+    let message = formatted.or(failure.downcast_ref::<&str>().copied());
+    if CAUSE.with_borrow(String::is_empty) {
+        CAUSE.set(message.unwrap_or_default().to_owned());
+    }
+    panic::resume_unwind(failure)
 }
 
 pub fn print(namespace: &str) {
@@ -49,5 +59,5 @@ pub fn print(namespace: &str) {
         SYSTEM,
         "logs --selector=fissile.io/role --prefix --ignore-errors --tail=60",
     );
-    eprintln!("--- the failure, again\n{}", CAUSE.take());
+    CAUSE.with_borrow(|cause| eprintln!("--- the failure, again\n{cause}"));
 }

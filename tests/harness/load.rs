@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Barrier,
         atomic::{AtomicBool, Ordering},
@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Namespace, Reply, seconds};
+use super::{Namespace, Reply, pass_on, seconds};
 
 const LOAD_CLIENTS: usize = 2;
 const LOAD_PAUSE: Duration = Duration::from_millis(25);
@@ -30,7 +30,7 @@ pub fn in_parallel<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Ve
         let threads: Vec<_> = (0..count).map(spawn).collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .map(|thread| thread.join().unwrap_or_else(|panic| pass_on(panic)))
             .collect()
     })
 }
@@ -65,7 +65,7 @@ impl Namespace {
             done.store(true, Ordering::Relaxed);
             let answered = outcome
                 .and(clients.join())
-                .unwrap_or_else(|panic| resume_unwind(panic));
+                .unwrap_or_else(|panic| pass_on(panic));
             replies.extend(answered.into_iter().flatten());
         });
         replies.push(self.call(path));

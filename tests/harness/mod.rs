@@ -26,8 +26,8 @@ mod wait;
 pub use serde_json::{Value, json};
 
 pub use self::{
-    archives::*, cli::*, daemon::*, http::*, index::*, kubectl::*, load::*, namespace::*,
-    objects::*, pki::*, postgres::*, system::*, traces::*, wait::*,
+    archives::*, cli::*, daemon::*, diagnosis::pass_on, http::*, index::*, kubectl::*, load::*,
+    namespace::*, objects::*, pki::*, postgres::*, system::*, traces::*, wait::*,
 };
 
 /// The repository's root.

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// Held shared by every test, and exclusively by one that disturbs the operator or the router.
+/// Held shared by every test, and exclusively by one that disturbs the operator or the router, or
+/// that needs a quiet node.
 static ROLES: RwLock<()> = RwLock::new(());
 
 /// Dropping it deletes the namespace.

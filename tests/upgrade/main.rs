@@ -18,7 +18,7 @@ mod contents;
 use std::{
     collections::{BTreeMap, BTreeSet},
     env, fs,
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
@@ -81,7 +81,7 @@ fn under_load(ns: &Namespace, what: &str, change: impl FnOnce()) {
         done.store(true, Ordering::Relaxed);
         outcome
             .and(clients.join())
-            .unwrap_or_else(|panic| resume_unwind(panic))
+            .unwrap_or_else(|panic| pass_on(panic))
     });
     let replies: Vec<_> = replies.into_iter().flatten().collect();
     let failed: Vec<_> = replies
