@@ -23,8 +23,13 @@ fn executor(name: &str) -> Value {
 
 pub fn run(subjects: &[Subject]) -> Report {
     let fissile = &subjects[0];
-    let mut report = Report::default();
     fissile.fill(POOL, json!({}));
+    let mut report = first_calls(fissile);
+    report.append(sustained_load(fissile));
+    report
+}
+
+fn first_calls(fissile: &Subject) -> Report {
     let kinds = ["hybrid", "poolmgr"];
     let mut first = kinds.map(|kind| Series::new(format!("first call, ms: {kind}")));
     for kind in kinds {
@@ -35,42 +40,63 @@ pub fn run(subjects: &[Subject]) -> Report {
             first[turn].push(fissile.cold_call(&format!("{}{round}", kinds[turn]), POOL));
         }
     }
-
-    let kinds = ["hybrid", "newdeploy"];
-    let mut rates = kinds.map(|kind| Series::new(format!("calls a second: {kind}")));
-    for kind in kinds {
-        fissile.add(&[kind.into()], &executor(kind));
-        wait_for_quiet();
-        fissile.call(kind);
-        let executors = || {
-            wrk(fissile.router, kind, CONNECTIONS, 3);
-            let pods = fissile.ns.list("pods", &format!("functionName={kind}"));
-            pods.iter()
-                .map(|pod| pod.text("/metadata/labels/executorType").to_owned())
-                .collect::<Vec<_>>()
-        };
-        until("one pod of a Deployment serves it", executors, |found| {
-            *found == ["newdeploy"]
-        });
-    }
-    for round in 0..ROUNDS {
-        for turn in in_turn(round, 2) {
-            wait_for_quiet();
-            rates[turn]
-                .samples
-                .push(wrk(fissile.router, kinds[turn], CONNECTIONS, 2).per_second);
-        }
-    }
+    let mut report = Report::default();
     report.at_most(
         "first call / poolmgr's",
         first[0].median() / first[1].median(),
         1.2,
     );
-    report.at_least(
-        "throughput / newdeploy's",
-        rates[0].median() / rates[1].median(),
-        0.95,
-    );
-    report.series = first.into_iter().chain(rates).collect();
+    report.series = first.into();
     report
+}
+
+/// A hybrid's pod takes only `requestsPerPod` calls at once, and newdeploy's any number. The two
+/// ratios with as many calls in each pod show how much of the difference is that limit's.
+fn sustained_load(fissile: &Subject) -> Report {
+    let roomy = merged(executor("hybrid"), json!({"requestsPerPod": CONNECTIONS}));
+    move_to_deployment(fissile, "hybrid", &executor("hybrid"));
+    move_to_deployment(fissile, "roomy", &roomy);
+    move_to_deployment(fissile, "newdeploy", &executor("newdeploy"));
+    let loads = [
+        ("hybrid", CONNECTIONS),
+        ("roomy", CONNECTIONS),
+        ("newdeploy", CONNECTIONS),
+        ("hybrid", 1),
+        ("newdeploy", 1),
+    ];
+    let mut rates = loads.map(|(function, connections)| {
+        Series::new(format!("calls a second: {function}, {connections} at once"))
+    });
+    for round in 0..ROUNDS {
+        for turn in in_turn(round, loads.len()) {
+            let (function, connections) = loads[turn];
+            wait_for_quiet();
+            let rate = wrk(fissile.router, function, connections, 2).per_second;
+            rates[turn].samples.push(rate);
+        }
+    }
+    let [hybrid, roomy, newdeploy, hybrid_alone, newdeploy_alone] =
+        rates.each_ref().map(Series::median);
+    let mut report = Report::default();
+    report.at_least("throughput / newdeploy's", hybrid / newdeploy, 0.95);
+    report.note("the same with a slot for each caller", roomy / newdeploy);
+    report.note("the same with one caller", hybrid_alone / newdeploy_alone);
+    report.series = rates.into();
+    report
+}
+
+fn move_to_deployment(fissile: &Subject, function: &str, spec: &Value) {
+    fissile.add(&[function.into()], spec);
+    wait_for_quiet();
+    fissile.call(function);
+    let executors = || {
+        wrk(fissile.router, function, CONNECTIONS, 3);
+        let pods = fissile.ns.list("pods", &format!("functionName={function}"));
+        pods.iter()
+            .map(|pod| pod.text("/metadata/labels/executorType").to_owned())
+            .collect::<Vec<_>>()
+    };
+    until("one pod of a Deployment serves it", executors, |found| {
+        *found == ["newdeploy"]
+    });
 }
