@@ -8,7 +8,7 @@ use crate::{
     harness::*,
     layer::Layer,
     measure::{Series, in_turn},
-    process::{Process, working_set},
+    process::working_set,
     report::Report,
     scope::Scope,
     starts::*,
@@ -159,10 +159,6 @@ fn note_memory(fissile: &Subject, name: &str, report: &mut Report) {
         report.note(
             format!("{name}: a {kind} pod's working set, MiB"),
             working_set(ns, &pod),
-        );
-        report.note(
-            format!("{name}: a {kind} runtime's anonymous memory, MB"),
-            Process::of(&pod).megabytes("Anonymous:"),
         );
     }
 }
