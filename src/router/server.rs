@@ -38,7 +38,10 @@ use super::{
 };
 use crate::{
     protocol::sibling::MAX_CREDENTIAL_BYTES,
-    support::net::{Accepted, Listener},
+    support::{
+        linger::{LastRequest, Lingering},
+        net::{Accepted, Listener},
+    },
 };
 
 /// A request with a longer head gets 431.
@@ -221,8 +224,11 @@ pub async fn connection(
         Greeting::Refuse(failure) => (Arc::default(), Some(failure)),
     };
     let spoke = AtomicBool::new(false);
+    let last_request = LastRequest::default();
+    let stream = Lingering::new(stream, last_request.clone());
     let service = service_fn(|request: http::Request<_>| {
         spoke.store(true, Ordering::Relaxed);
+        last_request.note(&request);
         let router = router.clone();
         let version = request.version();
         let close = close.clone();

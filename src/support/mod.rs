@@ -10,6 +10,7 @@ pub mod exact_json;
 pub mod jwt;
 pub mod kubernetes;
 pub mod layer;
+pub mod linger;
 pub mod links;
 pub mod memory;
 pub mod net;

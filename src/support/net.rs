@@ -28,6 +28,8 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
+use super::linger::{LastRequest, Lingering};
+
 /// For a TLS handshake, and for a request's head.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Connections that the kernel queues for `accept`. This is Linux's default ceiling.
@@ -208,7 +210,10 @@ async fn serve_connection<F, Answer, B>(
     Answer: Future<Output = Response<B>>,
     B: Body<Data = Bytes, Error: Into<tower::BoxError>> + 'static,
 {
+    let last_request = LastRequest::default();
+    let stream = Lingering::new(stream, last_request.clone());
     let service = service_fn(move |request| {
+        last_request.note(&request);
         let answer = handle(request);
         async { Ok::<_, Infallible>(answer.await) }
     });

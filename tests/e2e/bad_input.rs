@@ -41,6 +41,18 @@ fn head(ns: &Namespace, line: &str, headers: &str) -> String {
 }
 
 #[test]
+fn a_caller_that_sends_its_whole_body_before_it_reads_gets_the_refusal() {
+    let ns = Namespace::new("refused-early");
+    // More than the sockets hold, so that the refusal comes while it is being sent.
+    let body = "x".repeat(16 << 20);
+    let length = format!("Content-Length: {}\r\n", body.len());
+    let request = head(&ns, "POST /absent", &length) + &body;
+    for router in &Replicas::settled().routers {
+        assert_eq!(status(&sent(router, &request)), 404);
+    }
+}
+
+#[test]
 fn oversized_heads_and_bodies_are_refused_by_either_router() {
     let ns = Namespace::new("oversized");
     ns.deploy(&[python(1), function("probe", json!({}))]);
