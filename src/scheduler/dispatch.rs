@@ -74,6 +74,9 @@ impl Ledger {
             && !entry.waiting.is_empty()
         {
             entry.last_short = Some(now);
+            if entry.pods.is_empty() {
+                entry.starved_since.get_or_insert(now);
+            }
             self.effects
                 .push(Effect::Wake(Topic::Environment, entry.key.clone()));
         }

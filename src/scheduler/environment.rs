@@ -14,6 +14,8 @@ pub(super) struct EnvironmentEntry {
     pub pods: BTreeSet<Uid>,
     pub waiting: Turns,
     pub last_short: Option<Timestamp>,
+    /// Since when functions have waited with no pod in any pool, not even one that is starting.
+    pub starved_since: Option<Timestamp>,
     /// When a pod last left a pool.
     pub last_left: Option<Timestamp>,
     /// Pool ReplicaSets whose pods may not be claimed, and since when.

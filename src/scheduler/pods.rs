@@ -83,6 +83,7 @@ impl Ledger {
                     && environment.key.namespace == facts.key.namespace
                 {
                     environment.pods.insert(uid.clone());
+                    environment.starved_since = None;
                 }
             }
             Origin::Claimed { function, revision } if pod.stage == Stage::Unclaimed => {
@@ -153,6 +154,9 @@ impl Ledger {
         };
         if environment.pods.remove(uid) {
             environment.last_left = relabelled.or(environment.last_left);
+            if environment.pods.is_empty() && !environment.waiting.is_empty() {
+                environment.starved_since = relabelled;
+            }
             self.effects
                 .push(Effect::Wake(Topic::Environment, environment.key.clone()));
         }

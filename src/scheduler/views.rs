@@ -73,6 +73,7 @@ pub struct PoolView {
     /// How many pods one node can start at once.
     pub starts_per_node: u32,
     pub last_short: Option<Timestamp>,
+    pub starved_since: Option<Timestamp>,
     pub last_left: Option<Timestamp>,
     pub paused: BTreeMap<String, Timestamp>,
     /// When this operator began to hear from fetchers.
@@ -158,6 +159,7 @@ impl Ledger {
             starts_per_node: environment.pace.per_node(),
             last_left: environment.last_left,
             last_short: environment.last_short,
+            starved_since: environment.starved_since,
             paused: environment.paused.clone(),
             active_since: self.active_since.unwrap_or(now),
         }

@@ -20,6 +20,8 @@ pub const RECONNECT: Duration = Duration::from_secs(10);
 const HELD_UP: Duration = Duration::from_secs(5);
 /// How long a pod may take to become claimable before that is reported.
 const SLOW_START: Duration = Duration::from_secs(120);
+/// A ReplicaSet controller that works makes a pod much sooner.
+const STALLED: Duration = Duration::from_secs(10);
 
 pub struct Pool {
     pub set: Arc<ReplicaSet>,
@@ -92,6 +94,26 @@ impl Pool {
             problem: problem(step, &set, &unready, now),
             set,
         }
+    }
+
+    /// Whether calls wait for pods that the ReplicaSet controller does not make. It makes none until
+    /// it has seen its last ones, or for five minutes; and it never sees one that was claimed while
+    /// its watch was broken, as after a restart of the API server.
+    pub fn is_stalled(
+        &self,
+        step: &mut Step<Effect>,
+        scheduled: &PoolView,
+        now: Timestamp,
+    ) -> bool {
+        let Some(starved) = scheduled.starved_since else {
+            return false;
+        };
+        let created = self.set.metadata.creation_timestamp.as_ref();
+        let since = created.map_or(starved, |created| starved.max(created.0));
+        scheduled.short > 0
+            && self.replicas > 0
+            && self.problem.is_none()
+            && step.elapsed(since, STALLED, now)
     }
 
     /// Whether the ReplicaSet controller may still be choosing pods to delete.

@@ -68,6 +68,14 @@ pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<E
     for set in sets {
         pools.push(Pool::observe(&mut step, set, &scheduled, now));
     }
+    // It has no pod to lose, and the next step makes it again.
+    if let ([pool], Ok(newest)) = (&pools[..], &newest)
+        && pool.name == *newest
+        && pool.is_stalled(&mut step, &scheduled, now)
+    {
+        step.delete(&*pool.set);
+        return step;
+    }
     let primed = priming::keep(&mut step, environment, pools.first(), &scheduled, view, now);
     let current = pools
         .first()

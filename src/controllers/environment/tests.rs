@@ -88,6 +88,29 @@ fn an_empty_pool_grows_for_waiting_calls() {
 }
 
 #[test]
+fn a_pool_that_makes_no_pod_for_a_waiting_call_is_made_again() {
+    let is_deleted = |has_call: bool, has_pod: bool, millis: u64| {
+        let mut scene = Scene::new();
+        let environment = environment("a", 1);
+        let pool = create_pool(&scene, &environment);
+        scene.plan("f", "1", 5);
+        scene.want("f", u32::from(has_call));
+        if has_pod {
+            scene.add(generic("slow", &pool), PodState::Starting);
+        }
+        scene.pass(millis);
+        let actions = run(&scene, &environment);
+        actions
+            .iter()
+            .any(|action| matches!(action, Action::Write(Write::Delete(_))))
+    };
+    assert!(is_deleted(true, false, 10_000));
+    assert!(!is_deleted(true, false, 9_000));
+    assert!(!is_deleted(true, true, 10_000));
+    assert!(!is_deleted(false, false, 10_000));
+}
+
+#[test]
 fn a_pool_starts_no_more_pods_at_once_than_their_nodes_can_take() {
     let mut scene = Scene::new();
     let environment = environment("a", 0);
