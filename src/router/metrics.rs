@@ -49,6 +49,7 @@ pub struct Metrics {
     waiting: IntGaugeVec,
     routes: IntGauge,
     linked: IntGauge,
+    passed_over: IntGauge,
     connections: IntGaugeVec,
     connection_limit: IntGauge,
     stalls: IntGaugeVec,
@@ -109,6 +110,10 @@ impl Metrics {
             linked: gauge(
                 "fissile_router_operator_connected",
                 "1 while cold starts can be asked for.",
+            )?,
+            passed_over: gauge(
+                "fissile_router_unreachable_routers",
+                "Other routers that are passed over, because they did not answer.",
             )?,
             connections: by_namespace(
                 "fissile_router_connections",
@@ -175,6 +180,7 @@ impl Metrics {
             }
         }
         self.linked.set(directory.outbox.is_linked().into());
+        self.passed_over.set(directory.peers.passed_over().into());
         self.waiting.reset();
         let mut queued = 0;
         directory.each_backend(|backend| {

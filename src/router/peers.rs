@@ -104,6 +104,10 @@ impl Peer {
         }
     }
 
+    fn is_shunned(&self, now: Instant) -> bool {
+        now < *self.shunned_until.lock()
+    }
+
     /// Returns once the router has been silent for [`LOST_AFTER`]. Meanwhile new calls pass it
     /// over.
     async fn lost(&self) {
@@ -291,12 +295,20 @@ impl Peers {
         count(set.as_ref().map_or(1, |set| set.routers.len()))
     }
 
+    /// How many routers it takes for no function's home, because they did not answer.
+    pub fn passed_over(&self) -> u32 {
+        let set = self.set.read();
+        let now = Instant::now();
+        let routers = set.iter().flat_map(|set| &set.routers);
+        count(routers.filter(|peer| peer.is_shunned(now)).count())
+    }
+
     /// The function's home, unless that is this router.
     pub fn home_of(&self, function: &str) -> Option<Arc<Peer>> {
         let set = self.set.read();
         let now = Instant::now();
         let routers = set.as_ref()?.routers.iter();
-        let reachable = routers.filter(|peer| *peer.shunned_until.lock() <= now);
+        let reachable = routers.filter(|peer| !peer.is_shunned(now));
         let home = reachable.max_by_key(|peer| weight(&peer.upstream.uid, function))?;
         (home.upstream.uid != self.own).then(|| home.clone())
     }

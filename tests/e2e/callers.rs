@@ -185,6 +185,8 @@ fn a_call_passed_to_a_router_that_hangs_fails_within_seconds() {
     let paused = Instant::now();
     let status = BufReader::new(socket).lines().next();
     let waited = paused.elapsed();
+    let other = &replicas.routers[1 - home];
+    let unreachable = metric(other, "fissile_router_unreachable_routers", "");
     run(&signal_command(&replicas.routers[home], "SIGCONT"));
 
     assert_eq!(status.unwrap().unwrap(), "HTTP/1.1 502 Bad Gateway");
@@ -192,5 +194,6 @@ fn a_call_passed_to_a_router_that_hangs_fails_within_seconds() {
         waited > seconds(8),
         "a short pause must fail no call, but this failed after {waited:?}"
     );
+    assert_eq!(unreachable, Some(1.0));
     Replicas::settled();
 }

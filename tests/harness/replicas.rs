@@ -239,6 +239,12 @@ impl Replicas {
         {
             return Err("a router has not reached the operator".into());
         }
+        if routers
+            .iter()
+            .any(|router| metric(router, "fissile_router_unreachable_routers", "") != Some(0.0))
+        {
+            return Err("the routers may not agree on each function's home".into());
+        }
         match (leads(&first), leads(&second)) {
             (true, false) => Ok(Self {
                 leader: first,
