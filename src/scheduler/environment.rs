@@ -14,7 +14,7 @@ pub(super) struct EnvironmentEntry {
     pub pods: BTreeSet<Uid>,
     pub waiting: Turns,
     pub last_short: Option<Timestamp>,
-    /// Since when functions have waited with no pod in any pool, not even one that is starting.
+    /// When the first function waited after a pool pod last changed. It may have stopped waiting.
     pub starved_since: Option<Timestamp>,
     /// When a pod last left a pool.
     pub last_left: Option<Timestamp>,
@@ -36,6 +36,10 @@ impl EnvironmentEntry {
             key,
             ..Self::default()
         }
+    }
+
+    pub fn note_pod_change(&mut self, now: Timestamp) {
+        self.starved_since = (!self.waiting.is_empty()).then_some(now);
     }
 }
 

@@ -54,6 +54,7 @@ mod routing;
 mod runtimes;
 mod scaling;
 mod sizing;
+mod stalled_pool;
 mod store;
 mod streaming;
 mod triggers;

@@ -38,6 +38,10 @@ pub struct Pool {
     pub abilities: Option<Abilities>,
     /// Why its pods do not start.
     pub problem: Option<Problem>,
+    /// Calls wait for pods that the ReplicaSet controller does not make. It makes none until it has
+    /// seen its last ones, or for five minutes; and it never sees one that was claimed while its
+    /// watch was broken, as after a restart of the API server.
+    pub is_stalled: bool,
 }
 
 impl Pool {
@@ -79,6 +83,14 @@ impl Pool {
             }
         }
         let replicas = set.spec.as_ref().and_then(|spec| spec.replicas);
+        let replicas = replicas.map_or(1, i32::unsigned_abs);
+        let pods = ready + claimed + primed + count(unready.len());
+        let problem = problem(step, &set, &unready, now);
+        let is_stalled = pods == primed
+            && pods < replicas
+            && problem.is_none()
+            && has_counted(&set, pods)
+            && has_starved(step, &set, scheduled, now);
         let is_held_up = scheduled.short > 0
             && unready.iter().any(|pod| {
                 pod.facts.start_problem.is_some() || step.elapsed(pod.since, HELD_UP, now)
@@ -87,33 +99,14 @@ impl Pool {
             name,
             nodes: (!is_held_up).then_some(count(nodes.len())),
             abilities,
-            replicas: replicas.map_or(1, i32::unsigned_abs),
-            pods: ready + claimed + primed + count(unready.len()),
+            replicas,
+            pods,
             ready,
             claimed,
-            problem: problem(step, &set, &unready, now),
+            problem,
+            is_stalled,
             set,
         }
-    }
-
-    /// Whether calls wait for pods that the ReplicaSet controller does not make. It makes none until
-    /// it has seen its last ones, or for five minutes; and it never sees one that was claimed while
-    /// its watch was broken, as after a restart of the API server.
-    pub fn is_stalled(
-        &self,
-        step: &mut Step<Effect>,
-        scheduled: &PoolView,
-        now: Timestamp,
-    ) -> bool {
-        let Some(starved) = scheduled.starved_since else {
-            return false;
-        };
-        let created = self.set.metadata.creation_timestamp.as_ref();
-        let since = created.map_or(starved, |created| starved.max(created.0));
-        scheduled.short > 0
-            && self.replicas > 0
-            && self.problem.is_none()
-            && step.elapsed(since, STALLED, now)
     }
 
     /// Whether the ReplicaSet controller may still be choosing pods to delete.
@@ -126,6 +119,29 @@ impl Pool {
                 .and_then(|it| it.observed_generation)
                 != self.set.metadata.generation
     }
+}
+
+/// The controller writes the status after it has made pods. So this is false while a creation is
+/// merely slow, and while the operator's own view of pods lags.
+fn has_counted(set: &ReplicaSet, pods: u32) -> bool {
+    set.status.as_ref().is_some_and(|status| {
+        status.observed_generation == set.metadata.generation
+            && status.replicas.unsigned_abs() == pods
+    })
+}
+
+fn has_starved(
+    step: &mut Step<Effect>,
+    set: &ReplicaSet,
+    scheduled: &PoolView,
+    now: Timestamp,
+) -> bool {
+    let Some(starved) = scheduled.starved_since else {
+        return false;
+    };
+    let created = set.metadata.creation_timestamp.as_ref();
+    let since = created.map_or(starved, |created| starved.max(created.0));
+    step.elapsed(since, STALLED, now)
 }
 
 fn is_reconnecting(

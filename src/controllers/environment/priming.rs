@@ -30,7 +30,8 @@ pub fn keep(
     now: Timestamp,
 ) -> Primed {
     // Where no further pod can start, primed ones make way for calls that wait.
-    let is_stuck = active.is_some_and(|pool| pool.problem.is_some() || pool.nodes.is_none());
+    let is_stuck = active
+        .is_some_and(|pool| pool.problem.is_some() || pool.nodes.is_none() || pool.is_stalled);
     let budget = if scheduled.short > 0 && is_stuck {
         0
     } else {

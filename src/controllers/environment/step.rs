@@ -68,10 +68,11 @@ pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<E
     for set in sets {
         pools.push(Pool::observe(&mut step, set, &scheduled, now));
     }
-    // It has no pod to lose, and the next step makes it again.
+    // The next step makes it again. Primed pods go first, so that none is claimed as it is deleted.
     if let ([pool], Ok(newest)) = (&pools[..], &newest)
         && pool.name == *newest
-        && pool.is_stalled(&mut step, &scheduled, now)
+        && pool.is_stalled
+        && pool.pods == 0
     {
         step.delete(&*pool.set);
         return step;

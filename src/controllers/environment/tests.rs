@@ -5,9 +5,15 @@ use super::{effect::Effect, step::step, view::View};
 use crate::{
     api::{Environment, common::Problem, environment::EnvironmentPhase, reason::Reason},
     engine::{Action, Write, deleted},
-    protocol::fetcher::PodState,
+    protocol::{
+        fetcher::{FetcherReport, PodState},
+        layers::{Primed, Progress},
+    },
     queries::{testing::Scene, watched},
-    scheduler::{PodFacts, testing::generic},
+    scheduler::{
+        PodFacts,
+        testing::{IP, generic},
+    },
     support::testing::object,
 };
 
@@ -87,27 +93,78 @@ fn an_empty_pool_grows_for_waiting_calls() {
     assert_eq!(patches(&run(&scene, &environment), "/spec/replicas"), [2]);
 }
 
+/// Has a call wait at a pool of three, of which the ReplicaSet's controller has counted so many.
+fn starved(counted: Option<i32>) -> (Scene, String) {
+    let scene = Scene::new();
+    let pool = create_pool(&scene, &environment("a", 3));
+    let pools = watched::replica_sets(&scene.shared.caches);
+    let mut set = (*pools.all()[0]).clone();
+    set.status = counted.map(|replicas| from_value(json!({"replicas": replicas})).unwrap());
+    set.metadata.resource_version = Some("1000".into());
+    pools.put(set);
+    scene.plan("f", "1", 5);
+    scene.want("f", 1);
+    (scene, pool)
+}
+
+fn deleted_after(scene: &mut Scene, millis: u64) -> Vec<String> {
+    scene.pass(millis);
+    let actions = run(scene, &environment("a", 3));
+    deleted(&actions).into_iter().map(String::from).collect()
+}
+
 #[test]
 fn a_pool_that_makes_no_pod_for_a_waiting_call_is_made_again() {
-    let is_deleted = |has_call: bool, has_pod: bool, millis: u64| {
-        let mut scene = Scene::new();
-        let environment = environment("a", 1);
-        let pool = create_pool(&scene, &environment);
-        scene.plan("f", "1", 5);
-        scene.want("f", u32::from(has_call));
-        if has_pod {
-            scene.add(generic("slow", &pool), PodState::Starting);
+    let (mut scene, pool) = starved(Some(0));
+    assert!(deleted_after(&mut scene, 9_000).is_empty());
+    assert_eq!(deleted_after(&mut scene, 1_000), [pool]);
+}
+
+#[test]
+fn a_pool_is_kept_while_a_pod_is_being_made_is_starting_or_has_not_been_seen() {
+    for counted in [None, Some(1)] {
+        assert!(deleted_after(&mut starved(counted).0, 10_000).is_empty());
+    }
+    let (mut scene, pool) = starved(Some(1));
+    scene.add(generic("slow", &pool), PodState::Starting);
+    assert!(deleted_after(&mut scene, 10_000).is_empty());
+}
+
+#[test]
+fn a_call_that_has_left_does_not_shorten_the_next_ones_wait_for_a_pod() {
+    let (mut scene, pool) = starved(Some(0));
+    scene.want("f", 0);
+    assert!(deleted_after(&mut scene, 60_000).is_empty());
+    scene.want("f", 1);
+    assert!(deleted_after(&mut scene, 9_000).is_empty());
+    assert_eq!(deleted_after(&mut scene, 1_000), [pool]);
+}
+
+#[test]
+fn a_stalled_pool_gives_up_its_primed_pod_before_it_is_made_again() {
+    let deleted = |counted| {
+        let (mut scene, pool) = starved(counted);
+        scene.ledger().pod_seen(generic("primed", &pool), scene.now);
+        let report = FetcherReport {
+            state: PodState::Generic,
+            primed: Some(Primed {
+                stack: "another's".into(),
+                imports: Vec::new(),
+                progress: Progress::Ready { memory: 1 },
+            }),
+            ..Default::default()
+        };
+        scene
+            .ledger()
+            .fetcher_said(&"primed".into(), report, IP, scene.now);
+        // A pod that is given up in one step is deleted in the next.
+        for millis in [5_000, 4_000, 1_000] {
+            assert!(deleted_after(&mut scene, millis).is_empty());
         }
-        scene.pass(millis);
-        let actions = run(&scene, &environment);
-        actions
-            .iter()
-            .any(|action| matches!(action, Action::Write(Write::Delete(_))))
+        deleted_after(&mut scene, 0)
     };
-    assert!(is_deleted(true, false, 10_000));
-    assert!(!is_deleted(true, false, 9_000));
-    assert!(!is_deleted(true, true, 10_000));
-    assert!(!is_deleted(false, false, 10_000));
+    assert_eq!(deleted(Some(1)), ["primed"]);
+    assert!(deleted(None).is_empty());
 }
 
 #[test]
