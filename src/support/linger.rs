@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Version, header::UPGRADE};
+use http::{HeaderValue, Request, Version, header::UPGRADE};
 use hyper::body::Body;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -29,10 +29,11 @@ pub struct LastRequest(Arc<AtomicBool>);
 
 impl LastRequest {
     pub fn note(&self, request: &Request<impl Body>) {
-        // An upgraded connection may go on reading after it has shut its other half.
+        // A WebSocket may go on reading after it has shut its other half. No other upgrade is granted.
+        let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
         let may_be_sending = !request.body().is_end_stream()
             && request.version() < Version::HTTP_2
-            && !request.headers().contains_key(UPGRADE);
+            && !request.headers().get(UPGRADE).is_some_and(is_websocket);
         self.0.store(may_be_sending, Ordering::Relaxed);
     }
 }
@@ -155,10 +156,13 @@ mod tests {
         assert_eq!(closing_time(post(), 20, true).await.as_secs(), 2);
         assert_eq!(closing_time(post(), 20, false).await.as_secs(), 3);
         assert_eq!(closing_time(post(), 1000, false).await.as_secs(), 5);
+        let h2c = Request::builder().header(UPGRADE, "h2c");
+        let h2c = h2c.body("body".to_owned()).unwrap();
+        assert_eq!(closing_time(h2c, 20, true).await.as_secs(), 2);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn it_closes_at_once_after_no_body_an_upgrade_or_http_2() {
+    async fn it_closes_at_once_after_no_body_a_websocket_or_http_2() {
         let upgrade = Request::builder().header(UPGRADE, "websocket");
         let http_2 = Request::builder().version(Version::HTTP_2);
         for request in [
