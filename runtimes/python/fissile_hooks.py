@@ -50,7 +50,7 @@ class StandIn:
 
 @dataclass
 class Place:
-    """A name that a module or a class has for a function."""
+    """A name that a module or a class has for a function. Using it runs no code of a metaclass."""
 
     owner: Namespace | type
     name: str
@@ -60,10 +60,10 @@ class Place:
         """What other code has put there since stays."""
         if _attributes(self.owner).get(self.name) is not old:
             return
-        if isinstance(self.owner, dict):
+        if type(self.owner) is dict:
             self.owner[self.name] = new
         else:
-            setattr(self.owner, self.name, new)
+            type.__setattr__(self.owner, self.name, new)
 
 
 class Hooks:
@@ -99,7 +99,10 @@ def _modules_and_classes() -> list[Namespace | type]:
 
 
 def _attributes(owner: Namespace | type) -> Mapping[str, Any]:
-    return owner if isinstance(owner, dict) else vars(owner)
+    if type(owner) is dict:
+        return owner
+    attributes: Mapping[str, Any] = type.__getattribute__(owner, "__dict__")
+    return attributes
 
 
 def _unwrapped(value: Any) -> object:

@@ -216,6 +216,24 @@ def test_a_read_is_noticed_through_a_function_that_an_earlier_import_kept(generi
     assert "/secrets/team/key" in reply.json["cause"]
 
 
+SEALED = """
+import os
+class Sealed(type):
+    def __setattr__(cls, name, value):
+        raise AttributeError(name)
+    def __getattribute__(cls, name):
+        raise RuntimeError(name)
+class Files(metaclass=Sealed):
+    access = staticmethod(os.access)
+"""
+
+
+def test_a_class_whose_metaclass_refuses_access_does_not_stop_a_later_import(generic):
+    layers = generic.add_layers({"sealed.py": SEALED, "later.py": ""})
+    assert generic.prime(layers, ["sealed"]).status == 200
+    assert generic.prime(layers, ["sealed", "later"]).status == 200
+
+
 def test_prime_is_only_for_loopback_and_a_generic_runtime(generic):
     assert generic.call("/fissile/prime", "POST", "{}", source="127.0.0.6").status == 403
     for body in ("", "[]", '{"layers": "a"}', '{"layers": [], "imports": [1]}'):
