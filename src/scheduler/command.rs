@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{effect::Topic, ledger::Ledger, plan::Plan, warmth::Warmth};
+use super::{effect::Topic, environment::Idle, ledger::Ledger, plan::Plan, warmth::Warmth};
 use crate::{
     api::common::Problem,
     protocol::{Uid, layers::Priming},
@@ -28,6 +28,8 @@ pub enum Command {
     Log(Uid, String),
     /// The pool ReplicaSets of this Environment whose pods may not be claimed.
     Pause(Uid, BTreeSet<String>),
+    /// This Environment's ReplicaSet, at this resource version, lacks pods and has none on its way.
+    Idle(Uid, String),
     Prime(Uid, Arc<Priming>),
     /// The pool pod is not to be claimed any more.
     Discard(Uid),
@@ -55,6 +57,14 @@ impl Ledger {
                 }
             }
             Command::Pause(environment, pools) => self.pause(&environment, pools, now),
+            Command::Idle(environment, resource_version) => {
+                if let Some(environment) = self.environments.get_mut(&environment) {
+                    environment.idle = Some(Idle {
+                        resource_version,
+                        since: now,
+                    });
+                }
+            }
             Command::Prime(pod, priming) => self.prime(&pod, priming, now),
             Command::Discard(pod) => self.discard(&pod),
             Command::AwaitRouters {

@@ -74,7 +74,6 @@ impl Ledger {
             && !entry.waiting.is_empty()
         {
             entry.last_short = Some(now);
-            entry.starved_since.get_or_insert(now);
             self.effects
                 .push(Effect::Wake(Topic::Environment, entry.key.clone()));
         }
@@ -217,15 +216,6 @@ impl Ledger {
             }
         }
         short
-    }
-
-    /// Since when a function has waited with no change to any pool pod.
-    pub(super) fn starved_since(&self, environment: &str, now: Timestamp) -> Option<Timestamp> {
-        let entry = self.environments.get(environment)?;
-        let mut waiting = entry.waiting.iter();
-        let first = waiting.find(|function| self.pods_owed(function, environment, now) > 0)?;
-        let function = self.functions.get(first)?;
-        Some(entry.starved_since?.max(function.waiting_since))
     }
 
     /// Claimable pods in pools that are not paused.

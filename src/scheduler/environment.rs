@@ -14,8 +14,8 @@ pub(super) struct EnvironmentEntry {
     pub pods: BTreeSet<Uid>,
     pub waiting: Turns,
     pub last_short: Option<Timestamp>,
-    /// When the first function waited after a pool pod last changed. It may have stopped waiting.
-    pub starved_since: Option<Timestamp>,
+    /// A change to any pool pod clears it.
+    pub idle: Option<Idle>,
     /// When a pod last left a pool.
     pub last_left: Option<Timestamp>,
     /// Pool ReplicaSets whose pods may not be claimed, and since when.
@@ -30,16 +30,19 @@ pub(super) struct EnvironmentEntry {
     pub priming_pools: BTreeSet<String>,
 }
 
+/// A pool's ReplicaSet that was seen to lack pods, with none on its way.
+#[derive(Clone)]
+pub struct Idle {
+    pub resource_version: String,
+    pub since: Timestamp,
+}
+
 impl EnvironmentEntry {
     pub fn new(key: Key) -> Self {
         Self {
             key,
             ..Self::default()
         }
-    }
-
-    pub fn note_pod_change(&mut self, now: Timestamp) {
-        self.starved_since = (!self.waiting.is_empty()).then_some(now);
     }
 }
 

@@ -69,7 +69,7 @@ impl Ledger {
         }
         self.note_cut(&facts, now);
         let relabelled = matches!(facts.origin, Origin::Claimed { .. }).then_some(now);
-        self.leave_pool(&uid, relabelled, now);
+        self.leave_pool(&uid, relabelled);
         // A new leader cannot tell how long the pods that it finds have taken to start.
         let timed = self.active_since != Some(now);
         let pod = self
@@ -83,7 +83,7 @@ impl Ledger {
                     && environment.key.namespace == facts.key.namespace
                 {
                     environment.pods.insert(uid.clone());
-                    environment.note_pod_change(now);
+                    environment.idle = None;
                 }
             }
             Origin::Claimed { function, revision } if pod.stage == Stage::Unclaimed => {
@@ -127,7 +127,7 @@ impl Ledger {
 
     pub fn pod_gone(&mut self, uid: &Uid, now: Timestamp) {
         self.retire(uid, None, now);
-        self.leave_pool(uid, None, now);
+        self.leave_pool(uid, None);
         let Some(pod) = self.pods.remove(uid) else {
             return;
         };
@@ -145,7 +145,7 @@ impl Ledger {
         self.supply(&pod.function, now);
     }
 
-    fn leave_pool(&mut self, uid: &Uid, relabelled: Option<Timestamp>, now: Timestamp) {
+    fn leave_pool(&mut self, uid: &Uid, relabelled: Option<Timestamp>) {
         let Some(pod) = self.pods.get(uid) else {
             return;
         };
@@ -154,7 +154,7 @@ impl Ledger {
         };
         if environment.pods.remove(uid) {
             environment.last_left = relabelled.or(environment.last_left);
-            environment.note_pod_change(now);
+            environment.idle = None;
             self.effects
                 .push(Effect::Wake(Topic::Environment, environment.key.clone()));
         }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     answers::Answers,
+    environment::Idle,
     forecast::Forecast,
     function::FunctionEntry,
     ledger::Ledger,
@@ -73,8 +74,7 @@ pub struct PoolView {
     /// How many pods one node can start at once.
     pub starts_per_node: u32,
     pub last_short: Option<Timestamp>,
-    /// Since when a function has waited with no change to any of its pods.
-    pub starved_since: Option<Timestamp>,
+    pub idle: Option<Idle>,
     pub last_left: Option<Timestamp>,
     pub paused: BTreeMap<String, Timestamp>,
     /// When this operator began to hear from fetchers.
@@ -160,7 +160,7 @@ impl Ledger {
             starts_per_node: environment.pace.per_node(),
             last_left: environment.last_left,
             last_short: environment.last_short,
-            starved_since: self.starved_since(uid, now),
+            idle: environment.idle.clone(),
             paused: environment.paused.clone(),
             active_since: self.active_since.unwrap_or(now),
         }

@@ -29,7 +29,7 @@ pub struct LastRequest(Arc<AtomicBool>);
 
 impl LastRequest {
     pub fn note(&self, request: &Request<impl Body>) {
-        // A WebSocket may go on reading after it has shut its other half. No other upgrade is granted.
+        // A WebSocket may go on reading after it has shut its other half.
         let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
         let may_be_sending = !request.body().is_end_stream()
             && request.version() < Version::HTTP_2

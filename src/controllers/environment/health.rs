@@ -20,8 +20,6 @@ pub const RECONNECT: Duration = Duration::from_secs(10);
 const HELD_UP: Duration = Duration::from_secs(5);
 /// How long a pod may take to become claimable before that is reported.
 const SLOW_START: Duration = Duration::from_secs(120);
-/// A ReplicaSet controller that works makes a pod much sooner.
-const STALLED: Duration = Duration::from_secs(10);
 
 pub struct Pool {
     pub set: Arc<ReplicaSet>,
@@ -32,16 +30,14 @@ pub struct Pool {
     pub pods: u32,
     pub ready: u32,
     pub claimed: u32,
+    /// Of its pods, those that are primed or have been given up.
+    pub primed: u32,
     /// The nodes that its pods are on, or `None` if a pod waits for something other than its node.
     pub nodes: Option<u32>,
     /// What its runtime can do, if a pod says so now.
     pub abilities: Option<Abilities>,
     /// Why its pods do not start.
     pub problem: Option<Problem>,
-    /// Calls wait for pods that the ReplicaSet controller does not make. It makes none until it has
-    /// seen its last ones, or for five minutes; and it never sees one that was claimed while its
-    /// watch was broken, as after a restart of the API server.
-    pub is_stalled: bool,
 }
 
 impl Pool {
@@ -83,14 +79,6 @@ impl Pool {
             }
         }
         let replicas = set.spec.as_ref().and_then(|spec| spec.replicas);
-        let replicas = replicas.map_or(1, i32::unsigned_abs);
-        let pods = ready + claimed + primed + count(unready.len());
-        let problem = problem(step, &set, &unready, now);
-        let is_stalled = pods == primed
-            && pods < replicas
-            && problem.is_none()
-            && has_counted(&set, pods)
-            && has_starved(step, &set, scheduled, now);
         let is_held_up = scheduled.short > 0
             && unready.iter().any(|pod| {
                 pod.facts.start_problem.is_some() || step.elapsed(pod.since, HELD_UP, now)
@@ -99,12 +87,12 @@ impl Pool {
             name,
             nodes: (!is_held_up).then_some(count(nodes.len())),
             abilities,
-            replicas,
-            pods,
+            replicas: replicas.map_or(1, i32::unsigned_abs),
+            pods: ready + claimed + primed + count(unready.len()),
             ready,
             claimed,
-            problem,
-            is_stalled,
+            primed,
+            problem: problem(step, &set, &unready, now),
             set,
         }
     }
@@ -119,29 +107,6 @@ impl Pool {
                 .and_then(|it| it.observed_generation)
                 != self.set.metadata.generation
     }
-}
-
-/// The controller writes the status after it has made pods. So this is false while a creation is
-/// merely slow, and while the operator's own view of pods lags.
-fn has_counted(set: &ReplicaSet, pods: u32) -> bool {
-    set.status.as_ref().is_some_and(|status| {
-        status.observed_generation == set.metadata.generation
-            && status.replicas.unsigned_abs() == pods
-    })
-}
-
-fn has_starved(
-    step: &mut Step<Effect>,
-    set: &ReplicaSet,
-    scheduled: &PoolView,
-    now: Timestamp,
-) -> bool {
-    let Some(starved) = scheduled.starved_since else {
-        return false;
-    };
-    let created = set.metadata.creation_timestamp.as_ref();
-    let since = created.map_or(starved, |created| starved.max(created.0));
-    step.elapsed(since, STALLED, now)
 }
 
 fn is_reconnecting(

@@ -11,6 +11,7 @@ mod metrics;
 mod priming;
 mod size;
 mod sizing;
+mod stall;
 mod status;
 mod step;
 #[cfg(test)]

@@ -25,13 +25,14 @@ pub fn keep(
     step: &mut Step<Effect>,
     environment: &Environment,
     active: Option<&Pool>,
+    is_stalled: bool,
     scheduled: &PoolView,
     view: &View,
     now: Timestamp,
 ) -> Primed {
     // Where no further pod can start, primed ones make way for calls that wait.
-    let is_stuck = active
-        .is_some_and(|pool| pool.problem.is_some() || pool.nodes.is_none() || pool.is_stalled);
+    let is_stuck =
+        is_stalled || active.is_some_and(|pool| pool.problem.is_some() || pool.nodes.is_none());
     let budget = if scheduled.short > 0 && is_stuck {
         0
     } else {

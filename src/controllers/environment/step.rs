@@ -12,6 +12,7 @@ use super::{
     health::Pool,
     priming, size,
     sizing::{self, Wanted},
+    stall,
     status::{self, Findings},
     view::View,
 };
@@ -68,16 +69,28 @@ pub fn step(environment: &Environment, view: &View, context: &Context) -> Step<E
     for set in sets {
         pools.push(Pool::observe(&mut step, set, &scheduled, now));
     }
+    let stalled = match (&pools[..], &newest) {
+        ([pool], Ok(newest)) if pool.name == *newest => {
+            stall::is_stalled(&mut step, environment, pool, &scheduled, now).then_some(pool)
+        }
+        _ => None,
+    };
     // The next step makes it again. Primed pods go first, so that none is claimed as it is deleted.
-    if let ([pool], Ok(newest)) = (&pools[..], &newest)
-        && pool.name == *newest
-        && pool.is_stalled
+    if let Some(pool) = stalled
         && pool.pods == 0
     {
         step.delete(&*pool.set);
         return step;
     }
-    let primed = priming::keep(&mut step, environment, pools.first(), &scheduled, view, now);
+    let primed = priming::keep(
+        &mut step,
+        environment,
+        pools.first(),
+        stalled.is_some(),
+        &scheduled,
+        view,
+        now,
+    );
     let current = pools
         .first()
         .map_or(0, |active| active.replicas.saturating_sub(primed.pods));

@@ -93,23 +93,30 @@ fn an_empty_pool_grows_for_waiting_calls() {
     assert_eq!(patches(&run(&scene, &environment), "/spec/replicas"), [2]);
 }
 
-/// Has a call wait at a pool of three, of which the ReplicaSet's controller has counted so many.
-fn starved(counted: Option<i32>) -> (Scene, String) {
-    let scene = Scene::new();
-    let pool = create_pool(&scene, &environment("a", 3));
+/// Has the status of the pool's ReplicaSet say so many pods.
+fn count_pods(scene: &Scene, counted: Option<i32>, resource_version: &str) {
     let pools = watched::replica_sets(&scene.shared.caches);
     let mut set = (*pools.all()[0]).clone();
     set.status = counted.map(|replicas| from_value(json!({"replicas": replicas})).unwrap());
-    set.metadata.resource_version = Some("1000".into());
+    set.metadata.resource_version = Some(resource_version.into());
     pools.put(set);
+}
+
+/// Has a call wait at a pool of three.
+fn starved(counted: Option<i32>) -> (Scene, String) {
+    let scene = Scene::new();
+    let pool = create_pool(&scene, &environment("a", 3));
+    count_pods(&scene, counted, "1000");
     scene.plan("f", "1", 5);
     scene.want("f", 1);
     (scene, pool)
 }
 
+/// Runs a step now and another after so long, and returns what they delete.
 fn deleted_after(scene: &mut Scene, millis: u64) -> Vec<String> {
+    let mut actions = run(scene, &environment("a", 3));
     scene.pass(millis);
-    let actions = run(scene, &environment("a", 3));
+    actions.extend(run(scene, &environment("a", 3)));
     deleted(&actions).into_iter().map(String::from).collect()
 }
 
@@ -131,18 +138,30 @@ fn a_pool_is_kept_while_a_pod_is_being_made_is_starting_or_has_not_been_seen() {
 }
 
 #[test]
-fn a_call_that_has_left_does_not_shorten_the_next_ones_wait_for_a_pod() {
+fn callers_that_each_give_up_early_still_get_a_stalled_pool_made_again() {
     let (mut scene, pool) = starved(Some(0));
+    assert!(deleted_after(&mut scene, 5_000).is_empty());
     scene.want("f", 0);
-    assert!(deleted_after(&mut scene, 60_000).is_empty());
+    assert!(deleted_after(&mut scene, 1_000).is_empty());
     scene.want("f", 1);
+    assert_eq!(deleted_after(&mut scene, 4_000), [pool]);
+}
+
+#[test]
+fn any_change_to_the_replica_set_or_its_pods_gives_it_the_whole_time_again() {
+    let (mut scene, pool) = starved(Some(0));
+    assert!(deleted_after(&mut scene, 9_000).is_empty());
+    count_pods(&scene, Some(0), "1001");
+    assert!(deleted_after(&mut scene, 9_000).is_empty());
+    scene.add(generic("brief", &pool), PodState::Starting);
+    scene.ledger().pod_gone(&"brief".into(), scene.now);
     assert!(deleted_after(&mut scene, 9_000).is_empty());
     assert_eq!(deleted_after(&mut scene, 1_000), [pool]);
 }
 
 #[test]
 fn a_stalled_pool_gives_up_its_primed_pod_before_it_is_made_again() {
-    let deleted = |counted| {
+    let given_up = |counted| {
         let (mut scene, pool) = starved(counted);
         scene.ledger().pod_seen(generic("primed", &pool), scene.now);
         let report = FetcherReport {
@@ -161,10 +180,11 @@ fn a_stalled_pool_gives_up_its_primed_pod_before_it_is_made_again() {
         for millis in [5_000, 4_000, 1_000] {
             assert!(deleted_after(&mut scene, millis).is_empty());
         }
-        deleted_after(&mut scene, 0)
+        let actions = run(&scene, &environment("a", 3));
+        Vec::from_iter(deleted(&actions).into_iter().map(String::from))
     };
-    assert_eq!(deleted(Some(1)), ["primed"]);
-    assert!(deleted(None).is_empty());
+    assert_eq!(given_up(Some(1)), ["primed"]);
+    assert!(given_up(None).is_empty());
 }
 
 #[test]
