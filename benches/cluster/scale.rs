@@ -157,6 +157,18 @@ fn cpu_at_rest(size: usize, report: &mut Report) -> f64 {
     millicores
 }
 
+fn delete_operators_and_routers() {
+    kubectl(
+        SYSTEM,
+        &[
+            "delete",
+            "pods",
+            "--selector=fissile.io/role in (operator,router)",
+            "--wait=false",
+        ],
+    );
+}
+
 /// From deleting every operator and router until a cold function answers through a new router.
 fn time_restart(fissile: &Subject, size: usize, report: &mut Report) -> f64 {
     let name = format!("after{size}");
@@ -169,15 +181,7 @@ fn time_restart(fissile: &Subject, size: usize, report: &mut Report) -> f64 {
     let api_server = Process::api_server();
     let used_before = api_server.cpu_seconds();
     let start = Instant::now();
-    kubectl(
-        SYSTEM,
-        &[
-            "delete",
-            "pods",
-            "--selector=fissile.io/role in (operator,router)",
-            "--wait=false",
-        ],
-    );
+    delete_operators_and_routers();
     let listening = || {
         let new = role_pods("router")
             .into_iter()
@@ -209,6 +213,9 @@ pub fn run(subjects: &[Subject], scope: &Scope) -> Report {
     let fissile = &subjects[0];
     let api = ApiServer::connect();
     let mut report = Report::default();
+    // Or their memory would include what earlier scenarios left.
+    delete_operators_and_routers();
+    Replicas::settled();
     for subject in subjects {
         subject.fill(POOL, json!({}));
     }
