@@ -207,7 +207,11 @@ pub fn wait_for_service(address: SocketAddr) {
 
 /// A bare connection to the router.
 pub fn connect() -> TcpStream {
-    let socket = TcpStream::connect_timeout(&ROUTER, seconds(10)).unwrap();
+    connect_to(*ROUTER)
+}
+
+fn connect_to(router: SocketAddr) -> TcpStream {
+    let socket = TcpStream::connect_timeout(&router, seconds(10)).unwrap();
     socket.set_read_timeout(Some(seconds(30))).unwrap();
     socket
 }
@@ -215,12 +219,22 @@ pub fn connect() -> TcpStream {
 impl Namespace {
     /// Sends the head of a request and leaves the rest to the caller.
     pub fn begin(&self, method: &str, path: &str, headers: &[&str]) -> TcpStream {
+        self.begin_at(*ROUTER, method, path, headers)
+    }
+
+    pub fn begin_at(
+        &self,
+        router: SocketAddr,
+        method: &str,
+        path: &str,
+        headers: &[&str],
+    ) -> TcpStream {
         let headers: String = headers.iter().flat_map(|header| [header, "\r\n"]).collect();
         let head = format!(
             "{method} {path} HTTP/1.1\r\nHost: {}\r\n{headers}\r\n",
             self.name
         );
-        let mut socket = connect();
+        let mut socket = connect_to(router);
         socket.write_all(head.as_bytes()).unwrap();
         socket
     }

@@ -48,8 +48,11 @@ pub fn manifests() -> Vec<Value> {
 }
 
 /// Sends `count` requests, each on its own connection, and reads nothing.
+///
+/// They go to the routers' pods in turn. The quiet function's caller has the same address, so at the
+/// Service they would use up its ports, and for a minute its own `connect` would be what is slow.
 fn open(
-    ns: &Namespace,
+    tenant: &Tenant,
     path: impl Fn(u32) -> String,
     count: u32,
     per_second: u32,
@@ -58,7 +61,8 @@ fn open(
     let began = Instant::now();
     let begin = |index| {
         thread::sleep((seconds(1) * index / per_second).saturating_sub(began.elapsed()));
-        ns.begin("GET", &path(index), &[])
+        let router = address(&tenant.replicas.routers[index as usize % 2], 8888);
+        tenant.ns.begin_at(router, "GET", &path(index), &[])
     };
     (0..count).map(begin).collect()
 }
@@ -185,7 +189,7 @@ pub fn long_polls(tenant: &Tenant) {
             3000 + (POLLS - index * 2 / 3) * 1000 / per_second
         )
     };
-    let polls = open(&tenant.ns, path, POLLS, per_second);
+    let polls = open(tenant, path, POLLS, per_second);
     thread::sleep(seconds(1));
     let (refused, held): (Vec<_>, Vec<_>) = polls.into_iter().partition(has_answer);
     println!(
@@ -217,7 +221,7 @@ pub fn stalled_readers(tenant: &Tenant) {
     let memory = Memory::watch(tenant);
     let before = tcp_memory();
     let readers = open(
-        &tenant.ns,
+        tenant,
         |_| "/large".into(),
         READERS,
         READERS_PER_SECOND * tenant.pace,
