@@ -45,7 +45,9 @@ e2e: up
 
 test: up lint unit e2e
 
-test-all: test test-slow chaos test-versions test-upgrade test-addons test-console test-nodes test-helm test-oldest
+# In a make of its own, `chaos` gets an `up` with its own profile.
+test-all: test test-slow test-versions test-upgrade test-addons test-console test-nodes test-helm test-oldest
+	$(MAKE) chaos
 
 test-slow: up
 	SIMULATION_SEEDS=27 $(CARGO) test --locked --lib any_history_of
@@ -84,6 +86,8 @@ test-migrate: prerequisites build
 test-olm: prerequisites build
 	hack/test-olm
 
+# Its limit on latency is for the release build.
+chaos: PROFILE := release
 chaos: up
 	hack/cargo-in-cluster test chaos $(ARGS)
 
