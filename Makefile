@@ -45,9 +45,8 @@ e2e: up
 
 test: up lint unit e2e
 
-# In a make of its own, `chaos` gets an `up` with its own profile.
-test-all: test test-slow test-versions test-upgrade test-addons test-console test-nodes test-helm test-oldest
-	$(MAKE) chaos
+# `chaos` is last, as it leaves the release build installed.
+test-all: test test-slow test-versions test-upgrade test-addons test-console test-nodes test-helm test-oldest chaos
 
 test-slow: up
 	SIMULATION_SEEDS=27 $(CARGO) test --locked --lib any_history_of
@@ -86,9 +85,10 @@ test-migrate: prerequisites build
 test-olm: prerequisites build
 	hack/test-olm
 
-# Its limit on latency is for the release build.
+# Its limit on latency is for the release build, and an earlier goal may have run `up` for another.
 chaos: PROFILE := release
-chaos: up
+chaos:
+	$(MAKE) up PROFILE=$(PROFILE)
 	hack/cargo-in-cluster test chaos $(ARGS)
 
 soak: up
