@@ -5,7 +5,7 @@
 //!   [`neighbours`].
 //! - `--seconds N`: how long faults go on, by default 75. Every kind of fault happens once, however
 //!   long that takes.
-//! - `--pace N`: floods come N times as fast, for an optimized build.
+//! - `--pace N`: how fast long polls come, by default 3. An unoptimized build needs 1.
 //! - `--seed N`: repeats a run's order of faults.
 //! - `--soak`: faults alone, for 20 minutes by default, and memory and descriptors must stay flat.
 //!   A new process would hide a leak, so after the first round it uses only the faults that the
@@ -64,7 +64,7 @@ impl Options {
         let mut seed = fastrand::u32(..).into();
         let mut soak = false;
         let mut parts = Vec::new();
-        let mut pace = NonZeroU8::MIN;
+        let mut pace = NonZeroU8::new(3)?;
         let mut arguments = std::env::args().skip(1);
         while let Some(flag) = arguments.next() {
             match flag.as_str() {

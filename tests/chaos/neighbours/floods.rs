@@ -17,6 +17,7 @@ const READERS: u32 = 500;
 /// At a pace of 1. An unoptimized router spends over a millisecond on a connection, so at a higher
 /// one two cores would have no time left for the quiet function, whatever the routers did.
 const POLLS_PER_SECOND: u32 = 200;
+/// A reply counts as stalled only after 2 s, so the kernel's memory also depends on this rate.
 const READERS_PER_SECOND: u32 = 40;
 const REPLY_BYTES: usize = 20 << 20;
 /// What stalled readers may add, in MiB: to one router, and to the kernel's TCP memory, both ends
@@ -220,12 +221,7 @@ pub fn stalled_readers(tenant: &Tenant) {
     let alone = read_whole().min(read_whole());
     let memory = Memory::watch(tenant);
     let before = tcp_memory();
-    let readers = open(
-        tenant,
-        |_| "/large".into(),
-        READERS,
-        READERS_PER_SECOND * tenant.pace,
-    );
+    let readers = open(tenant, |_| "/large".into(), READERS, READERS_PER_SECOND);
     let mut kernel = 0;
     for _ in 0..14 {
         kernel = kernel.max(tcp_memory().saturating_sub(before));

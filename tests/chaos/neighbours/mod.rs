@@ -24,7 +24,7 @@ const SLOWDOWN: u32 = 3;
 pub struct Tenant {
     ns: Namespace,
     replicas: Replicas,
-    /// Multiplies the rate at which floods come.
+    /// Multiplies the rate at which long polls come.
     pace: u32,
 }
 
